@@ -1,0 +1,82 @@
+//! Starts the job as it would start without rtrace, once the recorder is following it.
+
+#![allow(unsafe_code)]
+
+use super::{recorder::RecorderProcess, signals::Inherited};
+use crate::user::Caller;
+use anyhow::Result;
+use nix::unistd::{AccessFlags, Pid, eaccess};
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    io::{self, ErrorKind, Read, Write},
+    os::unix::{ffi::OsStrExt, process::CommandExt},
+    path::PathBuf,
+    process::Command,
+};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot run {}: {}", self.program.display(), self.advice())]
+pub struct NotStarted {
+    program: OsString,
+    cause: io::Error,
+}
+
+impl NotStarted {
+    /// As a shell would exit.
+    pub fn status(&self) -> u8 {
+        if self.cause.kind() == ErrorKind::NotFound { 127 } else { 126 }
+    }
+
+    fn advice(&self) -> String {
+        match self.cause.kind() {
+            ErrorKind::NotFound if env::var_os("SUDO_UID").is_some() => {
+                "not found; sudo has a PATH of its own, so give the full path, or use `sudo -E env PATH=\"$PATH\" rtrace`".into()
+            }
+            ErrorKind::NotFound => "it, or its interpreter, was not found; check the spelling and PATH".into(),
+            ErrorKind::PermissionDenied => "permission denied; make it executable with `chmod +x`".into(),
+            _ => self.cause.to_string(),
+        }
+    }
+}
+
+/// Catches a mistyped command before `--force` has cost an earlier recording.
+pub fn check(program: &OsStr) -> Result<(), NotStarted> {
+    let path = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+    let places: Vec<PathBuf> = match program.as_bytes().contains(&b'/') {
+        true => vec![program.into()],
+        false => env::split_paths(&path).map(|folder| folder.join(program)).collect(),
+    };
+    let cause = match places.iter().any(|place| place.is_file() && eaccess(place, AccessFlags::X_OK).is_ok()) {
+        true => return Ok(()),
+        false if places.iter().any(|place| place.is_file()) => ErrorKind::PermissionDenied,
+        false => ErrorKind::NotFound,
+    };
+    Err(NotStarted { program: program.into(), cause: cause.into() })
+}
+
+pub fn start(
+    command: &[OsString],
+    caller: Option<&Caller>,
+    inherited: Inherited,
+    recorder: &mut RecorderProcess,
+) -> Result<Pid> {
+    let mut job = Command::new(&command[0]);
+    job.args(&command[1..]);
+    caller.inspect(|caller| caller.restore_environment(&mut job));
+    let mut gate = recorder.gate()?;
+    let wait_for_recorder = move || {
+        gate.write_all(&std::process::id().to_ne_bytes())?;
+        gate.read_exact(&mut [0]).map_err(|_| io::Error::from_raw_os_error(libc::ECANCELED))?;
+        inherited.restore()
+    };
+    // SAFETY: this process has one thread, so its forked child may do anything that it may.
+    unsafe { job.pre_exec(wait_for_recorder) };
+    match job.spawn() {
+        Ok(child) => Ok(Pid::from_raw(child.id().cast_signed())),
+        Err(cause) => {
+            recorder.finish()?;
+            Err(NotStarted { program: command[0].clone(), cause }.into())
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The recorder's process, and the sockets to it.
+
+#![allow(unsafe_code)]
+
+use super::signals;
+use anyhow::{Context, Result, bail};
+use nix::{
+    sys::{prctl, wait::waitpid},
+    unistd::{ForkResult, Pid, dup2_stdin, dup2_stdout, fork, getppid},
+};
+use rtrace_daemon::{Recorder, Recording};
+use std::{
+    fs::File,
+    io::{self, Read, Write},
+    net::Shutdown,
+    os::{fd::AsFd, unix::net::UnixStream},
+    thread,
+};
+
+/// The recorder must get its turn even when the ranks outnumber the processors.
+const NICENESS: i32 = -15;
+const READY: u8 = 0;
+
+/// Dropping it waits until the probes are out of the kernel.
+pub struct RecorderProcess {
+    pid: Pid,
+    ends: Ends,
+}
+
+struct Ends {
+    /// The recorder stops when this is shut down, and answers with its fault, or `READY` for none.
+    control: UnixStream,
+    /// The job sends its pid, and waits for a byte.
+    gate: UnixStream,
+    witness: UnixStream,
+}
+
+impl RecorderProcess {
+    /// The next child of this process is the job.
+    pub fn start(recorder: Recorder, spool: File) -> Result<Self> {
+        let (control, gate, witness) = (UnixStream::pair()?, UnixStream::pair()?, UnixStream::pair()?);
+        let ours = Ends { control: control.0, gate: gate.0, witness: witness.0 };
+        let theirs = Ends { control: control.1, gate: gate.1, witness: witness.1 };
+        // SAFETY: this process has one thread.
+        let ForkResult::Parent { child } = unsafe { fork() }.context("cannot start the recorder")? else {
+            drop(ours);
+            serve(recorder, spool, theirs);
+        };
+        drop((recorder, theirs));
+        let mut process = Self { pid: child, ends: ours };
+        process.read_answer()?;
+        Ok(process)
+    }
+
+    pub fn gate(&self) -> io::Result<UnixStream> {
+        self.ends.gate.try_clone()
+    }
+
+    /// Whether a signal went to the whole process group, rather than to this process alone.
+    pub fn also_got(&mut self, signal: u8) -> bool {
+        let mut answer = [0];
+        self.ends.witness.write_all(&[signal]).and_then(|()| self.ends.witness.read_exact(&mut answer)).is_ok()
+            && answer == [1]
+    }
+
+    /// Returns once the spool is complete and the job's survivors are free.
+    pub fn finish(&mut self) -> Result<()> {
+        self.hang_up();
+        self.read_answer()
+    }
+
+    fn hang_up(&self) {
+        [&self.ends.control, &self.ends.gate].iter().for_each(|socket| _ = socket.shutdown(Shutdown::Write));
+    }
+
+    fn read_answer(&mut self) -> Result<()> {
+        let mut fault = vec![0];
+        self.ends.control.read_exact(&mut fault).ok().context("the recorder was killed")?;
+        if fault != [READY] {
+            _ = self.ends.control.read_to_end(&mut fault);
+            bail!("{}", String::from_utf8_lossy(&fault));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for RecorderProcess {
+    fn drop(&mut self) {
+        self.hang_up();
+        _ = waitpid(self.pid, None);
+    }
+}
+
+/// If the stand-in is killed, the control socket closes, and the recorder ends as it does after the job.
+fn serve(recorder: Recorder, spool: File, Ends { mut control, gate, witness }: Ends) -> ! {
+    let recording = record(recorder, spool, &mut control, gate, witness);
+    let fault =
+        recording.as_ref().map_or_else(|error| Some(format!("{error:#}")), |recording| recording.failure.clone());
+    _ = control.write_all(&fault.map_or(vec![READY], String::into_bytes));
+    drop((control, recording));
+    std::process::exit(0)
+}
+
+fn record(
+    mut recorder: Recorder,
+    spool: File,
+    control: &mut UnixStream,
+    mut gate: UnixStream,
+    witness: UnixStream,
+) -> Result<Recording> {
+    // `killall rtrace` is then a signal for the job, as it is meant to be.
+    prctl::set_name(c"rt-recorder")?;
+    let nothing = File::options().read(true).write(true).open("/dev/null")?;
+    dup2_stdin(&nothing)?;
+    dup2_stdout(&nothing)?;
+    // SAFETY: it takes no pointer. Without the privilege for it, the recorder runs as any other process does.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
+    thread::spawn(|| bear_witness(witness));
+    recorder.expect_child_of(getppid())?;
+    control.write_all(&[READY])?;
+
+    let mut job = [0; 4];
+    gate.read_exact(&mut job).context("the job did not start")?;
+    recorder.record(
+        Pid::from_raw(i32::from_ne_bytes(job)),
+        spool,
+        move || _ = gate.write_all(&[READY]),
+        control.as_fd(),
+    )
+}
+
+/// The recorder is in the job's process group, and has all signals blocked.
+fn bear_witness(mut socket: UnixStream) -> io::Result<()> {
+    let mut signal = [0];
+    loop {
+        socket.read_exact(&mut signal)?;
+        socket.write_all(&[signals::take_pending(signal[0].into()).into()])?;
+    }
+}

@@ -1,0 +1,164 @@
+//! One MPI call, and its arguments by their meaning.
+
+use rtrace_probes::{
+    Records,
+    abi::Constants,
+    calls::{Arg, Signature},
+    layout::{Kind, MAX_ARGUMENTS, Request, UNKNOWN_SIZE},
+};
+use rtrace_spool::Fact;
+use rustc_hash::FxHashMap;
+use std::ffi::CStr;
+use zerocopy::FromBytes;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallId(pub u16);
+
+pub struct Function {
+    pub name: String,
+    /// `None` if its arguments were not recorded.
+    pub meaning: Option<(Signature, &'static Constants)>,
+}
+
+pub struct Catalogue {
+    functions: FxHashMap<CallId, Function>,
+    unnamed: Function,
+}
+
+impl Catalogue {
+    pub fn new(facts: &[Fact]) -> Self {
+        let mut functions = FxHashMap::default();
+        for fact in facts {
+            let Fact::Calls { first, calls } = fact else { continue };
+            for (id, (name, abi)) in (*first..=u16::MAX).zip(calls) {
+                let meaning = abi.and_then(|abi| Some((Signature::of(name)?, abi.constants())));
+                functions.insert(CallId(id), Function { name: name.clone(), meaning });
+            }
+        }
+        Self { functions, unnamed: Function { name: "unknown call".into(), meaning: None } }
+    }
+
+    pub fn get(&self, id: CallId) -> &Function {
+        self.functions.get(&id).unwrap_or(&self.unnamed)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum End {
+    Returned(i32),
+    /// It left through an exception or a jump, so that neither its result nor its exact end was seen.
+    Escaped,
+    /// Its thread or the recording ended first, or its Leave was lost.
+    #[default]
+    Unseen,
+}
+
+#[derive(Default)]
+pub struct Call {
+    pub id: CallId,
+    pub enter: u64,
+    pub leave: u64,
+    pub end: End,
+    pub arguments: [u64; MAX_ARGUMENTS as usize],
+    /// The records between its ENTER and its LEAVE.
+    pub outputs: Vec<u8>,
+}
+
+/// A call with its signature. An argument that the signature lacks reads as `None`, or as empty.
+#[derive(Clone, Copy)]
+pub struct Decoded<'a> {
+    pub call: &'a Call,
+    pub signature: &'a Signature,
+    pub abi: &'static Constants,
+}
+
+impl<'a> Decoded<'a> {
+    pub fn succeeded(&self) -> bool {
+        self.call.end == End::Returned(0)
+    }
+
+    #[inline]
+    pub fn word(&self, arg: Arg) -> Option<u64> {
+        self.call.arguments.get(usize::from(self.signature.position(arg)?)).copied()
+    }
+
+    #[inline]
+    pub fn int(&self, arg: Arg) -> Option<i32> {
+        self.word(arg).map(|word| word as i32)
+    }
+
+    #[inline]
+    pub fn handle(&self, arg: Arg) -> Option<u64> {
+        self.word(arg).map(|word| self.abi.handle(word))
+    }
+
+    pub fn is_in_place(&self, buffer: Arg) -> bool {
+        self.word(buffer) == Some(self.abi.in_place)
+    }
+
+    pub fn size(&self, datatype: Arg) -> Option<u64> {
+        product(1, self.word(datatype)?)
+    }
+
+    /// A count times a datatype's size.
+    #[inline]
+    pub fn bytes(&self, count: Arg, datatype: Arg) -> Option<u64> {
+        let count = if self.signature.large { self.word(count)?.cast_signed() } else { self.int(count)?.into() };
+        product(count, self.word(datatype)?)
+    }
+
+    /// The bytes of each entry of a v or w collective, as far as they were recorded.
+    pub fn blocks(&self, counts: Arg, datatype: Arg, datatypes: Arg) -> Vec<Option<u64>> {
+        let counts: Vec<i64> = if self.signature.large {
+            self.array(counts)
+        } else {
+            self.ints(counts).into_iter().map(i64::from).collect()
+        };
+        let (size, sizes) = (self.word(datatype), self.array::<u64>(datatypes));
+        counts.iter().enumerate().map(|(at, &count)| product(count, size.or(sizes.get(at).copied())?)).collect()
+    }
+
+    pub fn ints(&self, arg: Arg) -> Vec<i32> {
+        self.array(arg)
+    }
+
+    pub fn text(&self, arg: Arg) -> Option<String> {
+        Some(CStr::from_bytes_until_nul(&self.data(arg)).ok()?.to_string_lossy().into())
+    }
+
+    /// A handle or flag that the call has stored. A Test that found nothing has none.
+    pub fn output(&self, arg: Arg) -> Option<u64> {
+        u64::read_from_bytes(self.chunks(arg).next()?).ok()
+    }
+
+    pub fn record<Body: FromBytes>(&self, kind: Kind::Type) -> Option<Body> {
+        Records(&self.call.outputs).find(|record| record.header.kind == kind)?.read()
+    }
+
+    pub fn requests(&self) -> impl Iterator<Item = Request> + use<'a> {
+        Records(&self.call.outputs)
+            .filter(|record| record.header.kind == Kind::REQUEST)
+            .filter_map(|record| record.read())
+    }
+
+    fn chunks(&self, arg: Arg) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let position = self.signature.position(arg);
+        let data =
+            Records(&self.call.outputs).filter(|record| record.header.kind == Kind::DATA).map(|record| record.data());
+        data.filter(move |&(at, _)| Some(at) == position).map(|(_, bytes)| bytes)
+    }
+
+    fn data(&self, arg: Arg) -> Vec<u8> {
+        self.chunks(arg).collect::<Vec<_>>().concat()
+    }
+
+    fn array<T: FromBytes>(&self, arg: Arg) -> Vec<T> {
+        self.data(arg).chunks_exact(size_of::<T>()).filter_map(|bytes| T::read_from_bytes(bytes).ok()).collect()
+    }
+}
+
+/// With a count of 0 the datatype need not be a valid one.
+#[inline]
+fn product(count: i64, size: u64) -> Option<u64> {
+    if count == 0 { Some(0) } else { u64::try_from(count).ok()?.checked_mul(size).filter(|_| size != UNKNOWN_SIZE) }
+}

@@ -1,0 +1,88 @@
+//! Turns a spool into an OTF2 archive. It touches neither BPF nor `/proc`, and its memory does not grow with the
+//! number of events.
+//!
+//! Each process's calls are replayed twice. The first time surveys its communicators, messages and collectives. Those
+//! are then resolved and matched across processes, and the second time writes what both sides agree on.
+
+mod call;
+mod locations;
+mod matching;
+mod replay;
+mod resolve;
+mod scratch;
+mod stream;
+mod summary;
+mod survey;
+mod tree;
+mod worlds;
+mod write;
+
+pub use summary::{CallTotal, Dropped, Loss, Summary};
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+use rtrace_spool::Spool;
+use std::{
+    fs,
+    path::Path,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+/// The archive's parts, in the order in which they appear; the last is what readers open.
+pub const ARCHIVE_PARTS: [&str; 3] = ["traces", "traces.def", "traces.otf2"];
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Keep launchers and helpers that make no MPI call.
+    pub all_processes: bool,
+}
+
+/// What every stage reads.
+struct Source<'a> {
+    spool: Spool,
+    calls: call::Catalogue,
+    tree: tree::Tree,
+    bytes_read: AtomicU64,
+    bytes_to_read: u64,
+    progress: &'a (dyn Fn(f64) + Sync),
+}
+
+impl Source<'_> {
+    fn advance(&self, bytes: u64) {
+        (self.progress)((self.bytes_read.fetch_add(bytes, Relaxed) + bytes) as f64 / self.bytes_to_read as f64);
+    }
+}
+
+/// Writes `folder/traces.otf2`, which appears only when it is whole. `progress` is told the share that is done.
+pub fn assemble(spool: &Path, folder: &Path, options: Options, progress: &(dyn Fn(f64) + Sync)) -> Result<Summary> {
+    let spool = Spool::open(spool)?;
+    let bytes: u64 = spool.callers().flat_map(|thread| spool.calls(thread)).map(|frame| frame.bytes()).sum();
+    let (calls, tree) = (call::Catalogue::new(&spool.facts), tree::Tree::read(&spool)?);
+    let source = Source { spool, calls, tree, bytes_read: AtomicU64::new(0), bytes_to_read: 2 * bytes, progress };
+    let cannot_write = || format!("cannot write in {}", folder.display());
+    let scratch = scratch::Scratch::new(folder).with_context(cannot_write)?;
+
+    let processes = source.tree.processes.par_iter();
+    let surveys =
+        processes.map(|process| survey::Survey::of(&source, process, &scratch)).collect::<Result<Vec<_>>>()?;
+    let worlds = worlds::Worlds::find(&source.tree, &surveys);
+    let comms = resolve::resolve(&source.tree, &surveys, &worlds);
+    let verdicts = matching::match_messages(&surveys, &worlds, &comms, &scratch)?;
+    let locations = locations::Locations::assign(&source.tree, &surveys, &worlds, options);
+
+    let partial = tempfile::Builder::new().prefix(".partial-").tempdir_in(folder).with_context(cannot_write)?;
+    let job = write::Job {
+        source: &source,
+        scratch: &scratch,
+        surveys: &surveys,
+        worlds: &worlds,
+        comms: &comms,
+        verdicts: &verdicts,
+        locations: &locations,
+    };
+    let summary = job.write(partial.path()).with_context(cannot_write)?;
+    for part in ARCHIVE_PARTS {
+        fs::rename(partial.path().join(part), folder.join(part)).with_context(cannot_write)?;
+    }
+    Ok(summary)
+}

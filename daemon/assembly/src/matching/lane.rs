@@ -1,0 +1,93 @@
+//! One sender's messages on one communicator, as the receiver takes them.
+
+use super::Sent;
+use crate::scratch::Reader;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+};
+
+/// Which of a lane's sends have a receive.
+#[derive(Default)]
+pub struct Received {
+    /// All before this place, except the `dropped` ones.
+    reached: usize,
+    dropped: FxHashSet<usize>,
+}
+
+impl Received {
+    pub fn contains(&self, place: usize) -> bool {
+        place < self.reached && !self.dropped.contains(&place)
+    }
+}
+
+pub struct Lane<'a> {
+    unread: Reader<'a, Sent>,
+    /// Sends that a receive for another tag has overtaken, by place, and again by tag and place.
+    waiting: BTreeMap<usize, Sent>,
+    waiting_by_tag: BTreeSet<(u32, usize)>,
+    /// For each tag, the number of sends that go to receives which were never seen to end.
+    owed: FxHashMap<u32, u64>,
+    dropped: FxHashSet<usize>,
+}
+
+impl<'a> Lane<'a> {
+    pub fn new(unread: Reader<'a, Sent>) -> Self {
+        let (waiting, waiting_by_tag, owed, dropped) = Default::default();
+        Self { unread, waiting, waiting_by_tag, owed, dropped }
+    }
+
+    /// The first send with this tag, or with any, that was made by `time` and is not yet taken.
+    pub fn first(&mut self, tag: Option<u32>, time: u64) -> io::Result<Option<(usize, Sent)>> {
+        while let Some((place, sent)) = self.first_untaken(tag, time)? {
+            match self.owed.get_mut(&sent.tag).filter(|owed| **owed > 0) {
+                Some(owed) => *owed -= 1,
+                None => return Ok(Some((place, sent))),
+            }
+            self.take(place, false)?;
+        }
+        Ok(None)
+    }
+
+    /// Takes what `first` has just returned.
+    pub fn take(&mut self, place: usize, is_matched: bool) -> io::Result<()> {
+        match self.waiting.remove(&place) {
+            Some(sent) => _ = self.waiting_by_tag.remove(&(sent.tag, place)),
+            None => _ = self.unread.next()?,
+        }
+        self.dropped.extend((!is_matched).then_some(place));
+        Ok(())
+    }
+
+    pub fn owe(&mut self, tag: u32) {
+        *self.owed.entry(tag).or_default() += 1;
+    }
+
+    pub fn finish(mut self) -> Received {
+        self.dropped.extend(self.waiting.into_keys());
+        Received { reached: self.unread.index(), dropped: self.dropped }
+    }
+
+    fn first_untaken(&mut self, tag: Option<u32>, time: u64) -> io::Result<Option<(usize, Sent)>> {
+        let overtaken = match tag {
+            Some(tag) => self.waiting_by_tag.range((tag, 0)..=(tag, usize::MAX)).next().map(|&(_, place)| place),
+            None => self.waiting.keys().next().copied(),
+        };
+        if let Some(place) = overtaken {
+            return Ok(Some((place, self.waiting[&place])).filter(|(_, sent)| sent.time <= time));
+        }
+        while let Some(sent) = self.unread.peek()?.filter(|sent| sent.time <= time) {
+            let place = self.unread.index();
+            if !sent.is_cancelled() {
+                if tag.is_none_or(|tag| tag == sent.tag) {
+                    return Ok(Some((place, sent)));
+                }
+                self.waiting.insert(place, sent);
+                self.waiting_by_tag.insert((sent.tag, place));
+            }
+            self.unread.next()?;
+        }
+        Ok(None)
+    }
+}

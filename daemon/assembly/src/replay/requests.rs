@@ -1,0 +1,137 @@
+//! Requests, from their creation to their completion.
+
+use super::{
+    Action, Collective, Delivery, FileAccess, LocalComm, Receive, Replay, Rma, Send, SendEnd, messages::Exchange,
+};
+use crate::call::Decoded;
+use rtrace_probes::{
+    calls::Arg,
+    layout::{self, Origin},
+};
+use rustc_hash::FxHashMap;
+use std::collections::{VecDeque, hash_map::Entry};
+
+/// What is under way.
+#[derive(Clone, Copy)]
+pub enum Work {
+    Exchange(Option<Send>, Option<Receive>),
+    /// A message that a matched probe has taken, with what the probe saw of it.
+    Matched(Receive, Delivery),
+    Collective(Collective),
+    Rma(LocalComm, u64),
+    Io(LocalComm, FileAccess),
+}
+
+/// What a persistent request does when it is started.
+#[derive(Clone, Copy)]
+pub enum Template {
+    Exchange(Exchange),
+    Collective(Collective),
+}
+
+struct Request {
+    /// The address of the variable that the handle was stored in.
+    slot: u64,
+    work: Option<Work>,
+    template: Option<Box<Template>>,
+    is_cancelled: bool,
+}
+
+/// A handle may stand for several: libraries hand out the same one for all sends that finish at once.
+#[derive(Default)]
+pub struct Requests(FxHashMap<u64, VecDeque<Request>>);
+
+impl Requests {
+    pub fn add(&mut self, call: &Decoded<'_>, work: Option<Work>, template: Option<Template>) -> Option<()> {
+        let (slot, template) = (call.word(Arg::NewHandle)?, template.map(Box::new));
+        let request = Request { slot, work, template, is_cancelled: false };
+        self.0.entry(call.output(Arg::NewHandle)?).or_default().push_back(request);
+        Some(())
+    }
+
+    /// Acts on the request that is still in its variable, or else on the oldest; keeps it if `act` says so.
+    fn with<R>(&mut self, named: &layout::Request, act: impl FnOnce(&mut Request) -> (R, bool)) -> Option<R> {
+        let Entry::Occupied(mut entry) = self.0.entry(named.handle) else { return None };
+        let sharing = entry.get_mut();
+        let at = sharing.iter().position(|request| request.slot == named.slot).unwrap_or(0);
+        let (outcome, keep) = act(sharing.get_mut(at)?);
+        if !keep {
+            sharing.remove(at);
+        }
+        if sharing.is_empty() {
+            entry.remove();
+        }
+        Some(outcome)
+    }
+}
+
+impl Replay<'_> {
+    pub(super) fn start(&mut self, call: &Decoded<'_>) -> Option<()> {
+        for named in call.requests() {
+            let template = self.requests.with(&named, |request| (request.template.as_deref().copied(), true));
+            let work = match template.flatten() {
+                Some(Template::Exchange(exchange)) => self.begin_exchange(exchange, true),
+                Some(Template::Collective(collective)) => self.begin_collective(collective),
+                None => continue,
+            };
+            self.requests.with(&named, |request| ((request.work, request.is_cancelled) = (Some(work), false), true));
+        }
+        None
+    }
+
+    pub(super) fn cancel(&mut self, call: &Decoded<'_>) -> Option<()> {
+        self.requests.with(&call.requests().next()?, |request| (request.is_cancelled = true, true))
+    }
+
+    /// What it had under way goes on, but is never seen to end.
+    pub(super) fn free_request(&mut self, call: &Decoded<'_>) -> Option<()> {
+        self.requests.with(&call.requests().next()?, |_| ((), false))
+    }
+
+    pub(super) fn complete(&mut self, call: &Decoded<'_>) -> Option<()> {
+        for named in call.requests() {
+            let take = |request: &mut Request| {
+                // An error frees even a persistent request.
+                let keep = request.template.is_some() && named.failed == 0;
+                (request.work.take().map(|work| (work, request.is_cancelled)), keep)
+            };
+            if let Some((work, is_cancelled)) = self.requests.with(&named, take).flatten() {
+                self.finish(call, &named, work, is_cancelled);
+            }
+        }
+        None
+    }
+
+    fn finish(&mut self, call: &Decoded<'_>, named: &layout::Request, work: Work, was_asked_to_cancel: bool) {
+        let status = (named.origin != Origin::NONE).then(|| call.abi.read_status(&named.status));
+        // Only a call that completes several requests says in each status whether that one failed.
+        let has_own_error =
+            named.origin == Origin::CALLER && call.signature.has(Arg::RequestCount) && !call.signature.has(Arg::Index)
+                || named.origin == Origin::CALLER && call.signature.has(Arg::Indices);
+        let failed = named.failed != 0 && !(has_own_error && status.is_some_and(|status| status.error == 0));
+        let cancelled = was_asked_to_cancel && status.is_some_and(|status| status.cancelled);
+        match work {
+            Work::Exchange(send, receive) => {
+                let end = if cancelled { SendEnd::Cancelled } else { SendEnd::Completed };
+                self.actions.extend(send.map(|send| Action::SendDone(send, end)));
+                let delivery = match Delivery::of(call, named) {
+                    _ if failed => Delivery::Failed,
+                    _ if cancelled => Delivery::Cancelled,
+                    _ if was_asked_to_cancel && status.is_none() => Delivery::Doubtful,
+                    // MPICH 4.0 does not fill in the status of an Isendrecv.
+                    Delivery::Known(envelope) if send.is_some() => Delivery::Hinted(envelope),
+                    delivery => delivery,
+                };
+                self.actions.extend(receive.map(|receive| Action::ReceiveDone(receive, delivery)));
+            }
+            Work::Matched(receive, probed) => {
+                let delivery = if failed { Delivery::Failed } else { Delivery::of(call, named).or(probed) };
+                self.actions.push(Action::ReceiveDone(receive, delivery));
+            }
+            Work::Collective(collective) if !failed => self.actions.push(Action::CollectiveDone(collective)),
+            Work::Collective(_) => {}
+            Work::Rma(window, id) => self.actions.push(Action::Rma(window, Rma::Done { id, by_request: true })),
+            Work::Io(file, access) => self.finish_access(call, file, access, Some(named), failed),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! What the members of each communicator agree on.
+
+use super::{Comms, Local, Resolver};
+use crate::replay::{Neighbours, Topology};
+use rtrace_probes::layout::MAX_NEIGHBOURS;
+
+impl Resolver<'_> {
+    pub(super) fn agree(mut self) -> Comms {
+        let mut seated: Vec<Vec<Local>> = vec![vec![]; self.comms.all.len()];
+        self.comms.seats.iter().for_each(|(&local, seat)| seated[seat.comm.0].push(local));
+        for (process, survey) in self.tree.processes.iter().zip(self.surveys) {
+            for &(comm, number) in &survey.spoiled {
+                if let Some(seat) = self.comms.seat((process.index, comm)) {
+                    self.comms.all[seat.comm.0].spoiled.insert(number);
+                }
+            }
+        }
+        for (at, locals) in seated.iter().enumerate() {
+            let is_whole = locals.len() == self.comms.all[at].sides.iter().map(|side| side.len()).sum::<usize>();
+            let is_countable = is_whole && self.count_neighbours(locals).is_some();
+            let collectives = locals.iter().map(|&local| self.local(local).collectives).min().filter(|_| is_countable);
+            let horizon = locals.iter().map(|local| self.surveys[local.0.0].objects.horizon).min().filter(|_| is_whole);
+            let names =
+                locals.iter().filter_map(|&local| Some((self.worlds.member(local.0), self.local(local).name.clone()?)));
+            let name = names.min().map(|(_, name)| name);
+            let comm = &mut self.comms.all[at];
+            comm.name = name;
+            (comm.collectives, comm.horizon) = (collectives.unwrap_or(0), horizon.unwrap_or(0));
+        }
+        self.comms
+    }
+
+    /// In a distributed graph any member may give any edge. `None` if a rank has more than the probes read.
+    fn count_neighbours(&mut self, locals: &[Local]) -> Option<()> {
+        let mut degrees = vec![(0, 0); locals.len()];
+        for &local in locals {
+            let Topology::Edges(edges) = &self.local(local).topology else { return Some(()) };
+            for &(from, to) in edges {
+                degrees.get_mut(to as usize)?.0 += 1;
+                degrees.get_mut(from as usize)?.1 += 1;
+            }
+        }
+        for &local @ (process, comm) in locals {
+            let &(incoming, outgoing) = degrees.get(self.local(local).shape?.rank as usize)?;
+            (incoming.max(outgoing) <= MAX_NEIGHBOURS).then_some(())?;
+            self.comms.neighbours.entry(process).or_default().insert(comm, Neighbours::counted(incoming, outgoing));
+        }
+        Some(())
+    }
+}

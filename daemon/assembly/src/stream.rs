@@ -1,0 +1,180 @@
+//! A process's calls, from all its threads, in the order in which they were entered.
+
+use crate::{
+    Source,
+    call::{Call, CallId, End},
+    tree::{Process, Thread},
+};
+use anyhow::Result;
+use rtrace_probes::{
+    Record,
+    layout::{Kind, Leave, Lost, Outcome, Polls},
+};
+use rtrace_spool::Frame;
+use std::{cmp::Reverse, collections::BinaryHeap};
+use zerocopy::IntoBytes;
+
+/// Events that found the ring full.
+#[derive(Clone, Copy, Debug)]
+pub struct Gap {
+    pub since: u64,
+    pub until: u64,
+    pub events: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Item<'a> {
+    Call(&'a Call),
+    Polls(Polls),
+    Gap(Gap),
+    /// The thread has no more.
+    Done,
+}
+
+/// Hands each item to `visit`, with its thread's place in the process. Threads without any item are not visited.
+pub fn for_each(
+    source: &Source<'_>,
+    process: &Process,
+    mut visit: impl FnMut(usize, Item<'_>) -> Result<()>,
+) -> Result<()> {
+    let (mut cursors, mut queue) = (vec![], BinaryHeap::new());
+    for (place, thread) in process.threads.iter().enumerate() {
+        let mut cursor = Cursor::new(source, thread);
+        if let Some(time) = cursor.advance()? {
+            queue.push(Reverse((time, cursors.len())));
+            cursors.push((place, cursor));
+        }
+    }
+    while let Some(Reverse((_, at))) = queue.pop() {
+        let (place, cursor) = &mut cursors[at];
+        let others = queue.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
+        loop {
+            visit(*place, cursor.item())?;
+            match cursor.advance()? {
+                Some(time) if time <= others => continue,
+                Some(time) => queue.push(Reverse((time, at))),
+                None => visit(*place, Item::Done)?,
+            }
+            break;
+        }
+    }
+    Ok(())
+}
+
+struct Cursor<'a> {
+    source: &'a Source<'a>,
+    thread: &'a Thread,
+    frames: std::slice::Iter<'a, Frame>,
+    payload: Vec<u8>,
+    offset: usize,
+    /// `None` stands for `call`, whose buffer is used again.
+    current: Option<Item<'static>>,
+    call: Call,
+    /// The end of the last item.
+    latest: u64,
+}
+
+impl<'a> Cursor<'a> {
+    fn new(source: &'a Source<'a>, thread: &'a Thread) -> Self {
+        let frames = source.spool.calls(thread.id).iter();
+        Self { source, thread, frames, payload: vec![], offset: 0, current: None, call: Call::default(), latest: 0 }
+    }
+
+    fn item(&self) -> Item<'_> {
+        self.current.unwrap_or(Item::Call(&self.call))
+    }
+
+    /// Whether there is a record at `offset`.
+    #[inline]
+    fn load(&mut self) -> Result<bool> {
+        while Record::first(&self.payload[self.offset..]).is_none() {
+            self.offset = 0;
+            let Some(&frame) = self.frames.next() else {
+                self.payload = vec![];
+                return Ok(false);
+            };
+            self.source.spool.read(frame, &mut self.payload)?;
+            self.source.advance(frame.bytes());
+        }
+        Ok(true)
+    }
+
+    /// Moves on, and returns when the new item starts.
+    fn advance(&mut self) -> Result<Option<u64>> {
+        while self.load()? {
+            let Some(record) = Record::first(&self.payload[self.offset..]) else { break };
+            let time = record.header.time;
+            self.offset += record.size();
+            let item = match record.header.kind {
+                Kind::ENTER => {
+                    let arguments = self.call.arguments.as_mut_bytes();
+                    let length = arguments.len().min(record.body.len());
+                    arguments[..length].copy_from_slice(&record.body[..length]);
+                    (self.call.id, self.call.enter) = (CallId(record.header.detail), time);
+                    (self.call.leave, self.call.end) = self.read_to_leave()?;
+                    (self.current, self.latest) = (None, self.call.leave);
+                    return Ok(Some(time));
+                }
+                Kind::POLLS => record.read().map(Item::Polls),
+                Kind::LOST => record
+                    .read()
+                    .map(|lost: Lost| Item::Gap(Gap { since: lost.since, until: time, events: lost.events })),
+                // Its ENTER was lost, and without it this is lost too.
+                Kind::LEAVE => Some(Item::Gap(Gap { since: self.latest, until: time, events: 1 })),
+                _ => None,
+            };
+            if item.is_some() {
+                return Ok(self.set(item));
+            }
+        }
+        Ok(self.set(self.unwritten()))
+    }
+
+    fn set(&mut self, item: Option<Item<'static>>) -> Option<u64> {
+        let (start, end) = match item? {
+            Item::Polls(polls) => (polls.first, polls.last),
+            Item::Gap(gap) => (gap.since, gap.until),
+            Item::Call(_) | Item::Done => return None,
+        };
+        (self.current, self.latest) = (item, end.max(start));
+        Some(start)
+    }
+
+    fn read_to_leave(&mut self) -> Result<(u64, End)> {
+        self.call.outputs.clear();
+        while self.load()? {
+            let rest = &self.payload[self.offset..];
+            let Some(record) = Record::first(rest) else { break };
+            let time = record.header.time;
+            match record.header.kind {
+                Kind::LEAVE => {
+                    self.offset += record.size();
+                    let leave = record.read::<Leave>().filter(|leave| leave.outcome == Outcome::RETURNED);
+                    return Ok((time, leave.map_or(End::Escaped, |leave| End::Returned(leave.result))));
+                }
+                Kind::LOST => return Ok((record.read().map_or(time, |lost: Lost| lost.since), End::Unseen)),
+                Kind::ENTER | Kind::POLLS => return Ok((time, End::Unseen)),
+                _ => self.call.outputs.extend_from_slice(&rest[..record.size()]),
+            }
+            self.offset += record.size();
+        }
+        let lost = Some(self.thread.tally.lost.since).filter(|&since| since > self.call.enter);
+        // One tick short of the gap, which is still to be handed out.
+        Ok((lost.map_or(self.end().max(self.call.enter), |since| since - 1), End::Unseen))
+    }
+
+    fn end(&self) -> u64 {
+        self.thread.ended.unwrap_or(self.source.tree.stopped)
+    }
+
+    /// What the thread still held when it was last looked at, unless its records go further than that.
+    fn unwritten(&self) -> Option<Item<'static>> {
+        let (polls, lost) = (self.thread.tally.polls, self.thread.tally.lost);
+        let has_polls = polls.count > 0 && polls.first > self.latest;
+        if lost.since > self.latest {
+            let until = if has_polls { polls.first - 1 } else { self.end() };
+            return Some(Item::Gap(Gap { since: lost.since, until: until.max(lost.since), events: lost.events }));
+        }
+        has_polls.then_some(Item::Polls(polls))
+    }
+}

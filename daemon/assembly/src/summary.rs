@@ -1,0 +1,56 @@
+//! What the user is told about an archive.
+
+use std::{ops::AddAssign, time::Duration};
+
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    pub ranks: usize,
+    pub processes: usize,
+    pub events: u64,
+    pub duration: Duration,
+    /// The longest in all comes first.
+    pub calls: Vec<CallTotal>,
+    pub losses: Vec<Loss>,
+    pub dropped: Dropped,
+    /// Calls that an exception or a jump left.
+    pub escaped_calls: u64,
+    /// The largest share of any thread's life that went to probes; `None` if their cost was not measured.
+    pub overhead: Option<f64>,
+    /// The names and pids of the processes that were still running at the end.
+    pub survivors: Vec<(String, u32)>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CallTotal {
+    pub name: String,
+    pub count: u64,
+    pub time: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Loss {
+    pub location: String,
+    pub events: u64,
+}
+
+/// Records that were left out of their regions, since their other side or their contents are unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Dropped {
+    /// Sends and receives.
+    pub messages: u64,
+    /// Receives from any source that several sends fit.
+    pub ambiguous: u64,
+    pub collectives: u64,
+    /// One-sided and file operations.
+    pub accesses: u64,
+}
+
+impl AddAssign for Dropped {
+    fn add_assign(&mut self, other: Self) {
+        self.messages += other.messages;
+        self.ambiguous += other.ambiguous;
+        self.collectives += other.collectives;
+        self.accesses += other.accesses;
+    }
+}

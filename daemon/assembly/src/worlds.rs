@@ -1,0 +1,85 @@
+//! Sorts the processes that initialised MPI into worlds, and numbers all ranks of all worlds.
+
+use crate::{
+    survey::Survey,
+    tree::{ProcessIndex, Tree},
+};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+/// A rank's number among those of all worlds. It is also the id of its location group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Member(pub u32);
+
+/// What the ranks of one world have in common.
+#[derive(PartialEq, Eq, Hash)]
+enum Kinship<'a> {
+    Alone(ProcessIndex),
+    Job(&'a str),
+    Launcher(Option<ProcessIndex>),
+}
+
+#[derive(Default)]
+pub struct Worlds {
+    /// In the order in which they started.
+    pub worlds: Vec<Range<u32>>,
+    /// By member; `None` for a rank that was not traced.
+    processes: Vec<Option<ProcessIndex>>,
+    members: FxHashMap<ProcessIndex, Member>,
+}
+
+impl Worlds {
+    pub fn find(tree: &Tree, surveys: &[Survey]) -> Self {
+        let mut found = Self::default();
+        let mut starts: FxHashMap<(Kinship<'_>, u32), Vec<u32>> = FxHashMap::default();
+        for (process, survey) in tree.processes.iter().zip(surveys) {
+            let Some(init) = survey.objects.init else { continue };
+            let kinship = if init.size == 1 { Kinship::Alone(process.index) } else { kinship(tree, process.index) };
+            // A launcher may run one program after another; each rank goes to the first world that still lacks it.
+            let starts = starts.entry((kinship, init.size)).or_default();
+            let vacant = starts.iter().copied().find(|start| found.processes[(start + init.rank) as usize].is_none());
+            let start = vacant.unwrap_or_else(|| {
+                let start = found.processes.len() as u32;
+                found.worlds.push(start..start + init.size);
+                found.processes.resize((start + init.size) as usize, None);
+                starts.push(start);
+                start
+            });
+            found.processes[(start + init.rank) as usize] = Some(process.index);
+            found.members.insert(process.index, Member(start + init.rank));
+        }
+        found
+    }
+
+    pub fn member(&self, process: ProcessIndex) -> Option<Member> {
+        self.members.get(&process).copied()
+    }
+
+    pub fn process(&self, member: Member) -> Option<ProcessIndex> {
+        self.processes[member.0 as usize]
+    }
+
+    pub fn members(&self) -> impl ExactSizeIterator<Item = Member> + use<> {
+        (0..self.processes.len() as u32).map(Member)
+    }
+
+    /// The world's place in `worlds`, and the rank in it.
+    pub fn place(&self, member: Member) -> (usize, u32) {
+        let world = self.worlds.partition_point(|world| world.end <= member.0);
+        (world, member.0 - self.worlds[world].start)
+    }
+}
+
+fn kinship(tree: &Tree, process: ProcessIndex) -> Kinship<'_> {
+    let placement = &tree.program(process).placement;
+    if let Some(job) = &placement.job {
+        return Kinship::Job(job);
+    }
+    // Wrapper scripts have the rank's own variables, and MPICH's launcher has a proxy for each host.
+    let is_between = |ancestor: &ProcessIndex| {
+        let program = tree.program(*ancestor);
+        placement.rank.is_some() && program.placement == *placement || program.name() == "hydra_pmi_proxy"
+    };
+    let mut ancestors = std::iter::successors(tree.process(process).parent, |&child| tree.process(child).parent);
+    Kinship::Launcher(ancestors.find(|ancestor| !is_between(ancestor)))
+}

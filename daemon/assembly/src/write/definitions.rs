@@ -1,0 +1,204 @@
+//! The global definitions, in Score-P's layout.
+
+use super::{
+    Job,
+    names::{ATTRIBUTES, LOST_REGION, role},
+    process::Written,
+    records::MPI_IO,
+    refs::Refs,
+};
+use crate::{
+    Summary,
+    resolve::{CommIndex, Kind, Members},
+};
+use rtrace_otf2::*;
+
+const MACHINE: NodeRef = NodeRef(0);
+const HOST: NodeRef = NodeRef(1);
+const RANKS: GroupRef = GroupRef(0);
+const OWN_GROUP: GroupRef = GroupRef(1);
+
+struct Writer<'a> {
+    job: &'a Job<'a>,
+    refs: Refs,
+    out: Definitions<'a>,
+    strings_written: usize,
+}
+
+pub fn write(job: &Job<'_>, refs: Refs, written: &[Written], summary: &Summary, out: Definitions<'_>) -> Result {
+    let mut writer = Writer { job, refs, out, strings_written: 0 };
+    let tree = &job.source.tree;
+    let start = job.start();
+    let date = tree.date.saturating_add(start.saturating_sub(tree.started));
+    writer.out.clock(1_000_000_000, start, summary.duration.as_nanos() as u64, date)?;
+    writer.paradigms()?;
+    writer.system_tree(written)?;
+    writer.regions()?;
+    writer.communicators()?;
+    writer.thread_groups()?;
+    writer.windows_and_files()
+}
+
+impl Writer<'_> {
+    /// A string is defined before its first use.
+    fn text(&mut self, text: &str) -> Result<StringRef> {
+        let id = self.refs.intern(text);
+        for at in self.strings_written..self.refs.strings.len() {
+            self.out.string(StringRef(at as u32), &self.refs.strings[at])?;
+        }
+        self.strings_written = self.refs.strings.len();
+        Ok(id)
+    }
+
+    fn paradigms(&mut self) -> Result {
+        let [mpi, comm, window, threads, io] =
+            ["MPI", "Comm ${id}", "Win ${id}", "Pthread", "MPI-IO"].map(|text| self.text(text));
+        self.out.paradigm(Paradigm::MPI, mpi?, ParadigmClass::PROCESS)?;
+        self.out.name_template(Paradigm::MPI, NameTemplate::COMM, comm?)?;
+        self.out.name_template(Paradigm::MPI, NameTemplate::WINDOW, window?)?;
+        self.out.paradigm(Paradigm::PTHREAD, threads?, ParadigmClass::THREAD_CREATE_WAIT)?;
+        self.out.parallel_io_paradigm(MPI_IO, io?)?;
+        for (id, (name, description)) in (0..).zip(ATTRIBUTES) {
+            let (name, description) = (self.text(name)?, self.text(description)?);
+            self.out.attribute(AttributeRef(id), name, description)?;
+        }
+        Ok(())
+    }
+
+    fn system_tree(&mut self, written: &[Written]) -> Result {
+        let (tree, locations) = (&self.job.source.tree, self.job.locations);
+        let nodes = [
+            (MACHINE, "Linux", "machine", NodeRef::NONE, Domain::MACHINE),
+            (HOST, &tree.host, "node", MACHINE, Domain::SHARED_MEMORY),
+        ];
+        for (id, name, class, parent, domain) in nodes {
+            let (name, class) = (self.text(name)?, self.text(class)?);
+            self.out.node(id, name, class, parent)?;
+            self.out.node_domain(id, domain)?;
+        }
+        for group in &locations.groups {
+            let parent = group.process.and_then(|process| tree.process(process).parent);
+            // A definition may refer only to earlier ones, and a rank comes before its launcher.
+            let creator = parent.and_then(|parent| locations.of(parent)).filter(|&creator| creator < group.id);
+            let name = self.text(&group.name)?;
+            self.out.process(group.id, name, HOST, creator.unwrap_or(LocationGroupRef::NONE))?;
+            if let Some(parent) = parent {
+                let name = self.text("ParentProcessId")?;
+                self.out.process_property(group.id, name, tree.process(parent).pid.into())?;
+            }
+        }
+        for (group, written) in locations.groups.iter().zip(written) {
+            for (nth, totals) in written.locations.iter().enumerate() {
+                let name = self.text(&if nth == 0 { "Master thread".into() } else { format!("Thread {nth}") })?;
+                self.out.thread(group.location(nth), name, totals.events, group.id)?;
+                if totals.lost > 0 {
+                    let name = self.text("LostEvents")?;
+                    self.out.thread_property(group.location(nth), name, totals.lost)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn regions(&mut self) -> Result {
+        for (id, region) in (0..).zip(self.refs.regions.clone()) {
+            let (name, nothing, mpi) = (self.text(&region)?, self.text("")?, self.text("MPI")?);
+            match region.as_str() {
+                LOST_REGION => self.out.region(
+                    RegionRef(id),
+                    name,
+                    nothing,
+                    RegionRole::ARTIFICIAL,
+                    Paradigm::TRACER,
+                    StringRef::NONE,
+                )?,
+                _ => self.out.region(RegionRef(id), name, nothing, role(&region), Paradigm::MPI, mpi)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn communicators(&mut self) -> Result {
+        if self.refs.comms.is_empty() {
+            return Ok(());
+        }
+        let nothing = self.text("")?;
+        let ranks: Vec<u64> = self.job.worlds.members().map(|member| member.0.into()).collect();
+        self.out.group(RANKS, nothing, GroupType::LOCATIONS, Paradigm::MPI, &ranks)?;
+        self.out.group(OWN_GROUP, nothing, GroupType::SELF, Paradigm::MPI, &[])?;
+        for (id, members) in (Refs::LEADING_GROUPS..).zip(&self.refs.groups) {
+            let members: Vec<u64> = members.iter().map(|member| member.0.into()).collect();
+            self.out.group(GroupRef(id), nothing, GroupType::MEMBERS, Paradigm::MPI, &members)?;
+        }
+        for (id, comm) in (0..).map(CommRef).zip(self.refs.comms.clone()) {
+            match comm {
+                Some(comm) => self.communicator(id, comm)?,
+                None => {
+                    let name = self.text("MPI_COMM_SELF")?;
+                    self.out.comm(id, name, OWN_GROUP, CommRef::NONE, CommFlags::NONE)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn communicator(&mut self, id: CommRef, index: CommIndex) -> Result {
+        let comm = self.job.comms.get(index);
+        let (name, flags) = match comm.kind {
+            Kind::World(0) => ("MPI_COMM_WORLD".into(), CommFlags::NONE),
+            Kind::World(world) => (format!("MPI_COMM_WORLD {}", world + 1), CommFlags::NONE),
+            _ => (comm.name.clone().unwrap_or_default(), CommFlags::CREATE_DESTROY_EVENTS),
+        };
+        let name = self.text(&name)?;
+        let group = |side: &Members| self.refs.group(side).unwrap_or(OWN_GROUP);
+        match &comm.sides {
+            [first, second] if comm.is_inter() => {
+                self.out.intercomm(id, name, group(first), group(second), CommRef::NONE, flags)
+            }
+            [members, _] => self.out.comm(
+                id,
+                name,
+                group(members),
+                comm.parent.map_or(CommRef::NONE, |parent| self.refs.comm(parent)),
+                flags,
+            ),
+        }
+    }
+
+    /// Thread records name a communicator of the process's threads.
+    fn thread_groups(&mut self) -> Result {
+        let groups = &self.job.locations.groups;
+        let threaded: Vec<_> = self.refs.threaded.iter().map(|id| &groups[id.0 as usize]).collect();
+        let all: Vec<u64> =
+            threaded.iter().flat_map(|group| (0..group.threads.len()).map(|nth| group.location(nth).0)).collect();
+        let first = if self.refs.comms.is_empty() { 0 } else { Refs::LEADING_GROUPS + self.refs.groups.len() as u32 };
+        let (nothing, mut start) = (self.text("")?, 0);
+        if !all.is_empty() {
+            self.out.group(GroupRef(first), nothing, GroupType::LOCATIONS, Paradigm::PTHREAD, &all)?;
+        }
+        for (id, group) in (first + 1..).map(GroupRef).zip(threaded) {
+            let members: Vec<u64> = (start..).take(group.threads.len()).collect();
+            start += members.len() as u64;
+            let name = self.text(&format!("Threads of {}", group.name))?;
+            self.out.group(id, nothing, GroupType::MEMBERS, Paradigm::PTHREAD, &members)?;
+            self.out.comm(self.refs.thread_comm(group.id), name, id, CommRef::NONE, CommFlags::NONE)?;
+        }
+        Ok(())
+    }
+
+    fn windows_and_files(&mut self) -> Result {
+        let nothing = self.text("")?;
+        for (id, &window) in (0..).zip(&self.refs.windows) {
+            self.out.window(WindowRef(id), nothing, self.refs.comm(window))?;
+        }
+        for (id, name) in (0..).zip(self.refs.files.clone()) {
+            let name = self.text(&name)?;
+            self.out.file(FileRef(id), name, MACHINE)?;
+        }
+        for (id, (&comm, &file)) in (0..).zip(&self.refs.handles) {
+            let name = self.refs.string(&self.refs.files[file.0 as usize]);
+            self.out.io_handle(IoHandleRef(id), name, file, MPI_IO, self.refs.comm(comm))?;
+        }
+        Ok(())
+    }
+}

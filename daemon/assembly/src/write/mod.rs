@@ -1,0 +1,54 @@
+//! Writes the archive: each process's events, side by side, and then the definitions.
+
+mod definitions;
+mod lifetimes;
+mod names;
+mod process;
+mod records;
+mod refs;
+mod summarise;
+
+use crate::{
+    Source, Summary, locations::Locations, matching::Verdicts, replay::Insight, resolve::Comms, scratch::Scratch,
+    survey::Survey, worlds::Worlds,
+};
+use anyhow::Result;
+use rayon::prelude::*;
+use refs::Refs;
+use rtrace_otf2::Archive;
+use std::path::Path;
+
+pub struct Job<'a> {
+    pub source: &'a Source<'a>,
+    pub scratch: &'a Scratch,
+    pub surveys: &'a [Survey],
+    pub worlds: &'a Worlds,
+    pub comms: &'a Comms,
+    pub verdicts: &'a [Verdicts],
+    pub locations: &'a Locations,
+}
+
+impl Job<'_> {
+    pub fn write(&self, folder: &Path) -> Result<Summary> {
+        let refs = Refs::assign(self);
+        let groups = &self.locations.groups;
+        let locations = groups.iter().map(|group| group.threads.len()).sum();
+        let mut archive = Archive::create(folder, concat!("rtrace ", env!("CARGO_PKG_VERSION")), locations)?;
+        let written =
+            groups.par_iter().map(|group| process::write(self, &refs, &archive, group)).collect::<Result<Vec<_>>>()?;
+        let summary = summarise::summarise(self, &refs, &written);
+
+        let is_whole = summary.losses.is_empty() && self.source.tree.is_whole;
+        let dropped = summary.dropped.messages + summary.dropped.ambiguous + summary.dropped.collectives;
+        let is_understood =
+            self.surveys.iter().all(|survey| survey.objects.init.is_none_or(|init| init.insight == Insight::Objects));
+        let has_all_ranks = groups.iter().all(|group| group.process.is_some());
+        archive.set_property(
+            c"OTF2::MPI_COMMUNICATION_COMPLETE",
+            is_whole && dropped == 0 && is_understood && has_all_ranks,
+        )?;
+        definitions::write(self, refs, &written, &summary, archive.definitions()?)?;
+        archive.close()?;
+        Ok(summary)
+    }
+}

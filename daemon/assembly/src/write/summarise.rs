@@ -1,0 +1,79 @@
+//! Adds up what was written.
+
+use super::{Job, process::Written, refs::Refs};
+use crate::{CallTotal, Loss, Summary, replay::Insight};
+use rtrace_spool::Fact;
+use std::{cmp::Reverse, time::Duration};
+
+impl Job<'_> {
+    /// The time of the archive's first event.
+    pub(super) fn start(&self) -> u64 {
+        let (tree, groups) = (&self.source.tree, self.locations.groups.iter());
+        groups.filter_map(|group| Some(tree.process(group.process?).born)).min().unwrap_or(tree.started)
+    }
+}
+
+pub fn summarise(job: &Job<'_>, refs: &Refs, written: &[Written]) -> Summary {
+    let (tree, groups) = (&job.source.tree, &job.locations.groups);
+    let survivors = tree.processes.iter().filter(|process| process.ended.is_none() && tree.is_whole);
+    let mut summary = Summary {
+        ranks: job.worlds.members().len(),
+        processes: groups.len(),
+        calls: refs.regions.iter().map(|name| CallTotal { name: name.clone(), ..CallTotal::default() }).collect(),
+        overhead: overhead(job),
+        survivors: survivors.map(|process| (tree.program(process.index).name().into(), process.pid)).collect(),
+        warnings: warnings(job),
+        ..Summary::default()
+    };
+    let start = job.start();
+    for (group, written) in groups.iter().zip(written) {
+        summary.dropped += written.dropped;
+        summary.escaped_calls += written.escaped_calls;
+        for (region, &(count, time)) in &written.regions {
+            let total = &mut summary.calls[region.0 as usize];
+            (total.count, total.time) = (total.count + count, total.time + Duration::from_nanos(time));
+        }
+        for (nth, totals) in written.locations.iter().enumerate() {
+            summary.events += totals.events;
+            summary.duration = summary.duration.max(Duration::from_nanos(totals.ended.saturating_sub(start)));
+            let location = || if nth == 0 { group.name.clone() } else { format!("{}, thread {nth}", group.name) };
+            summary.losses.extend((totals.lost > 0).then(|| Loss { location: location(), events: totals.lost }));
+        }
+    }
+    summary.calls.retain(|total| total.count > 0);
+    summary.calls.sort_by_key(|total| Reverse(total.time));
+    summary
+}
+
+fn overhead(job: &Job<'_>) -> Option<f64> {
+    let tree = &job.source.tree;
+    let (trap, step) = job.source.spool.facts.iter().find_map(|fact| match *fact {
+        Fact::Cost { trap, step } => Some((trap as f64, step as f64)),
+        _ => None,
+    })?;
+    // Measured against the process, since a thread that lives for a few calls does little else.
+    let shares = tree.processes.iter().flat_map(|process| {
+        let life = process.ended.map_or(tree.stopped, |(time, _)| time).saturating_sub(process.born).max(1) as f64;
+        process
+            .threads
+            .iter()
+            .map(move |thread| (thread.tally.traps as f64 * trap + thread.tally.steps as f64 * step) / life)
+    });
+    Some(shares.fold(0.0, f64::max).min(1.0))
+}
+
+fn warnings(job: &Job<'_>) -> Vec<String> {
+    let recorded = job.source.spool.facts.iter().filter_map(|fact| match fact {
+        Fact::Warning { text } => Some(text.clone()),
+        _ => None,
+    });
+    let untraced = job.worlds.members().filter(|&member| job.worlds.process(member).is_none()).count();
+    let has_opaque_library =
+        job.surveys.iter().any(|survey| survey.objects.init.is_some_and(|init| init.insight == Insight::Arguments));
+    let found = [
+        (!job.source.tree.is_whole).then(|| "the recording was cut short, so the archive ends before the job did".into()),
+        (untraced > 0).then(|| format!("{untraced} ranks are empty: they ran on another host, or never finished MPI_Init")),
+        has_opaque_library.then(|| "this build of MPI keeps its objects where rtrace cannot find them, so only predefined communicators and datatypes give records".into()),
+    ];
+    recorded.chain(found.into_iter().flatten()).collect()
+}

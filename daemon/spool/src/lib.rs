@@ -1,0 +1,67 @@
+//! The spool: what the probes wrote, and the facts that can be read only while the job lives.
+//!
+//! It is a header followed by frames, each with its length and checksum, so it is valid after a kill at any byte.
+
+mod fact;
+mod reader;
+mod writer;
+
+pub use fact::{Fact, Launch, Placement};
+pub use reader::{Error, Frame, Spool};
+pub use writer::Writer;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+const MAGIC: &[u8; 12] = b"rtrace spool";
+const VERSION: u32 = 1;
+/// A reader takes a longer frame for damage.
+pub const MAX_FRAME_BYTES: usize = 4 << 20;
+
+/// A thread's id within one recording. A process has the id of its first thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ThreadId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    /// One `Fact` a frame, as JSON.
+    Facts,
+    /// Births, execs, exits and tallies of all threads.
+    Tree,
+    /// One thread's calls.
+    Calls(ThreadId),
+}
+
+impl Stream {
+    fn encode(self) -> u32 {
+        match self {
+            Self::Facts => u32::MAX,
+            Self::Tree => 0,
+            Self::Calls(thread) => thread.0,
+        }
+    }
+
+    fn decode(code: u32) -> Self {
+        match code {
+            u32::MAX => Self::Facts,
+            0 => Self::Tree,
+            thread => Self::Calls(ThreadId(thread)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct FrameHeader {
+    stream: u32,
+    bytes: u32,
+    /// CRC-32 of the payload.
+    checksum: u32,
+    /// CRC-32 of the three fields above, so that a scan can trust them without reading the payload.
+    header_checksum: u32,
+}
+
+impl FrameHeader {
+    fn own_checksum(&self) -> u32 {
+        crc32fast::hash(&self.as_bytes()[..std::mem::offset_of!(Self, header_checksum)])
+    }
+}

@@ -1,0 +1,171 @@
+//! Numbers the MPI functions of the files that get probes, and tells the probes and the spool about them.
+
+use crate::{
+    bpf::{Control, Site},
+    elf::{self, Image},
+    journal::Journal,
+    layouts::{self, Symbols},
+    x86_64::{Place, entry_place, exit_places},
+};
+use anyhow::{Context, Result};
+use globset::{Glob, GlobMatcher};
+use rtrace_probes::{
+    abi::Abi,
+    calls::{FORTRAN_ONLY, Signature, call_name, hazards_of, is_trivial},
+    layout::{Cookie, Hazard, Plan},
+};
+use rtrace_spool::Fact;
+use rustc_hash::FxHashMap;
+use std::{collections::BTreeMap, fs::File, path::PathBuf};
+
+/// What the user asked to have traced.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// Turns trivial queries on.
+    pub include: Vec<Glob>,
+    pub keep_polls: bool,
+}
+
+struct Function {
+    address: u64,
+    entry: Site,
+    hazards: Hazard::Type,
+}
+
+/// A file with its probe sites.
+pub struct Target {
+    pub file: File,
+    pub path: PathBuf,
+    library: u16,
+    functions: Vec<Function>,
+}
+
+impl Target {
+    /// The entries of the functions in which none of `hazards` can arise.
+    pub fn entries_safe_from(&self, hazards: Hazard::Type) -> Vec<Site> {
+        self.functions
+            .iter()
+            .filter(|function| function.hazards & hazards == 0)
+            .map(|function| function.entry)
+            .collect()
+    }
+
+    /// The exits of the other functions.
+    pub fn exits_exposed_to(&self, hazards: Hazard::Type) -> Result<Vec<Site>> {
+        let bytes = elf::map(&self.file)?;
+        let image = Image::parse(&bytes).context("it has changed")?;
+        let exposed = self.functions.iter().filter(|function| function.hazards & hazards != 0);
+        let mut places: Vec<Place> =
+            exposed.filter_map(|function| exit_places(&image, function.address)).flatten().collect();
+        places.sort_unstable();
+        places.dedup();
+        Ok(places.into_iter().filter_map(|place| site(&image, place, 0, self.library)).collect())
+    }
+}
+
+fn site(image: &Image<'_>, place: Place, call: u16, library: u16) -> Option<Site> {
+    let cookie = Cookie { address: place.address.try_into().ok()?, call, library: library | place.flags };
+    Some(Site { file_offset: image.file_offset(place.address)?, cookie })
+}
+
+pub struct Catalogue {
+    /// Each pattern, and whether it has matched.
+    include: Vec<(GlobMatcher, bool)>,
+    fold_polls: bool,
+    calls: FxHashMap<(String, Option<Abi>), u16>,
+    libraries: u16,
+}
+
+impl Catalogue {
+    pub fn new(selection: Selection) -> Self {
+        let include = selection.include.iter().map(|pattern| (pattern.compile_matcher(), false)).collect();
+        Self { include, fold_polls: !selection.keep_polls, calls: FxHashMap::default(), libraries: 0 }
+    }
+
+    /// `None` if the file has nothing to probe.
+    pub fn add(
+        &mut self,
+        image: &Image<'_>,
+        file: File,
+        path: PathBuf,
+        control: &mut Control,
+        journal: &Journal,
+    ) -> Result<Option<Target>> {
+        let symbols: Symbols<'_> = image.definitions().map(|symbol| (symbol.name, symbol.address)).collect();
+        let names = function_names(image, &symbols);
+        let abi = layouts::recognise(image, &symbols);
+        let library = self.libraries;
+        control.set_library(
+            library,
+            abi.map_or_else(zerocopy::FromZeros::new_zeroed, |abi| layouts::describe(image, &symbols, abi)),
+        )?;
+        self.libraries += 1;
+        if abi.is_none() && names.values().any(|&(name, _)| name.starts_with("MPI_Init")) {
+            journal.warn(format!(
+                "{} is not an MPI library that rtrace knows, so its calls are regions without messages",
+                path.display()
+            ));
+        }
+
+        let (first, mut new_calls, mut functions) = (self.calls.len() as u16, vec![], vec![]);
+        for (address, (name, language)) in names {
+            if !self.includes(name) && is_trivial(name) {
+                continue;
+            }
+            let signature = abi.filter(|_| language == Language::C).and_then(|_| Signature::of(name));
+            let key = (name.to_owned(), abi.filter(|_| signature.is_some()));
+            let call = match self.calls.get(&key) {
+                Some(&call) => call,
+                None => {
+                    let call = self.calls.len() as u16;
+                    control.set_plan(call, Plan::new(name, signature.as_ref(), self.fold_polls))?;
+                    new_calls.push(key.clone());
+                    *self.calls.entry(key).or_insert(call)
+                }
+            };
+            let place = entry_place(image, address, signature.map_or(0, |signature| signature.args().len()));
+            match place.and_then(|place| site(image, place, call, library)) {
+                Some(entry) => functions.push(Function { address, entry, hazards: hazards_of(name) }),
+                None => journal.warn(format!("{name} in {} is not traced: its code cannot be read", path.display())),
+            }
+        }
+        journal.state(&Fact::Calls { first, calls: new_calls });
+        Ok((!functions.is_empty()).then_some(Target { file, path, library, functions }))
+    }
+
+    fn includes(&mut self, name: &str) -> bool {
+        let matching = self.include.iter_mut().filter(|(pattern, _)| pattern.is_match(name));
+        matching.map(|(_, matched)| *matched = true).count() > 0
+    }
+
+    pub fn report_unmatched(&self, journal: &Journal) {
+        for (pattern, _) in self.include.iter().filter(|(_, matched)| !matched) {
+            journal.warn(format!("-f '{}' matches no MPI function that the job loaded", pattern.glob()));
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Language {
+    C,
+    Fortran,
+}
+
+/// One name for each address. Where a program wraps `MPI_Send`, the library's own code is `PMPI_Send`.
+fn function_names<'a>(image: &Image<'a>, symbols: &Symbols<'a>) -> BTreeMap<u64, (&'a str, Language)> {
+    let mut functions: Vec<_> = image.definitions().filter(|symbol| symbol.is_function).collect();
+    // Of two names for the same code, the one that the call table knows is kept, and else the shorter.
+    functions.retain(|symbol| call_name(symbol.name).is_some());
+    functions
+        .sort_by_cached_key(|symbol| (call_name(symbol.name).and_then(Signature::of).is_none(), symbol.name.len()));
+    let mut names = BTreeMap::new();
+    for symbol in functions.iter().filter(|symbol| !symbols.contains_key(format!("P{}", symbol.name).as_str())) {
+        names.entry(symbol.address).or_insert((call_name(symbol.name).unwrap_or(symbol.name), Language::C));
+    }
+    for name in FORTRAN_ONLY {
+        for symbol in ["p", ""].map(|prefix| format!("{prefix}{}_", name.to_lowercase())) {
+            names.extend(symbols.get(symbol.as_str()).map(|&address| (address, (name, Language::Fortran))));
+        }
+    }
+    names
+}

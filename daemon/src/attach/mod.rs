@@ -1,0 +1,226 @@
+//! Decides which files get probes, and keeps the links that hold them there.
+//!
+//! An MPI library is copied, and the copy, with one set of links for the whole job, is mounted over it. A process that
+//! opened the original first, or has MPI linked statically, gets links of its own.
+
+mod catalogue;
+mod copies;
+mod inspect;
+mod links;
+mod search;
+
+pub use catalogue::Selection;
+pub use copies::isolate_mounts;
+pub use links::close;
+
+use crate::{
+    bpf::{self, Control, Program, Scope},
+    elf::{self, Image},
+    journal::Journal,
+};
+use anyhow::{Context, Result};
+use catalogue::{Catalogue, Target};
+use inspect::Traits;
+use links::{Links, Programs};
+use nix::unistd::Pid;
+use rtrace_probes::layout::Hazard;
+use rustc_hash::FxHashMap;
+use std::{
+    fs::{self, File, Metadata},
+    os::{fd::AsRawFd, unix::fs::MetadataExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct FileId {
+    device: u64,
+    inode: u64,
+    changed: (i64, i64),
+}
+
+impl From<&Metadata> for FileId {
+    fn from(file: &Metadata) -> Self {
+        Self { device: file.dev(), inode: file.ino(), changed: (file.ctime(), file.ctime_nsec()) }
+    }
+}
+
+#[derive(Clone, Default)]
+struct Known {
+    traits: Traits,
+    /// Set if each process that maps the file needs links of its own.
+    target: Option<Arc<Target>>,
+}
+
+/// What `Attacher::cover` found.
+pub struct Coverage {
+    /// No process that maps this file needs anything done.
+    pub cleared: bool,
+    /// Links were made for the process just now.
+    pub attached: bool,
+    pub is_debugger: bool,
+}
+
+pub struct Attacher<'a> {
+    pub control: Control,
+    journal: &'a Journal,
+    programs: Programs<'a>,
+    catalogue: Catalogue,
+    can_mount: bool,
+    files: FxHashMap<FileId, Known>,
+    shared: Vec<Links>,
+    own: FxHashMap<Pid, Vec<Links>>,
+    /// The kinds of callback that the job has handed to MPI.
+    hazards: Hazard::Type,
+    /// Some code that may be above an MPI call catches exceptions. Until then a throw ends the process either way.
+    catches: bool,
+    warned_of_threads: bool,
+}
+
+impl<'a> Attacher<'a> {
+    pub fn new(
+        control: Control,
+        journal: &'a Journal,
+        [enter, leave]: [&'a Program; 2],
+        selection: Selection,
+        can_mount: bool,
+    ) -> Self {
+        Self {
+            control,
+            journal,
+            programs: Programs { enter, leave },
+            catalogue: Catalogue::new(selection),
+            can_mount,
+            files: FxHashMap::default(),
+            shared: vec![],
+            own: FxHashMap::default(),
+            hazards: 0,
+            catches: false,
+            warned_of_threads: bpf::filters_by_process(),
+        }
+    }
+
+    /// Sees to it that the process has probes in a file that it has mapped.
+    pub fn cover(&mut self, pid: Pid, file: File) -> Result<Coverage> {
+        let Known { traits, target } = self.learn(pid, file)?;
+        let has_links =
+            |target: &Arc<Target>| self.own.get(&pid).is_some_and(|all| all.iter().any(|links| links.are_for(target)));
+        let coverage = Coverage {
+            cleared: target.is_none(),
+            attached: target.as_ref().is_some_and(|target| !has_links(target)),
+            is_debugger: traits.debugs && !traits.calls_mpi,
+        };
+        if let Some(target) = target.filter(|_| coverage.attached) {
+            self.attach(pid, target)?;
+        }
+        Ok(coverage)
+    }
+
+    /// Prepares the MPI libraries that a program will need, ahead of a process that cannot be held when it loads them.
+    pub fn anticipate(&mut self, pid: Pid, program: &Path) -> Result<()> {
+        self.learn(pid, File::open(program)?).map(drop)
+    }
+
+    /// Gives a forked child the links that its parent has to itself.
+    pub fn inherit(&mut self, parent: Pid, child: Pid) -> Result<()> {
+        let targets: Vec<_> = self.own.get(&parent).into_iter().flatten().map(Links::target).collect();
+        targets.into_iter().try_for_each(|target| self.attach(child, target))
+    }
+
+    /// For a process that has ended, or has replaced its program.
+    pub fn forget(&mut self, pid: Pid) {
+        if let Some(links) = self.own.remove(&pid) {
+            // If there is no thread to be had, the links are closed here.
+            _ = std::thread::Builder::new().spawn(move || drop(links));
+        }
+    }
+
+    /// Takes the return probes out of the calls that an exception may now pass through.
+    pub fn guard_against(&mut self, pid: Pid, hazards: Hazard::Type) -> Result<()> {
+        self.hazards |= hazards;
+        if let Ok(program) = File::open(format!("/proc/{pid}/exe")) {
+            self.catches |= self.learn(pid, program)?.traits.catches;
+        }
+        self.make_unwindable()?;
+        let hazards = self.hazards.into();
+        self.control.configure(|settings| settings.hazards = hazards)
+    }
+
+    /// Reports the patterns that selected nothing, and hands over all links to be closed.
+    pub fn finish(self) -> Vec<bpf::Link> {
+        self.catalogue.report_unmatched(self.journal);
+        self.shared.into_iter().chain(self.own.into_values().flatten()).flat_map(Links::into_links).collect()
+    }
+
+    fn unwindable(&self) -> Hazard::Type {
+        if self.catches { self.hazards } else { 0 }
+    }
+
+    /// All links on a file change together: the kernel arms a return probe if any link there asks for one.
+    fn make_unwindable(&mut self) -> Result<()> {
+        let (hazards, mut retired) = (self.unwindable(), vec![]);
+        let mut all = self.shared.iter_mut().chain(self.own.values_mut().flatten());
+        let outcome = all.try_for_each(|links| links.make_unwindable(&self.programs, hazards, &mut retired));
+        links::close(retired);
+        outcome
+    }
+
+    fn attach(&mut self, pid: Pid, target: Arc<Target>) -> Result<()> {
+        if !std::mem::replace(&mut self.warned_of_threads, true) {
+            self.journal.warn(format!(
+                "this kernel applies a probe for one process to its first thread only, so other threads' calls into {} \
+                 are missing; use Linux 6.10 or later",
+                target.path.display()
+            ));
+        }
+        let links = Links::new(&self.programs, target, None, Scope::Process(pid), self.unwindable())?;
+        self.own.entry(pid).or_default().push(links);
+        Ok(())
+    }
+
+    /// Looks at each file once.
+    fn learn(&mut self, pid: Pid, file: File) -> Result<Known> {
+        let id = FileId::from(&file.metadata()?);
+        if let Some(known) = self.files.get(&id) {
+            return Ok(known.clone());
+        }
+        self.files.insert(id, Known::default());
+        let path = path_of(&file)?;
+        let bytes = elf::map(&file).with_context(|| format!("cannot read {}", path.display()))?;
+        let Some(image) = Image::parse(&bytes) else { return Ok(Known::default()) };
+        let traits = Traits::of(&image);
+        let target = match traits.defines_calls {
+            true => self.catalogue.add(&image, file, path.clone(), &mut self.control, self.journal)?.map(Arc::new),
+            false => None,
+        };
+        let known = Known { traits, target };
+        self.files.insert(id, known.clone());
+
+        if traits.catches && traits.calls_mpi && !self.catches {
+            self.catches = true;
+            self.make_unwindable()?;
+        }
+        if let Some(target) = known.target.as_ref().filter(|_| self.can_mount && image.is_shared_library()) {
+            // Without a copy, each process gets links of its own.
+            _ = self.share(target, id, traits);
+        }
+        for dependency in search::mpi_dependencies(pid, &image, &path).iter().filter_map(|path| File::open(path).ok()) {
+            self.learn(pid, dependency)?;
+        }
+        Ok(known)
+    }
+
+    fn share(&mut self, target: &Arc<Target>, id: FileId, traits: Traits) -> Result<()> {
+        // A process in a container may know another file by this path.
+        anyhow::ensure!(FileId::from(&fs::metadata(&target.path)?) == id);
+        let copy = copies::PrivateCopy::of(&target.file)?;
+        let links = Links::new(&self.programs, target.clone(), Some(copy.open()?), Scope::Everyone, self.unwindable())?;
+        self.files.insert(FileId::from(&copy.open()?.metadata()?), Known { traits, target: None });
+        self.shared.push(links);
+        copy.mount_over(&target.path)
+    }
+}
+
+fn path_of(file: &File) -> Result<PathBuf> {
+    Ok(fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?)
+}

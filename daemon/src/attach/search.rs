@@ -1,0 +1,28 @@
+//! Foresees which MPI libraries the loader is about to open, so that their copies are in place before it does.
+//!
+//! A wrong guess costs time only: each file is looked at again when it is really mapped.
+
+use crate::{elf::Image, launch::Environment};
+use nix::unistd::Pid;
+use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
+use std::path::{Path, PathBuf};
+
+const SYSTEM_FOLDERS: [&str; 4] = ["/usr/local/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
+
+pub fn mpi_dependencies(pid: Pid, image: &Image<'_>, path: &Path) -> Vec<PathBuf> {
+    let names: Vec<&str> = image.dynamic_strings(DT_NEEDED).filter(|name| name.contains("mpi")).collect();
+    if names.is_empty() {
+        return vec![];
+    }
+    let origin = path.parent().unwrap_or(path).to_string_lossy();
+    let listed = |tag| -> Vec<PathBuf> {
+        let folders = image.dynamic_strings(tag).flat_map(|list| list.split(':'));
+        folders.map(|folder| folder.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin).into()).collect()
+    };
+    let from_environment = Environment::of(pid).folders("LD_LIBRARY_PATH");
+    let folders =
+        [listed(DT_RPATH), from_environment, listed(DT_RUNPATH), SYSTEM_FOLDERS.map(PathBuf::from).into()].concat();
+    let working_folder = PathBuf::from(format!("/proc/{pid}/cwd"));
+    let find = |name| folders.iter().map(|folder| working_folder.join(folder).join(name)).find(|path| path.is_file());
+    names.into_iter().filter_map(find).collect()
+}

@@ -1,0 +1,38 @@
+//! Measures what a probe hit costs on this machine, for the summary's estimate of the overhead.
+
+use crate::{
+    bpf::{Link, Program, Scope, Site},
+    x86_64::idle,
+};
+use anyhow::{Context, Result};
+use nix::unistd::Pid;
+use procfs::process::Process;
+use rtrace_probes::layout::Cookie;
+use rtrace_spool::Fact;
+use std::{fs::File, hint::black_box, time::Instant};
+use zerocopy::FromZeros;
+
+/// Probes two of the recorder's own functions. The link is returned, to be closed along with the job's.
+pub fn measure(program: &Program) -> Result<(Fact, Link)> {
+    let functions: [extern "C" fn(); 2] = [idle::emulated, idle::stepped];
+    let mappings = Process::myself()?.maps()?;
+    let site = |function: &extern "C" fn()| {
+        let address = *function as usize as u64;
+        let mapping = mappings.iter().find(|mapping| (mapping.address.0..mapping.address.1).contains(&address))?;
+        Some(Site { file_offset: address - mapping.address.0 + mapping.offset, cookie: Cookie::new_zeroed() })
+    };
+    let sites = functions.iter().map(site).collect::<Option<Vec<_>>>().context("rtrace cannot find its own code")?;
+    let link = program.attach(&File::open("/proc/self/exe")?, &sites, Scope::Process(Pid::this()))?;
+    let [trap, stepped] = functions.map(nanoseconds_a_call);
+    Ok((Fact::Cost { trap, step: stepped.saturating_sub(trap) }, link))
+}
+
+fn nanoseconds_a_call(function: extern "C" fn()) -> u64 {
+    const CALLS: u32 = 16;
+    let round = |_| {
+        let start = Instant::now();
+        (0..CALLS).for_each(|_| black_box(function)());
+        (start.elapsed() / CALLS).as_nanos() as u64
+    };
+    (0..5).map(round).min().unwrap_or_default()
+}

@@ -1,0 +1,125 @@
+//! Keeps a thread waiting while probes go into code that it is about to run.
+//!
+//! The job is under `ptrace`, which stops it at each fork and exec, and for the signals with which the probes ask for
+//! a hold. When the thread that runs this ends, for whatever reason, the kernel lets the job go.
+
+mod notices;
+mod ptrace;
+mod tasks;
+
+use crate::{attach::Attacher, bpf::Ring, journal::Journal};
+use anyhow::Result;
+use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::{
+        signal::{SigSet, Signal},
+        signalfd::{SfdFlags, SignalFd},
+    },
+    unistd::Pid,
+};
+use ptrace::{Resume, Stop};
+use rtrace_probes::layout::Notice;
+use std::os::fd::{AsFd, BorrowedFd};
+use tasks::Tasks;
+use zerocopy::FromBytes;
+
+pub struct Holder<'a, 'b> {
+    attacher: &'b mut Attacher<'a>,
+    journal: &'a Journal,
+    tasks: Tasks,
+}
+
+impl<'a, 'b> Holder<'a, 'b> {
+    pub fn seize(root: Pid, attacher: &'b mut Attacher<'a>, journal: &'a Journal) -> nix::Result<Self> {
+        ptrace::seize(root)?;
+        let mut tasks = Tasks::default();
+        tasks.add(root);
+        Ok(Self { attacher, journal, tasks })
+    }
+
+    /// Serves the job until `stop` can be read. SIGCHLD must be blocked.
+    pub fn run(mut self, late_notices: &mut Ring, stop: BorrowedFd<'_>) -> Result<()> {
+        let stops =
+            SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+        loop {
+            let mut sources = [stop, stops.as_fd(), late_notices.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            match poll(&mut sources, PollTimeout::NONE) {
+                Err(Errno::EINTR) => continue,
+                outcome => outcome?,
+            };
+            let stopping = sources[0].any().unwrap_or(true);
+            if stopping {
+                self.attacher.control.configure(|settings| settings.stopped = 1)?;
+            }
+            stops.read_signal()?;
+            // Bounded, so that survivors which stop without pause cannot keep the recorder from ending.
+            let mut served = 0;
+            while let Some((tid, stop)) = ptrace::next_stop().filter(|_| served < 1024 + self.tasks.len()) {
+                self.serve(tid, stop);
+                served += 1;
+            }
+            while let Some(notice) = late_notices.next().and_then(|item| Notice::read_from_bytes(&item).ok()) {
+                self.attend_late(&notice);
+            }
+            if stopping {
+                return Ok(());
+            }
+            if ptrace::next_stop().is_some() {
+                nix::sys::signal::raise(Signal::SIGCHLD)?;
+            }
+        }
+    }
+
+    fn serve(&mut self, tid: Pid, stop: Stop) {
+        if stop == Stop::Ended {
+            ptrace::take_end(tid);
+            self.attacher.forget(tid);
+            return self.tasks.remove(tid);
+        }
+        self.welcome(tid);
+        let how = match stop {
+            Stop::Suspended => Resume::Listen,
+            Stop::Signal(signal) => self.signalled(tid, signal),
+            Stop::Created => {
+                ptrace::other_thread(tid).into_iter().for_each(|child| self.welcome(child));
+                Resume::With(0)
+            }
+            Stop::Executed => {
+                ptrace::other_thread(tid)
+                    .filter(|&former| former != tid)
+                    .into_iter()
+                    .for_each(|former| self.tasks.remove(former));
+                self.executed(tid, true);
+                Resume::With(0)
+            }
+            Stop::Paused | Stop::Ended => Resume::With(0),
+        };
+        self.tasks.resume(tid, how);
+    }
+
+    /// A new task's first stop and its creator's come in either order, and it has run no code before the earlier.
+    fn welcome(&mut self, tid: Pid) {
+        if let Some(parent) = self.tasks.add(tid) {
+            let outcome = self.attacher.inherit(parent, tid);
+            self.report(tid, outcome);
+        }
+    }
+
+    fn signalled(&mut self, tid: Pid, signal: i32) -> Resume {
+        let Some(notice) = self.attacher.control.take_hold(tid.as_raw().cast_unsigned(), signal) else {
+            return Resume::With(signal);
+        };
+        // The probe's signal merges with one of the job's own that was already pending.
+        let is_ours = ptrace::is_from_kernel(tid);
+        if is_ours {
+            ptrace::take_stop(tid);
+        }
+        self.attend(tid, &notice);
+        Resume::With(if is_ours { 0 } else { signal })
+    }
+
+    fn report<T>(&self, pid: Pid, outcome: Result<T>) -> Option<T> {
+        outcome.map_err(|error| self.journal.warn(format!("calls of process {pid} may be missing: {error:#}"))).ok()
+    }
+}

@@ -1,0 +1,99 @@
+//! What the recorder does for a thread that has started a program, mapped a library or set up a callback.
+
+use super::Holder;
+use crate::{attach::Coverage, launch};
+use nix::unistd::Pid;
+use procfs::process::{MMPermissions, Process};
+use rtrace_probes::layout::{Hazard, Notice, Reason};
+use rtrace_spool::{Fact, Launch};
+use std::{fs::File, path::PathBuf};
+
+impl Holder<'_, '_> {
+    /// The thread is stopped.
+    pub(super) fn attend(&mut self, tid: Pid, notice: &Notice) {
+        let pid = Pid::from_raw(notice.pid.cast_signed());
+        match notice.reason {
+            Reason::MAPPED => {
+                if self.cover(pid, &format!("/proc/{tid}/fd/{}", notice.detail)).is_some_and(|file| file.cleared) {
+                    self.attacher.control.clear_file(notice.file);
+                }
+            }
+            Reason::HAZARD => self.guard_against(pid, notice.detail as Hazard::Type),
+            Reason::SELF_DEBUG => self.release(pid, tid),
+            _ => {}
+        }
+    }
+
+    /// The thread has gone on running.
+    pub(super) fn attend_late(&mut self, notice: &Notice) {
+        let pid = Pid::from_raw(notice.pid.cast_signed());
+        match notice.reason {
+            Reason::EXECUTED => self.executed(pid, false),
+            Reason::HAZARD => self.guard_against(pid, notice.detail as Hazard::Type),
+            Reason::MAPPED => {
+                let mappings = Process::new(pid.as_raw()).and_then(|process| process.maps());
+                let mut mappings = mappings.into_iter().flatten();
+                let code =
+                    mappings.find(|at| at.inode == notice.file.inode && at.perms.contains(MMPermissions::EXECUTE));
+                let path = code.map(|code| format!("/proc/{pid}/map_files/{:x}-{:x}", code.address.0, code.address.1));
+                match path.and_then(|path| self.cover(pid, &path)) {
+                    Some(file) if file.cleared => self.attacher.control.clear_file(notice.file),
+                    Some(file) if file.attached => self.warn_of_delay(pid),
+                    _ => {}
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn executed(&mut self, pid: Pid, is_held: bool) {
+        let launch = launch::describe(pid);
+        self.attacher.forget(pid);
+        match self.cover(pid, &format!("/proc/{pid}/exe")) {
+            Some(program) if is_held && program.is_debugger => self.give_way_to_debugger(pid, &launch),
+            Some(program) if !is_held && program.attached => self.warn_of_delay(pid),
+            _ => {}
+        }
+        self.journal.state(&Fact::Launch(launch));
+    }
+
+    /// A file that cannot be opened belongs to a process that has been killed meanwhile. A device is left alone.
+    fn cover(&mut self, pid: Pid, path: &str) -> Option<Coverage> {
+        let file = std::fs::metadata(path).ok().filter(std::fs::Metadata::is_file).map(|_| File::open(path))?;
+        let coverage = file.map_err(anyhow::Error::from).and_then(|file| self.attacher.cover(pid, file));
+        self.report(pid, coverage)
+    }
+
+    fn guard_against(&mut self, pid: Pid, hazards: Hazard::Type) {
+        let outcome = self.attacher.guard_against(pid, hazards);
+        self.report(pid, outcome);
+    }
+
+    /// A process that can no longer be held may set up any callback unseen.
+    fn release(&mut self, pid: Pid, stopped_thread: Pid) {
+        self.guard_against(pid, Hazard::Type::MAX);
+        self.tasks.release(pid, Some(stopped_thread));
+    }
+
+    /// Lets go of the debugger and of the processes that its arguments name, and prepares the programs that they name.
+    fn give_way_to_debugger(&mut self, pid: Pid, launch: &Launch) {
+        let folders =
+            [vec![PathBuf::from(format!("/proc/{pid}/cwd"))], launch::Environment::of(pid).folders("PATH")].concat();
+        for argument in launch.arguments.iter().skip(1) {
+            if let Ok(target) = argument.trim_start_matches("-p").trim_start_matches("--pid=").parse() {
+                self.tasks.release(Pid::from_raw(target), None);
+            } else if let Some(program) = folders.iter().map(|folder| folder.join(argument)).find(|path| path.is_file())
+            {
+                _ = self.attacher.anticipate(pid, &program);
+            }
+        }
+        self.release(pid, pid);
+    }
+
+    fn warn_of_delay(&self, pid: Pid) {
+        self.journal.warn(format!(
+            "process {pid} was under a debugger when it loaded MPI, so its first calls and those of its children may be \
+             missing; name the MPI program on the debugger's command line"
+        ));
+    }
+}

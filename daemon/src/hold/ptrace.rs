@@ -1,0 +1,97 @@
+//! The `ptrace` calls, with signals as plain numbers: a job may use real-time signals, which nix's type lacks.
+
+#![allow(unsafe_code)]
+
+use nix::{errno::Errno, sys::ptrace, unistd::Pid};
+
+/// A way of letting a stopped thread go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resume {
+    With(i32),
+    /// It stays stopped as it would without a tracer, until it is sent SIGCONT.
+    Listen,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    Ended,
+    Signal(i32),
+    /// Job control has stopped it.
+    Suspended,
+    /// It has created a process or a thread.
+    Created,
+    Executed,
+    /// It is new, was interrupted, or was continued.
+    Paused,
+}
+
+pub fn seize(pid: Pid) -> nix::Result<()> {
+    use ptrace::Options as O;
+    ptrace::seize(pid, O::PTRACE_O_TRACEFORK | O::PTRACE_O_TRACEVFORK | O::PTRACE_O_TRACECLONE | O::PTRACE_O_TRACEEXEC)
+}
+
+fn wait(kind: libc::idtype_t, id: i32, flags: i32) -> Option<(Pid, i32, i32)> {
+    // SAFETY: all-zero is a valid `siginfo_t`, which `waitid` fills in or leaves with a pid of 0.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        libc::waitid(kind, id.cast_unsigned(), &raw mut info, flags | libc::WNOHANG | libc::__WALL);
+        (info.si_pid() != 0).then(|| (Pid::from_raw(info.si_pid()), info.si_code, info.si_status()))
+    }
+}
+
+/// Looks without taking: if the tracer dies now, the thread still gets the signal that it stopped for.
+pub fn next_stop() -> Option<(Pid, Stop)> {
+    let (tid, code, status) = wait(libc::P_ALL, 0, libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT)?;
+    let stop = match (status >> 8, status & 0xff) {
+        _ if code != libc::CLD_TRAPPED && code != libc::CLD_STOPPED => Stop::Ended,
+        (0, signal) => Stop::Signal(signal),
+        (libc::PTRACE_EVENT_EXEC, _) => Stop::Executed,
+        (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Stop::Paused,
+        (libc::PTRACE_EVENT_STOP, _) => Stop::Suspended,
+        _ => Stop::Created,
+    };
+    Some((tid, stop))
+}
+
+/// Takes a stop, so that it is not reported again, and its signal is not delivered even if the tracer dies.
+pub fn take_stop(tid: Pid) {
+    wait(libc::P_PID, tid.as_raw(), libc::WSTOPPED);
+}
+
+/// Passes an ended thread on to its real parent.
+pub fn take_end(tid: Pid) {
+    wait(libc::P_PID, tid.as_raw(), libc::WEXITED);
+}
+
+pub fn is_from_kernel(tid: Pid) -> bool {
+    ptrace::getsiginfo(tid).is_ok_and(|info| info.si_code == libc::SI_KERNEL)
+}
+
+/// The thread that was created, or the id that the thread had before its exec.
+pub fn other_thread(tid: Pid) -> Option<Pid> {
+    ptrace::getevent(tid).ok().map(|id| Pid::from_raw(id as i32))
+}
+
+/// It fails only for a thread that has been killed meanwhile, whose end is reported next.
+fn request(request: libc::c_uint, tid: Pid, signal: i32) {
+    // SAFETY: none of the requests used here reads or writes the tracer's memory.
+    _ = Errno::result(unsafe { libc::ptrace(request, tid.as_raw(), 0usize, signal as usize) });
+}
+
+pub fn resume(tid: Pid, how: Resume) {
+    match how {
+        Resume::With(signal) => request(libc::PTRACE_CONT, tid, signal),
+        Resume::Listen => {
+            take_stop(tid);
+            request(libc::PTRACE_LISTEN, tid, 0);
+        }
+    }
+}
+
+pub fn detach(tid: Pid, how: Resume) {
+    request(libc::PTRACE_DETACH, tid, if let Resume::With(signal) = how { signal } else { 0 });
+}
+
+pub fn interrupt(tid: Pid) {
+    request(libc::PTRACE_INTERRUPT, tid, 0);
+}

@@ -1,0 +1,42 @@
+//! The spool, shared by the recorder's threads. Once a write has failed, it takes nothing more and the job goes on.
+
+use nix::time::{ClockId, clock_gettime};
+use parking_lot::Mutex;
+use rtrace_spool::{Fact, Stream, Writer};
+use std::{io, time::Duration};
+
+pub struct Journal(Mutex<io::Result<Writer>>);
+
+impl Journal {
+    pub fn new(writer: Writer) -> Self {
+        Self(Mutex::new(Ok(writer)))
+    }
+
+    pub fn append(&self, stream: Stream, records: &[u8]) {
+        self.write(|writer| writer.append(stream, records));
+    }
+
+    pub fn state(&self, fact: &Fact) {
+        self.write(|writer| writer.state(fact));
+    }
+
+    pub fn warn(&self, text: String) {
+        self.state(&Fact::Warning { text });
+    }
+
+    pub fn failure(&self) -> Option<String> {
+        self.0.lock().as_ref().err().map(ToString::to_string)
+    }
+
+    fn write(&self, write: impl FnOnce(&mut Writer) -> io::Result<()>) {
+        let mut state = self.0.lock();
+        if let Ok(Err(error)) = state.as_mut().map(write) {
+            *state = Err(error);
+        }
+    }
+}
+
+/// The time on the probes' clock.
+pub fn now() -> u64 {
+    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| Duration::from(time).as_nanos() as u64)
+}

@@ -1,0 +1,101 @@
+//! Recognises an MPI library, and tells the probes where its objects keep what a trace needs.
+
+use crate::{
+    elf::Image,
+    x86_64::{data_used_by, field_returned_by},
+};
+use rtrace_probes::{
+    abi::{self, Abi, Predefined},
+    layout::{Address, Addressing, Family, Field, Library},
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+use zerocopy::FromZeros;
+
+pub type Symbols<'a> = FxHashMap<&'a str, u64>;
+
+pub fn recognise(image: &Image<'_>, symbols: &Symbols<'_>) -> Option<Abi> {
+    if symbols.contains_key("ompi_mpi_comm_world") {
+        return Some(Abi::OpenMpi);
+    }
+    // Even the standard ABI leaves the objects behind its handles to the library, and only MPICH's are known.
+    ["MPIR_Err_create_code", "MPIR_Dup_fn"].iter().find(|&name| symbols.contains_key(name))?;
+    let is_standard = symbols.contains_key("abi_datatype_builtins")
+        || image.dynamic_strings(object::elf::DT_SONAME).any(|name| name.starts_with("libmpi_abi"));
+    Some(if is_standard { Abi::Standard } else { Abi::Mpich })
+}
+
+/// The probes check all of it against known values before they rely on it.
+pub fn describe(image: &Image<'_>, symbols: &Symbols<'_>, abi: Abi) -> Library {
+    let constants = abi.constants();
+    let function = |name: &str| symbols.get(format!("PMPI_{name}").as_str()).copied();
+    let field = |query| function(query).and_then(|at| field_returned_by(image, at)).unwrap_or_else(Field::new_zeroed);
+    let address = |handle| address_of(image, symbols, handle);
+    let mut library = Library {
+        world: address(constants.world),
+        self_comm: address(constants.self_comm),
+        no_op: address(constants.no_op),
+        plain_errhandlers: constants.plain_errhandlers.map(address),
+        in_place: constants.in_place,
+        status_ignore: constants.status_ignore,
+        any_source: constants.any_source,
+        any_tag: constants.any_tag,
+        proc_null: constants.proc_null,
+        root: constants.root,
+        rank: field("Comm_rank"),
+        size: field("Comm_size"),
+        remote_size: field("Comm_remote_size"),
+        handle_bytes: constants.handle_bytes,
+        status_bytes: constants.status.bytes,
+        status_source: constants.status.source,
+        ..Library::new_zeroed()
+    };
+    if library.remote_size.offset == 0 && function("Comm_remote_size").is_none() {
+        library.remote_size = remote_size_beside(abi, library.rank, library.size);
+    }
+    if abi == Abi::OpenMpi {
+        library.family = Family::OPEN_MPI;
+        [library.int_type, library.double_type, library.empty_request] =
+            ["ompi_mpi_int", "ompi_mpi_double", "ompi_request_empty"].map(Predefined::AddressOf).map(address);
+    } else {
+        library.family = if abi == Abi::Mpich { Family::MPICH } else { Family::STANDARD };
+        library.standard_sizes = abi::standard_type_sizes();
+        let users = ["Comm_rank", "Type_size", "Cancel", "Wait"].into_iter().filter_map(function);
+        library.candidates.iter_mut().zip(pool_candidates(image, users)).for_each(|(slot, address)| *slot = address);
+    }
+    library
+}
+
+/// A static link leaves out a query that the program does not call. Both families keep this field next to another.
+fn remote_size_beside(abi: Abi, rank: Field, size: Field) -> Field {
+    match abi {
+        Abi::OpenMpi => Field { via: size.via + 8, ..size },
+        Abi::Mpich | Abi::Standard => Field { offset: rank.offset.saturating_sub(4), ..rank },
+    }
+}
+
+/// MPICH exports none of its object pools, but a function that takes a handle has to name them.
+fn pool_candidates(image: &Image<'_>, users: impl Iterator<Item = u64>) -> impl Iterator<Item = u32> {
+    /// Code may name a pool only by its `kind` field, at this offset.
+    const KIND: u64 = 36;
+    let mut seen = FxHashSet::default();
+    let named = users.flat_map(|function| data_used_by(image, function));
+    let starts = named.map(|address| if address % 8 == KIND % 8 { address.saturating_sub(KIND) } else { address });
+    starts
+        .filter(move |&address| address % 8 == 0 && seen.insert(address))
+        .filter_map(|address| address.try_into().ok())
+}
+
+fn address_of(image: &Image<'_>, symbols: &Symbols<'_>, handle: Predefined) -> Address {
+    let (addressing, value) = match handle {
+        Predefined::Value(value) => (Addressing::CONSTANT, value),
+        Predefined::AddressOf(name) => {
+            let slot = image.slots().iter().find(|(_, slot)| slot.symbol == Some(name));
+            match (slot, symbols.get(name)) {
+                (Some((&slot, _)), _) => (Addressing::INDIRECT, slot),
+                (None, Some(&address)) => (Addressing::RELATIVE, address),
+                (None, None) => (Addressing::CONSTANT, 0),
+            }
+        }
+    };
+    Address { value, addressing }
+}

@@ -1,0 +1,54 @@
+//! What recording needs of the machine, and the fix for each thing that is missing.
+
+pub use crate::bpf::filters_by_process;
+
+use crate::bpf;
+use anyhow::{Result, bail};
+use procfs::process::Process;
+use std::path::Path;
+
+pub const NO_PTRACE: &str = "cannot follow the job with ptrace; start rtrace outside any debugger or tracer, and with kernel.yama.ptrace_scope below 3";
+
+pub struct Requirement {
+    pub name: &'static str,
+    pub holds: fn() -> bool,
+    /// The cause and the fix.
+    pub remedy: &'static str,
+}
+
+/// Each can be tested only if those before it hold.
+pub const REQUIREMENTS: [Requirement; 4] = [
+    Requirement {
+        name: "/proc",
+        holds: || Process::myself().is_ok_and(|me| me.pid.cast_unsigned() == std::process::id()),
+        remedy: "/proc is missing or belongs to another PID namespace; mount it with `mount -t proc proc /proc`",
+    },
+    Requirement {
+        name: "privilege",
+        holds: is_privileged,
+        remedy: "probes need root (CAP_SYS_ADMIN and CAP_SYS_PTRACE); run rtrace with sudo, and the job still runs as you",
+    },
+    Requirement {
+        name: "kernel type information",
+        holds: || Path::new("/sys/kernel/btf/vmlinux").exists(),
+        remedy: "/sys/kernel/btf/vmlinux is missing; mount /sys, or boot a kernel built with CONFIG_DEBUG_INFO_BTF",
+    },
+    Requirement {
+        name: "uprobe_multi links",
+        holds: bpf::supports_multi,
+        remedy: "the kernel has no uprobe_multi links, or a container forbids bpf(); use Linux 6.6 or later, or a \
+                 privileged container",
+    },
+];
+
+fn is_privileged() -> bool {
+    const NEEDED: u64 = 1 << 21 | 1 << 19;
+    Process::myself().and_then(|me| me.status()).is_ok_and(|status| status.capeff & NEEDED == NEEDED)
+}
+
+pub(crate) fn check() -> Result<()> {
+    match REQUIREMENTS.iter().find(|requirement| !(requirement.holds)()) {
+        Some(missing) => bail!(missing.remedy),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,47 @@
+//! All that the recorder knows of the processor's instructions.
+
+mod fields;
+mod sites;
+
+pub use fields::{data_used_by, field_returned_by};
+pub use sites::{Place, entry_place, exit_places};
+
+use crate::elf::Image;
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+
+const ARGUMENT_REGISTERS: [Register; 6] =
+    [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
+
+/// Ends where the bytes stop being code.
+fn instructions_from(image: &Image<'_>, address: u64) -> impl Iterator<Item = Instruction> {
+    let code = image.bytes_from(address).unwrap_or_default();
+    Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter().take_while(|next| !next.is_invalid())
+}
+
+/// Where a branch or call goes, through linkage stubs too; `None` if that is in another file or known only at run time.
+fn destination(image: &Image<'_>, branch: &Instruction) -> Option<u64> {
+    let through_slot =
+        |jump: &Instruction| image.slots().get(&jump.ip_rel_memory_address()).filter(|slot| slot.is_linkage)?.target;
+    if branch.op0_kind() != OpKind::NearBranch64 {
+        return branch.is_ip_rel_memory_operand().then(|| through_slot(branch))?;
+    }
+    let target = branch.near_branch_target();
+    let first = instructions_from(image, target).find(|next| next.mnemonic() != Mnemonic::Endbr64)?;
+    if first.is_jmp_near_indirect() && first.is_ip_rel_memory_operand() { through_slot(&first) } else { Some(target) }
+}
+
+/// A function that does nothing, in two forms: the kernel emulates the first's opening instruction, and steps the second's.
+#[allow(unsafe_code)]
+pub mod idle {
+    // SAFETY: it returns with the stack and all registers as they were.
+    #[unsafe(naked)]
+    pub extern "C" fn emulated() {
+        std::arch::naked_asm!("push rbp", "pop rbp", "ret")
+    }
+
+    // SAFETY: as above.
+    #[unsafe(naked)]
+    pub extern "C" fn stepped() {
+        std::arch::naked_asm!("mov rax, rax", "ret")
+    }
+}

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// Makes a thread wait for the recorder: any signal stops a thread under `ptrace`, and the recorder swallows this one.
+#pragma once
+#include "state.h"
+
+/// By the id of a thread that has been signalled.
+HASH(holds, __u32, struct notice, 16384);
+/// From threads that could not be stopped.
+RING(late_notices, 1 << 18);
+
+enum { SIGCHLD = 17, SIGSTOP = 19, SIGURG = 23, SIGWINCH = 28 };
+
+/// A signal that is ignored by default does nothing if the recorder dies before it has swallowed it.
+static __always_inline int is_harmless(struct task_struct *task, int signal) {
+    void *actions = &BPF_CORE_READ(task, sighand)->action[0];
+    struct k_sigaction *action = actions + (signal - 1) * bpf_core_type_size(struct k_sigaction);
+    __u64 blocked = 0;
+    bpf_core_read(&blocked, sizeof blocked, &task->blocked);
+    return !(blocked >> (signal - 1) & 1) && !BPF_CORE_READ(action, sa.sa_handler);
+}
+
+static __always_inline int is_held(struct task_struct *task) {
+    struct settings *config = entry(&settings, 0);
+    return config && task->ptrace && visible_id(BPF_CORE_READ(task, parent, group_leader)) == config->recorder;
+}
+
+/// Stops the current thread before it runs more user code, or else tells the recorder that it could not.
+__noinline int notify(struct notice *notice) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct settings *config = entry(&settings, 0);
+    if (!notice || !config || config->stopped) return 0;
+    notice->pid = visible_id(task->group_leader);
+    if (is_held(task)) {
+        __u32 tid = visible_id(task);
+        notice->signal = is_harmless(task, SIGURG)     ? SIGURG
+                         : is_harmless(task, SIGWINCH) ? SIGWINCH
+                         : is_harmless(task, SIGCHLD)  ? SIGCHLD
+                                                       : SIGSTOP;
+        if (!bpf_map_update_elem(&holds, &tid, notice, BPF_ANY)) {
+            if (!bpf_send_signal_thread(notice->signal)) return 0;
+            bpf_map_delete_elem(&holds, &tid);
+        }
+    }
+    if (bpf_ringbuf_output(&late_notices, notice, sizeof *notice, BPF_RB_FORCE_WAKEUP)) count(lost_notices);
+    return 0;
+}

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// The status that a caller asked not to be given. The library has freed the request by now, but keeps it in a pool,
+// where it stays intact until it is used again.
+#pragma once
+#include "objects.h"
+
+/// How much of the stack that a call has just left is searched for its request.
+#define DEAD_STACK_WORDS 256
+
+struct persistent_key {
+    __u64 handle;
+    __u64 process;
+};
+
+/// MPICH serves a persistent receive with a fresh request at each start. This has it, for receives with a wildcard.
+HASH(active_receives, struct persistent_key, __u64, 16384);
+
+static __always_inline int has_wildcard(const struct thread *thread, const struct library *library,
+                                        const struct plan *plan) {
+    return plan->at.source != ABSENT && ((__s32)argument(thread, plan->at.source) == library->any_source ||
+                                         (__s32)argument(thread, plan->at.tag) == library->any_tag);
+}
+
+static __always_inline int is_mpich_request(__u32 handle) {
+    return handle >> 30 >= MPICH_DIRECT && (handle >> 26 & 15) == MPICH_REQUEST;
+}
+
+__noinline int note_persistent_receive(struct thread *thread) {
+    WITH_PLAN(thread, 0);
+    if (library->family == FAMILY_OPEN_MPI || !has_wildcard(thread, library, plan)) return 0;
+    struct persistent_key key = {read_handle(library, argument(thread, plan->at.new_handle)), thread->process};
+    bpf_map_update_elem(&active_receives, &key, &(__u64){0}, BPF_ANY);
+    return 0;
+}
+
+/// The active request is the first other request that the persistent one points to.
+__noinline int note_start(struct thread *thread, __u64 handle) {
+    enum { SEARCHED_WORDS = 24 };
+    if (!thread) return 0;
+    struct persistent_key key = {handle, thread->process};
+    __u64 *active = bpf_map_lookup_elem(&active_receives, &key);
+    if (!active) return 0;
+    __u64 object = request_object(thread, handle);
+    *active = 0;
+    if (read_user(thread->scratch, SEARCHED_WORDS * 8, object)) return 0;
+    for (int at = 8; at < SEARCHED_WORDS; at++) {
+        __u64 word = thread->scratch[at];
+        __u32 first = 0;
+        if (word >= PAGE_BYTES && word != object) bpf_probe_read_user(&first, sizeof first, (void *)word);
+        if (!is_mpich_request(first)) continue;
+        *active = word;
+        break;
+    }
+    return 0;
+}
+
+static __always_inline void copy_status(struct request *record, const struct library *library, __u64 object) {
+    if (object && library->found.checked & CHECKED_REQUESTS &&
+        !read_user(record->status, STATUS_BYTES, object + library->found.request_status))
+        record->origin = ORIGIN_LIBRARY;
+}
+
+/// For a request that has just completed. It is looked at again afterwards, since another thread may have taken it.
+__noinline int recover_from_request(struct thread *thread, struct request *record) {
+    WITH_LIBRARY(thread, 0);
+    if (!record) return 0;
+    __u64 object = request_object(thread, record->handle);
+    if (!object) return 0;
+    if (library->family == FAMILY_OPEN_MPI) {
+        copy_status(record, library, object);
+        __u64 state_and_persistence = read_word(object + OMPI_REQUEST_STATE);
+        if ((__u32)state_and_persistence && !(__u8)(state_and_persistence >> 32)) record->origin = ORIGIN_NONE;
+        return 0;
+    }
+    if (read_int(object + MPICH_REFERENCES)) {
+        struct persistent_key key = {record->handle, thread->process};
+        __u64 *active = bpf_map_lookup_elem(&active_receives, &key);
+        if (!active) return 0;
+        object = *active;
+    }
+    copy_status(record, library, object);
+    if (read_int(object + MPICH_REFERENCES)) record->origin = ORIGIN_NONE;
+    return 0;
+}
+
+/// For a matched probe, whose message is a live request or points to one.
+__noinline int recover_from_message(struct thread *thread, struct request *record) {
+    WITH_PLAN(thread, 0);
+    if (!record) return 0;
+    __u64 object = request_object(thread, read_handle(library, argument(thread, plan->at.new_handle)));
+    if (library->family == FAMILY_OPEN_MPI) {
+        if (read_word(object + OMPI_MESSAGE_COMM) != argument(thread, plan->at.comm)) return 0;
+        object = read_word(object + OMPI_MESSAGE_REQUEST);
+    }
+    copy_status(record, library, object);
+    return 0;
+}
+
+/// Takes the status if `object` is an Open MPI request with this call's buffer, source and tag, and the latest such.
+__noinline int try_ompi_request(struct thread *thread, struct request *record, __u64 object) {
+    // These fields follow the datatype convertor, whose size differs between releases.
+    enum { FIRST_WORD = 48, LAST_WORD = 72, SOURCE_AND_TAG = 2, SEQUENCE = 4, ALIGNMENT = 64 };
+    WITH_PLAN(thread, 0);
+    if (!record || object % ALIGNMENT || object < PAGE_BYTES || object >= USER_ADDRESS_END) return 0;
+    __u64 *words = thread->scratch, buffer = argument(thread, plan->at.buffer);
+    __u64 wanted = (__u32)argument(thread, plan->at.source) | argument(thread, plan->at.tag) << 32;
+    if (bpf_probe_read_user(words, SCRATCH_BYTES, (void *)object)) return 0;
+    for (int at = FIRST_WORD; at < LAST_WORD; at++) {
+        if (words[at] != buffer || words[at + SOURCE_AND_TAG] != wanted) continue;
+        // Until the record is committed, its handle holds the best sequence number so far.
+        if ((record->origin && words[at + SEQUENCE] <= record->handle) || (__u32)words[OMPI_REQUEST_STATE / 8] > 1) break;
+        record->handle = words[at + SEQUENCE];
+        record->origin = ORIGIN_LIBRARY;
+        __builtin_memcpy(record->status, &words[OMPI_REQUEST_STATUS / 8], STATUS_BYTES);
+        break;
+    }
+    return 0;
+}
+
+struct search {
+    struct thread *thread;
+    struct request *record;
+    /// MPICH's two most recently freed requests: a Sendrecv frees two.
+    __u64 freed[2];
+};
+
+__noinline int try_stack_word(struct thread *thread, struct request *record, __u32 depth, __u64 last, __u64 before) {
+    WITH_LIBRARY(thread, 1);
+    __u64 word = 0;
+    if (!record || bpf_probe_read_user(&word, sizeof word, (void *)thread->call.sp - 8ull * depth)) return 1;
+    if (library->family == FAMILY_OPEN_MPI) return try_ompi_request(thread, record, word);
+    if (!word || (word != last && word != before)) return 0;
+    copy_status(record, library, word);
+    if (read_int(word + MPICH_REFERENCES)) record->origin = ORIGIN_NONE;
+    return 1;
+}
+
+static long next_stack_word(__u32 depth, struct search *search) {
+    return try_stack_word(search->thread, search->record, depth, search->freed[0], search->freed[1]) != 0;
+}
+
+/// For a blocking receive, whose request the caller never sees. The library's frames held a pointer to it.
+__noinline int recover_from_stack(struct thread *thread, struct request *record) {
+    WITH_PLAN(thread, 0);
+    if (!record || !(library->found.checked & CHECKED_REQUESTS)) return 0;
+    struct search search = {thread, record};
+    if (library->family != FAMILY_OPEN_MPI) {
+        search.freed[0] = read_word(thread->call.load_address + library->found.request_pool);
+        if (plan->at.send_buffer != ABSENT) search.freed[1] = read_word(search.freed[0] + MPICH_NEXT_FREE);
+    }
+    bpf_loop(DEAD_STACK_WORDS, next_stack_word, &search, 0);
+    record->handle = 0;
+    return 0;
+}

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// The kernel's structures, as far as the probes read them. The loader fits the offsets to the running kernel.
+#pragma once
+#include <linux/bpf.h>
+#include <linux/types.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct upid {
+    int nr;
+    void *ns;
+};
+
+struct pid {
+    unsigned int level;
+    struct upid numbers[1];
+};
+
+typedef struct {
+    int counter;
+} atomic_t;
+
+struct signal_struct {
+    atomic_t live;
+    int group_exit_code;
+};
+
+struct sigaction {
+    void *sa_handler;
+};
+
+struct k_sigaction {
+    struct sigaction sa;
+};
+
+struct sighand_struct {
+    struct k_sigaction action[64];
+};
+
+struct super_block {
+    __u32 s_dev;
+};
+
+struct inode {
+    unsigned long i_ino;
+    long long i_size;
+    __u32 i_generation;
+    struct super_block *i_sb;
+};
+
+struct file {
+    struct inode *f_inode;
+};
+
+struct fdtable {
+    unsigned int max_fds;
+    struct file **fd;
+};
+
+struct files_struct {
+    struct fdtable *fdt;
+};
+
+struct xol_area {
+    unsigned long vaddr;
+};
+
+struct uprobes_state {
+    struct xol_area *xol_area;
+};
+
+struct mm_struct {
+    struct uprobes_state uprobes_state;
+};
+
+typedef struct {
+    unsigned long sig[1];
+} sigset_t;
+
+struct task_struct {
+    unsigned int ptrace;
+    int pid, tgid, exit_code;
+    struct task_struct *parent, *group_leader;
+    struct pid *thread_pid;
+    struct mm_struct *mm;
+    struct files_struct *files;
+    struct signal_struct *signal;
+    struct sighand_struct *sighand;
+    sigset_t blocked;
+};
+
+struct linux_binprm {
+    const char *filename;
+};
+
+struct bpf_iter_meta {
+    void *seq;
+};
+
+struct bpf_iter__task {
+    struct bpf_iter_meta *meta;
+    struct task_struct *task;
+};
+
+#pragma clang attribute pop

@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// From a handle to the library's object, and to the few facts in it that a trace needs.
+#pragma once
+#include "state.h"
+
+// Open MPI, from the internal headers that it installs.
+enum {
+    OMPI_TYPE_SIZE = 24,
+    OMPI_GROUP_MEMBERS = 32,
+    OMPI_PROC_NAME = 40,
+    OMPI_REQUEST_STATUS = 64,
+    OMPI_REQUEST_STATE = 96,
+    OMPI_MESSAGE_COMM = 64,
+    OMPI_MESSAGE_REQUEST = 72,
+};
+
+// MPICH. A handle says how it is stored (2 bits) and what it is (4 bits); each object starts with its own handle.
+enum { MPICH_BUILTIN = 1, MPICH_DIRECT, MPICH_INDIRECT };
+enum { MPICH_COMM = 1, MPICH_TYPE = 3, MPICH_REQUEST = 11 };
+enum { MPICH_REFERENCES = 4, MPICH_TYPE_SIZE = 8, MPICH_NEXT_FREE = 8 };
+enum { MPICH_WORLD = 0x44000000, MPICH_FIRST_REQUEST = 0x6c000000, MPICH_DOUBLE_INT = 0x8c000001 };
+
+struct mpich_pool {
+    __u64 free;
+    __u32 initialised, padding;
+    __u64 blocks;
+    __u32 block_count, allocated, available, kind;
+    __u64 object_bytes;
+    __u64 direct;
+};
+
+// The standard ABI.
+enum { STANDARD_WORLD = 0x101, STANDARD_SELF, STANDARD_FIRST_TYPE = 0x200, STANDARD_FIRST_POINTER = 0x1000 };
+
+static __always_inline __u64 handle_in(const struct library *library, __u64 word) {
+    return library->handle_bytes == 4 ? (__u32)word : word;
+}
+
+static __always_inline __u64 read_handle(const struct library *library, __u64 from) {
+    return library->handle_bytes == 4 ? (__u32)read_int(from) : read_word(from);
+}
+
+static __always_inline __u64 resolve(const struct thread *thread, const struct address *address) {
+    if (address->addressing == ADDRESSING_CONSTANT) return address->value;
+    __u64 loaded = thread->call.load_address + address->value;
+    return address->addressing == ADDRESSING_INDIRECT ? read_word(loaded) : loaded;
+}
+
+/// The object behind one of MPICH's handles, or 0.
+__noinline __u64 mpich_object(struct thread *thread, __u32 handle, __u32 pool_address, __u32 builtin_address) {
+    struct mpich_pool pool;
+    if (!thread || !pool_address || read_user(&pool, sizeof pool, thread->call.load_address + pool_address)) return 0;
+    __u32 index = handle & 0x3ffffff, bytes = pool.object_bytes;
+    __u64 object = 0;
+    if (handle >> 30 == MPICH_BUILTIN && builtin_address)
+        object = thread->call.load_address + builtin_address + index * bytes;
+    else if (handle >> 30 == MPICH_DIRECT)
+        object = pool.direct + index * bytes;
+    else if (handle >> 30 == MPICH_INDIRECT && index >> 12 < pool.block_count)
+        object = read_word(pool.blocks + (index >> 12) * 8) + (index & 0xfff) * bytes;
+    return object && (__u32)read_int(object) == handle ? object : 0;
+}
+
+__noinline __u64 type_size(struct thread *thread, __u64 handle) {
+    WITH_LIBRARY(thread, UNKNOWN_SIZE);
+    __u64 size, at = handle + OMPI_TYPE_SIZE;
+    if (library->family == FAMILY_MPICH) {
+        if ((__u32)handle >> 26 == (MPICH_BUILTIN << 4 | MPICH_TYPE)) return handle >> 8 & 0xff;
+        at = mpich_object(thread, handle, library->found.type_pool, 0) + MPICH_TYPE_SIZE;
+    } else if (library->family == FAMILY_STANDARD) {
+        if (handle >> 8 == STANDARD_FIRST_TYPE >> 8) return library->standard_sizes[handle & 0xff] ?: UNKNOWN_SIZE;
+        at = handle + MPICH_TYPE_SIZE;
+    }
+    if (!(library->found.checked & CHECKED_TYPES) || at < PAGE_BYTES) return UNKNOWN_SIZE;
+    return read_user(&size, sizeof size, at) ? UNKNOWN_SIZE : size;
+}
+
+/// 0 for the null communicator of MPICH and the standard ABI.
+__noinline __u64 comm_object(struct thread *thread, __u64 handle) {
+    WITH_LIBRARY(thread, 0);
+    if (library->family == FAMILY_OPEN_MPI) return handle;
+    if (library->family == FAMILY_STANDARD) {
+        if (handle >= STANDARD_FIRST_POINTER) return handle;
+        if (handle != STANDARD_WORLD && handle != STANDARD_SELF) return 0;
+        handle += MPICH_WORLD - STANDARD_WORLD;
+    }
+    return mpich_object(thread, handle, library->found.comm_pool, library->found.builtin_comms);
+}
+
+static __always_inline __s32 read_field(__u64 object, struct field field) {
+    return read_int((field.via ? read_word(object + field.via) : object) + field.offset);
+}
+
+/// Open MPI's name for a member of a group: its job in the low half, its world rank in the high half.
+static __always_inline __u64 ompi_member(__u64 group, __u32 rank) {
+    __u64 member = read_word(read_word(group + OMPI_GROUP_MEMBERS) + rank * 8ull);
+    // A peer that has not been contacted yet is stored as its name, packed, with the lowest bit set.
+    if (member & 1) return (member & ~0xffffull) | (member >> 1 & 0x7fff);
+    return read_word(member + OMPI_PROC_NAME);
+}
+
+/// Reads without regard to `checked`, so that the check itself can use it.
+__noinline int read_comm(struct thread *thread, __u64 handle, struct comm *comm) {
+    WITH_LIBRARY(thread, 0);
+    if (!comm) return 0;
+    *comm = (struct comm){handle};
+    __u64 object = comm_object(thread, handle);
+    if (!object) return 0;
+    comm->rank = read_field(object, library->rank);
+    comm->size = read_field(object, library->size);
+    comm->remote_size = read_field(object, library->remote_size);
+    if (library->found.checked & CHECKED_LEADERS && comm->size) {
+        comm->leader = ompi_member(read_word(object + library->size.via), 0);
+        comm->remote_leader = ompi_member(read_word(object + library->remote_size.via), 0);
+    }
+    return 0;
+}
+
+static __always_inline void describe_comm(struct thread *thread, const struct library *library, __u64 handle,
+                                          struct comm *comm) {
+    if (library->found.checked & CHECKED_COMMS)
+        read_comm(thread, handle, comm);
+    else
+        *comm = (struct comm){.handle = handle, .rank = -1, .size = -1, .remote_size = -1};
+}
+
+/// 0 for a predefined request, which never stands for a message.
+__noinline __u64 request_object(struct thread *thread, __u64 handle) {
+    WITH_LIBRARY(thread, 0);
+    if (library->family == FAMILY_MPICH) return mpich_object(thread, handle, library->found.request_pool, 0);
+    return handle >= STANDARD_FIRST_POINTER ? handle : 0;
+}

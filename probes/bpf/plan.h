@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// What the recorder and the probes tell each other. None of it is stored.
+#pragma once
+#include "records.h"
+
+#define MAX_CALLS 8192
+#define MAX_LIBRARIES 1024
+#define MAX_RINGS 32
+#define MAX_TYPES 2
+#define MAX_OUTPUTS 6
+#define MAX_CANDIDATES 192
+/// A neighbourhood's size is hidden in the library, so this many entries are read and assembly takes what belongs.
+#define MAX_NEIGHBOURS 128
+/// In place of an argument's position: the call has no such argument.
+#define ABSENT 0xff
+
+/// Handed to a probe at each hit, as 64 bits.
+struct cookie {
+    /// Where the probe sits, as the file was linked. The load address follows from it.
+    __u32 address;
+    __u16 call;
+    /// A library's id, with `site` bits above it.
+    __u16 library;
+};
+
+enum site : uint16_t {
+    SITE_STEPPED = 0x8000,
+    /// On a `ret`, before it runs.
+    SITE_RET = 0x4000,
+    /// On a jump that leaves the function.
+    SITE_JUMP = 0x2000,
+};
+
+/// How to read an argument once the call has returned.
+enum reading : uint8_t {
+    READING_INT = 1,
+    READING_HANDLE,
+    READING_COMM,
+    READING_ARRAY,
+    READING_TYPES,
+    READING_STRING,
+};
+
+/// Where an array's length comes from.
+enum length : uint8_t {
+    LENGTH_ARGUMENT,
+    /// The sum of an array, which `length_argument` counts and the next argument but one holds.
+    LENGTH_DEGREES,
+    LENGTH_PEERS,
+    LENGTH_PEERS_AT_ROOT,
+    LENGTH_PEERS_UNLESS_IN_PLACE,
+    LENGTH_MEMBERS,
+    LENGTH_NEIGHBOURS,
+};
+
+struct output {
+    __u8 reading;
+    __u8 argument;
+    __u8 length;
+    __u8 length_argument;
+    /// Bytes an element.
+    __u8 width;
+};
+
+/// Which of a call's requests it acts on.
+enum selection : uint8_t {
+    SELECTION_NONE,
+    SELECTION_ALL,
+    SELECTION_ANY,
+    SELECTION_SOME,
+    /// All, without completing them.
+    SELECTION_NAMED,
+};
+
+/// User code that the library will call, and that may throw through it.
+enum hazard : uint8_t {
+    HAZARD_ERROR_HANDLER = 1,
+    HAZARD_OPERATOR = 2,
+    HAZARD_ATTRIBUTE = 4,
+    HAZARD_REQUEST = 8,
+    HAZARD_CONVERSION = 16,
+};
+
+enum duty : uint8_t {
+    /// Check the library's layouts, and write a WORLD record.
+    DUTY_INITIALISE = 1,
+    DUTY_MATCH_MESSAGE,
+    DUTY_PREPARE_RECEIVE,
+    DUTY_START,
+};
+
+/// Positions of the arguments that the probes themselves interpret.
+struct positions {
+    __u8 buffer, send_buffer, source, tag, root, comm, errhandler, op;
+    __u8 requests, request_count, new_handle, flag, index, indices, status;
+    /// Points to a handle that the call overwrites; the record holds the handle.
+    __u8 consumed;
+};
+
+struct plan {
+    /// Positions of datatypes; the record holds their sizes.
+    __u8 types[MAX_TYPES];
+    __u8 arguments;
+    /// This function's bit in `polls.functions`, or 0 if it is not folded.
+    __u8 poll;
+    __u8 selection;
+    __u8 hazard;
+    __u8 duty;
+    __u8 output_count;
+    struct positions at;
+    struct output outputs[MAX_OUTPUTS];
+};
+
+enum family : uint8_t {
+    FAMILY_UNKNOWN,
+    /// Handles are pointers.
+    FAMILY_OPEN_MPI,
+    /// Handles are 32-bit indices into pools.
+    FAMILY_MPICH,
+    /// MPICH's objects behind the standard ABI: small constants, or pointers.
+    FAMILY_STANDARD,
+};
+
+enum addressing : uint64_t {
+    ADDRESSING_CONSTANT,
+    ADDRESSING_RELATIVE,
+    /// Through the library's global offset table, since an executable may hold the only live copy of a symbol.
+    ADDRESSING_INDIRECT,
+};
+
+struct address {
+    __u64 value;
+    __u64 addressing;
+};
+
+/// An int in an object: at `offset`, behind the pointer at `via` if that is not 0.
+struct field {
+    __u16 via;
+    __u16 offset;
+};
+
+/// What the probes find out when a process initialises the library. Addresses are as linked.
+struct findings {
+    __u64 checked;
+    __u32 builtin_comms, comm_pool, type_pool, request_pool, builtin_requests;
+    __u32 request_status;
+};
+
+struct library {
+    struct address world, self_comm, int_type, double_type, empty_request, no_op;
+    struct address plain_errhandlers[3];
+    __u64 in_place, status_ignore;
+    __s32 any_source, any_tag, proc_null, root;
+    struct field rank, size, remote_size;
+    __u8 family, handle_bytes, status_bytes, status_source;
+    struct findings found;
+    /// Data that the library's query functions refer to; MPICH's object pools are among it.
+    __u32 candidates[MAX_CANDIDATES];
+    /// Sizes of the standard ABI's predefined datatypes, from handle 0x200 on; 0 if there is none.
+    __u8 standard_sizes[256];
+};
+
+struct settings {
+    /// The PID namespace in which the ids below, and all ids in records, are valid.
+    __u64 namespace_device, namespace_inode;
+    /// The next child of this thread is the job.
+    __u32 launcher;
+    __u32 recorder;
+    __u32 rings;
+    /// The drain is woken when a ring holds this many bytes.
+    __u32 wake_at;
+    /// The hazards that the recorder already knows of.
+    __u32 hazards;
+    __u32 stopped;
+};
+
+/// Every way in which a probe gives up has a counter.
+struct counters {
+    __u32 last_thread;
+    __u32 next_ring;
+    __u32 namespace_level;
+    /// Threads for which the kernel had no memory; they and their descendants are not recorded.
+    __u32 untracked_threads;
+    __u32 lost_tree_records;
+    __u32 lost_notices;
+};
+
+/// Names a file's contents, in the kernel's terms.
+struct file_key {
+    __u64 inode;
+    __u64 size;
+    __u32 device;
+    __u32 generation;
+};
+
+enum reason : uint32_t {
+    /// It has mapped code from a file that the recorder has not cleared.
+    REASON_MAPPED,
+    /// It has started a program while not held.
+    REASON_EXECUTED,
+    /// It is handing the library a callback.
+    REASON_HAZARD,
+    /// It has started a child that is going to `ptrace` it, as LeakSanitizer does.
+    REASON_SELF_DEBUG,
+};
+
+/// Why a thread needs the recorder.
+struct notice {
+    struct file_key file;
+    __u32 reason;
+    __u32 pid;
+    /// The descriptor that was mapped, or the hazard.
+    __u32 detail;
+    /// What the thread was sent to make it stop.
+    __u32 signal;
+};

@@ -1,0 +1,5 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+#include "calls.h"
+#include "tree.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";

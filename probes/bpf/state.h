@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// The maps, and what the probes remember of each thread.
+#pragma once
+#include "plan.h"
+#include "x86_64.h"
+
+#define CHUNK_BYTES 256
+#define BATCH_BYTES 1024
+#define RECORD_BYTES (sizeof(struct header) + CHUNK_BYTES)
+#define SCRATCH_BYTES 640
+
+/// Keeps the compiler from dropping a bounds check that only the verifier needs.
+#define opaque(value) asm volatile("" : "+r"(value))
+#define fence() asm volatile("" ::: "memory")
+
+/// The outermost MPI call that a thread is in.
+struct open_call {
+    /// Where the return address lies; 0 outside a call.
+    __u64 sp;
+    __u64 return_address;
+    __u64 entered;
+    __u64 load_address;
+    __u64 arguments[16];
+    __u32 id, library;
+    /// A poll's ENTER waits until the poll turns out to be fruitful.
+    __u32 announced;
+    __u32 request_count;
+};
+
+struct thread {
+    __u32 id, process;
+    /// One more than the ring's index; 0 until the first record.
+    __u32 ring;
+    __u32 helper;
+    /// Odd while `tally.polls` changes, for readers on other processors.
+    __u32 version;
+    __u32 batch_bytes, batch_events;
+    __u32 spilled_chunks;
+    __u64 now;
+    struct tally tally;
+    struct open_call call;
+    /// The call's first request handles, as they were on entry.
+    __u8 handles[CHUNK_BYTES + 8];
+    __u64 scratch[SCRATCH_BYTES / 8];
+    __u64 batch[(BATCH_BYTES + RECORD_BYTES) / 8];
+};
+
+/// The members of the job. The kernel ties each entry to its task, so a reused PID finds none.
+struct {
+    __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __type(key, int);
+    __type(value, struct thread);
+} threads SEC(".maps");
+
+#define ARRAY(name, value_type, entries)  \
+    struct {                              \
+        __uint(type, BPF_MAP_TYPE_ARRAY); \
+        __uint(max_entries, entries);     \
+        __type(key, __u32);               \
+        __type(value, value_type);        \
+    } name SEC(".maps")
+
+#define HASH(name, key_type, value_type, entries) \
+    struct {                                      \
+        __uint(type, BPF_MAP_TYPE_HASH);          \
+        __uint(map_flags, BPF_F_NO_PREALLOC);     \
+        __uint(max_entries, entries);             \
+        __type(key, key_type);                    \
+        __type(value, value_type);                \
+    } name SEC(".maps")
+
+#define RING(name, bytes)                   \
+    struct {                                \
+        __uint(type, BPF_MAP_TYPE_RINGBUF); \
+        __uint(max_entries, bytes);         \
+    } name SEC(".maps")
+
+ARRAY(settings, struct settings, 1);
+ARRAY(counters, struct counters, 1);
+ARRAY(plans, struct plan, MAX_CALLS);
+ARRAY(libraries, struct library, MAX_LIBRARIES);
+
+static __always_inline void *entry(void *array, __u32 index) { return bpf_map_lookup_elem(array, &index); }
+
+#define count(counter)                                   \
+    do {                                                 \
+        struct counters *all = entry(&counters, 0);      \
+        if (all) __sync_fetch_and_add(&all->counter, 1); \
+    } while (0)
+
+static __always_inline struct thread *thread_of(struct task_struct *task) {
+    return bpf_task_storage_get(&threads, task, 0, 0);
+}
+
+/// The task's id as the recorder sees it.
+static __always_inline __u32 visible_id(struct task_struct *task) {
+    struct counters *all = entry(&counters, 0);
+    struct upid id = {};
+    if (!all) return 0;
+    void *ids = &BPF_CORE_READ(task, thread_pid)->numbers[0];
+    bpf_probe_read_kernel(&id, sizeof id, ids + all->namespace_level * sizeof id);
+    return id.nr;
+}
+
+static __always_inline __u64 argument(const struct thread *thread, __u8 position) {
+    return thread->call.arguments[position & 15];
+}
+
+/// Unlike `bpf_probe_read_user` this takes page faults, which NUMA balancing causes on any page at any time.
+static __always_inline long read_user(void *to, __u32 bytes, __u64 from) {
+    return bpf_copy_from_user(to, bytes, (const void *)from);
+}
+
+/// 0 if unreadable.
+static __always_inline __u64 read_word(__u64 from) {
+    __u64 word;
+    read_user(&word, sizeof word, from);
+    return word;
+}
+
+/// 0 if unreadable.
+static __always_inline __s32 read_int(__u64 from) {
+    __s32 value;
+    read_user(&value, sizeof value, from);
+    return value;
+}
+
+/// Opens a function that the verifier checks on its own, and so knows nothing about its arguments.
+#define WITH_LIBRARY(thread, otherwise)                                \
+    if (!thread) return otherwise;                                     \
+    struct library *library = entry(&libraries, thread->call.library); \
+    if (!library) return otherwise
+
+#define WITH_PLAN(thread, otherwise)                    \
+    WITH_LIBRARY(thread, otherwise);                    \
+    struct plan *plan = entry(&plans, thread->call.id); \
+    if (!plan) return otherwise

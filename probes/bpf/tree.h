@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// Who belongs to the job, and what code it loads. These programs run for every task on the machine, and leave at once
+// for outsiders.
+#pragma once
+#include "hold.h"
+#include "requests.h"
+
+#define TREE_RING_BYTES (1 << 22)
+
+RING(tree, TREE_RING_BYTES);
+/// Files that need no probes, or have them for the whole job.
+HASH(cleared_files, struct file_key, __u8, 16384);
+
+static __always_inline void write_tree_record(void *record, __u64 bytes) {
+    if (push(&tree, record, bytes, TREE_RING_BYTES / 4)) count(lost_tree_records);
+}
+
+static __always_inline int is_launcher(struct task_struct *task) {
+    struct settings *config = entry(&settings, 0);
+    struct counters *all = entry(&counters, 0);
+    struct bpf_pidns_info ids;
+    if (!config || !all || all->last_thread) return 0;
+    if (bpf_get_ns_current_pid_tgid(config->namespace_device, config->namespace_inode, &ids, sizeof ids)) return 0;
+    if (ids.pid != config->launcher) return 0;
+    all->namespace_level = task->thread_pid->level;
+    return 1;
+}
+
+SEC("tp_btf/sched_process_fork")
+int on_fork(__u64 *context) {
+    struct task_struct *parent_task = (void *)context[0], *task = (void *)context[1];
+    struct thread *parent = thread_of(parent_task);
+    struct counters *all = entry(&counters, 0);
+    if (!all || (!parent && !is_launcher(parent_task))) return 0;
+    struct thread *child = bpf_task_storage_get(&threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+    if (!child) {
+        count(untracked_threads);
+        return 0;
+    }
+    child->id = __sync_fetch_and_add(&all->last_thread, 1) + 1;
+    child->process = parent && task->pid != task->tgid ? parent->process : child->id;
+    child->helper = parent && (parent->helper || parent->call.sp);
+    struct {
+        struct header header;
+        struct birth birth;
+    } record = {
+        header_of(child->id, bpf_ktime_get_ns(), KIND_BIRTH, sizeof record.birth),
+        {parent ? parent->id : 0, child->process, visible_id(task->group_leader), visible_id(task), child->helper},
+    };
+    write_tree_record(&record, sizeof record);
+    return 0;
+}
+
+/// A child that escapes `ptrace` on purpose and shares its parent's memory is about to attach to the parent.
+SEC("tp_btf/task_newtask")
+int on_clone(__u64 *context) {
+    enum { CLONE_VM = 0x100, CLONE_THREAD = 0x10000, CLONE_UNTRACED = 0x800000 };
+    struct task_struct *task = bpf_get_current_task_btf();
+    if ((context[1] & (CLONE_VM | CLONE_THREAD | CLONE_UNTRACED)) != (CLONE_VM | CLONE_UNTRACED)) return 0;
+    if (thread_of(task) && is_held(task)) notify(&(struct notice){.reason = REASON_SELF_DEBUG});
+    return 0;
+}
+
+SEC("tp_btf/sched_process_exec")
+int on_exec(__u64 *context) {
+    struct task_struct *task = (void *)context[0];
+    struct linux_binprm *program = (void *)context[2];
+    struct thread *thread = thread_of(task);
+    if (!thread) return 0;
+    thread->call.sp = thread->helper = 0;
+    struct header *header = (void *)thread->scratch;
+    struct exec *exec = (void *)(header + 1);
+    *header = header_of(thread->id, bpf_ktime_get_ns(), KIND_EXEC, sizeof *exec);
+    __builtin_memset(&thread->scratch[2], 0, sizeof *exec);
+    bpf_probe_read_kernel_str(exec->path, sizeof exec->path, program->filename);
+    write_tree_record(header, sizeof *header + sizeof *exec);
+    if (!is_held(task)) notify(&(struct notice){.reason = REASON_EXECUTED});
+    return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int on_exit(__u64 *context) {
+    struct task_struct *task = (void *)context[0];
+    struct thread *thread = thread_of(task);
+    if (!thread) return 0;
+    struct plan *plan = entry(&plans, thread->call.id);
+    if (plan && thread->call.sp && !thread->call.announced) {
+        write_enter(thread, plan);
+        flush(thread);
+    }
+    forget_handles(thread);
+    struct {
+        struct header header;
+        struct exit exit;
+    } record = {
+        header_of(thread->id, bpf_ktime_get_ns(), KIND_EXIT, sizeof record.exit),
+        {thread->tally, task->signal->group_exit_code ?: task->exit_code, !task->signal->live.counter},
+    };
+    write_tree_record(&record, sizeof record);
+    return 0;
+}
+
+/// Every `mmap` passes here, whichever loader makes it, and no system call other than those that change mappings.
+SEC("tp_btf/mmap_lock_released")
+int on_mapping(__u64 *context) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    if (!thread_of(task)) return 0;
+    __u32 descriptor = descriptor_mapped_as_code(task);
+    struct fdtable *table = BPF_CORE_READ(task, files, fdt);
+    struct file *file = 0;
+    if (descriptor >= BPF_CORE_READ(table, max_fds)) return 0;
+    bpf_probe_read_kernel(&file, sizeof file, BPF_CORE_READ(table, fd) + descriptor);
+    if (!file) return 0;
+    struct inode *inode = BPF_CORE_READ(file, f_inode);
+    struct notice notice = {
+        .file = {BPF_CORE_READ(inode, i_ino), BPF_CORE_READ(inode, i_size), BPF_CORE_READ(inode, i_sb, s_dev),
+                 BPF_CORE_READ(inode, i_generation)},
+        .reason = REASON_MAPPED,
+        .detail = descriptor,
+    };
+    if (!bpf_map_lookup_elem(&cleared_files, &notice.file)) notify(&notice);
+    return 0;
+}
+
+/// Run by the recorder, so that folded polls and losses reach the spool even if their thread makes no further call.
+SEC("iter/task")
+int tally_threads(struct bpf_iter__task *context) {
+    struct task_struct *task = context->task;
+    struct thread *thread = task ? thread_of(task) : 0;
+    if (!thread || !thread->tally.traps) return 0;
+    struct {
+        struct header header;
+        struct tally tally;
+    } record = {header_of(thread->id, bpf_ktime_get_ns(), KIND_TALLY, sizeof record.tally)};
+    for (int attempt = 0; attempt < 8; attempt++) {
+        __u32 version = thread->version;
+        fence();
+        record.tally = thread->tally;
+        fence();
+        if (version % 2 == 0 && version == thread->version) {
+            bpf_seq_write(context->meta->seq, &record, sizeof record);
+            break;
+        }
+    }
+    return 0;
+}

@@ -1,0 +1,24 @@
+//! The BPF programs, and all that the rest of rtrace must agree on with them.
+
+pub mod abi;
+pub mod calls;
+mod record;
+
+pub use record::{Record, Records};
+
+/// The structs and constants of `bpf/records.h` and `bpf/plan.h`.
+#[allow(non_snake_case, non_camel_case_types, reason = "generated from C")]
+pub mod layout {
+    include!(concat!(env!("OUT_DIR"), "/layout.rs"));
+}
+
+/// ELF parsers read the object in place.
+#[repr(align(8))]
+struct Aligned<Bytes: ?Sized>(Bytes);
+
+static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/rtrace.bpf.o")));
+
+/// The compiled programs, as an ELF object.
+pub fn object() -> &'static [u8] {
+    &OBJECT.0
+}

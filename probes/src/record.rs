@@ -1,0 +1,56 @@
+//! Walks a run of records.
+
+use crate::layout::Header;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub header: Header,
+    pub body: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    /// The first record of `bytes`, unless it is cut short.
+    #[inline]
+    pub fn first(bytes: &'a [u8]) -> Option<Self> {
+        let (header, _) = Header::read_from_prefix(bytes).ok()?;
+        Some(Self { header, body: bytes.get(size_of::<Header>()..usize::from(header.words) * 8)? })
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        size_of::<Header>() + self.body.len()
+    }
+
+    #[inline]
+    pub fn read<Body: FromBytes>(&self) -> Option<Body> {
+        Body::read_from_prefix(self.body).ok().map(|(body, _)| body)
+    }
+
+    /// A DATA record's argument position and bytes.
+    pub fn data(&self) -> (u8, &'a [u8]) {
+        let [position, padding] = self.header.detail.to_le_bytes();
+        (position, &self.body[..self.body.len().saturating_sub(padding.into())])
+    }
+
+    /// Appends a record as a probe would write it, whatever `header.words` says.
+    pub fn encode(header: Header, body: &(impl IntoBytes + Immutable + ?Sized), to: &mut Vec<u8>) {
+        let size = (size_of::<Header>() + size_of_val(body)).next_multiple_of(8);
+        let end = to.len() + size;
+        to.extend_from_slice(Header { words: (size / 8) as u8, ..header }.as_bytes());
+        to.extend_from_slice(body.as_bytes());
+        to.resize(end, 0);
+    }
+}
+
+pub struct Records<'a>(pub &'a [u8]);
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Record<'a>;
+
+    fn next(&mut self) -> Option<Record<'a>> {
+        let record = Record::first(self.0)?;
+        self.0 = &self.0[record.size()..];
+        Some(record)
+    }
+}
