@@ -13,6 +13,10 @@ use zerocopy::FromZeros;
 
 pub type Symbols<'a> = FxHashMap<&'a str, u64>;
 
+/// MPICH's names for what the probes look for. Only a statically linked program still has them.
+const POOLS: [&str; 5] =
+    ["MPIR_Comm_builtin", "MPIR_Comm_mem", "MPIR_Datatype_mem", "MPIR_Request_builtin", "MPIR_Request_mem"];
+
 pub fn recognise(image: &Image<'_>, symbols: &Symbols<'_>) -> Option<Abi> {
     if symbols.contains_key("ompi_mpi_comm_world") {
         return Some(Abi::OpenMpi);
@@ -60,7 +64,9 @@ pub fn describe(image: &Image<'_>, symbols: &Symbols<'_>, abi: Abi) -> Library {
         library.family = if abi == Abi::Mpich { Family::MPICH } else { Family::STANDARD };
         library.standard_sizes = abi::standard_type_sizes();
         let users = ["Comm_rank", "Type_size", "Cancel", "Wait"].into_iter().filter_map(function);
-        library.candidates.iter_mut().zip(pool_candidates(image, users)).for_each(|(slot, address)| *slot = address);
+        let named = POOLS.iter().filter_map(|name| symbols.get(name).copied());
+        let candidates = pool_candidates(named.chain(users.flat_map(|function| data_used_by(image, function))));
+        library.candidates.iter_mut().zip(candidates).for_each(|(slot, address)| *slot = address);
     }
     library
 }
@@ -74,11 +80,10 @@ fn remote_size_beside(abi: Abi, rank: Field, size: Field) -> Field {
 }
 
 /// MPICH exports none of its object pools, but a function that takes a handle has to name them.
-fn pool_candidates(image: &Image<'_>, users: impl Iterator<Item = u64>) -> impl Iterator<Item = u32> {
+fn pool_candidates(named: impl Iterator<Item = u64>) -> impl Iterator<Item = u32> {
     /// Code may name a pool only by its `kind` field, at this offset.
     const KIND: u64 = 36;
     let mut seen = FxHashSet::default();
-    let named = users.flat_map(|function| data_used_by(image, function));
     let starts = named.map(|address| if address % 8 == KIND % 8 { address.saturating_sub(KIND) } else { address });
     starts
         .filter(move |&address| address % 8 == 0 && seen.insert(address))

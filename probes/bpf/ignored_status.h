@@ -4,8 +4,9 @@
 #pragma once
 #include "objects.h"
 
-/// How much of the stack that a call has just left is searched for its request.
-#define DEAD_STACK_WORDS 256
+/// How much of the stack that a call has just left is searched for its request. Sendrecv_replace has a buffer there.
+#define DEAD_STACK_WORDS 192
+#define DEAD_STACK_WORDS_WITH_BUFFER 640
 
 struct persistent_key {
     __u64 handle;
@@ -126,8 +127,11 @@ struct search {
 
 __noinline int try_stack_word(struct thread *thread, struct request *record, __u32 depth, __u64 last, __u64 before) {
     WITH_LIBRARY(thread, 1);
-    __u64 word = 0;
-    if (!record || bpf_probe_read_user(&word, sizeof word, (void *)thread->call.sp - 8ull * depth)) return 1;
+    enum { WORDS = CHUNK_BYTES / 8 };
+    // A call that takes no requests has no other use for this buffer.
+    __u64 *words = (__u64 *)thread->handles, below = thread->call.sp - 8ull * depth - CHUNK_BYTES;
+    if (!record || (depth % WORDS == 0 && bpf_probe_read_user(words, CHUNK_BYTES, (void *)below))) return 1;
+    __u64 word = words[~depth % WORDS];
     if (library->family == FAMILY_OPEN_MPI) return try_ompi_request(thread, record, word);
     if (!word || (word != last && word != before)) return 0;
     copy_status(record, library, word);
@@ -148,7 +152,8 @@ __noinline int recover_from_stack(struct thread *thread, struct request *record)
         search.freed[0] = read_word(thread->call.load_address + library->found.request_pool);
         if (plan->at.send_buffer != ABSENT) search.freed[1] = read_word(search.freed[0] + MPICH_NEXT_FREE);
     }
-    bpf_loop(DEAD_STACK_WORDS, next_stack_word, &search, 0);
+    __u32 words = plan->at.send_buffer == plan->at.buffer ? DEAD_STACK_WORDS_WITH_BUFFER : DEAD_STACK_WORDS;
+    bpf_loop(words, next_stack_word, &search, 0);
     record->handle = 0;
     return 0;
 }

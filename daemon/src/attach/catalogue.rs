@@ -163,7 +163,8 @@ fn function_names<'a>(image: &Image<'a>, symbols: &Symbols<'a>) -> BTreeMap<u64,
         names.entry(symbol.address).or_insert((call_name(symbol.name).unwrap_or(symbol.name), Language::C));
     }
     for name in FORTRAN_ONLY {
-        for symbol in ["p", ""].map(|prefix| format!("{prefix}{}_", name.to_lowercase())) {
+        let lower = name.to_lowercase();
+        for symbol in [format!("{lower}_"), format!("p{lower}_"), format!("{lower}_f08_")] {
             names.extend(symbols.get(symbol.as_str()).map(|&address| (address, (name, Language::Fortran))));
         }
     }

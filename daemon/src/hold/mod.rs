@@ -20,9 +20,15 @@ use nix::{
 };
 use ptrace::{Resume, Stop};
 use rtrace_probes::layout::Notice;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    time::{Duration, Instant},
+};
 use tasks::Tasks;
 use zerocopy::FromBytes;
+
+/// A launcher may exit a moment before the ranks that it has killed. They are not survivors, and their ends are wanted.
+const GRACE: Duration = Duration::from_millis(250);
 
 pub struct Holder<'a, 'b> {
     attacher: &'b mut Attacher<'a>,
@@ -42,33 +48,27 @@ impl<'a, 'b> Holder<'a, 'b> {
     pub fn run(mut self, late_notices: &mut Ring, stop: BorrowedFd<'_>) -> Result<()> {
         let stops =
             SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        loop {
-            let mut sources = [stop, stops.as_fd(), late_notices.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-            match poll(&mut sources, PollTimeout::NONE) {
-                Err(Errno::EINTR) => continue,
-                outcome => outcome?,
-            };
-            let stopping = sources[0].any().unwrap_or(true);
-            if stopping {
-                self.attacher.control.configure(|settings| settings.stopped = 1)?;
-            }
-            stops.read_signal()?;
-            // Bounded, so that survivors which stop without pause cannot keep the recorder from ending.
-            let mut served = 0;
-            while let Some((tid, stop)) = ptrace::next_stop().filter(|_| served < 1024 + self.tasks.len()) {
-                self.serve(tid, stop);
-                served += 1;
-            }
-            while let Some(notice) = late_notices.next().and_then(|item| Notice::read_from_bytes(&item).ok()) {
-                self.attend_late(&notice);
-            }
-            if stopping {
-                return Ok(());
-            }
-            if ptrace::next_stop().is_some() {
-                nix::sys::signal::raise(Signal::SIGCHLD)?;
+        while !is_ready(stop, PollTimeout::ZERO, &[])? {
+            if !self.serve_some(&stops, late_notices)? {
+                is_ready(stop, PollTimeout::NONE, &[stops.as_fd(), late_notices.as_fd()])?;
             }
         }
+        self.attacher.control.configure(|settings| settings.stopped = 1)?;
+        let stopped = Instant::now();
+        while (self.serve_some(&stops, late_notices)? || !self.tasks.is_empty()) && stopped.elapsed() < GRACE {
+            is_ready(stops.as_fd(), PollTimeout::from(1u8), &[])?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether there may be more.
+    fn serve_some(&mut self, stops: &SignalFd, late_notices: &mut Ring) -> Result<bool> {
+        const TURN: usize = 64;
+        stops.read_signal()?;
+        while let Some(notice) = late_notices.next().and_then(|item| Notice::read_from_bytes(&item).ok()) {
+            self.attend_late(&notice);
+        }
+        Ok(std::iter::from_fn(ptrace::next_stop).take(TURN).map(|(tid, stop)| self.serve(tid, stop)).count() == TURN)
     }
 
     fn serve(&mut self, tid: Pid, stop: Stop) {
@@ -121,5 +121,15 @@ impl<'a, 'b> Holder<'a, 'b> {
 
     fn report<T>(&self, pid: Pid, outcome: Result<T>) -> Option<T> {
         outcome.map_err(|error| self.journal.warn(format!("calls of process {pid} may be missing: {error:#}"))).ok()
+    }
+}
+
+/// Waits until `source` or one of the `others` can be read, and returns whether `source` can.
+fn is_ready(source: BorrowedFd<'_>, patience: PollTimeout, others: &[BorrowedFd<'_>]) -> nix::Result<bool> {
+    let mut all: Vec<_> =
+        [&[source], others].concat().into_iter().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+    match poll(&mut all, patience) {
+        Err(Errno::EINTR) => Ok(false),
+        outcome => outcome.map(|_| all[0].any().unwrap_or(true)),
     }
 }

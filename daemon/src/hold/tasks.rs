@@ -17,8 +17,8 @@ fn status(tid: Pid) -> Option<Status> {
 }
 
 impl Tasks {
-    pub fn len(&self) -> usize {
-        self.process_of.len()
+    pub fn is_empty(&self) -> bool {
+        self.process_of.is_empty()
     }
 
     /// Returns the parent, if this is the first that is seen of a new process.

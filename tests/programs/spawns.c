@@ -1,0 +1,33 @@
+// Two ranks spawn a world of two, merge with it, and meet it again through a published port.
+#include <mpi.h>
+
+/// Rank r of one side sends r + `count` ints to rank r of the other.
+static void talk(MPI_Comm comm, int count) {
+    int rank, out[16] = {0}, in[16];
+    MPI_Comm_rank(comm, &rank);
+    MPI_Sendrecv(out, rank + count, MPI_INT, rank, count, in, 16, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, comm, MPI_STATUS_IGNORE);
+}
+
+int main(int argc, char **argv) {
+    MPI_Comm parent, inter, merged, connected;
+    char port[MPI_MAX_PORT_NAME] = "";
+    int rank;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_get_parent(&parent);
+    int is_child = parent != MPI_COMM_NULL;
+    inter = parent;
+    if (!is_child) MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, 2, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &inter, MPI_ERRCODES_IGNORE);
+    talk(inter, 1 + is_child);
+
+    if (!is_child && rank == 0) MPI_Open_port(MPI_INFO_NULL, port), MPI_Publish_name("ocean", MPI_INFO_NULL, port);
+    MPI_Intercomm_merge(inter, !is_child, &merged);
+    MPI_Bcast(&argc, 1, MPI_INT, 2, merged);
+    if (is_child && rank == 0) MPI_Lookup_name("ocean", MPI_INFO_NULL, port);
+    (is_child ? MPI_Comm_connect : MPI_Comm_accept)(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &connected);
+    talk(connected, 5 + is_child);
+    if (!is_child && rank == 0) MPI_Unpublish_name("ocean", MPI_INFO_NULL, port), MPI_Close_port(port);
+
+    MPI_Comm_disconnect(&connected), MPI_Comm_free(&merged), MPI_Comm_disconnect(&inter);
+    return MPI_Finalize();
+}

@@ -1,0 +1,13 @@
+//! The harness of the end-to-end tests. It reads archives through `otf2-print` alone, and shares no code with rtrace.
+
+mod archive;
+mod checks;
+mod mpi;
+mod running;
+mod scene;
+mod transcript;
+
+pub use archive::{Archive, Event};
+pub use mpi::Mpi;
+pub use running::{Running, wait_until};
+pub use scene::{Outcome, Scene, program, rtrace};

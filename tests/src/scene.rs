@@ -1,0 +1,138 @@
+//! A folder in which a test builds programs and runs them.
+
+use crate::{Archive, Mpi, Running, mpi::ENVIRONMENT};
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+use tempfile::TempDir;
+
+/// The release build that lies beside the running test.
+pub fn rtrace() -> PathBuf {
+    let test = std::env::current_exe().unwrap();
+    let path = test.ancestors().nth(3).unwrap().join("release/rtrace");
+    assert!(path.exists(), "{} is not built; run the tests with `cargo xtask test`", path.display());
+    path
+}
+
+pub fn program(name: &str) -> String {
+    format!("'{}/programs/{name}'", env!("CARGO_MANIFEST_DIR"))
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    /// `None` if a signal ended it.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "no {text:?} in: {}", self.stderr);
+        self
+    }
+
+    /// The summary has nothing to warn of.
+    #[track_caller]
+    pub fn is_clean(self) -> Self {
+        assert!(!self.stderr.contains("note:"), "{}", self.stderr);
+        self.exits(0).says(" 0 lost")
+    }
+}
+
+pub struct Scene(TempDir);
+
+impl Default for Scene {
+    fn default() -> Self {
+        assert!(
+            nix::unistd::Uid::effective().is_root(),
+            "these tests load probes, and need root; use `cargo xtask test`"
+        );
+        let folder = TempDir::new().unwrap();
+        fs::set_permissions(folder.path(), Permissions::from_mode(0o755)).unwrap();
+        Self(folder)
+    }
+}
+
+impl Scene {
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// A line of shell, which finds `rtrace` on its path.
+    pub fn command(&self, line: &str) -> Command {
+        let path = format!("{}:{}", rtrace().parent().map(Path::display).unwrap(), std::env::var("PATH").unwrap());
+        let mut shell = Command::new("sh");
+        shell.args(["-c", line]).current_dir(self.0.path()).envs(ENVIRONMENT).env("PATH", path).env_remove("SUDO_UID");
+        shell
+    }
+
+    pub fn start(&self, line: &str) -> Running {
+        Running::start(self.command(line))
+    }
+
+    pub fn run(&self, line: &str) -> Outcome {
+        self.start(line).finish()
+    }
+
+    /// Builds `./app` from a file of `programs`.
+    #[track_caller]
+    pub fn build(&self, mpi: Mpi, source: &str, flags: &str) -> &Self {
+        let compiler = match source.rsplit('.').next() {
+            Some("cpp") => "mpicxx",
+            Some("F90") => "mpif90",
+            _ => "mpicc",
+        };
+        let (compiler, link) = (mpi.tool(compiler), mpi.link_flags().unwrap_or_default());
+        self.run(&format!("{compiler} -O1 -w -pthread {link} {} -o app {flags}", program(source))).exits(0);
+        self
+    }
+
+    /// Runs `rtrace run`, with its archive going to where `archive` looks.
+    pub fn trace(&self, arguments: &str) -> Outcome {
+        self.run(&format!("rtrace run -o out --force {arguments}"))
+    }
+
+    pub fn trace_ranks(&self, mpi: Mpi, ranks: usize, command: &str) -> Outcome {
+        self.trace(&format!("-- {} {command}", mpi.launcher(ranks)))
+    }
+
+    /// The archive, which has passed all checks.
+    pub fn archive(&self) -> Archive {
+        Archive::read(&self.path("out/traces.otf2"))
+    }
+
+    /// Compares the archive with what each rank wrote down. Threads' records have no order among each other.
+    #[track_caller]
+    pub fn meets_expectations(&self, ranks: usize, is_ordered: bool) -> Archive {
+        let archive = self.archive();
+        for rank in 0..ranks {
+            let (expected, found) = (self.read(&format!("expected.{rank}")), archive.transcript(rank as u64));
+            assert!(!expected.is_empty());
+            for kind in ["create", "send", "recv", "collective"] {
+                let [expected, found] = [&expected, &found].map(|text| {
+                    let mut lines: Vec<&str> = text.lines().filter(|line| line.starts_with(kind)).collect();
+                    lines.sort_by_key(|&line| if is_ordered { "" } else { line });
+                    lines
+                });
+                let differing = (0..expected.len().max(found.len())).find(|&at| expected.get(at) != found.get(at));
+                assert_eq!(differing.map(|at| (at, expected.get(at), found.get(at))), None, "rank {rank}");
+            }
+        }
+        archive
+    }
+}

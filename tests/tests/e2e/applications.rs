@@ -1,0 +1,49 @@
+//! Real programs, against Open MPI's own count of their messages, and read by other people's readers.
+
+use rtrace_tests::{Archive, Mpi, Scene, program};
+use std::collections::BTreeMap;
+
+const MONITOR: &str =
+    "--mca pml_monitoring_enable 2 --mca pml_monitoring_enable_output 3 --mca pml_monitoring_filename monitor";
+
+#[track_caller]
+fn matches_the_monitor(scene: &Scene, command: &str) -> Archive {
+    scene.trace_ranks(Mpi::OpenMpi4, 2, &format!("{MONITOR} {command}")).is_clean();
+    let counts = scene.read("monitor.0.prof") + &scene.read("monitor.1.prof");
+    let numbers = |line: &str| line.split_whitespace().filter_map(|word| word.parse().ok()).collect::<Vec<u64>>();
+    let pairs = counts.lines().filter(|line| line.starts_with("E\t")).map(numbers);
+    let monitored: BTreeMap<_, _> = pairs.map(|line| ((line[0], line[1]), (line[3], line[2]))).collect();
+    let archive = scene.archive();
+    assert!(!monitored.is_empty());
+    assert_eq!(archive.traffic(), monitored);
+    archive
+}
+
+#[test]
+fn lammps() {
+    let scene = Scene::default();
+    let archive = matches_the_monitor(&scene, "lmp -in /usr/share/lammps/examples/melt/in.melt -log none");
+    let read = scene.run(&format!("/usr/bin/python3 {} out/traces.otf2", program("read_archive.py"))).exits(0);
+    assert_eq!(read.stdout.trim(), archive.events.len().to_string());
+}
+
+#[test]
+fn hpcc() {
+    let scene = Scene::default();
+    scene
+        .run("sed -E 's/^1000( +Ns)/200\\1/; s/^2( +Ps)/1\\1/' /usr/share/doc/hpcc/examples/_hpccinf.txt > hpccinf.txt")
+        .exits(0);
+    matches_the_monitor(&scene, "hpcc");
+    assert!(scene.read("hpccoutf.txt").contains("Success=1"));
+}
+
+#[test]
+fn scalapack() {
+    let (scene, tests) = (Scene::default(), "/usr/lib/x86_64-linux-gnu/scalapack/openmpi-tests");
+    for (test, input) in [("xdlu", "LU.dat"), ("xdqr", "QR.dat"), ("xdinv", "INV.dat")] {
+        // The grids in the inputs need four ranks.
+        let grids = "s/^[0-9 ]+(\\s+values of P)/1 2 1 2 \\1/; s/^[0-9 ]+(\\s+values of Q)/2 1 2 1 \\1/";
+        scene.run(&format!("sed -E '{grids}' {tests}/{input} > {input}")).exits(0);
+        matches_the_monitor(&scene, &format!("{tests}/{test}"));
+    }
+}

@@ -1,0 +1,72 @@
+//! Languages, ways of linking, and libraries that rtrace does not know.
+
+use rtrace_tests::{Mpi, Scene, program};
+
+#[test]
+fn each_fortran_call_is_recorded_once() {
+    let scene = Scene::default();
+    // The standard ABI has no Fortran binding yet.
+    for mpi in Mpi::all().filter(|&mpi| mpi != Mpi::Standard) {
+        for binding in ["-DHEADER", "-DMODULE", ""] {
+            scene.build(mpi, "fortran.F90", &format!("-ffree-line-length-none -fallow-argument-mismatch {binding}"));
+            scene.trace_ranks(mpi, 2, "./app").is_clean();
+            let archive = scene.archive();
+            let calls = "Init Comm_get_attr Comm_split Irecv Isend Waitall Allgatherv Allreduce Finalize";
+            assert_eq!(archive.regions(0).join(" ").replace("MPI_", ""), calls, "{binding}");
+            let expected = "\
+                create [1,0]\n\
+                recv [1,0] peer=0 tag=4 bytes=80\n\
+                send [1,0] peer=0 tag=4 bytes=80\n\
+                collective [0,1] ALLGATHERV root=NONE sent=16 received=24\n\
+                collective [0,1] ALLREDUCE root=NONE sent=24 received=24\n";
+            assert_eq!(archive.transcript(0), expected, "{binding}");
+        }
+    }
+}
+
+#[test]
+fn a_statically_linked_mpi() {
+    let scene = Scene::default();
+    let libraries = "-l:libmpich.a -l:libucp.so.0 -l:libucs.so.0 -l:libhwloc.so.15 -lm -pthread";
+    for position in ["-pie", "-no-pie"] {
+        let headers = "-I/usr/include/x86_64-linux-gnu/mpich";
+        scene.run(&format!("gcc -w -O1 {position} {headers} {} {libraries} -o app", program("random.c"))).exits(0);
+        assert!(!scene.run("ldd app").stdout.contains("mpi"));
+        scene.trace_ranks(Mpi::Mpich4, 3, "./app 1").is_clean();
+        scene.meets_expectations(3, true);
+    }
+}
+
+#[test]
+fn mpi4py() {
+    let scene = Scene::default();
+    scene.trace_ranks(Mpi::OpenMpi4, 2, &format!("/usr/bin/python3 {}", program("objects.py"))).is_clean();
+    scene.meets_expectations(2, true);
+}
+
+#[test]
+fn rmpi_with_spawned_workers() {
+    let scene = Scene::default();
+    let outcome = scene.trace_ranks(Mpi::OpenMpi4, 1, &format!("Rscript {}", program("workers.R"))).exits(0);
+    // Rmpi's master frees a communicator that its workers do not.
+    assert_eq!(outcome.stderr.matches("note:").collect::<Vec<_>>(), ["note:"]);
+    let outcome = outcome.says("note: 1 collective call has no record");
+    assert!(outcome.stdout.contains("total 265"), "{}", outcome.stdout);
+    let archive = scene.archive();
+    assert_eq!(archive.processes(), ["MPI Rank 0", "MPI Rank 0 of world 2", "MPI Rank 1 of world 2"]);
+    let transcript = archive.transcript(2);
+    assert!(
+        transcript.contains("recv [0,1,2] peer=0 tag=41 bytes=160\nsend [0,1,2] peer=0 tag=42 bytes=8\n"),
+        "{transcript}"
+    );
+}
+
+#[test]
+fn an_unknown_library_gives_regions_and_says_so() {
+    let (scene, source) = (Scene::default(), program("other_mpi.c"));
+    // With pages of 2 MiB the loader maps it in another way.
+    let library = format!("gcc -shared -fPIC -Wl,-z,max-page-size=0x200000 {source} -o libother.so");
+    scene.run(&format!("{library} && gcc -DPROGRAM {source} ./libother.so -o app")).exits(0);
+    scene.trace("./app").exits(0).says("libother.so is not an MPI library that rtrace knows");
+    assert_eq!(scene.archive().regions(0), ["MPI_Init", "MPI_Send", "MPI_Finalize"]);
+}

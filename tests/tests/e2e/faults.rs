@@ -1,0 +1,95 @@
+//! Crashes, kills, full buffers and full disks.
+
+use nix::sys::signal::{Signal, kill};
+use rtrace_tests::{Mpi, Scene, wait_until};
+
+#[test]
+fn a_crashed_or_aborted_job_leaves_a_whole_archive() {
+    let scene = Scene::default();
+    for mpi in Mpi::all() {
+        scene.build(mpi, "ends_badly.c", "");
+        for (way, last_call, status) in [("crash", "MPI_Send", 139), ("abort", "MPI_Abort", 7)] {
+            let command = format!("{} ./app {way}", mpi.launcher(2));
+            let outcome = scene.trace(&command).says("no record, since the other side is unknown");
+            assert_ne!(outcome.code, Some(0));
+            let archive = scene.archive();
+            assert_eq!([0, 1].map(|rank| archive.regions(rank).pop()), [Some(last_call), Some("MPI_Recv")]);
+            assert_eq!(archive.traffic(), [((0, 1), (1, 4)), ((1, 0), (1, 4))].into());
+            let end = archive.all("PROGRAM_END").find(|end| end.location == 0).unwrap().number("Exit status");
+            // A launcher may kill the aborting rank before it exits by itself.
+            assert!(end == status || way == "abort" && end > 128, "{end}");
+        }
+    }
+}
+
+#[test]
+fn loss_is_counted_and_marked_and_leaves_no_half_message() {
+    const CALLS: u64 = 6000;
+    let scene = Scene::default();
+    scene.build(Mpi::OpenMpi4, "overflow.c", "");
+    let outcome = scene.trace(&format!("--buffer-size 64K {} ./app {CALLS}", Mpi::OpenMpi4.launcher(2))).exits(0);
+    let archive = scene.archive();
+    for rank in [0, 1] {
+        let events = |kind| archive.all(kind).filter(move |event| event.location == rank);
+        let lost: u64 = events("ENTER").filter_map(|gap| gap.attribute("LostEvents")).sum();
+        let is_true_call = |event: &&rtrace_tests::Event| {
+            event.name("Region") != "EVENTS LOST" && event.attribute("EndUnseen").is_none()
+        };
+        let kept = events("ENTER").chain(events("LEAVE")).filter(is_true_call).count() as u64;
+        assert_eq!(kept + lost, 2 * (CALLS + 2));
+        assert!(lost > 0 && outcome.stderr.contains(&format!(" on MPI Rank {rank}")), "{}", outcome.stderr);
+    }
+    assert!(archive.traffic()[&(0, 1)].0 > 100);
+    outcome.says("raise --buffer-size");
+}
+
+#[test]
+fn the_job_outlives_a_killed_rtrace_and_its_spool_is_recovered() {
+    for victim in ["$PPID", "$(awk \"/TracerPid/ {print \\$2}\" /proc/$$/status)"] {
+        let scene = Scene::default();
+        scene.build(Mpi::Mpich4, "ring.c", "");
+        let ring = format!("{} ./app", Mpi::Mpich4.launcher(2));
+        let mut job = scene
+            .start(&format!("exec rtrace run -o out sh -c '{ring}; sleep 1; kill -9 {victim}; {ring}; echo alive'"));
+        job.await_output("ranks\nthe token went round 2 ranks\nalive");
+        match job.finish() {
+            outcome if outcome.code.is_some() => _ = outcome.exits(0).says("the recorder was killed").says("cut short"),
+            _ => wait_until("the spool is free", || scene.run("rtrace recover out").code == Some(0)),
+        }
+        assert_eq!(scene.archive().traffic()[&(0, 1)], (3, 892));
+    }
+}
+
+#[test]
+fn polls_reach_the_spool_while_their_thread_is_busy_elsewhere() {
+    let scene = Scene::default();
+    let poll = "from mpi4py import MPI; import time; [MPI.COMM_SELF.Iprobe() for _ in range(9)]; print(\"ready\"); time.sleep(600)";
+    let mut job =
+        scene.start(&format!("exec rtrace run -o out {} /usr/bin/python3 -uc '{poll}'", Mpi::OpenMpi4.launcher(1)));
+    job.await_output("ready");
+    let polls =
+        |archive: rtrace_tests::Archive| archive.all("ENTER").filter_map(|enter| enter.attribute("Polls")).sum::<u64>();
+    wait_until("the spool has them all", || {
+        scene.run("mkdir -p copy; cp out/rtrace.spool copy; rtrace recover --force copy").exits(0);
+        polls(rtrace_tests::Archive::read(&scene.path("copy/traces.otf2"))) == 9
+    });
+    kill(job.pid(), Signal::SIGTERM).unwrap();
+    job.finish();
+    assert_eq!(polls(scene.archive()), 9);
+}
+
+#[test]
+fn a_full_disk_stops_the_recording_and_not_the_job() {
+    let scene = Scene::default();
+    scene.build(Mpi::Mpich4, "flood.c", "");
+    let job = format!("{} ./app null 100000", Mpi::Mpich4.launcher(2));
+    let script =
+        format!("mount -t tmpfs -o size=1m none small; rtrace run -o small {job}; echo status $?; cp -r small out");
+    let outcome = scene
+        .run(&format!("mkdir small; unshare -m sh -c '{script}'"))
+        .says("No space left")
+        .says("rtrace recover small");
+    assert_eq!(outcome.stdout.lines().skip(2).collect::<Vec<_>>(), ["status 125"]);
+    scene.run("rtrace recover out").exits(0).says("cut short");
+    assert!(scene.archive().calls("MPI_Send") > 1000);
+}

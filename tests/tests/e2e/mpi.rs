@@ -1,0 +1,194 @@
+//! Each family of MPI calls, against what the program's own queries say.
+
+use rtrace_tests::{Archive, Mpi, Scene};
+
+fn holds_on_all(source: &str, ranks: usize, also: impl Fn(Archive)) {
+    let scene = Scene::default();
+    for mpi in Mpi::all() {
+        scene.build(mpi, source, "").trace_ranks(mpi, ranks, "./app").is_clean();
+        also(scene.meets_expectations(ranks, true));
+    }
+}
+
+#[test]
+fn communicators() {
+    holds_on_all("communicators.c", 4, |archive| {
+        let named = archive.defined("COMM").find(|comm| comm.name("Name") == "solver é").unwrap();
+        assert_eq!(named.name("Parent"), "MPI_COMM_WORLD");
+        assert_eq!(archive.all("COMM_DESTROY").count(), archive.calls("MPI_Comm_free"));
+    });
+}
+
+#[test]
+fn datatypes() {
+    holds_on_all("datatypes.c", 2, drop);
+}
+
+#[test]
+fn point_to_point() {
+    holds_on_all("point_to_point.c", 2, |archive| {
+        assert_eq!(archive.all("MPI_REQUEST_CANCELLED").count(), 4);
+        // Each rank frees one send's request.
+        assert_eq!(archive.all("MPI_ISEND_COMPLETE").count() + 2, archive.all("MPI_ISEND").count());
+    });
+}
+
+#[test]
+fn truncated_messages_are_dropped_and_counted() {
+    let scene = Scene::default();
+    for mpi in Mpi::all() {
+        scene
+            .build(mpi, "point_to_point.c", "")
+            .trace_ranks(mpi, 2, "./app truncate")
+            .exits(0)
+            .says("8 sends and receives have no");
+        scene.meets_expectations(2, true);
+    }
+}
+
+#[test]
+fn wildcards_with_ignored_statuses() {
+    holds_on_all("wildcards.c", 4, drop);
+}
+
+#[test]
+fn wildcards_with_ignored_statuses_in_two_threads() {
+    let scene = Scene::default();
+    for mpi in Mpi::all() {
+        scene.build(mpi, "wildcards.c", "").trace_ranks(mpi, 3, "./app threads").is_clean();
+        let archive = scene.meets_expectations(3, false);
+        for tag in ["tag=0", "tag=1"] {
+            let of_tag = |text: String| text.lines().filter(|line| line.contains(tag)).collect::<String>();
+            assert_eq!(of_tag(archive.transcript(0)), of_tag(scene.read("expected.0")));
+        }
+    }
+}
+
+#[test]
+fn threads() {
+    let scene = Scene::default();
+    for mpi in Mpi::all() {
+        scene.build(mpi, "threads.c", "").trace_ranks(mpi, 2, "./app").is_clean();
+        assert_eq!(scene.meets_expectations(2, false).defined("LOCATION").count(), 8);
+    }
+}
+
+#[test]
+fn collectives() {
+    holds_on_all("collectives.c", 3, drop);
+}
+
+#[test]
+fn sessions() {
+    let scene = Scene::default();
+    for mpi in Mpi::all().filter(|&mpi| mpi != Mpi::OpenMpi4) {
+        scene.build(mpi, "sessions.c", "").trace_ranks(mpi, 3, "./app").is_clean();
+        scene.meets_expectations(3, true);
+    }
+}
+
+/// `RTRACE_TEST_SEEDS` runs more of them.
+#[test]
+fn random_programs() {
+    let (scene, seeds) =
+        (Scene::default(), std::env::var("RTRACE_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap()));
+    for mpi in Mpi::all() {
+        scene.build(mpi, "random.c", "");
+        for seed in 0..seeds {
+            println!("seed {seed}");
+            let ranks = 2 + seed % 3;
+            scene.trace_ranks(mpi, ranks, &format!("./app {seed}")).is_clean();
+            scene.meets_expectations(ranks, true);
+        }
+    }
+}
+
+#[test]
+fn spawned_and_connected_worlds_join_the_archive() {
+    let scene = Scene::default();
+    // Debian's MPICH cannot spawn.
+    for mpi in Mpi::all().filter(|&mpi| mpi != Mpi::Mpich4) {
+        scene.build(mpi, "spawns.c", "").trace_ranks(mpi, 2, "./app").is_clean();
+        let archive = scene.archive();
+        assert_eq!(archive.processes(), ["MPI Rank 0", "MPI Rank 1", "MPI Rank 0 of world 2", "MPI Rank 1 of world 2"]);
+        let expected = "\
+            create [0,1|2,3]\n\
+            send [0,1|2,3] peer=1 tag=1 bytes=8\n\
+            recv [0,1|2,3] peer=1 tag=2 bytes=12\n\
+            create [2,3,0,1]\n\
+            collective [2,3,0,1] BCAST root=2 sent=0 received=4\n\
+            create [0,1|2,3]\n\
+            send [0,1|2,3] peer=1 tag=5 bytes=24\n\
+            recv [0,1|2,3] peer=1 tag=6 bytes=28\n";
+        assert_eq!(archive.transcript(1), expected);
+        assert_eq!(["MPI_Publish_name", "MPI_Lookup_name", "MPI_Open_port"].map(|name| archive.calls(name)), [1; 3]);
+    }
+}
+
+#[test]
+fn fruitless_polls_are_folded() {
+    let scene = Scene::default();
+    for mpi in Mpi::all() {
+        let tests: u64 = scene
+            .build(mpi, "polls.c", "")
+            .trace(&format!("{} ./app 1.2", mpi.launcher(1)))
+            .stdout
+            .trim()
+            .parse()
+            .unwrap();
+        let archive = scene.archive();
+        let folds =
+            archive.all("ENTER").zip(archive.all("LEAVE")).filter(|(enter, _)| enter.attribute("Polls").is_some());
+        let folds: Vec<_> = folds
+            .map(|(enter, leave)| {
+                (
+                    enter.name("Region"),
+                    enter.attribute("Polls").unwrap(),
+                    enter.attribute("PollTime").unwrap(),
+                    leave.time - enter.time,
+                )
+            })
+            .collect();
+        let polls =
+            |named: &[&str]| folds.iter().filter(|fold| named.contains(&fold.0)).map(|fold| fold.1).sum::<u64>();
+        assert_eq!(polls(&["MPI_Test"]), tests);
+        assert_eq!(polls(&["MPI_Testall + MPI_Iprobe", "MPI_Testall", "MPI_Iprobe"]), 2000);
+        assert_eq!((archive.calls("MPI_Testany"), polls(&["MPI_Testany"]), polls(&["MPI_Improbe"])), (20, 20, 7));
+        assert!(folds.len() < tests as usize / 20, "{} folds", folds.len());
+        assert!(
+            folds
+                .iter()
+                .all(|&(_, count, busy, span)| span <= 1_000_000_000
+                    && if count > 1 { busy < span } else { busy == span })
+        );
+    }
+}
+
+#[test]
+fn polls_are_kept_on_request() {
+    let scene = Scene::default();
+    scene.build(Mpi::Mpich4, "polls.c", "");
+    let tests = scene.trace(&format!("--keep-polls {} ./app 0.01", Mpi::Mpich4.launcher(1))).says(" 0 lost").stdout;
+    assert_eq!(
+        ["MPI_Test", "MPI_Iprobe"].map(|name| scene.archive().calls(name)),
+        [tests.trim().parse().unwrap(), 1000]
+    );
+}
+
+#[test]
+fn one_sided() {
+    let scene = Scene::default();
+    for mpi in Mpi::all() {
+        scene.build(mpi, "one_sided.c", "").trace_ranks(mpi, 2, "./app").is_clean();
+        assert_eq!(scene.archive().listing(0, &["RMA"]).replace("Window: , ", ""), include_str!("one_sided.txt"));
+    }
+}
+
+#[test]
+fn files() {
+    let scene = Scene::default();
+    for mpi in Mpi::all() {
+        scene.build(mpi, "files.c", "").trace_ranks(mpi, 2, "./app").is_clean();
+        assert_eq!(scene.archive().listing(0, &["IO"]), include_str!("files.txt"));
+    }
+}

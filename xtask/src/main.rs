@@ -1,0 +1,83 @@
+//! The project's chores. Each installs the system packages that it lacks.
+
+mod bench;
+mod packages;
+mod project;
+
+use anyhow::Result;
+use clap::Parser;
+use project::{MPI_AS_ROOT, Project};
+use xshell::cmd;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install what `cargo build --release` needs
+    Setup,
+    /// Build rtrace, and trace a small MPI program
+    Demo,
+    /// Run all tests, with real probes and real MPI
+    Test {
+        /// Also test conda-forge's Open MPI 5, MPICH 5 and standard ABI; needs micromamba
+        #[arg(long)]
+        conda: bool,
+        /// The number of random programs for each library
+        #[arg(long, default_value_t = 20)]
+        seeds: u32,
+        /// Run only the tests whose names contain one of these
+        names: Vec<String>,
+    },
+    /// Run rustfmt, clippy and ruff, with warnings denied
+    Lint,
+    /// Measure rtrace beside empty probes and EZTrace
+    Bench,
+}
+
+fn main() -> Result<()> {
+    let (task, project) = (Task::parse(), Project::open()?);
+    match task {
+        Task::Setup => packages::install(&project, &[packages::BUILD]),
+        Task::Demo => demo(&project),
+        Task::Test { conda, seeds, names } => test(&project, conda, seeds, &names),
+        Task::Lint => lint(&project),
+        Task::Bench => bench::run(&project),
+    }
+}
+
+fn demo(project: &Project) -> Result<()> {
+    packages::install(project, &[packages::BUILD, packages::DEMO])?;
+    let (shell, rtrace, folder) = (&project.shell, project.build()?, project.target.join("demo"));
+    shell.create_dir(&folder)?;
+    cmd!(shell, "mpicc.openmpi tests/programs/ring.c -o {folder}/ring").run()?;
+    let launcher = ["mpirun.openmpi", "--oversubscribe", "--mca", "btl", "self,vader", "-n", "4"];
+    let mut traced = project.as_root("env");
+    traced = traced.args(MPI_AS_ROOT).arg(rtrace).args(["run", "--force", "-o"]).arg(&folder).arg("--").args(launcher);
+    Ok(traced.arg(folder.join("ring")).run()?)
+}
+
+fn test(project: &Project, conda: bool, seeds: u32, names: &[String]) -> Result<()> {
+    packages::install(project, &[packages::BUILD, packages::DEMO, packages::TEST])?;
+    project.build()?;
+    let mut runner: Vec<String> = project.sudo.iter().map(ToString::to_string).collect();
+    runner.extend(["env".into(), format!("RTRACE_TEST_SEEDS={seeds}")]);
+    if conda {
+        runner.push(format!("RTRACE_TEST_CONDA={}", packages::install_conda(project)?.display()));
+    }
+    let (shell, cargo) = (&project.shell, &project.cargo);
+    cmd!(shell, "{cargo} test --release --locked --workspace --exclude rtrace-tests -- {names...}").run()?;
+    // Only the tests themselves run as root; they are built as the user.
+    let runner = format!("target.'cfg(unix)'.runner = {runner:?}");
+    Ok(cmd!(shell, "{cargo} test --release --locked --package rtrace-tests --config {runner} -- {names...}").run()?)
+}
+
+fn lint(project: &Project) -> Result<()> {
+    packages::install(project, &[packages::BUILD, packages::LINT])?;
+    let (shell, cargo, tools) = (&project.shell, &project.cargo, project.target.join("python"));
+    cmd!(shell, "{cargo} fmt --all --check").run()?;
+    cmd!(shell, "{cargo} clippy --locked --workspace --all-targets -- --deny warnings").run()?;
+    if !tools.join("bin/ruff").exists() {
+        cmd!(shell, "python3 -m venv {tools}").run()?;
+        cmd!(shell, "{tools}/bin/pip install --quiet ruff~=0.12.0").run()?;
+    }
+    Ok(cmd!(shell, "{tools}/bin/ruff check --no-cache tests").run()?)
+}

@@ -1,0 +1,40 @@
+//! The checkout, and how to build and run things in it.
+
+use anyhow::Result;
+use std::{env, ffi::OsStr, path::PathBuf};
+use xshell::{Cmd, Shell, cmd};
+
+/// Open MPI refuses root without them.
+pub const MPI_AS_ROOT: [&str; 2] = ["OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"];
+
+pub struct Project {
+    pub shell: Shell,
+    pub cargo: String,
+    pub target: PathBuf,
+    /// `None` for root.
+    pub sudo: Option<&'static str>,
+}
+
+impl Project {
+    pub fn open() -> Result<Self> {
+        let shell = Shell::new()?;
+        shell.change_dir(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?);
+        let target = shell.current_dir().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()));
+        let sudo = (cmd!(shell, "id -u").read()? != "0").then_some("sudo");
+        Ok(Self { shell, cargo: env::var("CARGO").unwrap_or_else(|_| "cargo".into()), target, sudo })
+    }
+
+    pub fn as_root(&self, program: impl AsRef<OsStr>) -> Cmd<'_> {
+        match self.sudo {
+            Some(sudo) => self.shell.cmd(sudo).arg(program),
+            None => self.shell.cmd(program.as_ref()),
+        }
+    }
+
+    /// Returns the path of the release binary.
+    pub fn build(&self) -> Result<PathBuf> {
+        let cargo = &self.cargo;
+        cmd!(self.shell, "{cargo} build --release --locked").run()?;
+        Ok(self.target.join("release/rtrace"))
+    }
+}
