@@ -2,7 +2,7 @@
 
 use crate::{
     elf::Image,
-    x86_64::{data_used_by, field_returned_by},
+    x86_64::{data_used_by, field_returned_by, struct_returned_by},
 };
 use rtrace_probes::{
     abi::{self, Abi, Predefined},
@@ -15,7 +15,7 @@ pub type Symbols<'a> = FxHashMap<&'a str, u64>;
 
 /// MPICH's names for what the probes look for. Only a statically linked program still has them.
 const POOLS: [&str; 5] =
-    ["MPIR_Comm_builtin", "MPIR_Comm_mem", "MPIR_Datatype_mem", "MPIR_Request_builtin", "MPIR_Request_mem"];
+    ["MPIR_Comm_builtin", "MPIR_Comm_mem", "MPIR_Datatype_direct", "MPIR_Datatype_mem", "MPIR_Request_mem"];
 
 pub fn recognise(image: &Image<'_>, symbols: &Symbols<'_>) -> Option<Abi> {
     if symbols.contains_key("ompi_mpi_comm_world") {
@@ -50,7 +50,6 @@ pub fn describe(image: &Image<'_>, symbols: &Symbols<'_>, abi: Abi) -> Library {
         remote_size: field("Comm_remote_size"),
         handle_bytes: constants.handle_bytes,
         status_bytes: constants.status.bytes,
-        status_source: constants.status.source,
         ..Library::new_zeroed()
     };
     if library.remote_size.offset == 0 && function("Comm_remote_size").is_none() {
@@ -62,6 +61,9 @@ pub fn describe(image: &Image<'_>, symbols: &Symbols<'_>, abi: Abi) -> Library {
             ["ompi_mpi_int", "ompi_mpi_double", "ompi_request_empty"].map(Predefined::AddressOf).map(address);
     } else {
         library.family = if abi == Abi::Mpich { Family::MPICH } else { Family::STANDARD };
+        let fillers = [("Request_get_status", 2), ("Wait", 1), ("Test", 2), ("Waitall", 2)];
+        let status = fillers.iter().find_map(|&(name, argument)| struct_returned_by(image, function(name)?, argument));
+        library.request_status = status.and_then(|offset| offset.try_into().ok()).unwrap_or(0);
         library.standard_sizes = abi::standard_type_sizes();
         let users = ["Comm_rank", "Type_size", "Cancel", "Wait"].into_iter().filter_map(function);
         let named = POOLS.iter().filter_map(|name| symbols.get(name).copied());

@@ -13,32 +13,23 @@ __noinline int try_candidate(struct thread *thread, __u32 index) {
     __u32 candidate = library->candidates[at];
     if (read_user(&pool, sizeof pool, thread->call.load_address + candidate)) return 0;
     if ((__u32)pool.free == MPICH_WORLD) library->found.builtin_comms = candidate;
-    if ((__u32)pool.free == MPICH_FIRST_REQUEST) library->found.builtin_requests = candidate;
-    // A pool's own objects lie in the library's data, and none is smaller than a few words.
-    if (pool.direct - thread->call.load_address >= 1ull << 32 || (__u32)pool.object_bytes - 64 > 16384) return 0;
-    if (pool.kind == MPICH_COMM) library->found.comm_pool = candidate;
-    if (pool.kind == MPICH_TYPE) library->found.type_pool = candidate;
-    if (pool.kind == MPICH_REQUEST) library->found.request_pool = candidate;
+    if ((__u32)pool.free == MPICH_FIRST_PAIR_TYPE) library->found.pair_types = candidate;
+    // A pool's first objects, if it has any, lie in the library's data, and none is smaller than a few words.
+    if ((pool.direct && pool.direct - thread->call.load_address >= 1ull << 32) || pool_object_bytes(&pool) - 64 > 16384) return 0;
+    if (pool_kind(&pool) == MPICH_COMM) library->found.comm_pool = candidate;
+    if (pool_kind(&pool) == MPICH_TYPE) library->found.type_pool = candidate;
+    if (pool_kind(&pool) == MPICH_REQUEST) library->found.request_pool = candidate;
     return 0;
 }
 
 static long next_candidate(__u32 index, struct thread **thread) { return try_candidate(*thread, index) != 0; }
 
-/// Finds the status in the request that stands for a receive from MPI_PROC_NULL.
-__noinline int find_request_status(struct thread *thread) {
-    enum { NULL_RECEIVE = MPICH_FIRST_REQUEST + 2, SEARCHED_INTS = 32 };
+/// MPICH has no request with a known status. Assembly takes no status from either library unless a send agrees with it.
+__noinline int requests_hold(struct thread *thread) {
     WITH_LIBRARY(thread, 0);
-    __u64 request = library->family == FAMILY_OPEN_MPI
-                        ? resolve(thread, &library->empty_request)
-                        : mpich_object(thread, NULL_RECEIVE, library->found.request_pool, library->found.builtin_requests);
-    __s32 *ints = (__s32 *)thread->scratch;
-    if (read_user(ints, SEARCHED_INTS * 4, request)) return 0;
-    for (int at = SEARCHED_INTS - 2; at >= 8; at--) {
-        if (ints[at] != library->proc_null || ints[at + 1] != library->any_tag) continue;
-        library->found.request_status = at * 4 - library->status_source;
-        return library->family != FAMILY_OPEN_MPI || library->found.request_status == OMPI_REQUEST_STATUS;
-    }
-    return 0;
+    if (library->family != FAMILY_OPEN_MPI) return library->request_status && library->found.request_pool;
+    __u64 status = resolve(thread, &library->empty_request) + OMPI_REQUEST_STATUS;
+    return read_int(status) == library->proc_null && read_int(status + 4) == library->any_tag;
 }
 
 __noinline int types_hold(struct thread *thread) {
@@ -46,7 +37,8 @@ __noinline int types_hold(struct thread *thread) {
     if (library->family == FAMILY_OPEN_MPI)
         return read_word(resolve(thread, &library->int_type) + OMPI_TYPE_SIZE) == 4 &&
                read_word(resolve(thread, &library->double_type) + OMPI_TYPE_SIZE) == 8;
-    return read_word(mpich_object(thread, MPICH_DOUBLE_INT, library->found.type_pool, 0) + MPICH_TYPE_SIZE) == 12;
+    __u64 pair = mpich_object(thread, MPICH_DOUBLE_INT, library->found.type_pool, library->found.pair_types);
+    return read_word(pair + MPICH_TYPE_SIZE) == 12;
 }
 
 /// A process that uses sessions alone has no world to try; assembly then checks that the ranks add up.
@@ -70,7 +62,7 @@ __noinline int initialise(struct thread *thread) {
     read_comm(thread, handle, &record->world);
     if (comms_hold(thread, &record->world)) checked |= CHECKED_COMMS;
     if (types_hold(thread)) checked |= CHECKED_TYPES;
-    if (find_request_status(thread)) checked |= CHECKED_REQUESTS;
+    if (requests_hold(thread)) checked |= CHECKED_REQUESTS;
     if (library->family == FAMILY_OPEN_MPI && checked & CHECKED_COMMS) {
         __u64 name = ompi_member(read_word(handle + library->size.via), record->world.rank);
         if (name && name >> 32 == record->world.rank) checked |= CHECKED_LEADERS;

@@ -56,8 +56,8 @@ __noinline int note_start(struct thread *thread, __u64 handle) {
 }
 
 static __always_inline void copy_status(struct request *record, const struct library *library, __u64 object) {
-    if (object && library->found.checked & CHECKED_REQUESTS &&
-        !read_user(record->status, STATUS_BYTES, object + library->found.request_status))
+    __u64 status = object + (library->family == FAMILY_OPEN_MPI ? OMPI_REQUEST_STATUS : library->request_status);
+    if (object && library->found.checked & CHECKED_REQUESTS && !read_user(record->status, STATUS_BYTES, status))
         record->origin = ORIGIN_LIBRARY;
 }
 
@@ -84,16 +84,13 @@ __noinline int recover_from_request(struct thread *thread, struct request *recor
     return 0;
 }
 
-/// For a matched probe, whose message is a live request or points to one.
+/// For a matched probe of Open MPI, whose message points to a live request. MPICH may not have filled in its own yet.
 __noinline int recover_from_message(struct thread *thread, struct request *record) {
     WITH_PLAN(thread, 0);
-    if (!record) return 0;
-    __u64 object = request_object(thread, read_handle(library, argument(thread, plan->at.new_handle)));
-    if (library->family == FAMILY_OPEN_MPI) {
-        if (read_word(object + OMPI_MESSAGE_COMM) != argument(thread, plan->at.comm)) return 0;
-        object = read_word(object + OMPI_MESSAGE_REQUEST);
-    }
-    copy_status(record, library, object);
+    if (!record || library->family != FAMILY_OPEN_MPI) return 0;
+    __u64 message = read_word(argument(thread, plan->at.new_handle));
+    if (read_word(message + OMPI_MESSAGE_COMM) == argument(thread, plan->at.comm))
+        copy_status(record, library, read_word(message + OMPI_MESSAGE_REQUEST));
     return 0;
 }
 

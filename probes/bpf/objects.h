@@ -18,16 +18,23 @@ enum {
 enum { MPICH_BUILTIN = 1, MPICH_DIRECT, MPICH_INDIRECT };
 enum { MPICH_COMM = 1, MPICH_TYPE = 3, MPICH_REQUEST = 11 };
 enum { MPICH_REFERENCES = 4, MPICH_TYPE_SIZE = 8, MPICH_NEXT_FREE = 8 };
-enum { MPICH_WORLD = 0x44000000, MPICH_FIRST_REQUEST = 0x6c000000, MPICH_DOUBLE_INT = 0x8c000001 };
+enum { MPICH_WORLD = 0x44000000, MPICH_FIRST_PAIR_TYPE = 0x8c000000, MPICH_DOUBLE_INT };
 
 struct mpich_pool {
     __u64 free;
     __u32 initialised, padding;
     __u64 blocks;
-    __u32 block_count, allocated, available, kind;
-    __u64 object_bytes;
+    __u32 block_count, allocated, available;
+    /// The objects' kind and then their size: in the first two of these in MPICH 4, and in the last two in MPICH 5.
+    __u32 shape[3];
     __u64 direct;
 };
+
+static __always_inline __u32 pool_kind(const struct mpich_pool *pool) {
+    return pool->shape[2] ? pool->shape[1] : pool->shape[0];
+}
+
+static __always_inline __u32 pool_object_bytes(const struct mpich_pool *pool) { return pool->shape[2] ?: pool->shape[1]; }
 
 // The standard ABI.
 enum { STANDARD_WORLD = 0x101, STANDARD_SELF, STANDARD_FIRST_TYPE = 0x200, STANDARD_FIRST_POINTER = 0x1000 };
@@ -46,14 +53,14 @@ static __always_inline __u64 resolve(const struct thread *thread, const struct a
     return address->addressing == ADDRESSING_INDIRECT ? read_word(loaded) : loaded;
 }
 
-/// The object behind one of MPICH's handles, or 0.
-__noinline __u64 mpich_object(struct thread *thread, __u32 handle, __u32 pool_address, __u32 builtin_address) {
+/// The object behind one of MPICH's handles, or 0. Predefined objects lie outside the pool, at `fixed_address`.
+__noinline __u64 mpich_object(struct thread *thread, __u32 handle, __u32 pool_address, __u32 fixed_address) {
     struct mpich_pool pool;
     if (!thread || !pool_address || read_user(&pool, sizeof pool, thread->call.load_address + pool_address)) return 0;
-    __u32 index = handle & 0x3ffffff, bytes = pool.object_bytes;
+    __u32 index = handle & 0x3ffffff, bytes = pool_object_bytes(&pool);
     __u64 object = 0;
-    if (handle >> 30 == MPICH_BUILTIN && builtin_address)
-        object = thread->call.load_address + builtin_address + index * bytes;
+    if (fixed_address && handle >> 30 == (pool.direct ? MPICH_BUILTIN : MPICH_DIRECT))
+        object = thread->call.load_address + fixed_address + index * bytes;
     else if (handle >> 30 == MPICH_DIRECT)
         object = pool.direct + index * bytes;
     else if (handle >> 30 == MPICH_INDIRECT && index >> 12 < pool.block_count)
@@ -66,7 +73,7 @@ __noinline __u64 type_size(struct thread *thread, __u64 handle) {
     __u64 size, at = handle + OMPI_TYPE_SIZE;
     if (library->family == FAMILY_MPICH) {
         if ((__u32)handle >> 26 == (MPICH_BUILTIN << 4 | MPICH_TYPE)) return handle >> 8 & 0xff;
-        at = mpich_object(thread, handle, library->found.type_pool, 0) + MPICH_TYPE_SIZE;
+        at = mpich_object(thread, handle, library->found.type_pool, library->found.pair_types) + MPICH_TYPE_SIZE;
     } else if (library->family == FAMILY_STANDARD) {
         if (handle >> 8 == STANDARD_FIRST_TYPE >> 8) return library->standard_sizes[handle & 0xff] ?: UNKNOWN_SIZE;
         at = handle + MPICH_TYPE_SIZE;

@@ -85,6 +85,7 @@ enum duty : uint8_t {
     /// Check the library's layouts, and write a WORLD record.
     DUTY_INITIALISE = 1,
     DUTY_MATCH_MESSAGE,
+    DUTY_RECEIVE_MESSAGE,
     DUTY_PREPARE_RECEIVE,
     DUTY_START,
 };
@@ -142,8 +143,7 @@ struct field {
 /// What the probes find out when a process initialises the library. Addresses are as linked.
 struct findings {
     __u64 checked;
-    __u32 builtin_comms, comm_pool, type_pool, request_pool, builtin_requests;
-    __u32 request_status;
+    __u32 builtin_comms, comm_pool, pair_types, type_pool, request_pool, reserved;
 };
 
 struct library {
@@ -152,7 +152,9 @@ struct library {
     __u64 in_place, status_ignore;
     __s32 any_source, any_tag, proc_null, root;
     struct field rank, size, remote_size;
-    __u8 family, handle_bytes, status_bytes, status_source;
+    /// Where MPICH keeps a request's status.
+    __u8 request_status;
+    __u8 family, handle_bytes, status_bytes;
     struct findings found;
     /// Data that the library's query functions refer to; MPICH's object pools are among it.
     __u32 candidates[MAX_CANDIDATES];

@@ -127,11 +127,17 @@ __noinline int write_status(struct thread *thread) {
     WITH_PLAN(thread, 0);
     struct request *record = begin_request(thread);
     if (!read_callers_status(thread, library, plan, record, 0)) {
-        if (!has_wildcard(thread, library, plan)) return 0;
-        if (plan->duty == DUTY_MATCH_MESSAGE)
+        if (plan->duty == DUTY_RECEIVE_MESSAGE && library->family != FAMILY_OPEN_MPI) {
+            // MPICH's message is the request that receives it.
+            record->handle = argument(thread, plan->at.consumed);
+            recover_from_request(thread, record);
+        } else if (!has_wildcard(thread, library, plan)) {
+            return 0;
+        } else if (plan->duty == DUTY_MATCH_MESSAGE) {
             recover_from_message(thread, record);
-        else
+        } else {
             recover_from_stack(thread, record);
+        }
     }
     commit_record(thread, record, KIND_REQUEST, sizeof *record);
     return 0;

@@ -4,7 +4,6 @@
 static char out[1 << 16], in[1 << 16];
 
 static void pass(int count, MPI_Datatype type) {
-    if (type == MPI_DATATYPE_NULL) return;
     MPI_Sendrecv(out, count, type, rank ^ 1, 0, in, count, type, rank ^ 1, 0, WORLD, MPI_STATUS_IGNORE);
     expect_send(WORLD, rank ^ 1, 0, bytes_of(count, type));
     expect_recv(WORLD, rank ^ 1, 0, bytes_of(count, type));
@@ -80,7 +79,8 @@ int main(void) {
         MPI_CHARACTER, MPI_2REAL, MPI_2DOUBLE_PRECISION, MPI_2INTEGER, MPI_INTEGER1, MPI_INTEGER2, MPI_INTEGER4,
         MPI_INTEGER8, MPI_REAL4, MPI_REAL8, MPI_REAL16, MPI_COMPLEX8, MPI_COMPLEX16, MPI_COMPLEX32,
     };
-    for (unsigned at = 0; at < sizeof predefined / sizeof *predefined; at++) pass(3, predefined[at]);
+    for (unsigned at = 0; at < sizeof predefined / sizeof *predefined; at++)
+        if (predefined[at] != MPI_DATATYPE_NULL && bytes_of(1, predefined[at])) pass(3, predefined[at]);
     derived();
 #if MPI_VERSION >= 4
     large_counts();

@@ -1,4 +1,4 @@
-// Polls in a tight loop, then with work between the polls, then with two functions by turns. Prints its polls.
+// Polls in a tight loop, then with work between the polls, then with two functions by turns. Counts its tests.
 // usage: polls SECONDS
 #include <mpi.h>
 #include <stdio.h>
@@ -25,5 +25,6 @@ int main(int argc, char **argv) {
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     // These are still folded in the probe when the process ends.
     for (int at = 0; at < 7; at++) MPI_Improbe(0, 1, MPI_COMM_SELF, &flag, &(MPI_Message){0}, MPI_STATUS_IGNORE);
-    printf("%ld\n", tests);
+    FILE *count = fopen("tests", "w");
+    fprintf(count, "%ld", tests);
 }

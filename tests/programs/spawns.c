@@ -8,9 +8,20 @@ static void talk(MPI_Comm comm, int count) {
     MPI_Sendrecv(out, rank + count, MPI_INT, rank, count, in, 16, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, comm, MPI_STATUS_IGNORE);
 }
 
-int main(int argc, char **argv) {
-    MPI_Comm parent, inter, merged, connected;
+static void connect_through_port(int is_child, int rank, MPI_Comm everyone) {
     char port[MPI_MAX_PORT_NAME] = "";
+    MPI_Comm connected;
+    if (!is_child && rank == 0) MPI_Open_port(MPI_INFO_NULL, port), MPI_Publish_name("ocean", MPI_INFO_NULL, port);
+    MPI_Barrier(everyone);
+    if (is_child && rank == 0) MPI_Lookup_name("ocean", MPI_INFO_NULL, port);
+    (is_child ? MPI_Comm_connect : MPI_Comm_accept)(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &connected);
+    talk(connected, 5 + is_child);
+    if (!is_child && rank == 0) MPI_Unpublish_name("ocean", MPI_INFO_NULL, port), MPI_Close_port(port);
+    MPI_Comm_disconnect(&connected);
+}
+
+int main(int argc, char **argv) {
+    MPI_Comm parent, inter, merged;
     int rank;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -20,14 +31,12 @@ int main(int argc, char **argv) {
     if (!is_child) MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, 2, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &inter, MPI_ERRCODES_IGNORE);
     talk(inter, 1 + is_child);
 
-    if (!is_child && rank == 0) MPI_Open_port(MPI_INFO_NULL, port), MPI_Publish_name("ocean", MPI_INFO_NULL, port);
     MPI_Intercomm_merge(inter, !is_child, &merged);
     MPI_Bcast(&argc, 1, MPI_INT, 2, merged);
-    if (is_child && rank == 0) MPI_Lookup_name("ocean", MPI_INFO_NULL, port);
-    (is_child ? MPI_Comm_connect : MPI_Comm_accept)(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &connected);
-    talk(connected, 5 + is_child);
-    if (!is_child && rank == 0) MPI_Unpublish_name("ocean", MPI_INFO_NULL, port), MPI_Close_port(port);
-
-    MPI_Comm_disconnect(&connected), MPI_Comm_free(&merged), MPI_Comm_disconnect(&inter);
+    // conda-forge's MPICH cannot open a port.
+#ifdef OPEN_MPI
+    connect_through_port(is_child, rank, merged);
+#endif
+    MPI_Comm_free(&merged), MPI_Comm_disconnect(&inter);
     return MPI_Finalize();
 }

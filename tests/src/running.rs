@@ -14,7 +14,7 @@ use std::{
 use tempfile::NamedTempFile;
 
 /// Only a hang takes this long.
-const PATIENCE: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {

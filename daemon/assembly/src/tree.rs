@@ -1,6 +1,6 @@
 //! The job's processes and threads.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rtrace_probes::{
     Record, Records,
     layout::{Birth, Exec, Exit, Kind, Tally},
@@ -9,6 +9,8 @@ use rtrace_spool::{Fact, Placement, Spool, ThreadId};
 use rustc_hash::FxHashMap;
 use std::{ffi::CStr, os::unix::process::ExitStatusExt, process::ExitStatus};
 use zerocopy::FromZeros;
+
+const EMPTY: &str = "the spool ends before the job began, so there is nothing to keep";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProcessIndex(pub usize);
@@ -67,8 +69,7 @@ impl Tree {
             Fact::Started { host, time, date } => Some((host.clone(), *time, *date)),
             _ => None,
         });
-        let (host, started, date) =
-            start.context("the spool ends before the job began, so there is nothing to keep")?;
+        let (host, started, date) = start.context(EMPTY)?;
         let mut tree = Self { host, started, date, stopped: started, ..Self::default() };
         let mut payload = vec![];
         for &frame in &spool.tree {
@@ -81,6 +82,7 @@ impl Tree {
                 tree.add(thread, started, &Birth::new_zeroed());
             }
         }
+        ensure!(!tree.processes.is_empty(), EMPTY);
         tree.add_facts(&spool.facts);
         Ok(tree)
     }

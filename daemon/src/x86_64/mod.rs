@@ -3,7 +3,7 @@
 mod fields;
 mod sites;
 
-pub use fields::{data_used_by, field_returned_by};
+pub use fields::{data_used_by, field_returned_by, struct_returned_by};
 pub use sites::{Place, entry_place, exit_places};
 
 use crate::elf::Image;

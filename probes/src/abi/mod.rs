@@ -62,7 +62,7 @@ pub struct Constants {
 pub struct StatusLayout {
     pub bytes: u8,
     /// The source's offset; the tag and the error follow it.
-    pub source: u8,
+    source: u8,
     length: LengthLayout,
 }
 

@@ -77,6 +77,7 @@ fn duty(call: &Signature) -> Duty::Type {
     match call.role {
         Role::Init => Duty::INITIALISE,
         Role::MatchedProbe => Duty::MATCH_MESSAGE,
+        Role::MatchedReceive => Duty::RECEIVE_MESSAGE,
         Role::Start => Duty::START,
         Role::Message if call.mode == Mode::Persistent && call.has(Arg::Source) => Duty::PREPARE_RECEIVE,
         _ => 0,

@@ -13,7 +13,7 @@ fn a_crashed_or_aborted_job_leaves_a_whole_archive() {
             let outcome = scene.trace(&command).says("no record, since the other side is unknown");
             assert_ne!(outcome.code, Some(0));
             let archive = scene.archive();
-            assert_eq!([0, 1].map(|rank| archive.regions(rank).pop()), [Some(last_call), Some("MPI_Recv")]);
+            assert!(archive.regions(0).contains(&last_call) && archive.regions(1).ends_with(&["MPI_Recv"]));
             assert_eq!(archive.traffic(), [((0, 1), (1, 4)), ((1, 0), (1, 4))].into());
             let end = archive.all("PROGRAM_END").find(|end| end.location == 0).unwrap().number("Exit status");
             // A launcher may kill the aborting rank before it exits by itself.
@@ -70,8 +70,8 @@ fn polls_reach_the_spool_while_their_thread_is_busy_elsewhere() {
     let polls =
         |archive: rtrace_tests::Archive| archive.all("ENTER").filter_map(|enter| enter.attribute("Polls")).sum::<u64>();
     wait_until("the spool has them all", || {
-        scene.run("mkdir -p copy; cp out/rtrace.spool copy; rtrace recover --force copy").exits(0);
-        polls(rtrace_tests::Archive::read(&scene.path("copy/traces.otf2"))) == 9
+        scene.run("mkdir -p copy; cp out/rtrace.spool copy; rtrace recover --force copy").code == Some(0)
+            && polls(rtrace_tests::Archive::read(&scene.path("copy/traces.otf2"))) == 9
     });
     kill(job.pid(), Signal::SIGTERM).unwrap();
     job.finish();

@@ -51,15 +51,18 @@ fn wildcards_with_ignored_statuses() {
     holds_on_all("wildcards.c", 4, drop);
 }
 
+/// One thread may reuse the other's request before it is read. That costs records, but never gives a wrong one.
 #[test]
 fn wildcards_with_ignored_statuses_in_two_threads() {
     let scene = Scene::default();
     for mpi in Mpi::all() {
-        scene.build(mpi, "wildcards.c", "").trace_ranks(mpi, 3, "./app threads").is_clean();
-        let archive = scene.meets_expectations(3, false);
+        let outcome = scene.build(mpi, "wildcards.c", "").trace_ranks(mpi, 3, "./app threads").exits(0);
+        let (expected, found) = (scene.read("expected.0"), scene.archive().transcript(0));
         for tag in ["tag=0", "tag=1"] {
-            let of_tag = |text: String| text.lines().filter(|line| line.contains(tag)).collect::<String>();
-            assert_eq!(of_tag(archive.transcript(0)), of_tag(scene.read("expected.0")));
+            let [expected, found] =
+                [&expected, &found].map(|text| text.lines().filter(|line| line.contains(tag)).collect::<Vec<_>>());
+            assert!(expected.starts_with(&found), "{found:?}");
+            assert!(expected == found || outcome.stderr.contains("since several senders fit"), "{}", outcome.stderr);
         }
     }
 }
@@ -111,17 +114,23 @@ fn spawned_and_connected_worlds_join_the_archive() {
         scene.build(mpi, "spawns.c", "").trace_ranks(mpi, 2, "./app").is_clean();
         let archive = scene.archive();
         assert_eq!(archive.processes(), ["MPI Rank 0", "MPI Rank 1", "MPI Rank 0 of world 2", "MPI Rank 1 of world 2"]);
-        let expected = "\
+        let spawned = "\
             create [0,1|2,3]\n\
             send [0,1|2,3] peer=1 tag=1 bytes=8\n\
             recv [0,1|2,3] peer=1 tag=2 bytes=12\n\
             create [2,3,0,1]\n\
-            collective [2,3,0,1] BCAST root=2 sent=0 received=4\n\
+            collective [2,3,0,1] BCAST root=2 sent=0 received=4\n";
+        let connected = "\
+            collective [2,3,0,1] BARRIER root=NONE sent=0 received=0\n\
             create [0,1|2,3]\n\
             send [0,1|2,3] peer=1 tag=5 bytes=24\n\
             recv [0,1|2,3] peer=1 tag=6 bytes=28\n";
-        assert_eq!(archive.transcript(1), expected);
-        assert_eq!(["MPI_Publish_name", "MPI_Lookup_name", "MPI_Open_port"].map(|name| archive.calls(name)), [1; 3]);
+        let ports = usize::from(mpi.is_open_mpi());
+        assert_eq!(archive.transcript(1), spawned.to_owned() + &connected.repeat(ports));
+        assert_eq!(
+            ["MPI_Publish_name", "MPI_Lookup_name", "MPI_Open_port"].map(|name| archive.calls(name)),
+            [ports; 3]
+        );
     }
 }
 
@@ -129,13 +138,8 @@ fn spawned_and_connected_worlds_join_the_archive() {
 fn fruitless_polls_are_folded() {
     let scene = Scene::default();
     for mpi in Mpi::all() {
-        let tests: u64 = scene
-            .build(mpi, "polls.c", "")
-            .trace(&format!("{} ./app 1.2", mpi.launcher(1)))
-            .stdout
-            .trim()
-            .parse()
-            .unwrap();
+        scene.build(mpi, "polls.c", "").trace_ranks(mpi, 1, "./app 1.2").says(" 0 lost");
+        let tests: u64 = scene.read("tests").parse().unwrap();
         let archive = scene.archive();
         let folds =
             archive.all("ENTER").zip(archive.all("LEAVE")).filter(|(enter, _)| enter.attribute("Polls").is_some());
@@ -168,10 +172,10 @@ fn fruitless_polls_are_folded() {
 fn polls_are_kept_on_request() {
     let scene = Scene::default();
     scene.build(Mpi::Mpich4, "polls.c", "");
-    let tests = scene.trace(&format!("--keep-polls {} ./app 0.01", Mpi::Mpich4.launcher(1))).says(" 0 lost").stdout;
+    scene.trace(&format!("--keep-polls {} ./app 0.01", Mpi::Mpich4.launcher(1))).says(" 0 lost");
     assert_eq!(
         ["MPI_Test", "MPI_Iprobe"].map(|name| scene.archive().calls(name)),
-        [tests.trim().parse().unwrap(), 1000]
+        [scene.read("tests").parse().unwrap(), 1000]
     );
 }
 

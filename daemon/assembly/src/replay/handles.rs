@@ -4,15 +4,9 @@ use crate::call::Decoded;
 use rtrace_probes::calls::Arg;
 use rustc_hash::FxHashMap;
 
-/// Calls are replayed in the order of their entries, so a slow constructor in one thread may come before another
-/// thread's last uses of the handle that it is going to return. Hence a handle keeps its earlier meaning too.
-struct Meanings<T> {
-    since: u64,
-    current: T,
-    earlier: Option<T>,
-}
-
-pub struct Handles<T>(FxHashMap<u64, Meanings<T>>);
+/// Calls are replayed in the order of their entries, so a slow constructor in one thread may come before other threads'
+/// last uses of the handle that it is going to return. Hence each meaning has the time from which it holds.
+pub struct Handles<T>(FxHashMap<u64, Vec<(u64, T)>>);
 
 impl<T> Default for Handles<T> {
     fn default() -> Self {
@@ -20,16 +14,22 @@ impl<T> Default for Handles<T> {
     }
 }
 
+/// How many of a handle's meanings have begun by `time`. The last of those is the one that holds.
+fn begun<T>(meanings: &[(u64, T)], time: u64) -> usize {
+    meanings.partition_point(|&(since, _)| since <= time)
+}
+
 impl<T: Copy> Handles<T> {
     pub fn define(&mut self, call: &Decoded<'_>, handle: u64, object: T) {
-        let earlier = self.0.get(&handle).map(|meanings| meanings.current);
-        self.0.insert(handle, Meanings { since: call.call.leave, current: object, earlier });
+        let meanings = self.0.entry(handle).or_default();
+        meanings.drain(..begun(meanings, call.call.enter).saturating_sub(1));
+        meanings.insert(begun(meanings, call.call.leave), (call.call.leave, object));
     }
 
     #[inline]
     pub fn get(&self, call: &Decoded<'_>, handle: u64) -> Option<T> {
         let meanings = self.0.get(&handle)?;
-        if meanings.since <= call.call.enter { Some(meanings.current) } else { meanings.earlier }
+        meanings[..begun(meanings, call.call.enter)].last().map(|&(_, object)| object)
     }
 
     #[inline]
@@ -39,10 +39,12 @@ impl<T: Copy> Handles<T> {
 
     /// Returns what the handle that the call consumes stood for.
     pub fn free(&mut self, call: &Decoded<'_>) -> Option<T> {
-        let (handle, object) = (call.handle(Arg::Consumed)?, self.named_by(call, Arg::Consumed));
-        if self.0.get(&handle)?.since <= call.call.enter {
+        let handle = call.handle(Arg::Consumed)?;
+        let meanings = self.0.get_mut(&handle)?;
+        let freed = meanings.drain(..begun(meanings, call.call.enter)).next_back();
+        if meanings.is_empty() {
             self.0.remove(&handle);
         }
-        object
+        freed.map(|(_, object)| object)
     }
 }

@@ -72,7 +72,7 @@ fn warnings(job: &Job<'_>) -> Vec<String> {
         job.surveys.iter().any(|survey| survey.objects.init.is_some_and(|init| init.insight == Insight::Arguments));
     let found = [
         (!job.source.tree.is_whole).then(|| "the recording was cut short, so the archive ends before the job did".into()),
-        (untraced > 0).then(|| format!("{untraced} ranks are empty: they ran on another host, or never finished MPI_Init")),
+        (untraced > 0).then(|| format!("{untraced} of {} ranks ran on another host or never finished MPI_Init, and are empty", job.worlds.members().len())),
         has_opaque_library.then(|| "this build of MPI keeps its objects where rtrace cannot find them, so only predefined communicators and datatypes give records".into()),
     ];
     recorded.chain(found.into_iter().flatten()).collect()
