@@ -1,7 +1,8 @@
 //! Measures what a probe hit costs on this machine, for the summary's estimate of the overhead.
 
 use crate::{
-    bpf::{Link, Program, Scope, Site},
+    bpf::{Program, Scope, Site},
+    journal::Journal,
     x86_64::idle,
 };
 use anyhow::{Context, Result};
@@ -12,8 +13,8 @@ use rtrace_spool::Fact;
 use std::{fs::File, hint::black_box, time::Instant};
 use zerocopy::FromZeros;
 
-/// Probes two of the recorder's own functions. The link is returned, to be closed along with the job's.
-pub fn measure(program: &Program) -> Result<(Fact, Link)> {
+/// Probes two of the recorder's own functions.
+pub fn measure(program: &Program, journal: &Journal) -> Result<()> {
     let functions: [extern "C" fn(); 2] = [idle::emulated, idle::stepped];
     let mappings = Process::myself()?.maps()?;
     let site = |function: &extern "C" fn()| {
@@ -22,9 +23,10 @@ pub fn measure(program: &Program) -> Result<(Fact, Link)> {
         Some(Site { file_offset: address - mapping.address.0 + mapping.offset, cookie: Cookie::new_zeroed() })
     };
     let sites = functions.iter().map(site).collect::<Option<Vec<_>>>().context("rtrace cannot find its own code")?;
-    let link = program.attach(&File::open("/proc/self/exe")?, &sites, Scope::Process(Pid::this()))?;
+    let _link = program.attach(&File::open("/proc/self/exe")?, &sites, Scope::Process(Pid::this()))?;
     let [trap, stepped] = functions.map(nanoseconds_a_call);
-    Ok((Fact::Cost { trap, step: stepped.saturating_sub(trap) }, link))
+    journal.state(&Fact::Cost { trap, step: stepped.saturating_sub(trap) });
+    Ok(())
 }
 
 fn nanoseconds_a_call(function: extern "C" fn()) -> u64 {

@@ -22,7 +22,7 @@ const FRAME_BYTES: usize = 256 << 10;
 const RING_MILLISECONDS: u8 = 100;
 const FRAME_PATIENCE: Duration = Duration::from_millis(400);
 /// A busy ring gives way to the others after this many items.
-const TURN: usize = 16 << 10;
+const TURN: usize = 2048;
 
 pub struct Drain<'a> {
     rings: Rings,

@@ -19,3 +19,7 @@ mod x86_64;
 
 pub use attach::Selection;
 pub use recorder::{Options, Recorder, Recording};
+
+fn join<T>(thread: std::thread::ScopedJoinHandle<'_, anyhow::Result<T>>) -> anyhow::Result<T> {
+    thread.join().map_err(|_| anyhow::anyhow!("a thread of the recorder has crashed"))?
+}

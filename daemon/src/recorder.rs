@@ -6,10 +6,11 @@ use crate::{
     cost,
     drain::Drain,
     hold::Holder,
+    join,
     journal::{Journal, now},
     requirements,
 };
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use nix::{
     sys::{
         eventfd::EventFd,
@@ -22,7 +23,7 @@ use rtrace_spool::{Fact, Writer};
 use std::{
     fs::{self, File},
     os::{fd::BorrowedFd, unix::fs::MetadataExt},
-    thread::{self, ScopedJoinHandle},
+    thread,
     time::SystemTime,
 };
 
@@ -91,31 +92,27 @@ impl Recorder {
         let Probes { enter, leave, control, mut late_notices, rings, tallies } = self.probes;
         let mut attacher = Attacher::new(control, journal, [&enter, &leave], self.selection, self.can_mount);
         let (mut drain, drain_stop) = (Drain::new(rings, tallies, journal), EventFd::new()?);
-        let (held, drained, measured) = thread::scope(|scope| {
+        let (held, drained) = thread::scope(|scope| {
             let drained = scope.spawn(|| drain.run(&drain_stop));
-            let measured = scope.spawn(|| cost::measure(&enter).inspect(|(cost, _)| journal.state(cost)));
+            // Without it the summary has no estimate, and lacks nothing else.
+            scope.spawn(|| cost::measure(&enter, journal));
             let held = join(scope.spawn(|| {
                 let holder = Holder::seize(job, &mut attacher, journal).context(requirements::NO_PTRACE)?;
                 start();
                 holder.run(&mut late_notices, stop)
             }));
             _ = drain_stop.write(1);
-            (held, join(drained), join(measured))
+            (held, join(drained))
         });
         held?;
         report(&attacher.control.counters()?, journal);
-        let mut links = attacher.finish();
-        links.extend(measured.map(|(_, link)| link));
+        let links = attacher.finish();
         if drained.is_ok() {
             journal.state(&Fact::Stopped { time: now() });
         }
         let failure = journal.failure().map(|cause| format!("the spool cannot be written: {cause}"));
         Ok(Recording { links, failure: failure.or(drained.err().map(|error| format!("{error:#}"))) })
     }
-}
-
-fn join<T>(thread: ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
-    thread.join().map_err(|_| anyhow!("a thread of the recorder has crashed"))?
 }
 
 fn report(counters: &Counters, journal: &Journal) {

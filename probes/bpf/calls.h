@@ -38,7 +38,6 @@ __noinline int abandon_call(struct thread *thread) {
     thread->now = bpf_ktime_get_ns();
     if (!thread->call.announced) write_enter(thread, plan);
     write_leave(thread, 0, OUTCOME_UNWOUND);
-    flush(thread);
     return 0;
 }
 
@@ -56,30 +55,27 @@ __noinline int report_hazard(struct thread *thread) {
 }
 
 /// Replaces the arguments that may mean nothing by the time the call returns.
-__noinline int read_inputs(struct thread *thread) {
-    WITH_PLAN(thread, 0);
+static __always_inline void read_inputs(struct thread *thread, const struct library *library, const struct plan *plan) {
     __u64 *arguments = thread->call.arguments;
     for (int nth = 0; nth < MAX_TYPES && plan->types[nth] != ABSENT; nth++)
-        arguments[plan->types[nth] & 15] = type_size(thread, argument(thread, plan->types[nth]));
+        arguments[plan->types[nth] & 15] = type_size(thread, library, argument(thread, plan->types[nth]));
     if (plan->at.consumed != ABSENT)
         arguments[plan->at.consumed & 15] = read_handle(library, argument(thread, plan->at.consumed));
     if (plan->at.op != ABSENT && handle_in(library, argument(thread, plan->at.op)) == resolve(thread, &library->no_op))
         arguments[plan->at.op & 15] = 0;
     if (plan->selection) save_handles(thread);
     if (plan->hazard) report_hazard(thread);
-    return 0;
 }
 
-SEC("uprobe.s")
-int on_enter(struct registers *registers) {
-    struct thread *thread = thread_of(bpf_get_current_task_btf());
-    if (!thread) return 0;
+static __always_inline void enter(struct thread *thread, struct registers *registers) {
     struct cookie cookie = count_trap(thread, registers);
+    struct settings *config = entry(&settings, 0);
     struct plan *plan = entry(&plans, cookie.call);
+    struct library *library = entry(&libraries, cookie.library % MAX_LIBRARIES);
     struct open_call *call = &thread->call;
-    if (!plan) return 0;
+    if (!config || !plan || !library) return;
     if (call->sp) {
-        if (is_nested(thread, registers->sp, cookie.call)) return 0;
+        if (is_nested(thread, registers->sp, cookie.call)) return;
         abandon_call(thread);
     }
     call->sp = registers->sp;
@@ -89,18 +85,17 @@ int on_enter(struct registers *registers) {
     call->announced = 0;
 
     // The return address and the stack's arguments come in one read, into the place of the last register's.
+    __u64 *stack = &call->arguments[REGISTER_ARGUMENTS - 1];
     __u64 words = plan->arguments > REGISTER_ARGUMENTS ? plan->arguments - REGISTER_ARGUMENTS : 0;
     opaque(words);
-    read_user(&call->arguments[REGISTER_ARGUMENTS - 1], 8 + (words & 7) * 8, call->sp);
-    call->return_address = call->arguments[REGISTER_ARGUMENTS - 1];
+    *stack = 0;
+    if (words || config->unwindable) read_user(stack, 8 + (words & 7) * 8, call->sp);
+    call->return_address = *stack;
     copy_register_arguments(call->arguments, registers);
-    read_inputs(thread);
+    read_inputs(thread, library, plan);
 
     call->entered = thread->now = bpf_ktime_get_ns();
-    if (plan->poll) return 0;
-    write_enter(thread, plan);
-    flush(thread);
-    return 0;
+    if (!plan->poll) write_enter(thread, plan);
 }
 
 static __always_inline int is_fruitless(const struct thread *thread, const struct plan *plan) {
@@ -111,19 +106,13 @@ static __always_inline int is_fruitless(const struct thread *thread, const struc
 static __always_inline void fold_poll(struct thread *thread, const struct plan *plan) {
     struct polls *polls = &thread->tally.polls;
     __u64 entered = thread->call.entered;
-    if (polls->count && (entered - polls->last > POLL_GAP_NS || thread->now - polls->first > POLL_SPAN_NS)) {
+    if (polls->count && (entered - polls->last > POLL_GAP_NS || thread->now - polls->first > POLL_SPAN_NS))
         write_polls(thread);
-        flush(thread);
-    }
-    thread->version++;
-    fence();
     if (!polls->count) *polls = (struct polls){.first = entered};
     polls->last = thread->now;
     polls->busy += thread->now - entered;
     polls->functions |= plan->poll;
     polls->count++;
-    fence();
-    thread->version++;
 }
 
 __noinline int write_results(struct thread *thread, __s32 result) {
@@ -137,15 +126,11 @@ __noinline int write_results(struct thread *thread, __s32 result) {
     return 0;
 }
 
-/// Runs as a return probe, or on each of a function's exits.
-SEC("uprobe.s")
-int on_leave(struct registers *registers) {
-    struct thread *thread = thread_of(bpf_get_current_task_btf());
-    if (!thread) return 0;
+static __always_inline void leave(struct thread *thread, struct registers *registers) {
     __u64 now = bpf_ktime_get_ns();
     __u16 site = count_trap(thread, registers).library;
     struct plan *plan = entry(&plans, thread->call.id);
-    if (!plan || thread->call.sp != registers->sp - (site & (SITE_RET | SITE_JUMP) ? 0 : 8)) return 0;
+    if (!plan || thread->call.sp != registers->sp - (site & (SITE_RET | SITE_JUMP) ? 0 : 8)) return;
     thread->now = now;
 
     enum outcome outcome = site & SITE_JUMP ? OUTCOME_JUMPED : OUTCOME_RETURNED;
@@ -155,10 +140,25 @@ int on_leave(struct registers *registers) {
         fold_poll(thread, plan);
     } else {
         if (!thread->call.announced) write_enter(thread, plan);
-        if (outcome == OUTCOME_RETURNED && !fruitless) write_results(thread, result);
+        int has_results = plan->selection || plan->duty || plan->output_count || plan->at.status != ABSENT;
+        if (has_results && outcome == OUTCOME_RETURNED && !fruitless) write_results(thread, result);
         write_leave(thread, result, outcome);
-        flush(thread);
     }
     thread->call.sp = 0;
-    return 0;
 }
+
+#define PROBE(name, work)                                              \
+    SEC("uprobe.s") int name(struct registers *registers) {            \
+        struct thread *thread = thread_of(bpf_get_current_task_btf()); \
+        if (!thread) return 0;                                         \
+        thread->version++;                                             \
+        fence();                                                       \
+        work(thread, registers);                                       \
+        fence();                                                       \
+        thread->version++;                                             \
+        return 0;                                                      \
+    }
+
+PROBE(on_enter, enter)
+/// Runs as a return probe, or on each of a function's exits.
+PROBE(on_leave, leave)

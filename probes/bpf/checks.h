@@ -35,7 +35,8 @@ __noinline int requests_hold(struct thread *thread) {
 __noinline int types_hold(struct thread *thread) {
     WITH_LIBRARY(thread, 0);
     if (library->family == FAMILY_OPEN_MPI)
-        return read_word(resolve(thread, &library->int_type) + OMPI_TYPE_SIZE) == 4 &&
+        return read_int(resolve(thread, &library->int_type) + OMPI_TYPE_FLAGS) & OMPI_TYPE_PREDEFINED &&
+               read_word(resolve(thread, &library->int_type) + OMPI_TYPE_SIZE) == 4 &&
                read_word(resolve(thread, &library->double_type) + OMPI_TYPE_SIZE) == 8;
     __u64 pair = mpich_object(thread, MPICH_DOUBLE_INT, library->found.type_pool, library->found.pair_types);
     return read_word(pair + MPICH_TYPE_SIZE) == 12;

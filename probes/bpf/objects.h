@@ -5,6 +5,8 @@
 
 // Open MPI, from the internal headers that it installs.
 enum {
+    OMPI_TYPE_FLAGS = 16,
+    OMPI_TYPE_PREDEFINED = 0x200,
     OMPI_TYPE_SIZE = 24,
     OMPI_GROUP_MEMBERS = 32,
     OMPI_PROC_NAME = 40,
@@ -68,18 +70,36 @@ __noinline __u64 mpich_object(struct thread *thread, __u32 handle, __u32 pool_ad
     return object && (__u32)read_int(object) == handle ? object : 0;
 }
 
-__noinline __u64 type_size(struct thread *thread, __u64 handle) {
+/// Open MPI's predefined datatypes lie 512 bytes apart.
+#define CACHED_TYPE(thread, handle) (&(thread)->type_sizes[(handle) / 512 % CACHED_TYPES])
+
+__noinline __u64 read_type_size(struct thread *thread, __u64 handle) {
     WITH_LIBRARY(thread, UNKNOWN_SIZE);
-    __u64 size, at = handle + OMPI_TYPE_SIZE;
-    if (library->family == FAMILY_MPICH) {
-        if ((__u32)handle >> 26 == (MPICH_BUILTIN << 4 | MPICH_TYPE)) return handle >> 8 & 0xff;
-        at = mpich_object(thread, handle, library->found.type_pool, library->found.pair_types) + MPICH_TYPE_SIZE;
-    } else if (library->family == FAMILY_STANDARD) {
-        if (handle >> 8 == STANDARD_FIRST_TYPE >> 8) return library->standard_sizes[handle & 0xff] ?: UNKNOWN_SIZE;
-        at = handle + MPICH_TYPE_SIZE;
+    __u64 object = handle;
+    if (library->family == FAMILY_MPICH)
+        object = mpich_object(thread, handle, library->found.type_pool, library->found.pair_types);
+    // Open MPI has its flags just ahead of the size.
+    struct {
+        __u64 flags, bytes;
+    } type;
+    __u64 at = object + (library->family == FAMILY_OPEN_MPI ? OMPI_TYPE_SIZE : MPICH_TYPE_SIZE) - sizeof type.flags;
+    if (!(library->found.checked & CHECKED_TYPES) || object < PAGE_BYTES || read_user(&type, sizeof type, at))
+        return UNKNOWN_SIZE;
+    if (library->family == FAMILY_OPEN_MPI && type.flags & OMPI_TYPE_PREDEFINED) {
+        CACHED_TYPE(thread, handle)->handle = handle;
+        CACHED_TYPE(thread, handle)->bytes = type.bytes;
     }
-    if (!(library->found.checked & CHECKED_TYPES) || at < PAGE_BYTES) return UNKNOWN_SIZE;
-    return read_user(&size, sizeof size, at) ? UNKNOWN_SIZE : size;
+    return type.bytes;
+}
+
+/// Reading the job's memory is the dearest thing that a probe does, and a predefined type needs none of it.
+static __always_inline __u64 type_size(struct thread *thread, const struct library *library, __u64 handle) {
+    if (library->family == FAMILY_MPICH && (__u32)handle >> 26 == (MPICH_BUILTIN << 4 | MPICH_TYPE))
+        return handle >> 8 & 0xff;
+    if (library->family == FAMILY_STANDARD && handle >> 8 == STANDARD_FIRST_TYPE >> 8)
+        return library->standard_sizes[handle & 0xff] ?: UNKNOWN_SIZE;
+    if (handle && CACHED_TYPE(thread, handle)->handle == handle) return CACHED_TYPE(thread, handle)->bytes;
+    return read_type_size(thread, handle);
 }
 
 /// 0 for the null communicator of MPICH and the standard ABI.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// A thread's records on their way to its ring: one ring operation for all that a probe hit produces.
+// A thread's records on their way to its ring: one ring operation serves about ten calls.
 #pragma once
 #include "state.h"
 
@@ -36,20 +36,25 @@ __noinline int flush(struct thread *thread) {
     void *ring = entry(&rings, thread->ring - 1);
     __u64 bytes = thread->batch_bytes;
     struct lost *lost = &thread->tally.lost;
-    if (!ring || bytes > sizeof thread->batch) return 0;
+    if (!ring || !bytes || bytes > sizeof thread->batch) return 0;
 
     if (lost->since) {
         struct {
             struct header header;
             struct lost lost;
         } record = {header_of(thread->id, thread->batch[0], KIND_LOST, sizeof *lost), *lost};
-        if (!push(ring, &record, sizeof record, config->wake_at)) *lost = (struct lost){};
+        if (!push(ring, &record, sizeof record, config->wake_at)) {
+            *lost = (struct lost){};
+            thread->tally.written_bytes += sizeof record;
+        }
     }
     if (lost->since || push(ring, thread->batch, bytes, config->wake_at)) {
         if (!lost->since) lost->since = thread->batch[0];
-        lost->events += thread->batch_events;
+        lost->events += thread->tally.unwritten_events;
+    } else {
+        thread->tally.written_bytes += bytes;
     }
-    thread->batch_bytes = thread->batch_events = 0;
+    thread->batch_bytes = thread->tally.unwritten_events = 0;
     return 0;
 }
 
@@ -75,7 +80,7 @@ static __always_inline void write_polls(struct thread *thread) {
     struct polls *polls = begin_record(thread);
     *polls = thread->tally.polls;
     commit_record(thread, polls, KIND_POLLS, sizeof *polls)->time = polls->first;
-    thread->batch_events += 2;
+    thread->tally.unwritten_events += 2;
     thread->tally.polls.count = 0;
 }
 
@@ -86,13 +91,13 @@ static __always_inline void write_enter(struct thread *thread, const struct plan
     struct header *header = commit_record(thread, arguments, KIND_ENTER, plan->arguments * 8);
     header->time = thread->call.entered;
     header->detail = thread->call.id;
-    thread->batch_events++;
+    thread->tally.unwritten_events++;
     thread->call.announced = 1;
 }
 
 static __always_inline void write_leave(struct thread *thread, __s32 result, enum outcome outcome) {
     struct leave *leave = begin_record(thread);
     *leave = (struct leave){result, outcome};
-    commit_record(thread, leave, KIND_LEAVE, sizeof *leave);
-    thread->batch_events++;
+    commit_record(thread, leave, KIND_LEAVE, result || outcome ? sizeof *leave : 0);
+    thread->tally.unwritten_events++;
 }

@@ -45,7 +45,7 @@ __noinline int write_type(struct thread *thread, __u64 from, __u32 index, __u8 p
     __u64 slot = index % (CHUNK_BYTES / 8);
     thread->batch_bytes -= slot ? sizeof(struct header) + slot * 8 : 0;
     __u64 *sizes = begin_record(thread);
-    sizes[slot] = type_size(thread, read_handle(library, from + (__u64)index * library->handle_bytes));
+    sizes[slot] = type_size(thread, library, read_handle(library, from + (__u64)index * library->handle_bytes));
     commit_data(thread, sizes, position, (slot + 1) * 8);
     return 0;
 }

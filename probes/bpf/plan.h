@@ -173,7 +173,10 @@ struct settings {
     __u32 wake_at;
     /// The hazards that the recorder already knows of.
     __u32 hazards;
+    /// Some calls have probes on their exits, in place of a return probe.
+    __u32 unwindable;
     __u32 stopped;
+    __u32 reserved;
 };
 
 /// Every way in which a probe gives up has a counter.

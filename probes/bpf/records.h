@@ -72,10 +72,15 @@ struct lost {
     __u64 events;
 };
 
-/// What a thread has not yet written to its ring, and what it has cost so far.
+/// What a thread has not yet written to its ring, and what it has cost so far. In a TALLY record, the thread's
+/// unwritten records follow it.
 struct tally {
     struct polls polls;
     struct lost lost;
+    /// The length of the thread's stream, which the unwritten records continue.
+    __u64 written_bytes;
+    /// Enters and Leaves among those records.
+    __u64 unwritten_events;
     __u64 traps;
     /// Those of the traps in which the kernel had to single-step an instruction.
     __u64 steps;
@@ -97,6 +102,7 @@ enum outcome : uint32_t {
     OUTCOME_JUMPED,
 };
 
+/// Left out where it is all zeros, as it is for nearly every call.
 struct leave {
     __s32 result;
     __u32 outcome;

@@ -8,6 +8,7 @@
 #define BATCH_BYTES 1024
 #define RECORD_BYTES (sizeof(struct header) + CHUNK_BYTES)
 #define SCRATCH_BYTES 640
+#define CACHED_TYPES 16
 
 /// Keeps the compiler from dropping a bounds check that only the verifier needs.
 #define opaque(value) asm volatile("" : "+r"(value))
@@ -32,16 +33,21 @@ struct thread {
     /// One more than the ring's index; 0 until the first record.
     __u32 ring;
     __u32 helper;
-    /// Odd while `tally.polls` changes, for readers on other processors.
+    /// Odd while a probe runs, for readers on other processors.
     __u32 version;
-    __u32 batch_bytes, batch_events;
+    __u32 batch_bytes;
     __u32 spilled_chunks;
     __u64 now;
     struct tally tally;
     struct open_call call;
+    /// Of Open MPI's predefined datatypes, which never change.
+    struct {
+        __u64 handle, bytes;
+    } type_sizes[CACHED_TYPES];
     /// The call's first request handles, as they were on entry.
     __u8 handles[CHUNK_BYTES + 8];
     __u64 scratch[SCRATCH_BYTES / 8];
+    /// Records on their way to the ring.
     __u64 batch[(BATCH_BYTES + RECORD_BYTES) / 8];
 };
 

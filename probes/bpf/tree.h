@@ -68,6 +68,7 @@ int on_exec(__u64 *context) {
     struct thread *thread = thread_of(task);
     if (!thread) return 0;
     thread->call.sp = thread->helper = 0;
+    __builtin_memset(thread->type_sizes, 0, sizeof thread->type_sizes);
     struct header *header = (void *)thread->scratch;
     struct exec *exec = (void *)(header + 1);
     *header = header_of(thread->id, bpf_ktime_get_ns(), KIND_EXEC, sizeof *exec);
@@ -84,10 +85,11 @@ int on_exit(__u64 *context) {
     struct thread *thread = thread_of(task);
     if (!thread) return 0;
     struct plan *plan = entry(&plans, thread->call.id);
-    if (plan && thread->call.sp && !thread->call.announced) {
-        write_enter(thread, plan);
-        flush(thread);
-    }
+    // It stays odd: the EXIT record is the last word on this thread.
+    thread->version++;
+    fence();
+    if (plan && thread->call.sp && !thread->call.announced) write_enter(thread, plan);
+    if (thread->batch_bytes) flush(thread);
     forget_handles(thread);
     struct {
         struct header header;
@@ -122,25 +124,34 @@ int on_mapping(__u64 *context) {
     return 0;
 }
 
-/// Run by the recorder, so that folded polls and losses reach the spool even if their thread makes no further call.
+struct snapshot {
+    struct header header;
+    struct tally tally;
+    __u8 records[BATCH_BYTES + RECORD_BYTES];
+};
+
+ARRAY(snapshots, struct snapshot, 1);
+
+/// Run by the recorder, so that what a thread holds reaches the spool even if it makes no further call. A thread that is
+/// never seen outside a probe is busy enough to empty its batch by itself.
 SEC("iter/task")
 int tally_threads(struct bpf_iter__task *context) {
     struct task_struct *task = context->task;
     struct thread *thread = task ? thread_of(task) : 0;
-    if (!thread || !thread->tally.traps) return 0;
-    struct {
-        struct header header;
-        struct tally tally;
-    } record = {header_of(thread->id, bpf_ktime_get_ns(), KIND_TALLY, sizeof record.tally)};
-    for (int attempt = 0; attempt < 8; attempt++) {
+    struct snapshot *snapshot = entry(&snapshots, 0);
+    if (!thread || !snapshot || !thread->tally.traps) return 0;
+    for (int attempt = 0; attempt < 16; attempt++) {
         __u32 version = thread->version;
         fence();
-        record.tally = thread->tally;
+        __u64 bytes = thread->batch_bytes;
+        if (version % 2 || bytes > sizeof snapshot->records) continue;
+        snapshot->tally = thread->tally;
+        bpf_probe_read_kernel(snapshot->records, bytes, thread->batch);
         fence();
-        if (version % 2 == 0 && version == thread->version) {
-            bpf_seq_write(context->meta->seq, &record, sizeof record);
-            break;
-        }
+        if (version != thread->version) continue;
+        snapshot->header = header_of(thread->id, bpf_ktime_get_ns(), KIND_TALLY, sizeof snapshot->tally + bytes);
+        bpf_seq_write(context->meta->seq, snapshot, sizeof snapshot->header + sizeof snapshot->tally + bytes);
+        break;
     }
     return 0;
 }

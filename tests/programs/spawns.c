@@ -33,10 +33,7 @@ int main(int argc, char **argv) {
 
     MPI_Intercomm_merge(inter, !is_child, &merged);
     MPI_Bcast(&argc, 1, MPI_INT, 2, merged);
-    // conda-forge's MPICH cannot open a port.
-#ifdef OPEN_MPI
     connect_through_port(is_child, rank, merged);
-#endif
     MPI_Comm_free(&merged), MPI_Comm_disconnect(&inter);
     return MPI_Finalize();
 }

@@ -8,11 +8,11 @@ use crate::{
 use anyhow::Result;
 use rtrace_probes::{
     Record,
-    layout::{Kind, Leave, Lost, Outcome, Polls},
+    layout::{Kind, Leave, Lost, Outcome, Polls, Tally},
 };
 use rtrace_spool::Frame;
 use std::{cmp::Reverse, collections::BinaryHeap};
-use zerocopy::IntoBytes;
+use zerocopy::{FromZeros, IntoBytes};
 
 /// Events that found the ring full.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +65,10 @@ struct Cursor<'a> {
     source: &'a Source<'a>,
     thread: &'a Thread,
     frames: std::slice::Iter<'a, Frame>,
+    /// The records that the thread still held, until they have been read.
+    held: &'a [u8],
+    /// What else it held, unless its stream goes further than that.
+    tally: Tally,
     payload: Vec<u8>,
     offset: usize,
     /// `None` stands for `call`, whose buffer is used again.
@@ -77,7 +81,23 @@ struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     fn new(source: &'a Source<'a>, thread: &'a Thread) -> Self {
         let frames = source.spool.calls(thread.id).iter();
-        Self { source, thread, frames, payload: vec![], offset: 0, current: None, call: Call::default(), latest: 0 }
+        let is_current = frames.clone().map(Frame::bytes).sum::<u64>() == thread.tally.written_bytes;
+        let mut tally = if is_current { thread.tally } else { Tally::new_zeroed() };
+        // Records that follow a gap would have come after its LOST record, and are counted with it.
+        let held = if is_current && tally.lost.since == 0 { &thread.unwritten[..] } else { &[] };
+        tally.lost.events = tally.lost.events.saturating_add(tally.unwritten_events);
+        Self {
+            source,
+            thread,
+            frames,
+            held,
+            tally,
+            payload: vec![],
+            offset: 0,
+            current: None,
+            call: Call::default(),
+            latest: 0,
+        }
     }
 
     fn item(&self) -> Item<'_> {
@@ -90,8 +110,8 @@ impl<'a> Cursor<'a> {
         while Record::first(&self.payload[self.offset..]).is_none() {
             self.offset = 0;
             let Some(&frame) = self.frames.next() else {
-                self.payload = vec![];
-                return Ok(false);
+                self.payload = std::mem::take(&mut self.held).into();
+                return Ok(Record::first(&self.payload).is_some());
             };
             self.source.spool.read(frame, &mut self.payload)?;
             self.source.advance(frame.bytes());
@@ -149,8 +169,8 @@ impl<'a> Cursor<'a> {
             match record.header.kind {
                 Kind::LEAVE => {
                     self.offset += record.size();
-                    let leave = record.read::<Leave>().filter(|leave| leave.outcome == Outcome::RETURNED);
-                    return Ok((time, leave.map_or(End::Escaped, |leave| End::Returned(leave.result))));
+                    let Leave { result, outcome } = record.read().unwrap_or_else(Leave::new_zeroed);
+                    return Ok((time, if outcome == Outcome::RETURNED { End::Returned(result) } else { End::Escaped }));
                 }
                 Kind::LOST => return Ok((record.read().map_or(time, |lost: Lost| lost.since), End::Unseen)),
                 Kind::ENTER | Kind::POLLS => return Ok((time, End::Unseen)),
@@ -158,7 +178,7 @@ impl<'a> Cursor<'a> {
             }
             self.offset += record.size();
         }
-        let lost = Some(self.thread.tally.lost.since).filter(|&since| since > self.call.enter);
+        let lost = Some(self.tally.lost.since).filter(|&since| since > self.call.enter);
         // One tick short of the gap, which is still to be handed out.
         Ok((lost.map_or(self.end().max(self.call.enter), |since| since - 1), End::Unseen))
     }
@@ -167,9 +187,9 @@ impl<'a> Cursor<'a> {
         self.thread.ended.unwrap_or(self.source.tree.stopped)
     }
 
-    /// What the thread still held when it was last looked at, unless its records go further than that.
+    /// The loss and the polls that the thread had not yet written when it was last looked at.
     fn unwritten(&self) -> Option<Item<'static>> {
-        let (polls, lost) = (self.thread.tally.polls, self.thread.tally.lost);
+        let (polls, lost) = (self.tally.polls, self.tally.lost);
         let has_polls = polls.count > 0 && polls.first > self.latest;
         if lost.since > self.latest {
             let until = if has_polls { polls.first - 1 } else { self.end() };

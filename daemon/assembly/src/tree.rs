@@ -25,6 +25,8 @@ pub struct Thread {
     pub born: u64,
     pub ended: Option<u64>,
     pub tally: Tally,
+    /// The records that went with `tally`.
+    pub unwritten: Vec<u8>,
 }
 
 #[derive(Clone, Default)]
@@ -121,12 +123,14 @@ impl Tree {
             }
             Kind::EXIT => {
                 let exit: Exit = record.read()?;
-                (thread.ended, thread.tally) = (Some(time), exit.tally);
+                (thread.ended, thread.tally, thread.unwritten) = (Some(time), exit.tally, vec![]);
                 if exit.last != 0 {
                     process.ended = Some((time, ExitStatus::from_raw(exit.status.cast_signed())));
                 }
             }
-            Kind::TALLY if thread.ended.is_none() => thread.tally = record.read()?,
+            Kind::TALLY if thread.ended.is_none() => {
+                (thread.tally, thread.unwritten) = (record.read()?, record.body[size_of::<Tally>()..].into())
+            }
             _ => {}
         }
         Some(())
@@ -144,7 +148,7 @@ impl Tree {
         self.places.insert(id, (index, threads.len()));
         let creator = creator.filter(|&(process, _)| process == index).map(|(_, thread)| thread);
         let (tid, helper, tally) = (birth.tid, birth.helper != 0, Tally::new_zeroed());
-        threads.push(Thread { id, tid, creator, helper, born, ended: None, tally });
+        threads.push(Thread { id, tid, creator, helper, born, ended: None, tally, unwritten: vec![] });
     }
 
     fn add_facts(&mut self, facts: &[Fact]) {

@@ -159,6 +159,7 @@ impl<'a> Attacher<'a> {
     /// All links on a file change together: the kernel arms a return probe if any link there asks for one.
     fn make_unwindable(&mut self) -> Result<()> {
         let (hazards, mut retired) = (self.unwindable(), vec![]);
+        self.control.configure(|settings| settings.unwindable = hazards.into())?;
         let mut all = self.shared.iter_mut().chain(self.own.values_mut().flatten());
         let outcome = all.try_for_each(|links| links.make_unwindable(&self.programs, hazards, &mut retired));
         links::close(retired);

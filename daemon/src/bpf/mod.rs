@@ -13,7 +13,7 @@ use aya::{
     programs::{BtfTracePoint, Iter},
 };
 use rtrace_probes::layout::{Counters, FileKey, Library, Notice, Plan, Settings};
-use std::io::Read;
+use std::{io::Read, thread};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// Lets aya copy the generated structs in and out of maps.
@@ -45,9 +45,15 @@ pub struct Probes {
 impl Probes {
     /// Until `Control::configure` names a launcher, the probes record nothing.
     pub fn load(ring_count: u32, ring_bytes: u32) -> Result<Self> {
-        let btf = Btf::from_sys_fs()?;
-        let mut programs = EbpfLoader::new().btf(Some(&btf)).allow_unsupported_maps().load(rtrace_probes::object())?;
-        let [enter, leave] = multi::load(&programs, &btf, ["on_enter", "on_leave"])?;
+        // Fitting to the kernel's types takes most of the start-up, and each of the two loaders has to do it.
+        let fit = || Btf::from_sys_fs().map_err(anyhow::Error::from).and_then(|btf| Ok((multi::fit(&btf)?, btf)));
+        let (fitted, programs) = thread::scope(|scope| {
+            let fitted = scope.spawn(fit);
+            let programs = EbpfLoader::new().allow_unsupported_maps().load(rtrace_probes::object());
+            (crate::join(fitted), programs)
+        });
+        let ((fitted, btf), mut programs) = (fitted?, programs?);
+        let [enter, leave] = multi::load(fitted, &programs, ["on_enter", "on_leave"])?;
         for (name, tracepoint) in TRACEPOINTS {
             let program: &mut BtfTracePoint = programs.program_mut(name).context(name)?.try_into()?;
             program.load(tracepoint, &btf).with_context(|| format!("the probe for {tracepoint}"))?;

@@ -94,15 +94,28 @@ pub struct Site {
     pub cookie: Cookie,
 }
 
-pub(super) fn load<const N: usize>(maps: &Ebpf, kernel: &Btf, names: [&str; N]) -> Result<[Program; N]> {
+/// The programs, fitted to the running kernel, and their types as the kernel has taken them.
+pub(super) struct Fitted {
+    object: Object,
+    types: OwnedFd,
+}
+
+pub(super) fn fit(kernel: &Btf) -> Result<Fitted> {
     let mut object = Object::parse(rtrace_probes::object())?;
     let features = aya::features().btf().context("the kernel does not take BTF")?;
     let types = object.fixup_and_sanitize_btf(features)?.context("the probes have no BTF")?.to_bytes();
     let request = LoadBtf { data: types.as_ptr() as u64, bytes: types.len() as u64, log: 0 };
     // SAFETY: `types` outlives the call.
     let types = unsafe { bpf(bpf_cmd::BPF_BTF_LOAD, &request) }?;
-
     object.relocate_btf(kernel)?;
+    Ok(Fitted { object, types })
+}
+
+pub(super) fn load<const N: usize>(
+    Fitted { mut object, types }: Fitted,
+    maps: &Ebpf,
+    names: [&str; N],
+) -> Result<[Program; N]> {
     let definitions = std::mem::take(&mut object.maps);
     let descriptors = maps.maps().filter_map(|(name, map)| Some((name, descriptor(map)?, definitions.get(name)?)));
     let text = object.functions.keys().map(|&(section, _)| section).collect();

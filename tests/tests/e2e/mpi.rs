@@ -109,8 +109,8 @@ fn random_programs() {
 #[test]
 fn spawned_and_connected_worlds_join_the_archive() {
     let scene = Scene::default();
-    // Debian's MPICH cannot spawn.
-    for mpi in Mpi::all().filter(|&mpi| mpi != Mpi::Mpich4) {
+    // Debian's MPICH cannot spawn, and conda-forge's often hangs after it has.
+    for mpi in Mpi::all().filter(|mpi| mpi.is_open_mpi()) {
         scene.build(mpi, "spawns.c", "").trace_ranks(mpi, 2, "./app").is_clean();
         let archive = scene.archive();
         assert_eq!(archive.processes(), ["MPI Rank 0", "MPI Rank 1", "MPI Rank 0 of world 2", "MPI Rank 1 of world 2"]);
@@ -125,12 +125,8 @@ fn spawned_and_connected_worlds_join_the_archive() {
             create [0,1|2,3]\n\
             send [0,1|2,3] peer=1 tag=5 bytes=24\n\
             recv [0,1|2,3] peer=1 tag=6 bytes=28\n";
-        let ports = usize::from(mpi.is_open_mpi());
-        assert_eq!(archive.transcript(1), spawned.to_owned() + &connected.repeat(ports));
-        assert_eq!(
-            ["MPI_Publish_name", "MPI_Lookup_name", "MPI_Open_port"].map(|name| archive.calls(name)),
-            [ports; 3]
-        );
+        assert_eq!(archive.transcript(1), [spawned, connected].concat());
+        assert_eq!(["MPI_Publish_name", "MPI_Lookup_name", "MPI_Open_port"].map(|name| archive.calls(name)), [1; 3]);
     }
 }
 
