@@ -64,9 +64,12 @@ impl<'a> Drain<'a> {
 
     /// Survivors go on filling the rings, so each ring is read up to the present only.
     fn finish(&mut self) -> Result<()> {
-        self.tallies.read(&mut self.frames.tree)?;
+        let mut tallies = vec![];
+        self.tallies.read(&mut tallies)?;
         let present = crate::journal::now();
         while self.take_turn(present) {}
+        // After the births of their threads.
+        self.frames.tree.append(&mut tallies);
         self.frames.write_all();
         Ok(())
     }

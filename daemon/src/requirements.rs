@@ -7,7 +7,8 @@ use anyhow::{Result, bail};
 use procfs::process::Process;
 use std::path::Path;
 
-pub const NO_PTRACE: &str = "cannot follow the job with ptrace; start rtrace outside any debugger or tracer, and with kernel.yama.ptrace_scope below 3";
+pub const NO_PTRACE: &str = "cannot follow the job with ptrace; start rtrace outside any debugger or tracer, and \
+                             with kernel.yama.ptrace_scope below 3";
 
 pub struct Requirement {
     pub name: &'static str,

@@ -94,16 +94,20 @@ __noinline int recover_from_message(struct thread *thread, struct request *recor
     return 0;
 }
 
-/// Takes the status if `object` is an Open MPI request with this call's buffer, source and tag, and the latest such.
+/// Takes the status if `object` is an Open MPI request with this call's arguments, and the latest such.
 __noinline int try_ompi_request(struct thread *thread, struct request *record, __u64 object) {
     // These fields follow the datatype convertor, whose size differs between releases.
-    enum { FIRST_WORD = 48, LAST_WORD = 72, SOURCE_AND_TAG = 2, SEQUENCE = 4, ALIGNMENT = 64 };
+    enum { FIRST_WORD = 48, LAST_WORD = 72, SOURCE_AND_TAG = 2, SEQUENCE = 4 };
+    enum { FIRST_COMM_WORD = 16, LAST_COMM_WORD = 26, ALIGNMENT = 64 };
     WITH_PLAN(thread, 0);
     if (!record || object % ALIGNMENT || object < PAGE_BYTES || object >= USER_ADDRESS_END) return 0;
     __u64 *words = thread->scratch, buffer = argument(thread, plan->at.buffer);
     __u64 wanted = (__u32)argument(thread, plan->at.source) | argument(thread, plan->at.tag) << 32;
     if (bpf_probe_read_user(words, SCRATCH_BYTES, (void *)object)) return 0;
-    for (int at = FIRST_WORD; at < LAST_WORD; at++) {
+    // Sequence numbers count a communicator's receives, and mean nothing for another.
+    __u64 comm = argument(thread, plan->at.comm), is_foreign = 1;
+    for (int at = FIRST_COMM_WORD; at < LAST_COMM_WORD; at++) is_foreign &= (words[at] ^ comm) != 0;
+    for (int at = FIRST_WORD; at < LAST_WORD && !is_foreign; at++) {
         if (words[at] != buffer || words[at + SOURCE_AND_TAG] != wanted) continue;
         // Until the record is committed, its handle holds the best sequence number so far.
         if ((record->origin && words[at + SEQUENCE] <= record->handle) || (__u32)words[OMPI_REQUEST_STATE / 8] > 1) break;

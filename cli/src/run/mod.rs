@@ -5,6 +5,7 @@ mod job;
 mod recorder;
 mod signals;
 mod stand_in;
+mod witness;
 
 pub use job::NotStarted;
 
@@ -42,7 +43,7 @@ pub fn run(arguments: Run) -> Result<ExitCode> {
             return Err(error);
         }
     };
-    let status = stand_in::wait_for(job, &mut recorder)?;
+    let status = stand_in::wait_for(job, &recorder)?;
     if let Err(error) = recorder.finish() {
         tell(format_args!("the recording ended early: {error:#}"));
     }

@@ -2,10 +2,10 @@
 
 #![allow(unsafe_code)]
 
-use super::signals;
+use super::witness::{self, Witness};
 use anyhow::{Context, Result, bail};
 use nix::{
-    sys::{prctl, wait::waitpid},
+    sys::wait::waitpid,
     unistd::{ForkResult, Pid, dup2_stdin, dup2_stdout, fork, getppid},
 };
 use rtrace_daemon::{Recorder, Recording};
@@ -56,11 +56,12 @@ impl RecorderProcess {
         self.ends.gate.try_clone()
     }
 
-    /// Whether a signal went to the whole process group, rather than to this process alone.
-    pub fn also_got(&mut self, signal: u8) -> bool {
-        let mut answer = [0];
-        self.ends.witness.write_all(&[signal]).and_then(|()| self.ends.witness.read_exact(&mut answer)).is_ok()
-            && answer == [1]
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    pub fn witness(&self) -> io::Result<Witness> {
+        self.ends.witness.try_clone().map(Witness)
     }
 
     /// Returns once the spool is complete and the job's survivors are free.
@@ -108,14 +109,14 @@ fn record(
     mut gate: UnixStream,
     witness: UnixStream,
 ) -> Result<Recording> {
-    // `killall rtrace` is then a signal for the job, as it is meant to be.
-    prctl::set_name(c"rt-recorder")?;
+    // Under its old name it still works.
+    _ = witness::take_own_name();
     let nothing = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(&nothing)?;
     dup2_stdout(&nothing)?;
     // SAFETY: it takes no pointer. Without the privilege for it, the recorder runs as any other process does.
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
-    thread::spawn(|| bear_witness(witness));
+    thread::spawn(|| witness::serve(witness));
     recorder.expect_child_of(getppid())?;
     control.write_all(&[READY])?;
 
@@ -127,13 +128,4 @@ fn record(
         move || _ = gate.write_all(&[READY]),
         control.as_fd(),
     )
-}
-
-/// The recorder is in the job's process group, and has all signals blocked.
-fn bear_witness(mut socket: UnixStream) -> io::Result<()> {
-    let mut signal = [0];
-    loop {
-        socket.read_exact(&mut signal)?;
-        socket.write_all(&[signals::take_pending(signal[0].into()).into()])?;
-    }
 }

@@ -58,13 +58,15 @@ pub fn allow_interruption() -> nix::Result<()> {
     signals.into_iter().collect::<SigSet>().thread_unblock()
 }
 
-/// Whether a blocked signal was pending, which it is not afterwards.
-pub fn take_pending(signal: i32) -> bool {
+/// The sender of a blocked signal that is pending, which it is not afterwards. The kernel is sender 0.
+pub fn take_pending(signal: i32) -> Option<Pid> {
     let (mut set, at_once) = (*SigSet::empty().as_ref(), libc::timespec { tv_sec: 0, tv_nsec: 0 });
-    // SAFETY: the set and the time are initialised, and no information is asked for.
+    // SAFETY: the set and the time are initialised, and all-zero is a valid `siginfo_t`.
     unsafe {
-        libc::sigaddset(&raw mut set, signal) == 0
-            && libc::sigtimedwait(&raw const set, std::ptr::null_mut(), &raw const at_once) == signal
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        let is_valid = libc::sigaddset(&raw mut set, signal) == 0;
+        let was_pending = is_valid && libc::sigtimedwait(&raw const set, &raw mut info, &raw const at_once) == signal;
+        was_pending.then(|| Pid::from_raw(info.si_pid()))
     }
 }
 

@@ -11,18 +11,25 @@ use nix::{
 };
 use std::{os::unix::process::ExitStatusExt, process::ExitStatus};
 
-pub fn wait_for(job: Pid, recorder: &mut RecorderProcess) -> Result<ExitStatus> {
-    let incoming = SignalFd::new(&SigSet::all())?;
+pub fn wait_for(job: Pid, recorder: &RecorderProcess) -> Result<ExitStatus> {
+    let (incoming, mut witness) = (SignalFd::new(&SigSet::all())?, recorder.witness()?);
     loop {
         match signals::poll_child(job)?.map(ExitStatus::from_raw) {
             Some(status) if status.stopped_signal().is_none() => return Ok(status),
-            Some(status) => suspend(status)?,
+            Some(status) => {
+                witness.watch(Some(job));
+                suspend(status)?;
+                witness.watch(None);
+            }
             None => {}
         }
-        let Some(signal) = incoming.read_signal()?.map(|info| info.ssi_signo.cast_signed()) else { continue };
+        let Some(info) = incoming.read_signal()? else { continue };
+        let (signal, sender) = (info.ssi_signo.cast_signed(), Pid::from_raw(info.ssi_pid.cast_signed()));
+        if signal == libc::SIGCHLD || sender == recorder.pid() {
+            continue;
+        }
         // Twice is not harmless: mpirun takes a second interrupt as the order to kill the ranks at once.
-        let has_it = signal == libc::SIGCHLD || recorder.also_got(signal as u8) && getpgid(Some(job)) == Ok(getpgrp());
-        if !has_it {
+        if !(witness.also_got(signal, sender) && getpgid(Some(job)) == Ok(getpgrp())) {
             signals::send(job, signal);
         }
     }

@@ -147,7 +147,8 @@ impl<'a> Cursor<'a> {
                 return Ok(self.set(item));
             }
         }
-        Ok(self.set(self.unwritten()))
+        let item = self.unwritten();
+        Ok(self.set(item))
     }
 
     fn set(&mut self, item: Option<Item<'static>>) -> Option<u64> {
@@ -178,23 +179,21 @@ impl<'a> Cursor<'a> {
             }
             self.offset += record.size();
         }
-        let lost = Some(self.tally.lost.since).filter(|&since| since > self.call.enter);
-        // One tick short of the gap, which is still to be handed out.
-        Ok((lost.map_or(self.end().max(self.call.enter), |since| since - 1), End::Unseen))
+        let lost = Some(self.tally.lost.since).filter(|&since| since != 0);
+        Ok((lost.unwrap_or(self.end()).max(self.call.enter), End::Unseen))
     }
 
     fn end(&self) -> u64 {
         self.thread.ended.unwrap_or(self.source.tree.stopped)
     }
 
-    /// The loss and the polls that the thread had not yet written when it was last looked at.
-    fn unwritten(&self) -> Option<Item<'static>> {
-        let (polls, lost) = (self.tally.polls, self.tally.lost);
-        let has_polls = polls.count > 0 && polls.first > self.latest;
-        if lost.since > self.latest {
-            let until = if has_polls { polls.first - 1 } else { self.end() };
-            return Some(Item::Gap(Gap { since: lost.since, until: until.max(lost.since), events: lost.events }));
+    /// The loss and the polls that the thread had not yet written when it was last looked at, each once.
+    fn unwritten(&mut self) -> Option<Item<'static>> {
+        let (lost, polls) = (std::mem::replace(&mut self.tally.lost, Lost::new_zeroed()), self.tally.polls);
+        if lost.since != 0 {
+            let (since, until) = (lost.since.max(self.latest), if polls.count > 0 { polls.first } else { self.end() });
+            return Some(Item::Gap(Gap { since, until: until.max(since), events: lost.events }));
         }
-        has_polls.then_some(Item::Polls(polls))
+        (std::mem::take(&mut self.tally.polls.count) > 0).then_some(Item::Polls(polls))
     }
 }

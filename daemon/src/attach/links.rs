@@ -57,7 +57,8 @@ impl Links {
         if hazards != self.hazards {
             self.hazards = hazards;
             retired.append(&mut self.ends);
-            self.ends = self.attach_ends(programs)?;
+            // Calls whose ends cannot be seen are better not seen at all.
+            self.ends = self.attach_ends(programs).inspect_err(|_| retired.extend(self.entries.take()))?;
         }
         Ok(())
     }

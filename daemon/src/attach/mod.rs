@@ -160,10 +160,11 @@ impl<'a> Attacher<'a> {
     fn make_unwindable(&mut self) -> Result<()> {
         let (hazards, mut retired) = (self.unwindable(), vec![]);
         self.control.configure(|settings| settings.unwindable = hazards.into())?;
-        let mut all = self.shared.iter_mut().chain(self.own.values_mut().flatten());
-        let outcome = all.try_for_each(|links| links.make_unwindable(&self.programs, hazards, &mut retired));
+        let all = self.shared.iter_mut().chain(self.own.values_mut().flatten());
+        // One that fails must not leave return probes in the others.
+        let outcomes: Vec<_> = all.map(|links| links.make_unwindable(&self.programs, hazards, &mut retired)).collect();
         links::close(retired);
-        outcome
+        outcomes.into_iter().collect()
     }
 
     fn attach(&mut self, pid: Pid, target: Arc<Target>) -> Result<()> {

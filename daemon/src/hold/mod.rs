@@ -3,6 +3,7 @@
 //! The job is under `ptrace`, which stops it at each fork and exec, and for the signals with which the probes ask for
 //! a hold. When the thread that runs this ends, for whatever reason, the kernel lets the job go.
 
+mod interruptions;
 mod notices;
 mod ptrace;
 mod tasks;
@@ -108,6 +109,7 @@ impl<'a, 'b> Holder<'a, 'b> {
 
     fn signalled(&mut self, tid: Pid, signal: i32) -> Resume {
         let Some(notice) = self.attacher.control.take_hold(tid.as_raw().cast_unsigned(), signal) else {
+            interruptions::undo_if_ignored(tid, signal);
             return Resume::With(signal);
         };
         // The probe's signal merges with one of the job's own that was already pending.

@@ -14,7 +14,8 @@ impl Holder<'_, '_> {
         let pid = Pid::from_raw(notice.pid.cast_signed());
         match notice.reason {
             Reason::MAPPED => {
-                if self.cover(pid, &format!("/proc/{tid}/fd/{}", notice.detail)).is_some_and(|file| file.cleared) {
+                let coverage = self.cover(pid, &format!("/proc/{tid}/fd/{}", notice.detail));
+                if coverage.is_some_and(|file| file.cleared) {
                     self.attacher.control.clear_file(notice.file);
                 }
             }

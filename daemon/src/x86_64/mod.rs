@@ -1,4 +1,4 @@
-//! All that the recorder knows of the processor's instructions.
+//! All that the recorder knows of the processor's instructions and registers.
 
 mod fields;
 mod sites;
@@ -28,6 +28,17 @@ fn destination(image: &Image<'_>, branch: &Instruction) -> Option<u64> {
     let target = branch.near_branch_target();
     let first = instructions_from(image, target).find(|next| next.mnemonic() != Mnemonic::Endbr64)?;
     if first.is_jmp_near_indirect() && first.is_ip_rel_memory_operand() { through_slot(&first) } else { Some(target) }
+}
+
+/// The system call that a stopped thread is about to leave with `EINTR`.
+pub fn interrupted_call(registers: &libc::user_regs_struct) -> Option<libc::c_long> {
+    (registers.rax.cast_signed() == -i64::from(libc::EINTR)).then_some(registers.orig_rax.cast_signed())
+}
+
+/// Has the kernel make that call again, unless a signal handler runs first.
+pub fn restart_call(registers: &mut libc::user_regs_struct) {
+    const ERESTARTNOHAND: i64 = 514;
+    registers.rax = (-ERESTARTNOHAND).cast_unsigned();
 }
 
 /// A function that does nothing, in two forms: the kernel emulates the first's opening instruction, and steps the second's.

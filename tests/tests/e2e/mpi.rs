@@ -97,7 +97,8 @@ fn random_programs() {
         (Scene::default(), std::env::var("RTRACE_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap()));
     for mpi in Mpi::all() {
         scene.build(mpi, "random.c", "");
-        for seed in 0..seeds {
+        // This one has a stale request of another communicator on Open MPI's stack.
+for seed in (0..seeds).chain([159]) {
             println!("seed {seed}");
             let ranks = 2 + seed % 3;
             scene.trace_ranks(mpi, ranks, &format!("./app {seed}")).is_clean();

@@ -30,6 +30,26 @@ fn a_signal_arrives_once_whether_it_is_for_rtrace_or_for_the_group() {
 }
 
 #[test]
+fn an_ignored_signal_interrupts_nothing() {
+    let scene = Scene::default();
+    scene.run(&format!("gcc {} -o waits", program("waits.c"))).exits(0);
+    assert_eq!(scene.trace("./waits").is_clean().stdout, "0\n");
+}
+
+#[test]
+fn rtrace_goes_on_when_the_job_alone_is_continued() {
+    let scene = Scene::default();
+    let wake = "until grep -q \") T\" /proc/$PPID/stat; do sleep 0.05; done; kill -CONT $$";
+    assert_eq!(scene.trace(&format!("sh -c '({wake}) & kill -STOP $$; wait; echo on'")).is_clean().stdout, "on\n");
+}
+
+#[test]
+fn the_recorder_does_not_go_by_the_name_of_rtrace() {
+    let show = "cd /proc/$(awk \"/TracerPid/ {print \\$2}\" /proc/$$/status); cat comm; tr -d \"\\0\" < cmdline";
+    assert_eq!(Scene::default().trace(&format!("sh -c '{show}'")).is_clean().stdout, "rt-recorder\nrt-recorder");
+}
+
+#[test]
 fn a_job_that_dies_of_a_signal_gives_128_plus_its_number() {
     let scene = Scene::default();
     let mut job = scene.start("exec rtrace run -o out sh -c 'echo ready; exec sleep 600'");

@@ -41,6 +41,13 @@ impl Replay<'_> {
         self.take_part(call, Collective { number, ..collective })
     }
 
+    /// It gives no record, but the other members may have gone through with it.
+    pub(super) fn fail_collective(&mut self, call: &Decoded<'_>) -> Option<()> {
+        let (comm, number) = self.objects.next_collective(self.comms.named_by(call, Arg::Comm)?);
+        self.objects.comms[comm.0].failures.push(number);
+        None
+    }
+
     /// For a blocking or an immediate call.
     pub(super) fn take_part(&mut self, call: &Decoded<'_>, mut collective: Collective) -> Option<()> {
         collective.request = (call.signature.mode == Mode::Immediate).then(|| self.new_id());

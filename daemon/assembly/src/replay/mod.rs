@@ -98,6 +98,9 @@ impl<'a> Replay<'a> {
                 self.actions.push(Action::Untracked(Family::Collective));
                 None
             }
+            Role::Collective(_) | Role::Neighbourhood(_) | Role::NewComm(_) if !call.succeeded() => {
+                self.fail_collective(call)
+            }
             _ if !call.succeeded() => None,
             Role::Init => self.initialise(call),
             Role::Start => self.start(call),

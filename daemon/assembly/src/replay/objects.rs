@@ -92,12 +92,24 @@ pub struct Comm {
     pub topology: Topology,
     pub name: Option<String>,
     pub collectives: u64,
+    /// The numbers of those that failed, in order.
+    pub failures: Vec<u64>,
 }
 
 impl Comm {
     pub(super) fn new(origin: Origin, shape: Option<Shape>) -> Self {
         let (purpose, topology) = (Purpose::Comm, Topology::None);
-        Self { origin, purpose, shape, is_inter: false, leaders: [0; 2], topology, name: None, collectives: 0 }
+        Self {
+            origin,
+            purpose,
+            shape,
+            is_inter: false,
+            leaders: [0; 2],
+            topology,
+            name: None,
+            collectives: 0,
+            failures: vec![],
+        }
     }
 }
 
@@ -174,7 +186,14 @@ impl Objects {
     /// A communicator, window or file with the members of `occasion`'s communicator.
     pub(super) fn copy(&mut self, occasion: Occasion, purpose: Purpose) -> LocalComm {
         let parent = self.comm(occasion.0).clone();
-        self.add(Comm { origin: Origin::Copy(occasion), purpose, name: None, collectives: 0, ..parent })
+        self.add(Comm {
+            origin: Origin::Copy(occasion),
+            purpose,
+            name: None,
+            collectives: 0,
+            failures: vec![],
+            ..parent
+        })
     }
 
     pub(super) fn next_collective(&mut self, comm: LocalComm) -> Occasion {

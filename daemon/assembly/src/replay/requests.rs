@@ -83,9 +83,15 @@ impl Replay<'_> {
         self.requests.with(&call.requests().next()?, |request| (request.is_cancelled = true, true))
     }
 
-    /// What it had under way goes on, but is never seen to end.
+    /// What it had under way is never seen to end, and nobody learns whether cancelling it has worked.
     pub(super) fn free_request(&mut self, call: &Decoded<'_>) -> Option<()> {
-        self.requests.with(&call.requests().next()?, |_| ((), false))
+        let cancelled = self
+            .requests
+            .with(&call.requests().next()?, |request| (request.work.filter(|_| request.is_cancelled), false))?;
+        if let Work::Exchange(_, Some(receive)) = cancelled? {
+            self.actions.push(Action::ReceiveDone(receive, Delivery::Doubtful));
+        }
+        None
     }
 
     pub(super) fn complete(&mut self, call: &Decoded<'_>) -> Option<()> {

@@ -18,7 +18,7 @@ impl Resolver<'_> {
         for (at, locals) in seated.iter().enumerate() {
             let is_whole = locals.len() == self.comms.all[at].sides.iter().map(|side| side.len()).sum::<usize>();
             let is_countable = is_whole && self.count_neighbours(locals).is_some();
-            let collectives = locals.iter().map(|&local| self.local(local).collectives).min().filter(|_| is_countable);
+            let collectives = self.collectives_in_step(locals).filter(|_| is_countable);
             let horizon = locals.iter().map(|local| self.surveys[local.0.0].objects.horizon).min().filter(|_| is_whole);
             let names =
                 locals.iter().filter_map(|&local| Some((self.worlds.member(local.0), self.local(local).name.clone()?)));
@@ -28,6 +28,15 @@ impl Resolver<'_> {
             (comm.collectives, comm.horizon) = (collectives.unwrap_or(0), horizon.unwrap_or(0));
         }
         self.comms
+    }
+
+    /// After a collective that failed on some members only, it is unknown which of their calls belong together.
+    fn collectives_in_step(&self, locals: &[Local]) -> Option<u64> {
+        let comms = || locals.iter().map(|&local| self.local(local));
+        let is_shared = |number: &u64| comms().all(|comm| comm.failures.binary_search(number).is_ok());
+        comms()
+            .map(|comm| comm.failures.iter().copied().find(|number| !is_shared(number)).unwrap_or(comm.collectives))
+            .min()
     }
 
     /// In a distributed graph any member may give any edge. `None` if a rank has more than the probes read.

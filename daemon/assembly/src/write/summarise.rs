@@ -5,6 +5,9 @@ use crate::{CallTotal, Loss, Summary, replay::Insight};
 use rtrace_spool::Fact;
 use std::{cmp::Reverse, time::Duration};
 
+const OPAQUE: &str = "this build of MPI keeps its objects where rtrace cannot find them, so only predefined \
+                      communicators and datatypes give records";
+
 impl Job<'_> {
     /// The time of the archive's first event.
     pub(super) fn start(&self) -> u64 {
@@ -71,9 +74,15 @@ fn warnings(job: &Job<'_>) -> Vec<String> {
     let has_opaque_library =
         job.surveys.iter().any(|survey| survey.objects.init.is_some_and(|init| init.insight == Insight::Arguments));
     let found = [
-        (!job.source.tree.is_whole).then(|| "the recording was cut short, so the archive ends before the job did".into()),
-        (untraced > 0).then(|| format!("{untraced} of {} ranks ran on another host or never finished MPI_Init, and are empty", job.worlds.members().len())),
-        has_opaque_library.then(|| "this build of MPI keeps its objects where rtrace cannot find them, so only predefined communicators and datatypes give records".into()),
+        (!job.source.tree.is_whole)
+            .then(|| "the recording was cut short, so the archive ends before the job did".into()),
+        (untraced > 0).then(|| {
+            format!(
+                "{untraced} of {} ranks ran on another host or never finished MPI_Init, and are empty",
+                job.worlds.members().len()
+            )
+        }),
+        has_opaque_library.then(|| OPAQUE.into()),
     ];
     recorded.chain(found.into_iter().flatten()).collect()
 }

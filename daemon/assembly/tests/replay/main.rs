@@ -98,6 +98,31 @@ fn a_loss_closes_the_open_region_and_ends_the_messages() {
 }
 
 #[test]
+fn a_loss_that_lasts_to_the_end_is_counted() {
+    let mut job = Script::new(1, 1);
+    job.lose(2).exit_losing(40);
+    assert_eq!(job.assemble().0.losses, [Loss { location: "MPI Rank 0".into(), events: 42 }]);
+}
+
+#[test]
+fn a_receive_that_is_cancelled_and_freed_gives_no_wrong_pair() {
+    let mut job = Script::new(2, 2);
+    job.rank(1).begin("Irecv", 0, 0x10, 7).on_request("Cancel", 0x10, 7).on_request("Request_free", 0x10, 7);
+    job.rank(0).send(1, 0, 1).send(1, 0, 2).rank(1).recv(0, 0).recv(0, 0);
+    let (summary, archive) = job.assemble();
+    assert_eq!((&*archive.transcript(1), summary.dropped.messages), ("", 5));
+}
+
+#[test]
+fn collectives_stay_in_step_only_if_a_failure_is_shared() {
+    let mut job = Script::new(2, 2);
+    (0..2).for_each(|rank| _ = job.rank(rank).enter("Barrier", &[WORLD]).fail().barrier(WORLD));
+    job.rank(0).enter("Barrier", &[WORLD]).fail().barrier(WORLD).rank(1).barrier(WORLD).barrier(WORLD);
+    let (summary, archive) = job.assemble();
+    assert_eq!((archive.all("MPI_COLLECTIVE_END").count(), summary.dropped.collectives), (2, 3));
+}
+
+#[test]
 fn a_communicator_whose_members_cannot_be_told_is_not_guessed() {
     let mut job = Script::new(4, 4);
     (0..4).for_each(|rank| _ = job.rank(rank).split_type(9, rank as i32 % 2, 2).barrier(9));

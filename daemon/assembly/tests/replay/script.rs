@@ -8,18 +8,21 @@ use rtrace_probes::{
 };
 use rtrace_spool::{Fact, Stream, ThreadId, Writer};
 use rtrace_tests::Archive;
-use std::fs::File;
+use std::{collections::HashMap, fs::File};
 use tempfile::TempDir;
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 pub const WORLD: i64 = 0x4400_0000;
 pub const ANY_SOURCE: i64 = -2;
-const CALLS: [&str; 8] = ["Init", "Send", "Recv", "Isend", "Irecv", "Wait", "Barrier", "Comm_split_type"];
+const CALLS: [&str; 10] =
+    ["Init", "Send", "Recv", "Isend", "Irecv", "Wait", "Barrier", "Comm_split_type", "Cancel", "Request_free"];
 
 pub struct Script {
     folder: TempDir,
     spool: Writer,
     time: u64,
+    /// The length of each thread's stream.
+    written: HashMap<u32, u64>,
     /// The process that the next records are of.
     process: u32,
 }
@@ -37,7 +40,7 @@ impl Script {
         spool
             .state(&Fact::Calls { first: 0, calls: CALLS.map(|name| (format!("MPI_{name}"), Some(Abi::Mpich))).into() })
             .unwrap();
-        let mut script = Self { folder, spool, time: 0, process: 0 };
+        let mut script = Self { folder, spool, time: 0, written: HashMap::new(), process: 0 };
         for rank in 0..traced {
             let world = World {
                 world: comm(WORLD, rank as i32, size),
@@ -60,6 +63,9 @@ impl Script {
         Record::encode(Header { time: self.time, thread: self.process, detail, kind, words: 0 }, body, &mut bytes);
         let stream = if kind < Kind::ENTER { Stream::Tree } else { Stream::Calls(ThreadId(self.process)) };
         self.spool.append(stream, &bytes).unwrap();
+        if stream != Stream::Tree {
+            *self.written.entry(self.process).or_default() += bytes.len() as u64;
+        }
         self
     }
 
@@ -69,6 +75,17 @@ impl Script {
 
     pub fn exit(&mut self, code: u32) -> &mut Self {
         self.record(Kind::EXIT, 0, &Exit { status: code << 8, last: 1, ..Exit::new_zeroed() })
+    }
+
+    /// Ends while the ring is still full, as it has been since the last record.
+    pub fn exit_losing(&mut self, events: u64) -> &mut Self {
+        let mut exit = Exit { last: 1, ..Exit::new_zeroed() };
+        (exit.tally.lost, exit.tally.written_bytes) = (Lost { since: self.time, events }, self.written[&self.process]);
+        self.record(Kind::EXIT, 0, &exit)
+    }
+
+    pub fn fail(&mut self) -> &mut Self {
+        self.record(Kind::LEAVE, 0, &Leave { result: 14, ..Leave::new_zeroed() })
     }
 
     pub fn enter(&mut self, name: &str, arguments: &[i64]) -> &mut Self {
@@ -106,7 +123,11 @@ impl Script {
     }
 
     pub fn wait(&mut self, slot: u64, handle: u64) -> &mut Self {
-        self.enter("Wait", &[]).record(Kind::REQUEST, 0, &Request { slot, handle, ..Request::new_zeroed() }).leave()
+        self.on_request("Wait", slot, handle)
+    }
+
+    pub fn on_request(&mut self, name: &str, slot: u64, handle: u64) -> &mut Self {
+        self.enter(name, &[]).record(Kind::REQUEST, 0, &Request { slot, handle, ..Request::new_zeroed() }).leave()
     }
 
     pub fn barrier(&mut self, comm: i64) -> &mut Self {

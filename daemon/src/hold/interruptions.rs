@@ -1,0 +1,43 @@
+//! The kernel discards an ignored signal, unless its target is under `ptrace`. There it interrupts the few system calls
+//! that are never restarted by themselves, and the job would see an `EINTR` that it cannot see untraced.
+
+use crate::x86_64;
+use libc::*;
+use nix::{sys::ptrace, unistd::Pid};
+use procfs::process::Process;
+
+/// Those that have done nothing when they fail with `EINTR`. The ones on sockets do so only if a timeout is set.
+const WAITS: [c_long; 15] = [
+    SYS_epoll_wait,
+    SYS_epoll_pwait,
+    SYS_epoll_pwait2,
+    SYS_rt_sigtimedwait,
+    SYS_semop,
+    SYS_semtimedop,
+    SYS_io_getevents,
+    SYS_read,
+    SYS_write,
+    SYS_accept,
+    SYS_accept4,
+    SYS_recvfrom,
+    SYS_recvmsg,
+    SYS_sendto,
+    SYS_sendmsg,
+];
+
+fn is_ignored(tid: Pid, signal: c_int) -> bool {
+    let has = |set: u64| set >> (signal - 1) & 1 != 0;
+    let status = Process::new(tid.as_raw()).and_then(|task| task.status());
+    status
+        .is_ok_and(|status| has(status.sigign) || !has(status.sigcgt) && [SIGCHLD, SIGURG, SIGWINCH].contains(&signal))
+}
+
+/// For a thread that has stopped on its way to taking `signal`.
+pub fn undo_if_ignored(tid: Pid, signal: c_int) {
+    let Ok(mut registers) = ptrace::getregs(tid) else { return };
+    if x86_64::interrupted_call(&registers).is_some_and(|call| WAITS.contains(&call)) && is_ignored(tid, signal) {
+        x86_64::restart_call(&mut registers);
+        // It fails only for a thread that has been killed meanwhile.
+        _ = ptrace::setregs(tid, registers);
+    }
+}
