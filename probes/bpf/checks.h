@@ -15,7 +15,8 @@ __noinline int try_candidate(struct thread *thread, __u32 index) {
     if ((__u32)pool.free == MPICH_WORLD) library->found.builtin_comms = candidate;
     if ((__u32)pool.free == MPICH_FIRST_PAIR_TYPE) library->found.pair_types = candidate;
     // A pool's first objects, if it has any, lie in the library's data, and none is smaller than a few words.
-    if ((pool.direct && pool.direct - thread->call.load_address >= 1ull << 32) || pool_object_bytes(&pool) - 64 > 16384) return 0;
+    if ((pool.direct && pool.direct - thread->call.load_address >= 1ull << 32) || pool_object_bytes(&pool) - 64 > 16384)
+        return 0;
     if (pool_kind(&pool) == MPICH_COMM) library->found.comm_pool = candidate;
     if (pool_kind(&pool) == MPICH_TYPE) library->found.type_pool = candidate;
     if (pool_kind(&pool) == MPICH_REQUEST) library->found.request_pool = candidate;
@@ -28,8 +29,9 @@ static long next_candidate(__u32 index, struct thread **thread) { return try_can
 __noinline int requests_hold(struct thread *thread) {
     WITH_LIBRARY(thread, 0);
     if (library->family != FAMILY_OPEN_MPI) return library->request_status && library->found.request_pool;
-    __u64 status = resolve(thread, &library->empty_request) + OMPI_REQUEST_STATUS;
-    return read_int(status) == library->proc_null && read_int(status + 4) == library->any_tag;
+    __u64 request = resolve(thread, &library->empty_request), status = request + OMPI_REQUEST_STATUS;
+    return read_int(status) == library->proc_null && read_int(status + 4) == library->any_tag &&
+           read_int(request + OMPI_REQUEST_STATE) == OMPI_REQUEST_ACTIVE;
 }
 
 __noinline int types_hold(struct thread *thread) {
@@ -49,8 +51,8 @@ __noinline int comms_hold(struct thread *thread, struct comm *world) {
     if (!world || !library->rank.offset) return 0;
     if (plan->at.new_handle != ABSENT) return library->family == FAMILY_OPEN_MPI || library->found.comm_pool;
     read_comm(thread, resolve(thread, &library->self_comm), &self);
-    return self.rank == 0 && self.size == 1 && self.remote_size == 1 && world->rank >= 0 &&
-           world->rank < world->size && world->remote_size == world->size;
+    return self.rank == 0 && self.size == 1 && self.remote_size == 1 && world->rank >= 0 && world->rank < world->size &&
+           world->remote_size == world->size;
 }
 
 __noinline int initialise(struct thread *thread) {

@@ -110,7 +110,9 @@ __noinline int try_ompi_request(struct thread *thread, struct request *record, _
     for (int at = FIRST_WORD; at < LAST_WORD && !is_foreign; at++) {
         if (words[at] != buffer || words[at + SOURCE_AND_TAG] != wanted) continue;
         // Until the record is committed, its handle holds the best sequence number so far.
-        if ((record->origin && words[at + SEQUENCE] <= record->handle) || (__u32)words[OMPI_REQUEST_STATE / 8] > 1) break;
+        if ((record->origin && words[at + SEQUENCE] <= record->handle) ||
+            (__u32)words[OMPI_REQUEST_STATE / 8] >= OMPI_REQUEST_ACTIVE)
+            break;
         record->handle = words[at + SEQUENCE];
         record->origin = ORIGIN_LIBRARY;
         __builtin_memcpy(record->status, &words[OMPI_REQUEST_STATUS / 8], STATUS_BYTES);

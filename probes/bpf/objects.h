@@ -12,6 +12,7 @@ enum {
     OMPI_PROC_NAME = 40,
     OMPI_REQUEST_STATUS = 64,
     OMPI_REQUEST_STATE = 96,
+    OMPI_REQUEST_ACTIVE = 2,
     OMPI_MESSAGE_COMM = 64,
     OMPI_MESSAGE_REQUEST = 72,
 };
@@ -36,7 +37,9 @@ static __always_inline __u32 pool_kind(const struct mpich_pool *pool) {
     return pool->shape[2] ? pool->shape[1] : pool->shape[0];
 }
 
-static __always_inline __u32 pool_object_bytes(const struct mpich_pool *pool) { return pool->shape[2] ?: pool->shape[1]; }
+static __always_inline __u32 pool_object_bytes(const struct mpich_pool *pool) {
+    return pool->shape[2] ?: pool->shape[1];
+}
 
 // The standard ABI.
 enum { STANDARD_WORLD = 0x101, STANDARD_SELF, STANDARD_FIRST_TYPE = 0x200, STANDARD_FIRST_POINTER = 0x1000 };

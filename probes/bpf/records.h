@@ -27,7 +27,8 @@ enum kind : uint8_t {
     KIND_LOST,
 };
 
-/// Starts every record. ENTER is followed by one word an argument, DATA by bytes, the others by the struct of their name.
+/// Starts every record. ENTER is followed by one word an argument, DATA by bytes, the others by the struct of their
+/// name.
 struct header {
     /// Nanoseconds on the monotonic clock.
     __u64 time;

@@ -132,8 +132,8 @@ struct snapshot {
 
 ARRAY(snapshots, struct snapshot, 1);
 
-/// Run by the recorder, so that what a thread holds reaches the spool even if it makes no further call. A thread that is
-/// never seen outside a probe is busy enough to empty its batch by itself.
+/// Run by the recorder, so that what a thread holds reaches the spool even if it makes no further call. A thread that
+/// is never seen outside a probe is busy enough to empty its batch by itself.
 SEC("iter/task")
 int tally_threads(struct bpf_iter__task *context) {
     struct task_struct *task = context->task;

@@ -1,4 +1,5 @@
-// Every collective: blocking, immediate and persistent; in place; between groups; among neighbours. Needs 3 ranks or more.
+// Every collective: blocking, immediate and persistent; in place; between groups; among neighbours. Needs 3 ranks or
+// more.
 #include "expect.h"
 
 enum { BLOCKING, IMMEDIATE, PERSISTENT, MOST = 16 };
@@ -7,14 +8,15 @@ static MPI_Request request;
 
 #if MPI_VERSION >= 4
 #define FORMS 3
-#define RUN_PERSISTENT(name, ...) \
-    (MPI_##name##_init(__VA_ARGS__, MPI_INFO_NULL, &request), MPI_Start(&request), MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_Request_free(&request))
+#define RUN_PERSISTENT(name, ...)                                                  \
+    (MPI_##name##_init(__VA_ARGS__, MPI_INFO_NULL, &request), MPI_Start(&request), \
+     MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_Request_free(&request))
 #else
 #define FORMS 2
 #define RUN_PERSISTENT(...) 0
 #endif
-#define RUN(name, immediate, ...)                 \
-    (form == BLOCKING    ? MPI_##name(__VA_ARGS__) \
+#define RUN(name, immediate, ...)                                                                          \
+    (form == BLOCKING    ? MPI_##name(__VA_ARGS__)                                                         \
      : form == IMMEDIATE ? (MPI_##immediate(__VA_ARGS__, &request), MPI_Wait(&request, MPI_STATUS_IGNORE)) \
                          : RUN_PERSISTENT(name, __VA_ARGS__))
 
@@ -22,15 +24,18 @@ static MPI_Request request;
 static int rising[MOST];
 
 static void rooted(MPI_Comm comm, int root, int in_place) {
-    int inter = is_inter(comm), own = rank_in(comm), is_root = inter ? root == MPI_ROOT : root == own, n = peers_in(comm);
+    int inter = is_inter(comm), own = rank_in(comm), is_root = inter ? root == MPI_ROOT : root == own,
+        n = peers_in(comm);
     int kept = in_place && is_root, is_leaf = inter ? root >= 0 : !kept;
     long all = is_root ? 8 * (n - kept) : 0, one = is_leaf ? 8 : 0;
     long sum = is_root ? 2 * n * (n + 1) - (kept ? 4 * (own + 1) : 0) : 0, block = is_leaf ? 4 * (own + 1) : 0;
     int *counts = is_root ? rising : NULL, *at = is_root ? places : NULL;
     void *from = kept ? MPI_IN_PLACE : out, *to = kept ? MPI_IN_PLACE : in;
     if (!in_place) RUN(Bcast, Ibcast, in, 2, MPI_INT, root, comm), expect_collective("BCAST", comm, root, all, one);
-    RUN(Scatter, Iscatter, out, 2, MPI_INT, to, 2, MPI_INT, root, comm), expect_collective("SCATTER", comm, root, all, one);
-    RUN(Gather, Igather, from, 2, MPI_INT, in, 2, MPI_INT, root, comm), expect_collective("GATHER", comm, root, one, all);
+    RUN(Scatter, Iscatter, out, 2, MPI_INT, to, 2, MPI_INT, root, comm),
+        expect_collective("SCATTER", comm, root, all, one);
+    RUN(Gather, Igather, from, 2, MPI_INT, in, 2, MPI_INT, root, comm),
+        expect_collective("GATHER", comm, root, one, all);
     RUN(Reduce, Ireduce, from, in, 2, MPI_INT, MPI_MAX, root, comm), expect_collective("REDUCE", comm, root, one, all);
     RUN(Scatterv, Iscatterv, out, counts, at, MPI_INT, to, own + 1, MPI_INT, root, comm);
     expect_collective("SCATTERV", comm, root, sum, block);
@@ -95,7 +100,8 @@ int main(void) {
     MPI_Intercomm_create(side, 0, WORLD, rank == 0, 1, &inter), expect_created(inter);
     MPI_Cart_create(WORLD, 1, &size, (int[]){0}, 0, &line), expect_created(line);
     MPI_Cart_shift(line, 0, 1, &left, &right);
-    MPI_Dist_graph_create(WORLD, rank != 0, &hub, (int[]){1}, &rank, &size, MPI_INFO_NULL, 0, &star), expect_created(star);
+    MPI_Dist_graph_create(WORLD, rank != 0, &hub, (int[]){1}, &rank, &size, MPI_INFO_NULL, 0, &star),
+        expect_created(star);
     MPI_Dist_graph_neighbors_count(star, &sources, &destinations, &weighted);
     MPI_Graph_create(WORLD, 3, (int[]){2, 3, 4}, (int[]){1, 2, 0, 0}, 0, &graph), expect_created(graph);
 
@@ -104,7 +110,8 @@ int main(void) {
         int real = (left != MPI_PROC_NULL) + (right != MPI_PROC_NULL);
         among_neighbours(line, real, real);
         among_neighbours(star, sources, destinations);
-        if (graph != MPI_COMM_NULL) MPI_Graph_neighbors_count(graph, rank, &degree), among_neighbours(graph, degree, degree);
+        if (graph != MPI_COMM_NULL)
+            MPI_Graph_neighbors_count(graph, rank, &degree), among_neighbours(graph, degree, degree);
         if (form == PERSISTENT) continue;
         rooted(inter, rank == 0 ? MPI_ROOT : 0, 0);
         rooted(inter, rank == 0 ? 1 : rank == 2 ? MPI_ROOT : MPI_PROC_NULL, 0);

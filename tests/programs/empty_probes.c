@@ -30,10 +30,12 @@ static double seconds(void) {
 
 int main(int argc, char **argv) {
     struct bpf_insn code[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K}, {.code = BPF_JMP | BPF_EXIT}};
-    static union bpf_attr load = {.prog_type = BPF_PROG_TYPE_KPROBE, .insn_cnt = 2, .expected_attach_type = TRACE_UPROBE_MULTI};
+    static union bpf_attr load = {
+        .prog_type = BPF_PROG_TYPE_KPROBE, .insn_cnt = 2, .expected_attach_type = TRACE_UPROBE_MULTI};
     load.insns = (uintptr_t)code, load.license = (uintptr_t) "Dual MIT/GPL";
     uint64_t offset = (char *)probed - &__ehdr_start;
-    struct multi_link link = {.attach_type = TRACE_UPROBE_MULTI, .path = "/proc/self/exe", .offsets = &offset, .count = 1, .pid = getpid()};
+    struct multi_link link = {
+        .attach_type = TRACE_UPROBE_MULTI, .path = "/proc/self/exe", .offsets = &offset, .count = 1, .pid = getpid()};
     link.program = syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof load);
     for (link.on_return = 0; link.on_return < 2; link.on_return++)
         if (syscall(SYS_bpf, BPF_LINK_CREATE, &link, sizeof link) < 0) err(1, "cannot attach a probe");

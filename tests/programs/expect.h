@@ -104,6 +104,9 @@ static inline void expect_status(MPI_Comm comm, MPI_Status *status) {
     expect_recv(comm, status->MPI_SOURCE, status->MPI_TAG, bytes);
 }
 
+#define expect_transfer(peer, bytes) fprintf(expected, "access peer=%d bytes=%ld\n", peer, bytes)
+#define expect_io(bytes) fprintf(expected, "access bytes=%ld\n", (long)(bytes))
+
 #define NO_ROOT (-100)
 
 static inline void expect_collective(const char *operation, MPI_Comm comm, int root, long sent, long received) {

@@ -8,7 +8,8 @@
 int main(int argc, char **argv) {
     int rank, value = 0, tracer = 0, calls = atoi(argv[1]);
     char line[256];
-    for (FILE *status = fopen("/proc/self/status", "r"); fgets(line, sizeof line, status);) sscanf(line, "TracerPid: %d", &tracer);
+    for (FILE *status = fopen("/proc/self/status", "r"); fgets(line, sizeof line, status);)
+        sscanf(line, "TracerPid: %d", &tracer);
     if (!tracer) return 1;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);

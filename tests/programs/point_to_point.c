@@ -6,7 +6,8 @@ static int out[MANY + 8], in[MANY][8], peer;
 
 static void modes(void) {
     static char attached[4096];
-    int (*blocking[])(const void *, int, MPI_Datatype, int, int, MPI_Comm) = {MPI_Send, MPI_Ssend, MPI_Bsend, MPI_Rsend};
+    int (*blocking[])(const void *, int, MPI_Datatype, int, int, MPI_Comm) = {MPI_Send, MPI_Ssend, MPI_Bsend,
+                                                                              MPI_Rsend};
     int (*requesting[])(const void *, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request *) = {
         MPI_Isend, MPI_Issend, MPI_Ibsend, MPI_Irsend, MPI_Send_init, MPI_Ssend_init, MPI_Bsend_init, MPI_Rsend_init};
     MPI_Buffer_attach(attached, sizeof attached);

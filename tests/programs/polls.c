@@ -14,7 +14,8 @@ int main(int argc, char **argv) {
     MPI_Request request;
     MPI_Init(&argc, &argv);
     MPI_Irecv(&value, 1, MPI_INT, 0, 0, MPI_COMM_SELF, &request);
-    for (double end = MPI_Wtime() + atof(argv[1]); MPI_Wtime() < end; tests++) MPI_Test(&request, &flag, MPI_STATUS_IGNORE);
+    for (double end = MPI_Wtime() + atof(argv[1]); MPI_Wtime() < end; tests++)
+        MPI_Test(&request, &flag, MPI_STATUS_IGNORE);
     for (int at = 0; at < 20; at++) work(0.002), MPI_Testany(1, &request, &index, &flag, MPI_STATUS_IGNORE);
     work(0.002);
     for (int at = 0; at < 1000; at++) {

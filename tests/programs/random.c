@@ -58,7 +58,9 @@ static void send(MPI_Comm comm, struct message *m, int *data, int may_block, MPI
     if (may_block)
         (m->mode == 0 ? MPI_Send : m->mode == 1 ? MPI_Ssend : MPI_Rsend)(data, m->count, m->type, m->to, m->tag, comm);
     else
-        (m->mode == 0 ? MPI_Isend : m->mode == 1 ? MPI_Issend : MPI_Send_init)(data, m->count, m->type, m->to, m->tag, comm, request);
+        (m->mode == 0   ? MPI_Isend
+         : m->mode == 1 ? MPI_Issend
+                        : MPI_Send_init)(data, m->count, m->type, m->to, m->tag, comm, request);
     if (!may_block && m->mode == 2) MPI_Start(request);
     expect_send(comm, m->to, m->tag, bytes_of(m->count, m->type));
 }
@@ -92,9 +94,11 @@ static void exchange(MPI_Comm comm) {
     for (int phase = 0; phase < 2; phase++) {
         for (int at = 0; at < count; at++) {
             struct message *m = &script[at];
-            if (phase == receives_first && m->from == own) send(comm, m, out[at], receives_first, &requests[count + at]);
+            if (phase == receives_first && m->from == own)
+                send(comm, m, out[at], receives_first, &requests[count + at]);
             if (phase != receives_first && m->to == own)
-                receive(comm, m->style, any_source ? MPI_ANY_SOURCE : m->from, any_tag ? MPI_ANY_TAG : m->tag, ignore, in[at], &requests[at]);
+                receive(comm, m->style, any_source ? MPI_ANY_SOURCE : m->from, any_tag ? MPI_ANY_TAG : m->tag, ignore,
+                        in[at], &requests[at]);
         }
         if (phase == 0 && receives_first) barrier(comm);
     }
@@ -112,7 +116,8 @@ static void broadcast(MPI_Comm comm) {
     int root = draw(peers_in(comm));
     MPI_Datatype type = types[draw(TYPES)];
     MPI_Bcast(in, 2, type, root, comm);
-    expect_collective("BCAST", comm, root, root == rank_in(comm) ? bytes_of(2 * peers_in(comm), type) : 0, bytes_of(2, type));
+    expect_collective("BCAST", comm, root, root == rank_in(comm) ? bytes_of(2 * peers_in(comm), type) : 0,
+                      bytes_of(2, type));
 }
 
 int main(int argc, char **argv) {
@@ -123,9 +128,12 @@ int main(int argc, char **argv) {
         state = atoll(argv[1]) * 1000003 + round * 7919, draw(1), draw(1);
         int action = draw(10), slot = draw(COMMS);
         MPI_Comm comm = comms[draw(3) ? slot : 0];
-        if (action < 3 || round < 5) replace_comm(round < 5 ? WORLD : comm, round < 5 ? round + 1 : 1 + draw(COMMS - 1));
-        else if (action < 5) replace_type(1 + draw(TYPES - 1));
-        else if (comm != MPI_COMM_NULL) action < 6 ? broadcast(comm) : exchange(comm);
+        if (action < 3 || round < 5)
+            replace_comm(round < 5 ? WORLD : comm, round < 5 ? round + 1 : 1 + draw(COMMS - 1));
+        else if (action < 5)
+            replace_type(1 + draw(TYPES - 1));
+        else if (comm != MPI_COMM_NULL)
+            action < 6 ? broadcast(comm) : exchange(comm);
     }
     return end();
 }

@@ -13,10 +13,16 @@ static void *receive_all(void *argument) {
     for (int at = 0; at < EACH * (size - 1); at++) {
         int way = at % WAYS;
         if (way == 0) MPI_Recv(&sender, 1, MPI_INT, MPI_ANY_SOURCE, tag, WORLD, MPI_STATUS_IGNORE);
-        if (way == 1) MPI_Sendrecv(&unused, 1, MPI_INT, MPI_PROC_NULL, 0, &sender, 1, MPI_INT, MPI_ANY_SOURCE, tag, WORLD, MPI_STATUS_IGNORE);
-        if (way == 2) MPI_Sendrecv_replace(&sender, 1, MPI_INT, MPI_PROC_NULL, 0, MPI_ANY_SOURCE, tag, WORLD, MPI_STATUS_IGNORE);
-        if (way == 3) MPI_Irecv(&sender, 1, MPI_INT, MPI_ANY_SOURCE, tag, WORLD, &request), MPI_Wait(&request, MPI_STATUS_IGNORE);
-        if (way == 4) MPI_Mprobe(MPI_ANY_SOURCE, tag, WORLD, &message, MPI_STATUS_IGNORE), MPI_Mrecv(&sender, 1, MPI_INT, &message, MPI_STATUS_IGNORE);
+        if (way == 1)
+            MPI_Sendrecv(&unused, 1, MPI_INT, MPI_PROC_NULL, 0, &sender, 1, MPI_INT, MPI_ANY_SOURCE, tag, WORLD,
+                         MPI_STATUS_IGNORE);
+        if (way == 2)
+            MPI_Sendrecv_replace(&sender, 1, MPI_INT, MPI_PROC_NULL, 0, MPI_ANY_SOURCE, tag, WORLD, MPI_STATUS_IGNORE);
+        if (way == 3)
+            MPI_Irecv(&sender, 1, MPI_INT, MPI_ANY_SOURCE, tag, WORLD, &request), MPI_Wait(&request, MPI_STATUS_IGNORE);
+        if (way == 4)
+            MPI_Mprobe(MPI_ANY_SOURCE, tag, WORLD, &message, MPI_STATUS_IGNORE),
+                MPI_Mrecv(&sender, 1, MPI_INT, &message, MPI_STATUS_IGNORE);
         expect_recv(WORLD, sender, tag, 4);
     }
     return NULL;
@@ -28,7 +34,8 @@ static void receive_while_sending(void) {
     int sender;
     for (int peer = 1; peer < size; peer++) {
         if (rank == 0) {
-            MPI_Sendrecv(large, 100000, MPI_INT, peer, 8, &sender, 1, MPI_INT, MPI_ANY_SOURCE, 9, WORLD, MPI_STATUS_IGNORE);
+            MPI_Sendrecv(large, 100000, MPI_INT, peer, 8, &sender, 1, MPI_INT, MPI_ANY_SOURCE, 9, WORLD,
+                         MPI_STATUS_IGNORE);
             expect_send(WORLD, peer, 8, sizeof large), expect_recv(WORLD, sender, 9, 4);
         } else if (rank == peer) {
             MPI_Send(&rank, 1, MPI_INT, 0, 9, WORLD), expect_send(WORLD, 0, 9, 4);

@@ -123,7 +123,7 @@ impl Scene {
         for rank in 0..ranks {
             let (expected, found) = (self.read(&format!("expected.{rank}")), archive.transcript(rank as u64));
             assert!(!expected.is_empty());
-            for kind in ["create", "send", "recv", "collective"] {
+            for kind in ["create", "send", "recv", "collective", "access"] {
                 let [expected, found] = [&expected, &found].map(|text| {
                     let mut lines: Vec<&str> = text.lines().filter(|line| line.starts_with(kind)).collect();
                     lines.sort_by_key(|&line| if is_ordered { "" } else { line });

@@ -48,6 +48,13 @@ impl Archive {
     }
 
     fn line(&self, event: &Event) -> Option<String> {
+        let transfer = |bytes| Some(format!("access peer={} bytes={}\n", event.word("Remote"), event.word(bytes)));
+        match &*event.kind {
+            "RMA_PUT" | "RMA_GET" => return transfer("Bytes"),
+            "RMA_ATOMIC" => return transfer("Sent"),
+            "IO_OPERATION_COMPLETE" => return Some(format!("access bytes={}\n", event.word("Bytes Result"))),
+            _ => {}
+        }
         let (what, details) = if event.is_send() || event.is_receive() {
             let details =
                 format!(" peer={} tag={} bytes={}", event.peer_rank(), event.number("Tag"), event.number("Length"));

@@ -1,6 +1,7 @@
 //! Each family of MPI calls, against what the program's own queries say.
 
 use rtrace_tests::{Archive, Mpi, Scene};
+use std::collections::BTreeSet;
 
 fn holds_on_all(source: &str, ranks: usize, also: impl Fn(Archive)) {
     let scene = Scene::default();
@@ -98,7 +99,7 @@ fn random_programs() {
     for mpi in Mpi::all() {
         scene.build(mpi, "random.c", "");
         // This one has a stale request of another communicator on Open MPI's stack.
-for seed in (0..seeds).chain([159]) {
+        for seed in (0..seeds).chain([159]) {
             println!("seed {seed}");
             let ranks = 2 + seed % 3;
             scene.trace_ranks(mpi, ranks, &format!("./app {seed}")).is_clean();
@@ -112,8 +113,12 @@ fn spawned_and_connected_worlds_join_the_archive() {
     let scene = Scene::default();
     // Debian's MPICH cannot spawn, and conda-forge's often hangs after it has.
     for mpi in Mpi::all().filter(|mpi| mpi.is_open_mpi()) {
-        scene.build(mpi, "spawns.c", "").trace_ranks(mpi, 2, "./app").is_clean();
+        let printed = scene.build(mpi, "spawns.c", "").trace_ranks(mpi, 2, "./app").is_clean().stdout;
         let archive = scene.archive();
+        let all: String = (0..4).map(|rank| archive.transcript(rank)).collect();
+        let received: BTreeSet<_> =
+            all.lines().filter_map(|line| Some(line.strip_prefix("recv")?.split_once("] ")?.1)).collect();
+        assert_eq!(received, printed.lines().collect());
         assert_eq!(archive.processes(), ["MPI Rank 0", "MPI Rank 1", "MPI Rank 0 of world 2", "MPI Rank 1 of world 2"]);
         let spawned = "\
             create [0,1|2,3]\n\
@@ -178,18 +183,12 @@ fn polls_are_kept_on_request() {
 
 #[test]
 fn one_sided() {
-    let scene = Scene::default();
-    for mpi in Mpi::all() {
-        scene.build(mpi, "one_sided.c", "").trace_ranks(mpi, 2, "./app").is_clean();
-        assert_eq!(scene.archive().listing(0, &["RMA"]).replace("Window: , ", ""), include_str!("one_sided.txt"));
-    }
+    holds_on_all("one_sided.c", 2, |archive| {
+        assert_eq!(archive.listing(0, &["RMA"]).replace("Window: , ", ""), include_str!("one_sided.txt"));
+    });
 }
 
 #[test]
 fn files() {
-    let scene = Scene::default();
-    for mpi in Mpi::all() {
-        scene.build(mpi, "files.c", "").trace_ranks(mpi, 2, "./app").is_clean();
-        assert_eq!(scene.archive().listing(0, &["IO"]), include_str!("files.txt"));
-    }
+    holds_on_all("files.c", 2, |archive| assert_eq!(archive.listing(0, &["IO"]), include_str!("files.txt")));
 }
