@@ -59,6 +59,8 @@ pub struct Call {
     pub enter: u64,
     pub leave: u64,
     pub end: End,
+    /// Another thread of the process entered or left a call during this one.
+    pub is_crossed: bool,
     pub arguments: [u64; MAX_ARGUMENTS as usize],
     /// The records between its ENTER and its LEAVE.
     pub outputs: Vec<u8>,

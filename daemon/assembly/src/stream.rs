@@ -11,7 +11,10 @@ use rtrace_probes::{
     layout::{Kind, Leave, Lost, Outcome, Polls, Tally},
 };
 use rtrace_spool::Frame;
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, BinaryHeap},
+};
 use zerocopy::{FromZeros, IntoBytes};
 
 /// Events that found the ring full.
@@ -45,10 +48,20 @@ pub fn for_each(
             cursors.push((place, cursor));
         }
     }
+    // The ends of the calls that have been visited, as far as they may lie within later ones.
+    let mut ends = BTreeSet::new();
     while let Some(Reverse((_, at))) = queue.pop() {
         let (place, cursor) = &mut cursors[at];
         let others = queue.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
         loop {
+            if cursor.current.is_none() {
+                let call = &mut cursor.call;
+                while ends.first().is_some_and(|&end| end <= call.enter) {
+                    ends.pop_first();
+                }
+                call.is_crossed = others.min(ends.first().copied().unwrap_or(u64::MAX)) < call.leave;
+                ends.extend((others < call.leave).then_some(call.leave));
+            }
             visit(*place, cursor.item())?;
             match cursor.advance()? {
                 Some(time) if time <= others => continue,

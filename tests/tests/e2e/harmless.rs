@@ -67,7 +67,7 @@ fn a_debugger_works_inside_the_job() {
     assert_eq!(scene.run("cat calls.* | grep -c 'exit_group(0)'").stdout, "2\n");
     assert_eq!(scene.archive().traffic()[&(1, 0)], (3, 892));
 
-    let attaches = "sleep 1 & strace -e trace=exit_group -p $! 2>&1 | grep -c exit_group";
+    let attaches = "sleep 2 & strace -e trace=exit_group -p $! 2>&1 | grep -c exit_group";
     assert_eq!(scene.trace(&format!("sh -c '{attaches}'")).exits(0).stdout, "1\n");
 }
 

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::call::{Decoded, End};
 use rtrace_probes::{
-    calls::{Arg, Mode},
+    calls::{Arg, Mode, Role},
     layout::{Origin, Request},
 };
 
@@ -31,7 +31,12 @@ impl Delivery {
         let status = call.abi.read_status(&request.status);
         match (status.source.try_into(), status.tag.try_into(), request.origin) {
             (Ok(source), Ok(tag), Origin::CALLER) => Self::Known(Envelope { source, tag, bytes: status.bytes }),
-            (Ok(source), Ok(tag), Origin::LIBRARY) => Self::Hinted(Envelope { source, tag, bytes: status.bytes }),
+            // Another thread may have used the freed request since. A matched probe's is still alive.
+            (Ok(source), Ok(tag), Origin::LIBRARY)
+                if !call.call.is_crossed || call.signature.role == Role::MatchedProbe =>
+            {
+                Self::Hinted(Envelope { source, tag, bytes: status.bytes })
+            }
             _ => Self::Unreported,
         }
     }

@@ -68,6 +68,16 @@ fn the_librarys_word_counts_only_if_the_sender_agrees() {
 }
 
 #[test]
+fn the_librarys_word_does_not_count_if_another_thread_came_between() {
+    let mut job = Script::new(3, 3);
+    job.rank(1).send(0, 1, 4).rank(2).send(0, 1, 4);
+    job.rank(0).enter("Recv", &[0, 999, 1, ANY_SOURCE, 1, WORLD]).thread().send(1, 0, 0);
+    job.rank(0).leave_with_hint([2, 1, 4]);
+    let (summary, archive) = job.assemble();
+    assert_eq!((&*archive.transcript(0), summary.dropped.ambiguous), ("", 1));
+}
+
+#[test]
 fn a_receive_that_never_completes_still_takes_its_message() {
     let mut job = Script::new(2, 2);
     job.rank(0).send(1, 0, 1).send(1, 0, 2);

@@ -23,7 +23,7 @@ pub struct Script {
     time: u64,
     /// The length of each thread's stream.
     written: HashMap<u32, u64>,
-    /// The process that the next records are of.
+    /// The thread that the next records are of.
     process: u32,
 }
 
@@ -73,6 +73,13 @@ impl Script {
         self.record(Kind::BIRTH, 0, &Birth { process: self.process, pid, tid: pid, ..Birth::new_zeroed() })
     }
 
+    /// Starts a second thread of the current process, and goes on with that.
+    pub fn thread(&mut self) -> &mut Self {
+        let birth = Birth { parent: self.process, process: self.process, ..Birth::new_zeroed() };
+        self.process += 1000;
+        self.record(Kind::BIRTH, 0, &birth)
+    }
+
     pub fn exit(&mut self, code: u32) -> &mut Self {
         self.record(Kind::EXIT, 0, &Exit { status: code << 8, last: 1, ..Exit::new_zeroed() })
     }
@@ -111,10 +118,14 @@ impl Script {
     }
 
     /// With the source, tag and length that the probe read from the library.
-    pub fn recv_any(&mut self, tag: i64, [source, found_tag, bytes]: [u32; 3]) -> &mut Self {
+    pub fn recv_any(&mut self, tag: i64, hint: [u32; 3]) -> &mut Self {
+        self.enter("Recv", &[0, 999, 1, ANY_SOURCE, tag, WORLD]).leave_with_hint(hint)
+    }
+
+    pub fn leave_with_hint(&mut self, [source, found_tag, bytes]: [u32; 3]) -> &mut Self {
         let mut request = Request { origin: Origin::LIBRARY, ..Request::new_zeroed() };
         request.status.copy_from_slice([bytes, 0, source, found_tag, 0, 0, 0, 0].as_bytes());
-        self.enter("Recv", &[0, 999, 1, ANY_SOURCE, tag, WORLD]).record(Kind::REQUEST, 0, &request).leave()
+        self.record(Kind::REQUEST, 0, &request).leave()
     }
 
     /// An Isend or Irecv of 8 bytes with tag 0, whose handle goes to the variable at `slot`.
