@@ -7,7 +7,6 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rtrace_assembly::{Options, assemble};
 use std::{
     fs,
@@ -25,8 +24,7 @@ pub fn recover(arguments: &Recover) -> Result<ExitCode> {
 /// The spool is removed only once the archive is whole.
 pub fn write(folder: &Folder, options: ArchiveOptions) -> Result<()> {
     // Each thread that a process has running at once has a file open.
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    rtrace_daemon::requirements::allow_most_files()?;
     let bar =
         ProgressBar::new(1000).with_style(ProgressStyle::with_template("rtrace: assembling {bar:30} {percent}%")?);
     let started = Instant::now();

@@ -12,10 +12,7 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use nix::{
-    sys::{
-        eventfd::EventFd,
-        resource::{Resource, getrlimit, setrlimit},
-    },
+    sys::eventfd::EventFd,
     unistd::{Pid, SysconfVar, gethostname, sysconf},
 };
 use rtrace_probes::layout::{Counters, MAX_RINGS};
@@ -83,8 +80,7 @@ impl Recorder {
     /// The calling process must have SIGCHLD blocked, and no children.
     pub fn record(self, job: Pid, spool: File, start: impl FnOnce() + Send, stop: BorrowedFd<'_>) -> Result<Recording> {
         // Processes with links of their own take two descriptors each.
-        let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+        requirements::allow_most_files()?;
         let journal = &Journal::new(Writer::new(spool).context("cannot write the spool")?);
         let date = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         journal.state(&Fact::Started { time: now(), date, host: gethostname()?.to_string_lossy().into() });

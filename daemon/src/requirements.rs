@@ -4,6 +4,7 @@ pub use crate::bpf::filters_by_process;
 
 use crate::bpf;
 use anyhow::{Result, bail};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use procfs::process::Process;
 use std::path::Path;
 
@@ -52,4 +53,10 @@ pub(crate) fn check() -> Result<()> {
         Some(missing) => bail!(missing.remedy),
         None => Ok(()),
     }
+}
+
+/// Raises this process's limit on open files as far as it may go. Not for one that has yet to start the job.
+pub fn allow_most_files() -> nix::Result<()> {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)
 }

@@ -89,7 +89,7 @@ int on_exit(__u64 *context) {
     thread->version++;
     fence();
     if (plan && thread->call.sp && !thread->call.announced) write_enter(thread, plan);
-    if (thread->batch_bytes) flush(thread);
+    flush(thread);
     forget_handles(thread);
     struct {
         struct header header;
