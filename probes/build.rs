@@ -52,7 +52,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     bindgen::builder()
         .header("bpf/plan.h")
-        .allowlist_file(".*/(plan|records).h")
+        .header("bpf/sites.h")
+        .allowlist_file(".*/(plan|records|sites).h")
         .default_enum_style(bindgen::EnumVariation::ModuleConsts)
         .layout_tests(false)
         .parse_callbacks(Box::new(RustNames))

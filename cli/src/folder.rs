@@ -9,6 +9,7 @@ use std::{
 };
 
 const SPOOL: &str = "rtrace.spool";
+const PROFILE: &str = "rtrace-profile.json";
 
 pub struct Folder {
     pub path: PathBuf,
@@ -28,7 +29,7 @@ impl Folder {
         if let Ok(earlier) = File::open(path.join(SPOOL)) {
             lock(&earlier, &path)?;
         }
-        make_room(&path, &[&ARCHIVE_PARTS[..], &[SPOOL]].concat(), force)?;
+        make_room(&path, &[&ARCHIVE_PARTS[..], &[SPOOL, PROFILE]].concat(), force)?;
         let spool = File::create_new(path.join(SPOOL)).with_context(unwritable)?;
         lock(&spool, &path)?;
         Ok(Self { path, spool, is_new })
@@ -48,8 +49,16 @@ impl Folder {
         self.spool.try_clone()
     }
 
+    pub fn spool_in(folder: &Path) -> PathBuf {
+        folder.join(SPOOL)
+    }
+
     pub fn spool_path(&self) -> PathBuf {
-        self.path.join(SPOOL)
+        Self::spool_in(&self.path)
+    }
+
+    pub fn profile(&self) -> PathBuf {
+        self.path.join(PROFILE)
     }
 
     pub fn anchor(&self) -> PathBuf {

@@ -2,10 +2,15 @@
 
 mod archive;
 mod arguments;
+mod config;
 mod doctor;
 mod folder;
+mod list;
+mod profile;
 mod run;
 mod summary;
+mod switch;
+mod text;
 mod user;
 
 use arguments::{Cli, Command};
@@ -22,7 +27,10 @@ fn tell(message: impl std::fmt::Display) {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
-        Command::Run(arguments) => run::run(arguments),
+        Command::Run(arguments) => run::run(*arguments),
+        Command::List(arguments) => list::list(arguments),
+        Command::Pause(arguments) => switch::switch(&arguments.folder, false),
+        Command::Resume(arguments) => switch::switch(&arguments.folder, true),
         Command::Recover(arguments) => archive::recover(&arguments),
         Command::Doctor => doctor::doctor(),
     };

@@ -1,5 +1,6 @@
 //! The few lines that end a recording.
 
+use crate::text::{counted, list, printable, quoted, shortened};
 use rtrace_assembly::Summary;
 use std::{
     fmt::{self, Display, Formatter},
@@ -7,32 +8,10 @@ use std::{
 };
 
 const TOP_CALLS: usize = 5;
-const LISTED: usize = 8;
 
 pub struct Report<'a> {
     pub summary: &'a Summary,
     pub anchor: &'a Path,
-}
-
-/// As a shell takes it.
-pub fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    shlex::try_quote(&text).unwrap_or_default().into()
-}
-
-/// A program's name may hold anything, and must not steer the terminal.
-fn printable(text: &str) -> String {
-    text.chars().map(|letter| if letter.is_control() { char::REPLACEMENT_CHARACTER } else { letter }).collect()
-}
-
-fn counted(count: impl TryInto<u64>, one: &str, many: &str) -> String {
-    let count = count.try_into().unwrap_or(u64::MAX);
-    format!("{} {}", indicatif::HumanCount(count), if count == 1 { one } else { many })
-}
-
-fn list(items: impl ExactSizeIterator<Item = String>) -> String {
-    let more = Some(items.len().saturating_sub(LISTED)).filter(|&more| more > 0).map(|more| format!("and {more} more"));
-    items.take(LISTED).chain(more).collect::<Vec<_>>().join(", ")
 }
 
 impl Display for Report<'_> {
@@ -49,11 +28,23 @@ impl Display for Report<'_> {
             write!(out, ", estimated overhead {:.1}%", 100.0 * share)?;
         }
         let top = &summary.calls[..summary.calls.len().min(TOP_CALLS)];
-        let width = top.iter().map(|call| call.name.len()).max().unwrap_or(0);
+        let width = top.iter().map(|call| shortened(&call.name).chars().count()).max().unwrap_or(0);
         for call in top {
-            let (name, calls) = (printable(&call.name), counted(call.count, "call ", "calls"));
+            let (name, calls) = (shortened(&call.name), counted(call.count, "call ", "calls"));
             write!(out, "\n  {name:width$}  {:9.3} s  {calls:>17}", call.time.as_secs_f64())?;
         }
+        if let Some(longest) = &summary.preemption {
+            let (location, migrations) =
+                (printable(&longest.location), counted(summary.migrations, "migration", "migrations"));
+            write!(
+                out,
+                "\n  preempted longest: {location}, for {:.3} s; {migrations} in all",
+                longest.time.as_secs_f64()
+            )?;
+        }
+        summary.over_budget.iter().try_for_each(|(name, calls)| {
+            write!(out, "\n  over budget: {}, dropped after {}", printable(name), counted(*calls, "call", "calls"))
+        })?;
         notes(summary).iter().try_for_each(|note| write!(out, "\n  note: {}", printable(note)))?;
         write!(out, "\n  archive: {} (open it with Vampir, ViTE or otf2-print)", printable(&quoted(self.anchor)))
     }
@@ -94,6 +85,18 @@ fn notes(summary: &Summary) -> Vec<String> {
             "call was",
             "calls were",
             "left by an exception or a jump, and may look too long or too short",
+        ),
+        (
+            summary.inferred_ends,
+            "function call was",
+            "function calls were",
+            "not seen to end, and may look too long or too short",
+        ),
+        (
+            summary.misnested,
+            "annotated region does",
+            "annotated regions do",
+            "not nest with the others, or had no begin; end each where it began",
         ),
     ];
     notes.extend(

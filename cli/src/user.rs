@@ -28,12 +28,13 @@ impl Caller {
         Ok(setgroups(&name.map_or(Ok(vec![self.gid]), |name| getgrouplist(&name, self.gid))?)?)
     }
 
-    /// Runs `work` with the caller's access to files.
-    pub fn acting<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Runs `work` with the caller's access to files, if there is a caller.
+    pub fn acting<T>(caller: Option<&Self>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let Some(caller) = caller else { return work() };
         let group = Gid::effective();
-        self.take_groups()?;
-        setegid(self.gid)?;
-        seteuid(self.uid)?;
+        caller.take_groups()?;
+        setegid(caller.gid)?;
+        seteuid(caller.uid)?;
         let outcome = work();
         seteuid(Uid::current())?;
         setegid(group)?;

@@ -1,4 +1,4 @@
-//! Measures what a probe hit costs on this machine, for the summary's estimate of the overhead.
+//! Measures what a probe hit costs on this machine, for the budget and the summary's estimate of the overhead.
 
 use crate::{
     bpf::{Program, Scope, Site},
@@ -8,25 +8,31 @@ use crate::{
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use procfs::process::Process;
-use rtrace_probes::layout::Cookie;
+
 use rtrace_spool::Fact;
 use std::{fs::File, hint::black_box, time::Instant};
-use zerocopy::FromZeros;
+/// Nanoseconds that one probe hit costs, and what single-stepping adds to that.
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    pub trap: u64,
+    pub step: u64,
+}
 
 /// Probes two of the recorder's own functions.
-pub fn measure(program: &Program, journal: &Journal) -> Result<()> {
+pub fn measure(program: &Program, journal: &Journal) -> Result<Cost> {
     let functions: [extern "C" fn(); 2] = [idle::emulated, idle::stepped];
     let mappings = Process::myself()?.maps()?;
     let site = |function: &extern "C" fn()| {
         let address = *function as usize as u64;
         let mapping = mappings.iter().find(|mapping| (mapping.address.0..mapping.address.1).contains(&address))?;
-        Some(Site { file_offset: address - mapping.address.0 + mapping.offset, cookie: Cookie::new_zeroed() })
+        Some(Site::new(address - mapping.address.0 + mapping.offset, 0))
     };
     let sites = functions.iter().map(site).collect::<Option<Vec<_>>>().context("rtrace cannot find its own code")?;
     let _link = program.attach(&File::open("/proc/self/exe")?, &sites, Scope::Process(Pid::this()))?;
     let [trap, stepped] = functions.map(nanoseconds_a_call);
-    journal.state(&Fact::Cost { trap, step: stepped.saturating_sub(trap) });
-    Ok(())
+    let step = stepped.saturating_sub(trap);
+    journal.state(&Fact::Cost { trap, step });
+    Ok(Cost { trap, step })
 }
 
 fn nanoseconds_a_call(function: extern "C" fn()) -> u64 {

@@ -3,6 +3,7 @@
 use crate::{
     bpf::{Ring, Rings, Tallies},
     journal::Journal,
+    observe::Observer,
 };
 use anyhow::Result;
 use nix::{
@@ -12,7 +13,10 @@ use nix::{
         eventfd::EventFd,
     },
 };
-use rtrace_probes::{Record, Records};
+use rtrace_probes::{
+    Record, Records,
+    layout::{Header, Kind},
+};
 use rtrace_spool::{Stream, ThreadId};
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
@@ -21,6 +25,8 @@ const FRAME_BYTES: usize = 256 << 10;
 /// How long a record may stay in a ring that is not filling up, and in a frame that is not.
 const RING_MILLISECONDS: u8 = 100;
 const FRAME_PATIENCE: Duration = Duration::from_millis(400);
+/// In a ring, while the budget waits for it.
+const IMPATIENT_MILLISECONDS: u8 = 10;
 /// A busy ring gives way to the others after this many items.
 const TURN: usize = 2048;
 
@@ -28,11 +34,18 @@ pub struct Drain<'a> {
     rings: Rings,
     tallies: Tallies,
     frames: Frames<'a>,
+    observer: Observer<'a>,
 }
 
 impl<'a> Drain<'a> {
-    pub fn new(rings: Rings, tallies: Tallies, journal: &'a Journal) -> Self {
-        Self { rings, tallies, frames: Frames { journal, tree: vec![], calls: FxHashMap::default() } }
+    pub fn new(rings: Rings, tallies: Tallies, observer: Observer<'a>, journal: &'a Journal) -> Self {
+        Self { rings, tallies, observer, frames: Frames { journal, tree: vec![], threads: FxHashMap::default() } }
+    }
+
+    /// The tracepoints stay in until the result is dropped.
+    pub fn end(self) -> impl Sized + use<> {
+        self.observer.finish(self.frames.journal);
+        (self.rings, self.tallies)
     }
 
     /// Runs until `stop` is signalled, and then takes what is left.
@@ -45,8 +58,9 @@ impl<'a> Drain<'a> {
             epoll.add(ring, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
         }
         let (mut events, mut written, mut busy) = ([EpollEvent::empty(); 64], Instant::now(), false);
+        let patience = if self.observer.is_impatient() { IMPATIENT_MILLISECONDS } else { RING_MILLISECONDS };
         loop {
-            let ready = match epoll.wait(&mut events, if busy { 0 } else { RING_MILLISECONDS }) {
+            let ready = match epoll.wait(&mut events, if busy { 0 } else { patience }) {
                 Err(Errno::EINTR) => 0,
                 ready => ready?,
             };
@@ -54,9 +68,10 @@ impl<'a> Drain<'a> {
                 return self.finish();
             }
             busy = self.take_turn(u64::MAX);
+            self.observer.reflect();
             if written.elapsed() >= FRAME_PATIENCE {
                 self.tallies.read(&mut self.frames.tree)?;
-                self.frames.write_all();
+                self.write_all();
                 written = Instant::now();
             }
         }
@@ -70,26 +85,35 @@ impl<'a> Drain<'a> {
         while self.take_turn(present) {}
         // After the births of their threads.
         self.frames.tree.append(&mut tallies);
-        self.frames.write_all();
+        self.write_all();
         Ok(())
+    }
+
+    fn write_all(&mut self) {
+        self.observer.see_tree(&self.frames.tree);
+        self.frames.write_all();
     }
 
     /// Returns whether a ring has more from before `until`.
     fn take_turn(&mut self, until: u64) -> bool {
         let mut more = false;
         for ring in &mut self.rings.calls {
-            more |= take(ring, until, |thread, records| self.frames.add_calls(thread, records));
+            more |= take(ring, until, |first, records| match ThreadId(first.thread) {
+                thread if first.kind == Kind::ABSENCE => self.frames.add(Stream::Absences(thread), records),
+                thread if self.observer.see_calls(thread, records) => self.frames.add(Stream::Calls(thread), records),
+                _ => {}
+            });
         }
         more | take(&mut self.rings.tree, until, |_, record| self.frames.tree.extend_from_slice(record))
     }
 }
 
-fn take(ring: &mut Ring, until: u64, mut add: impl FnMut(ThreadId, &[u8])) -> bool {
+fn take(ring: &mut Ring, until: u64, mut add: impl FnMut(&Header, &[u8])) -> bool {
     let mut latest = 0;
     for _ in 0..TURN {
         let Some(item) = ring.next() else { return false };
         let Some(Record { header, .. }) = Record::first(&item) else { continue };
-        add(ThreadId(header.thread), &item);
+        add(&header, &item);
         latest = header.time;
     }
     latest < until
@@ -98,15 +122,15 @@ fn take(ring: &mut Ring, until: u64, mut add: impl FnMut(ThreadId, &[u8])) -> bo
 struct Frames<'a> {
     journal: &'a Journal,
     tree: Vec<u8>,
-    calls: FxHashMap<ThreadId, Vec<u8>>,
+    threads: FxHashMap<Stream, Vec<u8>>,
 }
 
 impl Frames<'_> {
-    fn add_calls(&mut self, thread: ThreadId, records: &[u8]) {
-        let frame = self.calls.entry(thread).or_default();
+    fn add(&mut self, stream: Stream, records: &[u8]) {
+        let frame = self.threads.entry(stream).or_default();
         frame.extend_from_slice(records);
         if frame.len() >= FRAME_BYTES {
-            self.journal.append(Stream::Calls(thread), frame);
+            self.journal.append(stream, frame);
             frame.clear();
         }
     }
@@ -124,9 +148,9 @@ impl Frames<'_> {
             rest = after;
         }
         self.tree.clear();
-        self.calls.retain(|_, frame| !frame.is_empty());
-        for (&thread, frame) in &mut self.calls {
-            self.journal.append(Stream::Calls(thread), frame);
+        self.threads.retain(|_, frame| !frame.is_empty());
+        for (&stream, frame) in &mut self.threads {
+            self.journal.append(stream, frame);
             frame.clear();
         }
     }

@@ -1,14 +1,20 @@
 //! One recording, from loading the probes to closing the spool.
 
 use crate::{
-    attach::{self, Attacher, Selection},
-    bpf::{Link, Probes},
+    attach::{self, Attacher},
+    bpf::{self, Link, Needs, Probes},
     cost,
     drain::Drain,
+    functions::Functions,
     hold::Holder,
     join,
     journal::{Journal, now},
+    metrics::{Meters, Metric},
+    namer::namer,
+    observe::{Budget, Observer, Profile},
+    orders::{self, Orders, Remote},
     requirements,
+    select::Selection,
 };
 use anyhow::{Context, Result};
 use nix::{
@@ -20,20 +26,33 @@ use rtrace_spool::{Fact, Writer};
 use std::{
     fs::{self, File},
     os::{fd::BorrowedFd, unix::fs::MetadataExt},
+    sync::OnceLock,
     thread,
     time::SystemTime,
 };
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Options {
     pub selection: Selection,
     /// The size of each ring: a power of two, of a page or more.
     pub ring_bytes: Option<u32>,
+    pub max_depth: Option<u32>,
+    pub starts_paused: bool,
+    /// The share of a thread's time that the probes on functions may take.
+    pub budget: Option<f64>,
+    /// Keep totals in place of events.
+    pub profile: bool,
+    pub sched: bool,
+    /// An empty list asks for the defaults.
+    pub metrics: Option<Vec<Metric>>,
 }
 
 pub struct Recorder {
     probes: Probes,
-    selection: Selection,
+    options: Options,
+    meters: Meters,
+    remote: Remote,
+    orders: Orders,
     can_mount: bool,
 }
 
@@ -46,7 +65,7 @@ pub struct Recording {
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        attach::close(std::mem::take(&mut self.links));
+        bpf::close(std::mem::take(&mut self.links));
     }
 }
 
@@ -57,8 +76,22 @@ impl Recorder {
         let processors = sysconf(SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1);
         let rings = u32::try_from(processors)?.clamp(1, MAX_RINGS);
         let ring_bytes = options.ring_bytes.unwrap_or(if rings <= 8 { 16 << 20 } else { 8 << 20 });
-        let probes = Probes::load(rings, ring_bytes).context("cannot load the probes")?;
-        Ok(Self { probes, selection: options.selection, can_mount: attach::isolate_mounts().is_ok() })
+        let mut meters = options.metrics.as_deref().map(Meters::open).transpose()?.unwrap_or_default();
+        let follows_scheduler = options.sched || options.metrics.is_some();
+        let needs = Needs { rings, ring_bytes, follows_scheduler, counters: &meters.counters };
+        let mut probes = Probes::load(&needs).context("cannot load the probes")?;
+        probes.control.configure(|settings| {
+            settings.metrics_bytes = if meters.metrics.is_empty() { 0 } else { meters.record_bytes() as u32 };
+            settings.counters = meters.counters.len() as u32;
+            (settings.paused, settings.records_absences) = (options.starts_paused.into(), options.sched.into());
+        })?;
+        meters.counters.clear();
+        let (remote, orders) = orders::connect()?;
+        Ok(Self { probes, options, meters, remote, orders, can_mount: attach::isolate_mounts().is_ok() })
+    }
+
+    pub fn remote(&self) -> Remote {
+        self.remote.clone()
     }
 
     pub fn can_mount(&self) -> bool {
@@ -82,32 +115,63 @@ impl Recorder {
         // Processes with links of their own take two descriptors each.
         requirements::allow_most_files()?;
         let journal = &Journal::new(Writer::new(spool).context("cannot write the spool")?);
-        let date = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-        journal.state(&Fact::Started { time: now(), date, host: gethostname()?.to_string_lossy().into() });
+        self.state_beginning(journal)?;
 
-        let Probes { enter, leave, control, mut late_notices, rings, tallies } = self.probes;
-        let mut attacher = Attacher::new(control, journal, [&enter, &leave], self.selection, self.can_mount);
-        let (mut drain, drain_stop) = (Drain::new(rings, tallies, journal), EventFd::new()?);
-        let (held, drained) = thread::scope(|scope| {
-            let drained = scope.spawn(|| drain.run(&drain_stop));
-            // Without it the summary has no estimate, and lacks nothing else.
-            scope.spawn(|| cost::measure(&enter, journal));
-            let held = join(scope.spawn(|| {
+        let Self { probes, options, remote, orders, can_mount, .. } = self;
+        let Probes { programs, control, mut late_notices, rings, tallies } = probes;
+        let (programs, selection, cost) = (&programs, &options.selection, OnceLock::new());
+        let (newsdesk, name) = namer(&selection.debug_files, journal);
+        let budget = options.budget.map(|share| Budget::new(share, &cost, remote));
+        let observer = Observer::new(newsdesk.clone(), budget, options.profile.then(Profile::default));
+        let (mut drain, drain_stop) = (Drain::new(rings, tallies, observer, journal), EventFd::new()?);
+        let (held, drained, _tracepoints) = thread::scope(|scope| {
+            let drained = scope.spawn(|| (drain.run(&drain_stop), drain.end()));
+            scope.spawn(name);
+            scope.spawn(|| {
+                match cost::measure(&programs.enter, journal) {
+                    Ok(measured) => _ = cost.set(measured),
+                    Err(error) if options.budget.is_some() => {
+                        journal.warn(format!("--budget has no effect: {error:#}"))
+                    }
+                    // The summary has no estimate, and lacks nothing else.
+                    Err(_) => {}
+                }
+            });
+            let held = join(scope.spawn(move || {
+                let functions = Functions::new(selection, programs, journal, newsdesk);
+                let mut attacher = Attacher::new(control, journal, programs, functions, can_mount);
                 let holder = Holder::seize(job, &mut attacher, journal).context(requirements::NO_PTRACE)?;
                 start();
-                holder.run(&mut late_notices, stop)
+                holder.run(&mut late_notices, &orders, stop)?;
+                Ok(attacher.finish())
             }));
             _ = drain_stop.write(1);
-            (held, join(drained))
+            match drained.join() {
+                Ok((drained, tracepoints)) => (held, drained, Some(tracepoints)),
+                Err(_) => (held, Err(anyhow::anyhow!("the drain has crashed")), None),
+            }
         });
-        held?;
-        report(&attacher.control.counters()?, journal);
-        let links = attacher.finish();
+        let (control, links) = held?;
+        report(&control.counters()?, journal);
         if drained.is_ok() {
             journal.state(&Fact::Stopped { time: now() });
         }
         let failure = journal.failure().map(|cause| format!("the spool cannot be written: {cause}"));
         Ok(Recording { links, failure: failure.or(drained.err().map(|error| format!("{error:#}"))) })
+    }
+
+    fn state_beginning(&self, journal: &Journal) -> Result<()> {
+        let (time, date) = (now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64);
+        journal.state(&Fact::Started { time, date, host: gethostname()?.to_string_lossy().into() });
+        journal.state(&Fact::Options { max_depth: self.options.max_depth, metrics: self.meters.metrics.clone() });
+        if self.options.starts_paused {
+            journal.state(&Fact::Switched { time, on: false });
+        }
+        if !self.meters.missing.is_empty() {
+            let missing = self.meters.missing.join(" and ");
+            journal.warn(format!("this machine has no hardware counters, so {missing} are left out"));
+        }
+        Ok(())
     }
 }
 
@@ -116,6 +180,9 @@ fn report(counters: &Counters, journal: &Journal) {
         (counters.untracked_threads, "processes or threads are missing: the kernel had no memory to follow them"),
         (counters.lost_tree_records, "starts or ends of processes and threads are lost: they came too fast"),
         (counters.lost_notices, "libraries loaded under a debugger were not looked at, so calls may be missing"),
+        (counters.lost_absences, "times off the processor are lost: the buffer was full; raise --buffer-size"),
+        (counters.unreadable_names, "annotations are lost: their names could not be read"),
+        (counters.unreadable_counters, "readings of perf counters failed, so those metrics are wrong; ask for fewer"),
     ];
     faults.iter().filter(|(count, _)| *count > 0).for_each(|(count, what)| journal.warn(format!("{count} {what}")));
 }

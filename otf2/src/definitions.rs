@@ -11,6 +11,7 @@ pub struct Definitions<'a> {
 
 macro_rules! definitions {
     ($($name:ident($($arg:ident: $type:ty),*) = $function:ident($($value:expr),*);)*) => {$(
+        #[allow(clippy::too_many_arguments, reason = "the definition's fields, in OTF2's order")]
         pub fn $name(&mut self, $($arg: $type),*) -> Result {
             $(let $arg = $arg.raw();)*
             // SAFETY: the writer lives as long as `self`, and all else is passed by value or is null.
@@ -21,6 +22,9 @@ macro_rules! definitions {
 
 const UINT64: OTF2_Type = OTF2_TYPE_UINT64 as OTF2_Type;
 const STRING: OTF2_Type = OTF2_TYPE_STRING as OTF2_Type;
+const TEXT: OTF2_ParameterType = OTF2_PARAMETER_TYPE_STRING as OTF2_ParameterType;
+const DECIMAL: OTF2_Base = OTF2_BASE_DECIMAL as OTF2_Base;
+const CPU: OTF2_RecorderKind = OTF2_RECORDER_KIND_CPU as OTF2_RecorderKind;
 const PROCESS: OTF2_LocationGroupType = OTF2_LOCATION_GROUP_TYPE_PROCESS as OTF2_LocationGroupType;
 const THREAD: OTF2_LocationType = OTF2_LOCATION_TYPE_CPU_THREAD as OTF2_LocationType;
 const PARALLEL: OTF2_IoParadigmClass = OTF2_IO_PARADIGM_CLASS_PARALLEL as OTF2_IoParadigmClass;
@@ -52,6 +56,13 @@ impl Definitions<'_> {
         })
     }
 
+    pub fn metric(&mut self, id: MetricRef, members: &[MetricMemberRef], occurrence: Occurrence) -> Result {
+        let members: Vec<u32> = members.iter().map(|member| member.0).collect();
+        let (count, pointer) = (members.len() as u8, members.as_ptr());
+        // SAFETY: the writer lives as long as `self`, and `pointer` has at least `count` elements.
+        check(unsafe { OTF2_GlobalDefWriter_WriteMetricClass(self.writer, id.0, count, pointer, occurrence.0, CPU) })
+    }
+
     definitions! {
         clock(ticks_per_second: u64, start: u64, length: u64, date: u64)
             = OTF2_GlobalDefWriter_WriteClockProperties(ticks_per_second, start, length, date);
@@ -61,8 +72,14 @@ impl Definitions<'_> {
             = OTF2_GlobalDefWriter_WriteParadigmProperty(paradigm, of, STRING, OTF2_AttributeValue { stringRef: text });
         parallel_io_paradigm(id: IoParadigmRef, name: StringRef)
             = OTF2_GlobalDefWriter_WriteIoParadigm(id, name, name, PARALLEL, 0, 0, null(), null(), null());
-        attribute(id: AttributeRef, name: StringRef, description: StringRef)
-            = OTF2_GlobalDefWriter_WriteAttribute(id, name, description, UINT64);
+        attribute(id: AttributeRef, name: StringRef, description: StringRef, kind: Type)
+            = OTF2_GlobalDefWriter_WriteAttribute(id, name, description, kind);
+        source(id: SourceRef, file: StringRef, line: u32) = OTF2_GlobalDefWriter_WriteSourceCodeLocation(id, file, line);
+        text_parameter(id: ParameterRef, name: StringRef) = OTF2_GlobalDefWriter_WriteParameter(id, name, TEXT);
+        metric_member(
+            id: MetricMemberRef, name: StringRef, description: StringRef, kind: MetricType, mode: MetricMode, values: Type,
+            exponent: i64, unit: StringRef
+        ) = OTF2_GlobalDefWriter_WriteMetricMember(id, name, description, kind, mode, values, DECIMAL, exponent, unit);
         node(id: NodeRef, name: StringRef, class: StringRef, parent: NodeRef)
             = OTF2_GlobalDefWriter_WriteSystemTreeNode(id, name, class, parent);
         node_domain(node: NodeRef, domain: Domain) = OTF2_GlobalDefWriter_WriteSystemTreeNodeDomain(node, domain);
@@ -74,8 +91,10 @@ impl Definitions<'_> {
             = OTF2_GlobalDefWriter_WriteLocation(id, name, THREAD, events, process);
         thread_property(thread: LocationRef, name: StringRef, value: u64)
             = OTF2_GlobalDefWriter_WriteLocationProperty(thread, name, UINT64, OTF2_AttributeValue { uint64: value });
-        region(id: RegionRef, name: StringRef, description: StringRef, role: RegionRole, paradigm: Paradigm, file: StringRef)
-            = OTF2_GlobalDefWriter_WriteRegion(id, name, name, description, role, paradigm, 0, file, 0, 0);
+        region(
+            id: RegionRef, name: StringRef, symbol: StringRef, description: StringRef, role: RegionRole, paradigm: Paradigm,
+            file: StringRef, line: u32
+        ) = OTF2_GlobalDefWriter_WriteRegion(id, name, symbol, description, role, paradigm, 0, file, line, 0);
         comm(id: CommRef, name: StringRef, group: GroupRef, parent: CommRef, flags: CommFlags)
             = OTF2_GlobalDefWriter_WriteComm(id, name, group, parent, flags);
         intercomm(id: CommRef, name: StringRef, first: GroupRef, second: GroupRef, common: CommRef, flags: CommFlags)

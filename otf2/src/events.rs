@@ -33,6 +33,26 @@ impl<'a> Events<'a> {
         check(unsafe { OTF2_AttributeList_AddUint64(self.attributes, attribute.0, value) })
     }
 
+    pub fn text_attribute(&mut self, attribute: AttributeRef, text: StringRef) -> Result {
+        // SAFETY: the list lives as long as `self`.
+        check(unsafe { OTF2_AttributeList_AddStringRef(self.attributes, attribute.0, text.0) })
+    }
+
+    pub fn source_attribute(&mut self, attribute: AttributeRef, source: SourceRef) -> Result {
+        // SAFETY: the list lives as long as `self`.
+        check(unsafe { OTF2_AttributeList_AddSourceCodeLocationRef(self.attributes, attribute.0, source.0) })
+    }
+
+    /// Takes the bits of up to eight values, all of one type.
+    pub fn metric(&mut self, time: u64, metric: MetricRef, kind: Type, bits: impl Iterator<Item = u64>) -> Result {
+        let (types, mut values) = ([kind.0; 8], [OTF2_MetricValue { unsigned_int: 0 }; 8]);
+        let count = values.iter_mut().zip(bits).map(|(value, bits)| value.unsigned_int = bits).count() as u8;
+        // SAFETY: as for the other events, and both arrays have at least `count` elements.
+        check(unsafe {
+            OTF2_EvtWriter_Metric(self.writer, self.attributes, time, metric.0, count, types.as_ptr(), values.as_ptr())
+        })
+    }
+
     pub fn program_begin(&mut self, time: u64, name: StringRef, arguments: &[StringRef]) -> Result {
         let arguments: Vec<u32> = arguments.iter().map(|argument| argument.0).collect();
         let (count, pointer) = (arguments.len() as u32, arguments.as_ptr());
@@ -56,6 +76,9 @@ impl<'a> Events<'a> {
         thread_create(threads: CommRef, sequence: u64) = OTF2_EvtWriter_ThreadCreate;
         thread_begin(threads: CommRef, sequence: u64) = OTF2_EvtWriter_ThreadBegin;
         thread_end(threads: CommRef, sequence: u64) = OTF2_EvtWriter_ThreadEnd;
+        thread_wait(threads: CommRef, sequence: u64) = OTF2_EvtWriter_ThreadWait;
+        measurement(mode: Measurement) = OTF2_EvtWriter_MeasurementOnOff;
+        text_parameter(parameter: ParameterRef, text: StringRef) = OTF2_EvtWriter_ParameterString;
         enter(region: RegionRef) = OTF2_EvtWriter_Enter;
         leave(region: RegionRef) = OTF2_EvtWriter_Leave;
 

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // The two programs that sit on MPI's functions. Only a thread's outermost call is the user's, and is recorded.
 #pragma once
+#include "callers.h"
 #include "checks.h"
 #include "hold.h"
 #include "outputs.h"
 #include "requests.h"
+#include "switches.h"
 
 /// Fruitless polls are folded while they follow each other this closely, for this long at most.
 #define POLL_GAP_NS 10000
@@ -88,13 +90,15 @@ static __always_inline void enter(struct thread *thread, struct registers *regis
     __u64 *stack = &call->arguments[REGISTER_ARGUMENTS - 1];
     __u64 words = plan->arguments > REGISTER_ARGUMENTS ? plan->arguments - REGISTER_ARGUMENTS : 0;
     opaque(words);
-    *stack = 0;
-    if (words || config->unwindable) read_user(stack, 8 + (words & 7) * 8, call->sp);
-    call->return_address = *stack;
+    read_user(stack, 8 + (words & 7) * 8, call->sp);
+    call->return_address = call->origin.caller = *stack;
+    if (config->has_bindings) skip_bindings(thread, registers->bp);
     copy_register_arguments(call->arguments, registers);
     read_inputs(thread, library, plan);
 
     call->entered = thread->now = bpf_ktime_get_ns();
+    call->origin.place = place_of(call->sp) | (is_paused(thread, config) ? PLACE_HIDDEN : 0);
+    if (config->metrics_bytes) read_metrics(thread, &call->metrics);
     if (!plan->poll) write_enter(thread, plan);
 }
 
@@ -136,8 +140,8 @@ static __always_inline void leave(struct thread *thread, struct registers *regis
     enum outcome outcome = site & SITE_JUMP ? OUTCOME_JUMPED : OUTCOME_RETURNED;
     __s32 result = registers->ax;
     int fruitless = outcome == OUTCOME_RETURNED && !result && is_fruitless(thread, plan);
-    if (fruitless && plan->poll) {
-        fold_poll(thread, plan);
+    if (fruitless && !thread->call.announced) {
+        if (!(thread->call.origin.place & PLACE_HIDDEN)) fold_poll(thread, plan);
     } else {
         if (!thread->call.announced) write_enter(thread, plan);
         int has_results = plan->selection || plan->duty || plan->output_count || plan->at.status != ABSENT;

@@ -24,7 +24,7 @@ static __always_inline int is_held(struct task_struct *task) {
     return config && task->ptrace && visible_id(BPF_CORE_READ(task, parent, group_leader)) == config->recorder;
 }
 
-/// Stops the current thread before it runs more user code, or else tells the recorder that it could not.
+/// Stops the current thread before it runs more user code and returns 1, or else tells the recorder that it could not.
 __noinline int notify(struct notice *notice) {
     struct task_struct *task = bpf_get_current_task_btf();
     struct settings *config = entry(&settings, 0);
@@ -37,7 +37,7 @@ __noinline int notify(struct notice *notice) {
                          : is_harmless(task, SIGCHLD)  ? SIGCHLD
                                                        : SIGSTOP;
         if (!bpf_map_update_elem(&holds, &tid, notice, BPF_ANY)) {
-            if (!bpf_send_signal_thread(notice->signal)) return 0;
+            if (!bpf_send_signal_thread(notice->signal)) return 1;
             bpf_map_delete_elem(&holds, &tid);
         }
     }

@@ -80,8 +80,14 @@ typedef struct {
     unsigned long sig[1];
 } sigset_t;
 
+struct thread_struct {
+    unsigned long fsbase;
+};
+
 struct task_struct {
-    unsigned int ptrace;
+    unsigned int ptrace, __state;
+    unsigned long sas_ss_sp, sas_ss_size, min_flt, maj_flt, nvcsw, nivcsw;
+    struct thread_struct thread;
     int pid, tgid, exit_code;
     struct task_struct *parent, *group_leader;
     struct pid *thread_pid;

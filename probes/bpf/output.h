@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // A thread's records on their way to its ring: one ring operation serves about ten calls.
 #pragma once
-#include "state.h"
+#include "metrics.h"
 
 struct ring {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -84,11 +84,31 @@ static __always_inline void write_polls(struct thread *thread) {
     thread->tally.polls.count = 0;
 }
 
+/// Those of the present, or those from when the open call was entered.
+__noinline int write_metrics(struct thread *thread, int of_entry) {
+    struct settings *config = entry(&settings, 0);
+    if (!thread || !config) return 0;
+    struct metrics *metrics = begin_record(thread);
+    if (of_entry)
+        *metrics = thread->call.metrics;
+    else
+        read_metrics(thread, metrics);
+    commit_record(thread, metrics, KIND_METRICS, config->metrics_bytes);
+    return 0;
+}
+
+static __always_inline void add_metrics(struct thread *thread, int of_entry) {
+    struct settings *config = entry(&settings, 0);
+    if (config && config->metrics_bytes) write_metrics(thread, of_entry);
+}
+
 static __always_inline void write_enter(struct thread *thread, const struct plan *plan) {
     write_polls(thread);
-    __u64 *arguments = begin_record(thread);
-    __builtin_memcpy(arguments, thread->call.arguments, MAX_ARGUMENTS * 8);
-    struct header *header = commit_record(thread, arguments, KIND_ENTER, plan->arguments * 8);
+    add_metrics(thread, 1);
+    struct call *call = begin_record(thread);
+    *call = thread->call.origin;
+    __builtin_memcpy(call + 1, thread->call.arguments, MAX_ARGUMENTS * 8);
+    struct header *header = commit_record(thread, call, KIND_CALL, sizeof *call + plan->arguments * 8);
     header->time = thread->call.entered;
     header->detail = thread->call.id;
     thread->tally.unwritten_events++;
@@ -96,8 +116,32 @@ static __always_inline void write_enter(struct thread *thread, const struct plan
 }
 
 static __always_inline void write_leave(struct thread *thread, __s32 result, enum outcome outcome) {
+    add_metrics(thread, 0);
     struct leave *leave = begin_record(thread);
     *leave = (struct leave){result, outcome};
     commit_record(thread, leave, KIND_LEAVE, result || outcome ? sizeof *leave : 0);
     thread->tally.unwritten_events++;
+}
+
+/// Writes what is held back and came earlier, ahead of a record that is no part of an MPI call.
+__noinline int catch_up(struct thread *thread) {
+    if (!thread) return 0;
+    struct plan *plan = entry(&plans, thread->call.id);
+    if (plan && thread->call.sp && !thread->call.announced)
+        write_enter(thread, plan);
+    else
+        write_polls(thread);
+    return 0;
+}
+
+__noinline int write_frame(struct thread *thread, enum step step, const struct frame *frame) {
+    if (!thread || !frame) return 0;
+    int is_event = step == STEP_ENTERED || step == STEP_RETURNED;
+    catch_up(thread);
+    add_metrics(thread, 0);
+    struct frame *record = begin_record(thread);
+    *record = *frame;
+    commit_record(thread, record, KIND_FRAME, frame->goroutine ? 24 : frame->subject ? 16 : 8)->detail = step;
+    thread->tally.unwritten_events += is_event;
+    return 0;
 }

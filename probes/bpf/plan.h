@@ -165,6 +165,8 @@ struct library {
 struct settings {
     /// The PID namespace in which the ids below, and all ids in records, are valid.
     __u64 namespace_device, namespace_inode;
+    /// When `paused` was last set.
+    __u64 switched;
     /// The next child of this thread is the job.
     __u32 launcher;
     __u32 recorder;
@@ -173,10 +175,15 @@ struct settings {
     __u32 wake_at;
     /// The hazards that the recorder already knows of.
     __u32 hazards;
-    /// Some calls have probes on their exits, in place of a return probe.
-    __u32 unwindable;
     __u32 stopped;
-    __u32 reserved;
+    /// Some process has a Fortran binding, or an annotation that switches the recording.
+    __u32 has_bindings, has_switches;
+    __u32 paused;
+
+    /// The length of a METRICS record's body; 0 without metrics.
+    __u32 metrics_bytes;
+    __u32 counters;
+    __u32 records_absences;
 };
 
 /// Every way in which a probe gives up has a counter.
@@ -188,6 +195,9 @@ struct counters {
     __u32 untracked_threads;
     __u32 lost_tree_records;
     __u32 lost_notices;
+    __u32 lost_absences;
+    __u32 unreadable_names;
+    __u32 unreadable_counters;
 };
 
 /// Names a file's contents, in the kernel's terms.
@@ -207,15 +217,44 @@ enum reason : uint32_t {
     REASON_HAZARD,
     /// It has started a child that is going to `ptrace` it, as LeakSanitizer does.
     REASON_SELF_DEBUG,
+    /// It has made a tail call that will return to `address`.
+    REASON_RETURNS,
+    /// It is starting an OpenMP team on the function at `address`.
+    REASON_FORKS,
+    /// The probe for `address` is being passed again and again, by code that made no tail call.
+    REASON_IDLE,
 };
 
 /// Why a thread needs the recorder.
 struct notice {
     struct file_key file;
+    __u64 address;
     __u32 reason;
     __u32 pid;
     /// The descriptor that was mapped, or the hazard.
     __u32 detail;
     /// What the thread was sent to make it stop.
     __u32 signal;
+};
+
+#define MAX_BINDINGS 4
+
+/// Where a process has the code of a Fortran binding.
+struct binding {
+    __u64 start, end;
+    /// Added to an address, it gives the key of its `binding_frame`.
+    __u64 to_key;
+};
+
+struct bindings {
+    struct binding all[MAX_BINDINGS];
+};
+
+/// How to get from a return address in a binding to the next one.
+struct binding_frame {
+    /// From the stack pointer, or the frame pointer, to just above the return address.
+    __u32 bytes;
+    __u16 from_frame_pointer;
+    /// How far below that the caller's frame pointer is saved; 0 if the register still has it.
+    __u16 saved_frame_pointer;
 };

@@ -7,6 +7,9 @@
 #define MAX_ARGUMENTS 13
 #define STATUS_BYTES 32
 #define PATH_BYTES 256
+/// The longest name of an annotation, with its NUL.
+#define NAME_BYTES 240
+#define MAX_COUNTERS 4
 /// Stands where a datatype's size could not be read.
 #define UNKNOWN_SIZE 0x7fffffffffffffff
 
@@ -16,7 +19,9 @@ enum kind : uint8_t {
     KIND_EXEC,
     KIND_EXIT,
     KIND_TALLY,
-    // One thread's calls: an ENTER, the call's outputs, a LEAVE.
+    // A thread's times off its processor. They are a stream of their own, since a switch can interrupt any probe.
+    KIND_ABSENCE = 8,
+    // One thread's MPI calls: a CALL, the call's outputs, a LEAVE. Format 1 has ENTER in place of CALL.
     KIND_ENTER = 16,
     KIND_LEAVE,
     KIND_DATA,
@@ -25,16 +30,24 @@ enum kind : uint8_t {
     KIND_WORLD,
     KIND_POLLS,
     KIND_LOST,
+    KIND_CALL,
+    // These can come between calls, or inside one.
+    KIND_FRAME,
+    KIND_NOTE,
+    KIND_JOIN,
+    /// Belongs to the next CALL, LEAVE, FRAME or NOTE.
+    KIND_METRICS,
 };
 
 /// Starts every record. ENTER is followed by one word an argument, DATA by bytes, the others by the struct of their
-/// name.
+/// name. Where a record ends before its struct does, the rest is zero.
 struct header {
     /// Nanoseconds on the monotonic clock.
     __u64 time;
     /// Counted up from 1 for each recording, and so never reused as a kernel id is.
     __u32 thread;
-    /// ENTER: the call's id. DATA: the argument's position, and in the high byte the number of padding bytes.
+    /// CALL, ENTER: the call's id. DATA: the argument's position, and in the high byte the number of padding bytes.
+    /// FRAME: a `step`. NOTE: an `annotation`.
     __u16 detail;
     __u8 kind;
     /// The record's length in 8-byte words, this header included.
@@ -50,6 +63,11 @@ struct birth {
     __u32 tid;
     /// Created inside an MPI call, or by a thread that was.
     __u64 helper;
+    /// Its thread pointer, by which `pthread_join` names it.
+    __u64 handle;
+    /// An annotation in an ancestor has switched the recording on or off at this time; 0 if none has.
+    __u64 switched;
+    __u64 paused;
 };
 
 struct exec {
@@ -153,4 +171,93 @@ enum checked : uint64_t {
     CHECKED_TYPES = 2,
     CHECKED_REQUESTS = 4,
     CHECKED_LEADERS = 8,
+};
+
+/// Bits above the stack pointer in a record's `place`.
+enum place : uint64_t {
+    PLACE_SIGNAL_STACK = 1ull << 63,
+    /// The recording was off. What such a call did is followed, but not written.
+    PLACE_HIDDEN = 1ull << 62,
+};
+
+/// Followed by one word an argument.
+struct call {
+    /// Where the return address lies.
+    __u64 place;
+    /// The return address into the program, past any Fortran binding.
+    __u64 caller;
+};
+
+/// What happened at a place on the stack. Whatever lay deeper is over.
+enum step : uint16_t {
+    STEP_ENTERED,
+    STEP_RETURNED,
+    /// The function has made a tail call, and ends when the thread continues at the return address in `subject`.
+    STEP_JUMPED,
+    /// The same, but there is no probe at the return address.
+    STEP_VANISHED,
+    STEP_CONTINUED,
+    /// An exception or `longjmp` has landed.
+    STEP_UNWOUND,
+    /// The two halves of a switch of contexts.
+    STEP_SUSPENDED,
+    STEP_RESUMED,
+    /// The process has started another program.
+    STEP_REPLACED,
+};
+
+/// What was known of a function when its probes were planned.
+enum mark : uint8_t {
+    /// Another function can be entered in its place, as a tail call.
+    MARK_JUMPS = 1,
+    /// The probed instruction can fault, and is run again if a handler mends the cause.
+    MARK_RESTARTS = 2,
+    /// The kernel single-steps its entry, or its exits.
+    MARK_STEPS_IN = 4,
+    MARK_STEPS_OUT = 8,
+};
+
+struct frame {
+    /// Where the return address lies. In Go it is counted from the top of the goroutine's stack, which can move.
+    __u64 place;
+    /// ENTERED: the function's id, and above its 32 bits the function's marks.
+    __u64 subject;
+    __u64 goroutine;
+};
+
+enum annotation : uint16_t {
+    ANNOTATION_BEGIN,
+    ANNOTATION_END,
+    ANNOTATION_MARKER,
+    ANNOTATION_COUNTER,
+    /// Its value is the bits of a double.
+    ANNOTATION_REAL_COUNTER,
+    ANNOTATION_ON,
+    ANNOTATION_OFF,
+};
+
+/// Followed by the name and a NUL, unless `function` names it.
+struct note {
+    __u64 value;
+    /// For another program's USDT probe; else 0.
+    __u32 function;
+    __u32 hidden;
+};
+
+struct join {
+    __u64 handle;
+};
+
+/// Totals since the thread began.
+struct metrics {
+    __u64 cpu_time, page_faults, context_switches;
+    __u64 counters[MAX_COUNTERS];
+};
+
+/// It ends at the record's time.
+struct absence {
+    __u64 since;
+    /// When the thread could have run again. It equals `since` if the thread was preempted.
+    __u64 runnable;
+    __u32 from_cpu, to_cpu;
 };

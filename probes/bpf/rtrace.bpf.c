@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 #include "calls.h"
+#include "frames.h"
+#include "schedule.h"
 #include "tree.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

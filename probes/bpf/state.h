@@ -2,6 +2,7 @@
 // The maps, and what the probes remember of each thread.
 #pragma once
 #include "plan.h"
+#include "sites.h"
 #include "x86_64.h"
 
 #define CHUNK_BYTES 256
@@ -19,6 +20,7 @@ struct open_call {
     /// Where the return address lies; 0 outside a call.
     __u64 sp;
     __u64 return_address;
+    struct call origin;
     __u64 entered;
     __u64 load_address;
     __u64 arguments[16];
@@ -26,10 +28,31 @@ struct open_call {
     /// A poll's ENTER waits until the poll turns out to be fruitful.
     __u32 announced;
     __u32 request_count;
+    struct metrics metrics;
+};
+
+/// What is kept up at each switch of the processor.
+struct schedule {
+    /// The start of the thread's absence, or of its run.
+    __u64 since;
+    __u64 runnable;
+    __u64 cpu_time;
+    /// Of earlier runs; the processor's counts at the start of this one; the two together, when last read.
+    __u64 counters[MAX_COUNTERS], bases[MAX_COUNTERS], readings[MAX_COUNTERS];
+    __u32 cpu, switches;
+};
+
+/// What the probe on functions remembers.
+struct frames {
+    /// The last hit.
+    __u64 ip, sp, edition;
+    /// No function that was recorded is open below this place.
+    __u64 floor;
+    __u64 joined_handle, join_place;
 };
 
 struct thread {
-    __u32 id, process;
+    __u32 id, process, pid;
     /// One more than the ring's index; 0 until the first record.
     __u32 ring;
     __u32 helper;
@@ -40,6 +63,8 @@ struct thread {
     __u64 now;
     struct tally tally;
     struct open_call call;
+    struct frames frames;
+    struct schedule schedule;
     /// Of Open MPI's predefined datatypes, which never change.
     struct {
         __u64 handle, bytes;
@@ -107,6 +132,12 @@ static __always_inline __u32 visible_id(struct task_struct *task) {
     void *ids = &BPF_CORE_READ(task, thread_pid)->numbers[0];
     bpf_probe_read_kernel(&id, sizeof id, ids + all->namespace_level * sizeof id);
     return id.nr;
+}
+
+/// A stack pointer as records have it.
+static __always_inline __u64 place_of(__u64 sp) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    return sp - task->sas_ss_sp < task->sas_ss_size ? sp | PLACE_SIGNAL_STACK : sp;
 }
 
 static __always_inline __u64 argument(const struct thread *thread, __u8 position) {

@@ -4,12 +4,16 @@
 #pragma once
 #include "hold.h"
 #include "requests.h"
+#include "switches.h"
 
 #define TREE_RING_BYTES (1 << 22)
 
 RING(tree, TREE_RING_BYTES);
 /// Files that need no probes, or have them for the whole job.
 HASH(cleared_files, struct file_key, __u8, 16384);
+
+/// The pids of the processes that have started a thread of their own, which they may join. The recorder takes them out.
+HASH(threaded, __u32, __u8, 16384);
 
 static __always_inline void write_tree_record(void *record, __u64 bytes) {
     if (push(&tree, record, bytes, TREE_RING_BYTES / 4)) count(lost_tree_records);
@@ -40,12 +44,17 @@ int on_fork(__u64 *context) {
     child->id = __sync_fetch_and_add(&all->last_thread, 1) + 1;
     child->process = parent && task->pid != task->tgid ? parent->process : child->id;
     child->helper = parent && (parent->helper || parent->call.sp);
+    __u32 pid = child->pid = visible_id(task->group_leader), origin = parent ? parent->process : 0;
+    struct switched *found = bpf_map_lookup_elem(&switches, &origin), inherited = found ? *found : (struct switched){};
+    if (found && child->process == child->id) set_switch(child, inherited);
+    if (child->process != child->id && !child->helper) bpf_map_update_elem(&threaded, &pid, &(__u8){0}, BPF_ANY);
     struct {
         struct header header;
         struct birth birth;
     } record = {
         header_of(child->id, bpf_ktime_get_ns(), KIND_BIRTH, sizeof record.birth),
-        {parent ? parent->id : 0, child->process, visible_id(task->group_leader), visible_id(task), child->helper},
+        {parent ? parent->id : 0, child->process, pid, visible_id(task), child->helper, task->thread.fsbase,
+         inherited.time, inherited.paused},
     };
     write_tree_record(&record, sizeof record);
     return 0;
@@ -67,7 +76,15 @@ int on_exec(__u64 *context) {
     struct linux_binprm *program = (void *)context[2];
     struct thread *thread = thread_of(task);
     if (!thread) return 0;
-    thread->call.sp = thread->helper = 0;
+    thread->call.sp = thread->helper = thread->frames.floor = 0;
+    if (thread->tally.traps) {
+        thread->version++;
+        fence();
+        thread->now = bpf_ktime_get_ns();
+        write_frame(thread, STEP_REPLACED, &(struct frame){});
+        fence();
+        thread->version++;
+    }
     __builtin_memset(thread->type_sizes, 0, sizeof thread->type_sizes);
     struct header *header = (void *)thread->scratch;
     struct exec *exec = (void *)(header + 1);
@@ -91,6 +108,7 @@ int on_exit(__u64 *context) {
     if (plan && thread->call.sp && !thread->call.announced) write_enter(thread, plan);
     flush(thread);
     forget_handles(thread);
+    if (!task->signal->live.counter) bpf_map_delete_elem(&switches, &(__u32){thread->process});
     struct {
         struct header header;
         struct exit exit;

@@ -29,3 +29,22 @@ static __always_inline int descriptor_mapped_as_code(struct task_struct *task) {
     if (registers.syscall != SYSCALL_MMAP || !(registers.dx & PROT_EXEC) || registers.r10 & MAP_ANONYMOUS) return -1;
     return registers.r8;
 }
+
+/// By the number that instructions give it.
+static __always_inline __u64 register_value(const struct registers *r, __u32 number) {
+    __u64 all[16] = {r->ax, r->cx, r->dx,  r->bx,  r->sp,  r->bp,  r->si,  r->di,
+                     r->r8, r->r9, r->r10, r->r11, r->r12, r->r13, r->r14, r->r15};
+    return all[number & 15];
+}
+
+#define CONDITION_ABOVE 7
+
+/// Whether a conditional jump with this condition code is taken.
+static __always_inline int condition_holds(const struct registers *registers, __u32 code) {
+    __u32 flags = registers->flags;
+    __u32 carry = flags & 1, parity = flags >> 2 & 1, zero = flags >> 6 & 1, sign = flags >> 7 & 1;
+    __u32 overflow = flags >> 11 & 1, less = sign ^ overflow;
+    __u32 all = overflow | carry << 1 | zero << 2 | (carry | zero) << 3 | sign << 4 | parity << 5 | less << 6 |
+                (less | zero) << 7;
+    return (all >> (code >> 1 & 7) ^ code) & 1;
+}

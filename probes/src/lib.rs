@@ -2,11 +2,12 @@
 
 pub mod abi;
 pub mod calls;
+pub mod nesting;
 mod record;
 
 pub use record::{Record, Records};
 
-/// The structs and constants of `bpf/records.h` and `bpf/plan.h`.
+/// The structs and constants of `bpf/records.h`, `bpf/plan.h` and `bpf/sites.h`.
 #[allow(non_snake_case, non_camel_case_types, reason = "generated from C")]
 pub mod layout {
     include!(concat!(env!("OUT_DIR"), "/layout.rs"));

@@ -1,6 +1,7 @@
 //! Walks a run of records.
 
-use crate::layout::Header;
+use crate::layout::{Header, Note};
+use std::{borrow::Cow, ffi::CStr};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +26,20 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn read<Body: FromBytes>(&self) -> Option<Body> {
         Body::read_from_prefix(self.body).ok().map(|(body, _)| body)
+    }
+
+    /// For a body that may end early, as those of older spools do.
+    #[inline]
+    pub fn read_padded<Body: FromBytes + IntoBytes>(&self) -> Body {
+        let mut body = Body::new_zeroed();
+        body.as_mut_bytes().iter_mut().zip(self.body).for_each(|(to, byte)| *to = *byte);
+        body
+    }
+
+    /// The name that follows a NOTE.
+    pub fn name(&self) -> Cow<'a, str> {
+        let bytes = self.body.get(size_of::<Note>()..).unwrap_or_default();
+        CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy()
     }
 
     /// A DATA record's argument position and bytes.

@@ -58,10 +58,11 @@ impl Event {
         self.location & u64::from(u32::MAX)
     }
 
-    /// Without ids and the names of locations, for comparing with a literal.
+    /// Without ids, callers and the names of locations, for comparing with a literal.
     pub fn plain(&self) -> String {
-        static NOISE: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r#" \("[^"]*" <\d+>\)| <\d+>|Region: |""#).unwrap());
+        static NOISE: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#" ADDITIONAL ATTRIBUTES: \("Caller".*| \("[^"]*" <\d+>\)| <\d+>|Region: |""#).unwrap()
+        });
         format!("{} {}", self.kind, NOISE.replace_all(&self.text, "")).trim().into()
     }
 }

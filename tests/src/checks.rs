@@ -59,7 +59,7 @@ fn check_location(events: &[&Event]) {
             "LEAVE" => assert_eq!(open.pop(), Some(event.name("Region"))),
             "MPI_COLLECTIVE_BEGIN" => open.push("a collective"),
             "MPI_COLLECTIVE_END" => assert_eq!(open.pop(), Some("a collective")),
-            "THREAD_CREATE" => {}
+            "THREAD_CREATE" | "THREAD_WAIT" | "MEASUREMENT_ON_OFF" | "METRIC" | "PARAMETER_STRING" => {}
             _ => assert!(!open.is_empty(), "{event:?} lies outside every region"),
         }
     }

@@ -5,9 +5,11 @@ mod checks;
 mod mpi;
 mod running;
 mod scene;
+mod spans;
 mod transcript;
 
 pub use archive::{Archive, Event};
 pub use mpi::Mpi;
 pub use running::{Running, wait_until};
-pub use scene::{Outcome, Scene, program, rtrace};
+pub use scene::{Outcome, Scene, annotations, program, rtrace, rustc};
+pub use spans::Span;

@@ -21,6 +21,15 @@ pub fn program(name: &str) -> String {
     format!("'{}/programs/{name}'", env!("CARGO_MANIFEST_DIR"))
 }
 
+/// The folder of `rtrace.h` and its kin.
+pub fn annotations() -> String {
+    format!("'{}/../annotate'", env!("CARGO_MANIFEST_DIR"))
+}
+
+pub fn rustc() -> String {
+    format!("'{}' --edition 2024", std::env::var("RTRACE_TEST_RUSTC").unwrap_or("rustc".into()))
+}
+
 #[derive(Debug)]
 pub struct Outcome {
     /// `None` if a signal ended it.
@@ -45,8 +54,19 @@ impl Outcome {
     /// The summary has nothing to warn of.
     #[track_caller]
     pub fn is_clean(self) -> Self {
+        self.has_no_note().exits(0)
+    }
+
+    #[track_caller]
+    pub fn has_no_note(self) -> Self {
         assert!(!self.stderr.contains("note:"), "{}", self.stderr);
-        self.exits(0).says(" 0 lost")
+        self.says(" 0 lost")
+    }
+
+    /// The number that the job printed after `label`.
+    #[track_caller]
+    pub fn figure(&self, label: &str) -> u64 {
+        self.stdout.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok()).expect(label)
     }
 }
 
@@ -100,6 +120,21 @@ impl Scene {
         let (compiler, link) = (mpi.tool(compiler), mpi.link_flags().unwrap_or_default());
         self.run(&format!("{compiler} -O1 -w -pthread {link} {} -o app {flags}", program(source))).exits(0);
         self
+    }
+
+    /// Builds `./app` from a file of `programs`, without MPI.
+    #[track_caller]
+    pub fn compile(&self, compiler: &str, source: &str, flags: &str) -> &Self {
+        self.run(&format!("{compiler} -g -pthread -I {} {} -o app {flags}", annotations(), program(source))).exits(0);
+        self
+    }
+
+    /// Runs a command with and without rtrace, and returns the traced outcome if the two are the same.
+    #[track_caller]
+    pub fn trace_unchanged(&self, options: &str, command: &str) -> Outcome {
+        let (plain, traced) = (self.run(command), self.trace(&format!("{options} -- {command}")));
+        assert_eq!((&traced.stdout, traced.code), (&plain.stdout, plain.code), "{}", traced.stderr);
+        traced
     }
 
     /// Runs `rtrace run`, with its archive going to where `archive` looks.

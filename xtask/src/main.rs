@@ -60,6 +60,8 @@ fn test(project: &Project, conda: bool, seeds: u32, names: &[String]) -> Result<
     project.build()?;
     let mut runner: Vec<String> = project.sudo.iter().map(ToString::to_string).collect();
     runner.extend(["env".into(), format!("RTRACE_TEST_SEEDS={seeds}")]);
+    // sudo's own PATH may have no Rust compiler.
+    runner.push(format!("RTRACE_TEST_RUSTC={}/bin/rustc", cmd!(project.shell, "rustc --print sysroot").read()?));
     if conda {
         runner.push(format!("RTRACE_TEST_CONDA={}", packages::install_conda(project)?.display()));
     }

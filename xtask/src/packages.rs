@@ -10,19 +10,22 @@ pub const DEMO: &[&str] = &["gcc", "openmpi-bin", "libopenmpi-dev", "otf2-tools"
 pub const TEST: &[&str] = &[
     "g++",
     "gfortran",
+    "golang-go",
     "hpcc",
     "lammps",
     "lammps-examples",
     "libmpich-dev",
+    "libomp-dev",
     "mpich",
     "python3-mpi4py",
     "python3-otf2",
     "r-cran-rmpi",
     "scalapack-mpi-test",
     "strace",
+    "systemtap-sdt-dev",
 ];
 pub const LINT: &[&str] = &["python3-venv"];
-pub const BENCH: &[&str] = &["eztrace", "libmpich-dev", "mpich", "time"];
+pub const BENCH: &[&str] = &["bpftrace", "eztrace", "g++", "libmpich-dev", "mpich", "time", "uftrace"];
 
 /// Without apt it prints the list, and lets the task find out what is missing.
 pub fn install(project: &Project, lists: &[&[&str]]) -> Result<()> {

@@ -9,25 +9,43 @@ mod witness;
 
 pub use job::NotStarted;
 
-use crate::{archive, arguments::Run, folder::Folder, tell, user::Caller};
+use crate::{
+    archive,
+    arguments::{Command, Run},
+    config,
+    folder::Folder,
+    tell,
+    user::Caller,
+};
 use anyhow::Result;
 use recorder::RecorderProcess;
 use rtrace_daemon::{Options, Recorder, Selection};
 use signals::Inherited;
 use std::{os::unix::process::ExitStatusExt, process::ExitCode};
 
-pub fn run(arguments: Run) -> Result<ExitCode> {
+pub fn run(mut arguments: Run) -> Result<ExitCode> {
     let caller = Caller::find()?;
-    let selection = Selection { include: arguments.functions, keep_polls: arguments.keep_polls };
-    let recorder = Recorder::prepare(Options { selection, ring_bytes: arguments.buffer_size })?;
-    let create = || {
+    if let Some(path) = &arguments.config
+        && let Command::Run(with_config) = Caller::acting(caller.as_ref(), || config::apply(path, "run"))?.command
+    {
+        arguments = *with_config;
+    }
+    let chosen = Caller::acting(caller.as_ref(), || arguments.choice.into_selection())?;
+    let recorder = Recorder::prepare(Options {
+        selection: Selection { usdt: arguments.usdt, keep_polls: arguments.keep_polls, ..chosen },
+        ring_bytes: arguments.buffer_size,
+        max_depth: arguments.max_depth,
+        starts_paused: arguments.paused,
+        budget: arguments.budget,
+        profile: arguments.profile,
+        sched: arguments.sched,
+        metrics: (!arguments.metrics.is_empty())
+            .then(|| arguments.metrics.into_iter().flat_map(|list| list.0).collect()),
+    })?;
+    let folder = Caller::acting(caller.as_ref(), || {
         job::check(&arguments.command[0])?;
         Folder::create(arguments.output, arguments.archive.force)
-    };
-    let folder = match &caller {
-        Some(caller) => caller.acting(create)?,
-        None => create()?,
-    };
+    })?;
 
     let inherited = Inherited::take_over()?;
     let start = || {

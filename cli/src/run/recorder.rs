@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use super::witness::{self, Witness};
+use crate::{switch, tell};
 use anyhow::{Context, Result, bail};
 use nix::{
     sys::wait::waitpid,
@@ -117,6 +118,10 @@ fn record(
     // SAFETY: it takes no pointer. Without the privilege for it, the recorder runs as any other process does.
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
     thread::spawn(|| witness::serve(witness));
+    match switch::listen(&spool, recorder.remote()) {
+        Ok(serve) => _ = thread::spawn(serve),
+        Err(error) => tell(format_args!("`rtrace pause` and `rtrace resume` will not work: {error}")),
+    }
     recorder.expect_child_of(getppid())?;
     control.write_all(&[READY])?;
 

@@ -1,10 +1,10 @@
 //! One MPI call, and its arguments by their meaning.
 
 use rtrace_probes::{
-    Records,
+    Record, Records,
     abi::Constants,
     calls::{Arg, Signature},
-    layout::{Kind, MAX_ARGUMENTS, Request, UNKNOWN_SIZE},
+    layout::{Kind, MAX_ARGUMENTS, Metrics, Place, Request, UNKNOWN_SIZE},
 };
 use rtrace_spool::Fact;
 use rustc_hash::FxHashMap;
@@ -62,8 +62,40 @@ pub struct Call {
     /// Another thread of the process entered or left a call during this one.
     pub is_crossed: bool,
     pub arguments: [u64; MAX_ARGUMENTS as usize],
-    /// The records between its ENTER and its LEAVE.
+    /// Where its return address lay, and what it was. A spool of format 1 has 0 for both.
+    pub place: u64,
+    pub caller: u64,
+    /// At its entry and at its end.
+    pub metrics: [Option<Metrics>; 2],
+    /// The MPI records between its ENTER and its LEAVE.
     pub outputs: Vec<u8>,
+    /// The other records there: those of callbacks and signal handlers.
+    pub inner: Vec<u8>,
+}
+
+/// A step of a function, an annotation or a join.
+#[derive(Clone, Copy)]
+pub struct Aside<'a> {
+    pub record: Record<'a>,
+    pub metrics: Option<&'a Metrics>,
+}
+
+impl Call {
+    /// It was made while the recording was off.
+    pub fn is_hidden(&self) -> bool {
+        self.place & Place::HIDDEN != 0
+    }
+
+    pub fn for_each_aside<E>(&self, mut visit: impl FnMut(Aside<'_>) -> Result<(), E>) -> Result<(), E> {
+        let mut metrics = None;
+        for record in Records(&self.inner) {
+            match record.header.kind {
+                Kind::METRICS => metrics = Some(record.read_padded()),
+                _ => visit(Aside { record, metrics: metrics.take().as_ref() })?,
+            }
+        }
+        Ok(())
+    }
 }
 
 /// A call with its signature. An argument that the signature lacks reads as `None`, or as empty.

@@ -5,8 +5,10 @@
 //! are then resolved and matched across processes, and the second time writes what both sides agree on.
 
 mod call;
+mod functions;
 mod locations;
 mod matching;
+mod profile;
 mod replay;
 mod resolve;
 mod scratch;
@@ -17,7 +19,8 @@ mod tree;
 mod worlds;
 mod write;
 
-pub use summary::{CallTotal, Dropped, Loss, Summary};
+pub use profile::{Line, Profile, profile};
+pub use summary::{CallTotal, Dropped, Loss, Preemption, Summary};
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
@@ -41,6 +44,7 @@ pub struct Options {
 struct Source<'a> {
     spool: Spool,
     calls: call::Catalogue,
+    functions: functions::Functions,
     tree: tree::Tree,
     bytes_read: AtomicU64,
     bytes_to_read: u64,
@@ -58,7 +62,8 @@ pub fn assemble(spool: &Path, folder: &Path, options: Options, progress: &(dyn F
     let spool = Spool::open(spool)?;
     let bytes: u64 = spool.callers().flat_map(|thread| spool.calls(thread)).map(|frame| frame.bytes()).sum();
     let (calls, tree) = (call::Catalogue::new(&spool.facts), tree::Tree::read(&spool)?);
-    let source = Source { spool, calls, tree, bytes_read: AtomicU64::new(0), bytes_to_read: 2 * bytes, progress };
+    let (functions, bytes_read) = (functions::Functions::new(&spool.facts), AtomicU64::new(0));
+    let source = Source { spool, calls, functions, tree, bytes_read, bytes_to_read: 2 * bytes, progress };
     let cannot_write = || format!("cannot write in {}", folder.display());
     let scratch = scratch::Scratch::new(folder).with_context(cannot_write)?;
 

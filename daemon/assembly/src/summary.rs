@@ -12,8 +12,17 @@ pub struct Summary {
     pub calls: Vec<CallTotal>,
     pub losses: Vec<Loss>,
     pub dropped: Dropped,
-    /// Calls that an exception or a jump left.
+    /// MPI calls that an exception or a jump left.
     pub escaped_calls: u64,
+    /// Functions that were not seen to end, and were closed when their thread was next seen.
+    pub inferred_ends: u64,
+    /// Annotated regions that overlap others, and ends without a begin.
+    pub misnested: u64,
+    /// The functions whose probes the budget took out, with the calls that were recorded until then.
+    pub over_budget: Vec<(String, u64)>,
+    /// Of the location that waited longest for a processor.
+    pub preemption: Option<Preemption>,
+    pub migrations: u64,
     /// The largest share of any thread's life that went to probes; `None` if their cost was not measured.
     pub overhead: Option<f64>,
     /// The names and pids of the processes that were still running at the end.
@@ -25,6 +34,12 @@ pub struct Summary {
 pub struct CallTotal {
     pub name: String,
     pub count: u64,
+    pub time: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Preemption {
+    pub location: String,
     pub time: Duration,
 }
 

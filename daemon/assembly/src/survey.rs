@@ -2,15 +2,16 @@
 
 use crate::{
     Source,
-    call::CallId,
+    call::{Aside, Call, CallId},
     matching::{Posted, Sent},
     replay::{Action, LocalComm, Objects, Occasion, Replay, SendEnd},
     scratch::{List, Scratch},
     stream::{self, Item},
-    tree::Process,
+    tree::{Process, Switch},
 };
 use anyhow::Result;
-use rustc_hash::FxHashSet;
+use rtrace_probes::layout::{Annotation, Frame, Kind, Note, Step};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 #[derive(Default)]
 pub struct Survey {
@@ -28,26 +29,51 @@ pub struct Survey {
     /// The places of the threads that have a region.
     pub active_threads: FxHashSet<usize>,
     pub has_gaps: bool,
+    pub functions: FxHashSet<u32>,
+    /// The names in its annotations, by kind. An end has the kind of a begin.
+    pub names: FxHashMap<Annotation::Type, FxHashSet<String>>,
+    pub switches: Vec<Switch>,
+    pub has_hidden_calls: bool,
+    /// What was started while the recording was off, and has not ended.
+    hidden: FxHashSet<Started>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Started {
+    Send((usize, usize)),
+    Receive(usize),
+    Collective(Occasion),
 }
 
 impl Survey {
     pub fn of(source: &Source<'_>, process: &Process, scratch: &Scratch) -> Result<Self> {
         let mut replay = Replay::new(&source.tree.program(process.index).placement, None);
-        let mut survey = Self::default();
+        let (mut survey, mut last_active) = (Self::default(), None);
         stream::for_each(source, process, |thread, item| {
-            match item {
+            let is_active = match item {
+                Item::Aside(aside) => survey.note_aside(source, aside),
                 Item::Call(call) => {
                     survey.calls.insert(call.id);
+                    survey.has_hidden_calls |= call.is_hidden();
+                    call.for_each_aside(|aside| anyhow::Ok(_ = survey.note_aside(source, aside)))?;
                     for action in replay.interpret(source.calls.get(call.id), call) {
-                        survey.note(action, call.enter, call.leave, scratch)?;
+                        survey.note(action, call, scratch)?;
                     }
+                    true
                 }
-                Item::Polls(polls) => _ = survey.polls.insert(polls.functions),
+                Item::Polls(polls) => {
+                    survey.polls.insert(polls.functions);
+                    true
+                }
                 Item::Gap(gap) => {
                     survey.has_gaps = true;
                     replay.lose_track(gap.since);
+                    true
                 }
-                Item::Done => _ = survey.active_threads.insert(thread),
+                Item::Done => false,
+            };
+            if is_active && last_active.replace(thread) != Some(thread) {
+                survey.active_threads.insert(thread);
             }
             Ok(())
         })?;
@@ -56,28 +82,68 @@ impl Survey {
         Ok(Self { objects: replay.objects, ..survey })
     }
 
-    fn note(&mut self, action: &Action, enter: u64, leave: u64, scratch: &Scratch) -> std::io::Result<()> {
+    /// Returns whether it gives its thread something to show.
+    fn note_aside(&mut self, source: &Source<'_>, Aside { record, .. }: Aside<'_>) -> bool {
+        match (record.header.kind, record.header.detail) {
+            (Kind::FRAME, Step::ENTERED) => _ = self.functions.insert(record.read_padded::<Frame>().function()),
+            (Kind::NOTE, switch @ (Annotation::ON | Annotation::OFF)) => {
+                self.switches.push(Switch { time: record.header.time, on: switch == Annotation::ON });
+            }
+            (Kind::NOTE, kind) => {
+                let name = source.functions.annotation_name(&record.read_padded::<Note>(), record);
+                let names =
+                    self.names.entry(if kind == Annotation::END { Annotation::BEGIN } else { kind }).or_default();
+                if !names.contains(&*name) {
+                    names.insert(name.into());
+                }
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// What a hidden call starts or ends keeps its place in the order, and has no record on any side.
+    fn note(&mut self, action: &Action, call: &Call, scratch: &Scratch) -> std::io::Result<()> {
+        let is_hidden = call.is_hidden();
+        let mut was_hidden = |started| !self.hidden.is_empty() && self.hidden.remove(&started) || is_hidden;
         match action {
             Action::Send(send) => {
                 let (lane, _) = send.place;
                 if lane == self.sends.len() {
                     self.sends.push(List::default());
                 }
-                self.sends[lane].push(scratch, Sent::new(send, enter))?;
+                self.hidden.extend((is_hidden && send.request.is_some()).then_some(Started::Send(send.place)));
+                self.sends[lane].push(scratch, Sent::new(send, call.enter, is_hidden))?;
             }
-            Action::SendDone(send, SendEnd::Cancelled) => {
-                self.cancelled.insert(send.place);
-                self.sends[send.place.0].set(scratch, send.place.1, Sent::CANCELLED)?;
+            Action::SendDone(send, end) => {
+                let is_shown = !was_hidden(Started::Send(send.place));
+                if *end == SendEnd::Cancelled {
+                    self.cancelled.extend(is_shown.then_some(send.place));
+                    self.sends[send.place.0].set(scratch, send.place.1, Sent::CANCELLED)?;
+                }
             }
-            Action::Post(receive) => self.receives.push(scratch, Posted::new(receive, None))?,
+            Action::Post(receive) => {
+                self.hidden.extend(is_hidden.then_some(Started::Receive(receive.number)));
+                self.receives.push(scratch, Posted::new(receive, None))?;
+            }
             Action::ReceiveDone(receive, delivery) => {
-                self.receives.set(scratch, receive.number, Posted::new(receive, Some((leave, *delivery))))?;
+                let posted = Posted::new(receive, Some((call.leave, *delivery)));
+                self.receives.set(
+                    scratch,
+                    receive.number,
+                    posted.hidden_if(was_hidden(Started::Receive(receive.number))),
+                )?;
             }
             Action::CollectiveStart(collective) if collective.comm != LocalComm::UNKNOWN => {
-                self.spoiled.insert((collective.comm, collective.number));
+                let occasion = (collective.comm, collective.number);
+                self.hidden.extend(is_hidden.then_some(Started::Collective(occasion)));
+                self.spoiled.insert(occasion);
             }
-            Action::CollectiveDone(collective) if collective.bytes.is_some() => {
-                self.spoiled.remove(&(collective.comm, collective.number));
+            Action::CollectiveDone(collective) => {
+                let occasion = (collective.comm, collective.number);
+                if !was_hidden(Started::Collective(occasion)) && collective.bytes.is_some() {
+                    self.spoiled.remove(&occasion);
+                }
             }
             _ => {}
         }

@@ -7,7 +7,7 @@ use rtrace_probes::{
 };
 use rtrace_spool::{Fact, Placement, Spool, ThreadId};
 use rustc_hash::FxHashMap;
-use std::{ffi::CStr, os::unix::process::ExitStatusExt, process::ExitStatus};
+use std::{ffi::CStr, ops::Range, os::unix::process::ExitStatusExt, process::ExitStatus};
 use zerocopy::FromZeros;
 
 const EMPTY: &str = "the spool ends before the job began, so there is nothing to keep";
@@ -22,6 +22,8 @@ pub struct Thread {
     pub creator: Option<usize>,
     /// The MPI library started it.
     pub helper: bool,
+    /// What `pthread_join` calls it.
+    pub handle: u64,
     pub born: u64,
     pub ended: Option<u64>,
     pub tally: Tally,
@@ -47,6 +49,26 @@ pub struct Process {
     pub threads: Vec<Thread>,
     /// Those that it started itself.
     programs: Vec<Program>,
+    /// The last switch of the recording in an ancestor.
+    pub inherited_switch: Option<Switch>,
+    /// Of the files that call MPI, in the order in which they were mapped.
+    mappings: Vec<Mapping>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Switch {
+    pub time: u64,
+    pub on: bool,
+}
+
+#[derive(Clone)]
+pub struct Mapping {
+    pub module: u32,
+    pub code: Range<u64>,
+    pub bias: u64,
+    pub since: u64,
+    /// When the process started another program.
+    pub until: u64,
 }
 
 #[derive(Default)]
@@ -61,6 +83,8 @@ pub struct Tree {
     pub stopped: u64,
     /// It was not cut short.
     pub is_whole: bool,
+    /// Those of the whole job.
+    pub switches: Vec<Switch>,
     places: FxHashMap<ThreadId, (ProcessIndex, usize)>,
     nothing: Program,
 }
@@ -105,11 +129,26 @@ impl Tree {
         &self.nothing
     }
 
+    /// Those that a process has had, its own and those that it was forked with, the latest first.
+    pub fn mappings(&self, index: ProcessIndex) -> Vec<Mapping> {
+        let (mut all, mut next, mut born, mut replaced) = (vec![], Some(index), u64::MAX, u64::MAX);
+        while let Some(process) = next.map(|index| self.process(index)) {
+            let starts = || process.programs.iter().map(|program| program.since).filter(|&since| since <= born);
+            let own = process.mappings.iter().rev().filter(|mapping| mapping.since <= born);
+            all.extend(own.map(|mapping| Mapping {
+                until: starts().find(|&since| since > mapping.since).unwrap_or(replaced),
+                ..mapping.clone()
+            }));
+            (replaced, next, born) = (starts().next().unwrap_or(replaced), process.parent, process.born);
+        }
+        all
+    }
+
     fn apply(&mut self, record: Record<'_>) -> Option<()> {
         let (id, time) = (ThreadId(record.header.thread), record.header.time);
         self.stopped = self.stopped.max(time);
         if record.header.kind == Kind::BIRTH {
-            self.add(id, time, &record.read()?);
+            self.add(id, time, &record.read_padded());
             return Some(());
         }
         let &(process, thread) = self.places.get(&id)?;
@@ -142,25 +181,56 @@ impl Tree {
         let index = existing.unwrap_or(ProcessIndex(self.processes.len()));
         if existing.is_none() {
             let (pid, parent) = (birth.pid, creator.map(|(process, _)| process));
-            self.processes.push(Process { index, pid, parent, born, ended: None, threads: vec![], programs: vec![] });
+            let inherited_switch =
+                (birth.switched != 0).then_some(Switch { time: birth.switched, on: birth.paused == 0 });
+            let (ended, threads, programs, mappings) = Default::default();
+            self.processes.push(Process {
+                index,
+                pid,
+                parent,
+                born,
+                ended,
+                threads,
+                programs,
+                inherited_switch,
+                mappings,
+            });
         }
         let threads = &mut self.processes[index.0].threads;
         self.places.insert(id, (index, threads.len()));
         let creator = creator.filter(|&(process, _)| process == index).map(|(_, thread)| thread);
         let (tid, helper, tally) = (birth.tid, birth.helper != 0, Tally::new_zeroed());
-        threads.push(Thread { id, tid, creator, helper, born, ended: None, tally, unwritten: vec![] });
+        threads.push(Thread {
+            id,
+            tid,
+            creator,
+            helper,
+            handle: birth.handle,
+            born,
+            ended: None,
+            tally,
+            unwritten: vec![],
+        });
     }
 
     fn add_facts(&mut self, facts: &[Fact]) {
         let mut bearers: FxHashMap<u32, Vec<usize>> = FxHashMap::default();
         self.processes.iter().for_each(|process| bearers.entry(process.pid).or_default().push(process.index.0));
+        // A reused pid names the latest of its bearers.
+        let bearer = |processes: &[Process], pid, time| {
+            bearers.get(&pid)?.iter().copied().rfind(|&at| processes[at].born <= time)
+        };
         for fact in facts {
             match fact {
+                &Fact::Switched { time, on } => self.switches.push(Switch { time, on }),
+                &Fact::Mapped { pid, time, module, start, end, bias } => {
+                    let Some(process) = bearer(&self.processes, pid, time) else { continue };
+                    let mapping = Mapping { module, code: start..end, bias, since: time, until: u64::MAX };
+                    self.processes[process].mappings.push(mapping);
+                }
                 Fact::Stopped { time } => (self.stopped, self.is_whole) = (self.stopped.max(*time), true),
                 Fact::Launch(launch) => {
-                    // A reused pid names the latest of its bearers.
-                    let mut bearers = bearers.get(&launch.pid).into_iter().flatten();
-                    let Some(&process) = bearers.rfind(|&&at| self.processes[at].born <= launch.time) else { continue };
+                    let Some(process) = bearer(&self.processes, launch.pid, launch.time) else { continue };
                     let mut programs = self.processes[process].programs.iter_mut();
                     if let Some(program) = programs.rfind(|program| program.since <= launch.time) {
                         (program.arguments, program.placement) = (launch.arguments.clone(), launch.placement.clone());
@@ -169,6 +239,13 @@ impl Tree {
                 _ => {}
             }
         }
+    }
+}
+
+impl Process {
+    /// It still runs its parent's program.
+    pub fn is_forked_at(&self, time: u64) -> bool {
+        self.programs.first().is_none_or(|program| time < program.since)
     }
 }
 

@@ -18,6 +18,56 @@ pub enum Fact {
         calls: Vec<(String, Option<Abi>)>,
     },
     Launch(Launch),
+    /// What the user asked for, as far as assembly has a part in it.
+    Options {
+        max_depth: Option<u32>,
+        metrics: Vec<Metric>,
+    },
+    /// Names the functions from `first` on.
+    Functions {
+        first: u32,
+        functions: Vec<Function>,
+    },
+    /// Stated once the function has been called.
+    Defined {
+        function: u32,
+        source: Source,
+    },
+    /// A process has the code of a file that calls MPI between `start` and `end`, moved there by `bias`.
+    Mapped {
+        pid: u32,
+        time: u64,
+        module: u32,
+        start: u64,
+        end: u64,
+        bias: u64,
+    },
+    /// What lies before a return address, as the file was linked.
+    CallSite {
+        module: u32,
+        address: u64,
+        function: String,
+        source: Option<Source>,
+    },
+    /// A tail call that returns here is not seen to end.
+    Unwatched {
+        address: u64,
+    },
+    /// The budget has taken out a function's probes.
+    Dropped {
+        function: u32,
+        time: u64,
+    },
+    /// The user has switched the recording of the whole job.
+    Switched {
+        time: u64,
+        on: bool,
+    },
+    /// Stands in place of the threads' records in a profile.
+    Totals {
+        totals: Vec<Total>,
+        lost: u64,
+    },
     /// Nanoseconds that one probe hit costs on this machine, and what single-stepping adds to that.
     Cost {
         trap: u64,
@@ -48,4 +98,62 @@ pub struct Placement {
     pub job: Option<String>,
     pub rank: Option<u32>,
     pub size: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Metric {
+    pub name: String,
+    pub description: String,
+    pub is_nanoseconds: bool,
+    /// Its word in a METRICS record.
+    pub slot: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    pub name: String,
+    pub symbol: String,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Function,
+    /// Another program's USDT probe.
+    Probe,
+    /// The call in which an OpenMP team starts, works and ends.
+    Fork,
+    /// What each thread of a team runs.
+    Parallel,
+    Barrier,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Source {
+    pub file: String,
+    pub line: u32,
+}
+
+/// Over all threads. Times are nanoseconds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Total {
+    pub subject: Subject,
+    pub calls: u64,
+    /// The regions that a full trace would have for them; fewer where polls are folded.
+    pub regions: u64,
+    /// Those of the regions that end at the time at which they begin.
+    pub instants: u64,
+    pub inclusive: u64,
+    pub exclusive: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    Call(u16),
+    /// A bit for each polling function.
+    Polls(u32),
+    Function(u32),
+    Region(String),
 }

@@ -6,14 +6,15 @@ mod fact;
 mod reader;
 mod writer;
 
-pub use fact::{Fact, Launch, Placement};
+pub use fact::{Fact, Function, Launch, Metric, Placement, Role, Source, Subject, Total};
 pub use reader::{Error, Frame, Spool};
 pub use writer::Writer;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const MAGIC: &[u8; 12] = b"rtrace spool";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+const ABSENCES: u32 = 1 << 31;
 /// A reader takes a longer frame for damage.
 pub const MAX_FRAME_BYTES: usize = 4 << 20;
 
@@ -21,14 +22,16 @@ pub const MAX_FRAME_BYTES: usize = 4 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ThreadId(pub u32);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Stream {
     /// One `Fact` a frame, as JSON.
     Facts,
     /// Births, execs, exits and tallies of all threads.
     Tree,
-    /// One thread's calls.
+    /// One thread's calls, functions and annotations.
     Calls(ThreadId),
+    /// One thread's times off its processor.
+    Absences(ThreadId),
 }
 
 impl Stream {
@@ -37,6 +40,7 @@ impl Stream {
             Self::Facts => u32::MAX,
             Self::Tree => 0,
             Self::Calls(thread) => thread.0,
+            Self::Absences(thread) => thread.0 | ABSENCES,
         }
     }
 
@@ -44,6 +48,7 @@ impl Stream {
         match code {
             u32::MAX => Self::Facts,
             0 => Self::Tree,
+            ABSENCES.. => Self::Absences(ThreadId(code & !ABSENCES)),
             thread => Self::Calls(ThreadId(thread)),
         }
     }

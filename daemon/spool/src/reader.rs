@@ -41,6 +41,7 @@ pub struct Spool {
     pub facts: Vec<Fact>,
     pub tree: Vec<Frame>,
     calls: BTreeMap<ThreadId, Vec<Frame>>,
+    absences: BTreeMap<ThreadId, Vec<Frame>>,
 }
 
 const FILE_HEADER_BYTES: u64 = (MAGIC.len() + size_of_val(&VERSION)) as u64;
@@ -52,7 +53,8 @@ impl Spool {
         let io_error = |cause| Error::Io { path: path.into(), cause };
         let file = File::open(path).map_err(io_error)?;
         let length = file.metadata().map_err(io_error)?.len();
-        let mut spool = Self { file, path: path.into(), facts: vec![], tree: vec![], calls: BTreeMap::new() };
+        let (facts, tree, calls, absences) = Default::default();
+        let mut spool = Self { file, path: path.into(), facts, tree, calls, absences };
         spool.check_version(length)?;
 
         let (mut offset, mut text) = (FILE_HEADER_BYTES, vec![]);
@@ -72,6 +74,7 @@ impl Spool {
                 }
                 Stream::Tree => spool.tree.push(frame),
                 Stream::Calls(thread) => spool.calls.entry(thread).or_default().push(frame),
+                Stream::Absences(thread) => spool.absences.entry(thread).or_default().push(frame),
             }
         }
         Ok(spool)
@@ -92,6 +95,14 @@ impl Spool {
 
     pub fn calls(&self, thread: ThreadId) -> &[Frame] {
         self.calls.get(&thread).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn absences(&self, thread: ThreadId) -> &[Frame] {
+        self.absences.get(&thread).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn has_absences(&self) -> bool {
+        !self.absences.is_empty()
     }
 
     /// The threads that made calls.

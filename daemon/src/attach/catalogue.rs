@@ -5,26 +5,18 @@ use crate::{
     elf::{self, Image},
     journal::Journal,
     layouts::{self, Symbols},
+    select::Chooser,
     x86_64::{Place, entry_place, exit_places},
 };
 use anyhow::{Context, Result};
-use globset::{Glob, GlobMatcher};
 use rtrace_probes::{
     abi::Abi,
-    calls::{FORTRAN_ONLY, Signature, call_name, hazards_of, is_trivial},
+    calls::{FORTRAN_ONLY, Role, Signature, call_name, hazards_of, is_trivial},
     layout::{Cookie, Hazard, Plan},
 };
 use rtrace_spool::Fact;
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, fs::File, path::PathBuf};
-
-/// What the user asked to have traced.
-#[derive(Clone, Debug, Default)]
-pub struct Selection {
-    /// Turns trivial queries on.
-    pub include: Vec<Glob>,
-    pub keep_polls: bool,
-}
 
 struct Function {
     address: u64,
@@ -65,29 +57,23 @@ impl Target {
 
 fn site(image: &Image<'_>, place: Place, call: u16, library: u16) -> Option<Site> {
     let cookie = Cookie { address: place.address.try_into().ok()?, call, library: library | place.flags };
-    Some(Site { file_offset: image.file_offset(place.address)?, cookie })
+    Some(Site::new(image.file_offset(place.address)?, zerocopy::transmute!(cookie)))
 }
 
+#[derive(Default)]
 pub struct Catalogue {
-    /// Each pattern, and whether it has matched.
-    include: Vec<(GlobMatcher, bool)>,
-    fold_polls: bool,
     calls: FxHashMap<(String, Option<Abi>), u16>,
     libraries: u16,
+    has_refused_exclusion: bool,
 }
 
 impl Catalogue {
-    pub fn new(selection: Selection) -> Self {
-        let include = selection.include.iter().map(|pattern| (pattern.compile_matcher(), false)).collect();
-        Self { include, fold_polls: !selection.keep_polls, calls: FxHashMap::default(), libraries: 0 }
-    }
-
     /// `None` if the file has nothing to probe.
     pub fn add(
         &mut self,
         image: &Image<'_>,
-        file: File,
-        path: PathBuf,
+        (file, path): (File, PathBuf),
+        chooser: &mut Chooser<'_>,
         control: &mut Control,
         journal: &Journal,
     ) -> Result<Option<Target>> {
@@ -109,16 +95,23 @@ impl Catalogue {
 
         let (first, mut new_calls, mut functions) = (self.calls.len() as u16, vec![], vec![]);
         for (address, (name, language)) in names {
-            if !self.includes(name) && is_trivial(name) {
+            let signature = abi.filter(|_| language == Language::C).and_then(|_| Signature::of(name));
+            let plan = Plan::new(name, signature.as_ref(), !chooser.selection.keep_polls);
+            let is_excluded = chooser.excludes_name(name, &path);
+            if !chooser.includes_call(name, &path) && is_trivial(name)
+                || is_excluded && can_be_left_out(name, signature.as_ref(), &plan)
+            {
                 continue;
             }
-            let signature = abi.filter(|_| language == Language::C).and_then(|_| Signature::of(name));
+            if is_excluded && !std::mem::replace(&mut self.has_refused_exclusion, true) {
+                journal.warn(format!("-x cannot leave out {name} and its like: other calls' records depend on them"));
+            }
             let key = (name.to_owned(), abi.filter(|_| signature.is_some()));
             let call = match self.calls.get(&key) {
                 Some(&call) => call,
                 None => {
                     let call = self.calls.len() as u16;
-                    control.set_plan(call, Plan::new(name, signature.as_ref(), self.fold_polls))?;
+                    control.set_plan(call, plan)?;
                     new_calls.push(key.clone());
                     *self.calls.entry(key).or_insert(call)
                 }
@@ -132,17 +125,12 @@ impl Catalogue {
         journal.state(&Fact::Calls { first, calls: new_calls });
         Ok((!functions.is_empty()).then_some(Target { file, path, library, functions }))
     }
+}
 
-    fn includes(&mut self, name: &str) -> bool {
-        let matching = self.include.iter_mut().filter(|(pattern, _)| pattern.is_match(name));
-        matching.map(|(_, matched)| *matched = true).count() > 0
-    }
-
-    pub fn report_unmatched(&self, journal: &Journal) {
-        for (pattern, _) in self.include.iter().filter(|(_, matched)| !matched) {
-            journal.warn(format!("-f '{}' matches no MPI function that the job loaded", pattern.glob()));
-        }
-    }
+/// Without the others' records, communicators or the order of messages would be unknown.
+fn can_be_left_out(name: &str, signature: Option<&Signature>, plan: &Plan) -> bool {
+    let is_edge = name.starts_with("MPI_Init") || name == "MPI_Finalize";
+    signature.is_none_or(|signature| signature.role == Role::Probe) && plan.hazard == 0 && !is_edge
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

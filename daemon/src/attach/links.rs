@@ -1,16 +1,11 @@
 //! The links that put one file's probes into one process, or into all.
 
 use super::catalogue::Target;
-use crate::bpf::{Link, Program, Scope};
+use crate::bpf::{Link, Programs, Scope};
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use rtrace_probes::layout::Hazard;
-use std::{fs::File, sync::Arc, thread};
-
-pub struct Programs<'a> {
-    pub enter: &'a Program,
-    pub leave: &'a Program,
-}
+use std::{fs::File, sync::Arc};
 
 pub struct Links {
     target: Arc<Target>,
@@ -25,7 +20,7 @@ pub struct Links {
 
 impl Links {
     pub fn new(
-        programs: &Programs<'_>,
+        programs: &Programs,
         target: Arc<Target>,
         copy: Option<File>,
         scope: Scope,
@@ -50,7 +45,7 @@ impl Links {
     /// The old links go to `retired` even if there are no new ones, since they are what can harm the job.
     pub fn make_unwindable(
         &mut self,
-        programs: &Programs<'_>,
+        programs: &Programs,
         hazards: Hazard::Type,
         retired: &mut Vec<Link>,
     ) -> Result<()> {
@@ -71,7 +66,7 @@ impl Links {
         self.copy.as_ref().unwrap_or(&self.target.file)
     }
 
-    fn attach_ends(&self, programs: &Programs<'_>) -> Result<Vec<Link>> {
+    fn attach_ends(&self, programs: &Programs) -> Result<Vec<Link>> {
         let returns = self.target.entries_safe_from(self.hazards);
         let exits = if self.hazards == 0 { vec![] } else { self.target.exits_exposed_to(self.hazards)? };
         let mut links = vec![];
@@ -93,14 +88,4 @@ impl Links {
             }
         }
     }
-}
-
-/// Each close waits for a grace period, and closes that run side by side share one.
-pub fn close(links: Vec<Link>) {
-    thread::scope(|scope| {
-        for link in links {
-            // If there is no thread to be had, the link is closed here.
-            _ = thread::Builder::new().spawn_scoped(scope, move || drop(link));
-        }
-    });
 }

@@ -9,41 +9,27 @@ mod inspect;
 mod links;
 mod search;
 
-pub use catalogue::Selection;
 pub use copies::isolate_mounts;
-pub use links::close;
+pub use search::dependencies;
 
 use crate::{
-    bpf::{self, Control, Program, Scope},
-    elf::{self, Image},
+    bpf::{self, Control, Programs, Scope},
+    elf::{self, FileId, Image, path_of},
+    functions::Functions,
     journal::Journal,
 };
 use anyhow::{Context, Result};
 use catalogue::{Catalogue, Target};
 use inspect::Traits;
-use links::{Links, Programs};
+use links::Links;
 use nix::unistd::Pid;
 use rtrace_probes::layout::Hazard;
 use rustc_hash::FxHashMap;
 use std::{
-    fs::{self, File, Metadata},
-    os::{fd::AsRawFd, unix::fs::MetadataExt},
-    path::{Path, PathBuf},
+    fs::{self, File},
+    path::Path,
     sync::Arc,
 };
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct FileId {
-    device: u64,
-    inode: u64,
-    changed: (i64, i64),
-}
-
-impl From<&Metadata> for FileId {
-    fn from(file: &Metadata) -> Self {
-        Self { device: file.dev(), inode: file.ino(), changed: (file.ctime(), file.ctime_nsec()) }
-    }
-}
 
 #[derive(Clone, Default)]
 struct Known {
@@ -63,8 +49,9 @@ pub struct Coverage {
 
 pub struct Attacher<'a> {
     pub control: Control,
+    pub functions: Functions<'a>,
     journal: &'a Journal,
-    programs: Programs<'a>,
+    programs: &'a Programs,
     catalogue: Catalogue,
     can_mount: bool,
     files: FxHashMap<FileId, Known>,
@@ -81,15 +68,16 @@ impl<'a> Attacher<'a> {
     pub fn new(
         control: Control,
         journal: &'a Journal,
-        [enter, leave]: [&'a Program; 2],
-        selection: Selection,
+        programs: &'a Programs,
+        functions: Functions<'a>,
         can_mount: bool,
     ) -> Self {
         Self {
             control,
             journal,
-            programs: Programs { enter, leave },
-            catalogue: Catalogue::new(selection),
+            programs,
+            functions,
+            catalogue: Catalogue::default(),
             can_mount,
             files: FxHashMap::default(),
             shared: vec![],
@@ -102,10 +90,10 @@ impl<'a> Attacher<'a> {
 
     /// Sees to it that the process has probes in a file that it has mapped.
     pub fn cover(&mut self, pid: Pid, file: File) -> Result<Coverage> {
-        let Known { traits, target } = self.learn(pid, file)?;
+        let Known { traits, target } = self.learn(pid, file.try_clone()?)?;
         let has_links =
             |target: &Arc<Target>| self.own.get(&pid).is_some_and(|all| all.iter().any(|links| links.are_for(target)));
-        let coverage = Coverage {
+        let mut coverage = Coverage {
             cleared: target.is_none(),
             attached: target.as_ref().is_some_and(|target| !has_links(target)),
             is_debugger: traits.debugs && !traits.calls_mpi,
@@ -113,6 +101,9 @@ impl<'a> Attacher<'a> {
         if let Some(target) = target.filter(|_| coverage.attached) {
             self.attach(pid, target)?;
         }
+        let had_probes = self.functions.has_probes(pid);
+        coverage.cleared &= !self.functions.cover(pid, file, &mut self.control)?;
+        coverage.attached |= !had_probes && self.functions.has_probes(pid);
         Ok(coverage)
     }
 
@@ -124,15 +115,14 @@ impl<'a> Attacher<'a> {
     /// Gives a forked child the links that its parent has to itself.
     pub fn inherit(&mut self, parent: Pid, child: Pid) -> Result<()> {
         let targets: Vec<_> = self.own.get(&parent).into_iter().flatten().map(Links::target).collect();
-        targets.into_iter().try_for_each(|target| self.attach(child, target))
+        targets.into_iter().try_for_each(|target| self.attach(child, target))?;
+        self.functions.inherit(parent, child, &mut self.control)
     }
 
     /// For a process that has ended, or has replaced its program.
     pub fn forget(&mut self, pid: Pid) {
-        if let Some(links) = self.own.remove(&pid) {
-            // If there is no thread to be had, the links are closed here.
-            _ = std::thread::Builder::new().spawn(move || drop(links));
-        }
+        bpf::close_later(self.own.remove(&pid).into_iter().flatten().flat_map(Links::into_links).collect());
+        self.functions.forget(pid, &mut self.control);
     }
 
     /// Takes the return probes out of the calls that an exception may now pass through.
@@ -146,10 +136,10 @@ impl<'a> Attacher<'a> {
         self.control.configure(|settings| settings.hazards = hazards)
     }
 
-    /// Reports the patterns that selected nothing, and hands over all links to be closed.
-    pub fn finish(self) -> Vec<bpf::Link> {
-        self.catalogue.report_unmatched(self.journal);
-        self.shared.into_iter().chain(self.own.into_values().flatten()).flat_map(Links::into_links).collect()
+    /// Hands over all links, to be closed.
+    pub fn finish(self) -> (Control, Vec<bpf::Link>) {
+        let calls = self.shared.into_iter().chain(self.own.into_values().flatten()).flat_map(Links::into_links);
+        (self.control, calls.chain(self.functions.finish()).collect())
     }
 
     fn unwindable(&self) -> Hazard::Type {
@@ -159,11 +149,11 @@ impl<'a> Attacher<'a> {
     /// All links on a file change together: the kernel arms a return probe if any link there asks for one.
     fn make_unwindable(&mut self) -> Result<()> {
         let (hazards, mut retired) = (self.unwindable(), vec![]);
-        self.control.configure(|settings| settings.unwindable = hazards.into())?;
+
         let all = self.shared.iter_mut().chain(self.own.values_mut().flatten());
         // One that fails must not leave return probes in the others.
-        let outcomes: Vec<_> = all.map(|links| links.make_unwindable(&self.programs, hazards, &mut retired)).collect();
-        links::close(retired);
+        let outcomes: Vec<_> = all.map(|links| links.make_unwindable(self.programs, hazards, &mut retired)).collect();
+        bpf::close(retired);
         outcomes.into_iter().collect()
     }
 
@@ -175,7 +165,7 @@ impl<'a> Attacher<'a> {
                 target.path.display()
             ));
         }
-        let links = Links::new(&self.programs, target, None, Scope::Process(pid), self.unwindable())?;
+        let links = Links::new(self.programs, target, None, Scope::Process(pid), self.unwindable())?;
         self.own.entry(pid).or_default().push(links);
         Ok(())
     }
@@ -192,7 +182,12 @@ impl<'a> Attacher<'a> {
         let Some(image) = Image::parse(&bytes) else { return Ok(Known::default()) };
         let traits = Traits::of(&image);
         let target = match traits.defines_calls {
-            true => self.catalogue.add(&image, file, path.clone(), &mut self.control, self.journal)?.map(Arc::new),
+            true => {
+                let chooser = &mut self.functions.chooser;
+                self.catalogue
+                    .add(&image, (file, path.clone()), chooser, &mut self.control, self.journal)?
+                    .map(Arc::new)
+            }
             false => None,
         };
         let known = Known { traits, target };
@@ -206,7 +201,8 @@ impl<'a> Attacher<'a> {
             // Without a copy, each process gets links of its own.
             _ = self.share(target, id, traits);
         }
-        for dependency in search::mpi_dependencies(pid, &image, &path).iter().filter_map(|path| File::open(path).ok()) {
+        let needed = dependencies(pid, &image, &path, |name| name.contains("mpi"));
+        for dependency in needed.iter().filter_map(|path| File::open(path).ok()) {
             self.learn(pid, dependency)?;
         }
         Ok(known)
@@ -216,13 +212,9 @@ impl<'a> Attacher<'a> {
         // A process in a container may know another file by this path.
         anyhow::ensure!(FileId::from(&fs::metadata(&target.path)?) == id);
         let copy = copies::PrivateCopy::of(&target.file)?;
-        let links = Links::new(&self.programs, target.clone(), Some(copy.open()?), Scope::Everyone, self.unwindable())?;
+        let links = Links::new(self.programs, target.clone(), Some(copy.open()?), Scope::Everyone, self.unwindable())?;
         self.files.insert(FileId::from(&copy.open()?.metadata()?), Known { traits, target: None });
         self.shared.push(links);
         copy.mount_over(&target.path)
     }
-}
-
-fn path_of(file: &File) -> Result<PathBuf> {
-    Ok(fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?)
 }

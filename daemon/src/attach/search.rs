@@ -1,4 +1,4 @@
-//! Foresees which MPI libraries the loader is about to open, so that their copies are in place before it does.
+//! Foresees which libraries the loader is about to open, so that the copies of MPI's are in place before it does.
 //!
 //! A wrong guess costs time only: each file is looked at again when it is really mapped.
 
@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 const SYSTEM_FOLDERS: [&str; 4] = ["/usr/local/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
 
-pub fn mpi_dependencies(pid: Pid, image: &Image<'_>, path: &Path) -> Vec<PathBuf> {
-    let names: Vec<&str> = image.dynamic_strings(DT_NEEDED).filter(|name| name.contains("mpi")).collect();
+pub fn dependencies(pid: Pid, image: &Image<'_>, path: &Path, is_wanted: fn(&&str) -> bool) -> Vec<PathBuf> {
+    let names: Vec<&str> = image.dynamic_strings(DT_NEEDED).filter(is_wanted).collect();
     if names.is_empty() {
         return vec![];
     }

@@ -1,29 +1,29 @@
 //! The loaded probes, and the maps through which the recorder talks to them.
 
+mod closing;
+mod control;
 mod multi;
 mod rings;
+mod syscall;
 
+pub use closing::{close, close_later};
+pub use control::Control;
 pub use multi::{Link, Program, Scope, Site, filters_by_process, supports_multi};
 pub use rings::{Ring, Rings};
 
-use anyhow::{Context, Result};
+use crate::metrics::Counter;
+use anyhow::{Context, Result, anyhow};
 use aya::{
     Btf, Ebpf, EbpfLoader,
-    maps::{Array, HashMap, Map, MapData},
+    maps::Map,
     programs::{BtfTracePoint, Iter},
 };
-use rtrace_probes::layout::{Counters, FileKey, Library, Notice, Plan, Settings};
-use std::{io::Read, thread};
-use zerocopy::{FromBytes, IntoBytes};
-
-/// Lets aya copy the generated structs in and out of maps.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-struct Plain<T>(T);
-
-#[allow(unsafe_code)]
-// SAFETY: the bounds say that `T` has no padding, and that any bytes are a valid `T`.
-unsafe impl<T: Copy + FromBytes + IntoBytes + 'static> aya::Pod for Plain<T> {}
+use multi::Fitted;
+use std::{
+    io::Read,
+    sync::{Arc, OnceLock},
+    thread,
+};
 
 const TRACEPOINTS: [(&str, &str); 5] = [
     ("on_fork", "sched_process_fork"),
@@ -32,10 +32,37 @@ const TRACEPOINTS: [(&str, &str); 5] = [
     ("on_exit", "sched_process_exit"),
     ("on_mapping", "mmap_lock_released"),
 ];
+const SCHEDULER: [(&str, &str); 2] = [("on_switch", "sched_switch"), ("on_wakeup", "sched_wakeup")];
 
-pub struct Probes {
+pub struct Needs<'a> {
+    pub rings: u32,
+    pub ring_bytes: u32,
+    pub follows_scheduler: bool,
+    pub counters: &'a [Counter],
+}
+
+/// Those that sit on instructions.
+pub struct Programs {
     pub enter: Program,
     pub leave: Program,
+    site: OnceLock<Result<Program, String>>,
+    fitted: Fitted,
+}
+
+impl Programs {
+    /// The one for functions and annotations. Many jobs never need it, and the kernel takes a while to verify it.
+    pub fn site(&self) -> Result<&Program> {
+        let load = || {
+            let mut program = self.fitted.load("on_site").map_err(|error| format!("{error:#}"))?;
+            program.forerunner = self.enter.forerunner.clone();
+            Ok(program)
+        };
+        self.site.get_or_init(load).as_ref().map_err(|error| anyhow!("{error}"))
+    }
+}
+
+pub struct Probes {
+    pub programs: Programs,
     pub control: Control,
     pub late_notices: Ring,
     pub rings: Rings,
@@ -44,7 +71,7 @@ pub struct Probes {
 
 impl Probes {
     /// Until `Control::configure` names a launcher, the probes record nothing.
-    pub fn load(ring_count: u32, ring_bytes: u32) -> Result<Self> {
+    pub fn load(needs: &Needs<'_>) -> Result<Self> {
         // Fitting to the kernel's types takes most of the start-up, and each of the two loaders has to do it.
         let fit = || Btf::from_sys_fs().map_err(anyhow::Error::from).and_then(|btf| Ok((multi::fit(&btf)?, btf)));
         let (fitted, programs) = thread::scope(|scope| {
@@ -52,27 +79,30 @@ impl Probes {
             let programs = EbpfLoader::new().allow_unsupported_maps().load(rtrace_probes::object());
             (crate::join(fitted), programs)
         });
-        let ((fitted, btf), mut programs) = (fitted?, programs?);
-        let [enter, leave] = multi::load(fitted, &programs, ["on_enter", "on_leave"])?;
-        for (name, tracepoint) in TRACEPOINTS {
-            let program: &mut BtfTracePoint = programs.program_mut(name).context(name)?.try_into()?;
+        let ((mut fitted, btf), mut object) = (fitted?, programs?);
+        fitted.bind(&object)?;
+        let forerunner = (!needs.counters.is_empty()).then(|| fitted.load("before_probe").map(Arc::new)).transpose()?;
+        let (mut enter, mut leave) = (fitted.load("on_enter")?, fitted.load("on_leave")?);
+        (enter.forerunner, leave.forerunner) = (forerunner.clone(), forerunner);
+        let scheduler = SCHEDULER.iter().filter(|_| needs.follows_scheduler);
+        for &(name, tracepoint) in TRACEPOINTS.iter().chain(scheduler) {
+            let program: &mut BtfTracePoint = object.program_mut(name).context(name)?.try_into()?;
             program.load(tracepoint, &btf).with_context(|| format!("the probe for {tracepoint}"))?;
             program.attach()?;
         }
-        iterator(&mut programs)?.load("task", &btf)?;
+        iterator(&mut object)?.load("task", &btf)?;
+        for (nth, counter) in needs.counters.iter().enumerate() {
+            if let Some(Map::PerfEventArray(map)) = object.map(&format!("counter_{nth}")) {
+                counter.iter().try_for_each(|(cpu, event)| syscall::set_perf_event(map, *cpu, event))?;
+            }
+        }
 
-        let control = Control {
-            current: Settings { rings: ring_count, wake_at: ring_bytes / 4, ..zerocopy::FromZeros::new_zeroed() },
-            settings: take(&mut programs, "settings")?,
-            counters: take(&mut programs, "counters")?,
-            plans: take(&mut programs, "plans")?,
-            libraries: take(&mut programs, "libraries")?,
-            holds: take(&mut programs, "holds")?,
-            cleared_files: take(&mut programs, "cleared_files")?,
-        };
-        let late_notices = take(&mut programs, "late_notices")?;
-        let rings = Rings::create(take(&mut programs, "tree")?, take(&mut programs, "rings")?, ring_count, ring_bytes)?;
-        Ok(Self { enter, leave, control, late_notices, rings, tallies: Tallies(programs) })
+        let control = Control::new(&mut object, needs)?;
+        let late_notices = take(&mut object, "late_notices")?;
+        let rings =
+            Rings::create(take(&mut object, "tree")?, take(&mut object, "rings")?, needs.rings, needs.ring_bytes)?;
+        let programs = Programs { enter, leave, site: OnceLock::new(), fitted };
+        Ok(Self { programs, control, late_notices, rings, tallies: Tallies(object) })
     }
 }
 
@@ -94,47 +124,5 @@ impl Tallies {
         let link = program.attach()?;
         program.take_link(link)?.into_file()?.read_to_end(records)?;
         Ok(())
-    }
-}
-
-pub struct Control {
-    current: Settings,
-    settings: Array<MapData, Plain<Settings>>,
-    counters: Array<MapData, Plain<Counters>>,
-    plans: Array<MapData, Plain<Plan>>,
-    libraries: Array<MapData, Plain<Library>>,
-    holds: HashMap<MapData, u32, Plain<Notice>>,
-    cleared_files: HashMap<MapData, Plain<FileKey>, u8>,
-}
-
-impl Control {
-    pub fn configure(&mut self, change: impl FnOnce(&mut Settings)) -> Result<()> {
-        change(&mut self.current);
-        Ok(self.settings.set(0, Plain(self.current), 0)?)
-    }
-
-    pub fn counters(&self) -> Result<Counters> {
-        Ok(self.counters.get(&0, 0)?.0)
-    }
-
-    pub fn set_plan(&mut self, call: u16, plan: Plan) -> Result<()> {
-        self.plans.set(call.into(), Plain(plan), 0).context("the job has more MPI functions than rtrace has room for")
-    }
-
-    pub fn set_library(&mut self, id: u16, library: Library) -> Result<()> {
-        self.libraries
-            .set(id.into(), Plain(library), 0)
-            .context("the job has more MPI libraries than rtrace has room for")
-    }
-
-    /// Why a thread was sent `signal`, if the probes sent it.
-    pub fn take_hold(&mut self, tid: u32, signal: i32) -> Option<Notice> {
-        let notice = self.holds.get(&tid, 0).ok()?.0;
-        (notice.signal == signal.cast_unsigned() && self.holds.remove(&tid).is_ok()).then_some(notice)
-    }
-
-    /// Mapping this file will no longer stop a thread. If the map is full it still will, which costs only time.
-    pub fn clear_file(&mut self, file: FileKey) {
-        _ = self.cleared_files.insert(Plain(file), 0, 0);
     }
 }

@@ -2,84 +2,34 @@
 
 #![allow(unsafe_code)]
 
+use super::syscall::{CreateLink, LoadBtf, LoadProgram, bpf};
 use anyhow::{Context, Result, bail};
 use aya::{Btf, Ebpf, maps::Map};
 use aya_obj::{
-    Function, Object,
+    Function, Object, ProgramSection,
     generated::{bpf_attach_type::BPF_TRACE_UPROBE_MULTI, bpf_cmd, bpf_prog_type::BPF_PROG_TYPE_KPROBE},
 };
 use nix::{errno::Errno, unistd::Pid};
-use rtrace_probes::layout::Cookie;
+
 use std::{
     ffi::{CStr, CString},
     fs::File,
-    os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, OwnedFd},
+    sync::Arc,
 };
-use zerocopy::{FromZeros, IntoBytes};
+use zerocopy::FromZeros;
 
 const SLEEPABLE: u32 = 1 << 4;
 const ON_RETURN: u32 = 1;
 
-#[derive(FromZeros)]
-#[repr(C)]
-struct LoadBtf {
-    data: u64,
-    log: u64,
-    bytes: u64,
+pub struct Program {
+    own: OwnedFd,
+    /// It goes wherever this one does, and runs just before it.
+    pub(super) forerunner: Option<Arc<Program>>,
 }
-
-#[derive(FromZeros)]
-#[repr(C)]
-struct LoadProgram {
-    kind: u32,
-    instruction_count: u32,
-    instructions: u64,
-    license: u64,
-    log_level: u32,
-    log_bytes: u32,
-    log: u64,
-    kernel_version: u32,
-    flags: u32,
-    name: [u8; 16],
-    interface: u32,
-    attach_type: u32,
-    btf: i32,
-    function_bytes: u32,
-    functions: u64,
-    function_count: u64,
-}
-
-#[derive(FromZeros)]
-#[repr(C)]
-struct CreateLink {
-    program: i32,
-    target: u32,
-    attach_type: u32,
-    flags: u32,
-    path: u64,
-    offsets: u64,
-    semaphores: u64,
-    cookies: u64,
-    count: u32,
-    probe_flags: u32,
-    pid: i32,
-    padding: u32,
-}
-
-/// # Safety
-/// `command` returns a descriptor, and the addresses in `attributes` are valid for what it does with them.
-unsafe fn bpf<T>(command: bpf_cmd, attributes: &T) -> nix::Result<OwnedFd> {
-    // SAFETY: the caller vouches for the attributes, and a new descriptor has no other owner.
-    unsafe {
-        let result = libc::syscall(libc::SYS_bpf, command as u32, std::ptr::from_ref(attributes), size_of::<T>());
-        Ok(OwnedFd::from_raw_fd(Errno::result(result)? as i32))
-    }
-}
-
-pub struct Program(OwnedFd);
 
 /// Closing it removes its probes, and then waits some tens of milliseconds for those that are still running.
-pub struct Link(#[expect(dead_code, reason = "held to be closed")] OwnedFd);
+pub struct Link(#[expect(dead_code, reason = "held to be closed")] Vec<OwnedFd>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
@@ -91,7 +41,15 @@ pub enum Scope {
 #[derive(Clone, Copy)]
 pub struct Site {
     pub file_offset: u64,
-    pub cookie: Cookie,
+    pub cookie: u64,
+    /// The offset of a USDT probe's counter, which the kernel raises while the probe is in; else 0.
+    pub semaphore: u64,
+}
+
+impl Site {
+    pub fn new(file_offset: u64, cookie: u64) -> Self {
+        Self { file_offset, cookie, semaphore: 0 }
+    }
 }
 
 /// The programs, fitted to the running kernel, and their types as the kernel has taken them.
@@ -111,22 +69,22 @@ pub(super) fn fit(kernel: &Btf) -> Result<Fitted> {
     Ok(Fitted { object, types })
 }
 
-pub(super) fn load<const N: usize>(
-    Fitted { mut object, types }: Fitted,
-    maps: &Ebpf,
-    names: [&str; N],
-) -> Result<[Program; N]> {
-    let definitions = std::mem::take(&mut object.maps);
-    let descriptors = maps.maps().filter_map(|(name, map)| Some((name, descriptor(map)?, definitions.get(name)?)));
-    let text = object.functions.keys().map(|&(section, _)| section).collect();
-    object.relocate_maps(descriptors, &text)?;
-    object.relocate_calls(&text)?;
+impl Fitted {
+    pub(super) fn bind(&mut self, maps: &Ebpf) -> Result<()> {
+        let definitions = std::mem::take(&mut self.object.maps);
+        let descriptors = maps.maps().filter_map(|(name, map)| Some((name, descriptor(map)?, definitions.get(name)?)));
+        let text = self.object.functions.keys().map(|&(section, _)| section).collect();
+        self.object.relocate_maps(descriptors, &text)?;
+        Ok(self.object.relocate_calls(&text)?)
+    }
 
-    let programs = names.iter().map(|&name| {
-        let program = object.programs.get(name).context("a probe is missing")?;
-        load_function(&object.functions[&program.function_key()], &program.license, &types)
-    });
-    programs.collect::<Result<Vec<_>>>()?.try_into().ok().context("a probe is missing")
+    pub(super) fn load(&self, name: &str) -> Result<Program> {
+        let program = self.object.programs.get(name).context("a probe is missing")?;
+        let flags =
+            if matches!(program.section, ProgramSection::UProbe { sleepable: true, .. }) { SLEEPABLE } else { 0 };
+        let own = load_function(&self.object.functions[&program.function_key()], &program.license, &self.types, flags)?;
+        Ok(Program { own, forerunner: None })
+    }
 }
 
 fn descriptor(map: &Map) -> Option<i32> {
@@ -134,6 +92,7 @@ fn descriptor(map: &Map) -> Option<i32> {
         Map::Array(data)
         | Map::HashMap(data)
         | Map::RingBuf(data)
+        | Map::PerfEventArray(data)
         | Map::ArrayOfMaps(data)
         | Map::Unsupported(data) => Some(data.fd().as_fd().as_raw_fd()),
         _ => None,
@@ -151,10 +110,10 @@ fn program_request<T>(instructions: &[T], license: &CStr) -> LoadProgram {
     }
 }
 
-fn load_function(function: &Function, license: &CStr, types: &OwnedFd) -> Result<Program> {
+fn load_function(function: &Function, license: &CStr, types: &OwnedFd, flags: u32) -> Result<OwnedFd> {
     let functions = function.func_info.func_info_bytes();
     let mut request = LoadProgram {
-        flags: SLEEPABLE,
+        flags,
         btf: types.as_raw_fd(),
         function_bytes: function.func_info_rec_size as u32,
         functions: functions.as_ptr() as u64,
@@ -164,13 +123,13 @@ fn load_function(function: &Function, license: &CStr, types: &OwnedFd) -> Result
     request.name[..15].iter_mut().zip(function.name.bytes()).for_each(|(to, byte)| *to = byte);
     // SAFETY: all that the request points to outlives the call.
     if let Ok(program) = unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &request) } {
-        return Ok(Program(program));
+        return Ok(program);
     }
     let mut log = vec![0; 1 << 20];
     let request = LoadProgram { log_level: 1, log_bytes: log.len() as u32, log: log.as_mut_ptr() as u64, ..request };
     // SAFETY: as above, and the kernel writes no more than `log_bytes` to the log.
     match unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &request) } {
-        Ok(program) => Ok(Program(program)),
+        Ok(program) => Ok(program),
         Err(error) => {
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
             let verdict = log.lines().rev().nth(1).unwrap_or(error.desc());
@@ -190,21 +149,24 @@ impl Program {
     }
 
     fn link(&self, path: &CStr, sites: &[Site], scope: Scope, probe_flags: u32) -> nix::Result<Link> {
-        let (offsets, cookies): (Vec<u64>, Vec<Cookie>) =
-            sites.iter().map(|site| (site.file_offset, site.cookie)).unzip();
-        let request = CreateLink {
-            program: self.0.as_raw_fd(),
+        let (offsets, (cookies, semaphores)): (Vec<u64>, (Vec<u64>, Vec<u64>)) =
+            sites.iter().map(|site| (site.file_offset, (site.cookie, site.semaphore))).unzip();
+        let request = |program: &Self| CreateLink {
+            program: program.own.as_raw_fd(),
             attach_type: BPF_TRACE_UPROBE_MULTI as u32,
             path: path.as_ptr() as u64,
             offsets: offsets.as_ptr() as u64,
-            cookies: cookies.as_bytes().as_ptr() as u64,
+            semaphores: semaphores.as_ptr() as u64,
+            cookies: cookies.as_ptr() as u64,
             count: sites.len() as u32,
             probe_flags,
             pid: if let Scope::Process(pid) = scope { pid.as_raw() } else { 0 },
             ..CreateLink::new_zeroed()
         };
-        // SAFETY: the path and both arrays, of `count` 8-byte elements, outlive the call.
-        unsafe { bpf(bpf_cmd::BPF_LINK_CREATE, &request) }.map(Link)
+        // SAFETY: the path and the arrays, of `count` 8-byte elements, outlive the call.
+        let link = |program| unsafe { bpf(bpf_cmd::BPF_LINK_CREATE, &request(program)) };
+        // The kernel runs the newest link first.
+        [self].into_iter().chain(self.forerunner.as_deref()).map(link).collect::<nix::Result<_>>().map(Link)
     }
 }
 
@@ -216,9 +178,8 @@ fn path_of(file: &File) -> CString {
 fn refusal(pid: i32) -> Option<Errno> {
     const RETURN_ZERO: [u64; 2] = [0xb7, 0x95];
     // SAFETY: the instructions and the licence are static.
-    let program = Program(unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &program_request(&RETURN_ZERO, c"GPL")) }.ok()?);
-    let site = Site { file_offset: 0, cookie: Cookie::new_zeroed() };
-    program.link(c"/", &[site], Scope::Process(Pid::from_raw(pid)), 0).err()
+    let own = unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &program_request(&RETURN_ZERO, c"GPL")) }.ok()?;
+    Program { own, forerunner: None }.link(c"/", &[Site::new(0, 0)], Scope::Process(Pid::from_raw(pid)), 0).err()
 }
 
 /// A kernel that has these links gets as far as looking at the file.

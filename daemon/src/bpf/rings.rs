@@ -10,6 +10,8 @@ pub struct Rings {
     pub tree: Ring,
     /// Threads are dealt out over these, so that they do not all contend for one ring's lock.
     pub calls: Vec<Ring>,
+    /// A program that is loaded later refers to it by this descriptor.
+    _slots: ArrayOfMaps<MapData, Ring>,
 }
 
 impl Rings {
@@ -21,6 +23,10 @@ impl Rings {
             Ok(ring)
         };
         let calls = (0..count).map(create).collect::<Result<_>>();
-        Ok(Self { tree, calls: calls.context("there is no memory for the buffers; lower --buffer-size")? })
+        Ok(Self {
+            tree,
+            calls: calls.context("there is no memory for the buffers; lower --buffer-size")?,
+            _slots: slots,
+        })
     }
 }

@@ -32,6 +32,10 @@ fn is_ignored(tid: Pid, signal: c_int) -> bool {
         .is_ok_and(|status| has(status.sigign) || !has(status.sigcgt) && [SIGCHLD, SIGURG, SIGWINCH].contains(&signal))
 }
 
+pub fn has_handler(tid: Pid, signal: c_int) -> bool {
+    Process::new(tid.as_raw()).and_then(|task| task.status()).is_ok_and(|status| status.sigcgt >> (signal - 1) & 1 != 0)
+}
+
 /// For a thread that has stopped on its way to taking `signal`.
 pub fn undo_if_ignored(tid: Pid, signal: c_int) {
     let Ok(mut registers) = ptrace::getregs(tid) else { return };

@@ -5,10 +5,11 @@
 
 mod interruptions;
 mod notices;
+mod orders;
 mod ptrace;
 mod tasks;
 
-use crate::{attach::Attacher, bpf::Ring, journal::Journal};
+use crate::{attach::Attacher, bpf::Ring, journal::Journal, orders::Orders};
 use anyhow::Result;
 use nix::{
     errno::Errno,
@@ -25,7 +26,7 @@ use std::{
     os::fd::{AsFd, BorrowedFd},
     time::{Duration, Instant},
 };
-use tasks::Tasks;
+use tasks::{Newcomer, Tasks};
 use zerocopy::FromBytes;
 
 /// A launcher may exit a moment before the ranks that it has killed. They are not survivors, and their ends are wanted.
@@ -46,12 +47,13 @@ impl<'a, 'b> Holder<'a, 'b> {
     }
 
     /// Serves the job until `stop` can be read. SIGCHLD must be blocked.
-    pub fn run(mut self, late_notices: &mut Ring, stop: BorrowedFd<'_>) -> Result<()> {
+    pub fn run(mut self, late_notices: &mut Ring, orders: &Orders, stop: BorrowedFd<'_>) -> Result<()> {
         let stops =
             SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         while !is_ready(stop, PollTimeout::ZERO, &[])? {
+            orders.take().into_iter().try_for_each(|order| self.carry_out(order))?;
             if !self.serve_some(&stops, late_notices)? {
-                is_ready(stop, PollTimeout::NONE, &[stops.as_fd(), late_notices.as_fd()])?;
+                is_ready(stop, PollTimeout::NONE, &[stops.as_fd(), late_notices.as_fd(), orders.as_fd()])?;
             }
         }
         self.attacher.control.configure(|settings| settings.stopped = 1)?;
@@ -101,15 +103,20 @@ impl<'a, 'b> Holder<'a, 'b> {
 
     /// A new task's first stop and its creator's come in either order, and it has run no code before the earlier.
     fn welcome(&mut self, tid: Pid) {
-        if let Some(parent) = self.tasks.add(tid) {
-            let outcome = self.attacher.inherit(parent, tid);
-            self.report(tid, outcome);
-        }
+        let outcome = match self.tasks.add(tid) {
+            Some(Newcomer::ChildOf(parent)) => self.attacher.inherit(parent, tid),
+            Some(Newcomer::ThreadOf(pid)) if self.attacher.control.take_threaded(pid) => {
+                self.attacher.functions.follow_joins(pid)
+            }
+            _ => Ok(()),
+        };
+        self.report(tid, outcome);
     }
 
     fn signalled(&mut self, tid: Pid, signal: i32) -> Resume {
         let Some(notice) = self.attacher.control.take_hold(tid.as_raw().cast_unsigned(), signal) else {
             interruptions::undo_if_ignored(tid, signal);
+            self.beware_of_handler(tid, signal);
             return Resume::With(signal);
         };
         // The probe's signal merges with one of the job's own that was already pending.
@@ -118,7 +125,19 @@ impl<'a, 'b> Holder<'a, 'b> {
             ptrace::take_stop(tid);
         }
         self.attend(tid, &notice);
+        if !is_ours {
+            self.beware_of_handler(tid, signal);
+        }
         Resume::With(if is_ours { 0 } else { signal })
+    }
+
+    /// A return probe that is armed on another stack than the last one makes the kernel forget that, and kill the process.
+    fn beware_of_handler(&mut self, tid: Pid, signal: i32) {
+        if let Some(pid) = self.tasks.process_of(tid).filter(|&pid| self.attacher.functions.has_return_probes(pid))
+            && interruptions::has_handler(tid, signal)
+        {
+            self.fear_returns(pid);
+        }
     }
 
     fn report<T>(&self, pid: Pid, outcome: Result<T>) -> Option<T> {

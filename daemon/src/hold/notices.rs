@@ -1,9 +1,13 @@
 //! What the recorder does for a thread that has started a program, mapped a library or set up a callback.
 
 use super::Holder;
-use crate::{attach::Coverage, launch};
+use crate::{
+    attach::{Attacher, Coverage},
+    functions::Mapping,
+    launch,
+};
 use nix::unistd::Pid;
-use procfs::process::{MMPermissions, Process};
+
 use rtrace_probes::layout::{Hazard, Notice, Reason};
 use rtrace_spool::{Fact, Launch};
 use std::{fs::File, path::PathBuf};
@@ -19,9 +23,8 @@ impl Holder<'_, '_> {
                     self.attacher.control.clear_file(notice.file);
                 }
             }
-            Reason::HAZARD => self.guard_against(pid, notice.detail as Hazard::Type),
             Reason::SELF_DEBUG => self.release(pid, tid),
-            _ => {}
+            _ => self.attend_either_way(pid, notice),
         }
     }
 
@@ -30,26 +33,46 @@ impl Holder<'_, '_> {
         let pid = Pid::from_raw(notice.pid.cast_signed());
         match notice.reason {
             Reason::EXECUTED => self.executed(pid, false),
-            Reason::HAZARD => self.guard_against(pid, notice.detail as Hazard::Type),
             Reason::MAPPED => {
-                let mappings = Process::new(pid.as_raw()).and_then(|process| process.maps());
-                let mut mappings = mappings.into_iter().flatten();
-                let code =
-                    mappings.find(|at| at.inode == notice.file.inode && at.perms.contains(MMPermissions::EXECUTE));
-                let path = code.map(|code| format!("/proc/{pid}/map_files/{:x}-{:x}", code.address.0, code.address.1));
-                match path.and_then(|path| self.cover(pid, &path)) {
+                self.fear_returns(pid);
+                let code = Mapping::all(pid).into_iter().find(|code| code.inode == notice.file.inode);
+                match code.and_then(|code| self.cover(pid, &code.link(pid))) {
                     Some(file) if file.cleared => self.attacher.control.clear_file(notice.file),
                     Some(file) if file.attached => self.warn_of_delay(pid),
                     _ => {}
                 }
             }
-            _ => {}
+            Reason::FORKS => {
+                self.warn_of_delay(pid);
+                self.attend_either_way(pid, notice);
+            }
+            _ => self.attend_either_way(pid, notice),
         }
+    }
+
+    fn attend_either_way(&mut self, pid: Pid, notice: &Notice) {
+        let Attacher { functions, control, .. } = &mut *self.attacher;
+        let outcome = match notice.reason {
+            Reason::HAZARD => return self.guard_against(pid, notice.detail as Hazard::Type),
+            Reason::RETURNS => return functions.watch_return(pid, notice.address, control),
+            Reason::FORKS => functions.watch_team(pid, notice.address, control),
+            Reason::IDLE => functions.give_up_return(pid, notice.address, control),
+            _ => Ok(()),
+        };
+        self.report(pid, outcome);
+    }
+
+    pub(super) fn fear_returns(&mut self, pid: Pid) {
+        let outcome = self.attacher.functions.fear_returns(pid);
+        self.report(pid, outcome);
     }
 
     pub(super) fn executed(&mut self, pid: Pid, is_held: bool) {
         let launch = launch::describe(pid);
         self.attacher.forget(pid);
+        if !is_held {
+            self.fear_returns(pid);
+        }
         match self.cover(pid, &format!("/proc/{pid}/exe")) {
             Some(program) if is_held && program.is_debugger => self.give_way_to_debugger(pid, &launch),
             Some(program) if !is_held && program.attached => self.warn_of_delay(pid),
@@ -70,8 +93,9 @@ impl Holder<'_, '_> {
         self.report(pid, outcome);
     }
 
-    /// A process that can no longer be held may set up any callback unseen.
+    /// A process that can no longer be held may set up any callback, or take any signal, unseen.
     fn release(&mut self, pid: Pid, stopped_thread: Pid) {
+        self.fear_returns(pid);
         self.guard_against(pid, Hazard::Type::MAX);
         self.tasks.release(pid, Some(stopped_thread));
     }
@@ -82,6 +106,7 @@ impl Holder<'_, '_> {
             [vec![PathBuf::from(format!("/proc/{pid}/cwd"))], launch::Environment::of(pid).folders("PATH")].concat();
         for argument in launch.arguments.iter().skip(1) {
             if let Ok(target) = argument.trim_start_matches("-p").trim_start_matches("--pid=").parse() {
+                self.fear_returns(Pid::from_raw(target));
                 self.tasks.release(Pid::from_raw(target), None);
             } else if let Some(program) = folders.iter().map(|folder| folder.join(argument)).find(|path| path.is_file())
             {
@@ -93,8 +118,8 @@ impl Holder<'_, '_> {
 
     fn warn_of_delay(&self, pid: Pid) {
         self.journal.warn(format!(
-            "process {pid} was under a debugger when it loaded MPI, so its first calls and those of its children may be \
-             missing; name the MPI program on the debugger's command line"
+            "process {pid} was under a debugger when it needed probes, so its first calls and those of its children may \
+             be missing; name an MPI program on the debugger's command line, and trace functions without a debugger"
         ));
     }
 }

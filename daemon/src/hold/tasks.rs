@@ -12,6 +12,11 @@ pub struct Tasks {
     leaving: FxHashMap<Pid, Option<Pid>>,
 }
 
+pub enum Newcomer {
+    ChildOf(Pid),
+    ThreadOf(Pid),
+}
+
 fn status(tid: Pid) -> Option<Status> {
     Process::new(tid.as_raw()).and_then(|task| task.status()).ok()
 }
@@ -21,15 +26,22 @@ impl Tasks {
         self.process_of.is_empty()
     }
 
-    /// Returns the parent, if this is the first that is seen of a new process.
-    pub fn add(&mut self, tid: Pid) -> Option<Pid> {
+    pub fn process_of(&self, tid: Pid) -> Option<Pid> {
+        self.process_of.get(&tid).copied()
+    }
+
+    /// `None` unless this is the first that is seen of it.
+    pub fn add(&mut self, tid: Pid) -> Option<Newcomer> {
         if self.process_of.contains_key(&tid) {
             return None;
         }
         // A short-lived child may have come and gone before its creator's stop is served.
         let status = status(tid).filter(|status| status.tracerpid != 0)?;
         self.process_of.insert(tid, Pid::from_raw(status.tgid));
-        (status.tgid == tid.as_raw()).then_some(Pid::from_raw(status.ppid))
+        Some(match Pid::from_raw(status.tgid) {
+            pid if pid == tid => Newcomer::ChildOf(Pid::from_raw(status.ppid)),
+            pid => Newcomer::ThreadOf(pid),
+        })
     }
 
     pub fn remove(&mut self, tid: Pid) {

@@ -1,9 +1,21 @@
 //! All that the recorder knows of the processor's instructions and registers.
 
+mod body;
+mod closed;
+mod entrances;
+mod escapes;
+mod exits;
 mod fields;
+mod instructions;
 mod sites;
 
+pub use body::{Body, Neighbours, Spot, Unfit};
+pub use closed::Closures;
+pub use entrances::{Entrance, after_mark, is_marked};
+pub use escapes::{continuation, landings, return_addresses};
+pub use exits::Exit;
 pub use fields::{data_used_by, field_returned_by, struct_returned_by};
+pub use instructions::{is_nop_at, register_number};
 pub use sites::{Place, entry_place, exit_places};
 
 use crate::elf::Image;
@@ -30,6 +42,17 @@ fn destination(image: &Image<'_>, branch: &Instruction) -> Option<u64> {
     if first.is_jmp_near_indirect() && first.is_ip_rel_memory_operand() { through_slot(&first) } else { Some(target) }
 }
 
+/// The name by which a branch or call goes through the linkage tables, if it does.
+fn linked_callee<'a>(image: &Image<'a>, branch: &Instruction) -> Option<&'a str> {
+    let jump = match branch.op0_kind() {
+        OpKind::NearBranch64 => instructions_from(image, branch.near_branch_target())
+            .find(|next| next.mnemonic() != Mnemonic::Endbr64)
+            .filter(Instruction::is_jmp_near_indirect)?,
+        _ => *branch,
+    };
+    image.slots().get(&jump.is_ip_rel_memory_operand().then(|| jump.ip_rel_memory_address())?)?.callee
+}
+
 /// The system call that a stopped thread is about to leave with `EINTR`.
 pub fn interrupted_call(registers: &libc::user_regs_struct) -> Option<libc::c_long> {
     (registers.rax.cast_signed() == -i64::from(libc::EINTR)).then_some(registers.orig_rax.cast_signed())
@@ -50,9 +73,9 @@ pub mod idle {
         std::arch::naked_asm!("push rbp", "pop rbp", "ret")
     }
 
-    // SAFETY: as above.
+    // SAFETY: it changes only the register for results. Moving a register to itself would be emulated, as a `nop`.
     #[unsafe(naked)]
     pub extern "C" fn stepped() {
-        std::arch::naked_asm!("mov rax, rax", "ret")
+        std::arch::naked_asm!("mov rax, rdi", "ret")
     }
 }

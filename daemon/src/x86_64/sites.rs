@@ -1,8 +1,8 @@
-//! Chooses the instructions that probes sit on. One that the kernel emulates costs a fraction of one that it must step.
+//! Chooses the instructions for probes that read arguments or results.
 
-use super::{ARGUMENT_REGISTERS, destination, instructions_from};
+use super::{ARGUMENT_REGISTERS, destination, instructions::is_emulated, instructions_from};
 use crate::elf::Image;
-use iced_x86::{Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register};
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 use rtrace_probes::layout::Site;
 use rustc_hash::FxHashSet;
 
@@ -16,13 +16,6 @@ impl Place {
     fn on(instruction: &Instruction, flags: Site::Type) -> Self {
         Self { address: instruction.ip(), flags: if is_emulated(instruction) { flags } else { flags | Site::STEPPED } }
     }
-}
-
-fn is_emulated(instruction: &Instruction) -> bool {
-    instruction.code() == Code::Push_r64
-        || instruction.is_jcc_short_or_near()
-        || instruction.is_jmp_short_or_near()
-        || instruction.mnemonic() == Mnemonic::Nop && instruction.len() == 1
 }
 
 /// A place that every call passes once, with the return address on top of the stack and `arguments` untouched.

@@ -47,3 +47,16 @@ fn scalapack() {
         matches_the_monitor(&scene, &format!("{tests}/{test}"));
     }
 }
+
+#[test]
+fn lammps_shows_its_force_computations_around_and_between_the_calls() {
+    let scene = Scene::default();
+    let job = format!("{} lmp -in /usr/share/lammps/examples/melt/in.melt -log none", Mpi::OpenMpi4.launcher(2));
+    scene.trace(&format!("-f 'LAMMPS_NS::*::compute*' -- {job}")).is_clean();
+    let archive = scene.archive();
+    // One for each of the 250 steps, and one to set up.
+    assert_eq!(archive.calls("LAMMPS_NS::PairLJCut::compute(int, int)"), 2 * 251);
+    let reductions = archive.spans("MPI_Allreduce");
+    assert!(reductions.iter().any(|call| call.around.last() == Some(&"LAMMPS_NS::ComputeTemp::compute_scalar()")));
+    assert!(archive.spans("LAMMPS_NS").iter().all(|span| !span.is_marked("EndUnseen")));
+}

@@ -138,7 +138,7 @@ fn trivial_queries_are_traced_on_request() {
     let scene = Scene::default();
     scene.build(Mpi::Mpich4, "ring.c", "");
     let outcome = scene.trace(&format!("-f 'MPI_Wt*' -f MPI_Nothing {} ./app", Mpi::Mpich4.launcher(2))).exits(0);
-    outcome.says("-f 'MPI_Nothing' matches no MPI function");
+    outcome.says("-f 'MPI_Nothing' matches no function");
     assert_eq!(["MPI_Wtime", "MPI_Comm_rank"].map(|name| scene.archive().calls(name)), [4, 0]);
 }
 

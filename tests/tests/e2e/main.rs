@@ -1,10 +1,18 @@
 //! End-to-end tests. They need root, and fail without it.
 
+mod annotations;
 mod applications;
+mod call_sites;
 mod callers;
 mod command_line;
+mod config;
+mod controls;
 mod faults;
 mod following;
+mod functions;
+mod harm;
 mod harmless;
 mod mpi;
+mod scheduler;
 mod signals;
+mod threads;

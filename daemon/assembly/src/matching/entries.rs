@@ -11,18 +11,29 @@ pub struct Sent {
     pub time: u64,
     bytes: u64,
     pub tag: u32,
-    is_cancelled: u32,
+    is_cancelled: u16,
+    is_hidden: u16,
 }
 
 impl Sent {
-    pub const CANCELLED: Self = Self { time: 0, bytes: 0, tag: 0, is_cancelled: 1 };
+    pub const CANCELLED: Self = Self { time: 0, bytes: 0, tag: 0, is_cancelled: 1, is_hidden: 0 };
 
-    pub fn new(send: &Send, time: u64) -> Self {
-        Self { time, bytes: send.bytes.unwrap_or(u64::MAX), tag: send.tag, is_cancelled: 0 }
+    pub fn new(send: &Send, time: u64, is_hidden: bool) -> Self {
+        Self {
+            time,
+            bytes: send.bytes.unwrap_or(u64::MAX),
+            tag: send.tag,
+            is_cancelled: 0,
+            is_hidden: is_hidden.into(),
+        }
     }
 
     pub fn bytes(&self) -> Option<u64> {
         Some(self.bytes).filter(|&bytes| bytes != u64::MAX)
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.is_hidden != 0
     }
 
     pub fn is_cancelled(&self) -> bool {
@@ -39,7 +50,8 @@ pub struct Posted {
     pattern: [u32; 2],
     source: u32,
     tag: u32,
-    delivery: u32,
+    delivery: u16,
+    is_hidden: u16,
 }
 
 impl Posted {
@@ -62,7 +74,17 @@ impl Posted {
             source,
             tag,
             delivery,
+            is_hidden: 0,
         }
+    }
+
+    pub fn hidden_if(self, is_hidden: bool) -> Self {
+        Self { is_hidden: is_hidden.into(), ..self }
+    }
+
+    /// It takes its message, and neither has a record.
+    pub fn is_hidden(&self) -> bool {
+        self.is_hidden != 0
     }
 
     pub fn comm(&self) -> LocalComm {

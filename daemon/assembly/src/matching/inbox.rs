@@ -28,19 +28,19 @@ impl Pattern {
 
 impl Inbox<'_> {
     pub fn receive(&mut self, posted: &Posted) -> io::Result<Verdict> {
-        let pattern = posted.pattern();
+        let (pattern, is_shown) = (posted.pattern(), !posted.is_hidden());
         let Some((time, delivery)) = posted.end() else { return Ok(self.abandon(pattern)) };
         match delivery {
-            Delivery::Cancelled => Ok(Verdict::Cancelled),
+            Delivery::Cancelled => Ok(if is_shown { Verdict::Cancelled } else { Verdict::Unmatched }),
             Delivery::Failed => Ok(self.abandon(pattern)),
             Delivery::Doubtful => Ok(self.blur(pattern, Verdict::Unmatched)),
             Delivery::Known(Envelope { source, tag, bytes }) => {
-                self.take(Pattern::exactly(source, tag), time, Some(bytes))
+                self.take(Pattern::exactly(source, tag), time, Some(bytes), is_shown)
             }
             Delivery::Hinted(hint) if pattern.source.is_none() && self.fits(pattern, hint, time)? => {
-                self.take(Pattern::exactly(hint.source, hint.tag), time, None)
+                self.take(Pattern::exactly(hint.source, hint.tag), time, None, is_shown)
             }
-            Delivery::Hinted(_) | Delivery::Unreported => self.take(pattern, time, None),
+            Delivery::Hinted(_) | Delivery::Unreported => self.take(pattern, time, None, is_shown),
         }
     }
 
@@ -88,7 +88,13 @@ impl Inbox<'_> {
         Ok(senders.pop().filter(|_| senders.is_empty() && time < self.horizon))
     }
 
-    fn take(&mut self, pattern: Pattern, time: u64, reported_bytes: Option<u64>) -> io::Result<Verdict> {
+    fn take(
+        &mut self,
+        pattern: Pattern,
+        time: u64,
+        reported_bytes: Option<u64>,
+        is_shown: bool,
+    ) -> io::Result<Verdict> {
         let source = match pattern.source {
             _ if self.is_blurred(pattern) => None,
             None => self.only_sender(pattern.tag, time)?,
@@ -102,7 +108,7 @@ impl Inbox<'_> {
         let Some(lane) = self.lanes.get_mut(&source) else { return Ok(Verdict::Unmatched) };
         let Some((place, sent)) = lane.first(pattern.tag, time)? else { return Ok(Verdict::Unmatched) };
         let is_contradicted = sent.bytes().zip(reported_bytes).is_some_and(|(sent, received)| sent != received);
-        let bytes = sent.bytes().filter(|_| !is_contradicted);
+        let bytes = sent.bytes().filter(|_| is_shown && !sent.is_hidden() && !is_contradicted);
         lane.take(place, bytes.is_some())?;
         Ok(bytes.map_or(Verdict::Unmatched, |bytes| Verdict::Matched(Envelope { source, tag: sent.tag, bytes })))
     }

@@ -1,12 +1,6 @@
 //! The global definitions, in Score-P's layout.
 
-use super::{
-    Job,
-    names::{ATTRIBUTES, LOST_REGION, role},
-    process::Written,
-    records::MPI_IO,
-    refs::Refs,
-};
+use super::{Job, names::ATTRIBUTES, process::Written, records::MPI_IO, refs::Refs};
 use crate::{
     Summary,
     resolve::{CommIndex, Kind, Members},
@@ -18,10 +12,10 @@ const HOST: NodeRef = NodeRef(1);
 const RANKS: GroupRef = GroupRef(0);
 const OWN_GROUP: GroupRef = GroupRef(1);
 
-struct Writer<'a> {
-    job: &'a Job<'a>,
-    refs: Refs,
-    out: Definitions<'a>,
+pub(super) struct Writer<'a> {
+    pub job: &'a Job<'a>,
+    pub refs: Refs,
+    pub out: Definitions<'a>,
     strings_written: usize,
 }
 
@@ -34,6 +28,8 @@ pub fn write(job: &Job<'_>, refs: Refs, written: &[Written], summary: &Summary, 
     writer.paradigms()?;
     writer.system_tree(written)?;
     writer.regions()?;
+    writer.sources_and_markers()?;
+    writer.metrics()?;
     writer.communicators()?;
     writer.thread_groups()?;
     writer.windows_and_files()
@@ -41,7 +37,7 @@ pub fn write(job: &Job<'_>, refs: Refs, written: &[Written], summary: &Summary, 
 
 impl Writer<'_> {
     /// A string is defined before its first use.
-    fn text(&mut self, text: &str) -> Result<StringRef> {
+    pub fn text(&mut self, text: &str) -> Result<StringRef> {
         let id = self.refs.intern(text);
         for at in self.strings_written..self.refs.strings.len() {
             self.out.string(StringRef(at as u32), &self.refs.strings[at])?;
@@ -58,9 +54,13 @@ impl Writer<'_> {
         self.out.name_template(Paradigm::MPI, NameTemplate::WINDOW, window?)?;
         self.out.paradigm(Paradigm::PTHREAD, threads?, ParadigmClass::THREAD_CREATE_WAIT)?;
         self.out.parallel_io_paradigm(MPI_IO, io?)?;
-        for (id, (name, description)) in (0..).zip(ATTRIBUTES) {
+        if self.refs.regions.iter().any(|region| region.paradigm == Paradigm::OPEN_MP) {
+            let name = self.text("OpenMP")?;
+            self.out.paradigm(Paradigm::OPEN_MP, name, ParadigmClass::THREAD_FORK_JOIN)?;
+        }
+        for (id, (name, description, kind)) in (0..).zip(ATTRIBUTES) {
             let (name, description) = (self.text(name)?, self.text(description)?);
-            self.out.attribute(AttributeRef(id), name, description)?;
+            self.out.attribute(AttributeRef(id), name, description, kind)?;
         }
         Ok(())
     }
@@ -95,24 +95,6 @@ impl Writer<'_> {
                     let name = self.text("LostEvents")?;
                     self.out.thread_property(group.location(nth), name, totals.lost)?;
                 }
-            }
-        }
-        Ok(())
-    }
-
-    fn regions(&mut self) -> Result {
-        for (id, region) in (0..).zip(self.refs.regions.clone()) {
-            let (name, nothing, mpi) = (self.text(&region)?, self.text("")?, self.text("MPI")?);
-            match region.as_str() {
-                LOST_REGION => self.out.region(
-                    RegionRef(id),
-                    name,
-                    nothing,
-                    RegionRole::ARTIFICIAL,
-                    Paradigm::TRACER,
-                    StringRef::NONE,
-                )?,
-                _ => self.out.region(RegionRef(id), name, nothing, role(&region), Paradigm::MPI, mpi)?,
             }
         }
         Ok(())

@@ -1,11 +1,17 @@
-//! A location's writer, which puts the starts and ends of the program and its threads in among the calls.
+//! A location's writer, which puts births, switches of the recording and absences in among the calls.
 
-use super::{Job, names::Attribute, refs::Refs};
+use super::{
+    Job,
+    absences::{self, Absences},
+    names::Attribute,
+    process::Stage,
+};
 use crate::{
     locations::Group,
-    tree::{Process, Thread},
+    tree::{Process, Switch, Thread},
 };
-use rtrace_otf2::{Archive, CommRef, Events, Result, UNDEFINED_I64};
+use anyhow::Result;
+use rtrace_otf2::{CommRef, Events, Measurement, UNDEFINED_I64};
 use std::{collections::VecDeque, os::unix::process::ExitStatusExt};
 
 /// When each thread was created, and its number. A thread whose creator has no location is charged to the first.
@@ -20,23 +26,39 @@ pub fn creations(process: &Process, group: &Group) -> Vec<VecDeque<(u64, u64)>> 
     creations
 }
 
+/// Those of the job and of the process that change anything, in order. The first may lie before the process's birth.
+pub fn switches(job: &Job<'_>, process: &Process) -> Vec<Switch> {
+    let own = job.surveys[process.index.0].switches.iter().chain(&process.inherited_switch);
+    let mut all: Vec<Switch> = job.source.tree.switches.iter().chain(own).copied().collect();
+    all.sort_unstable();
+    let mut is_on = true;
+    all.retain(|switch| std::mem::replace(&mut is_on, switch.on) != switch.on);
+    all
+}
+
 pub struct Location<'a> {
     events: Events<'a>,
     process: &'a Process,
     thread: &'a Thread,
-    nth: u64,
-    threads: CommRef,
+    pub nth: u64,
+    pub threads: CommRef,
     creations: VecDeque<(u64, u64)>,
-    latest: u64,
+    switches: &'a [Switch],
+    absences: Absences<'a>,
+    /// The time of the next of those three.
+    due: u64,
+    pub latest: u64,
+}
+
+pub struct Ended {
+    pub events: u64,
+    pub time: u64,
+    pub absences: absences::Totals,
 }
 
 impl<'a> Location<'a> {
-    pub fn begin(
-        (job, refs, archive): (&'a Job<'a>, &Refs, &'a Archive),
-        (process, group): (&'a Process, &Group),
-        nth: usize,
-        creations: VecDeque<(u64, u64)>,
-    ) -> Result<Self> {
+    pub fn begin(stage: &Stage<'a>, nth: usize, creations: VecDeque<(u64, u64)>) -> Result<Self> {
+        let &Stage { job, refs, archive, process, group, switches } = stage;
         let (mut events, threads) = (archive.events(group.location(nth))?, refs.thread_comm(group.id));
         let thread = &process.threads[group.threads[nth]];
         if nth == 0 {
@@ -48,24 +70,56 @@ impl<'a> Location<'a> {
             events.attribute(Attribute::ThreadId.into(), thread.tid.into())?;
             events.thread_begin(thread.born, threads, nth as u64)?;
         }
-        Ok(Self { events, process, thread, nth: nth as u64, threads, creations, latest: thread.born })
+        let (earlier, switches) = switches.split_at(switches.partition_point(|switch| switch.time <= thread.born));
+        if earlier.last().is_some_and(|switch| !switch.on) {
+            events.measurement(thread.born, Measurement::OFF)?;
+        }
+        let (absences, nth) = (Absences::new(&job.source.spool, &refs.code, thread.id), nth as u64);
+        Ok(Self { events, process, thread, nth, threads, creations, switches, absences, due: 0, latest: thread.born })
     }
 
     /// The writer, for events at `time`.
     #[inline]
     pub fn at(&mut self, time: u64) -> Result<&mut Events<'a>> {
-        while let Some((born, nth)) = self.creations.pop_front_if(|&mut (born, _)| born < time) {
-            self.events.thread_create(born, self.threads, nth)?;
+        if self.due <= time {
+            self.catch_up(time)?;
         }
         self.latest = time;
         Ok(&mut self.events)
     }
 
-    /// Returns the number of events and the time of the last. What is still running ends at `stopped`.
-    pub fn end(mut self, stopped: u64) -> Result<(u64, u64)> {
+    #[cold]
+    fn catch_up(&mut self, time: u64) -> Result<()> {
+        loop {
+            let (birth, switch) = (self.creations.front().map(|&(born, _)| born), self.switches.first());
+            let absence = self.absences.due()?;
+            self.due =
+                [birth, switch.map(|switch| switch.time), absence].into_iter().flatten().min().unwrap_or(u64::MAX);
+            if self.due >= time {
+                self.due = if self.absences.interrupt(&mut self.events, time)? { time } else { self.due };
+                return Ok(());
+            }
+            self.latest = self.latest.max(self.due);
+            if let Some((_, nth)) = self.creations.pop_front_if(|_| birth == Some(self.due)) {
+                self.events.thread_create(self.latest, self.threads, nth)?;
+            } else if absence == Some(self.due) {
+                self.absences.write(&mut self.events, self.latest)?;
+            } else if let Some(switch) = self.switches.split_off_first() {
+                self.events.measurement(self.latest, if switch.on { Measurement::ON } else { Measurement::OFF })?;
+            }
+        }
+    }
+
+    /// When the thread's open regions end. What is still running ends at `stopped`.
+    pub fn thread_end(&self, stopped: u64) -> u64 {
+        self.thread.ended.unwrap_or(stopped).max(self.latest)
+    }
+
+    pub fn end(mut self, stopped: u64) -> Result<Ended> {
         let ended = if self.nth == 0 { self.process.ended.map(|(time, _)| time) } else { self.thread.ended };
-        let time = ended.unwrap_or(stopped).max(self.latest);
-        self.at(time + 1)?;
+        let last_birth = self.creations.back().map_or(0, |&(born, _)| born.saturating_add(1));
+        let time = ended.unwrap_or(stopped).max(self.latest).max(last_birth);
+        self.at(time)?;
         match self.process.ended.map(|(_, status)| status) {
             _ if self.nth > 0 => self.events.thread_end(time, self.threads, self.nth)?,
             None => self.events.program_end(time, UNDEFINED_I64)?,
@@ -76,6 +130,6 @@ impl<'a> Location<'a> {
                 self.events.program_end(time, status.code().unwrap_or(128 + status.signal().unwrap_or(0)).into())?;
             }
         }
-        Ok((self.events.close()?, time))
+        Ok(Ended { events: self.events.close()?, time, absences: self.absences.totals })
     }
 }

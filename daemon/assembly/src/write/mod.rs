@@ -1,5 +1,9 @@
 //! Writes the archive: each process's events, side by side, and then the definitions.
 
+mod absences;
+mod asides;
+mod code;
+mod code_definitions;
 mod definitions;
 mod lifetimes;
 mod names;
@@ -7,6 +11,9 @@ mod process;
 mod records;
 mod refs;
 mod summarise;
+mod timeline;
+
+pub use names::poll_region;
 
 use crate::{
     Source, Summary, locations::Locations, matching::Verdicts, replay::Insight, resolve::Comms, scratch::Scratch,
@@ -45,7 +52,11 @@ impl Job<'_> {
         let has_all_ranks = groups.iter().all(|group| group.process.is_some());
         archive.set_property(
             c"OTF2::MPI_COMMUNICATION_COMPLETE",
-            is_whole && dropped == 0 && is_understood && has_all_ranks,
+            is_whole
+                && !self.surveys.iter().any(|survey| survey.has_hidden_calls)
+                && dropped == 0
+                && is_understood
+                && has_all_ranks,
         )?;
         definitions::write(self, refs, &written, &summary, archive.definitions()?)?;
         archive.close()?;

@@ -1,10 +1,44 @@
 //! The regions and attributes that an archive can have.
 
-use rtrace_otf2::{AttributeRef, RegionRole};
+use rtrace_otf2::{AttributeRef, Paradigm, ParameterRef, RegionRole, Type};
 use rtrace_probes::calls::{Operation::*, POLLS, Role, Signature};
+use rtrace_spool::Source;
 
-/// Spans the time in which a location's events were lost.
-pub const LOST_REGION: &str = "EVENTS LOST";
+pub const MARKER: ParameterRef = ParameterRef(0);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Region {
+    pub paradigm: Paradigm,
+    pub name: String,
+    pub symbol: String,
+    pub source: Option<Source>,
+    pub role: RegionRole,
+}
+
+impl Region {
+    pub fn new(name: &str, paradigm: Paradigm, role: RegionRole) -> Self {
+        Self { paradigm, name: name.into(), symbol: name.into(), source: None, role }
+    }
+
+    pub fn of_call(name: &str) -> Self {
+        Self::new(name, Paradigm::MPI, role(name))
+    }
+
+    /// Spans the time in which a location's events were lost.
+    pub fn of_loss() -> Self {
+        Self::new("EVENTS LOST", Paradigm::TRACER, RegionRole::ARTIFICIAL)
+    }
+
+    pub fn of_implicit_barrier() -> Self {
+        Self::new("!$omp implicit barrier", Paradigm::OPEN_MP, RegionRole::IMPLICIT_BARRIER)
+    }
+
+    /// In the order of `absences::State`.
+    pub fn of_absences() -> [Self; 3] {
+        let names = ["off CPU: blocked", "off CPU: woken", "off CPU: preempted"];
+        names.map(|name| Self::new(name, Paradigm::TRACER, RegionRole::ARTIFICIAL))
+    }
+}
 
 #[derive(Clone, Copy)]
 pub enum Attribute {
@@ -15,17 +49,25 @@ pub enum Attribute {
     PollTime,
     LostEvents,
     EndUnseen,
+    Unwound,
+    Caller,
+    CallSite,
+    MigratedFrom,
 }
 
 /// In the order of `Attribute`.
-pub const ATTRIBUTES: [(&str, &str); 7] = [
-    ("ProcessId", "Process identifier"),
-    ("ThreadId", "Thread identifier"),
-    ("Signal", "The signal that ended the process"),
-    ("Polls", "Fruitless calls that are folded into this region"),
-    ("PollTime", "Nanoseconds that the folded calls spent in MPI"),
-    ("LostEvents", "Enter and Leave events that found the buffer full"),
-    ("EndUnseen", "The call was not seen to return, and was over by this time or was cut off by it"),
+pub const ATTRIBUTES: [(&str, &str, Type); 11] = [
+    ("ProcessId", "Process identifier", Type::UINT64),
+    ("ThreadId", "Thread identifier", Type::UINT64),
+    ("Signal", "The signal that ended the process", Type::UINT64),
+    ("Polls", "Fruitless calls that are folded into this region", Type::UINT64),
+    ("PollTime", "Nanoseconds that the folded calls spent in MPI", Type::UINT64),
+    ("LostEvents", "Enter and Leave events that found the buffer full", Type::UINT64),
+    ("EndUnseen", "The call was not seen to return, and was over by this time or was cut off by it", Type::UINT64),
+    ("Unwound", "An exception or longjmp left the function at this time", Type::UINT64),
+    ("Caller", "The function that made the call", Type::STRING),
+    ("SOURCE_CODE_LOCATION", "Where the call was made", Type::SOURCE),
+    ("MigratedFrom", "The processor that the thread ran on before", Type::UINT64),
 ];
 
 impl From<Attribute> for AttributeRef {
@@ -40,7 +82,7 @@ pub fn poll_region(functions: u32) -> String {
     names.collect::<Vec<_>>().join(" + ")
 }
 
-pub fn role(region: &str) -> RegionRole {
+fn role(region: &str) -> RegionRole {
     let first = region.split(' ').next().unwrap_or(region);
     match Signature::of(first).map(|signature| signature.role) {
         Some(Role::Collective(operation) | Role::Neighbourhood(operation)) => match operation {

@@ -1,115 +1,239 @@
-//! The second replay of a process, which writes its regions.
+//! The second replay of a process, which writes its locations.
 
 use super::{
     Job,
-    lifetimes::{Location, creations},
-    names::{Attribute, LOST_REGION},
+    lifetimes::{Location, creations, switches},
+    names::{Attribute, Region},
     records::Records,
     refs::Refs,
+    timeline::{Counts, Moment, NO_MASTER, Timeline, What},
 };
 use crate::{
     Dropped,
-    call::{Call, End},
+    call::{Aside, Call, End},
     locations::Group,
     replay::Replay,
     stream::{self, Item},
+    tree::{Mapping, Process, Switch},
 };
 use anyhow::Result;
 use rtrace_otf2::{Archive, RegionRef};
-use rustc_hash::FxHashMap;
-use std::{collections::hash_map::Entry, mem::take};
+use rtrace_probes::layout::{Frame, Kind, Step};
+use rustc_hash::FxHashSet;
+use std::{collections::VecDeque, mem::take};
 
 #[derive(Clone, Copy, Default)]
 pub struct LocationTotals {
     pub events: u64,
     pub lost: u64,
     pub ended: u64,
+    pub preempted: u64,
 }
 
 #[derive(Default)]
 pub struct Written {
     /// In the order of `Group::threads`.
     pub locations: Vec<LocationTotals>,
-    /// The number of calls, and the time in them.
-    pub regions: FxHashMap<RegionRef, (u64, u64)>,
+    pub counts: Counts,
     pub dropped: Dropped,
     pub escaped_calls: u64,
+    pub migrations: u64,
 }
 
-impl Written {
-    fn count(&mut self, region: RegionRef, calls: u64, time: u64) {
-        let totals = self.regions.entry(region).or_default();
-        *totals = (totals.0 + calls, totals.1.saturating_add(time));
-    }
+/// What all of a process's locations are written from.
+#[derive(Clone, Copy)]
+pub struct Stage<'a> {
+    pub job: &'a Job<'a>,
+    pub refs: &'a Refs,
+    pub archive: &'a Archive,
+    pub process: &'a Process,
+    pub group: &'a Group,
+    pub switches: &'a [Switch],
+}
+
+struct Writer<'a> {
+    stage: Stage<'a>,
+    replay: Replay<'a>,
+    records: Records<'a>,
+    mappings: Vec<Mapping>,
+    creations: Vec<VecDeque<(u64, u64)>>,
+    /// A location is open only from its first event to its last, since a process may go through thousands of threads.
+    timelines: Vec<Option<Box<Timeline<'a>>>>,
+    open: FxHashSet<usize>,
+    written: Written,
 }
 
 pub fn write(job: &Job<'_>, refs: &Refs, archive: &Archive, group: &Group) -> Result<Written> {
-    let mut written = Written { locations: vec![LocationTotals::default(); group.threads.len()], ..Written::default() };
+    let written = Written { locations: vec![LocationTotals::default(); group.threads.len()], ..Written::default() };
     let Some(index) = group.process else {
         archive.events(group.location(0))?.close()?;
         return Ok(written);
     };
     let (tree, process) = (&job.source.tree, job.source.tree.process(index));
-    let mut replay = Replay::new(&tree.program(index).placement, Some(job.comms.neighbours(index)));
-    let mut records = Records::new(job, refs, index);
-    let mut creations = creations(process, group);
-    let mut begin = |nth| Location::begin((job, refs, archive), (process, group), nth, take(&mut creations[nth]));
-
-    // A location is open only from its first call to its last, since a process may go through thousands of threads.
-    let mut open = FxHashMap::default();
+    let switches = &switches(job, process);
+    let mut writer = Writer {
+        stage: Stage { job, refs, archive, process, group, switches },
+        replay: Replay::new(&tree.program(index).placement, Some(job.comms.neighbours(index))),
+        records: Records::new(job, refs, index),
+        mappings: tree.mappings(index),
+        creations: creations(process, group),
+        timelines: group.threads.iter().map(|_| None).collect(),
+        open: FxHashSet::default(),
+        written,
+    };
     stream::for_each(job.source, process, |place, item| {
-        let nth = group.threads.partition_point(|&earlier| earlier < place);
-        let location = match open.entry(nth) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(begin(nth)?),
-        };
+        group.threads.binary_search(&place).map_or(Ok(()), |nth| writer.item(nth, item))
+    })?;
+    for nth in 0..group.threads.len() {
+        if writer.written.locations[nth].events == 0 {
+            writer.take(nth).and_then(|timeline| writer.end(nth, *timeline))?;
+        }
+    }
+    Ok(Written { dropped: writer.records.dropped, ..writer.written })
+}
+
+impl<'a> Writer<'a> {
+    #[inline]
+    fn take(&mut self, nth: usize) -> Result<Box<Timeline<'a>>> {
+        if let Some(timeline) = self.timelines[nth].take() {
+            return Ok(timeline);
+        }
+        self.open.insert(nth);
+        Ok(Box::new(Timeline::new(self.stage, Location::begin(&self.stage, nth, take(&mut self.creations[nth]))?)))
+    }
+
+    fn item(&mut self, nth: usize, item: Item<'_>) -> Result<()> {
+        let (mut timeline, refs) = (self.take(nth)?, self.stage.refs);
         match item {
-            Item::Call(call) => {
-                let region = refs.call_region(call.id);
-                location.at(call.enter)?.enter(call.enter, region)?;
-                for action in replay.interpret(job.source.calls.get(call.id), call) {
-                    records.write(location, call, action)?;
-                }
-                leave(location, call, region)?;
-                written.count(region, 1, call.leave.saturating_sub(call.enter));
-                written.escaped_calls += u64::from(call.end == End::Escaped);
-            }
+            Item::Call(call) => self.call(&mut timeline, call)?,
+            Item::Aside(aside) => self.aside(nth, &mut timeline, aside)?,
             Item::Polls(polls) => {
                 let region = refs.poll_region(polls.functions);
                 let attributes = [(Attribute::Polls, polls.count.into()), (Attribute::PollTime, polls.busy)];
-                span(location, region, (polls.first, polls.last), &attributes)?;
-                written.count(region, polls.count.into(), polls.busy);
+                timeline.close_dropped(polls.first)?;
+                span(&mut timeline.location, region, (polls.first, polls.last), &attributes)?;
+                timeline.counts.add(region, polls.count.into(), polls.busy);
             }
             Item::Gap(gap) => {
-                replay.lose_track(gap.since);
+                self.replay.lose_track(gap.since);
+                timeline.cut_off(gap.since)?;
+                let (region, since) = (refs.region(&Region::of_loss()), timeline.later(gap.since).time);
                 span(
-                    location,
-                    refs.region(LOST_REGION),
-                    (gap.since, gap.until),
+                    &mut timeline.location,
+                    region,
+                    (since, gap.until.max(since)),
                     &[(Attribute::LostEvents, gap.events)],
                 )?;
-                written.locations[nth].lost = written.locations[nth].lost.saturating_add(gap.events);
+                self.written.locations[nth].lost = self.written.locations[nth].lost.saturating_add(gap.events);
             }
-            Item::Done => {
-                let totals = &mut written.locations[nth];
-                (totals.events, totals.ended) =
-                    open.remove(&nth).map_or(Ok((0, 0)), |location| location.end(tree.stopped))?;
+            // What is open may yet be closed by another thread.
+            Item::Done if !timeline.teams.is_empty() || timeline.nesting.goroutine().is_some() => {}
+            Item::Done => return self.end(nth, *timeline),
+        }
+        self.timelines[nth] = Some(timeline);
+        Ok(())
+    }
+
+    fn call(&mut self, timeline: &mut Timeline<'a>, call: &Call) -> Result<()> {
+        let (source, refs) = (self.stage.job.source, self.stage.refs);
+        let [entry, end] = [(call.enter, &call.metrics[0]), (call.leave, &call.metrics[1])]
+            .map(|(time, metrics)| Moment { time, metrics: metrics.as_ref() });
+        let (frame, region) = (Frame { place: call.place, subject: 0, goroutine: 0 }, refs.call_region(call.id));
+        let is_nested = timeline.nesting.innermost().is_some() || !call.inner.is_empty();
+        if is_nested {
+            timeline.step(Step::ENTERED, &frame, entry)?;
+            let visit = timeline.visit(What::Call, None, entry)?;
+            timeline.nesting.enter(&frame, visit);
+        }
+        if !call.is_hidden() {
+            let (site, events) = (self.call_site(call).map(|at| refs.code.call_sites[at]), timeline.edge(entry)?);
+            if let Some((caller, source)) = site {
+                events.text_attribute(Attribute::Caller.into(), caller)?;
+                source.map_or(Ok(()), |source| events.source_attribute(Attribute::CallSite.into(), source))?;
             }
+            events.enter(call.enter, region)?;
+        }
+        let actions = self.replay.interpret(source.calls.get(call.id), call);
+        let (early, late) = actions.split_at(actions.iter().take_while(|action| action.is_at_entry()).count());
+        early.iter().try_for_each(|action| self.records.write(&mut timeline.location, call, action))?;
+        if is_nested {
+            timeline.inside_call(call, end)?;
+        }
+        late.iter().try_for_each(|action| self.records.write(&mut timeline.location, call, action))?;
+        if !call.is_hidden() {
+            let events = timeline.edge(end)?;
+            if !matches!(call.end, End::Returned(_)) {
+                events.attribute(Attribute::EndUnseen.into(), 1)?;
+            }
+            events.leave(call.leave, region)?;
+            timeline.counts.add(region, 1, call.leave.saturating_sub(call.enter));
+            self.written.escaped_calls += u64::from(call.end == End::Escaped);
+        }
+        if is_nested {
+            timeline.after_call(call, &frame, end)?;
         }
         Ok(())
-    })?;
-    for (nth, totals) in written.locations.iter_mut().enumerate().filter(|(_, totals)| totals.events == 0) {
-        (totals.events, totals.ended) = begin(nth)?.end(tree.stopped)?;
     }
-    Ok(Written { dropped: records.dropped, ..written })
-}
 
-fn leave(location: &mut Location<'_>, call: &Call, region: RegionRef) -> rtrace_otf2::Result {
-    let events = location.at(call.leave)?;
-    if !matches!(call.end, End::Returned(_)) {
-        events.attribute(Attribute::EndUnseen.into(), 1)?;
+    /// Its place among all call sites. A mapping that was noted late serves if no other does.
+    fn call_site(&self, call: &Call) -> Option<usize> {
+        let holds = |mapping: &&Mapping| mapping.code.contains(&call.caller) && call.enter < mapping.until;
+        let mut mappings = self.mappings.iter().filter(holds);
+        let mapping = mappings.clone().find(|mapping| mapping.since <= call.enter).or_else(|| mappings.next_back())?;
+        let sites = &self.stage.job.source.functions.call_site_at;
+        sites.get(&(mapping.module, call.caller.wrapping_sub(mapping.bias))).copied()
     }
-    events.leave(call.leave, region)
+
+    fn aside(&mut self, nth: usize, timeline: &mut Timeline<'a>, aside: Aside<'_>) -> Result<()> {
+        let time = aside.record.header.time;
+        if aside.record.header.kind == Kind::FRAME && aside.record.body.len() >= size_of::<Frame>() {
+            // A goroutine that shows up here has left the thread that it was on.
+            let goroutine = Some(aside.record.read_padded::<Frame>().goroutine);
+            self.for_others(|other| if other.nesting.goroutine() == goroutine { other.cut_off(time) } else { Ok(()) })?;
+        }
+        timeline.has_joined = false;
+        timeline.aside(aside, || self.master_of(nth))?;
+        if timeline.has_joined {
+            self.for_others(|other| match other.teams.last() {
+                Some(&master) if master == nth => other.leave_team(other.later(time)),
+                _ => Ok(()),
+            })?;
+        }
+        Ok(())
+    }
+
+    fn for_others(&mut self, mut work: impl FnMut(&mut Timeline<'a>) -> Result<()>) -> Result<()> {
+        self.open.iter().try_for_each(|&nth| self.timelines[nth].as_deref_mut().map_or(Ok(()), &mut work))
+    }
+
+    /// A runtime's threads work for the one that created them, or else for whichever has just started a team.
+    fn master_of(&self, nth: usize) -> usize {
+        let Stage { process, group, .. } = self.stage;
+        let creator = process.threads[group.threads[nth]].creator;
+        let forks = self.open.iter().filter_map(|&other| Some((other, self.timelines[other].as_ref()?.forks.last()?)));
+        forks
+            .max_by_key(|&(other, time)| (Some(group.threads[other]) == creator, time))
+            .map_or(NO_MASTER, |(other, _)| other)
+    }
+
+    fn end(&mut self, nth: usize, mut timeline: Timeline<'a>) -> Result<()> {
+        let (stopped, written) = (self.stage.job.source.tree.stopped, &mut self.written);
+        timeline.cut_off(timeline.location.thread_end(stopped))?;
+        let ended = timeline.location.end(stopped)?;
+        let totals = &mut written.locations[nth];
+        (totals.events, totals.ended) = (ended.events, ended.time);
+        totals.preempted = ended.absences.preempted;
+        written.migrations += ended.absences.migrations;
+        written.counts.inferred_ends += timeline.counts.inferred_ends;
+        written.counts.misnested += timeline.counts.misnested;
+        timeline
+            .counts
+            .regions
+            .into_iter()
+            .for_each(|(region, total)| written.counts.add(region, total.calls, total.time));
+        self.open.remove(&nth);
+        Ok(())
+    }
 }
 
 fn span(
@@ -117,9 +241,9 @@ fn span(
     region: RegionRef,
     (start, end): (u64, u64),
     attributes: &[(Attribute, u64)],
-) -> rtrace_otf2::Result {
+) -> Result<()> {
     let events = location.at(start)?;
     attributes.iter().try_for_each(|&(attribute, value)| events.attribute(attribute.into(), value))?;
     events.enter(start, region)?;
-    location.at(end)?.leave(end, region)
+    Ok(location.at(end)?.leave(end, region)?)
 }

@@ -5,14 +5,14 @@ use crate::{
     Dropped,
     call::Call,
     matching::{StoredVerdict, Verdict},
-    replay::{Action, Collective, Effect, Family, Io, LocalComm, Receive, Rma, Send, SendEnd},
+    replay::{Action, Collective, Effect, Family, FileAccess, Io, LocalComm, Receive, Rma, Send, SendEnd},
     resolve::CommIndex,
     scratch::Reader,
     tree::ProcessIndex,
 };
 use anyhow::Result;
 use rtrace_otf2::{self as otf2, CommRef, Events, IoParadigmRef, SyncLevel, SyncType, UNDEFINED_U64};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub const MPI_IO: IoParadigmRef = IoParadigmRef(0);
 /// MPI has one lock for each window and rank.
@@ -28,6 +28,8 @@ pub struct Records<'a> {
     verdicts: Reader<'a, StoredVerdict>,
     /// Of the receives that are posted and will be written, by number.
     expected: FxHashMap<usize, Verdict>,
+    /// The transfers that were started while the recording was off, and have not ended.
+    hidden: FxHashSet<u64>,
 }
 
 impl<'a> Records<'a> {
@@ -35,10 +37,14 @@ impl<'a> Records<'a> {
         let seat = |at| job.comms.seat((process, LocalComm(at))).map(|seat| seat.comm);
         let comms = (0..job.surveys[process.0].objects.comms.len()).map(seat).collect();
         let verdicts = job.verdicts[process.0].receives.read(job.scratch);
-        Self { dropped: Dropped::default(), job, refs, process, comms, verdicts, expected: FxHashMap::default() }
+        let (dropped, expected, hidden) = Default::default();
+        Self { dropped, job, refs, process, comms, verdicts, expected, hidden }
     }
 
     pub fn write(&mut self, location: &mut Location<'_>, call: &Call, action: &Action) -> Result<()> {
+        if call.is_hidden() {
+            return self.pass_over(action);
+        }
         let time = if action.is_at_entry() { call.enter } else { call.leave };
         let events = location.at(time)?;
         match *action {
@@ -52,6 +58,8 @@ impl<'a> Records<'a> {
             Action::ReceiveDone(receive, _) => self.receive(events, time, receive)?,
             Action::CollectiveStart(collective) => self.start_collective(events, time, collective)?,
             Action::CollectiveDone(collective) => self.end_collective(events, time, collective)?,
+            Action::Rma(_, Rma::Done { id, .. }) | Action::Io(_, Io::Done { id, .. }) if self.hidden.remove(&id) => {}
+            Action::Io(_, Io::Issued { id }) if self.hidden.contains(&id) => {}
             Action::Rma(window, action) => self.one_sided(events, time, window, action)?,
             Action::Io(file, action) => self.file(events, time, file, action)?,
             Action::DeleteFile(name) => {
@@ -61,6 +69,18 @@ impl<'a> Records<'a> {
             Action::Untracked(Family::Message) => self.dropped.messages += 1,
             Action::Untracked(Family::Collective) => self.dropped.collectives += 1,
             Action::Untracked(Family::Access) => self.dropped.accesses += 1,
+        }
+        Ok(())
+    }
+
+    /// For a call that was made while the recording was off.
+    fn pass_over(&mut self, action: &Action) -> Result<()> {
+        match *action {
+            Action::Post(_) => _ = self.verdicts.next()?,
+            Action::Rma(_, Rma::Put { id, .. } | Rma::Get { id, .. } | Rma::Atomic { id, .. })
+            | Action::Io(_, Io::Begin(FileAccess { id, .. })) => _ = self.hidden.insert(id),
+            Action::Rma(_, Rma::Done { id, .. }) | Action::Io(_, Io::Done { id, .. }) => _ = self.hidden.remove(&id),
+            _ => {}
         }
         Ok(())
     }

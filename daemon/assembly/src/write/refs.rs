@@ -1,6 +1,10 @@
 //! Numbers everything that events refer to, densely, before any event is written.
 
-use super::{Job, names};
+use super::{
+    Job,
+    code::CodeRefs,
+    names::{self, Region},
+};
 use crate::{
     call::CallId,
     replay::Purpose,
@@ -13,7 +17,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::{collections::BTreeSet, hash::Hash};
 
 /// A thing's place in the list is its reference.
-type Table<T> = IndexSet<T, FxBuildHasher>;
+pub type Table<T> = IndexSet<T, FxBuildHasher>;
 
 fn find<T, Q: Hash + indexmap::Equivalent<T> + ?Sized>(table: &Table<T>, thing: &Q) -> Option<u32> {
     table.get_index_of(thing).map(|at| at as u32)
@@ -22,7 +26,8 @@ fn find<T, Q: Hash + indexmap::Equivalent<T> + ?Sized>(table: &Table<T>, thing: 
 #[derive(Default)]
 pub struct Refs {
     pub strings: Table<String>,
-    pub regions: Table<String>,
+    pub regions: Table<Region>,
+    pub code: CodeRefs,
     call_regions: FxHashMap<CallId, RegionRef>,
     poll_regions: FxHashMap<u32, RegionRef>,
     /// Of MPI. The group of all ranks' locations, and that of `MPI_COMM_SELF`, come before them.
@@ -45,6 +50,7 @@ impl Refs {
         let mut refs = Self::default();
         refs.intern("");
         refs.assign_regions(job);
+        refs.code = CodeRefs::assign(job, &mut refs);
         for group in &job.locations.groups {
             refs.threaded.extend((group.threads.len() > 1).then_some(group.id));
             let Some(process) = group.process else { continue };
@@ -63,13 +69,13 @@ impl Refs {
     fn assign_regions(&mut self, job: &Job<'_>) {
         let calls: BTreeSet<CallId> = job.surveys.iter().flat_map(|survey| &survey.calls).copied().collect();
         let polls: BTreeSet<u32> = job.surveys.iter().flat_map(|survey| &survey.polls).copied().collect();
-        let call_names = calls.iter().map(|&id| job.source.calls.get(id).name.clone());
-        self.regions = call_names.chain(polls.iter().map(|&functions| names::poll_region(functions))).collect();
+        let of_call = |id| Region::of_call(&job.source.calls.get(id).name);
+        let of_polls = |functions| Region::of_call(&names::poll_region(functions));
+        self.regions = calls.iter().copied().map(of_call).chain(polls.iter().copied().map(of_polls)).collect();
         self.regions.sort();
-        self.regions.extend(job.surveys.iter().any(|survey| survey.has_gaps).then(|| names::LOST_REGION.into()));
-        self.call_regions = calls.into_iter().map(|id| (id, self.region(&job.source.calls.get(id).name))).collect();
-        self.poll_regions =
-            polls.into_iter().map(|functions| (functions, self.region(&names::poll_region(functions)))).collect();
+        self.regions.extend(job.surveys.iter().any(|survey| survey.has_gaps).then(Region::of_loss));
+        self.call_regions = calls.into_iter().map(|id| (id, self.region(&of_call(id)))).collect();
+        self.poll_regions = polls.into_iter().map(|functions| (functions, self.region(&of_polls(functions)))).collect();
     }
 
     fn assign_comm(&mut self, job: &Job<'_>, index: CommIndex) {
@@ -102,8 +108,12 @@ impl Refs {
         find(&self.strings, text).map_or(StringRef::NONE, StringRef)
     }
 
-    pub fn region(&self, name: &str) -> RegionRef {
-        RegionRef(find(&self.regions, name).unwrap_or_default())
+    pub fn add_region(&mut self, region: Region) -> RegionRef {
+        RegionRef(self.regions.insert_full(region).0 as u32)
+    }
+
+    pub fn region(&self, region: &Region) -> RegionRef {
+        RegionRef(find(&self.regions, region).unwrap_or_default())
     }
 
     /// The survey has seen every call that is written.

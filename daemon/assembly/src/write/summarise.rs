@@ -1,7 +1,8 @@
 //! Adds up what was written.
 
 use super::{Job, process::Written, refs::Refs};
-use crate::{CallTotal, Loss, Summary, replay::Insight};
+use crate::{CallTotal, Loss, Preemption, Summary, replay::Insight};
+use indexmap::IndexSet;
 use rtrace_spool::Fact;
 use std::{cmp::Reverse, time::Duration};
 
@@ -22,7 +23,11 @@ pub fn summarise(job: &Job<'_>, refs: &Refs, written: &[Written]) -> Summary {
     let mut summary = Summary {
         ranks: job.worlds.members().len(),
         processes: groups.len(),
-        calls: refs.regions.iter().map(|name| CallTotal { name: name.clone(), ..CallTotal::default() }).collect(),
+        calls: refs
+            .regions
+            .iter()
+            .map(|region| CallTotal { name: region.name.clone(), ..CallTotal::default() })
+            .collect(),
         overhead: overhead(job),
         survivors: survivors.map(|process| (tree.program(process.index).name().into(), process.pid)).collect(),
         warnings: warnings(job),
@@ -32,17 +37,29 @@ pub fn summarise(job: &Job<'_>, refs: &Refs, written: &[Written]) -> Summary {
     for (group, written) in groups.iter().zip(written) {
         summary.dropped += written.dropped;
         summary.escaped_calls += written.escaped_calls;
-        for (region, &(count, time)) in &written.regions {
+        summary.inferred_ends += written.counts.inferred_ends;
+        summary.misnested += written.counts.misnested;
+        summary.migrations += written.migrations;
+        for (region, own) in &written.counts.regions {
             let total = &mut summary.calls[region.0 as usize];
-            (total.count, total.time) = (total.count + count, total.time + Duration::from_nanos(time));
+            (total.count, total.time) = (total.count + own.calls, total.time + Duration::from_nanos(own.time));
         }
         for (nth, totals) in written.locations.iter().enumerate() {
             summary.events += totals.events;
             summary.duration = summary.duration.max(Duration::from_nanos(totals.ended.saturating_sub(start)));
             let location = || if nth == 0 { group.name.clone() } else { format!("{}, thread {nth}", group.name) };
             summary.losses.extend((totals.lost > 0).then(|| Loss { location: location(), events: totals.lost }));
+            let time = Duration::from_nanos(totals.preempted);
+            if job.source.spool.has_absences() && summary.preemption.as_ref().is_none_or(|longest| longest.time < time)
+            {
+                summary.preemption = Some(Preemption { location: location(), time });
+            }
         }
     }
+    let functions = &job.source.functions;
+    let calls = |id| Some(summary.calls[refs.code.functions.get(id)?.1?.0 as usize].count);
+    summary.over_budget = functions.dropped.keys().map(|id| (functions.name(*id), calls(id).unwrap_or(0))).collect();
+    summary.over_budget.sort_by_key(|(name, calls)| (Reverse(*calls), name.clone()));
     summary.calls.retain(|total| total.count > 0);
     summary.calls.sort_by_key(|total| Reverse(total.time));
     summary
@@ -84,5 +101,5 @@ fn warnings(job: &Job<'_>) -> Vec<String> {
         }),
         has_opaque_library.then(|| OPAQUE.into()),
     ];
-    recorded.chain(found.into_iter().flatten()).collect()
+    recorded.chain(found.into_iter().flatten()).collect::<IndexSet<_>>().into_iter().collect()
 }

@@ -1,14 +1,26 @@
 //! A program or library on disk, as far as rtrace needs to understand it.
 
-use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
+mod binary;
+mod debug_files;
+mod lines;
+mod unwind;
+mod usdt;
+
+pub use binary::{Binary, FileId, path_of};
+pub use debug_files::DebugFiles;
+pub use lines::Lines;
 use memmap2::Mmap;
 use object::{
-    Architecture, Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationFlags,
+    Architecture, Endianness, Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationFlags,
     RelocationTarget, SymbolKind, elf,
-    read::elf::{Dyn, ElfFile64, ProgramHeader},
+    read::elf::{Dyn, ElfFile64, ElfSegment64, ProgramHeader},
 };
 use rustc_hash::FxHashMap;
 use std::{cell::OnceCell, fs::File, io, ops::Range};
+pub use unwind::{Base, Rule};
+pub use usdt::Usdt;
+
+const PAGE_BYTES: u64 = 4096;
 
 #[allow(unsafe_code)]
 pub fn map(file: &File) -> io::Result<Mmap> {
@@ -23,11 +35,24 @@ pub struct Symbol<'a> {
     pub is_function: bool,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct FunctionSymbol<'a> {
+    /// Without its version.
+    pub name: &'a str,
+    pub address: u64,
+    /// 0 if unknown.
+    pub size: u64,
+    /// The loader calls it once, to choose the function that bears the name.
+    pub is_resolver: bool,
+}
+
 /// What the loader puts into a slot of the file's data.
 #[derive(Clone, Copy, Debug)]
 pub struct Slot<'a> {
     /// For an entry of the global offset table, whose address it holds.
     pub symbol: Option<&'a str>,
+    /// For a slot that calls go through, the function's name.
+    pub callee: Option<&'a str>,
     /// Whether it is part of the linkage tables, as against a function pointer that the program may change.
     pub is_linkage: bool,
     /// Where it points if nothing interposes; `None` for a symbol of another file.
@@ -38,13 +63,18 @@ pub struct Slot<'a> {
 pub struct Image<'a> {
     file: ElfFile64<'a, Endianness>,
     slots: OnceCell<FxHashMap<u64, Slot<'a>>>,
+    unwind: OnceCell<Option<unwind::Tables<'a>>>,
 }
 
 impl<'a> Image<'a> {
     /// `None` for anything but x86-64 code.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let file = ElfFile64::parse(bytes).ok()?;
-        (file.architecture() == Architecture::X86_64).then(|| Self { file, slots: OnceCell::new() })
+        (file.architecture() == Architecture::X86_64).then(|| Self {
+            file,
+            slots: OnceCell::new(),
+            unwind: OnceCell::new(),
+        })
     }
 
     pub fn is_shared_library(&self) -> bool {
@@ -85,9 +115,15 @@ impl<'a> Image<'a> {
                     let is = |r_type| relocation.flags() == RelocationFlags::Elf { r_type };
                     let target = (!symbol.is_undefined()).then(|| symbol.address());
                     let is_linkage = is(elf::R_X86_64_GLOB_DAT) || is(elf::R_X86_64_JUMP_SLOT);
-                    Some(Slot { symbol: symbol.name().ok().filter(|_| is(elf::R_X86_64_GLOB_DAT)), is_linkage, target })
+                    let callee = symbol.name().ok().filter(|_| is_linkage);
+                    Some(Slot { symbol: callee.filter(|_| is(elf::R_X86_64_GLOB_DAT)), callee, is_linkage, target })
                 }
-                _ => Some(Slot { symbol: None, is_linkage: false, target: relocation.addend().try_into().ok() }),
+                _ => Some(Slot {
+                    symbol: None,
+                    callee: None,
+                    is_linkage: false,
+                    target: relocation.addend().try_into().ok(),
+                }),
             };
             let relocations = self.file.dynamic_relocations().into_iter().flatten();
             relocations.filter_map(|(address, relocation)| Some((address, slot(relocation)?))).collect()
@@ -120,19 +156,44 @@ impl<'a> Image<'a> {
         self.file.data().get(usize::try_from(self.file_offset(address)?).ok()?..)
     }
 
-    /// The function, or cold part of one, around `address`. The unwind tables know it even in a stripped file.
-    pub fn function_around(&self, address: u64) -> Option<Range<u64>> {
-        let frames = self.file.section_by_name(".eh_frame")?;
-        let bases = BaseAddresses::default().set_eh_frame(frames.address());
-        let frames = EhFrame::new(frames.data().ok()?, LittleEndian);
-        let entry = match self.file.section_by_name(".eh_frame_hdr") {
-            Some(index) => {
-                let bases = bases.set_eh_frame_hdr(index.address());
-                let index = EhFrameHdr::new(index.data().ok()?, LittleEndian).parse(&bases, 8).ok()?;
-                index.table()?.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset)
-            }
-            None => frames.fde_for_address(&bases, address, EhFrame::cie_from_offset),
-        };
-        entry.ok().map(|entry| entry.initial_address()..entry.end_address())
+    /// The address at which this offset of the file's code is linked. A mapping starts at the page before its segment.
+    pub fn code_address(&self, offset: u64) -> Option<u64> {
+        self.code_segments().find_map(|segment| {
+            let (start, length) = segment.file_range();
+            let is_within = start & !(PAGE_BYTES - 1) <= offset && offset < start.saturating_add(length);
+            is_within.then(|| segment.address().wrapping_add(offset).wrapping_sub(start))
+        })
+    }
+
+    /// From the first byte of code to the last.
+    pub fn code(&self) -> Range<u64> {
+        let ranges = self.code_segments().map(|code| code.address()..code.address().saturating_add(code.size()));
+        ranges.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end)).unwrap_or(0..0)
+    }
+
+    fn code_segments(&self) -> impl Iterator<Item = ElfSegment64<'a, '_, Endianness>> {
+        self.file.segments().filter(|segment| segment.elf_program_header().p_flags(self.file.endian()) & elf::PF_X != 0)
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        self.file.section_by_name(name).is_some()
+    }
+
+    pub fn is_stripped(&self) -> bool {
+        self.file.symbol_table().is_none()
+    }
+
+    /// All that have a symbol, local ones too. A function with several names comes once for each.
+    pub fn functions(&self) -> impl Iterator<Item = FunctionSymbol<'a>> {
+        let exports = self.is_stripped().then(|| self.file.dynamic_symbols());
+        let symbols = self.file.symbols().chain(exports.into_iter().flatten());
+        symbols.filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_undefined()).filter_map(|symbol| {
+            Some(FunctionSymbol {
+                name: symbol.name().ok()?.split('@').next().filter(|name| !name.is_empty())?,
+                address: symbol.address(),
+                size: symbol.size(),
+                is_resolver: symbol.elf_symbol().st_type() == elf::STT_GNU_IFUNC,
+            })
+        })
     }
 }

@@ -1,0 +1,95 @@
+//! What `--profile` prints and writes.
+
+use crate::text::{counted, list, printable, quoted, shortened};
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use indicatif::HumanCount;
+use rtrace_assembly::{Line, Profile};
+use rtrace_daemon::Pattern;
+use serde_json::json;
+use std::{
+    cmp::Reverse,
+    fmt::{self, Display, Formatter},
+    path::Path,
+    time::Duration,
+};
+
+const TOP_LINES: usize = 15;
+const SUGGESTIONS: usize = 10;
+/// A function that is called this often and is this short, with its probes, shows little for what it costs.
+const HOT_CALLS: u64 = 1000;
+const SHORT: Duration = Duration::from_micros(50);
+
+pub struct Report<'a> {
+    pub profile: &'a Profile,
+    pub path: &'a Path,
+}
+
+fn bytes<'a>(lines: impl IntoIterator<Item = &'a Line>) -> u64 {
+    lines.into_iter().fold(0, |all, line| all.saturating_add(line.bytes))
+}
+
+impl Report<'_> {
+    /// The largest comes first.
+    fn needless(&self) -> Vec<&Line> {
+        let is_short = |line: &&Line| line.inclusive.as_secs_f64() < SHORT.as_secs_f64() * line.calls as f64;
+        let hot = self.profile.lines.iter().filter(|line| line.is_function && line.calls >= HOT_CALLS);
+        let mut lines: Vec<_> = hot.filter(is_short).collect();
+        lines.sort_by_key(|line| Reverse(line.bytes));
+        lines
+    }
+
+    pub fn write(&self) -> Result<()> {
+        let region = |line: &Line| {
+            json!({
+                "name": line.name,
+                "calls": line.calls,
+                "inclusive_seconds": line.inclusive.as_secs_f64(),
+                "exclusive_seconds": line.exclusive.as_secs_f64(),
+                "trace_bytes": line.bytes,
+            })
+        };
+        let all = json!({
+            "regions": self.profile.lines.iter().map(region).collect::<Vec<_>>(),
+            "trace_bytes": bytes(&self.profile.lines),
+            "lost_events": self.profile.lost,
+            "exclude": self.needless().iter().map(|line| Pattern::escape(&line.name)).collect::<Vec<_>>(),
+        });
+        std::fs::write(self.path, format!("{all:#}\n")).with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}
+
+impl Display for Report<'_> {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let Profile { lines, lost, warnings, over_budget } = self.profile;
+        let calls = lines.iter().fold(0u64, |all, line| all.saturating_add(line.calls));
+        write!(out, "a profile of {}, {} lost", counted(calls, "call", "calls"), HumanCount(*lost))?;
+        write!(out, "\n  {:>12}  {:>12}  {:>13}  region", "by itself", "with callees", "calls")?;
+        for line in lines.iter().take(TOP_LINES) {
+            let [own, all] = [line.exclusive, line.inclusive].map(|time| time.as_secs_f64());
+            write!(
+                out,
+                "\n  {own:10.3} s  {all:10.3} s  {:>13}  {}",
+                HumanCount(line.calls).to_string(),
+                shortened(&line.name)
+            )?;
+        }
+        write!(out, "\n  a full trace would take about {}", ByteSize(bytes(lines)).display().si())?;
+        let needless: Vec<_> = self.needless().into_iter().take(SUGGESTIONS).collect();
+        if !needless.is_empty() {
+            let rest = ByteSize(bytes(lines) - bytes(needless.iter().copied())).display().si();
+            write!(out, ", or {rest} without the short, hot functions:\n   ")?;
+            needless
+                .iter()
+                .try_for_each(|line| write!(out, " -x {}", printable(&quoted(Pattern::escape(&line.name).as_ref()))))?;
+        }
+        if !over_budget.is_empty() {
+            write!(out, "\n  over budget, and so counted in part: {}", printable(&list(over_budget.iter().cloned())))?;
+        }
+        if *lost > 0 {
+            write!(out, "\n  note: events were lost, so the totals are too low; raise --buffer-size")?;
+        }
+        warnings.iter().try_for_each(|note| write!(out, "\n  note: {}", printable(note)))?;
+        write!(out, "\n  all totals: {}", printable(&quoted(self.path)))
+    }
+}

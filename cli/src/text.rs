@@ -1,0 +1,33 @@
+//! Users' names and numbers, made fit for a terminal.
+
+use std::path::Path;
+
+const LISTED: usize = 8;
+const NAME_WIDTH: usize = 60;
+
+/// As a shell takes it.
+pub fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    shlex::try_quote(&text).unwrap_or_default().into()
+}
+
+/// A program's name may hold anything, and must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|letter| if letter.is_control() { char::REPLACEMENT_CHARACTER } else { letter }).collect()
+}
+
+pub fn counted(count: impl TryInto<u64>, one: &str, many: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
+    format!("{} {}", indicatif::HumanCount(count), if count == 1 { one } else { many })
+}
+
+pub fn list(items: impl ExactSizeIterator<Item = String>) -> String {
+    let more = Some(items.len().saturating_sub(LISTED)).filter(|&more| more > 0).map(|more| format!("and {more} more"));
+    items.take(LISTED).chain(more).collect::<Vec<_>>().join(", ")
+}
+
+/// For a column of a table.
+pub fn shortened(name: &str) -> String {
+    let cut = name.char_indices().nth(NAME_WIDTH).map(|(at, _)| format!("{}...", &name[..at]));
+    printable(cut.as_deref().unwrap_or(name))
+}

@@ -1,0 +1,90 @@
+//! A process's calls and other events, from all its threads, in the order in which they began.
+
+mod cursor;
+
+use crate::{
+    Source,
+    call::{Aside, Call},
+    tree::Process,
+};
+use anyhow::Result;
+use cursor::Cursor;
+use rtrace_probes::layout::Polls;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, BinaryHeap},
+};
+
+/// Events that found the ring full.
+#[derive(Clone, Copy, Debug)]
+pub struct Gap {
+    pub since: u64,
+    pub until: u64,
+    pub events: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Item<'a> {
+    Call(&'a Call),
+    Aside(Aside<'a>),
+    Polls(Polls),
+    Gap(Gap),
+    /// The thread has no more.
+    Done,
+}
+
+/// Hands each item to `visit`, with its thread's place in the process. Threads without any item are not visited.
+pub fn for_each(
+    source: &Source<'_>,
+    process: &Process,
+    mut visit: impl FnMut(usize, Item<'_>) -> Result<()>,
+) -> Result<()> {
+    let (mut cursors, mut queue) = (vec![], BinaryHeap::new());
+    for (place, thread) in process.threads.iter().enumerate() {
+        let mut cursor = Cursor::new(source, thread);
+        if let Some(time) = cursor.advance()? {
+            queue.push(Reverse((time, cursors.len())));
+            cursors.push((place, cursor));
+        }
+    }
+    let has_several_callers = count_callers(source, process, cursors.len())? > 1;
+    // The ends of the calls that have been visited, as far as they may lie within later ones.
+    let mut ends = BTreeSet::new();
+    while let Some(Reverse((_, at))) = queue.pop() {
+        let (place, cursor) = &mut cursors[at];
+        let others = queue.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
+        loop {
+            if let Some(call) = cursor.call_mut() {
+                while ends.first().is_some_and(|&end| end <= call.enter) {
+                    ends.pop_first();
+                }
+                call.is_crossed =
+                    has_several_callers && others.min(ends.first().copied().unwrap_or(u64::MAX)) < call.leave;
+                ends.extend((others < call.leave).then_some(call.leave));
+            }
+            visit(*place, cursor.item())?;
+            match cursor.advance()? {
+                Some(time) if time <= others => continue,
+                Some(time) => queue.push(Reverse((time, at))),
+                None => visit(*place, Item::Done)?,
+            }
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Threads that only run functions cannot disturb another's MPI call.
+fn count_callers(source: &Source<'_>, process: &Process, active_threads: usize) -> Result<usize> {
+    let mut callers = 0;
+    for thread in process.threads.iter().filter(|_| active_threads > 1) {
+        let mut cursor = Cursor::new(source, thread).unhurried();
+        while cursor.advance()?.is_some() {
+            if !matches!(cursor.item(), Item::Aside(_)) {
+                callers += 1;
+                break;
+            }
+        }
+    }
+    Ok(callers)
+}

@@ -1,0 +1,76 @@
+//! The requests to `bpf(2)` that aya 0.14 does not make.
+
+#![allow(unsafe_code)]
+
+use aya::maps::MapData;
+use aya_obj::generated::bpf_cmd;
+use nix::errno::Errno;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use zerocopy::FromZeros;
+
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct LoadBtf {
+    pub data: u64,
+    pub log: u64,
+    pub bytes: u64,
+}
+
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct LoadProgram {
+    pub kind: u32,
+    pub instruction_count: u32,
+    pub instructions: u64,
+    pub license: u64,
+    pub log_level: u32,
+    pub log_bytes: u32,
+    pub log: u64,
+    pub kernel_version: u32,
+    pub flags: u32,
+    pub name: [u8; 16],
+    pub interface: u32,
+    pub attach_type: u32,
+    pub btf: i32,
+    pub function_bytes: u32,
+    pub functions: u64,
+    pub function_count: u64,
+}
+
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct CreateLink {
+    pub program: i32,
+    pub target: u32,
+    pub attach_type: u32,
+    pub flags: u32,
+    pub path: u64,
+    pub offsets: u64,
+    pub semaphores: u64,
+    pub cookies: u64,
+    pub count: u32,
+    pub probe_flags: u32,
+    pub pid: i32,
+    pub padding: u32,
+}
+
+/// # Safety
+/// `command` returns a descriptor, and the addresses in `attributes` are valid for what it does with them.
+pub unsafe fn bpf<T>(command: bpf_cmd, attributes: &T) -> nix::Result<OwnedFd> {
+    // SAFETY: the caller vouches for the attributes, and a new descriptor has no other owner.
+    unsafe {
+        let result = libc::syscall(libc::SYS_bpf, command as u32, std::ptr::from_ref(attributes), size_of::<T>());
+        Ok(OwnedFd::from_raw_fd(Errno::result(result)? as i32))
+    }
+}
+
+/// The map keeps the event open.
+pub fn set_perf_event(map: &MapData, cpu: u32, event: &OwnedFd) -> nix::Result<()> {
+    let event = event.as_raw_fd();
+    let request = [map.fd().as_fd().as_raw_fd() as u64, &raw const cpu as u64, &raw const event as u64, 0];
+    // SAFETY: the key and the value, of four bytes each as the map has them, outlive the call.
+    let result = unsafe {
+        libc::syscall(libc::SYS_bpf, bpf_cmd::BPF_MAP_UPDATE_ELEM as u32, &raw const request, size_of_val(&request))
+    };
+    Errno::result(result).map(drop)
+}

@@ -1,0 +1,45 @@
+//! The links that put one file's probes for one purpose into one process.
+
+use super::{
+    code::{Code, Purpose},
+    sites::Plan,
+};
+use crate::bpf::{Link, Program, Scope};
+use anyhow::{Context, Result};
+use nix::{errno::Errno, unistd::Pid};
+use std::rc::Rc;
+
+pub struct Layer {
+    pub code: Rc<Code>,
+    pub purpose: Purpose,
+    pub has_returns: bool,
+    pub links: Vec<Link>,
+    edition: u8,
+}
+
+impl Layer {
+    pub fn new(code: Rc<Code>, purpose: Purpose) -> Self {
+        Self { code, purpose, has_returns: false, links: vec![], edition: 0 }
+    }
+
+    /// The earlier links go to `retired`, even if there are no new ones: they are what must not stay.
+    pub fn attach(&mut self, program: &Program, pid: Pid, plan: &Plan, retired: &mut Vec<Link>) -> Result<()> {
+        retired.append(&mut self.links);
+        self.edition = (self.edition + 1) % 4;
+        self.has_returns = !plan.returns.cookies.is_empty();
+        let (binary, scope) = (&self.code.binary, Scope::Process(pid));
+        let [returns, sites] =
+            binary.with(|image| [&plan.returns, &plan.sites].map(|all| all.for_link(image, self.edition)));
+        // Ends first: a call that is seen to start must be seen to end.
+        let returns = (!returns.is_empty()).then(|| program.attach_on_return(&binary.file, &returns, scope));
+        let sites = (!sites.is_empty()).then(|| program.attach(&binary.file, &sites, scope));
+        match returns.into_iter().chain(sites).collect() {
+            // A process that has ended needs no link.
+            Err(Errno::ESRCH) => {}
+            links => {
+                self.links = links.with_context(|| format!("the kernel refuses probes in {}", binary.path.display()))?
+            }
+        }
+        Ok(())
+    }
+}

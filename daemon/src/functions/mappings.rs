@@ -1,0 +1,39 @@
+//! Where a process has the code of its files.
+
+use nix::unistd::Pid;
+use procfs::process::{MMPermissions, MMapPath, Process};
+use std::{fs::File, ops::Range, path::PathBuf};
+
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub range: Range<u64>,
+    pub offset: u64,
+    pub inode: u64,
+    pub path: PathBuf,
+}
+
+impl Mapping {
+    /// None if the process has gone.
+    pub fn all(pid: Pid) -> Vec<Self> {
+        let maps = Process::new(pid.as_raw()).and_then(|process| process.maps());
+        let code = maps.into_iter().flatten().filter(|map| map.perms.contains(MMPermissions::EXECUTE));
+        code.filter_map(|map| match map.pathname {
+            MMapPath::Path(path) => {
+                Some(Self { range: map.address.0..map.address.1, offset: map.offset, inode: map.inode, path })
+            }
+            _ => None,
+        })
+        .collect()
+    }
+
+    /// A path to its file, even if that has been deleted or lies in another mount namespace.
+    pub fn link(&self, pid: Pid) -> String {
+        format!("/proc/{pid}/map_files/{:x}-{:x}", self.range.start, self.range.end)
+    }
+
+    /// `None` if it is no longer there. A device is left alone.
+    pub fn open(&self, pid: Pid) -> Option<File> {
+        let path = self.link(pid);
+        std::fs::metadata(&path).ok().filter(std::fs::Metadata::is_file).and_then(|_| File::open(path).ok())
+    }
+}

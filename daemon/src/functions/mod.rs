@@ -1,0 +1,221 @@
+//! Puts probes on all but MPI's calls: chosen functions, annotations, OpenMP and joins.
+//!
+//! Each process has links of its own for these. A user's files may be rebuilt while the job runs, so they are not copied.
+
+mod callers;
+mod code;
+mod hooks;
+mod layers;
+mod mappings;
+mod register;
+mod sites;
+mod watches;
+
+pub use hooks::own_annotation;
+pub use mappings::Mapping;
+
+use crate::{
+    bpf::{Control, Link, Programs, close, close_later},
+    elf::{Binary, FileId, path_of},
+    journal::{Journal, now},
+    namer::Newsdesk,
+    select::{Chooser, Selection},
+};
+use anyhow::Result;
+use code::{Code, Purpose};
+use layers::Layer;
+use nix::unistd::Pid;
+use register::Register;
+use rtrace_probes::layout::Binding;
+use rtrace_spool::Fact;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::{fs::File, rc::Rc};
+use watches::Watches;
+
+#[derive(Default)]
+struct Process {
+    layers: Vec<Layer>,
+    /// Something may unwind or switch its stack at any instruction, so no function is safe with a return probe.
+    fears_returns: bool,
+    /// It has probes that need to know of exceptions, `longjmp` and switches of contexts.
+    needs_escapes: bool,
+    has_joins: bool,
+    watches: Watches,
+    bindings: Vec<Binding>,
+}
+
+pub struct Functions<'a> {
+    pub chooser: Chooser<'a>,
+    programs: &'a Programs,
+    register: Register<'a>,
+    /// `None` for a file that has nothing of interest.
+    files: FxHashMap<FileId, Option<Rc<Code>>>,
+    processes: FxHashMap<Pid, Process>,
+    /// The modules whose frames the probes know.
+    bindings: FxHashSet<u32>,
+    dropped: FxHashSet<u32>,
+    /// Some process needs escapes. Until then the C library and its like are not looked at twice.
+    needs_escapes: bool,
+}
+
+impl<'a> Functions<'a> {
+    pub fn new(selection: &'a Selection, programs: &'a Programs, journal: &'a Journal, namer: Newsdesk) -> Self {
+        let (files, processes, bindings, dropped) = Default::default();
+        let (chooser, register) = (Chooser::new(selection), Register::new(journal, namer));
+        Self { chooser, programs, register, files, processes, bindings, dropped, needs_escapes: false }
+    }
+
+    /// Sees to a file that the process has mapped. Returns whether other processes that map it need that too.
+    pub fn cover(&mut self, pid: Pid, file: File, control: &mut Control) -> Result<bool> {
+        let Some(code) = self.learn(file, false)? else { return Ok(false) };
+        if code.traits.calls_mpi || code.traits.is_binding {
+            self.note_caller(pid, &code, control)?;
+        }
+        if code.has_switch() {
+            control.configure(|settings| settings.has_switches = 1)?;
+        }
+        if code.has(Purpose::Functions) {
+            self.follow_escapes(pid, control)?;
+        }
+        if self.processes.get(&pid).is_some_and(|process| process.needs_escapes) {
+            self.heed(pid, &code)?;
+        }
+        // The newest link runs first, and a function must begin before an annotation on its first instruction.
+        let purposes = [Purpose::Annotations, Purpose::OpenMp, Purpose::Functions];
+        purposes.into_iter().try_for_each(|purpose| self.attach(pid, &code, purpose))?;
+        let is_heeded = self.needs_escapes && (code.traits.hijacks_signals || code.has(Purpose::Escapes));
+        Ok(is_heeded || code.traits.calls_mpi || code.traits.is_binding || purposes.iter().any(|&one| code.has(one)))
+    }
+
+    pub fn has_probes(&self, pid: Pid) -> bool {
+        let is_users = |layer: &Layer| matches!(layer.purpose, Purpose::Functions | Purpose::Annotations);
+        self.processes.get(&pid).is_some_and(|process| process.layers.iter().any(is_users))
+    }
+
+    /// From now on the process reports where exceptions and their like land.
+    pub fn follow_escapes(&mut self, pid: Pid, control: &mut Control) -> Result<()> {
+        if !std::mem::replace(&mut self.needs_escapes, true) {
+            control.unclear_files();
+        }
+        if !std::mem::replace(&mut self.process(pid).needs_escapes, true) {
+            self.mapped_code(pid).iter().try_for_each(|code| self.heed(pid, code))?;
+        }
+        Ok(())
+    }
+
+    /// The process has started a thread.
+    pub fn follow_joins(&mut self, pid: Pid) -> Result<()> {
+        if !std::mem::replace(&mut self.process(pid).has_joins, true) {
+            self.mapped_code(pid).iter().try_for_each(|code| self.attach(pid, code, Purpose::Joins))?;
+        }
+        Ok(())
+    }
+
+    pub fn has_return_probes(&self, pid: Pid) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.layers.iter().any(|layer| layer.has_returns))
+    }
+
+    /// Puts probes on the exits of the functions that have return probes, and takes those out.
+    pub fn fear_returns(&mut self, pid: Pid) -> Result<()> {
+        self.process(pid).fears_returns = true;
+        self.renew(|owner, layer| owner == pid && layer.has_returns)
+    }
+
+    /// Takes these functions' probes out of all processes.
+    pub fn drop_functions(&mut self, functions: &[u32]) -> Result<()> {
+        let has_one = |code: &Code| code.function_ids().any(|id| functions.contains(&id));
+        let known = self.files.values().flatten().flat_map(|code| code.function_ids());
+        for function in known.filter(|id| functions.contains(id) && self.dropped.insert(*id)) {
+            self.register.journal.state(&Fact::Dropped { function, time: now() });
+        }
+        self.renew(|_, layer| layer.purpose == Purpose::Functions && has_one(&layer.code))
+    }
+
+    /// Gives a forked child what its parent has.
+    pub fn inherit(&mut self, parent: Pid, child: Pid, control: &mut Control) -> Result<()> {
+        let Some(parent) = self.processes.get(&parent) else { return Ok(()) };
+        let layers: Vec<_> = parent.layers.iter().map(|layer| (layer.code.clone(), layer.purpose)).collect();
+        let (bindings, &Process { fears_returns, needs_escapes, .. }) = (parent.bindings.clone(), parent);
+        control.set_bindings(child, &bindings)?;
+        self.processes.insert(child, Process { fears_returns, needs_escapes, bindings, ..Process::default() });
+        // The child asks for the others when it needs them.
+        let mut lasting = layers.iter().filter(|(_, purpose)| !matches!(purpose, Purpose::Joins | Purpose::Team(_)));
+        lasting.try_for_each(|(code, purpose)| self.attach(child, code, *purpose))
+    }
+
+    /// For a process that has ended, or has replaced its program.
+    pub fn forget(&mut self, pid: Pid, control: &mut Control) {
+        if let Some(process) = self.processes.remove(&pid) {
+            process.watches.addresses.iter().for_each(|&address| control.set_watch(pid, address, None));
+            _ = control.set_bindings(pid, &[]);
+            close_later(process.into_links().collect());
+        }
+    }
+
+    /// Reports the patterns that selected nothing, and hands over all links to be closed.
+    pub fn finish(self) -> Vec<Link> {
+        self.chooser.complaints().into_iter().for_each(|text| self.register.journal.warn(text));
+        self.processes.into_values().flat_map(Process::into_links).collect()
+    }
+
+    fn process(&mut self, pid: Pid) -> &mut Process {
+        self.processes.entry(pid).or_default()
+    }
+
+    fn heed(&mut self, pid: Pid, code: &Rc<Code>) -> Result<()> {
+        if code.traits.hijacks_signals {
+            self.fear_returns(pid)?;
+        }
+        self.attach(pid, code, Purpose::Escapes)
+    }
+
+    fn attach(&mut self, pid: Pid, code: &Rc<Code>, purpose: Purpose) -> Result<()> {
+        let is_there = |layer: &Layer| Rc::ptr_eq(&layer.code, code) && layer.purpose == purpose;
+        if !code.has(purpose) || self.process(pid).layers.iter().any(is_there) {
+            return Ok(());
+        }
+        let plan = code.plan(purpose, !self.process(pid).fears_returns, &self.dropped);
+        let mut layer = Layer::new(code.clone(), purpose);
+        let outcome = self.programs.site().and_then(|program| layer.attach(program, pid, &plan, &mut vec![]));
+        self.process(pid).layers.push(layer);
+        outcome
+    }
+
+    /// Replaces some layers' links. The old ones are out when it returns.
+    fn renew(&mut self, is_stale: impl Fn(Pid, &Layer) -> bool) -> Result<()> {
+        let (mut retired, mut outcome) = (vec![], Ok(()));
+        for (&pid, process) in &mut self.processes {
+            for layer in process.layers.iter_mut().filter(|layer| is_stale(pid, layer)) {
+                let plan = layer.code.plan(layer.purpose, !process.fears_returns, &self.dropped);
+                outcome = outcome.and(layer.attach(self.programs.site()?, pid, &plan, &mut retired));
+            }
+        }
+        close(retired);
+        outcome
+    }
+
+    fn mapped_code(&mut self, pid: Pid) -> Vec<Rc<Code>> {
+        let files = Mapping::all(pid).into_iter().filter_map(|mapping| mapping.open(pid));
+        files.filter_map(|file| self.learn(file, false).ok()?).collect()
+    }
+
+    /// Looks at each file once, and once more if one of no interest `is_wanted` after all.
+    fn learn(&mut self, file: File, is_wanted: bool) -> Result<Option<Rc<Code>>> {
+        let id = FileId::from(&file.metadata()?);
+        if let Some(known) = self.files.get(&id).filter(|known| known.is_some() || !is_wanted) {
+            return Ok(known.clone());
+        }
+        self.files.insert(id, None);
+        self.chooser.note_file(&path_of(&file)?);
+        let Ok(binary) = Binary::open(file) else { return Ok(None) };
+        let code = Code::study(binary, is_wanted, &mut self.chooser, &mut self.register)?.map(Rc::new);
+        self.files.insert(id, code.clone());
+        Ok(code)
+    }
+}
+
+impl Process {
+    fn into_links(self) -> impl Iterator<Item = Link> {
+        self.layers.into_iter().flat_map(|layer| layer.links).chain(self.watches.into_links())
+    }
+}

@@ -1,0 +1,28 @@
+//! Carries out what other threads want done to the probes.
+
+use super::Holder;
+use crate::{journal::now, orders::Order};
+use anyhow::Result;
+use rtrace_spool::Fact;
+
+impl Holder<'_, '_> {
+    pub(super) fn carry_out(&mut self, order: Order) -> Result<()> {
+        match order {
+            Order::DropFunctions(functions) => {
+                if let Err(error) = self.attacher.functions.drop_functions(&functions) {
+                    self.journal.warn(format!("functions are missing from here on: {error:#}"));
+                }
+            }
+            Order::Switch { on, done } => {
+                let before = now();
+                self.attacher
+                    .control
+                    .configure(|settings| (settings.paused, settings.switched) = ((!on).into(), before))?;
+                // No event that is recorded may seem to lie in the pause.
+                self.journal.state(&Fact::Switched { time: if on { before } else { now() }, on });
+                _ = done.send(());
+            }
+        }
+        Ok(())
+    }
+}

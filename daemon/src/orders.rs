@@ -1,0 +1,66 @@
+//! Orders from other threads for the one that owns the probes.
+
+use anyhow::{Context, Result};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    sync::{
+        Arc,
+        mpsc::{Receiver, Sender, channel},
+    },
+};
+
+pub enum Order {
+    DropFunctions(Vec<u32>),
+    Switch { on: bool, done: Sender<()> },
+}
+
+/// Steers a recording while it runs.
+#[derive(Clone)]
+pub struct Remote {
+    orders: Sender<Order>,
+    bell: Arc<EventFd>,
+}
+
+pub struct Orders {
+    orders: Receiver<Order>,
+    bell: Arc<EventFd>,
+}
+
+pub fn connect() -> Result<(Remote, Orders)> {
+    let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
+    let (sender, receiver) = channel();
+    Ok((Remote { orders: sender, bell: bell.clone() }, Orders { orders: receiver, bell }))
+}
+
+impl Remote {
+    /// Returns once the switch has taken effect.
+    pub fn switch(&self, on: bool) -> Result<()> {
+        let (done, wait) = channel();
+        self.send(Order::Switch { on, done });
+        wait.recv().ok().context("the recording has ended")
+    }
+
+    pub(crate) fn drop_functions(&self, functions: Vec<u32>) {
+        self.send(Order::DropFunctions(functions));
+    }
+
+    /// An order that comes after the end needs no carrying out.
+    fn send(&self, order: Order) {
+        _ = self.orders.send(order);
+        _ = self.bell.write(1);
+    }
+}
+
+impl Orders {
+    pub fn take(&self) -> Vec<Order> {
+        _ = self.bell.read();
+        self.orders.try_iter().collect()
+    }
+}
+
+impl AsFd for Orders {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+}

@@ -1,0 +1,103 @@
+//! The names by which a user may know a function.
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+/// Compilers add these to a copy of a whole function that they have fitted to its callers.
+const COPIES: [&str; 5] = [".constprop.", ".isra.", ".lto_priv.", ".llvm.", ".__uniq."];
+/// A template's name can run to megabytes.
+const MAX_BYTES: usize = 2000;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Names {
+    /// As the archive shows it.
+    pub shown: String,
+    pub symbol: String,
+    /// Shorter forms: without parameters, template arguments or module.
+    pub others: Vec<String>,
+    pub ignores_case: bool,
+}
+
+impl Names {
+    /// C may also have names that end as Fortran's do, so those change only in a file that `has_fortran`.
+    pub fn of(symbol: &str, has_fortran: bool) -> Self {
+        let symbol = &symbol[..symbol.floor_char_boundary(MAX_BYTES)];
+        let whole = COPIES.iter().fold(symbol, |name, suffix| name.split(suffix).next().unwrap_or(name));
+        let names = Self::rust(whole).or_else(|| Self::cpp(whole)).or_else(|| Self::fortran(whole, has_fortran));
+        let mut names = names.unwrap_or_else(|| Self { shown: whole.into(), ..Self::default() });
+        names.shown.truncate(names.shown.floor_char_boundary(MAX_BYTES));
+        Self { symbol: symbol.into(), ..names }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &str> {
+        [&self.shown, &self.symbol].into_iter().chain(&self.others).map(String::as_str)
+    }
+
+    /// The first scheme looks like C++, with a hash as the last name.
+    fn rust(symbol: &str) -> Option<Self> {
+        let name = rustc_demangle::try_demangle(symbol).ok()?;
+        let shown = format!("{name:#}");
+        (shown != name.to_string()).then(|| Self { others: without_arguments(&shown), shown, ..Self::default() })
+    }
+
+    fn cpp(symbol: &str) -> Option<Self> {
+        let parsed = Symbol::new(symbol.starts_with("_Z").then_some(symbol)?).ok()?;
+        let shown = parsed.demangle(&DemangleOptions::new().no_return_type()).ok()?;
+        let bare = parsed.demangle(&DemangleOptions::new().no_return_type().no_params()).ok()?;
+        let bare = bare.replace("(anonymous namespace)::", "");
+        Some(Self { shown, others: [without_arguments(&bare), vec![bare]].concat(), ..Self::default() })
+    }
+
+    fn fortran(symbol: &str, has_fortran: bool) -> Option<Self> {
+        let gnu = || symbol.strip_prefix("__")?.split_once("_MOD_");
+        let flang = || symbol.strip_prefix("_QM")?.split_once('P');
+        let intel = || symbol.strip_suffix('_')?.split_once("_mp_");
+        if let Some((module, procedure)) = gnu().or_else(flang).or_else(intel) {
+            let shown = format!("{module}::{procedure}");
+            return Some(Self { shown, others: vec![procedure.into()], ignores_case: true, ..Self::default() });
+        }
+        let plain = symbol.strip_suffix('_').filter(|name| name.starts_with(char::is_lowercase));
+        let plain = plain.filter(|name| !name.contains(char::is_uppercase));
+        // A contained procedure has a number after its name.
+        let contained = symbol.split_once('.').filter(|(_, number)| has_fortran && number.parse::<u32>().is_ok());
+        let name = plain.or(contained.map(|(name, _)| name))?;
+        let shown = if has_fortran { name } else { symbol }.into();
+        Some(Self { shown, others: vec![name.into()], ignores_case: true, ..Self::default() })
+    }
+}
+
+/// `sum` for `sum<int>`.
+fn without_arguments(name: &str) -> Vec<String> {
+    let mut depth = 0;
+    let opens = name.rfind(|letter| {
+        depth += i32::from(letter == '>') - i32::from(letter == '<');
+        depth == 0
+    });
+    opens.filter(|_| name.ends_with('>')).map(|at| name[..at].trim_end_matches("::").into()).into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_language_has_its_own_names() {
+        let table = [
+            ("solve.constprop.0.isra.0", "solve", &[][..]),
+            ("solve.part.0", "solve.part.0", &[]),
+            ("_ZN4mesh4Grid6refineEid", "mesh::Grid::refine(int, double)", &["mesh::Grid::refine"]),
+            ("_Z3sumIiET_S0_", "sum<int>(int)", &["sum", "sum<int>"]),
+            ("_ZN3app4step17h0123456789abcdefE", "app::step", &[]),
+            ("__heat_MOD_diffuse", "heat::diffuse", &["diffuse"]),
+            ("heat_mp_diffuse_", "heat::diffuse", &["diffuse"]),
+            ("_QMheatPdiffuse", "heat::diffuse", &["diffuse"]),
+            ("dgemm_", "dgemm", &["dgemm"]),
+            ("inner.0", "inner", &["inner"]),
+        ];
+        for (symbol, shown, others) in table {
+            let names = Names::of(symbol, true);
+            assert_eq!((names.shown.as_str(), names.symbol.as_str()), (shown, symbol));
+            assert_eq!(names.others, others);
+        }
+        assert_eq!(Names::of("close_", false).shown, "close_");
+    }
+}

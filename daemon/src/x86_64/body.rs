@@ -1,0 +1,204 @@
+//! A function's instructions, with the parts that the compiler has moved away, and the jumps that leave it.
+
+use super::{destination, instructions::*, instructions_from, linked_callee};
+use crate::elf::{Base, Image, Rule};
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
+
+/// Why a function cannot be probed safely.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum Unfit {
+    #[error("its code cannot be told from data")]
+    Undecodable,
+    #[error("it is not entered by a call")]
+    NotCalled,
+    #[error("it starts with a loop, so calls cannot be told from iterations")]
+    StartsWithLoop,
+    #[error("it leaves by a jump that cannot be followed")]
+    JumpsAway,
+    #[error("the kernel cannot probe its instructions")]
+    Refused,
+    #[error("the loader picks one of its variants, which have names of their own")]
+    Resolver,
+    #[error("it does not follow the calling convention of Go 1.17 and later")]
+    ForeignGo,
+}
+
+/// What the file's symbols and notes say of other addresses.
+#[derive(Default)]
+pub struct Neighbours {
+    pub starts: FxHashSet<u64>,
+    pub cold_parts: FxHashSet<u64>,
+    pub usdt_probes: FxHashSet<u64>,
+    /// Empty unless it is a Go program.
+    pub go: Range<u64>,
+}
+
+/// An instruction for a probe, and where the return address lies before it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Spot {
+    pub address: u64,
+    pub base: Base,
+    pub words: u8,
+    pub is_stepped: bool,
+}
+
+pub struct Body {
+    pub(super) entry: u64,
+    /// In ascending order, as `rules` are.
+    pub(super) code: Vec<Instruction>,
+    /// Empty without unwind tables.
+    pub(super) rules: Vec<Rule>,
+    /// The branches within the function, by their target.
+    pub(super) branches: FxHashMap<u64, Vec<Instruction>>,
+    /// With their destination, if that is in this file.
+    pub(super) tail_calls: Vec<(Instruction, Option<u64>)>,
+    /// Some jumps within the function have unknown targets.
+    pub(super) has_tables: bool,
+    pub is_go: bool,
+    /// It may go on in another function, which then has the same return address.
+    pub jumps: bool,
+}
+
+const AT_TOP: Option<(Base, u32)> = Some((Base::StackPointer, 8));
+
+impl Body {
+    pub fn of(image: &Image<'_>, entry: u64, size: u64, neighbours: &Neighbours) -> Result<Self, Unfit> {
+        let (code, rules, branches, tail_calls) = Default::default();
+        let is_go = neighbours.go.contains(&entry);
+        let mut body = Self { entry, code, rules, branches, tail_calls, has_tables: false, is_go, jumps: false };
+        let end = image.function_around(entry).map_or(entry.saturating_add(size), |function| function.end);
+        let (mut parts, mut next) = (Vec::from([entry..end]), 0);
+        while let Some(part) = parts.get(next).cloned() {
+            body.add_part(image, part, &mut parts, neighbours)?;
+            next += 1;
+        }
+        body.jumps = parts.len() > 1 || !body.tail_calls.is_empty();
+        body.code.sort_by_key(Instruction::ip);
+        body.code.dedup_by_key(|instruction| instruction.ip());
+        body.rules.sort_by_key(|rule| rule.code.start);
+        body.check().map(|()| body)
+    }
+
+    fn add_part(
+        &mut self,
+        image: &Image<'_>,
+        part: Range<u64>,
+        parts: &mut Vec<Range<u64>>,
+        neighbours: &Neighbours,
+    ) -> Result<(), Unfit> {
+        let code: Vec<_> = instructions_from(image, part.start).take_while(|next| next.ip() < part.end).collect();
+        if code.last().map(Instruction::next_ip) != Some(part.end) || !image.code().contains(&part.start) {
+            return Err(Unfit::Undecodable);
+        }
+        let rules = image.rules(part.start).unwrap_or_default();
+        for (at, jump) in code.iter().enumerate() {
+            let is_at_top = Rule::at(&rules, jump.ip()).map(|rule| rule.top == AT_TOP);
+            match jump.flow_control() {
+                FlowControl::IndirectBranch
+                    if is_at_top == Some(false) || self.is_table(image, &code[..=at], &part) =>
+                {
+                    self.has_tables = true;
+                }
+                FlowControl::IndirectBranch if is_at_top.is_some() || self.is_go || jump.is_ip_rel_memory_operand() => {
+                    self.tail_calls.push((*jump, None));
+                }
+                FlowControl::IndirectBranch => return Err(Unfit::JumpsAway),
+                // clang sends what cannot happen to the function's end.
+                FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch
+                    if is_at_top == Some(false)
+                        && jump.near_branch_target() == part.end
+                        && !neighbours.cold_parts.contains(&part.end) => {}
+                FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
+                    let target = jump.near_branch_target();
+                    let is_own = destination(image, jump) == Some(target) || part.contains(&target);
+                    // A conditional jump may be passed far more often than it is taken, so its target gets the probes.
+                    let is_part = |other: &Range<u64>| {
+                        is_at_top == Some(false)
+                            || other.start != target
+                            || neighbours.cold_parts.contains(&target)
+                            || jump.flow_control() == FlowControl::ConditionalBranch
+                    };
+                    let starts_again = target == self.entry && part.start != self.entry;
+                    let other = image.function_around(target).filter(|other| is_own && !starts_again && is_part(other));
+                    if part.contains(&target) || other.is_some() {
+                        self.branches.entry(target).or_default().push(*jump);
+                        parts.extend(other.filter(|_| !parts.iter().any(|part| part.contains(&target))));
+                    } else if is_at_top.unwrap_or(neighbours.starts.contains(&target) || !is_own) {
+                        // What goes through the linkage tables may end up in another file.
+                        self.tail_calls.push((*jump, Some(target).filter(|_| linked_callee(image, jump).is_none())));
+                    } else {
+                        return Err(Unfit::JumpsAway);
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.code.extend(code);
+        self.rules.extend(rules);
+        Ok(())
+    }
+
+    /// Whether the last of `code` is the jump of a `switch`, in one of the forms that compilers give it.
+    fn is_table(&self, image: &Image<'_>, code: &[Instruction], function: &Range<u64>) -> bool {
+        let [before @ .., jump] = code else { return false };
+        if jump.op0_kind() == OpKind::Register {
+            let recent = || before.iter().rev().take(8);
+            let is_target = |other: &&Instruction| other.op0_register() == jump.op0_register();
+            return jump.has_segment_prefix()
+                || recent().find(is_target).is_some_and(|sum| matches!(sum.mnemonic(), Mnemonic::Add | Mnemonic::Lea))
+                    && recent().any(|load| matches!(load.mnemonic(), Mnemonic::Movsxd | Mnemonic::Cdqe));
+        }
+        let first_case = || image.pointer_at(jump.memory_displacement64());
+        jump.has_segment_prefix()
+            || jump.memory_index() != Register::None
+                && (self.is_go || first_case().is_some_and(|case| function.contains(&case) && case != function.start))
+    }
+
+    /// A probe on what is in truth data, or the middle of an instruction, would break the program.
+    fn check(&self) -> Result<(), Unfit> {
+        if Rule::at(&self.rules, self.entry).is_some_and(|rule| rule.top != AT_TOP) {
+            return Err(Unfit::NotCalled);
+        }
+        let mut is_reached = true;
+        let all_are_reached = self.code.iter().all(|instruction| {
+            is_reached |= self.branches.contains_key(&instruction.ip());
+            let is_explained = is_reached || is_padding(instruction);
+            is_reached &= falls_through(instruction);
+            is_explained
+        });
+        let is_vouched_for = self.is_go || !self.rules.is_empty() || all_are_reached;
+        let is_aligned = self.branches.keys().all(|&target| self.index(target).is_some());
+        if is_vouched_for && is_aligned { Ok(()) } else { Err(Unfit::Undecodable) }
+    }
+
+    pub(super) fn index(&self, address: u64) -> Option<usize> {
+        self.code.binary_search_by_key(&address, Instruction::ip).ok()
+    }
+
+    pub(super) fn is_quiet(&self, instruction: &Instruction) -> bool {
+        let top = Rule::at(&self.rules, instruction.ip()).and_then(|rule| rule.top);
+        is_quiet(instruction, top.is_some_and(|(base, _)| base == Base::FramePointer))
+    }
+
+    /// `None` if a probe cannot go there, or would not find the return address.
+    pub(super) fn spot(&self, instruction: &Instruction) -> Option<Spot> {
+        let (base, bytes) = Rule::at(&self.rules, instruction.ip())?.top?;
+        let words = (bytes / 8).checked_sub(1).filter(|_| bytes % 8 == 0)?.try_into().ok()?;
+        Some(Spot { base, words, ..Spot::at_top(instruction)? })
+    }
+}
+
+impl Spot {
+    /// For an instruction at which the return address is on top of the stack.
+    pub(super) fn at_top(instruction: &Instruction) -> Option<Self> {
+        let (address, is_stepped) = (instruction.ip(), !is_emulated(instruction));
+        can_be_probed(instruction).then_some(Self { address, base: Base::StackPointer, words: 0, is_stepped })
+    }
+}
+
+pub(super) fn falls_through(instruction: &Instruction) -> bool {
+    use FlowControl::*;
+    !matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return | Exception | Interrupt)
+}

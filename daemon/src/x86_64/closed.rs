@@ -1,0 +1,81 @@
+//! Proves that a function can bear a return probe, which replaces its return address while it runs.
+//!
+//! That is so if all that it can call is known, and none of it unwinds, switches stacks, looks at a return address or
+//! recurses: the kernel keeps only 64 return probes for a thread.
+
+use super::{
+    body::{Body, Neighbours},
+    destination,
+    instructions::loads_stack_pointer,
+    linked_callee,
+};
+use crate::elf::{Base, Image, Rule};
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
+use rustc_hash::FxHashMap;
+
+const MAX_DEPTH: u8 = 16;
+/// Functions of the C library that call nothing of the program's, and at which no thread is cancelled.
+const HARMLESS: &str = "memcpy memmove memset memcmp memchr bcmp strlen strcmp strncmp strchr strcpy clock_gettime \
+                        gettimeofday __errno_location __stack_chk_fail __tls_get_addr";
+/// Each has forms that end in `f` and `l` as well.
+const MATHEMATICS: &str = "sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p pow sin cos tan sincos asin acos atan \
+                           atan2 sinh cosh tanh erf erfc floor ceil round trunc rint fmod fmin fmax fma";
+
+pub struct Closures<'a, 'file> {
+    image: &'a Image<'file>,
+    neighbours: &'a Neighbours,
+    /// The longest chain of calls from each function; `None` if it is not closed, or is still being looked at.
+    depths: FxHashMap<u64, Option<u8>>,
+}
+
+impl<'a, 'file> Closures<'a, 'file> {
+    pub fn new(image: &'a Image<'file>, neighbours: &'a Neighbours) -> Self {
+        Self { image, neighbours, depths: FxHashMap::default() }
+    }
+
+    pub fn is_closed(&mut self, function: u64) -> bool {
+        self.depth(function, 0).is_some()
+    }
+
+    fn depth(&mut self, function: u64, callers: u8) -> Option<u8> {
+        if let Some(&known) = self.depths.get(&function) {
+            return known;
+        }
+        self.depths.insert(function, None);
+        let body = Body::of(self.image, function, 0, self.neighbours).ok().filter(|_| callers < MAX_DEPTH)?;
+        body.code.iter().all(|instruction| keeps_to_its_frame(instruction, &body.rules)).then_some(())?;
+        let is_call =
+            |next: &&Instruction| matches!(next.flow_control(), FlowControl::Call | FlowControl::IndirectCall);
+        let mut deepest = 0;
+        for call in body.code.iter().filter(is_call).chain(body.tail_calls.iter().map(|(jump, _)| jump)) {
+            match linked_callee(self.image, call) {
+                Some(name) => is_harmless(name).then_some(())?,
+                None => deepest = deepest.max(self.depth(destination(self.image, call)?, callers + 1)?),
+            }
+        }
+        let depth = Some(deepest + 1).filter(|&depth| depth <= MAX_DEPTH);
+        self.depths.insert(function, depth);
+        depth
+    }
+}
+
+fn is_harmless(name: &str) -> bool {
+    let is_form_of = |plain| matches!(name.strip_prefix(plain), Some("" | "f" | "l"));
+    HARMLESS.split_whitespace().any(|known| known == name) || MATHEMATICS.split_whitespace().any(is_form_of)
+}
+
+fn keeps_to_its_frame(instruction: &Instruction, rules: &[Rule]) -> bool {
+    let Some((base, top)) = Rule::at(rules, instruction.ip()).and_then(|rule| rule.top) else { return false };
+    let register = if base == Base::StackPointer { Register::RSP } else { Register::RBP };
+    let is_at_top = (base, top) == (Base::StackPointer, 8);
+    let below_top = i64::from(top).wrapping_sub(instruction.memory_displacement64().cast_signed());
+    let reads_frame = instruction.op_kinds().any(|kind| kind == OpKind::Memory)
+        && instruction.memory_base() == register
+        // The saved frame pointer leads to the caller's return address.
+        && (below_top == 8 || below_top == 16 && base == Base::FramePointer);
+    match instruction.mnemonic() {
+        Mnemonic::Ret => is_at_top,
+        Mnemonic::Pop if is_at_top => false,
+        _ => !reads_frame && !loads_stack_pointer(instruction),
+    }
+}

@@ -1,0 +1,79 @@
+//! What single instructions mean for a probe.
+
+use super::instructions_from;
+use crate::elf::Image;
+use iced_x86::{
+    Code, EncodingKind, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+};
+
+/// The kernel runs these itself. Any other it must single-step, which costs several times as much.
+pub(super) fn is_emulated(instruction: &Instruction) -> bool {
+    instruction.code() == Code::Push_r64
+        || instruction.is_jcc_short_or_near()
+        || instruction.is_jmp_short_or_near()
+        || instruction.is_call_near()
+        || instruction.mnemonic() == Mnemonic::Nop && instruction.len() == 1
+}
+
+/// The kernel refuses some prefixes, and takes some vector instructions for the branches with the same opcode. In place
+/// of a `nop` of five bytes, Linux 6.18 and later put a call, which writes below the stack pointer.
+pub(super) fn can_be_probed(instruction: &Instruction) -> bool {
+    instruction.encoding() == EncodingKind::Legacy
+        && !instruction.has_lock_prefix()
+        && matches!(instruction.segment_prefix(), Register::None | Register::FS | Register::GS)
+        && !instruction.is_privileged()
+        && !matches!(instruction.flow_control(), FlowControl::Interrupt | FlowControl::Exception)
+        && !matches!(instruction.mnemonic(), Mnemonic::Syscall | Mnemonic::Pushfq | Mnemonic::Popfq | Mnemonic::Xbegin)
+        && !(instruction.mnemonic() == Mnemonic::Nop && instruction.len() == 5)
+}
+
+/// It goes on to the next at once and cannot fault, so a probe after it tells the same as one before it.
+pub(super) fn is_quiet(instruction: &Instruction, has_frame_pointer: bool) -> bool {
+    let is_safe = |memory: &iced_x86::UsedMemory| {
+        memory.index() == Register::None
+            && (matches!(memory.base(), Register::None | Register::RSP)
+                || memory.base() == Register::RBP && has_frame_pointer)
+    };
+    let mut info = InstructionInfoFactory::new();
+    instruction.flow_control() == FlowControl::Next
+        && !matches!(instruction.mnemonic(), Mnemonic::Div | Mnemonic::Idiv)
+        && !instruction.is_privileged()
+        && info.info(instruction).used_memory().iter().all(is_safe)
+}
+
+pub(super) fn is_padding(instruction: &Instruction) -> bool {
+    matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+}
+
+pub(super) fn moves_stack_pointer(instruction: &Instruction) -> bool {
+    let mut info = InstructionInfoFactory::new();
+    let mut used = info.info(instruction).used_registers().iter();
+    used.any(|used| used.register().full_register() == Register::RSP && used.access() != OpAccess::Read)
+}
+
+/// It sets the stack pointer to what may be another stack, or another function's frame.
+pub(super) fn loads_stack_pointer(instruction: &Instruction) -> bool {
+    let is_stack_pointer = |operand| {
+        operand < instruction.op_count()
+            && instruction.op_kind(operand) == OpKind::Register
+            && instruction.op_register(operand) == Register::RSP
+    };
+    match instruction.mnemonic() {
+        Mnemonic::Mov => is_stack_pointer(0) && instruction.op1_register() != Register::RBP,
+        Mnemonic::Lea => is_stack_pointer(0) && !matches!(instruction.memory_base(), Register::RSP | Register::RBP),
+        Mnemonic::Pop => is_stack_pointer(0),
+        Mnemonic::Xchg => is_stack_pointer(0) || is_stack_pointer(1),
+        _ => false,
+    }
+}
+
+pub fn is_nop_at(image: &Image<'_>, address: u64) -> bool {
+    instructions_from(image, address).next().is_some_and(|first| first.mnemonic() == Mnemonic::Nop)
+}
+
+/// The number that instructions give a register.
+pub fn register_number(name: &str) -> Option<u32> {
+    const NAMES: [&str; 16] =
+        ["rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15"];
+    (0..).zip(NAMES).find(|&(_, known)| known == name.trim_start_matches('%')).map(|(number, _)| number)
+}

@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// The program that sits on functions and annotations. It reports places on the stack, and assembly does the nesting.
+#pragma once
+#include "annotations.h"
+#include "calls.h"
+
+/// A probe at a return address is given up after this many hits in vain, and put back when it is needed.
+#define MAX_IDLE_HITS 1000
+#define MARKS 0x0f
+#define GO_STACK_TOP_OFFSET 8
+
+/// The recorder enters an address once it has dealt with it.
+HASH(watches, struct watch_key, struct watch, 1 << 18);
+
+/// Has the recorder put a probe at the address. Returns whether one is there before the thread goes on.
+__noinline int watch(struct thread *thread, __u64 address, enum reason reason) {
+    if (!thread) return 0;
+    struct watch_key key = {address, thread->pid};
+    struct watch *known = bpf_map_lookup_elem(&watches, &key);
+    if (known) {
+        known->idle_hits = 0;
+        return known->has_probe;
+    }
+    if (notify(&(struct notice){.reason = reason, .address = address})) return 1;
+    bpf_map_update_elem(&watches, &key, &(struct watch){}, BPF_NOEXIST);
+    return 0;
+}
+
+static __always_inline void count_idle_hit(struct thread *thread, __u64 address) {
+    struct watch *known = bpf_map_lookup_elem(&watches, &(struct watch_key){address, thread->pid});
+    if (known && __sync_fetch_and_add(&known->idle_hits, 1) == MAX_IDLE_HITS)
+        notify(&(struct notice){.reason = REASON_IDLE, .address = address});
+}
+
+/// While the recording is off, only what can end a recorded function is written.
+__noinline int write_step(struct thread *thread, enum step step, const struct frame *frame) {
+    struct settings *config = entry(&settings, 0);
+    if (!thread || !frame || !config) return 0;
+    int is_ordinary = !(frame->place & PLACE_SIGNAL_STACK) && !frame->goroutine && step < STEP_UNWOUND;
+    if (is_paused(thread, config) && (step == STEP_ENTERED || (is_ordinary && frame->place < thread->frames.floor)))
+        return 0;
+    thread->frames.floor = is_ordinary ? frame->place + (step == STEP_RETURNED) : 0;
+    return write_frame(thread, step, frame);
+}
+
+__noinline int write_join(struct thread *thread) {
+    if (!thread) return 0;
+    catch_up(thread);
+    struct join *join = begin_record(thread);
+    join->handle = thread->frames.joined_handle;
+    commit_record(thread, join, KIND_JOIN, sizeof *join);
+    return 0;
+}
+
+static __always_inline void begin(struct thread *thread, struct registers *registers, struct site_cookie site,
+                                  struct frame frame) {
+    __u64 first = registers->di, third = registers->dx;
+    opaque(first);
+    opaque(third);
+    switch (site.entrance) {
+        case ENTRANCE_NONE:
+            return;
+        case ENTRANCE_JOIN:
+            thread->frames.joined_handle = first;
+            thread->frames.join_place = frame.place;
+            return;
+        case ENTRANCE_SUSPEND:
+            write_step(thread, STEP_SUSPENDED, &frame);
+            return;
+        case ENTRANCE_CHECKED_FUNCTION:
+            if (!condition_holds(registers, CONDITION_ABOVE)) return;
+            break;
+        case ENTRANCE_FORK_FIRST:
+        case ENTRANCE_FORK_THIRD:
+            watch(thread, site.entrance == ENTRANCE_FORK_FIRST ? first : third, REASON_FORKS);
+    }
+    frame.subject = site.subject | (__u64)(site.flags & MARKS) << 32;
+    write_step(thread, STEP_ENTERED, &frame);
+}
+
+static __always_inline void end(struct thread *thread, struct registers *registers, struct site_cookie site,
+                                struct frame frame, __u64 slot) {
+    enum step step = STEP_RETURNED;
+    switch (site.departure) {
+        case DEPARTURE_NONE:
+            return;
+        case DEPARTURE_RETURN:
+        case DEPARTURE_RETURNED:
+            break;
+        case DEPARTURE_JOIN:
+            if (thread->frames.join_place == frame.place && !(__u32)registers->ax) write_join(thread);
+            thread->frames.join_place = 0;
+            return;
+        case DEPARTURE_JUMP:
+            frame.subject = read_word(slot);
+            step = watch(thread, frame.subject, REASON_RETURNS) ? STEP_JUMPED : STEP_VANISHED;
+            break;
+        case DEPARTURE_CONTINUE:
+            count_idle_hit(thread, registers->ip - site.subject);
+            step = STEP_CONTINUED;
+            break;
+        case DEPARTURE_UNWIND:
+            step = STEP_UNWOUND;
+            break;
+        case DEPARTURE_RESUME:
+            step = STEP_RESUMED;
+            break;
+        default:
+            if (!condition_holds(registers, site.departure)) return;
+    }
+    write_step(thread, step, &frame);
+}
+
+static __always_inline void note(struct thread *thread, struct registers *registers, struct site_cookie site) {
+    struct annotation_hit hit = {};
+    if (site.entrance >= ENTRANCE_FOREIGN) {
+        hit.note.function = site.subject;
+    } else {
+        hit.name = register_value(registers, site.subject);
+        hit.length = register_value(registers, site.subject >> 4);
+        hit.note.value = register_value(registers, site.subject >> 8);
+    }
+    annotate(thread, site.entrance % ENTRANCE_ANNOTATION, &hit);
+}
+
+/// Whether the hit has been seen just now, through the link that this one replaces or is replaced by.
+static __always_inline int is_echo(struct frames *last, struct registers *registers, __u8 edition) {
+    if (last->ip == registers->ip && last->sp == registers->sp && last->edition != edition) return 1;
+    last->ip = registers->ip, last->sp = registers->sp, last->edition = edition;
+    return 0;
+}
+
+static __always_inline void hit(struct thread *thread, struct registers *registers) {
+    thread->now = bpf_ktime_get_ns();
+    union {
+        __u64 bits;
+        struct site_cookie site;
+    } cookie = {bpf_get_attach_cookie(registers)};
+    struct site_cookie site = cookie.site;
+    thread->tally.traps++;
+    thread->tally.steps += (site.flags & (site.entrance ? MARK_STEPS_IN : MARK_STEPS_OUT)) != 0;
+    if (site.entrance >= ENTRANCE_ANNOTATION) return note(thread, registers, site);
+    if (site.entrance && is_echo(&thread->frames, registers, site.flags & QUIRK_EDITION)) return;
+    if (!site.entrance) thread->frames.ip = 0;
+
+    __u64 sp = registers->sp, bp = registers->bp;
+    opaque(sp);
+    opaque(bp);
+    __u64 slot = (site.flags & QUIRK_FRAME_POINTER ? bp : sp) + 8 * site.words;
+    if (site.departure == DEPARTURE_RETURNED) slot -= 8;
+    struct frame frame = {place_of(slot)};
+    if (site.flags & QUIRK_GO) {
+        frame.goroutine = registers->r14;
+        frame.place = USER_ADDRESS_END - (read_word(frame.goroutine + GO_STACK_TOP_OFFSET) - slot);
+    } else if (site.departure == DEPARTURE_UNWIND && thread->call.sp && slot > thread->call.sp) {
+        abandon_call(thread);
+        thread->call.sp = 0;
+    }
+    begin(thread, registers, site, frame);
+    end(thread, registers, site, frame, slot);
+}
+
+PROBE(on_site, hit)

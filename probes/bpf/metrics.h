@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// A thread's totals at a probe.
+#pragma once
+#include "state.h"
+
+static __always_inline void read_metrics(struct thread *thread, struct metrics *to) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    volatile struct schedule *schedule = &thread->schedule;
+    // A switch in between changes both terms.
+    for (int attempt = 0; attempt < 3; attempt++) {
+        __u32 before = schedule->switches;
+        to->cpu_time = schedule->cpu_time + bpf_ktime_get_ns() - schedule->since;
+        if (before == schedule->switches) break;
+    }
+    to->page_faults = task->min_flt + task->maj_flt;
+    to->context_switches = task->nvcsw + task->nivcsw;
+    __builtin_memcpy(to->counters, thread->schedule.readings, sizeof to->counters);
+}

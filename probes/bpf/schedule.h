@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// Follows the job's threads on and off the processors. These programs are loaded only on request.
+#pragma once
+#include "output.h"
+#include "switches.h"
+
+#define COUNTER(name)                                \
+    struct {                                         \
+        __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY); \
+        __type(key, __u32);                          \
+        __type(value, __u32);                        \
+    } name SEC(".maps")
+
+/// Each has one perf event a processor. A thread is charged with what it counts while the thread runs.
+COUNTER(counter_0);
+COUNTER(counter_1);
+COUNTER(counter_2);
+COUNTER(counter_3);
+
+static __always_inline __u64 read_counter(void *counter) {
+    struct bpf_perf_event_value value;
+    if (bpf_perf_event_read_value(counter, BPF_F_CURRENT_CPU, &value, sizeof value)) count(unreadable_counters);
+    return value.counter;
+}
+
+static __always_inline void read_counters(__u64 *to, __u32 in_use) {
+    if (in_use > 0) to[0] = read_counter(&counter_0);
+    if (in_use > 1) to[1] = read_counter(&counter_1);
+    if (in_use > 2) to[2] = read_counter(&counter_2);
+    if (in_use > 3) to[3] = read_counter(&counter_3);
+}
+
+static __always_inline void write_absence(struct thread *thread, const struct settings *config, __u64 now, __u32 cpu) {
+    struct schedule *schedule = &thread->schedule;
+    struct {
+        struct header header;
+        struct absence absence;
+    } record = {
+        header_of(thread->id, now, KIND_ABSENCE, sizeof record.absence),
+        {schedule->since, schedule->runnable ?: now, schedule->cpu, cpu},
+    };
+    void *ring = entry(&rings, thread->id % config->rings);
+    if (!ring || push(ring, &record, sizeof record, config->wake_at)) count(lost_absences);
+}
+
+SEC("tp_btf/sched_switch")
+int on_switch(__u64 *context) {
+    struct task_struct *leaving = (void *)context[1];
+    struct thread *out = thread_of(leaving), *in = thread_of((void *)context[2]);
+    struct settings *config = entry(&settings, 0);
+    if (!config || (!out && !in)) return 0;
+    __u64 now = bpf_ktime_get_ns(), counts[MAX_COUNTERS] = {};
+    __u32 cpu = bpf_get_smp_processor_id();
+    read_counters(counts, config->counters);
+    if (out) {
+        struct schedule *schedule = &out->schedule;
+        schedule->cpu_time += now - schedule->since;
+        for (int nth = 0; nth < MAX_COUNTERS; nth++) schedule->counters[nth] += counts[nth] - schedule->bases[nth];
+        schedule->runnable = (__u8)context[0] || !leaving->__state ? now : 0;
+        schedule->since = now;
+        schedule->switches++;
+    }
+    if (in) {
+        // A thread's first run follows no absence, but tells where it starts.
+        if (!in->schedule.switches) in->schedule.since = in->schedule.runnable = now, in->schedule.cpu = cpu;
+        if (config->records_absences && !is_paused(in, config)) write_absence(in, config, now, cpu);
+        __builtin_memcpy(in->schedule.bases, counts, sizeof counts);
+        in->schedule.since = now;
+        in->schedule.cpu = cpu;
+    }
+    return 0;
+}
+
+SEC("tp_btf/sched_wakeup")
+int on_wakeup(__u64 *context) {
+    struct thread *thread = thread_of((void *)context[0]);
+    if (thread && !thread->schedule.runnable) thread->schedule.runnable = bpf_ktime_get_ns();
+    return 0;
+}
+
+/// Runs ahead of every other probe, since a sleepable program may not read perf events.
+SEC("uprobe")
+int before_probe(struct registers *registers) {
+    struct thread *thread = thread_of(bpf_get_current_task_btf());
+    struct settings *config = entry(&settings, 0);
+    if (!thread || !config) return 0;
+    volatile struct schedule *schedule = &thread->schedule;
+    for (int attempt = 0; attempt < 3; attempt++) {
+        __u64 counts[MAX_COUNTERS] = {};
+        __u32 before = schedule->switches;
+        read_counters(counts, config->counters);
+        for (int nth = 0; nth < MAX_COUNTERS; nth++)
+            schedule->readings[nth] = schedule->counters[nth] + counts[nth] - schedule->bases[nth];
+        if (before == schedule->switches) break;
+    }
+    return 0;
+}

@@ -1,0 +1,43 @@
+// Functions that no compiler would write. usage: odd_code [rare]
+#include <stdio.h>
+#include <unistd.h>
+
+#define FUNCTION(name, code) \
+    asm(".text; .globl " #name "; .type " #name ", @function; " #name ": " code "; .size " #name ", . - " #name)
+#define WITH_TABLES(name, code) FUNCTION(name, ".cfi_startproc; " code "; .cfi_endproc")
+
+int t_bare(void), t_data(void), t_loop(int), t_vector(void), t_switcher(void *stack);
+void t_rare(void), mostly_idle(long);
+
+FUNCTION(t_bare, "mov $1, %eax; ret");
+// Its constant reads as four `ret`s.
+FUNCTION(t_data, "mov 1f(%rip), %eax; ret; 1: .long 0xc3c3c3c3");
+WITH_TABLES(t_loop, "dec %edi; jnz t_loop; mov $2, %eax; ret");
+// The first opcode is also that of a short jump.
+WITH_TABLES(t_vector, "vpor (%rsp), %xmm0, %xmm0; mov $3, %eax; ret");
+WITH_TABLES(t_switcher,
+            "push %rbx; .cfi_def_cfa_offset 16; mov %rsp, %rbx; mov %rdi, %rsp; call t_on_other_stack;"
+            "mov %rbx, %rsp; pop %rbx; .cfi_def_cfa_offset 8; ret");
+// Every iteration passes the return address of the call.
+WITH_TABLES(mostly_idle,
+            "push %rbx; .cfi_def_cfa_offset 16; mov %rdi, %rbx; 1: test $0x3ffffff, %ebx; jnz 2f; call t_rare;"
+            "2: dec %rbx; jnz 1b; pop %rbx; .cfi_def_cfa_offset 8; ret");
+
+int t_on_other_stack(void) { return 4; }
+void t_rare(void) { getppid(); }
+
+static int variant(void) { return 5; }
+static void *choose(void) { return variant; }
+int t_chosen(void) __attribute__((ifunc("choose")));
+
+int main(int argc, char **argv) {
+    static _Alignas(16) char stack[1 << 16];
+    if (argc > 1) {
+        mostly_idle(1 << 28);
+        return 0;
+    }
+    printf("%d\n", t_bare());
+    printf("%x %d %d\n", t_data(), t_loop(1000), t_chosen());
+    printf("%d\n", t_switcher(stack + sizeof stack));
+    printf("%d\n", t_vector());
+}

@@ -1,0 +1,144 @@
+//! However a program leaves its functions, it does what it does untraced, and each call is there with its true length.
+
+use rtrace_tests::{Archive, Scene, program, rustc};
+use std::time::Duration;
+
+/// As in the programs.
+const REST: Duration = Duration::from_millis(2);
+
+/// Checks the outline of one case, in which `t_` is left out of the names.
+#[track_caller]
+fn run(scene: &Scene, case: &str, outline: &str) -> Archive {
+    scene.trace_unchanged("-f 't_*'", &format!("./app {case}")).has_no_note();
+    let archive = scene.archive();
+    assert_eq!(archive.outline(0).replace("t_", ""), outline.replace("t_", ""), "{case}");
+    archive
+}
+
+/// The outermost regions hold a rest, and none of the longer one that follows them.
+#[track_caller]
+fn lengths_are_true(archive: &Archive, start: &str) {
+    for span in archive.spans(start).iter().filter(|span| span.around.is_empty() && !span.name.ends_with("after")) {
+        assert!(span.length() >= REST && archive.gap_after(span.leave) >= 10 * REST, "{span:?}");
+    }
+}
+
+fn all_cases(compiler: &str, flags: &str) {
+    let scene = Scene::default();
+    scene.compile(compiler, "harm.cpp", &format!("-w {flags}"));
+
+    let thrown = "rethrow[guarded[throw! after]!]!";
+    lengths_are_true(
+        &run(&scene, "exceptions", &format!("{thrown} rethrow[guarded[throw after]] {thrown} after")),
+        "t_",
+    );
+    lengths_are_true(&run(&scene, "longjmp", "above_jump[jump!]! above_jump[jump] above_jump[jump!]! after"), "t_");
+    let turns = "fiber[yield?]? after fiber[yield?]? after yield? after yield? after after after";
+    run(&scene, "fibers", &format!("schedule[{turns}] after"));
+    let signals = "spin[handler[leaf]] load[fault_handler!]! load[fault_handler]";
+    run(&scene, "signals", &format!("{signals} {signals} after"));
+    let tails = "to_library to_traced[to_library] to_untraced to_pointer";
+    let archive = run(&scene, "tail-calls", &format!("{tails} {tails} even[odd[even[odd]]] after"));
+    lengths_are_true(&archive, "t_to");
+    run(&scene, "recursion", &format!("{}leaf{} after", "recurse[".repeat(10_000), "]".repeat(10_000)));
+    let archive = run(&scene, "ends", "fork[after] exit?");
+    assert_eq!([1, 1 << 32].map(|location| archive.outline(location)), ["t_after t_exit?", "t_end_thread[t_after]?"]);
+    assert!(archive.spans("t_exit").iter().all(|span| span.length() >= REST));
+    run(
+        &scene,
+        "callers",
+        if compiler == "g++" { "backtrace return_address after" } else { "return_address backtrace after" },
+    );
+}
+
+macro_rules! builds {
+    ($($name:ident: $compiler:literal $flags:literal,)*) => {$(
+        #[test]
+        fn $name() {
+            all_cases($compiler, $flags);
+        }
+    )*};
+}
+
+builds! {
+    gcc_o0: "g++" "-O0 -fcf-protection=none",
+    gcc_o0_cf_protection: "g++" "-O0 -fcf-protection",
+    gcc_o2: "g++" "-O2 -fcf-protection=none",
+    gcc_o2_cf_protection: "g++" "-O2 -fcf-protection",
+    clang_o0: "clang++" "-O0 -fcf-protection=none",
+    clang_o0_cf_protection: "clang++" "-O0 -fcf-protection",
+    clang_o2: "clang++" "-O2 -fcf-protection=none",
+    clang_o2_cf_protection: "clang++" "-O2 -fcf-protection",
+    gcc_hardened: "g++" "-O3 -fstack-protector-all -D_FORTIFY_SOURCE=2 -fno-plt -march=native",
+    gcc_static: "g++" "-O2 -static",
+    clang_small: "clang++" "-Os -fno-omit-frame-pointer -no-pie -fno-pic",
+}
+
+#[test]
+fn rust_panics() {
+    let scene = Scene::default();
+    for level in [0, 2] {
+        scene.run(&format!("{} -g -C opt-level={level} {} -o app", rustc(), program("panics.rs"))).exits(0);
+        scene.trace_unchanged("-f 'panics::t_*'", "./app").is_clean();
+        let (archive, panic) = (scene.archive(), "t_guarded[t_panic! t_after]!");
+        assert_eq!(
+            archive.outline(0).replace("panics::", ""),
+            format!("{panic} t_guarded[t_panic t_after] {panic} t_after")
+        );
+        lengths_are_true(&archive, "panics");
+    }
+}
+
+#[test]
+fn go_moves_its_stacks() {
+    let scene = Scene::default();
+    for flags in ["", "-gcflags '-N -l'"] {
+        scene.run(&format!("GOCACHE=$PWD/cache GOPATH=$PWD go build {flags} -o app {}", program("stacks.go"))).exits(0);
+        scene
+            .trace_unchanged("-f 'main.t*' -f runtime.mallocgc", "./app")
+            .exits(0)
+            .says("runtime.mallocgc")
+            .says(" 0 lost");
+        let archive = scene.archive();
+        assert_eq!(
+            ["main.tGrow", "main.tLeaf", "main.tWorker"].map(|name| archive.calls(name)),
+            [1000 + 4 * 50, 1 + 4, 4]
+        );
+        // The first goroutine keeps to its thread, so none of its regions is cut off.
+        let deepest = &archive.spans("main.tLeaf")[0];
+        assert_eq!(deepest.around, ["main.tGrow"; 1000]);
+        let locked =
+            archive.spans("main.tGrow").into_iter().filter(|span| span.enter.location == deepest.enter.location);
+        assert!(locked.take(1000).all(|span| !span.is_marked("EndUnseen") && span.length() >= REST));
+    }
+}
+
+#[test]
+fn what_cannot_be_probed_safely_is_skipped_by_name() {
+    let scene = Scene::default();
+    scene.compile("gcc", "odd_code.c", "-O2");
+    let outcome = scene.trace_unchanged("-f 't_*'", "./app").exits(0);
+    outcome.says("from data: t_data").says("from iterations: t_loop").says("names of their own: t_chosen");
+    assert_eq!(scene.archive().outline(0), "t_bare t_switcher[t_on_other_stack] t_vector");
+}
+
+#[test]
+fn a_return_address_that_other_code_passes_loses_its_probe_and_gets_it_back() {
+    let scene = Scene::default();
+    scene.compile("gcc", "odd_code.c", "-O2");
+    // With the probe left in, the loop alone would take minutes.
+    scene.trace_unchanged("-f t_rare", "./app rare").is_clean();
+    assert_eq!(scene.archive().outline(0), ["t_rare"; 4].join(" "));
+}
+
+#[test]
+fn tail_calls_return_to_more_places_than_there_are_descriptors() {
+    let scene = Scene::default();
+    let source = format!(
+        "#include <unistd.h>\n__attribute__((noipa)) int t_tail(void) {{ return getppid(); }}\nint main() {{ {} }}",
+        "t_tail();".repeat(1500)
+    );
+    std::fs::write(scene.path("many.c"), source).unwrap();
+    scene.run("gcc -O2 many.c -o app && ulimit -n 1024 && rtrace run -o out -f t_tail ./app").is_clean();
+    assert_eq!(scene.archive().outline(0), ["t_tail"; 1500].join(" "));
+}

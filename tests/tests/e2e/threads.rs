@@ -1,0 +1,49 @@
+//! Joins, and OpenMP.
+
+use rtrace_tests::Scene;
+use std::time::Duration;
+
+#[test]
+fn a_join_names_its_thread() {
+    let scene = Scene::default();
+    for flags in ["", "-static", "-fsanitize=address"] {
+        scene.compile("g++", "joins.cpp", &format!("-w {flags}")).trace("-f work ./app").is_clean();
+        let archive = scene.archive();
+        let mut joins: Vec<_> =
+            archive.all("THREAD_WAIT").map(|join| (join.location >> 32, join.number("Sequence Count"))).collect();
+        joins.sort_unstable();
+        assert_eq!(joins, [(0, 2), (0, 3), (3, 1)], "{flags}");
+        assert_eq!(["THREAD_CREATE", "THREAD_BEGIN", "THREAD_END"].map(|kind| archive.all(kind).count()), [5; 3]);
+        assert_eq!([1, 2, 3, 4].map(|thread| archive.outline(thread << 32)), ["work", "work", "", "work"]);
+    }
+}
+
+#[test]
+fn each_thread_of_a_team_has_the_region_and_its_barriers() {
+    let scene = Scene::default();
+    for (compiler, flags) in [("gcc", "-O0"), ("gcc", "-O2"), ("clang", "-O0"), ("clang", "-O2")] {
+        scene.compile(compiler, "teams.c", &format!("{flags} -fopenmp")).trace_unchanged("-f late", "./app").is_clean();
+        let archive = scene.archive();
+        for thread in 0..3 {
+            let late = if thread == 2 { "late " } else { "" };
+            let first = format!("parallel @teams.c:11[{late}barrier {late}implicit barrier]");
+            let expected = format!("{first} {first} parallel @teams.c:19[implicit barrier]");
+            assert_eq!(archive.outline(thread << 32).replace("!$omp ", ""), expected, "{compiler} {flags}");
+        }
+        // All members leave together, and the rest that follows is no part of the region.
+        let regions = archive.spans("!$omp parallel @teams.c:11");
+        assert!(regions.chunks(3).all(|team| team.iter().all(|region| region.leave.time == team[0].leave.time)));
+        assert!(regions.iter().all(|region| archive.gap_after(region.leave) >= Duration::from_millis(20)));
+        let region = archive.region("!$omp barrier");
+        assert!(region.word("Role") == "BARRIER" && region.text.contains("OpenMP"), "{region:?}");
+    }
+}
+
+#[test]
+fn open_mp_needs_no_option_and_no_symbols_and_can_be_left_out() {
+    let scene = Scene::default();
+    scene.compile("gcc", "teams.c", "-O2 -fopenmp -s").trace("./app").is_clean();
+    assert_eq!(scene.archive().spans("!$omp parallel @app+0x").len(), 9);
+    scene.trace("-x '!$omp*' ./app").is_clean();
+    assert_eq!(scene.archive().all("ENTER").count(), 0);
+}
