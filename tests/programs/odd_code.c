@@ -6,8 +6,8 @@
     asm(".text; .globl " #name "; .type " #name ", @function; " #name ": " code "; .size " #name ", . - " #name)
 #define WITH_TABLES(name, code) FUNCTION(name, ".cfi_startproc; " code "; .cfi_endproc")
 
-int t_bare(void), t_data(void), t_loop(int), t_vector(void), t_switcher(void *stack);
-void t_rare(void), mostly_idle(long);
+int t_hoisted(int), t_bare(void), t_data(void), t_loop(int), t_vector(void), t_switcher(void *stack);
+void t_rare(void), makes_room(void), mostly_idle(long);
 
 FUNCTION(t_bare, "mov $1, %eax; ret");
 // Its constant reads as four `ret`s.
@@ -18,6 +18,12 @@ WITH_TABLES(t_vector, "vpor (%rsp), %xmm0, %xmm0; mov $3, %eax; ret");
 WITH_TABLES(t_switcher,
             "push %rbx; .cfi_def_cfa_offset 16; mov %rsp, %rbx; mov %rdi, %rsp; call t_on_other_stack;"
             "mov %rbx, %rsp; pop %rbx; .cfi_def_cfa_offset 8; ret");
+// As clang has it now and then: the tables miss that the epilogue has begun before the branch.
+WITH_TABLES(t_hoisted,
+            "push %rbx; sub $16, %rsp; .cfi_def_cfa_offset 32; add $16, %rsp; mov %edi, %eax; test %edi, %edi; jz 1f;"
+            "inc %eax; 1: pop %rbx; .cfi_def_cfa_offset 8; ret");
+// It goes on from a call with the stack pointer below where the return address lay.
+WITH_TABLES(makes_room, "push %rbx; call t_rare; sub $8, %rsp; push %rax; call t_bare; add $24, %rsp; ret");
 // Every iteration passes the return address of the call.
 WITH_TABLES(mostly_idle,
             "push %rbx; .cfi_def_cfa_offset 16; mov %rdi, %rbx; 1: test $0x3ffffff, %ebx; jnz 2f; call t_rare;"
@@ -40,4 +46,6 @@ int main(int argc, char **argv) {
     printf("%x %d %d\n", t_data(), t_loop(1000), t_chosen());
     printf("%d\n", t_switcher(stack + sizeof stack));
     printf("%d\n", t_vector());
+    printf("%d %d\n", t_hoisted(0), t_hoisted(1));
+    makes_room();
 }

@@ -17,7 +17,7 @@ pub struct Probed {
     pub method: Method,
 }
 
-/// By address. One site can be the start of a function and an end too.
+/// By address. One site can be the start of a function and an end too; either spot leads to the same place.
 #[derive(Clone, Default)]
 pub struct Sites {
     pub cookies: BTreeMap<u64, SiteCookie>,

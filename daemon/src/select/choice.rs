@@ -133,7 +133,7 @@ impl<'a> Chooser<'a> {
         let has_register_abi = symbols.functions().any(|symbol| symbol.name == "runtime.morestack.abi0");
         let mut choices = vec![];
         for (address, aliases) in candidates(image, symbols) {
-            let is_marked = has_marks && is_marked(image, after_mark(image, address));
+            let is_marked = has_marks && is_marked(image, after_mark(image, address), &neighbours.usdt_probes);
             if patterns.is_empty() && !is_marked && !takes_all {
                 continue;
             }
@@ -173,7 +173,9 @@ pub(super) fn candidates<'a>(image: &Image<'_>, symbols: &Image<'a>) -> BTreeMap
     all.retain(|_, aliases| !aliases.iter().any(|alias| is_traced_otherwise(alias.name) || is_cold(alias.name)));
     if symbols.is_stripped() && image.has_section(HEADER_SECTION) {
         let named: FxHashSet<u64> = all.keys().map(|&address| after_mark(image, address)).collect();
-        for code in image.function_ranges().filter(|code| is_marked(image, code.start) && !named.contains(&code.start))
+        let probes = neighbours(image, symbols).usdt_probes;
+        for code in
+            image.function_ranges().filter(|code| is_marked(image, code.start, &probes) && !named.contains(&code.start))
         {
             let unnamed = FunctionSymbol { name: "", address: code.start, size: 0, is_resolver: false };
             all.insert(code.start, vec![unnamed]);

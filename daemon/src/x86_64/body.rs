@@ -181,20 +181,17 @@ impl Body {
         let top = Rule::at(&self.rules, instruction.ip()).and_then(|rule| rule.top);
         is_quiet(instruction, top.is_some_and(|(base, _)| base == Base::FramePointer))
     }
-
-    /// `None` if a probe cannot go there, or would not find the return address.
-    pub(super) fn spot(&self, instruction: &Instruction) -> Option<Spot> {
-        let (base, bytes) = Rule::at(&self.rules, instruction.ip())?.top?;
-        let words = (bytes / 8).checked_sub(1).filter(|_| bytes % 8 == 0)?.try_into().ok()?;
-        Some(Spot { base, words, ..Spot::at_top(instruction)? })
-    }
 }
 
 impl Spot {
-    /// For an instruction at which the return address is on top of the stack.
+    /// `None` if a probe cannot go there, or could not be told where the return address is.
+    pub(super) fn new(instruction: &Instruction, (base, bytes): (Base, i64)) -> Option<Self> {
+        let words = (bytes / 8).try_into().ok().filter(|_| bytes % 8 == 0 && can_be_probed(instruction))?;
+        Some(Self { address: instruction.ip(), base, words, is_stepped: !is_emulated(instruction) })
+    }
+
     pub(super) fn at_top(instruction: &Instruction) -> Option<Self> {
-        let (address, is_stepped) = (instruction.ip(), !is_emulated(instruction));
-        can_be_probed(instruction).then_some(Self { address, base: Base::StackPointer, words: 0, is_stepped })
+        Self::new(instruction, (Base::StackPointer, 0))
     }
 }
 

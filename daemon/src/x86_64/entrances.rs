@@ -2,11 +2,12 @@
 
 use super::{
     body::{Body, Spot, Unfit},
-    instructions::{is_emulated, moves_stack_pointer},
+    instructions::{is_emulated, stack_change},
     instructions_from,
 };
-use crate::elf::Image;
+use crate::elf::{Base, Image};
 use iced_x86::{ConditionCode, FlowControl, Instruction, Mnemonic, Register};
+use rustc_hash::FxHashSet;
 
 /// This many instructions take far less time than a probe.
 pub(super) const NEARBY: usize = 24;
@@ -30,9 +31,12 @@ pub fn after_mark(image: &Image<'_>, function: u64) -> u64 {
 }
 
 /// For an address that `after_mark` gave.
-pub fn is_marked(image: &Image<'_>, function: u64) -> bool {
+pub fn is_marked(image: &Image<'_>, function: u64, usdt_probes: &FxHashSet<u64>) -> bool {
     let code = instructions_from(image, function).skip_while(|next| next.mnemonic() == Mnemonic::Endbr64);
-    let nops: usize = code.take_while(|next| next.mnemonic() == Mnemonic::Nop).map(|nop| nop.len()).sum();
+    let nops: usize = code
+        .take_while(|next| next.mnemonic() == Mnemonic::Nop && !usdt_probes.contains(&next.ip()))
+        .map(|nop| nop.len())
+        .sum();
     let before = function.saturating_sub(LONG_MARK.len() as u64);
     nops == SHORT_MARK_BYTES || before != function && after_mark(image, before) == function
 }
@@ -48,9 +52,9 @@ impl Body {
                 is_checked: true,
             });
         }
-        let (mut best, mut is_at_top) = (None, true);
+        let (mut best, mut frame) = (None, 0);
         for instruction in code.iter().take(NEARBY).take_while(|next| !self.branches.contains_key(&next.ip())) {
-            let spot = if is_at_top { Spot::at_top(instruction) } else { self.spot(instruction).filter(|_| !on_top) };
+            let spot = Spot::new(instruction, (Base::StackPointer, frame)).filter(|_| frame == 0 || !on_top);
             let (is_quiet, goes_on) = (self.is_quiet(instruction), instruction.flow_control() == FlowControl::Next);
             let here = spot.map(|spot| Entrance { spot, may_restart: goes_on && !is_quiet, is_checked: false });
             // A function that is over by now needs one probe for both its ends.
@@ -59,10 +63,10 @@ impl Body {
                 return Ok(here);
             }
             best = best.or(here);
-            if !goes_on || !is_quiet && best.is_some() {
-                break;
+            match stack_change(instruction) {
+                Some(change) if goes_on && (is_quiet || best.is_none()) => frame -= change,
+                _ => break,
             }
-            is_at_top &= !moves_stack_pointer(instruction);
         }
         best.ok_or(if self.branches.contains_key(&self.entry) { Unfit::StartsWithLoop } else { Unfit::Refused })
     }

@@ -4,10 +4,10 @@ use super::{
     body::Spot,
     destination,
     entrances::NEARBY,
-    instructions::{is_emulated, is_quiet, loads_stack_pointer},
+    instructions::{is_emulated, is_quiet, loads_stack_pointer, stack_change},
     instructions_from,
 };
-use crate::elf::Image;
+use crate::elf::{Base, Image};
 use iced_x86::{FlowControl, Instruction};
 use std::ops::Range;
 
@@ -54,15 +54,18 @@ pub fn continuation(image: &Image<'_>, address: u64) -> Option<Spot> {
     let function = function.filter(|function| !is_made_up && function.end - function.start <= MAX_SEARCH_BYTES);
     let targets = function.into_iter().flat_map(|all| code_of(image, all)).map(|next| next.near_branch_target());
     let next_target = targets.filter(|&target| target > address).min().unwrap_or(u64::MAX);
-    let (mut first, code) = (None, instructions_from(image, address).take(NEARBY));
+    let (mut first, mut growth, code) = (None, 0, instructions_from(image, address).take(NEARBY));
     for instruction in code.take_while(|next| next.ip() < next_target) {
+        // The caller may be making room for the arguments of its next call.
+        let here = Spot::new(&instruction, (Base::StackPointer, i64::max(growth, 0)));
         if is_emulated(&instruction) {
-            return Spot::at_top(&instruction).or(first);
+            return here.or(first);
         }
-        first = first.or(Spot::at_top(&instruction));
-        if instruction.flow_control() != FlowControl::Next || !is_quiet(&instruction, true) && first.is_some() {
-            break;
-        }
+        first = first.or(here);
+        let goes_on =
+            instruction.flow_control() == FlowControl::Next && (is_quiet(&instruction, true) || first.is_none());
+        let Some(change) = stack_change(&instruction).filter(|_| goes_on) else { break };
+        growth -= change;
     }
     first
 }

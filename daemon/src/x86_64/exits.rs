@@ -5,10 +5,10 @@
 use super::{
     body::{Body, Neighbours, Spot, Unfit, falls_through},
     entrances::NEARBY,
-    instructions::{is_emulated, is_padding},
+    instructions::{is_emulated, is_padding, place_before},
     linked_callee,
 };
-use crate::elf::Image;
+use crate::elf::{Base, Image};
 use iced_x86::{ConditionCode, FlowControl, Instruction};
 use rustc_hash::FxHashSet;
 
@@ -45,12 +45,12 @@ impl Body {
     /// An emulated instruction on each way to a `ret`, with only quiet ones after it. `None` if a way has none.
     fn ways_to(&self, image: &Image<'_>, ret: usize) -> Option<Vec<(Spot, Exit)>> {
         (!self.has_tables && self.code.len() <= MAX_SEARCH).then_some(())?;
-        let mut ways = vec![];
+        let (mut ways, mut place) = (vec![], (Base::StackPointer, 0));
         for at in (0..=ret).rev().take(NEARBY) {
             let here = &self.code[at];
             (here.ip() != self.entry).then_some(())?;
             for branch in self.branches.get(&here.ip()).into_iter().flatten() {
-                ways.push(self.way_from(branch, true)?);
+                ways.push(self.way_from(branch, true, place)?);
             }
             let ends_here = |before: &&Instruction| before.next_ip() == here.ip() && falls_through(before);
             let never_returns = |call| linked_callee(image, call).is_some_and(|name| NEVER_RETURN.contains(&name));
@@ -61,17 +61,17 @@ impl Body {
                     return never_returns(call).then_some(ways);
                 }
                 Some(before) if is_emulated(before) => {
-                    ways.push(self.way_from(before, false)?);
+                    ways.push(self.way_from(before, false, place_before(before, place)?)?);
                     return Some(ways);
                 }
-                Some(before) => self.is_quiet(before).then_some(())?,
+                Some(before) => place = place_before(before, place).filter(|_| self.is_quiet(before))?,
             }
         }
         None
     }
 
-    fn way_from(&self, instruction: &Instruction, is_taken: bool) -> Option<(Spot, Exit)> {
-        let spot = self.spot(instruction).filter(|spot| !spot.is_stepped)?;
+    fn way_from(&self, instruction: &Instruction, is_taken: bool, place: (Base, i64)) -> Option<(Spot, Exit)> {
+        let spot = Spot::new(instruction, place).filter(|spot| !spot.is_stepped)?;
         if !instruction.is_jcc_short_or_near() {
             return Some((spot, Exit::Return));
         }

@@ -1,7 +1,7 @@
 //! What single instructions mean for a probe.
 
 use super::instructions_from;
-use crate::elf::Image;
+use crate::elf::{Base, Image};
 use iced_x86::{
     Code, EncodingKind, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
@@ -45,10 +45,42 @@ pub(super) fn is_padding(instruction: &Instruction) -> bool {
     matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
 }
 
-pub(super) fn moves_stack_pointer(instruction: &Instruction) -> bool {
+fn writes(instruction: &Instruction, register: Register) -> bool {
     let mut info = InstructionInfoFactory::new();
     let mut used = info.info(instruction).used_registers().iter();
-    used.any(|used| used.register().full_register() == Register::RSP && used.access() != OpAccess::Read)
+    used.any(|used| used.register().full_register() == register && used.access() != OpAccess::Read)
+}
+
+/// What it adds to the stack pointer; `None` if that is no constant.
+pub(super) fn stack_change(instruction: &Instruction) -> Option<i64> {
+    let constant = || instruction.try_immediate(1).ok().filter(|_| instruction.op0_register() == Register::RSP);
+    match instruction.mnemonic() {
+        _ if !writes(instruction, Register::RSP) => Some(0),
+        Mnemonic::Push | Mnemonic::Pop if !loads_stack_pointer(instruction) => {
+            Some(instruction.stack_pointer_increment().into())
+        }
+        Mnemonic::Add => constant().map(u64::cast_signed),
+        Mnemonic::Sub => constant().map(|bytes| bytes.cast_signed().wrapping_neg()),
+        _ => None,
+    }
+}
+
+/// Where a place on the stack lies before the instruction, from where it lies after it. Unwind tables would tell, but
+/// clang's are not always right in an epilogue.
+pub(super) fn place_before(instruction: &Instruction, (base, bytes): (Base, i64)) -> Option<(Base, i64)> {
+    let sets_stack_pointer = instruction.op0_register() == Register::RSP;
+    let (base, more) = match (base, instruction.mnemonic()) {
+        (Base::FramePointer, _) => (!writes(instruction, Register::RBP)).then_some((base, 0))?,
+        (_, Mnemonic::Leave) => (Base::FramePointer, 8),
+        (_, Mnemonic::Mov) if sets_stack_pointer && instruction.op1_register() == Register::RBP => {
+            (Base::FramePointer, 0)
+        }
+        (_, Mnemonic::Lea) if sets_stack_pointer && instruction.memory_base() == Register::RBP => {
+            (Base::FramePointer, instruction.memory_displacement64().cast_signed())
+        }
+        _ => (base, stack_change(instruction)?),
+    };
+    Some((base, bytes + more))
 }
 
 /// It sets the stack pointer to what may be another stack, or another function's frame.

@@ -119,7 +119,10 @@ fn what_cannot_be_probed_safely_is_skipped_by_name() {
     scene.compile("gcc", "odd_code.c", "-O2");
     let outcome = scene.trace_unchanged("-f 't_*'", "./app").exits(0);
     outcome.says("from data: t_data").says("from iterations: t_loop").says("names of their own: t_chosen");
-    assert_eq!(scene.archive().outline(0), "t_bare t_switcher[t_on_other_stack] t_vector");
+    assert_eq!(
+        scene.archive().outline(0),
+        "t_bare t_switcher[t_on_other_stack] t_vector t_hoisted t_hoisted t_rare t_bare"
+    );
 }
 
 #[test]
