@@ -6,8 +6,8 @@
 #define MAX_BINDING_DEPTH 4
 
 /// By pid.
-HASH(bindings, __u32, struct bindings, 65536);
-HASH(binding_frames, __u64, struct binding_frame, 1 << 18);
+HASH(bindings, __u32, struct bindings, 16384);
+HASH(binding_frames, __u64, struct binding_frame, 1 << 15);
 
 static __always_inline struct binding_frame *binding_frame_at(const struct bindings *mapped, __u64 address) {
     for (int nth = 0; nth < MAX_BINDINGS; nth++) {

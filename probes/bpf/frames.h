@@ -10,7 +10,7 @@
 #define GO_STACK_TOP_OFFSET 8
 
 /// The recorder enters an address once it has dealt with it.
-HASH(watches, struct watch_key, struct watch, 1 << 18);
+HASH(watches, struct watch_key, struct watch, 1 << 16);
 
 /// Has the recorder put a probe at the address. Returns whether one is there before the thread goes on.
 __noinline int watch(struct thread *thread, __u64 address, enum reason reason) {
@@ -33,14 +33,14 @@ static __always_inline void count_idle_hit(struct thread *thread, __u64 address)
 }
 
 /// While the recording is off, only what can end a recorded function is written.
-__noinline int write_step(struct thread *thread, enum step step, const struct frame *frame) {
+static __always_inline void write_step(struct thread *thread, enum step step, const struct frame *frame) {
     struct settings *config = entry(&settings, 0);
-    if (!thread || !frame || !config) return 0;
+    if (!config) return;
     int is_ordinary = !(frame->place & PLACE_SIGNAL_STACK) && !frame->goroutine && step < STEP_UNWOUND;
     if (is_paused(thread, config) && (step == STEP_ENTERED || (is_ordinary && frame->place < thread->frames.floor)))
-        return 0;
+        return;
     thread->frames.floor = is_ordinary ? frame->place + (step == STEP_RETURNED) : 0;
-    return write_frame(thread, step, frame);
+    write_frame(thread, step, frame);
 }
 
 __noinline int write_join(struct thread *thread) {

@@ -123,8 +123,7 @@ static __always_inline void write_leave(struct thread *thread, __s32 result, enu
     thread->tally.unwritten_events++;
 }
 
-/// Writes what is held back and came earlier, ahead of a record that is no part of an MPI call.
-__noinline int catch_up(struct thread *thread) {
+__noinline int write_held_back(struct thread *thread) {
     if (!thread) return 0;
     struct plan *plan = entry(&plans, thread->call.id);
     if (plan && thread->call.sp && !thread->call.announced)
@@ -134,8 +133,12 @@ __noinline int catch_up(struct thread *thread) {
     return 0;
 }
 
-__noinline int write_frame(struct thread *thread, enum step step, const struct frame *frame) {
-    if (!thread || !frame) return 0;
+/// Writes what came earlier, ahead of a record that is no part of an MPI call.
+static __always_inline void catch_up(struct thread *thread) {
+    if (thread->call.sp || thread->tally.polls.count) write_held_back(thread);
+}
+
+static __always_inline void write_frame(struct thread *thread, enum step step, const struct frame *frame) {
     int is_event = step == STEP_ENTERED || step == STEP_RETURNED;
     catch_up(thread);
     add_metrics(thread, 0);
@@ -143,5 +146,4 @@ __noinline int write_frame(struct thread *thread, enum step step, const struct f
     *record = *frame;
     commit_record(thread, record, KIND_FRAME, frame->goroutine ? 24 : frame->subject ? 16 : 8)->detail = step;
     thread->tally.unwritten_events += is_event;
-    return 0;
 }

@@ -8,7 +8,7 @@ struct switched {
 };
 
 /// By the id of a process's first thread.
-HASH(switches, __u32, struct switched, 65536);
+HASH(switches, __u32, struct switched, 16384);
 
 static __always_inline int is_paused(const struct thread *thread, const struct settings *config) {
     if (!config->has_switches) return config->paused;

@@ -29,8 +29,12 @@ enum Task {
     },
     /// Run rustfmt, clippy and ruff, with warnings denied
     Lint,
-    /// Measure rtrace beside empty probes and EZTrace
-    Bench,
+    /// Measure rtrace beside empty probes, EZTrace, bpftrace and uftrace
+    Bench {
+        /// Run only these parts
+        #[arg(value_parser = ["mpi", "start", "assembly", "functions", "many", "budget"])]
+        parts: Vec<String>,
+    },
 }
 
 fn main() -> Result<()> {
@@ -40,7 +44,7 @@ fn main() -> Result<()> {
         Task::Demo => demo(&project),
         Task::Test { conda, seeds, names } => test(&project, conda, seeds, &names),
         Task::Lint => lint(&project),
-        Task::Bench => bench::run(&project),
+        Task::Bench { parts } => bench::run(&project, &parts),
     }
 }
 

@@ -168,3 +168,11 @@ fn survivors_are_listed_and_let_go() {
     assert!(status.contains("TracerPid:\t0\n") && status.contains("sleeping"), "{status}");
     assert_eq!(scene.archive().all("PROGRAM_END").filter(|end| end.word("Exit status") == "UNDEFINED").count(), 1);
 }
+
+#[test]
+fn the_overhead_counts_single_steps() {
+    let scene = Scene::default();
+    scene.trace("--keep-spool true").is_clean();
+    let cost = scene.run("grep -ao 'step\":[0-9]*' out/rtrace.spool");
+    assert!(cost.figure("step\":") > 0);
+}

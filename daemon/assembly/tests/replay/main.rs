@@ -147,3 +147,13 @@ fn two_bearers_of_one_pid_are_two_processes() {
     let statuses: Vec<u64> = job.assemble().1.all("PROGRAM_END").map(|end| end.number("Exit status")).collect();
     assert_eq!(statuses, [1, 2]);
 }
+
+#[test]
+fn a_spool_of_format_1_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let spool = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/spools/version-1.spool");
+    let summary = rtrace_assembly::assemble(spool.as_ref(), folder.path(), Default::default(), &|_| ()).unwrap();
+    let archive = rtrace_tests::Archive::read(&folder.path().join("traces.otf2"));
+    assert_eq!((summary.ranks, summary.events, summary.dropped), (2, 68, Default::default()));
+    assert_eq!(archive.traffic(), [((0, 1), (3, 892)), ((1, 0), (3, 892))].into());
+}

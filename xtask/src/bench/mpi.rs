@@ -1,0 +1,66 @@
+//! What MPI calls cost, from the probe to the archive.
+
+use super::{Bench, by_turns};
+use anyhow::{Context, Result};
+
+const CALLS: u32 = 2_000_000;
+const OPEN_MPI: &str = "mpirun.openmpi --oversubscribe --mca btl self,vader -n 2";
+const MPICH: &str = "mpirun.mpich -genv UCX_TLS self,sm -n 2";
+
+impl Bench<'_> {
+    pub(super) fn cost_of_a_call(&mut self) -> Result<()> {
+        let work = format!("./flood null {CALLS}");
+        let [plain, empty, traced, eztrace] = by_turns(|| {
+            self.execute("rm -rf ez")?;
+            Ok([
+                self.execute(&format!("{OPEN_MPI} {work}"))?.figure()?,
+                // Alone on the machine, which makes it the harder floor to be compared with.
+                self.execute(&format!("./empty_probes {CALLS}"))?.figure()?,
+                self.trace(&format!("{OPEN_MPI} {work}"))?.figure()?,
+                self.execute(&format!("{OPEN_MPI} eztrace -t openmpi -o ez {work}"))?.figure()?,
+            ])
+        })?;
+        let ratio = traced.median() / empty.median();
+        println!("\nMPI_Send to MPI_PROC_NULL, 2 ranks of {CALLS} calls, ns a call");
+        println!(
+            "  untraced              {plain}\n  a pair of empty probes {empty}\n  EZTrace               {eztrace}"
+        );
+        println!(
+            "  rtrace, nothing lost  {traced}, {ratio:.2} times the empty probes; {}",
+            self.judge(ratio <= 1.3, "1.3")
+        );
+        Ok(())
+    }
+
+    pub(super) fn start_and_stop(&mut self) -> Result<()> {
+        println!("\nStart and stop of a 2-rank job, with the archive written, seconds");
+        for (name, job) in
+            [("Open MPI", format!("{OPEN_MPI} ./ring.openmpi")), ("MPICH", format!("{MPICH} ./ring.mpich"))]
+        {
+            let [plain, traced] = by_turns(|| Ok([self.execute(&job)?.seconds, self.trace(&job)?.seconds]))?;
+            let added = traced.median() - plain.median();
+            println!(
+                "  {name:8}  untraced {plain:.2}, traced {traced:.2}, {added:.2} added; {}",
+                self.judge(added < 0.4, "0.4")
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn assembly(&mut self) -> Result<()> {
+        println!("\nAssembly of a ping-pong with ignored statuses");
+        for millions in [2_u32, 20] {
+            // Each call of each rank gives three events.
+            self.trace(&format!("--keep-spool {OPEN_MPI} ./flood pairs {}", (millions * 1_000_000).div_ceil(6)))?;
+            let [rate, memory] = by_turns(|| {
+                self.execute("rm -rf out/traces out/traces.def out/traces.otf2")?;
+                let ran = self.execute("env time --format %M \"$RTRACE\" recover --keep-spool out")?;
+                let kilobytes: f64 = ran.stderr.lines().last().context("no peak memory")?.parse()?;
+                Ok([f64::from(millions) / ran.seconds, kilobytes / 1000.0])
+            })?;
+            let verdict = self.judge(rate.median() >= 5.0 && memory.median() < 256.0, "5 million, under 256 MB");
+            println!("  {millions:2} million events: {rate:.1} million a second, in {memory} MB; {verdict}");
+        }
+        Ok(())
+    }
+}
