@@ -69,7 +69,7 @@ impl Body {
         let is_go = neighbours.go.contains(&entry);
         let mut body = Self { entry, code, rules, branches, tail_calls, has_tables: false, is_go, jumps: false };
         let end = image.function_around(entry).map_or(entry.saturating_add(size), |function| function.end);
-        let (mut parts, mut next) = (Vec::from([entry..end]), 0);
+        let (mut parts, mut next) = (vec![Range { start: entry, end }], 0);
         while let Some(part) = parts.get(next).cloned() {
             body.add_part(image, part, &mut parts, neighbours)?;
             next += 1;

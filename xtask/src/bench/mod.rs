@@ -59,6 +59,8 @@ struct Bench<'a> {
     missed: u32,
 }
 
+type Part<'a> = fn(&mut Bench<'a>) -> Result<()>;
+
 /// Without `parts`, it runs all.
 pub fn run(project: &Project, parts: &[String]) -> Result<()> {
     packages::install(project, &[packages::BUILD, packages::DEMO, packages::BENCH])?;
@@ -77,7 +79,7 @@ pub fn run(project: &Project, parts: &[String]) -> Result<()> {
     cmd!(shell, "gcc -O0 {programs}/many.c -o many").quiet().run()?;
 
     println!("Medians of {ROUNDS} rounds, with their range.");
-    let all: [(&str, fn(&mut _) -> Result<()>); _] = [
+    let all: [(&str, Part<'_>); _] = [
         ("mpi", Bench::cost_of_a_call),
         ("start", Bench::start_and_stop),
         ("assembly", Bench::assembly),
