@@ -53,7 +53,7 @@ pub struct Run {
     #[arg(long, value_name = "PERCENT", value_parser = share)]
     pub budget: Option<f64>,
     /// Keep totals only, and predict the size of a full trace
-    #[arg(long, conflicts_with = "sched")]
+    #[arg(long, conflicts_with_all = ["sched", "max_depth"])]
     pub profile: bool,
     /// Show when each thread was blocked or preempted, and its migrations
     #[arg(long)]

@@ -25,14 +25,13 @@ fn read(path: &Path, subcommand: &str) -> Result<Vec<String>> {
     let table: BTreeMap<Spanned<String>, Value> = toml::from_str(&text)?;
     let mut entries: Vec<_> = table.iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
-    let options = entries.into_iter().map(|(key, value)| {
+    entries.into_iter().try_fold(vec![], |words, (key, value)| {
         let line = || text[..key.span().start].matches('\n').count() + 1;
-        words_for(subcommand, key.get_ref(), value).with_context(|| format!("line {}", line()))
-    });
-    Ok(options.collect::<Result<Vec<_>>>()?.concat())
+        add_words(words, subcommand, key.get_ref(), value).with_context(|| format!("line {}", line()))
+    })
 }
 
-fn words_for(subcommand: &str, key: &str, value: &Value) -> Result<Vec<String>> {
+fn add_words(mut words: Vec<String>, subcommand: &str, key: &str, value: &Value) -> Result<Vec<String>> {
     let mut cli = Cli::command();
     let command = cli.find_subcommand(subcommand).context("no such command")?;
     let options = || command.get_arguments().filter(|option| option.get_long().is_some_and(|long| long != "config"));
@@ -55,7 +54,7 @@ fn words_for(subcommand: &str, key: &str, value: &Value) -> Result<Vec<String>> 
         Value::Array(values) if matches!(option.get_action(), ArgAction::Append) => values.as_slice(),
         value => std::slice::from_ref(value),
     };
-    let words: Vec<String> = values.iter().filter_map(|value| word(value).transpose()).collect::<Result<_>>()?;
+    words.extend(values.iter().filter_map(|value| word(value).transpose()).collect::<Result<Vec<_>>>()?);
     let line = ["rtrace", subcommand].into_iter().chain(words.iter().map(String::as_str)).chain(["--", "true"]);
     match cli.try_get_matches_from_mut(line) {
         Ok(_) => Ok(words),

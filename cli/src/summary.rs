@@ -42,8 +42,8 @@ impl Display for Report<'_> {
                 longest.time.as_secs_f64()
             )?;
         }
-        summary.over_budget.iter().try_for_each(|(name, calls)| {
-            write!(out, "\n  over budget: {}, dropped after {}", printable(name), counted(*calls, "call", "calls"))
+        summary.over_budget.iter().try_for_each(|(time, name)| {
+            write!(out, "\n  over budget: {}, dropped after {:.2} s", printable(name), time.as_secs_f64())
         })?;
         notes(summary).iter().try_for_each(|note| write!(out, "\n  note: {}", printable(note)))?;
         write!(out, "\n  archive: {} (open it with Vampir, ViTE or otf2-print)", printable(&quoted(self.anchor)))

@@ -116,7 +116,7 @@ impl Namer {
 
 impl Module {
     fn look_up(&mut self, module: u32, debug_files: &DebugFiles, journal: &Journal) {
-        if self.callers.is_empty() && self.functions.is_empty() {
+        if self.callers.is_empty() && self.functions.is_empty() || !self.binary.is_unchanged() {
             return;
         }
         if !std::mem::replace(&mut self.has_looked_for_debug_file, true) {

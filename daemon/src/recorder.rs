@@ -82,6 +82,7 @@ impl Recorder {
         let mut probes = Probes::load(&needs).context("cannot load the probes")?;
         probes.control.configure(|settings| {
             settings.metrics_bytes = if meters.metrics.is_empty() { 0 } else { meters.record_bytes() as u32 };
+            settings.has_budget = options.budget.is_some().into();
             settings.counters = meters.counters.len() as u32;
             (settings.paused, settings.records_absences) = (options.starts_paused.into(), options.sched.into());
         })?;
@@ -184,5 +185,8 @@ fn report(counters: &Counters, journal: &Journal) {
         (counters.unreadable_names, "annotations are lost: their names could not be read"),
         (counters.unreadable_counters, "readings of perf counters failed, so those metrics are wrong; ask for fewer"),
     ];
-    faults.iter().filter(|(count, _)| *count > 0).for_each(|(count, what)| journal.warn(format!("{count} {what}")));
+    faults
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .for_each(|(count, what)| journal.warn(format!("{what} ({count} in all)")));
 }

@@ -4,13 +4,11 @@
 #include "annotations.h"
 #include "calls.h"
 
-/// A probe at a return address is given up after this many hits in vain, and put back when it is needed.
+/// A probe at a return address is given up after this many hits in vain. Each tail call makes up for a few.
 #define MAX_IDLE_HITS 1000
+#define HITS_A_CALL 8
 #define MARKS 0x0f
 #define GO_STACK_TOP_OFFSET 8
-
-/// The recorder enters an address once it has dealt with it.
-HASH(watches, struct watch_key, struct watch, 1 << 16);
 
 /// Has the recorder put a probe at the address. Returns whether one is there before the thread goes on.
 __noinline int watch(struct thread *thread, __u64 address, enum reason reason) {
@@ -18,7 +16,7 @@ __noinline int watch(struct thread *thread, __u64 address, enum reason reason) {
     struct watch_key key = {address, thread->pid};
     struct watch *known = bpf_map_lookup_elem(&watches, &key);
     if (known) {
-        known->idle_hits = 0;
+        known->idle_hits = known->idle_hits > HITS_A_CALL ? known->idle_hits - HITS_A_CALL : 0;
         return known->has_probe;
     }
     if (notify(&(struct notice){.reason = reason, .address = address})) return 1;
@@ -37,9 +35,12 @@ static __always_inline void write_step(struct thread *thread, enum step step, co
     struct settings *config = entry(&settings, 0);
     if (!config) return;
     int is_ordinary = !(frame->place & PLACE_SIGNAL_STACK) && !frame->goroutine && step < STEP_UNWOUND;
-    if (is_paused(thread, config) && (step == STEP_ENTERED || (is_ordinary && frame->place < thread->frames.floor)))
-        return;
-    thread->frames.floor = is_ordinary ? frame->place + (step == STEP_RETURNED) : 0;
+    if (is_paused(thread, config) && (step == STEP_ENTERED || (is_ordinary && frame->place < thread->frames.floor))) {
+        if (step != STEP_ENTERED || !config->has_budget) return;
+        step = STEP_UNRECORDED;
+    } else {
+        thread->frames.floor = is_ordinary ? frame->place + (step == STEP_RETURNED) : 0;
+    }
     write_frame(thread, step, frame);
 }
 
@@ -123,11 +124,12 @@ static __always_inline void note(struct thread *thread, struct registers *regist
     annotate(thread, site.entrance % ENTRANCE_ANNOTATION, &hit);
 }
 
-/// Whether the hit has been seen just now, through the link that this one replaces or is replaced by.
+/// Whether the hit has been seen just now, through the link that replaces this one. The newer link runs first.
 static __always_inline int is_echo(struct frames *last, struct registers *registers, __u8 edition) {
-    if (last->ip == registers->ip && last->sp == registers->sp && last->edition != edition) return 1;
+    int is_older = last->edition == (__u8)(edition + (QUIRK_EDITION & -QUIRK_EDITION));
+    int is_same = last->ip == registers->ip && last->sp == registers->sp;
     last->ip = registers->ip, last->sp = registers->sp, last->edition = edition;
-    return 0;
+    return is_same && is_older;
 }
 
 static __always_inline void hit(struct thread *thread, struct registers *registers) {

@@ -5,6 +5,8 @@
 
 /// By the id of a thread that has been signalled.
 HASH(holds, __u32, struct notice, 16384);
+/// The recorder enters an address once it has dealt with it, and the start of each library that has probes.
+HASH(watches, struct watch_key, struct watch, 1 << 16);
 /// From threads that could not be stopped.
 RING(late_notices, 1 << 18);
 

@@ -184,6 +184,7 @@ struct settings {
     __u32 metrics_bytes;
     __u32 counters;
     __u32 records_absences;
+    __u32 has_budget, reserved;
 };
 
 /// Every way in which a probe gives up has a counter.
@@ -223,6 +224,8 @@ enum reason : uint32_t {
     REASON_FORKS,
     /// The probe for `address` is being passed again and again, by code that made no tail call.
     REASON_IDLE,
+    /// It has unloaded the library that started at `address`.
+    REASON_UNMAPPED,
 };
 
 /// Why a thread needs the recorder.

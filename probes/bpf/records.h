@@ -204,6 +204,8 @@ enum step : uint16_t {
     STEP_RESUMED,
     /// The process has started another program.
     STEP_REPLACED,
+    /// As ENTERED, while the recording was off. Only the budget has a use for it.
+    STEP_UNRECORDED,
 };
 
 /// What was known of a function when its probes were planned.

@@ -63,6 +63,6 @@ struct watch_key {
 
 struct watch {
     __u32 has_probe;
-    /// Hits since the last tail call that returns here.
+    /// Hits that no tail call has made up for.
     __u32 idle_hits;
 };

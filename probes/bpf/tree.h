@@ -124,8 +124,12 @@ int on_exit(__u64 *context) {
 SEC("tp_btf/mmap_lock_released")
 int on_mapping(__u64 *context) {
     struct task_struct *task = bpf_get_current_task_btf();
-    if (!thread_of(task)) return 0;
-    __u32 descriptor = descriptor_mapped_as_code(task);
+    struct thread *thread = thread_of(task);
+    if (!thread) return 0;
+    struct watch_key unmapped = {0, thread->pid};
+    __u32 descriptor = descriptor_mapped_as_code(task, &unmapped.address);
+    if (unmapped.address && !bpf_map_delete_elem(&watches, &unmapped))
+        notify(&(struct notice){.reason = REASON_UNMAPPED, .address = unmapped.address});
     struct fdtable *table = BPF_CORE_READ(task, files, fdt);
     struct file *file = 0;
     if (descriptor >= BPF_CORE_READ(table, max_fds)) return 0;

@@ -7,6 +7,7 @@
 #define PAGE_BYTES 4096
 #define USER_ADDRESS_END (1ull << 47)
 #define SYSCALL_MMAP 9
+#define SYSCALL_MUNMAP 11
 
 struct registers {
     __u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, syscall, ip, cs, flags, sp, ss;
@@ -21,11 +22,12 @@ static __always_inline void copy_register_arguments(__u64 *to, const struct regi
     to[5] = registers->r9;
 }
 
-/// The descriptor that the task is mapping as code, or -1.
-static __always_inline int descriptor_mapped_as_code(struct task_struct *task) {
+/// The descriptor that the task is mapping as code, or -1. If it is unmapping, that address goes to `unmapped`.
+static __always_inline int descriptor_mapped_as_code(struct task_struct *task, __u64 *unmapped) {
     enum { PROT_EXEC = 4, MAP_ANONYMOUS = 0x20 };
     struct registers registers;
     if (bpf_probe_read_kernel(&registers, sizeof registers, (void *)bpf_task_pt_regs(task))) return -1;
+    if (registers.syscall == SYSCALL_MUNMAP) *unmapped = registers.di;
     if (registers.syscall != SYSCALL_MMAP || !(registers.dx & PROT_EXEC) || registers.r10 & MAP_ANONYMOUS) return -1;
     return registers.r8;
 }

@@ -149,8 +149,11 @@ impl<T: Copy> Nesting<T> {
             Step::JUMPED => {
                 self.close(|open| open.depth > depth, Ending::Inferred);
                 for open in self.open.iter_mut().rev().take_while(|open| open.depth == depth) {
-                    if let Kind::Function { has_jumped, .. } = &mut open.kind {
-                        *has_jumped = true;
+                    // Those before it in the chain are marked already.
+                    if let Kind::Function { has_jumped, .. } = &mut open.kind
+                        && std::mem::replace(has_jumped, true)
+                    {
+                        break;
                     }
                 }
             }

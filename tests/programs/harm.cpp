@@ -247,6 +247,7 @@ int main(int, char **words) {
     if (is("fibers")) t_schedule(high_stack);
     if (is("signals")) signals(high_stack);
     if (is("tail-calls")) tail_calls();
+    if (is("chain")) t_even(sink + 2000000);
     if (is("recursion")) std::printf("%ld\n", t_recurse(10000 + sink));
     if (is("ends")) ends();
     if (is("callers")) callers();

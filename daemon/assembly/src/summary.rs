@@ -18,8 +18,8 @@ pub struct Summary {
     pub inferred_ends: u64,
     /// Annotated regions that overlap others, and ends without a begin.
     pub misnested: u64,
-    /// The functions whose probes the budget took out, with the calls that were recorded until then.
-    pub over_budget: Vec<(String, u64)>,
+    /// The functions whose probes the budget took out, and when.
+    pub over_budget: Vec<(Duration, String)>,
     /// Of the location that waited longest for a processor.
     pub preemption: Option<Preemption>,
     pub migrations: u64,

@@ -40,9 +40,14 @@ impl Parsed {
     }
 }
 
+fn size_and_date(file: &File) -> (u64, i64, i64) {
+    file.metadata().map(|file| (file.len(), file.mtime(), file.mtime_nsec())).unwrap_or_default()
+}
+
 pub struct Binary {
     pub file: File,
     pub path: PathBuf,
+    size_and_date: (u64, i64, i64),
     own: Parsed,
     debug: Option<Parsed>,
 }
@@ -51,9 +56,17 @@ impl Binary {
     pub fn open(file: File) -> Result<Self> {
         let path = path_of(&file)?;
         let own = Parsed::of(&file).with_context(|| {
-            format!("{} is not an x86-64 ELF file, or is cut short; rebuild it, or copy it again", path.display())
+            format!(
+                "{} is not an x86-64 ELF file, or is cut short; name the program itself, or copy it again",
+                path.display()
+            )
         })?;
-        Ok(Self { file, path, own, debug: None })
+        Ok(Self { size_and_date: size_and_date(&file), file, path, own, debug: None })
+    }
+
+    /// Once the job has done with a file it may overwrite it, and reading it then would end this process.
+    pub fn is_unchanged(&self) -> bool {
+        size_and_date(&self.file) == self.size_and_date
     }
 
     pub fn add_debug_file(&mut self, files: &DebugFiles) {

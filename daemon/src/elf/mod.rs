@@ -24,7 +24,8 @@ const PAGE_BYTES: u64 = 4096;
 
 #[allow(unsafe_code)]
 pub fn map(file: &File) -> io::Result<Mmap> {
-    // SAFETY: the job is running this file's code, so nobody can change it without breaking the job as well.
+    // SAFETY: while the job runs this file's code, nobody can change it without breaking the job as well. Whoever reads
+    // it later checks first that it is unchanged.
     unsafe { Mmap::map(file) }
 }
 

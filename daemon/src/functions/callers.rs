@@ -1,6 +1,6 @@
 //! What it takes to name the caller of an MPI call: where the calling files lie, and how to get past Fortran's bindings.
 
-use super::{Functions, code::Code, mappings::Mapping};
+use super::{Functions, code::Code};
 use crate::{
     bpf::Control,
     elf::{Base, Image, Rule},
@@ -12,22 +12,17 @@ use anyhow::Result;
 use nix::unistd::Pid;
 use rtrace_probes::layout::{Binding, BindingFrame};
 use rtrace_spool::Fact;
-use std::{ops::Range, os::unix::fs::MetadataExt};
+use std::ops::Range;
 
 /// A key has the module's id above the address.
 const MODULE_SHIFT: u32 = 40;
 
 impl Functions<'_> {
-    /// The process has just mapped the file.
-    pub(super) fn note_caller(&mut self, pid: Pid, code: &Code, control: &mut Control) -> Result<()> {
-        let (inode, module) = (code.binary.file.metadata()?.ino(), code.module);
-        let is_it = |mapping: &&Mapping| mapping.inode == inode || mapping.path == code.binary.path;
-        let place = |mapping: &Mapping, image: &Image<'_>| {
-            let bias = mapping.range.start.wrapping_sub(image.code_address(mapping.offset)?);
-            Some((image.code().start.wrapping_add(bias), image.code().end.wrapping_add(bias), bias))
-        };
-        for mapping in Mapping::all(pid).iter().filter(is_it) {
-            let Some((start, end, bias)) = code.binary.with(|image| place(mapping, image)) else { continue };
+    /// The process has just mapped the file, moved by each of the `biases`.
+    pub(super) fn note_caller(&mut self, pid: Pid, code: &Code, biases: &[u64], control: &mut Control) -> Result<()> {
+        let (module, linked) = (code.module, code.binary.with(|image| image.code()));
+        for &bias in biases {
+            let (start, end) = (linked.start.wrapping_add(bias), linked.end.wrapping_add(bias));
             let (pid_number, time) = (pid.as_raw().cast_unsigned(), now());
             self.register.journal.state(&Fact::Mapped { pid: pid_number, time, module, start, end, bias });
             self.register.namer.tell(News::Mapped { module, range: start..end, bias });

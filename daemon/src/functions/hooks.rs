@@ -30,7 +30,8 @@ impl Hook {
     pub fn of(symbol: &str) -> Option<Self> {
         Some(match symbol {
             "__kmpc_fork_call" => Self::Fork(Entrance::FORK_THIRD),
-            "__kmpc_barrier" | "__kmpc_cancel_barrier" => Self::Barrier,
+            "__kmpc_barrier" | "__kmpc_cancel_barrier" | "__kmpc_reduce" | "__kmpc_end_reduce" => Self::Barrier,
+            "__kmpc_copyprivate" | "GOMP_single_copy_start" | "GOMP_single_copy_end" => Self::Barrier,
             "pthread_join" | "pthread_tryjoin_np" | "pthread_timedjoin_np" | "pthread_clockjoin_np" => Self::Join,
             "_Unwind_RaiseException" | "_Unwind_Resume" | "_Unwind_Resume_or_Rethrow" | "_Unwind_ForcedUnwind" => {
                 Self::Unwind(0)
@@ -118,6 +119,7 @@ pub fn annotations(binary: &Binary, chooser: &mut Chooser<'_>, register: &mut Re
     let mut sites = Sites::default();
     let mut add = |probe: Usdt<'_>| {
         let (entrance, subject) = match own_annotation(&probe) {
+            Some(_) if chooser.excludes_name(&format!("{PROVIDER}:{}", probe.name), &binary.path) => return None,
             Some(kind) => {
                 // As a length, the stack pointer is too large as well, which makes the name end at its NUL.
                 let number = |place| register_number(if place == "$-1" { "rsp" } else { place });

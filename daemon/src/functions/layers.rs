@@ -37,7 +37,9 @@ impl Layer {
             // A process that has ended needs no link.
             Err(Errno::ESRCH) => {}
             links => {
-                self.links = links.with_context(|| format!("the kernel refuses probes in {}", binary.path.display()))?
+                self.links = links
+                    .map_err(std::io::Error::from)
+                    .with_context(|| format!("the kernel refuses probes in {}", binary.path.display()))?
             }
         }
         Ok(())

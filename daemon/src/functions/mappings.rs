@@ -1,8 +1,9 @@
 //! Where a process has the code of its files.
 
+use crate::elf::Binary;
 use nix::unistd::Pid;
 use procfs::process::{MMPermissions, MMapPath, Process};
-use std::{fs::File, ops::Range, path::PathBuf};
+use std::{fs::File, ops::Range, os::unix::fs::MetadataExt, path::PathBuf};
 
 #[derive(Clone, Debug)]
 pub struct Mapping {
@@ -24,6 +25,20 @@ impl Mapping {
             _ => None,
         })
         .collect()
+    }
+
+    /// By how much the process has moved the file, for each time that it has loaded it.
+    pub fn biases(pid: Pid, binary: &Binary) -> Vec<u64> {
+        let inode = binary.file.metadata().map_or(0, |file| file.ino());
+        let bias =
+            |code: Self| Some(code.range.start.wrapping_sub(binary.with(|image| image.code_address(code.offset))?));
+        let mut biases: Vec<_> = Self::all(pid)
+            .into_iter()
+            .filter(|code| code.inode == inode || code.path == binary.path)
+            .filter_map(bias)
+            .collect();
+        biases.dedup();
+        biases
     }
 
     /// A path to its file, even if that has been deleted or lies in another mount namespace.

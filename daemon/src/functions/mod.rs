@@ -68,9 +68,15 @@ impl<'a> Functions<'a> {
     /// Sees to a file that the process has mapped. Returns whether other processes that map it need that too.
     pub fn cover(&mut self, pid: Pid, file: File, control: &mut Control) -> Result<bool> {
         let Some(code) = self.learn(file, false)? else { return Ok(false) };
-        if code.traits.calls_mpi || code.traits.is_binding {
-            self.note_caller(pid, &code, control)?;
+        // The newest link runs first, and a function must begin before an annotation on its first instruction.
+        let purposes = [Purpose::Annotations, Purpose::OpenMp, Purpose::Functions];
+        let (is_caller, has_probes) =
+            (code.traits.calls_mpi || code.traits.is_binding, purposes.iter().any(|&one| code.has(one)));
+        let biases = if is_caller || has_probes { Mapping::biases(pid, &code.binary) } else { vec![] };
+        if is_caller {
+            self.note_caller(pid, &code, &biases, control)?;
         }
+        biases.iter().filter(|_| has_probes).for_each(|&start| self.watch_library(pid, &code, start, control));
         if code.has_switch() {
             control.configure(|settings| settings.has_switches = 1)?;
         }
@@ -80,11 +86,9 @@ impl<'a> Functions<'a> {
         if self.processes.get(&pid).is_some_and(|process| process.needs_escapes) {
             self.heed(pid, &code)?;
         }
-        // The newest link runs first, and a function must begin before an annotation on its first instruction.
-        let purposes = [Purpose::Annotations, Purpose::OpenMp, Purpose::Functions];
         purposes.into_iter().try_for_each(|purpose| self.attach(pid, &code, purpose))?;
         let is_heeded = self.needs_escapes && (code.traits.hijacks_signals || code.has(Purpose::Escapes));
-        Ok(is_heeded || code.traits.calls_mpi || code.traits.is_binding || purposes.iter().any(|&one| code.has(one)))
+        Ok(is_heeded || is_caller || has_probes)
     }
 
     pub fn has_probes(&self, pid: Pid) -> bool {
@@ -136,8 +140,11 @@ impl<'a> Functions<'a> {
         let Some(parent) = self.processes.get(&parent) else { return Ok(()) };
         let layers: Vec<_> = parent.layers.iter().map(|layer| (layer.code.clone(), layer.purpose)).collect();
         let (bindings, &Process { fears_returns, needs_escapes, .. }) = (parent.bindings.clone(), parent);
+        let libraries = parent.watches.libraries.clone();
+        libraries.keys().for_each(|&start| control.set_watch(child, start, Some(false)));
         control.set_bindings(child, &bindings)?;
         self.processes.insert(child, Process { fears_returns, needs_escapes, bindings, ..Process::default() });
+        self.process(child).watches.libraries = libraries;
         // The child asks for the others when it needs them.
         let mut lasting = layers.iter().filter(|(_, purpose)| !matches!(purpose, Purpose::Joins | Purpose::Team(_)));
         lasting.try_for_each(|(code, purpose)| self.attach(child, code, *purpose))
@@ -146,7 +153,12 @@ impl<'a> Functions<'a> {
     /// For a process that has ended, or has replaced its program.
     pub fn forget(&mut self, pid: Pid, control: &mut Control) {
         if let Some(process) = self.processes.remove(&pid) {
-            process.watches.addresses.iter().for_each(|&address| control.set_watch(pid, address, None));
+            process
+                .watches
+                .addresses
+                .iter()
+                .chain(process.watches.libraries.keys())
+                .for_each(|&address| control.set_watch(pid, address, None));
             _ = control.set_bindings(pid, &[]);
             close_later(process.into_links().collect());
         }

@@ -89,6 +89,8 @@ impl<'a, 'b> Holder<'a, 'b> {
                 Resume::With(0)
             }
             Stop::Executed => {
+                // Until then the kernel refuses all requests for a thread that has just taken over its leader's id.
+                ptrace::take_stop(tid);
                 ptrace::other_thread(tid)
                     .filter(|&former| former != tid)
                     .into_iter()

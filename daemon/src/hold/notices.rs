@@ -56,6 +56,7 @@ impl Holder<'_, '_> {
             Reason::HAZARD => return self.guard_against(pid, notice.detail as Hazard::Type),
             Reason::RETURNS => return functions.watch_return(pid, notice.address, control),
             Reason::FORKS => functions.watch_team(pid, notice.address, control),
+            Reason::UNMAPPED => return functions.unload(pid, notice.address, control),
             Reason::IDLE => functions.give_up_return(pid, notice.address, control),
             _ => Ok(()),
         };

@@ -40,7 +40,7 @@ impl<'a> Observer<'a> {
         for record in Records(records) {
             match record.header.kind {
                 Kind::CALL => self.see_caller(record.read().map_or(0, |call: Call| call.caller)),
-                Kind::FRAME if record.header.detail == Step::ENTERED => {
+                Kind::FRAME if matches!(record.header.detail, Step::ENTERED | Step::UNRECORDED) => {
                     let frame: Frame = record.read_padded();
                     self.see_function(frame.function());
                     self.budget.iter_mut().for_each(|budget| budget.charge(thread, record.header.time, &frame));

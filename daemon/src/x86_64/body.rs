@@ -1,8 +1,8 @@
 //! A function's instructions, with the parts that the compiler has moved away, and the jumps that leave it.
 
-use super::{destination, instructions::*, instructions_from, linked_callee};
+use super::{destination, instructions::*, instructions_from, linked_callee, tables::is_table};
 use crate::elf::{Base, Image, Rule};
-use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{FlowControl, Instruction, Mnemonic};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
@@ -97,7 +97,7 @@ impl Body {
             let is_at_top = Rule::at(&rules, jump.ip()).map(|rule| rule.top == AT_TOP);
             match jump.flow_control() {
                 FlowControl::IndirectBranch
-                    if is_at_top == Some(false) || self.is_table(image, &code[..=at], &part) =>
+                    if is_at_top == Some(false) || is_table(image, &code, at, &part, self.is_go) =>
                 {
                     self.has_tables = true;
                 }
@@ -140,22 +140,6 @@ impl Body {
         Ok(())
     }
 
-    /// Whether the last of `code` is the jump of a `switch`, in one of the forms that compilers give it.
-    fn is_table(&self, image: &Image<'_>, code: &[Instruction], function: &Range<u64>) -> bool {
-        let [before @ .., jump] = code else { return false };
-        if jump.op0_kind() == OpKind::Register {
-            let recent = || before.iter().rev().take(8);
-            let is_target = |other: &&Instruction| other.op0_register() == jump.op0_register();
-            return jump.has_segment_prefix()
-                || recent().find(is_target).is_some_and(|sum| matches!(sum.mnemonic(), Mnemonic::Add | Mnemonic::Lea))
-                    && recent().any(|load| matches!(load.mnemonic(), Mnemonic::Movsxd | Mnemonic::Cdqe));
-        }
-        let first_case = || image.pointer_at(jump.memory_displacement64());
-        jump.has_segment_prefix()
-            || jump.memory_index() != Register::None
-                && (self.is_go || first_case().is_some_and(|case| function.contains(&case) && case != function.start))
-    }
-
     /// A probe on what is in truth data, or the middle of an instruction, would break the program.
     fn check(&self) -> Result<(), Unfit> {
         if Rule::at(&self.rules, self.entry).is_some_and(|rule| rule.top != AT_TOP) {
@@ -170,7 +154,19 @@ impl Body {
         });
         let is_vouched_for = self.is_go || !self.rules.is_empty() || all_are_reached;
         let is_aligned = self.branches.keys().all(|&target| self.index(target).is_some());
-        if is_vouched_for && is_aligned { Ok(()) } else { Err(Unfit::Undecodable) }
+        if is_vouched_for && is_aligned && !self.holds_data() { Ok(()) } else { Err(Unfit::Undecodable) }
+    }
+
+    /// Inline assembly may keep a constant among the instructions. Only a label's address is taken and not read.
+    fn holds_data(&self) -> bool {
+        self.code.iter().filter(|user| user.is_ip_rel_memory_operand()).any(|user| {
+            let address = user.ip_rel_memory_address();
+            let around = self.code[..self.code.partition_point(|next| next.ip() <= address)].last();
+            let is_label = |at: &Instruction| {
+                at.ip() == address && (address == self.entry || self.has_tables || self.branches.contains_key(&address))
+            };
+            around.is_some_and(|at| address < at.next_ip() && !(user.mnemonic() == Mnemonic::Lea && is_label(at)))
+        })
     }
 
     pub(super) fn index(&self, address: u64) -> Option<usize> {

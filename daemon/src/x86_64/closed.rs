@@ -73,9 +73,12 @@ fn keeps_to_its_frame(instruction: &Instruction, rules: &[Rule]) -> bool {
         && instruction.memory_base() == register
         // The saved frame pointer leads to the caller's return address.
         && (below_top == 8 || below_top == 16 && base == Base::FramePointer);
+    let copies_frame_pointer = base == Base::FramePointer
+        && instruction.op0_register() != Register::RSP
+        && (1..instruction.op_count()).any(|operand| instruction.op_register(operand) == Register::RBP);
     match instruction.mnemonic() {
         Mnemonic::Ret => is_at_top,
         Mnemonic::Pop if is_at_top => false,
-        _ => !reads_frame && !loads_stack_pointer(instruction),
+        _ => !reads_frame && !copies_frame_pointer && !loads_stack_pointer(instruction),
     }
 }

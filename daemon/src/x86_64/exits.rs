@@ -31,7 +31,7 @@ impl Body {
         for (at, ret) in self.code.iter().enumerate().filter(|(_, next)| next.flow_control() == FlowControl::Return) {
             // An annotation must come before the end of its function.
             let is_free = |(spot, _): &(Spot, Exit)| !neighbours.usdt_probes.contains(&spot.address);
-            match self.ways_to(image, at).filter(|ways| ways.iter().all(is_free)) {
+            match self.ways_to(image, at, neighbours).filter(|ways| ways.iter().all(is_free)) {
                 Some(ways) => exits.extend(ways),
                 None => exits.push((Spot::at_top(ret).ok_or(Unfit::Refused)?, Exit::Return)),
             }
@@ -43,12 +43,12 @@ impl Body {
     }
 
     /// An emulated instruction on each way to a `ret`, with only quiet ones after it. `None` if a way has none.
-    fn ways_to(&self, image: &Image<'_>, ret: usize) -> Option<Vec<(Spot, Exit)>> {
+    fn ways_to(&self, image: &Image<'_>, ret: usize, neighbours: &Neighbours) -> Option<Vec<(Spot, Exit)>> {
         (!self.has_tables && self.code.len() <= MAX_SEARCH).then_some(())?;
         let (mut ways, mut place) = (vec![], (Base::StackPointer, 0));
         for at in (0..=ret).rev().take(NEARBY) {
             let here = &self.code[at];
-            (here.ip() != self.entry).then_some(())?;
+            (here.ip() != self.entry && !neighbours.starts.contains(&here.ip())).then_some(())?;
             for branch in self.branches.get(&here.ip()).into_iter().flatten() {
                 ways.push(self.way_from(branch, true, place)?);
             }

@@ -9,17 +9,20 @@ use iced_x86::{
 /// The kernel runs these itself. Any other it must single-step, which costs several times as much.
 pub(super) fn is_emulated(instruction: &Instruction) -> bool {
     instruction.code() == Code::Push_r64
-        || instruction.is_jcc_short_or_near()
-        || instruction.is_jmp_short_or_near()
-        || instruction.is_call_near()
+        || is_direct_branch(instruction) && can_be_probed(instruction)
         || instruction.mnemonic() == Mnemonic::Nop && instruction.len() == 1
 }
 
-/// The kernel refuses some prefixes, and takes some vector instructions for the branches with the same opcode. In place
+fn is_direct_branch(instruction: &Instruction) -> bool {
+    instruction.is_jcc_short_or_near() || instruction.is_jmp_short_or_near() || instruction.is_call_near()
+}
+
+/// The kernel refuses some prefixes, such as those that pad the call for a thread-local variable, and takes some vector instructions for the branches with the same opcode. In place
 /// of a `nop` of five bytes, Linux 6.18 and later put a call, which writes below the stack pointer.
 pub(super) fn can_be_probed(instruction: &Instruction) -> bool {
     instruction.encoding() == EncodingKind::Legacy
         && !instruction.has_lock_prefix()
+        && !(is_direct_branch(instruction) && instruction.len() > 6)
         && matches!(instruction.segment_prefix(), Register::None | Register::FS | Register::GS)
         && !instruction.is_privileged()
         && !matches!(instruction.flow_control(), FlowControl::Interrupt | FlowControl::Exception)

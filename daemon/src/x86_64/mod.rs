@@ -8,6 +8,7 @@ mod exits;
 mod fields;
 mod instructions;
 mod sites;
+mod tables;
 
 pub use body::{Body, Neighbours, Spot, Unfit};
 pub use closed::Closures;

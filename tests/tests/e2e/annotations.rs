@@ -34,6 +34,8 @@ fn they_survive_stripping_need_no_library_and_can_be_compiled_out() {
         scene.compile(compiler, "annotated.c", "-O2 -s").trace("./app").is_clean();
         assert_eq!(scene.archive().spans("app+0x").len(), if compiler == "gcc" { 4 } else { 5 });
     }
+    scene.trace("-x 'rtrace:*' ./app").is_clean();
+    assert!(scene.archive().regions(0).iter().all(|name| name.starts_with("app+0x")));
     assert!(!scene.run("ldd app; nm -D app").stdout.contains("rtrace"));
     assert!(scene.run("readelf -n app").stdout.contains("Provider: rtrace"));
     scene.compile("gcc", "annotated.c", "-Wall -Wextra -Werror -DRTRACE_DISABLE").trace("./app").is_clean();

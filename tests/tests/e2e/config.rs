@@ -56,6 +56,7 @@ fn a_fault_names_its_line_and_the_job_does_not_start() {
         (b"\n\nbudget = 0.05", "line 3: budget: it must be from 0.01% to 100%"),
         (b"function = ['a', 'b[']", "line 1: function: unclosed character class"),
         (b"\nfunction = solve", "line 2"),
+        (b"sched = true\nprofile = true", "line 2: profile: an argument cannot be used with"),
         (b"function = 'r\xe9soudre'", "not UTF-8"),
         (&utf16, "not UTF-8"),
     ] {

@@ -74,6 +74,7 @@ fn the_budget_drops_a_hot_leaf_and_nothing_else() {
                 && rounds.iter().all(|round| round.around == ["all_rounds"] && !round.is_marked("EndUnseen"))
         );
     }
+    scene.trace(&format!("{HOT} --paused --budget 5% ./app 200 1000000")).is_clean().says("over budget: leaf");
     scene.trace(&format!("{HOT} ./app 2 20000")).is_clean();
     assert_eq!(scene.archive().calls("leaf"), 40_000);
 }

@@ -118,7 +118,10 @@ fn what_cannot_be_probed_safely_is_skipped_by_name() {
     let scene = Scene::default();
     scene.compile("gcc", "odd_code.c", "-O2");
     let outcome = scene.trace_unchanged("-f 't_*'", "./app").exits(0);
-    outcome.says("from data: t_data").says("from iterations: t_loop").says("names of their own: t_chosen");
+    outcome
+        .says("from data: t_data, t_vouched_data")
+        .says("from iterations: t_loop")
+        .says("names of their own: t_chosen");
     assert_eq!(
         scene.archive().outline(0),
         "t_bare t_switcher[t_on_other_stack] t_vector t_hoisted t_hoisted t_rare t_bare"
@@ -132,6 +135,8 @@ fn a_return_address_that_other_code_passes_loses_its_probe_and_gets_it_back() {
     // With the probe left in, the loop alone would take minutes.
     scene.trace_unchanged("-f t_rare", "./app rare").is_clean();
     assert_eq!(scene.archive().outline(0), ["t_rare"; 4].join(" "));
+    scene.trace_unchanged("-f t_rare", "./app often").exits(0).says("function calls were not seen to end");
+    assert!(scene.archive().spans("t_rare").iter().filter(|span| span.around.is_empty()).count() == 1 << 13);
 }
 
 #[test]
@@ -144,4 +149,40 @@ fn tail_calls_return_to_more_places_than_there_are_descriptors() {
     std::fs::write(scene.path("many.c"), source).unwrap();
     scene.run("gcc -O2 many.c -o app && ulimit -n 1024 && rtrace run -o out -f t_tail ./app").is_clean();
     assert_eq!(scene.archive().outline(0), ["t_tail"; 1500].join(" "));
+}
+
+#[test]
+fn what_compilers_make_of_ordinary_code() {
+    let scene = Scene::default();
+    for (compiler, flags) in [("gcc", "-O2 -fPIC"), ("gcc", "-O2 -fno-pie -no-pie"), ("gcc", "-O0"), ("clang", "-Os")] {
+        // With a probe on each of its dispatches, the machine alone would take minutes.
+        scene.compile(compiler, "idioms.c", &format!("-w {flags}")).trace_unchanged("-f 't_*'", "./app").is_clean();
+        let after_signal = ["t_tiny"; 3].join(" ");
+        let expected = format!("t_switch t_machine t_walk t_maybe[t_tiny] t_sum t_tiny {after_signal}");
+        assert_eq!(scene.archive().outline(0), expected, "{compiler} {flags}");
+    }
+}
+
+#[test]
+fn a_library_may_be_unloaded_overwritten_and_loaded_again() {
+    let scene = Scene::default();
+    for (name, flags) in [("first", "-O2"), ("second", "-O2 -DSECOND")] {
+        scene.compile("gcc", "reloads.c", &format!("{flags} -DPLUGIN -fopenmp -shared -fPIC && mv app {name}"));
+    }
+    scene.compile("gcc", "reloads.c", "-O2 -fopenmp -Wl,--no-as-needed -lgomp");
+    scene.trace_unchanged("-f 't_*'", "sh -c 'cp app copy; ./copy; cp /dev/null copy; sleep 0.7'").is_clean();
+    let archive = scene.archive();
+    assert!(archive.spans("t_nap").iter().all(|span| span.around == ["t_run"]));
+    assert_eq!(["t_run", "t_nap", "t_count"].map(|name| archive.calls(name)), [3, 6, 3]);
+    assert_eq!(archive.spans("!$omp parallel").len(), 3);
+}
+
+#[test]
+fn a_long_chain_of_tail_calls_takes_no_longer_to_assemble_than_to_run() {
+    let scene = Scene::default();
+    scene
+        .compile("g++", "harm.cpp", "-w -O2")
+        .trace("--buffer-size 256M -f t_even ./app chain")
+        .is_clean()
+        .says("1,000,001 calls");
 }

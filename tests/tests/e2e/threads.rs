@@ -47,3 +47,26 @@ fn open_mp_needs_no_option_and_no_symbols_and_can_be_left_out() {
     scene.trace("-x '!$omp*' ./app").is_clean();
     assert_eq!(scene.archive().all("ENTER").count(), 0);
 }
+
+#[test]
+fn an_inner_team_does_not_end_the_outer_one_and_a_reduction_has_its_barrier() {
+    let scene = Scene::default();
+    for compiler in ["gcc", "clang"] {
+        scene.compile(compiler, "nested_teams.c", "-O2 -fopenmp").trace("./app").is_clean();
+        let archive = scene.archive();
+        let outer = archive.spans("!$omp parallel @nested_teams.c:12");
+        assert!(outer.len() == 2 && outer[0].leave.time == outer[1].leave.time, "{compiler}");
+        let first_inner_end = archive.spans("!$omp parallel")[0].leave.time;
+        let waits = archive.spans("!$omp barrier");
+        assert!(waits.iter().any(|wait| wait.enter.location != 0 && wait.leave.time > first_inner_end), "{compiler}");
+    }
+}
+
+#[test]
+fn any_thread_may_start_another_program() {
+    let scene = Scene::default();
+    let job =
+        "import os, threading; threading.Thread(target=os.execv, args=(\"/bin/echo\", [\"echo\", \"new\"])).start()";
+    assert_eq!(scene.trace(&format!("/usr/bin/python3 -c '{job}'")).is_clean().stdout, "new\n");
+    assert_eq!(scene.archive().all("PROGRAM_END").next().unwrap().number("Exit status"), 0);
+}

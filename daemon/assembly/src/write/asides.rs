@@ -3,7 +3,7 @@
 use super::{
     code::{Metric, counter_type},
     names::MARKER,
-    timeline::{Moment, NO_MASTER, Timeline, What},
+    timeline::{Fork, Moment, Team, Timeline, What},
 };
 use crate::call::{Aside, Call, End};
 use anyhow::Result;
@@ -15,11 +15,15 @@ use rtrace_probes::{
 use rtrace_spool::Role;
 
 impl Timeline<'_> {
-    /// `master` gives the location whose team the thread would be working for.
-    pub fn aside(&mut self, Aside { record, metrics }: Aside<'_>, master: impl FnOnce() -> usize) -> Result<()> {
+    /// `team` finds the one that a thread joins which begins this work.
+    pub fn aside(
+        &mut self,
+        Aside { record, metrics }: Aside<'_>,
+        team: impl FnOnce(u32) -> Option<Team>,
+    ) -> Result<()> {
         let moment = Moment { time: record.header.time, metrics };
         match (record.header.kind, record.header.detail) {
-            (Kind::FRAME, Step::ENTERED) => self.enter(&record.read_padded(), moment, master),
+            (Kind::FRAME, Step::ENTERED) => self.enter(&record.read_padded(), moment, team),
             (Kind::FRAME, step) => {
                 let frame: Frame = record.read_padded();
                 let is_lost =
@@ -34,7 +38,7 @@ impl Timeline<'_> {
     /// Writes what callbacks and signal handlers did during an MPI call, and closes what they have left open.
     pub fn inside_call(&mut self, call: &Call, end: Moment<'_>) -> Result<()> {
         self.nesting.protect();
-        call.for_each_aside(|aside| self.aside(aside, || NO_MASTER))?;
+        call.for_each_aside(|aside| self.aside(aside, |_| None))?;
         self.nesting.close_inside(if call.end == End::Escaped { Ending::Unwound } else { Ending::CutOff });
         self.write_closed(end)
     }
@@ -48,7 +52,7 @@ impl Timeline<'_> {
         self.write_closed(end)
     }
 
-    fn enter(&mut self, frame: &Frame, moment: Moment<'_>, master: impl FnOnce() -> usize) -> Result<()> {
+    fn enter(&mut self, frame: &Frame, moment: Moment<'_>, team: impl FnOnce(u32) -> Option<Team>) -> Result<()> {
         let (id, functions) = (frame.function(), &self.stage.job.source.functions);
         if self.nesting.is_restart(frame, |visit| visit.what == What::Function(id))
             || functions.dropped.get(&id).is_some_and(|&since| since < moment.time)
@@ -63,14 +67,18 @@ impl Timeline<'_> {
             // One runtime's barrier may be built on another's.
             Role::Barrier => self.visit(What::Barrier, region.filter(|_| innermost != Some(What::Barrier)), moment)?,
             Role::Fork => {
-                self.forks.push(moment.time);
+                self.forks.push(Fork { since: moment.time, work: None, members: 0 });
                 self.visit(What::Fork, None, moment)?
             }
             Role::Parallel => {
                 if innermost == Some(What::Wait) {
                     self.leave_team(moment)?;
                 }
-                self.teams.push(if innermost == Some(What::Fork) { self.location.nth as usize } else { master() });
+                let own = self.forks.last_mut().filter(|_| innermost == Some(What::Fork)).map(|fork| {
+                    fork.work = Some(id);
+                    (self.location.nth as usize, fork.since)
+                });
+                self.teams.push((own.or_else(|| team(id)), id));
                 self.begin_region(What::Parallel, region, moment)?;
                 self.visit(What::Work, None, moment)?
             }
@@ -89,8 +97,9 @@ impl Timeline<'_> {
             }
             Annotation::END => {
                 let what = What::Annotated(refs.code.annotated[&*name]);
-                // A forked child ends what its parent began.
-                let may_be_inherited = self.stage.process.is_forked_at(time) && self.nesting.innermost().is_none();
+                // A forked child ends what its parent began, and a loss ends what is open.
+                let may_be_inherited =
+                    self.has_gap || self.stage.process.is_forked_at(time) && self.nesting.innermost().is_none();
                 self.counts.misnested +=
                     u64::from(!self.nesting.end_region(|visit| visit.what == what) && !may_be_inherited);
                 self.write_closed(moment)?;

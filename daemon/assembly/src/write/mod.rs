@@ -11,6 +11,7 @@ mod process;
 mod records;
 mod refs;
 mod summarise;
+mod teams;
 mod timeline;
 
 pub use names::poll_region;

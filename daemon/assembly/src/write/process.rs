@@ -6,11 +6,11 @@ use super::{
     names::{Attribute, Region},
     records::Records,
     refs::Refs,
-    timeline::{Counts, Moment, NO_MASTER, Timeline, What},
+    timeline::{Counts, Moment, Timeline, What},
 };
 use crate::{
     Dropped,
-    call::{Aside, Call, End},
+    call::{Call, End},
     locations::Group,
     replay::Replay,
     stream::{self, Item},
@@ -18,7 +18,7 @@ use crate::{
 };
 use anyhow::Result;
 use rtrace_otf2::{Archive, RegionRef};
-use rtrace_probes::layout::{Frame, Kind, Step};
+use rtrace_probes::layout::{Frame, Step};
 use rustc_hash::FxHashSet;
 use std::{collections::VecDeque, mem::take};
 
@@ -51,15 +51,15 @@ pub struct Stage<'a> {
     pub switches: &'a [Switch],
 }
 
-struct Writer<'a> {
-    stage: Stage<'a>,
+pub(super) struct Writer<'a> {
+    pub stage: Stage<'a>,
     replay: Replay<'a>,
     records: Records<'a>,
     mappings: Vec<Mapping>,
     creations: Vec<VecDeque<(u64, u64)>>,
     /// A location is open only from its first event to its last, since a process may go through thousands of threads.
-    timelines: Vec<Option<Box<Timeline<'a>>>>,
-    open: FxHashSet<usize>,
+    pub timelines: Vec<Option<Box<Timeline<'a>>>>,
+    pub open: FxHashSet<usize>,
     written: Written,
 }
 
@@ -117,6 +117,7 @@ impl<'a> Writer<'a> {
             Item::Gap(gap) => {
                 self.replay.lose_track(gap.since);
                 timeline.cut_off(gap.since)?;
+                timeline.has_gap = true;
                 let (region, since) = (refs.region(&Region::of_loss()), timeline.later(gap.since).time);
                 span(
                     &mut timeline.location,
@@ -182,38 +183,6 @@ impl<'a> Writer<'a> {
         let mapping = mappings.clone().find(|mapping| mapping.since <= call.enter).or_else(|| mappings.next_back())?;
         let sites = &self.stage.job.source.functions.call_site_at;
         sites.get(&(mapping.module, call.caller.wrapping_sub(mapping.bias))).copied()
-    }
-
-    fn aside(&mut self, nth: usize, timeline: &mut Timeline<'a>, aside: Aside<'_>) -> Result<()> {
-        let time = aside.record.header.time;
-        if aside.record.header.kind == Kind::FRAME && aside.record.body.len() >= size_of::<Frame>() {
-            // A goroutine that shows up here has left the thread that it was on.
-            let goroutine = Some(aside.record.read_padded::<Frame>().goroutine);
-            self.for_others(|other| if other.nesting.goroutine() == goroutine { other.cut_off(time) } else { Ok(()) })?;
-        }
-        timeline.has_joined = false;
-        timeline.aside(aside, || self.master_of(nth))?;
-        if timeline.has_joined {
-            self.for_others(|other| match other.teams.last() {
-                Some(&master) if master == nth => other.leave_team(other.later(time)),
-                _ => Ok(()),
-            })?;
-        }
-        Ok(())
-    }
-
-    fn for_others(&mut self, mut work: impl FnMut(&mut Timeline<'a>) -> Result<()>) -> Result<()> {
-        self.open.iter().try_for_each(|&nth| self.timelines[nth].as_deref_mut().map_or(Ok(()), &mut work))
-    }
-
-    /// A runtime's threads work for the one that created them, or else for whichever has just started a team.
-    fn master_of(&self, nth: usize) -> usize {
-        let Stage { process, group, .. } = self.stage;
-        let creator = process.threads[group.threads[nth]].creator;
-        let forks = self.open.iter().filter_map(|&other| Some((other, self.timelines[other].as_ref()?.forks.last()?)));
-        forks
-            .max_by_key(|&(other, time)| (Some(group.threads[other]) == creator, time))
-            .map_or(NO_MASTER, |(other, _)| other)
     }
 
     fn end(&mut self, nth: usize, mut timeline: Timeline<'a>) -> Result<()> {

@@ -57,9 +57,9 @@ pub fn summarise(job: &Job<'_>, refs: &Refs, written: &[Written]) -> Summary {
         }
     }
     let functions = &job.source.functions;
-    let calls = |id| Some(summary.calls[refs.code.functions.get(id)?.1?.0 as usize].count);
-    summary.over_budget = functions.dropped.keys().map(|id| (functions.name(*id), calls(id).unwrap_or(0))).collect();
-    summary.over_budget.sort_by_key(|(name, calls)| (Reverse(*calls), name.clone()));
+    let after = |time: u64| Duration::from_nanos(time.saturating_sub(start));
+    summary.over_budget = functions.dropped.iter().map(|(&id, &time)| (after(time), functions.name(id))).collect();
+    summary.over_budget.sort();
     summary.calls.retain(|total| total.count > 0);
     summary.calls.sort_by_key(|total| Reverse(total.time));
     summary

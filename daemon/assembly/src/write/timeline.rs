@@ -10,8 +10,16 @@ use rtrace_probes::{
 use rustc_hash::FxHashMap;
 use zerocopy::{FromBytes, IntoBytes};
 
-/// In place of a location, for a team whose start was not seen.
-pub const NO_MASTER: usize = usize::MAX;
+/// An OpenMP team: the location that started it, and when.
+pub type Team = (usize, u64);
+
+/// A team that has not ended, as the thread that started it knows it.
+pub struct Fork {
+    pub since: u64,
+    /// What its threads run, once the first has begun.
+    pub work: Option<u32>,
+    pub members: u32,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum What {
@@ -63,12 +71,13 @@ pub struct Timeline<'a> {
     pub location: Location<'a>,
     pub nesting: Nesting<Visit>,
     pub counts: Counts,
-    /// The location that started each team which this thread is in, innermost last.
-    pub teams: Vec<usize>,
-    /// When it started each team that has not ended.
-    pub forks: Vec<u64>,
-    /// A team that it started has just ended.
-    pub has_joined: bool,
+    /// The teams that this thread is in, innermost last, with their work. `None` for one whose start was not seen.
+    pub teams: Vec<(Option<Team>, u32)>,
+    pub forks: Vec<Fork>,
+    /// The starts of those of its forks that have just ended.
+    pub joined: Vec<u64>,
+    /// Events have been lost, so an end may have no begin.
+    pub has_gap: bool,
     /// A sanitizer wraps `pthread_join`, so one join can be seen twice.
     pub last_joined: Option<usize>,
 }
@@ -82,8 +91,8 @@ impl Counts {
 
 impl<'a> Timeline<'a> {
     pub fn new(stage: Stage<'a>, location: Location<'a>) -> Self {
-        let (nesting, counts, teams, forks, has_joined, last_joined) = Default::default();
-        Self { stage, location, nesting, counts, teams, forks, has_joined, last_joined }
+        let (nesting, counts, teams, forks, joined, has_gap, last_joined) = Default::default();
+        Self { stage, location, nesting, counts, teams, forks, joined, has_gap, last_joined }
     }
 
     /// The writer, for an Enter or a Leave. Its metrics have gone before.
@@ -153,13 +162,13 @@ impl<'a> Timeline<'a> {
             has_worked = visit.what == What::Work && ending != Ending::CutOff;
             match visit.what {
                 What::Parallel => _ = self.teams.pop(),
-                What::Fork => self.has_joined |= self.forks.pop().is_some(),
+                What::Fork => self.joined.extend(self.forks.pop().map(|fork| fork.since)),
                 _ => {}
             }
             visit.region.map_or(Ok(()), |region| self.leave(visit, region, ending, moment))?;
         }
         match self.teams.last() {
-            Some(&master) if has_worked && master == NO_MASTER => self.leave_team(moment),
+            Some((None, _)) if has_worked => self.leave_team(moment),
             Some(_) if has_worked => self.begin_region(What::Wait, self.stage.refs.code.implicit_barrier, moment),
             _ => Ok(()),
         }
