@@ -1,12 +1,10 @@
 //! The command line.
 
+use crate::values::{DEFAULT, Metrics, buffer_size, duration, metrics, share, spool_size};
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand};
-use rtrace_daemon::{DebugFiles, Metric, Pattern, Selection, UsdtRule};
-use std::{ffi::OsString, path::PathBuf};
-
-/// The value of an option that may have one, where it has none.
-pub const DEFAULT: &str = "default";
+use rtrace_daemon::{Pattern, UsdtRule};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 /// Traces unmodified MPI programs through eBPF, and writes OTF2 archives
 #[derive(Parser)]
@@ -20,6 +18,8 @@ pub struct Cli {
 pub enum Command {
     /// Launch a command and trace it; the archive is DIR/traces.otf2
     Run(Box<Run>),
+    /// Trace processes that are running already, and say which MPI calls they are stuck in
+    Attach(Box<Attach>),
     /// Show what can be traced in a program or a running process
     List(List),
     /// Switch off the recording that is being made in DIR
@@ -28,6 +28,8 @@ pub enum Command {
     Resume(Switch),
     /// Make the archive from a spool that was kept or left behind
     Recover(Recover),
+    /// Let users without privilege trace their own jobs
+    Daemon(Daemon),
     /// Say what works on this machine, and the fix for what does not
     Doctor,
 }
@@ -35,6 +37,41 @@ pub enum Command {
 #[derive(Args)]
 #[command(args_override_self = true)]
 pub struct Run {
+    #[command(flatten)]
+    pub tracing: Tracing,
+    /// The job, such as: mpirun -n 4 ./app
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(args_override_self = true)]
+pub struct Attach {
+    /// A process to trace, with all its descendants; for an MPI job, its launcher
+    #[arg(short, long, required = true, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
+    pub pid: Vec<i32>,
+    /// Stop after this time, such as 5s or 2min [default: at Ctrl-C, or when the job ends]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub duration: Option<Duration>,
+    #[command(flatten)]
+    pub tracing: Tracing,
+}
+
+#[derive(Args)]
+pub struct Daemon {
+    /// The recordings that one user may have at a time
+    #[arg(long, value_name = "N", default_value_t = 4)]
+    pub max_recordings: usize,
+    /// The probes of one recording, counted for each process that has them
+    #[arg(long, value_name = "N", default_value_t = 1_000_000)]
+    pub max_probes: usize,
+    /// The event buffers of one recording, together
+    #[arg(long, value_name = "SIZE", default_value = "256MiB")]
+    pub max_buffers: ByteSize,
+}
+
+#[derive(Args)]
+pub struct Tracing {
     /// Where the archive goes [default: rtrace-N, with the first free N]
     #[arg(short, long, value_name = "DIR")]
     pub output: Option<PathBuf>,
@@ -70,11 +107,11 @@ pub struct Run {
     /// The size of each processor's event buffer, such as 64M [default: 16M, or 8M above 8 processors]
     #[arg(long, value_name = "SIZE", value_parser = buffer_size)]
     pub buffer_size: Option<u32>,
+    /// Stop recording when the spool has this size, such as 2G; the job goes on
+    #[arg(long, value_name = "SIZE", value_parser = spool_size)]
+    pub max_size: Option<u64>,
     #[command(flatten)]
     pub archive: ArchiveOptions,
-    /// The job, such as: mpirun -n 4 ./app
-    #[arg(required = true, trailing_var_arg = true)]
-    pub command: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -90,9 +127,6 @@ pub struct Choice {
     pub debug_file: Vec<PathBuf>,
 }
 
-#[derive(Clone)]
-pub struct Metrics(pub Vec<Metric>);
-
 #[derive(Args)]
 pub struct List {
     /// A program or a library
@@ -107,14 +141,14 @@ pub struct List {
 
 #[derive(Args)]
 pub struct Switch {
-    /// The folder that `rtrace run` is recording to
+    /// The folder that rtrace is recording to
     #[arg(value_name = "DIR")]
     pub folder: PathBuf,
 }
 
 #[derive(Args)]
 pub struct Recover {
-    /// The folder that `rtrace run` recorded to
+    /// The folder that rtrace recorded to
     #[arg(value_name = "DIR")]
     pub folder: PathBuf,
     #[command(flatten)]
@@ -132,58 +166,4 @@ pub struct ArchiveOptions {
     /// Replace what rtrace wrote to DIR before
     #[arg(long)]
     pub force: bool,
-}
-
-impl Choice {
-    pub fn into_selection(self) -> anyhow::Result<Selection> {
-        let debug_files = DebugFiles::open(&self.debug_file)?;
-        Ok(Selection { include: self.include, exclude: self.exclude, debug_files, ..Selection::default() })
-    }
-}
-
-fn metrics(list: &str) -> Result<Metrics, String> {
-    let names = list.split(',').map(str::trim).filter(|_| list != DEFAULT);
-    names
-        .map(str::parse)
-        .collect::<Result<_, _>>()
-        .map(Metrics)
-        .map_err(|known| format!("{known}; `--` goes before the command"))
-}
-
-/// Without its sign, 0.05 could be meant as 5%.
-fn share(text: &str) -> Result<f64, String> {
-    let (number, least) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 0.01));
-    match number.trim().parse::<f64>() {
-        Ok(percent) if (least..=100.0).contains(&percent) => Ok(percent / 100.0),
-        _ => Err("it must be from 0.01% to 100%, such as 5%".into()),
-    }
-}
-
-/// The kernel wants a power of two, so this takes the nearest: "64M" then means 64 MiB.
-fn buffer_size(text: &str) -> Result<u32, String> {
-    let bytes = text.parse::<ByteSize>().map_err(|_| "it must be a size, such as 64M")?.as_u64();
-    match (bytes as f64).log2().round() {
-        exponent @ 12.0..=30.0 => Ok(1 << exponent as u32),
-        _ => Err("it must be between 4K and 1G".into()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_budget_is_a_percentage() {
-        assert_eq!(["5%", "5", "0.5 %"].map(share), [0.05, 0.05, 0.005].map(Ok));
-        assert!(["0.05", "0%", "101%", "NaN%", "some"].iter().all(|text| share(text).is_err()));
-    }
-
-    #[test]
-    fn buffer_sizes_become_powers_of_two() {
-        assert_eq!(
-            ["4K", "4096", "64M", "64MiB", "1G"].map(buffer_size),
-            [12, 12, 26, 26, 30].map(|power| Ok(1 << power))
-        );
-        assert!(["0", "1K", "4G", "lots"].iter().all(|text| buffer_size(text).is_err()));
-    }
 }

@@ -1,6 +1,6 @@
 //! `--config`: a TOML file whose keys are the long names of the options.
 
-use crate::arguments::{Cli, DEFAULT};
+use crate::{arguments::Cli, values::DEFAULT};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgAction, CommandFactory, Parser};
 use std::{collections::BTreeMap, error::Error, ffi::OsString, fs::File, io::Read, path::Path};
@@ -55,7 +55,10 @@ fn add_words(mut words: Vec<String>, subcommand: &str, key: &str, value: &Value)
         value => std::slice::from_ref(value),
     };
     words.extend(values.iter().filter_map(|value| word(value).transpose()).collect::<Result<Vec<_>>>()?);
-    let line = ["rtrace", subcommand].into_iter().chain(words.iter().map(String::as_str)).chain(["--", "true"]);
+    let line = ["rtrace", subcommand]
+        .into_iter()
+        .chain(words.iter().map(String::as_str))
+        .chain(if subcommand == "run" { ["--", "true"] } else { ["--pid", "1"] });
     match cli.try_get_matches_from_mut(line) {
         Ok(_) => Ok(words),
         Err(error) => bail!("{key}: {}", error.source().map_or_else(|| error.kind().to_string(), ToString::to_string)),

@@ -5,6 +5,7 @@ use nix::{sys::ptrace, unistd::Pid};
 use rtrace_daemon::{Options, Recorder, requirements};
 use std::{
     io::{Write, stdout},
+    os::unix::net::UnixStream,
     process::{Command, ExitCode, Stdio},
 };
 
@@ -17,7 +18,12 @@ pub fn doctor() -> Result<ExitCode> {
         }
         .map(|()| fault.is_none() || !is_needed)
     };
-    for requirement in &requirements::REQUIREMENTS {
+    let uses_daemon = !requirements::is_privileged() && UnixStream::connect(rtrace_keeper::socket_path()).is_ok();
+    if uses_daemon {
+        report("daemon", None, true)?;
+    }
+    // The daemon has tried the others itself.
+    for requirement in requirements::REQUIREMENTS.iter().take(if uses_daemon { 1 } else { usize::MAX }) {
         if !report(requirement.name, (!(requirement.holds)()).then_some(requirement.remedy), true)? {
             return Ok(ExitCode::FAILURE);
         }
@@ -25,13 +31,13 @@ pub fn doctor() -> Result<ExitCode> {
     let recorder = Recorder::prepare(Options::default()).map_err(|error| format!("{error:#}"));
     let works = report("probes", recorder.as_ref().err().map(String::as_str), true)?
         & report("ptrace", (!can_follow_a_child()?).then_some(requirements::NO_PTRACE), true)?;
-    if let Ok(recorder) = recorder {
+    if let Ok(mut recorder) = recorder {
         let slower =
-            "mounts are forbidden here, so a call costs more the more ranks there are; allow them in the container";
-        report("private copies of libraries", (!recorder.can_mount()).then_some(slower), false)?;
+            "mounts need root and may be forbidden in a container, so a call costs more the more ranks there are";
+        report("private copies of libraries", (!recorder.isolate_mounts()).then_some(slower), false)?;
+        let missed = "other threads' calls are missed in functions and some MPI libraries; use Linux 6.10 or later";
+        report("probes for one process", (!recorder.filters_by_process()).then_some(missed), false)?;
     }
-    let missed = "other threads' calls are missed in a statically linked MPI; use Linux 6.10 or later";
-    report("probes for one process", (!requirements::filters_by_process()).then_some(missed), false)?;
     Ok(if works { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

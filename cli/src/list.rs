@@ -15,7 +15,7 @@ use std::{
 pub fn list(arguments: List) -> Result<ExitCode> {
     let program = arguments.program.as_deref().map(on_path).unwrap_or_default();
     let subject = arguments.pid.map_or(Subject::Program(&program), |pid| Subject::Process(Pid::from_raw(pid)));
-    let listing = list::list(&subject, &arguments.choice.into_selection()?)?;
+    let listing = list::list(&subject, &arguments.choice.selection()?)?;
     match print(&listing) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
         printed => printed?,

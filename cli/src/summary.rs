@@ -1,7 +1,8 @@
 //! The few lines that end a recording.
 
 use crate::text::{counted, list, printable, quoted, shortened};
-use rtrace_assembly::Summary;
+use nix::sys::signal::Signal;
+use rtrace_assembly::{Stuck, Summary};
 use std::{
     fmt::{self, Display, Formatter},
     path::Path,
@@ -45,9 +46,42 @@ impl Display for Report<'_> {
         summary.over_budget.iter().try_for_each(|(time, name)| {
             write!(out, "\n  over budget: {}, dropped after {:.2} s", printable(name), time.as_secs_f64())
         })?;
+        if !summary.stuck.is_empty() {
+            write!(out, "\n  in the same call from the start of the recording to its end:")?;
+        }
+        let width = summary.stuck.iter().map(|stuck| stuck.location.chars().count()).max().unwrap_or(0);
+        summary.stuck.iter().try_for_each(|stuck| {
+            write!(out, "\n    {:width$}  {}", printable(&stuck.location), printable(&describe(stuck)))
+        })?;
+        if !summary.deaths.is_empty() {
+            let death = |(location, signal): &(String, Option<i32>)| match signal
+                .map(|signal| Signal::try_from(signal).map_err(|_| signal))
+            {
+                None => format!("{location} called MPI_Abort"),
+                Some(Ok(signal)) => format!("{location} died of {signal}"),
+                Some(Err(number)) => format!("{location} died of signal {number}"),
+            };
+            write!(out, "\n  the job ended badly: {}", list(summary.deaths.iter().map(death)))?;
+        }
         notes(summary).iter().try_for_each(|note| write!(out, "\n  note: {}", printable(note)))?;
         write!(out, "\n  archive: {} (open it with Vampir, ViTE or otf2-print)", printable(&quoted(self.anchor)))
     }
+}
+
+fn describe(stuck: &Stuck) -> String {
+    let Some(call) = &stuck.call else { return "not stuck in MPI".into() };
+    let named = |what: &str, number: Option<i32>| {
+        number.map(|number| if number < 0 { format!("{what} any") } else { format!("{what} {number}") })
+    };
+    let parts = [
+        Some(call.call.clone()),
+        named("to", call.destination),
+        named("from", call.source),
+        named("tag", call.tag),
+        stuck.comm.as_ref().map(|comm| format!("on {comm}")),
+        stuck.site.as_ref().map(|site| format!("in {site}")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
 fn notes(summary: &Summary) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! `rtrace pause` and `rtrace resume`, and the recorder's socket for them.
 
-use crate::folder::Folder;
+use crate::{folder::Folder, tell};
 use anyhow::{Context, Result, ensure};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use rtrace_daemon::Remote;
@@ -30,15 +30,25 @@ fn address(spool: &Metadata) -> io::Result<SocketAddr> {
 pub fn switch(folder: &Path, on: bool) -> Result<ExitCode> {
     let connect = || UnixStream::connect_addr(&address(&fs::metadata(Folder::spool_in(folder))?)?);
     let mut recorder = connect().ok().with_context(|| {
-        format!("nothing on this host is recording to {}; give the folder of a running `rtrace run`", folder.display())
+        format!(
+            "nothing on this host is recording to {}; give the folder of a running `rtrace run` or `attach`",
+            folder.display()
+        )
     })?;
     let answer = recorder.write_all(&[on.into()]).and_then(|()| recorder.read_exact(&mut [0]));
     ensure!(answer.is_ok(), "the recording in {} has ended, or is another user's", folder.display());
     Ok(ExitCode::SUCCESS)
 }
 
-/// Returns the work of answering root and the spool's owner.
-pub fn listen(spool: &File, remote: Remote) -> io::Result<impl FnOnce() + Send + use<>> {
+/// Answers root and the spool's owner, on a thread of its own.
+pub fn listen(spool: &File, remote: Remote) {
+    match bind(spool, remote) {
+        Ok(serve) => _ = std::thread::spawn(serve),
+        Err(error) => tell(format_args!("`rtrace pause` and `rtrace resume` will not work: {error}")),
+    }
+}
+
+fn bind(spool: &File, remote: Remote) -> io::Result<impl FnOnce() + Send + use<>> {
     let spool = spool.metadata()?;
     let listener = UnixListener::bind_addr(&address(&spool)?)?;
     let serve = move |mut caller: UnixStream| {

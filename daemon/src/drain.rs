@@ -1,11 +1,8 @@
 //! Moves records from the rings to the spool, sorted into a stream for each thread.
 
-use crate::{
-    bpf::{Ring, Rings, Tallies},
-    journal::Journal,
-    observe::Observer,
-};
+use crate::{journal::Journal, keeper::Keeper, observe::Observer, orders::Remote};
 use anyhow::Result;
+use aya::maps::{MapData, RingBuf};
 use nix::{
     errno::Errno,
     sys::{
@@ -13,6 +10,7 @@ use nix::{
         eventfd::EventFd,
     },
 };
+use rtrace_keeper::protocol::Request;
 use rtrace_probes::{
     Record, Records,
     layout::{Header, Kind},
@@ -22,6 +20,8 @@ use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
 
 const FRAME_BYTES: usize = 256 << 10;
+/// Of a spool that has a limit, this much is kept for the last facts.
+const RESERVE_BYTES: u64 = 128 << 10;
 /// How long a record may stay in a ring that is not filling up, and in a frame that is not.
 const RING_MILLISECONDS: u8 = 100;
 const FRAME_PATIENCE: Duration = Duration::from_millis(400);
@@ -30,26 +30,37 @@ const IMPATIENT_MILLISECONDS: u8 = 10;
 /// A busy ring gives way to the others after this many items.
 const TURN: usize = 2048;
 
+pub type Ring = RingBuf<MapData>;
+
+pub struct Rings {
+    pub tree: Ring,
+    pub calls: Vec<Ring>,
+}
+
 pub struct Drain<'a> {
     rings: Rings,
-    tallies: Tallies,
+    keeper: Keeper,
     frames: Frames<'a>,
-    observer: Observer<'a>,
+    observer: Observer,
+    max_bytes: u64,
+    /// When the spool reached its limit.
+    cut: Option<u64>,
 }
 
 impl<'a> Drain<'a> {
-    pub fn new(rings: Rings, tallies: Tallies, observer: Observer<'a>, journal: &'a Journal) -> Self {
-        Self { rings, tallies, observer, frames: Frames { journal, tree: vec![], threads: FxHashMap::default() } }
+    pub fn new(rings: Rings, keeper: Keeper, observer: Observer, journal: &'a Journal, max_bytes: u64) -> Self {
+        let frames = Frames { journal, tree: vec![], threads: FxHashMap::default(), room: max_bytes };
+        Self { rings, keeper, observer, frames, max_bytes, cut: None }
     }
 
-    /// The tracepoints stay in until the result is dropped.
-    pub fn end(self) -> impl Sized + use<> {
+    /// Returns when the spool reached its limit, if it has.
+    pub fn end(self) -> Option<u64> {
         self.observer.finish(self.frames.journal);
-        (self.rings, self.tallies)
+        self.cut
     }
 
-    /// Runs until `stop` is signalled, and then takes what is left.
-    pub fn run(&mut self, stop: &EventFd) -> Result<()> {
+    /// Runs until `stop` is signalled, and then takes what is left. If no more can be kept, it has the recording ended.
+    pub fn run(&mut self, stop: &EventFd, remote: &Remote) -> Result<()> {
         const STOP: u64 = 1;
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         epoll.add(stop, EpollEvent::new(EpollFlags::EPOLLIN, STOP))?;
@@ -65,12 +76,19 @@ impl<'a> Drain<'a> {
                 ready => ready?,
             };
             if events[..ready].iter().any(|event| event.data() == STOP) {
-                return self.finish();
+                self.finish();
+                return Ok(());
             }
             busy = self.take_turn(u64::MAX);
             self.observer.reflect();
+            if self.cut.is_some() || self.frames.journal.failure().is_some() {
+                remote.stop();
+                self.write_all();
+                return Ok(());
+            }
             if written.elapsed() >= FRAME_PATIENCE {
-                self.tallies.read(&mut self.frames.tree)?;
+                let tallies = self.tallies();
+                self.frames.tree.extend(tallies);
                 self.write_all();
                 written = Instant::now();
             }
@@ -78,20 +96,24 @@ impl<'a> Drain<'a> {
     }
 
     /// Survivors go on filling the rings, so each ring is read up to the present only.
-    fn finish(&mut self) -> Result<()> {
-        let mut tallies = vec![];
-        self.tallies.read(&mut tallies)?;
+    fn finish(&mut self) {
+        let mut tallies = self.tallies();
         let present = crate::journal::now();
         while self.take_turn(present) {}
         // After the births of their threads.
         self.frames.tree.append(&mut tallies);
         self.write_all();
-        Ok(())
+    }
+
+    /// That the keeper has gone is reported elsewhere, and the rings are still there to be read.
+    fn tallies(&self) -> Vec<u8> {
+        self.keeper.bytes(&Request::Tallies).unwrap_or_default()
     }
 
     fn write_all(&mut self) {
         self.observer.see_tree(&self.frames.tree);
         self.frames.write_all();
+        self.frames.room = self.max_bytes.saturating_sub(self.frames.journal.bytes());
     }
 
     /// Returns whether a ring has more from before `until`.
@@ -104,6 +126,8 @@ impl<'a> Drain<'a> {
                 _ => {}
             });
         }
+        self.cut = self.cut.or((self.frames.room < RESERVE_BYTES).then(crate::journal::now));
+        let more = more && self.cut.is_none();
         more | take(&mut self.rings.tree, until, |_, record| self.frames.tree.extend_from_slice(record))
     }
 }
@@ -123,10 +147,16 @@ struct Frames<'a> {
     journal: &'a Journal,
     tree: Vec<u8>,
     threads: FxHashMap<Stream, Vec<u8>>,
+    /// What the spool may still take.
+    room: u64,
 }
 
 impl Frames<'_> {
     fn add(&mut self, stream: Stream, records: &[u8]) {
+        if self.room < RESERVE_BYTES {
+            return;
+        }
+        self.room = self.room.saturating_sub(records.len() as u64);
         let frame = self.threads.entry(stream).or_default();
         frame.extend_from_slice(records);
         if frame.len() >= FRAME_BYTES {

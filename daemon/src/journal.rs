@@ -24,6 +24,11 @@ impl Journal {
         self.state(&Fact::Warning { text });
     }
 
+    /// Its length so far.
+    pub fn bytes(&self) -> u64 {
+        self.0.lock().as_ref().map_or(0, Writer::bytes)
+    }
+
     pub fn failure(&self) -> Option<String> {
         self.0.lock().as_ref().err().map(ToString::to_string)
     }

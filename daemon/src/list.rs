@@ -110,8 +110,7 @@ fn binaries(subject: &Subject<'_>) -> Result<Vec<Binary>> {
         Subject::Process(pid) => {
             let gone = || format!("there is no process {pid} that you may look into; check the id, or use sudo");
             all.push(open(format!("/proc/{pid}/exe").as_ref()).with_context(gone)?);
-            let files =
-                Mapping::all(pid).into_iter().filter_map(|code| code.open(pid).or_else(|| File::open(code.path).ok()));
+            let files = Mapping::all(pid).into_iter().filter_map(|code| code.open(pid));
             files.filter_map(|file| Binary::open(file).ok()).for_each(|binary| add(&mut all, binary));
         }
         Subject::Program(path) => {

@@ -12,7 +12,12 @@ use std::{
 
 pub enum Order {
     DropFunctions(Vec<u32>),
-    Switch { on: bool, done: Sender<()> },
+    Switch {
+        on: bool,
+        done: Sender<()>,
+    },
+    /// Nothing more can be kept.
+    Stop,
 }
 
 /// Steers a recording while it runs.
@@ -43,6 +48,10 @@ impl Remote {
 
     pub(crate) fn drop_functions(&self, functions: Vec<u32>) {
         self.send(Order::DropFunctions(functions));
+    }
+
+    pub(crate) fn stop(&self) {
+        self.send(Order::Stop);
     }
 
     /// An order that comes after the end needs no carrying out.

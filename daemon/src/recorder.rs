@@ -1,41 +1,42 @@
 //! One recording, from loading the probes to closing the spool.
 
 use crate::{
+    adopt,
     attach::{self, Attacher},
-    bpf::{self, Link, Needs, Probes},
-    cost,
-    drain::Drain,
+    drain::{Drain, Ring, Rings},
     functions::Functions,
     hold::Holder,
-    join,
     journal::{Journal, now},
-    metrics::{Meters, Metric},
+    keeper::{Control, Keeper, LOST, Programs},
     namer::namer,
     observe::{Budget, Observer, Profile},
     orders::{self, Orders, Remote},
-    requirements,
     select::Selection,
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use aya::maps::{Map, MapData};
 use nix::{
-    sys::eventfd::EventFd,
-    unistd::{Pid, SysconfVar, gethostname, sysconf},
+    sys::{
+        eventfd::EventFd,
+        signal::{Signal, kill},
+    },
+    unistd::{Pid, gethostname},
 };
-use rtrace_probes::layout::{Counters, MAX_RINGS};
+use rtrace_keeper::{
+    Holds, Metric, Wire, join,
+    protocol::{Opened, Opening, Reply, Request, VERSION},
+    requirements,
+};
+use rtrace_probes::layout::Counters;
 use rtrace_spool::{Fact, Writer};
-use std::{
-    fs::{self, File},
-    os::{fd::BorrowedFd, unix::fs::MetadataExt},
-    sync::OnceLock,
-    thread,
-    time::SystemTime,
-};
+use std::{fs::File, os::fd::BorrowedFd, thread, time::SystemTime};
 
 #[derive(Debug, Default)]
 pub struct Options {
     pub selection: Selection,
     /// The size of each ring: a power of two, of a page or more.
     pub ring_bytes: Option<u32>,
+    pub max_spool_bytes: Option<u64>,
     pub max_depth: Option<u32>,
     pub starts_paused: bool,
     /// The share of a thread's time that the probes on functions may take.
@@ -47,132 +48,148 @@ pub struct Options {
     pub metrics: Option<Vec<Metric>>,
 }
 
+pub enum Job<'a> {
+    /// A child of the process that prepared the recorder. It waits to start.
+    Launched(Pid),
+    /// These and all their descendants.
+    Running(&'a [Pid]),
+}
+
 pub struct Recorder {
-    probes: Probes,
+    keeper: Keeper,
+    opened: Opened,
+    events: Wire,
+    holds: Holds,
+    rings: Rings,
     options: Options,
-    meters: Meters,
     remote: Remote,
     orders: Orders,
     can_mount: bool,
 }
 
-/// A recording whose spool is complete. Dropping it takes the probes out of the kernel, which takes a moment.
+/// A recording whose spool is complete, and whose job is free of probes.
 pub struct Recording {
-    links: Vec<Link>,
+    keeper: Keeper,
     /// Why the spool ends before the job did.
     pub failure: Option<String>,
 }
 
-impl Drop for Recording {
-    fn drop(&mut self) {
-        bpf::close(std::mem::take(&mut self.links));
+impl Recording {
+    /// Returns when the kernel holds nothing of it any longer, which takes a moment.
+    pub fn await_end(&self) {
+        self.keeper.await_end();
     }
 }
 
 impl Recorder {
-    /// Loads the probes, and moves this process into the job's mount namespace. The process must have one thread.
+    /// Has the probes loaded. The process must have one thread.
     pub fn prepare(options: Options) -> Result<Self> {
-        requirements::check()?;
-        let processors = sysconf(SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1);
-        let rings = u32::try_from(processors)?.clamp(1, MAX_RINGS);
-        let ring_bytes = options.ring_bytes.unwrap_or(if rings <= 8 { 16 << 20 } else { 8 << 20 });
-        let mut meters = options.metrics.as_deref().map(Meters::open).transpose()?.unwrap_or_default();
-        let follows_scheduler = options.sched || options.metrics.is_some();
-        let needs = Needs { rings, ring_bytes, follows_scheduler, counters: &meters.counters };
-        let mut probes = Probes::load(&needs).context("cannot load the probes")?;
-        probes.control.configure(|settings| {
-            settings.metrics_bytes = if meters.metrics.is_empty() { 0 } else { meters.record_bytes() as u32 };
-            settings.has_budget = options.budget.is_some().into();
-            settings.counters = meters.counters.len() as u32;
-            (settings.paused, settings.records_absences) = (options.starts_paused.into(), options.sched.into());
-        })?;
-        meters.counters.clear();
+        let keeper = Keeper::find()?;
+        let opening = Opening {
+            version: VERSION.into(),
+            pid: std::process::id(),
+            ring_bytes: options.ring_bytes,
+            sched: options.sched,
+            metrics: options.metrics.as_ref().map(|all| all.iter().map(|metric| metric.name().into()).collect()),
+            starts_paused: options.starts_paused,
+            has_budget: options.budget.is_some(),
+        };
+        let (Reply::Opened(opened), descriptors) = keeper.exchange(&opening, &[])? else { bail!(LOST) };
+        let mut descriptors = descriptors.into_iter();
+        let events = Wire::new(descriptors.next().context(LOST)?.into(), u32::MAX);
+        let holds = Map::HashMap(MapData::from_fd(descriptors.next().context(LOST)?)?).try_into()?;
+        let mut rings = descriptors.map(|ring| anyhow::Ok(Ring::try_from(Map::RingBuf(MapData::from_fd(ring)?))?));
+        let rings = Rings { tree: rings.next().context(LOST)??, calls: rings.collect::<Result<_>>()? };
         let (remote, orders) = orders::connect()?;
-        Ok(Self { probes, options, meters, remote, orders, can_mount: attach::isolate_mounts().is_ok() })
+        Ok(Self { keeper, opened, events, holds, rings, options, remote, orders, can_mount: false })
+    }
+
+    /// Moves this process, which must have one thread, into the mount namespace of the job that it is going to launch.
+    /// Returns whether it may.
+    pub fn isolate_mounts(&mut self) -> bool {
+        self.can_mount = attach::isolate_mounts().is_ok();
+        self.can_mount
+    }
+
+    pub fn filters_by_process(&self) -> bool {
+        self.opened.filters_by_process
     }
 
     pub fn remote(&self) -> Remote {
         self.remote.clone()
     }
 
-    pub fn can_mount(&self) -> bool {
-        self.can_mount
-    }
-
-    /// Makes the next child of `launcher` the job.
-    pub fn expect_child_of(&mut self, launcher: Pid) -> Result<()> {
-        let namespace = fs::metadata("/proc/self/ns/pid")?;
-        self.probes.control.configure(|settings| {
-            (settings.namespace_device, settings.namespace_inode) = (namespace.dev(), namespace.ino());
-            settings.launcher = launcher.as_raw().cast_unsigned();
-            settings.recorder = std::process::id();
-        })
-    }
-
-    /// Records `job`, which waits to start until `start` is called, and ends when `stop` can be read.
-    ///
-    /// The calling process must have SIGCHLD blocked, and no children.
-    pub fn record(self, job: Pid, spool: File, start: impl FnOnce() + Send, stop: BorrowedFd<'_>) -> Result<Recording> {
-        // Processes with links of their own take two descriptors each.
+    /// Calls `start` once the job has its probes, and ends when `stop` can be read. An error means that it never began.
+    pub fn record(self, job: &Job<'_>, spool: File, start: impl FnOnce(), stop: BorrowedFd<'_>) -> Result<Recording> {
+        // Each file that has probes takes a descriptor.
         requirements::allow_most_files()?;
         let journal = &Journal::new(Writer::new(spool).context("cannot write the spool")?);
         self.state_beginning(journal)?;
 
-        let Self { probes, options, remote, orders, can_mount, .. } = self;
-        let Probes { programs, control, mut late_notices, rings, tallies } = probes;
-        let (programs, selection, cost) = (&programs, &options.selection, OnceLock::new());
+        let Self { keeper, opened, events, holds, rings, options, remote, orders, can_mount } = self;
+        let (programs, selection) = (Programs::new(&keeper, opened.filters_by_process), &options.selection);
         let (newsdesk, name) = namer(&selection.debug_files, journal);
-        let budget = options.budget.map(|share| Budget::new(share, &cost, remote));
+        let budget = options.budget.zip(opened.cost.ok()).map(|(share, cost)| Budget::new(share, cost, remote.clone()));
         let observer = Observer::new(newsdesk.clone(), budget, options.profile.then(Profile::default));
-        let (mut drain, drain_stop) = (Drain::new(rings, tallies, observer, journal), EventFd::new()?);
-        let (held, drained, _tracepoints) = thread::scope(|scope| {
-            let drained = scope.spawn(|| (drain.run(&drain_stop), drain.end()));
+        let mut drain =
+            Drain::new(rings, keeper.clone(), observer, journal, options.max_spool_bytes.unwrap_or(u64::MAX));
+        let drain_stop = EventFd::new()?;
+        let (held, drained) = thread::scope(|scope| {
             scope.spawn(name);
-            scope.spawn(|| {
-                match cost::measure(&programs.enter, journal) {
-                    Ok(measured) => _ = cost.set(measured),
-                    Err(error) if options.budget.is_some() => {
-                        journal.warn(format!("--budget has no effect: {error:#}"))
-                    }
-                    // The summary has no estimate, and lacks nothing else.
-                    Err(_) => {}
-                }
-            });
-            let held = join(scope.spawn(move || {
-                let functions = Functions::new(selection, programs, journal, newsdesk);
-                let mut attacher = Attacher::new(control, journal, programs, functions, can_mount);
-                let holder = Holder::seize(job, &mut attacher, journal).context(requirements::NO_PTRACE)?;
+            let functions = Functions::new(selection, &programs, journal, newsdesk);
+            let attacher = Attacher::new(Control(keeper.clone()), journal, &programs, functions, can_mount);
+            let mut holder = Holder::new(attacher, journal, matches!(job, Job::Launched(_)));
+            let drained = scope.spawn(|| drain.run(&drain_stop, &remote).map(|()| drain.end()));
+            let held = adopt::adopt(&mut holder, job).map(|()| {
                 start();
-                holder.run(&mut late_notices, &orders, stop)?;
-                Ok(attacher.finish())
-            }));
-            _ = drain_stop.write(1);
-            match drained.join() {
-                Ok((drained, tracepoints)) => (held, drained, Some(tracepoints)),
-                Err(_) => (held, Err(anyhow::anyhow!("the drain has crashed")), None),
+                let held = holder.run(&events, &orders, stop);
+                held.and_then(|()| holder.attacher.control.counters()).map(|counters| report(&counters, journal))
+            });
+            if !matches!(held, Ok(Ok(()))) {
+                continue_the_held(&holds);
             }
+            let stopped = now();
+            _ = drain_stop.write(1);
+            let drained = join(drained).map(|cut| (cut, stopped));
+            _ = keeper.call(&Request::Leave);
+            holder.attacher.functions.finish();
+            (held, drained)
         });
-        let (control, links) = held?;
-        report(&control.counters()?, journal);
-        if drained.is_ok() {
-            journal.state(&Fact::Stopped { time: now() });
-        }
+        let ended = held?.and(drained).map(|(cut, stopped)| {
+            if cut.is_some() {
+                journal.warn("the recording stopped at --max-size, and the job went on".into());
+            }
+            journal.state(&Fact::Stopped { time: cut.unwrap_or(stopped) });
+        });
         let failure = journal.failure().map(|cause| format!("the spool cannot be written: {cause}"));
-        Ok(Recording { links, failure: failure.or(drained.err().map(|error| format!("{error:#}"))) })
+        Ok(Recording { keeper, failure: failure.or(ended.err().map(|error| format!("{error:#}"))) })
     }
 
     fn state_beginning(&self, journal: &Journal) -> Result<()> {
         let (time, date) = (now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64);
         journal.state(&Fact::Started { time, date, host: gethostname()?.to_string_lossy().into() });
-        journal.state(&Fact::Options { max_depth: self.options.max_depth, metrics: self.meters.metrics.clone() });
+        journal.state(&Fact::Options { max_depth: self.options.max_depth, metrics: self.opened.metrics.clone() });
         if self.options.starts_paused {
             journal.state(&Fact::Switched { time, on: false });
         }
-        if !self.meters.missing.is_empty() {
-            let missing = self.meters.missing.join(" and ");
+        match &self.opened.cost {
+            Ok(cost) => journal.state(&Fact::Cost { trap: cost.trap, step: cost.step }),
+            Err(error) if self.options.budget.is_some() => journal.warn(format!("--budget has no effect: {error}")),
+            // The summary has no estimate, and lacks nothing else.
+            Err(_) => {}
+        }
+        if !self.opened.missing_metrics.is_empty() {
+            let missing = self.opened.missing_metrics.join(" and ");
             journal.warn(format!("this machine has no hardware counters, so {missing} are left out"));
         }
         Ok(())
+    }
+}
+
+/// A thread that blocks all harmless signals is held with SIGSTOP, and a keeper that is killed cannot swallow it.
+fn continue_the_held(holds: &Holds) {
+    for (_, notice) in holds.iter().flatten().filter(|(_, notice)| notice.0.signal == Signal::SIGSTOP as u32) {
+        _ = kill(Pid::from_raw(notice.0.pid.cast_signed()), Signal::SIGCONT);
     }
 }
 

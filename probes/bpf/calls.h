@@ -85,6 +85,10 @@ static __always_inline void enter(struct thread *thread, struct registers *regis
     call->library = cookie.library % MAX_LIBRARIES;
     call->load_address = registers->ip - cookie.address;
     call->announced = 0;
+    if (config->is_attached && !thread->has_checked_layouts) {
+        thread->has_checked_layouts = 1;
+        check_layouts(thread, 0);
+    }
 
     // The return address and the stack's arguments come in one read, into the place of the last register's.
     __u64 *stack = &call->arguments[REGISTER_ARGUMENTS - 1];

@@ -45,34 +45,41 @@ __noinline int types_hold(struct thread *thread) {
 }
 
 /// A process that uses sessions alone has no world to try; assembly then checks that the ranks add up.
-__noinline int comms_hold(struct thread *thread, struct comm *world) {
-    WITH_PLAN(thread, 0);
+__noinline int comms_hold(struct thread *thread, struct comm *world, int is_session) {
+    WITH_LIBRARY(thread, 0);
     struct comm self = {};
     if (!world || !library->rank.offset) return 0;
-    if (plan->at.new_handle != ABSENT) return library->family == FAMILY_OPEN_MPI || library->found.comm_pool;
+    if (is_session) return library->family == FAMILY_OPEN_MPI || library->found.comm_pool;
     read_comm(thread, resolve(thread, &library->self_comm), &self);
     return self.rank == 0 && self.size == 1 && self.remote_size == 1 && world->rank >= 0 && world->rank < world->size &&
            world->remote_size == world->size;
 }
 
-__noinline int initialise(struct thread *thread) {
+__noinline int check_layouts(struct thread *thread, int is_session) {
     WITH_LIBRARY(thread, 0);
     struct thread *context = thread;
     bpf_loop(MAX_CANDIDATES, next_candidate, &context, 0);
 
-    struct world *record = begin_record(thread);
+    struct comm world = {};
     __u64 handle = resolve(thread, &library->world), checked = 0;
-    read_comm(thread, handle, &record->world);
-    if (comms_hold(thread, &record->world)) checked |= CHECKED_COMMS;
+    read_comm(thread, handle, &world);
+    if (comms_hold(thread, &world, is_session)) checked |= CHECKED_COMMS;
     if (types_hold(thread)) checked |= CHECKED_TYPES;
     if (requests_hold(thread)) checked |= CHECKED_REQUESTS;
     if (library->family == FAMILY_OPEN_MPI && checked & CHECKED_COMMS) {
-        __u64 name = ompi_member(read_word(handle + library->size.via), record->world.rank);
-        if (name && name >> 32 == record->world.rank) checked |= CHECKED_LEADERS;
+        __u64 name = ompi_member(read_word(handle + library->size.via), world.rank);
+        if (name && name >> 32 == world.rank) checked |= CHECKED_LEADERS;
     }
     __sync_fetch_and_or(&library->found.checked, checked);
 
-    describe_comm(thread, library, handle, &record->world);
+    return 0;
+}
+
+__noinline int initialise(struct thread *thread) {
+    WITH_PLAN(thread, 0);
+    check_layouts(thread, plan->at.new_handle != ABSENT);
+    struct world *record = begin_record(thread);
+    describe_comm(thread, library, resolve(thread, &library->world), &record->world);
     record->self_handle = resolve(thread, &library->self_comm);
     record->checked = library->found.checked;
     commit_record(thread, record, KIND_WORLD, sizeof *record);

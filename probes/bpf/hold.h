@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Makes a thread wait for the recorder: any signal stops a thread under `ptrace`, and the recorder swallows this one.
+// Makes a thread wait for the recorder: any signal stops a thread under `ptrace`, and the keeper swallows this one.
 #pragma once
 #include "state.h"
 
@@ -10,20 +10,24 @@ HASH(watches, struct watch_key, struct watch, 1 << 16);
 /// From threads that could not be stopped.
 RING(late_notices, 1 << 18);
 
-enum { SIGCHLD = 17, SIGSTOP = 19, SIGURG = 23, SIGWINCH = 28 };
+enum { SIGKILL = 9, SIGCHLD = 17, SIGSTOP = 19, SIGURG = 23, SIGWINCH = 28 };
 
-/// A signal that is ignored by default does nothing if the recorder dies before it has swallowed it.
+static __always_inline int is_blocked(struct task_struct *task, int signal) {
+    __u64 blocked = 0;
+    bpf_core_read(&blocked, sizeof blocked, &task->blocked);
+    return blocked >> (signal - 1) & 1;
+}
+
+/// A signal that is ignored by default does nothing if the keeper dies before it has swallowed it.
 static __always_inline int is_harmless(struct task_struct *task, int signal) {
     void *actions = &BPF_CORE_READ(task, sighand)->action[0];
     struct k_sigaction *action = actions + (signal - 1) * bpf_core_type_size(struct k_sigaction);
-    __u64 blocked = 0;
-    bpf_core_read(&blocked, sizeof blocked, &task->blocked);
-    return !(blocked >> (signal - 1) & 1) && !BPF_CORE_READ(action, sa.sa_handler);
+    return !is_blocked(task, signal) && !BPF_CORE_READ(action, sa.sa_handler);
 }
 
 static __always_inline int is_held(struct task_struct *task) {
     struct settings *config = entry(&settings, 0);
-    return config && task->ptrace && visible_id(BPF_CORE_READ(task, parent, group_leader)) == config->recorder;
+    return config && task->ptrace && visible_id(BPF_CORE_READ(task, parent, group_leader)) == config->keeper;
 }
 
 /// Stops the current thread before it runs more user code and returns 1, or else tells the recorder that it could not.
@@ -37,6 +41,7 @@ __noinline int notify(struct notice *notice) {
         notice->signal = is_harmless(task, SIGURG)     ? SIGURG
                          : is_harmless(task, SIGWINCH) ? SIGWINCH
                          : is_harmless(task, SIGCHLD)  ? SIGCHLD
+                         : !is_blocked(task, SIGURG)   ? SIGURG
                                                        : SIGSTOP;
         if (!bpf_map_update_elem(&holds, &tid, notice, BPF_ANY)) {
             if (!bpf_send_signal_thread(notice->signal)) return 1;

@@ -163,13 +163,16 @@ struct library {
 };
 
 struct settings {
-    /// The PID namespace in which the ids below, and all ids in records, are valid.
-    __u64 namespace_device, namespace_inode;
     /// When `paused` was last set.
     __u64 switched;
-    /// The next child of this thread is the job.
-    __u32 launcher;
-    __u32 recorder;
+    /// The process that holds the job. Its PID namespace is that of all ids in records.
+    __u32 keeper;
+    /// The task iterator takes in new members, in place of its usual work.
+    __u32 is_adopting;
+    /// The job was running before, and may have initialised MPI.
+    __u32 is_attached;
+    /// The recording is that of a user without privilege.
+    __u32 is_restricted;
     __u32 rings;
     /// The drain is woken when a ring holds this many bytes.
     __u32 wake_at;

@@ -56,6 +56,9 @@ struct thread {
     /// One more than the ring's index; 0 until the first record.
     __u32 ring;
     __u32 helper;
+    /// It is not under `ptrace`, though its process is.
+    __u32 has_escaped;
+    __u32 has_checked_layouts;
     /// Odd while a probe runs, for readers on other processors.
     __u32 version;
     __u32 batch_bytes;

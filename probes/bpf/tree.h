@@ -19,31 +19,21 @@ static __always_inline void write_tree_record(void *record, __u64 bytes) {
     if (push(&tree, record, bytes, TREE_RING_BYTES / 4)) count(lost_tree_records);
 }
 
-static __always_inline int is_launcher(struct task_struct *task) {
-    struct settings *config = entry(&settings, 0);
-    struct counters *all = entry(&counters, 0);
-    struct bpf_pidns_info ids;
-    if (!config || !all || all->last_thread) return 0;
-    if (bpf_get_ns_current_pid_tgid(config->namespace_device, config->namespace_inode, &ids, sizeof ids)) return 0;
-    if (ids.pid != config->launcher) return 0;
-    all->namespace_level = task->thread_pid->level;
-    return 1;
-}
+/// Threads that are to become members, by their ids, and whether the parent of their process is to be one too.
+HASH(adoptees, __u32, __u8, 65536);
 
-SEC("tp_btf/sched_process_fork")
-int on_fork(__u64 *context) {
-    struct task_struct *parent_task = (void *)context[0], *task = (void *)context[1];
-    struct thread *parent = thread_of(parent_task);
+/// A thread that is adopted may be one of MPI's own, and so counts as a helper until it has something to show.
+static __always_inline struct thread *admit(struct task_struct *task, struct thread *parent, int is_adopted) {
     struct counters *all = entry(&counters, 0);
-    if (!all || (!parent && !is_launcher(parent_task))) return 0;
     struct thread *child = bpf_task_storage_get(&threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
-    if (!child) {
+    if (!all || !child) {
         count(untracked_threads);
         return 0;
     }
     child->id = __sync_fetch_and_add(&all->last_thread, 1) + 1;
     child->process = parent && task->pid != task->tgid ? parent->process : child->id;
     child->helper = parent && (parent->helper || parent->call.sp);
+    child->schedule.since = bpf_ktime_get_ns();
     __u32 pid = child->pid = visible_id(task->group_leader), origin = parent ? parent->process : 0;
     struct switched *found = bpf_map_lookup_elem(&switches, &origin), inherited = found ? *found : (struct switched){};
     if (found && child->process == child->id) set_switch(child, inherited);
@@ -52,11 +42,35 @@ int on_fork(__u64 *context) {
         struct header header;
         struct birth birth;
     } record = {
-        header_of(child->id, bpf_ktime_get_ns(), KIND_BIRTH, sizeof record.birth),
-        {parent ? parent->id : 0, child->process, pid, visible_id(task), child->helper, task->thread.fsbase,
-         inherited.time, inherited.paused},
+        header_of(child->id, child->schedule.since, KIND_BIRTH, sizeof record.birth),
+        {parent ? parent->id : 0, child->process, pid, visible_id(task), child->helper || is_adopted,
+         task->thread.fsbase, inherited.time, inherited.paused},
     };
     write_tree_record(&record, sizeof record);
+    return child;
+}
+
+/// A thread waits for its process, and that for its parent. The keeper runs the iterator until none is left.
+static __always_inline void adopt(struct task_struct *task) {
+    struct counters *all = entry(&counters, 0);
+    if (!all) return;
+    all->namespace_level = bpf_get_current_task_btf()->thread_pid->level;
+    __u32 tid = visible_id(task);
+    __u8 *has_parent = bpf_map_lookup_elem(&adoptees, &tid);
+    if (!has_parent) return;
+    int is_first = task->pid == task->tgid;
+    struct thread *parent = is_first ? thread_of(task->real_parent) : thread_of(task->group_leader);
+    if (!parent && (!is_first || *has_parent)) return;
+    if (!thread_of(task)) admit(task, parent, 1);
+    bpf_map_delete_elem(&adoptees, &tid);
+}
+
+SEC("tp_btf/sched_process_fork")
+int on_fork(__u64 *context) {
+    struct task_struct *parent_task = (void *)context[0], *task = (void *)context[1];
+    struct thread *parent = thread_of(parent_task), *child = parent ? admit(task, parent, 0) : 0;
+    if (child && task->pid != task->tgid)
+        child->has_escaped = parent->has_escaped || (is_held(parent_task) && !task->ptrace);
     return 0;
 }
 
@@ -82,6 +96,7 @@ int on_exec(__u64 *context) {
         fence();
         thread->now = bpf_ktime_get_ns();
         write_frame(thread, STEP_REPLACED, &(struct frame){});
+        flush(thread);
         fence();
         thread->version++;
     }
@@ -92,7 +107,13 @@ int on_exec(__u64 *context) {
     __builtin_memset(&thread->scratch[2], 0, sizeof *exec);
     bpf_probe_read_kernel_str(exec->path, sizeof exec->path, program->filename);
     write_tree_record(header, sizeof *header + sizeof *exec);
-    if (!is_held(task)) notify(&(struct notice){.reason = REASON_EXECUTED});
+    struct settings *config = entry(&settings, 0);
+    if (!config || is_held(task)) return 0;
+    notify(&(struct notice){.reason = REASON_EXECUTED});
+    // The program may have privileges, and the keeper is not there to see to it. A thread that has slipped away from
+    // `ptrace` on purpose now bears the id of a process that its user may put probes into.
+    if (config->is_restricted && thread->has_escaped) bpf_send_signal(SIGKILL);
+    if (config->is_restricted) bpf_task_storage_delete(&threads, task);
     return 0;
 }
 
@@ -157,8 +178,13 @@ ARRAY(snapshots, struct snapshot, 1);
 /// Run by the recorder, so that what a thread holds reaches the spool even if it makes no further call. A thread that
 /// is never seen outside a probe is busy enough to empty its batch by itself.
 SEC("iter/task")
-int tally_threads(struct bpf_iter__task *context) {
+int visit_threads(struct bpf_iter__task *context) {
     struct task_struct *task = context->task;
+    struct settings *config = entry(&settings, 0);
+    if (task && config && config->is_adopting) {
+        adopt(task);
+        return 0;
+    }
     struct thread *thread = task ? thread_of(task) : 0;
     struct snapshot *snapshot = entry(&snapshots, 0);
     if (!thread || !snapshot || !thread->tally.traps) return 0;

@@ -2,6 +2,7 @@
 
 mod archive;
 mod checks;
+mod dice;
 mod mpi;
 mod running;
 mod scene;
@@ -9,6 +10,7 @@ mod spans;
 mod transcript;
 
 pub use archive::{Archive, Event};
+pub use dice::Dice;
 pub use mpi::Mpi;
 pub use running::{Running, wait_until};
 pub use scene::{Outcome, Scene, annotations, program, rtrace, rustc};

@@ -53,6 +53,12 @@ impl Running {
         self
     }
 
+    #[track_caller]
+    pub fn await_message(&self, text: &str) -> &Self {
+        wait_until(&format!("it says {text:?}"), || self.text(1).contains(text));
+        self
+    }
+
     pub fn finish(&mut self) -> Outcome {
         wait_until("it ends", || self.child.try_wait().unwrap().is_some());
         Outcome { code: self.child.wait().unwrap().code(), stdout: self.text(0), stderr: self.text(1) }

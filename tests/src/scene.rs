@@ -98,6 +98,7 @@ impl Scene {
         let path = format!("{}:{}", rtrace().parent().map(Path::display).unwrap(), std::env::var("PATH").unwrap());
         let mut shell = Command::new("sh");
         shell.args(["-c", line]).current_dir(self.0.path()).envs(ENVIRONMENT).env("PATH", path).env_remove("SUDO_UID");
+        shell.env("RTRACE_SOCKET", self.path("socket"));
         shell
     }
 
@@ -144,6 +145,25 @@ impl Scene {
 
     pub fn trace_ranks(&self, mpi: Mpi, ranks: usize, command: &str) -> Outcome {
         self.trace(&format!("-- {} {command}", mpi.launcher(ranks)))
+    }
+
+    /// Starts a job, and waits until it says that it is ready.
+    pub fn start_job(&self, command: &str) -> Running {
+        _ = fs::remove_file(self.path("stop"));
+        let job = self.start(&format!("exec {command}"));
+        job.await_output("ready");
+        job
+    }
+
+    /// Has such a job end, and checks that it was none the worse.
+    #[track_caller]
+    pub fn stop_job(&self, mut job: Running) {
+        fs::write(self.path("stop"), "").unwrap();
+        assert_eq!(job.finish().exits(0).stdout, "ready\nall was right\n");
+    }
+
+    pub fn attach(&self, job: &Running, options: &str) -> Outcome {
+        self.run(&format!("rtrace attach -o out --force -p {} {options}", job.pid()))
     }
 
     /// The archive, which has passed all checks.

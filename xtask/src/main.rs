@@ -24,6 +24,9 @@ enum Task {
         /// The number of random programs for each library
         #[arg(long, default_value_t = 20)]
         seeds: u32,
+        /// How often rtrace is killed at a random moment
+        #[arg(long, default_value_t = 20)]
+        kills: u32,
         /// Run only the tests whose names contain one of these
         names: Vec<String>,
     },
@@ -42,7 +45,7 @@ fn main() -> Result<()> {
     match task {
         Task::Setup => packages::install(&project, &[packages::BUILD]),
         Task::Demo => demo(&project),
-        Task::Test { conda, seeds, names } => test(&project, conda, seeds, &names),
+        Task::Test { conda, seeds, kills, names } => test(&project, conda, [seeds, kills], &names),
         Task::Lint => lint(&project),
         Task::Bench { parts } => bench::run(&project, &parts),
     }
@@ -59,11 +62,11 @@ fn demo(project: &Project) -> Result<()> {
     Ok(traced.arg(folder.join("ring")).run()?)
 }
 
-fn test(project: &Project, conda: bool, seeds: u32, names: &[String]) -> Result<()> {
+fn test(project: &Project, conda: bool, [seeds, kills]: [u32; 2], names: &[String]) -> Result<()> {
     packages::install(project, &[packages::BUILD, packages::DEMO, packages::TEST])?;
     project.build()?;
     let mut runner: Vec<String> = project.sudo.iter().map(ToString::to_string).collect();
-    runner.extend(["env".into(), format!("RTRACE_TEST_SEEDS={seeds}")]);
+    runner.extend(["env".into(), format!("RTRACE_TEST_SEEDS={seeds}"), format!("RTRACE_TEST_KILLS={kills}")]);
     // sudo's own PATH may have no Rust compiler.
     runner.push(format!("RTRACE_TEST_RUSTC={}/bin/rustc", cmd!(project.shell, "rustc --print sysroot").read()?));
     if conda {

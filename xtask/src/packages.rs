@@ -8,6 +8,7 @@ use xshell::cmd;
 pub const BUILD: &[&str] = &["clang", "libclang-dev", "libbpf-dev", "pkg-config", "libotf2-trace-dev"];
 pub const DEMO: &[&str] = &["gcc", "openmpi-bin", "libopenmpi-dev", "otf2-tools"];
 pub const TEST: &[&str] = &[
+    "bpftool",
     "g++",
     "gfortran",
     "golang-go",
@@ -17,6 +18,7 @@ pub const TEST: &[&str] = &[
     "libmpich-dev",
     "libomp-dev",
     "mpich",
+    "procps",
     "python3-mpi4py",
     "python3-otf2",
     "r-cran-rmpi",

@@ -4,14 +4,14 @@
 
 use super::{recorder::RecorderProcess, signals::Inherited};
 use crate::user::Caller;
-use anyhow::Result;
-use nix::unistd::{AccessFlags, Pid, eaccess};
+use anyhow::{Result, ensure};
+use nix::unistd::{AccessFlags, Gid, Pid, Uid, eaccess};
 use std::{
     env,
     ffi::{OsStr, OsString},
     io::{self, ErrorKind, Read, Write},
-    os::unix::{ffi::OsStrExt, process::CommandExt},
-    path::PathBuf,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt, process::CommandExt},
+    path::{Path, PathBuf},
     process::Command,
 };
 
@@ -41,18 +41,31 @@ impl NotStarted {
 }
 
 /// Catches a mistyped command before `--force` has cost an earlier recording.
-pub fn check(program: &OsStr) -> Result<(), NotStarted> {
+pub fn find(program: &OsStr) -> Result<PathBuf, NotStarted> {
     let path = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
     let places: Vec<PathBuf> = match program.as_bytes().contains(&b'/') {
         true => vec![program.into()],
         false => env::split_paths(&path).map(|folder| folder.join(program)).collect(),
     };
-    let cause = match places.iter().any(|place| place.is_file() && eaccess(place, AccessFlags::X_OK).is_ok()) {
-        true => return Ok(()),
-        false if places.iter().any(|place| place.is_file()) => ErrorKind::PermissionDenied,
-        false => ErrorKind::NotFound,
+    let cause = match places.iter().find(|place| place.is_file() && eaccess(*place, AccessFlags::X_OK).is_ok()) {
+        Some(place) => return Ok(place.clone()),
+        None if places.iter().any(|place| place.is_file()) => ErrorKind::PermissionDenied,
+        None => ErrorKind::NotFound,
     };
     Err(NotStarted { program: program.into(), cause: cause.into() })
+}
+
+/// The daemon would let go of it at once.
+pub fn refuse_setuid(program: &Path) -> Result<()> {
+    let file = program.metadata()?;
+    let changes_user = file.mode() & libc::S_ISUID != 0 && file.uid() != Uid::current().as_raw();
+    let changes_group = file.mode() & libc::S_ISGID != 0 && file.gid() != Gid::current().as_raw();
+    ensure!(
+        Uid::current().is_root() || !(changes_user || changes_group),
+        "{} is a setuid or setgid program, which only root may trace",
+        program.display()
+    );
+    Ok(())
 }
 
 pub fn start(

@@ -3,13 +3,13 @@
 #![allow(unsafe_code)]
 
 use super::witness::{self, Witness};
-use crate::{switch, tell};
+use crate::switch;
 use anyhow::{Context, Result, bail};
 use nix::{
     sys::wait::waitpid,
-    unistd::{ForkResult, Pid, dup2_stdin, dup2_stdout, fork, getppid},
+    unistd::{ForkResult, Pid, dup2_stdin, dup2_stdout, fork},
 };
-use rtrace_daemon::{Recorder, Recording};
+use rtrace_daemon::{Job, Recorder, Recording};
 use std::{
     fs::File,
     io::{self, Read, Write},
@@ -22,7 +22,7 @@ use std::{
 const NICENESS: i32 = -15;
 const READY: u8 = 0;
 
-/// Dropping it waits until the probes are out of the kernel.
+/// Dropping it waits until it has ended.
 pub struct RecorderProcess {
     pid: Pid,
     ends: Ends,
@@ -37,7 +37,6 @@ struct Ends {
 }
 
 impl RecorderProcess {
-    /// The next child of this process is the job.
     pub fn start(recorder: Recorder, spool: File) -> Result<Self> {
         let (control, gate, witness) = (UnixStream::pair()?, UnixStream::pair()?, UnixStream::pair()?);
         let ours = Ends { control: control.0, gate: gate.0, witness: witness.0 };
@@ -99,36 +98,34 @@ fn serve(recorder: Recorder, spool: File, Ends { mut control, gate, witness }: E
     let fault =
         recording.as_ref().map_or_else(|error| Some(format!("{error:#}")), |recording| recording.failure.clone());
     _ = control.write_all(&fault.map_or(vec![READY], String::into_bytes));
-    drop((control, recording));
+    _ = control.shutdown(Shutdown::Write);
+    // The recording may have ended before the job, whose stand-in still needs the witness.
+    _ = control.read(&mut [0]);
     std::process::exit(0)
 }
 
 fn record(
-    mut recorder: Recorder,
+    recorder: Recorder,
     spool: File,
     control: &mut UnixStream,
     mut gate: UnixStream,
     witness: UnixStream,
 ) -> Result<Recording> {
-    // Under its old name it still works.
-    _ = witness::take_own_name();
+    // A signal to all that are called rtrace would pass for one to the job's group. Under its old name it still works.
+    _ = rtrace_keeper::take_name(c"rt-recorder");
     let nothing = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(&nothing)?;
     dup2_stdout(&nothing)?;
     // SAFETY: it takes no pointer. Without the privilege for it, the recorder runs as any other process does.
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
     thread::spawn(|| witness::serve(witness));
-    match switch::listen(&spool, recorder.remote()) {
-        Ok(serve) => _ = thread::spawn(serve),
-        Err(error) => tell(format_args!("`rtrace pause` and `rtrace resume` will not work: {error}")),
-    }
-    recorder.expect_child_of(getppid())?;
+    switch::listen(&spool, recorder.remote());
     control.write_all(&[READY])?;
 
     let mut job = [0; 4];
     gate.read_exact(&mut job).context("the job did not start")?;
     recorder.record(
-        Pid::from_raw(i32::from_ne_bytes(job)),
+        &Job::Launched(Pid::from_raw(i32::from_ne_bytes(job))),
         spool,
         move || _ = gate.write_all(&[READY]),
         control.as_fd(),

@@ -5,13 +5,11 @@ use super::signals;
 use nix::unistd::{Pid, getppid};
 use procfs::process::Process;
 use std::{
-    fs::File,
     io::{self, ErrorKind, Read, Write},
-    os::unix::{fs::FileExt, net::UnixStream},
+    os::unix::net::UnixStream,
     time::Duration,
 };
 
-const NAME: &std::ffi::CStr = c"rt-recorder";
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// In place of a signal: the stand-in is stopping because the process that is named has, or with 0 is running again.
 const WATCH: i32 = 0;
@@ -31,18 +29,6 @@ impl Witness {
     pub fn watch(&mut self, job: Option<Pid>) {
         self.also_got(WATCH, job.unwrap_or(Pid::from_raw(0)));
     }
-}
-
-/// Keeps `killall rtrace` and `pkill -f rtrace` from reaching the recorder, where they would pass for a group's signal.
-pub fn take_own_name() -> anyhow::Result<()> {
-    nix::sys::prctl::set_name(NAME)?;
-    let stat = Process::myself()?.stat()?;
-    if let Some((start, end)) = stat.arg_start.zip(stat.arg_end) {
-        let mut arguments = NAME.to_bytes().to_vec();
-        arguments.resize(end.saturating_sub(start + 1) as usize, 0);
-        File::options().write(true).open("/proc/self/mem")?.write_all_at(&arguments, start)?;
-    }
-    Ok(())
 }
 
 pub fn serve(mut socket: UnixStream) -> io::Result<()> {

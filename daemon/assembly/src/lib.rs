@@ -4,6 +4,7 @@
 //! Each process's calls are replayed twice. The first time surveys its communicators, messages and collectives. Those
 //! are then resolved and matched across processes, and the second time writes what both sides agree on.
 
+mod alignment;
 mod call;
 mod functions;
 mod locations;
@@ -20,7 +21,7 @@ mod worlds;
 mod write;
 
 pub use profile::{Line, Profile, profile};
-pub use summary::{CallTotal, Dropped, Loss, Preemption, Summary};
+pub use summary::{CallTotal, Dropped, Loss, Preemption, Stuck, Summary};
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
@@ -53,7 +54,8 @@ struct Source<'a> {
 
 impl Source<'_> {
     fn advance(&self, bytes: u64) {
-        (self.progress)((self.bytes_read.fetch_add(bytes, Relaxed) + bytes) as f64 / self.bytes_to_read as f64);
+        let read = self.bytes_read.fetch_add(bytes, Relaxed) + bytes;
+        (self.progress)((read as f64 / self.bytes_to_read as f64).min(1.0));
     }
 }
 
@@ -67,11 +69,16 @@ pub fn assemble(spool: &Path, folder: &Path, options: Options, progress: &(dyn F
     let cannot_write = || format!("cannot write in {}", folder.display());
     let scratch = scratch::Scratch::new(folder).with_context(cannot_write)?;
 
-    let processes = source.tree.processes.par_iter();
-    let surveys =
-        processes.map(|process| survey::Survey::of(&source, process, &scratch)).collect::<Result<Vec<_>>>()?;
-    let worlds = worlds::Worlds::find(&source.tree, &surveys);
-    let comms = resolve::resolve(&source.tree, &surveys, &worlds);
+    let survey_all = |firsts: Vec<replay::Firsts>| {
+        let processes = source.tree.processes.par_iter().zip(firsts);
+        let surveys = processes
+            .map(|(process, firsts)| survey::Survey::of(&source, process, firsts, &scratch))
+            .collect::<Result<Vec<_>>>()?;
+        let worlds = worlds::Worlds::find(&source.tree, &surveys);
+        anyhow::Ok((resolve::resolve(&source.tree, &surveys, &worlds), surveys, worlds))
+    };
+    let first = survey_all(vec![replay::Firsts::default(); source.tree.processes.len()])?;
+    let (comms, surveys, worlds) = alignment::align(&first.1, &first.0).map_or(Ok(first), survey_all)?;
     let verdicts = matching::match_messages(&surveys, &worlds, &comms, &scratch)?;
     let locations = locations::Locations::assign(&source.tree, &surveys, &worlds, options);
 

@@ -19,6 +19,11 @@ pub struct Group {
 }
 
 impl Group {
+    /// For the user.
+    pub fn location_name(&self, nth: usize) -> String {
+        if nth == 0 { self.name.clone() } else { format!("{}, thread {nth}", self.name) }
+    }
+
     pub fn location(&self, nth: usize) -> LocationRef {
         LocationRef((nth as u64) << 32 | u64::from(self.id.0))
     }

@@ -23,6 +23,10 @@ pub struct Summary {
     /// Of the location that waited longest for a processor.
     pub preemption: Option<Preemption>,
     pub migrations: u64,
+    /// Empty unless a thread stayed in the call that it was found in. Then it has each rank.
+    pub stuck: Vec<Stuck>,
+    /// The locations that called `MPI_Abort` or were ended by a signal, the first first.
+    pub deaths: Vec<(String, Option<i32>)>,
     /// The largest share of any thread's life that went to probes; `None` if their cost was not measured.
     pub overhead: Option<f64>,
     /// The names and pids of the processes that were still running at the end.
@@ -41,6 +45,15 @@ pub struct CallTotal {
 pub struct Preemption {
     pub location: String,
     pub time: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stuck {
+    pub location: String,
+    /// `None` for a rank that was not stuck in MPI.
+    pub call: Option<rtrace_spool::Blocked>,
+    pub comm: Option<String>,
+    pub site: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

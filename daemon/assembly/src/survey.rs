@@ -2,9 +2,10 @@
 
 use crate::{
     Source,
+    alignment::{self, Sighting},
     call::{Aside, Call, CallId},
     matching::{Posted, Sent},
-    replay::{Action, LocalComm, Objects, Occasion, Replay, SendEnd},
+    replay::{Action, Firsts, LocalComm, Objects, Occasion, Replay, SendEnd},
     scratch::{List, Scratch},
     stream::{self, Item},
     tree::{Process, Switch},
@@ -34,6 +35,9 @@ pub struct Survey {
     pub names: FxHashMap<Annotation::Type, FxHashSet<String>>,
     pub switches: Vec<Switch>,
     pub has_hidden_calls: bool,
+    /// The first collectives on each communicator that was in use before the recording.
+    pub sightings: FxHashMap<LocalComm, Vec<Sighting>>,
+    pub first_collectives: Firsts,
     /// What was started while the recording was off, and has not ended.
     hidden: FxHashSet<Started>,
 }
@@ -46,9 +50,12 @@ enum Started {
 }
 
 impl Survey {
-    pub fn of(source: &Source<'_>, process: &Process, scratch: &Scratch) -> Result<Self> {
+    pub fn of(source: &Source<'_>, process: &Process, first_collectives: Firsts, scratch: &Scratch) -> Result<Self> {
         let mut replay = Replay::new(&source.tree.program(process.index).placement, None);
         let (mut survey, mut last_active) = (Self::default(), None);
+        replay.adopt(process.adoption.as_ref(), &first_collectives);
+        survey.spoiled.extend(alignment::unseen(&first_collectives));
+        survey.active_threads.extend((0..process.threads.len()).filter(|&at| process.threads[at].blocked.is_some()));
         stream::for_each(source, process, |thread, item| {
             let is_active = match item {
                 Item::Aside(aside) => survey.note_aside(source, aside),
@@ -58,6 +65,13 @@ impl Survey {
                     call.for_each_aside(|aside| anyhow::Ok(_ = survey.note_aside(source, aside)))?;
                     for action in replay.interpret(source.calls.get(call.id), call) {
                         survey.note(action, call, scratch)?;
+                        if let (Action::CollectiveStart(collective), Some(_)) = (action, &process.adoption) {
+                            let seen = survey.sightings.entry(collective.comm).or_default();
+                            seen.extend(
+                                (seen.len() < alignment::SAMPLE)
+                                    .then(|| Sighting::new(collective, call.enter, call.leave)),
+                            );
+                        }
                     }
                     true
                 }
@@ -79,7 +93,9 @@ impl Survey {
         })?;
         survey.sends.iter_mut().try_for_each(|lane| lane.finish(scratch))?;
         survey.receives.finish(scratch)?;
-        Ok(Self { objects: replay.objects, ..survey })
+        let objects = replay.objects;
+        survey.sightings.retain(|&comm, _| objects.comm(comm).was_found);
+        Ok(Self { objects, first_collectives, ..survey })
     }
 
     /// Returns whether it gives its thread something to show.

@@ -18,6 +18,20 @@ pub enum Fact {
         calls: Vec<(String, Option<Abi>)>,
     },
     Launch(Launch),
+    /// The process was running before the recording began.
+    Adopted {
+        pid: u32,
+        time: u64,
+        program: String,
+        has_mpi: bool,
+        world: Option<World>,
+    },
+    Blocked(Blocked),
+    /// The process goes on, and is no longer traced.
+    Left {
+        pid: u32,
+        time: u64,
+    },
     /// What the user asked for, as far as assembly has a part in it.
     Options {
         max_depth: Option<u32>,
@@ -156,4 +170,40 @@ pub enum Subject {
     Polls(u32),
     Function(u32),
     Region(String),
+}
+
+/// What an MPI library held when its process was adopted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct World {
+    pub world: Comm,
+    pub self_handle: u64,
+    /// Without intercommunicators.
+    pub others: Vec<Comm>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Comm {
+    pub handle: u64,
+    /// All members have the same, and no other communicator that shares a member has it.
+    pub context: u32,
+    pub rank: u32,
+    pub size: u32,
+    /// The library's name for rank 0; 0 if that is unknown.
+    pub leader: u64,
+    pub name: Option<String>,
+}
+
+/// The MPI call that a thread was in when it was adopted. A negative source or tag is a wildcard.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Blocked {
+    pub tid: u32,
+    pub call: String,
+    /// Where its return address lies, what that is, and the one into the program.
+    pub place: u64,
+    pub return_address: u64,
+    pub caller: u64,
+    pub source: Option<i32>,
+    pub destination: Option<i32>,
+    pub tag: Option<i32>,
+    pub comm: Option<u64>,
 }

@@ -6,7 +6,7 @@ mod fact;
 mod reader;
 mod writer;
 
-pub use fact::{Fact, Function, Launch, Metric, Placement, Role, Source, Subject, Total};
+pub use fact::{Blocked, Comm, Fact, Function, Launch, Metric, Placement, Role, Source, Subject, Total, World};
 pub use reader::{Error, Frame, Spool};
 pub use writer::Writer;
 

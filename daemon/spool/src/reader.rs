@@ -81,9 +81,10 @@ impl Spool {
     }
 
     fn check_version(&self, length: u64) -> Result<(), Error> {
-        let (mut magic, mut version) = ([0; MAGIC.len()], 0u32);
+        let (mut magic, mut version) = (*MAGIC, 0u32);
+        // The recorder may have been killed before it wrote its first bytes.
+        self.read_at(&mut magic[..length.min(MAGIC.len() as u64) as usize], 0)?;
         if length >= FILE_HEADER_BYTES {
-            self.read_at(&mut magic, 0)?;
             self.read_at(version.as_mut_bytes(), MAGIC.len() as u64)?;
         }
         match version {
@@ -143,7 +144,7 @@ mod tests {
     fn a_cut_at_any_byte_keeps_the_whole_frames() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let whole = sample(file.path());
-        for length in 16..=whole.len() {
+        for length in 0..=whole.len() {
             fs::write(file.path(), &whole[..length]).unwrap();
             let spool = Spool::open(file.path()).unwrap();
             assert_eq!(spool.calls(ThreadId(1)).len(), usize::from(length >= 64));

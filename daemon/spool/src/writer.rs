@@ -8,12 +8,20 @@ use std::{
 use zerocopy::IntoBytes;
 
 /// After an error the file may end inside a frame, so nothing more may be appended.
-pub struct Writer(File);
+pub struct Writer {
+    file: File,
+    bytes: u64,
+}
 
 impl Writer {
     pub fn new(mut file: File) -> io::Result<Self> {
-        file.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
-        Ok(Self(file))
+        let header = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+        file.write_all(&header)?;
+        Ok(Self { file, bytes: header.len() as u64 })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
     }
 
     /// `records` holds whole records, of `MAX_FRAME_BYTES` at most.
@@ -21,8 +29,9 @@ impl Writer {
         let (bytes, checksum) = (records.len() as u32, crc32fast::hash(records));
         let mut header = FrameHeader { stream: stream.encode(), bytes, checksum, header_checksum: 0 };
         header.header_checksum = header.own_checksum();
-        self.0.write_all(header.as_bytes())?;
-        self.0.write_all(records)
+        self.bytes += (size_of_val(&header) + records.len()) as u64;
+        self.file.write_all(header.as_bytes())?;
+        self.file.write_all(records)
     }
 
     pub fn state(&mut self, fact: &Fact) -> io::Result<()> {

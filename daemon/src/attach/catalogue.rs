@@ -1,9 +1,9 @@
 //! Numbers the MPI functions of the files that get probes, and tells the probes and the spool about them.
 
 use crate::{
-    bpf::{Control, Site},
     elf::{self, Image},
     journal::Journal,
+    keeper::{Control, Site},
     layouts::{self, Symbols},
     select::Chooser,
     x86_64::{Place, entry_place, exit_places},
@@ -84,7 +84,7 @@ impl Catalogue {
         control.set_library(
             library,
             abi.map_or_else(zerocopy::FromZeros::new_zeroed, |abi| layouts::describe(image, &symbols, abi)),
-        )?;
+        );
         self.libraries += 1;
         if abi.is_none() && names.values().any(|&(name, _)| name.starts_with("MPI_Init")) {
             journal.warn(format!(
@@ -111,7 +111,7 @@ impl Catalogue {
                 Some(&call) => call,
                 None => {
                     let call = self.calls.len() as u16;
-                    control.set_plan(call, plan)?;
+                    control.set_plan(call, plan);
                     new_calls.push(key.clone());
                     *self.calls.entry(key).or_insert(call)
                 }

@@ -1,9 +1,8 @@
 //! The links that put one file's probes into one process, or into all.
 
 use super::catalogue::Target;
-use crate::bpf::{Link, Programs, Scope};
+use crate::keeper::{Link, Programs, Scope};
 use anyhow::{Context, Result};
-use nix::errno::Errno;
 use rtrace_probes::layout::Hazard;
 use std::{fs::File, sync::Arc};
 
@@ -79,13 +78,7 @@ impl Links {
         Ok(links)
     }
 
-    /// A process that has ended needs no link.
-    fn checked(&self, link: nix::Result<Link>) -> Result<Option<Link>> {
-        match link {
-            Err(Errno::ESRCH) => Ok(None),
-            link => {
-                link.map(Some).with_context(|| format!("the kernel refuses probes in {}", self.target.path.display()))
-            }
-        }
+    fn checked(&self, link: Result<Link>) -> Result<Option<Link>> {
+        link.map(Some).with_context(|| format!("there are no probes in {}", self.target.path.display()))
     }
 }

@@ -13,16 +13,17 @@ pub use copies::isolate_mounts;
 pub use search::dependencies;
 
 use crate::{
-    bpf::{self, Control, Programs, Scope},
     elf::{self, FileId, Image, path_of},
     functions::Functions,
     journal::Journal,
+    keeper::{self, Control, Programs, Scope},
 };
 use anyhow::{Context, Result};
 use catalogue::{Catalogue, Target};
 use inspect::Traits;
 use links::Links;
 use nix::unistd::Pid;
+use rtrace_keeper::protocol::Setting;
 use rtrace_probes::layout::Hazard;
 use rustc_hash::FxHashMap;
 use std::{
@@ -84,7 +85,7 @@ impl<'a> Attacher<'a> {
             own: FxHashMap::default(),
             hazards: 0,
             catches: false,
-            warned_of_threads: bpf::filters_by_process(),
+            warned_of_threads: programs.filters_by_process,
         }
     }
 
@@ -112,6 +113,12 @@ impl<'a> Attacher<'a> {
         self.learn(pid, File::open(program)?).map(drop)
     }
 
+    /// Takes note of what a file is, ahead of the time when its process has to wait for it.
+    pub fn study(&mut self, pid: Pid, file: File) -> Result<()> {
+        self.learn(pid, file.try_clone()?)?;
+        self.functions.study(file)
+    }
+
     /// Gives a forked child the links that its parent has to itself.
     pub fn inherit(&mut self, parent: Pid, child: Pid) -> Result<()> {
         let targets: Vec<_> = self.own.get(&parent).into_iter().flatten().map(Links::target).collect();
@@ -121,7 +128,7 @@ impl<'a> Attacher<'a> {
 
     /// For a process that has ended, or has replaced its program.
     pub fn forget(&mut self, pid: Pid) {
-        bpf::close_later(self.own.remove(&pid).into_iter().flatten().flat_map(Links::into_links).collect());
+        keeper::close_later(self.own.remove(&pid).into_iter().flatten().flat_map(Links::into_links).collect());
         self.functions.forget(pid, &mut self.control);
     }
 
@@ -132,14 +139,8 @@ impl<'a> Attacher<'a> {
             self.catches |= self.learn(pid, program)?.traits.catches;
         }
         self.make_unwindable()?;
-        let hazards = self.hazards.into();
-        self.control.configure(|settings| settings.hazards = hazards)
-    }
-
-    /// Hands over all links, to be closed.
-    pub fn finish(self) -> (Control, Vec<bpf::Link>) {
-        let calls = self.shared.into_iter().chain(self.own.into_values().flatten()).flat_map(Links::into_links);
-        (self.control, calls.chain(self.functions.finish()).collect())
+        self.control.set(Setting::Hazards(self.hazards));
+        Ok(())
     }
 
     fn unwindable(&self) -> Hazard::Type {
@@ -153,7 +154,7 @@ impl<'a> Attacher<'a> {
         let all = self.shared.iter_mut().chain(self.own.values_mut().flatten());
         // One that fails must not leave return probes in the others.
         let outcomes: Vec<_> = all.map(|links| links.make_unwindable(self.programs, hazards, &mut retired)).collect();
-        bpf::close(retired);
+        keeper::close(retired);
         outcomes.into_iter().collect()
     }
 
@@ -201,8 +202,9 @@ impl<'a> Attacher<'a> {
             // Without a copy, each process gets links of its own.
             _ = self.share(target, id, traits);
         }
+        let can_mount = self.can_mount;
         let needed = dependencies(pid, &image, &path, |name| name.contains("mpi"));
-        for dependency in needed.iter().filter_map(|path| File::open(path).ok()) {
+        for dependency in needed.iter().filter(|_| can_mount).filter_map(|path| File::open(path).ok()) {
             self.learn(pid, dependency)?;
         }
         Ok(known)

@@ -17,7 +17,7 @@ use object::{
 };
 use rustc_hash::FxHashMap;
 use std::{cell::OnceCell, fs::File, io, ops::Range};
-pub use unwind::{Base, Rule};
+pub use unwind::{Base, Registers, Rule};
 pub use usdt::Usdt;
 
 const PAGE_BYTES: u64 = 4096;

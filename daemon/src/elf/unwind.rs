@@ -8,6 +8,9 @@ use gimli::{
 use object::{Object, ObjectSection};
 use std::ops::Range;
 
+/// As DWARF numbers them. The last is the instruction pointer.
+pub type Registers = [u64; 17];
+
 pub(super) struct Tables<'a> {
     frames: EhFrame<EndianSlice<'a, LittleEndian>>,
     bases: BaseAddresses,
@@ -65,6 +68,29 @@ impl<'a> Image<'a> {
     /// All functions and cold parts, in ascending order.
     pub fn function_ranges(&self) -> impl Iterator<Item = Range<u64>> {
         self.tables().into_iter().flat_map(|tables| &tables.index).map(|(code, _)| code.clone())
+    }
+
+    /// The registers of whoever called the code at `address`. Only those that a callee preserves are right.
+    pub fn caller(&self, address: u64, own: &Registers, read: impl Fn(u64) -> Option<u64>) -> Option<Registers> {
+        let (Tables { frames, bases, .. }, &(_, offset)) = (self.tables()?, self.entry_around(address)?);
+        let (entry, mut context) =
+            (frames.fde_from_offset(bases, offset, EhFrame::cie_from_offset).ok()?, UnwindContext::new());
+        let row = entry.unwind_info_for_address(frames, bases, &mut context, address).ok()?;
+        let top = match *row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                own.get(usize::from(register.0))?.checked_add_signed(offset)?
+            }
+            // So it is in a linkage stub that has been bound.
+            CfaRule::Expression(_) => own[usize::from(X86_64::RSP.0)].checked_add(8)?,
+        };
+        let mut caller = *own;
+        caller[usize::from(X86_64::RSP.0)] = top;
+        for (register, rule) in row.registers() {
+            if let (Some(value), &RegisterRule::Offset(offset)) = (caller.get_mut(usize::from(register.0)), rule) {
+                *value = read(top.checked_add_signed(offset)?)?;
+            }
+        }
+        matches!(row.register(X86_64::RA), RegisterRule::Offset(_)).then_some(caller)
     }
 
     /// Those of the function around `address`, in ascending order.

@@ -2,13 +2,13 @@
 
 use super::{Functions, code::Code};
 use crate::{
-    bpf::Control,
     elf::{Base, Image, Rule},
     journal::now,
+    keeper::Control,
     namer::News,
     x86_64::return_addresses,
 };
-use anyhow::Result;
+
 use nix::unistd::Pid;
 use rtrace_probes::layout::{Binding, BindingFrame};
 use rtrace_spool::Fact;
@@ -19,7 +19,7 @@ const MODULE_SHIFT: u32 = 40;
 
 impl Functions<'_> {
     /// The process has just mapped the file, moved by each of the `biases`.
-    pub(super) fn note_caller(&mut self, pid: Pid, code: &Code, biases: &[u64], control: &mut Control) -> Result<()> {
+    pub(super) fn note_caller(&mut self, pid: Pid, code: &Code, biases: &[u64], control: &mut Control) {
         let (module, linked) = (code.module, code.binary.with(|image| image.code()));
         for &bias in biases {
             let (start, end) = (linked.start.wrapping_add(bias), linked.end.wrapping_add(bias));
@@ -30,17 +30,14 @@ impl Functions<'_> {
                 let first_key = u64::from(module) << MODULE_SHIFT;
                 if self.bindings.insert(module) {
                     let frames = code.binary.with(binding_frames);
-                    frames
-                        .into_iter()
-                        .for_each(|(address, frame)| control.set_binding_frame(first_key + address, frame));
+                    control.set_binding_frames(frames.into_iter().map(|(address, frame)| (first_key + address, frame)));
                 }
                 let bindings = &mut self.process(pid).bindings;
                 bindings.retain(|known| known.start != start);
                 bindings.push(Binding { start, end, to_key: first_key.wrapping_sub(bias) });
-                control.set_bindings(pid, bindings)?;
+                control.set_bindings(pid, bindings);
             }
         }
-        Ok(())
     }
 }
 

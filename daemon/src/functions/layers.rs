@@ -4,9 +4,9 @@ use super::{
     code::{Code, Purpose},
     sites::Plan,
 };
-use crate::bpf::{Link, Program, Scope};
+use crate::keeper::{Link, Program, Scope};
 use anyhow::{Context, Result};
-use nix::{errno::Errno, unistd::Pid};
+use nix::unistd::Pid;
 use std::rc::Rc;
 
 pub struct Layer {
@@ -30,17 +30,13 @@ impl Layer {
         let (binary, scope) = (&self.code.binary, Scope::Process(pid));
         let [returns, sites] =
             binary.with(|image| [&plan.returns, &plan.sites].map(|all| all.for_link(image, self.edition)));
+        let failure = || format!("there are no probes in {}", binary.path.display());
         // Ends first: a call that is seen to start must be seen to end.
-        let returns = (!returns.is_empty()).then(|| program.attach_on_return(&binary.file, &returns, scope));
-        let sites = (!sites.is_empty()).then(|| program.attach(&binary.file, &sites, scope));
-        match returns.into_iter().chain(sites).collect() {
-            // A process that has ended needs no link.
-            Err(Errno::ESRCH) => {}
-            links => {
-                self.links = links
-                    .map_err(std::io::Error::from)
-                    .with_context(|| format!("the kernel refuses probes in {}", binary.path.display()))?
-            }
+        if !returns.is_empty() {
+            self.links.push(program.attach_on_return(&binary.file, &returns, scope).with_context(failure)?);
+        }
+        if !sites.is_empty() {
+            self.links.push(program.attach(&binary.file, &sites, scope).with_context(failure)?);
         }
         Ok(())
     }

@@ -3,7 +3,12 @@
 use crate::elf::Binary;
 use nix::unistd::Pid;
 use procfs::process::{MMPermissions, MMapPath, Process};
-use std::{fs::File, ops::Range, os::unix::fs::MetadataExt, path::PathBuf};
+use std::{
+    fs::File,
+    ops::Range,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 #[derive(Clone, Debug)]
 pub struct Mapping {
@@ -41,14 +46,20 @@ impl Mapping {
         biases
     }
 
-    /// A path to its file, even if that has been deleted or lies in another mount namespace.
-    pub fn link(&self, pid: Pid) -> String {
-        format!("/proc/{pid}/map_files/{:x}-{:x}", self.range.start, self.range.end)
-    }
-
-    /// `None` if it is no longer there. A device is left alone.
+    /// `None` if it is no longer there. Only root can open a library that has been deleted or replaced.
     pub fn open(&self, pid: Pid) -> Option<File> {
-        let path = self.link(pid);
-        std::fs::metadata(&path).ok().filter(std::fs::Metadata::is_file).and_then(|_| File::open(path).ok())
+        let by_name =
+            |path: PathBuf| open_file(&path).filter(|file| file.metadata().is_ok_and(|it| it.ino() == self.inode));
+        let process = PathBuf::from(format!("/proc/{pid}"));
+        let link = process.join(format!("map_files/{:x}-{:x}", self.range.start, self.range.end));
+        link.symlink_metadata().ok()?;
+        open_file(&link)
+            .or_else(|| by_name(process.join("root").join(self.path.strip_prefix("/").ok()?)))
+            .or_else(|| by_name(process.join("exe")))
     }
+}
+
+/// A device is left alone.
+fn open_file(path: &Path) -> Option<File> {
+    path.metadata().ok().filter(std::fs::Metadata::is_file).and_then(|_| File::open(path).ok())
 }

@@ -15,10 +15,10 @@ pub use hooks::own_annotation;
 pub use mappings::Mapping;
 
 use crate::{
-    bpf::{Control, Link, Programs, close, close_later},
     elf::{Binary, FileId, path_of},
     journal::{Journal, now},
-    namer::Newsdesk,
+    keeper::{Control, Link, Programs, close, close_later},
+    namer::{News, Newsdesk},
     select::{Chooser, Selection},
 };
 use anyhow::Result;
@@ -26,6 +26,7 @@ use code::{Code, Purpose};
 use layers::Layer;
 use nix::unistd::Pid;
 use register::Register;
+use rtrace_keeper::protocol::Setting;
 use rtrace_probes::layout::Binding;
 use rtrace_spool::Fact;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -74,11 +75,11 @@ impl<'a> Functions<'a> {
             (code.traits.calls_mpi || code.traits.is_binding, purposes.iter().any(|&one| code.has(one)));
         let biases = if is_caller || has_probes { Mapping::biases(pid, &code.binary) } else { vec![] };
         if is_caller {
-            self.note_caller(pid, &code, &biases, control)?;
+            self.note_caller(pid, &code, &biases, control);
         }
         biases.iter().filter(|_| has_probes).for_each(|&start| self.watch_library(pid, &code, start, control));
         if code.has_switch() {
-            control.configure(|settings| settings.has_switches = 1)?;
+            control.set(Setting::HasSwitches);
         }
         if code.has(Purpose::Functions) {
             self.follow_escapes(pid, control)?;
@@ -99,7 +100,7 @@ impl<'a> Functions<'a> {
     /// From now on the process reports where exceptions and their like land.
     pub fn follow_escapes(&mut self, pid: Pid, control: &mut Control) -> Result<()> {
         if !std::mem::replace(&mut self.needs_escapes, true) {
-            control.unclear_files();
+            control.set(Setting::UnclearFiles);
         }
         if !std::mem::replace(&mut self.process(pid).needs_escapes, true) {
             self.mapped_code(pid).iter().try_for_each(|code| self.heed(pid, code))?;
@@ -113,10 +114,6 @@ impl<'a> Functions<'a> {
             self.mapped_code(pid).iter().try_for_each(|code| self.attach(pid, code, Purpose::Joins))?;
         }
         Ok(())
-    }
-
-    pub fn has_return_probes(&self, pid: Pid) -> bool {
-        self.processes.get(&pid).is_some_and(|process| process.layers.iter().any(|layer| layer.has_returns))
     }
 
     /// Puts probes on the exits of the functions that have return probes, and takes those out.
@@ -142,7 +139,7 @@ impl<'a> Functions<'a> {
         let (bindings, &Process { fears_returns, needs_escapes, .. }) = (parent.bindings.clone(), parent);
         let libraries = parent.watches.libraries.clone();
         libraries.keys().for_each(|&start| control.set_watch(child, start, Some(false)));
-        control.set_bindings(child, &bindings)?;
+        control.set_bindings(child, &bindings);
         self.processes.insert(child, Process { fears_returns, needs_escapes, bindings, ..Process::default() });
         self.process(child).watches.libraries = libraries;
         // The child asks for the others when it needs them.
@@ -159,15 +156,22 @@ impl<'a> Functions<'a> {
                 .iter()
                 .chain(process.watches.libraries.keys())
                 .for_each(|&address| control.set_watch(pid, address, None));
-            _ = control.set_bindings(pid, &[]);
+            control.set_bindings(pid, &[]);
             close_later(process.into_links().collect());
         }
     }
 
-    /// Reports the patterns that selected nothing, and hands over all links to be closed.
-    pub fn finish(self) -> Vec<Link> {
+    /// Reports the patterns that selected nothing.
+    pub fn finish(self) {
         self.chooser.complaints().into_iter().for_each(|text| self.register.journal.warn(text));
-        self.processes.into_values().flat_map(Process::into_links).collect()
+    }
+
+    pub fn study(&mut self, file: File) -> Result<()> {
+        self.learn(file, false).map(drop)
+    }
+
+    pub fn tell_namer(&self, news: News) {
+        self.register.namer.tell(news);
     }
 
     fn process(&mut self, pid: Pid) -> &mut Process {
@@ -188,7 +192,7 @@ impl<'a> Functions<'a> {
         }
         let plan = code.plan(purpose, !self.process(pid).fears_returns, &self.dropped);
         let mut layer = Layer::new(code.clone(), purpose);
-        let outcome = self.programs.site().and_then(|program| layer.attach(program, pid, &plan, &mut vec![]));
+        let outcome = layer.attach(&self.programs.site, pid, &plan, &mut vec![]);
         self.process(pid).layers.push(layer);
         outcome
     }
@@ -199,7 +203,7 @@ impl<'a> Functions<'a> {
         for (&pid, process) in &mut self.processes {
             for layer in process.layers.iter_mut().filter(|layer| is_stale(pid, layer)) {
                 let plan = layer.code.plan(layer.purpose, !process.fears_returns, &self.dropped);
-                outcome = outcome.and(layer.attach(self.programs.site()?, pid, &plan, &mut retired));
+                outcome = outcome.and(layer.attach(&self.programs.site, pid, &plan, &mut retired));
             }
         }
         close(retired);

@@ -1,8 +1,8 @@
 //! The probe sites of chosen functions.
 
 use crate::{
-    bpf::Site,
     elf::{Base, Image},
+    keeper::Site,
     select::Method,
     x86_64::{self, Exit, Spot},
 };

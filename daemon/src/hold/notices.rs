@@ -7,12 +7,12 @@ use crate::{
     launch,
 };
 use nix::unistd::Pid;
-
+use rtrace_keeper::protocol::Request;
 use rtrace_probes::layout::{Hazard, Notice, Reason};
 use rtrace_spool::{Fact, Launch};
 use std::{fs::File, path::PathBuf};
 
-impl Holder<'_, '_> {
+impl Holder<'_> {
     /// The thread is stopped.
     pub(super) fn attend(&mut self, tid: Pid, notice: &Notice) {
         let pid = Pid::from_raw(notice.pid.cast_signed());
@@ -36,7 +36,8 @@ impl Holder<'_, '_> {
             Reason::MAPPED => {
                 self.fear_returns(pid);
                 let code = Mapping::all(pid).into_iter().find(|code| code.inode == notice.file.inode);
-                match code.and_then(|code| self.cover(pid, &code.link(pid))) {
+                let coverage = code.and_then(|code| code.open(pid)).map(|file| self.attacher.cover(pid, file));
+                match coverage.and_then(|coverage| self.report(pid, coverage)) {
                     Some(file) if file.cleared => self.attacher.control.clear_file(notice.file),
                     Some(file) if file.attached => self.warn_of_delay(pid),
                     _ => {}
@@ -51,7 +52,7 @@ impl Holder<'_, '_> {
     }
 
     fn attend_either_way(&mut self, pid: Pid, notice: &Notice) {
-        let Attacher { functions, control, .. } = &mut *self.attacher;
+        let Attacher { functions, control, .. } = &mut self.attacher;
         let outcome = match notice.reason {
             Reason::HAZARD => return self.guard_against(pid, notice.detail as Hazard::Type),
             Reason::RETURNS => return functions.watch_return(pid, notice.address, control),
@@ -89,7 +90,7 @@ impl Holder<'_, '_> {
         self.report(pid, coverage)
     }
 
-    fn guard_against(&mut self, pid: Pid, hazards: Hazard::Type) {
+    pub fn guard_against(&mut self, pid: Pid, hazards: Hazard::Type) {
         let outcome = self.attacher.guard_against(pid, hazards);
         self.report(pid, outcome);
     }
@@ -98,7 +99,7 @@ impl Holder<'_, '_> {
     fn release(&mut self, pid: Pid, stopped_thread: Pid) {
         self.fear_returns(pid);
         self.guard_against(pid, Hazard::Type::MAX);
-        self.tasks.release(pid, Some(stopped_thread));
+        self.send(&Request::Release { pid: pid.as_raw(), last: Some(stopped_thread.as_raw()) });
     }
 
     /// Lets go of the debugger and of the processes that its arguments name, and prepares the programs that they name.
@@ -108,7 +109,7 @@ impl Holder<'_, '_> {
         for argument in launch.arguments.iter().skip(1) {
             if let Ok(target) = argument.trim_start_matches("-p").trim_start_matches("--pid=").parse() {
                 self.fear_returns(Pid::from_raw(target));
-                self.tasks.release(Pid::from_raw(target), None);
+                self.send(&Request::Release { pid: target, last: None });
             } else if let Some(program) = folders.iter().map(|folder| folder.join(argument)).find(|path| path.is_file())
             {
                 _ = self.attacher.anticipate(pid, &program);

@@ -3,9 +3,10 @@
 use super::Holder;
 use crate::{journal::now, orders::Order};
 use anyhow::Result;
+use rtrace_keeper::protocol::Request;
 use rtrace_spool::Fact;
 
-impl Holder<'_, '_> {
+impl Holder<'_> {
     pub(super) fn carry_out(&mut self, order: Order) -> Result<()> {
         match order {
             Order::DropFunctions(functions) => {
@@ -13,11 +14,10 @@ impl Holder<'_, '_> {
                     self.journal.warn(format!("functions are missing from here on: {error:#}"));
                 }
             }
+            Order::Stop => self.stop(false),
             Order::Switch { on, done } => {
                 let before = now();
-                self.attacher
-                    .control
-                    .configure(|settings| (settings.paused, settings.switched) = ((!on).into(), before))?;
+                self.attacher.control.0.call(&Request::Switch { is_paused: !on, time: before })?;
                 // No event that is recorded may seem to lie in the pause.
                 self.journal.state(&Fact::Switched { time: if on { before } else { now() }, on });
                 _ = done.send(());

@@ -1,10 +1,11 @@
 //! Keeps the time that a thread spends in the probes on functions within a share of the time that passes.
 
-use crate::{cost::Cost, journal::now, orders::Remote};
+use crate::{journal::now, orders::Remote};
+use rtrace_keeper::protocol::Cost;
 use rtrace_probes::layout::{Frame, Mark};
 use rtrace_spool::ThreadId;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::{cmp::Reverse, sync::OnceLock};
+use std::cmp::Reverse;
 
 /// A thread may overdraw by this many nanoseconds before anything is dropped.
 const GRACE: f64 = 5e6;
@@ -22,24 +23,26 @@ struct Account {
     since: u64,
 }
 
-pub struct Budget<'a> {
+pub struct Budget {
     share: f64,
-    cost: &'a OnceLock<Cost>,
+    cost: Cost,
     remote: Remote,
     started: u64,
     accounts: FxHashMap<ThreadId, Account>,
     dropped: FxHashSet<u32>,
 }
 
-impl<'a> Budget<'a> {
-    pub fn new(share: f64, cost: &'a OnceLock<Cost>, remote: Remote) -> Self {
+impl Budget {
+    pub fn new(share: f64, cost: Cost, remote: Remote) -> Self {
         Self { share, cost, remote, started: now(), accounts: FxHashMap::default(), dropped: FxHashSet::default() }
     }
 
     pub fn charge(&mut self, thread: ThreadId, time: u64, entry: &Frame) {
-        let Some(cost) = self.cost.get().filter(|_| !self.dropped.contains(&entry.function())) else { return };
+        if self.dropped.contains(&entry.function()) {
+            return;
+        }
         let steps = u64::from(entry.has(Mark::STEPS_IN)) + u64::from(entry.has(Mark::STEPS_OUT));
-        let cost = RECORDING * (2 * cost.trap) as f64 + (steps * cost.step) as f64;
+        let cost = RECORDING * (2 * self.cost.trap) as f64 + (steps * self.cost.step) as f64;
         let (settled, since, costs) = (self.started, time, FxHashMap::default());
         let account = self.accounts.entry(thread).or_insert(Account { debt: 0.0, settled, costs, since });
         let earned = self.share * time.saturating_sub(account.settled) as f64;

@@ -17,16 +17,16 @@ use rtrace_probes::{
 use rtrace_spool::ThreadId;
 use rustc_hash::FxHashSet;
 
-pub struct Observer<'a> {
+pub struct Observer {
     namer: Newsdesk,
     callers: FxHashSet<u64>,
     called: FxHashSet<u32>,
-    budget: Option<Budget<'a>>,
+    budget: Option<Budget>,
     profile: Option<Profile>,
 }
 
-impl<'a> Observer<'a> {
-    pub fn new(namer: Newsdesk, budget: Option<Budget<'a>>, profile: Option<Profile>) -> Self {
+impl Observer {
+    pub fn new(namer: Newsdesk, budget: Option<Budget>, profile: Option<Profile>) -> Self {
         Self { namer, callers: FxHashSet::default(), called: FxHashSet::default(), budget, profile }
     }
 

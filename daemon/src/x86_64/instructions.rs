@@ -22,7 +22,7 @@ fn is_direct_branch(instruction: &Instruction) -> bool {
 pub(super) fn can_be_probed(instruction: &Instruction) -> bool {
     instruction.encoding() == EncodingKind::Legacy
         && !instruction.has_lock_prefix()
-        && !(is_direct_branch(instruction) && instruction.len() > 6)
+        && (instruction.len() <= 6 || !is_direct_branch(instruction))
         && matches!(instruction.segment_prefix(), Register::None | Register::FS | Register::GS)
         && !instruction.is_privileged()
         && !matches!(instruction.flow_control(), FlowControl::Interrupt | FlowControl::Exception)

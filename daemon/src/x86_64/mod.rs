@@ -1,5 +1,6 @@
 //! All that the recorder knows of the processor's instructions and registers.
 
+mod arguments;
 mod body;
 mod closed;
 mod entrances;
@@ -10,6 +11,7 @@ mod instructions;
 mod sites;
 mod tables;
 
+pub use arguments::{Whereabouts, argument_in_caller, called_before, copies_in_callee};
 pub use body::{Body, Neighbours, Spot, Unfit};
 pub use closed::Closures;
 pub use entrances::{Entrance, after_mark, is_marked};
@@ -52,31 +54,4 @@ fn linked_callee<'a>(image: &Image<'a>, branch: &Instruction) -> Option<&'a str>
         _ => *branch,
     };
     image.slots().get(&jump.is_ip_rel_memory_operand().then(|| jump.ip_rel_memory_address())?)?.callee
-}
-
-/// The system call that a stopped thread is about to leave with `EINTR`.
-pub fn interrupted_call(registers: &libc::user_regs_struct) -> Option<libc::c_long> {
-    (registers.rax.cast_signed() == -i64::from(libc::EINTR)).then_some(registers.orig_rax.cast_signed())
-}
-
-/// Has the kernel make that call again, unless a signal handler runs first.
-pub fn restart_call(registers: &mut libc::user_regs_struct) {
-    const ERESTARTNOHAND: i64 = 514;
-    registers.rax = (-ERESTARTNOHAND).cast_unsigned();
-}
-
-/// A function that does nothing, in two forms: the kernel emulates the first's opening instruction, and steps the second's.
-#[allow(unsafe_code)]
-pub mod idle {
-    // SAFETY: it returns with the stack and all registers as they were.
-    #[unsafe(naked)]
-    pub extern "C" fn emulated() {
-        std::arch::naked_asm!("push rbp", "pop rbp", "ret")
-    }
-
-    // SAFETY: it changes only the register for results. Moving a register to itself would be emulated, as a `nop`.
-    #[unsafe(naked)]
-    pub extern "C" fn stepped() {
-        std::arch::naked_asm!("mov rax, rdi", "ret")
-    }
 }

@@ -1,7 +1,12 @@
 //! Crashes, kills, full buffers and full disks.
 
 use nix::sys::signal::{Signal, kill};
-use rtrace_tests::{Mpi, Scene, wait_until};
+use rtrace_tests::{Dice, Mpi, Scene, wait_until};
+use std::time::Instant;
+
+/// As the job's first shell finds them.
+const RECORDER: &str = "$(pgrep -P $PPID rt-recorder)";
+const KEEPER: &str = "$(pgrep -P $PPID rt-keeper)";
 
 #[test]
 fn a_crashed_or_aborted_job_leaves_a_whole_archive() {
@@ -11,7 +16,8 @@ fn a_crashed_or_aborted_job_leaves_a_whole_archive() {
         for (way, last_call, status) in [("crash", "MPI_Send", 139), ("abort", "MPI_Abort", 7)] {
             let command = format!("{} ./app {way}", mpi.launcher(2));
             let outcome = scene.trace(&command).says("no record, since the other side is unknown");
-            assert_ne!(outcome.code, Some(0));
+            let cause = if way == "crash" { "died of SIGSEGV" } else { "called MPI_Abort" };
+            assert_ne!(outcome.says(&format!("ended badly: MPI Rank 0 {cause}")).code, Some(0));
             let archive = scene.archive();
             assert!(archive.regions(0).contains(&last_call) && archive.regions(1).ends_with(&["MPI_Recv"]));
             assert_eq!(archive.traffic(), [((0, 1), (1, 4)), ((1, 0), (1, 4))].into());
@@ -27,7 +33,9 @@ fn loss_is_counted_and_marked_and_leaves_no_half_message() {
     const CALLS: u64 = 6000;
     let scene = Scene::default();
     scene.build(Mpi::OpenMpi4, "overflow.c", "");
-    let outcome = scene.trace(&format!("--buffer-size 64K {} ./app {CALLS}", Mpi::OpenMpi4.launcher(2))).exits(0);
+    let outcome = scene
+        .trace(&format!("--buffer-size 64K sh -c 'exec {} ./app {CALLS} {RECORDER}'", Mpi::OpenMpi4.launcher(2)))
+        .exits(0);
     let archive = scene.archive();
     for rank in [0, 1] {
         let events = |kind| archive.all(kind).filter(move |event| event.location == rank);
@@ -45,7 +53,7 @@ fn loss_is_counted_and_marked_and_leaves_no_half_message() {
 
 #[test]
 fn the_job_outlives_a_killed_rtrace_and_its_spool_is_recovered() {
-    for victim in ["$PPID", "$(awk \"/TracerPid/ {print \\$2}\" /proc/$$/status)"] {
+    for victim in ["$PPID", RECORDER, KEEPER] {
         let scene = Scene::default();
         scene.build(Mpi::Mpich4, "ring.c", "");
         let ring = format!("{} ./app", Mpi::Mpich4.launcher(2));
@@ -53,7 +61,7 @@ fn the_job_outlives_a_killed_rtrace_and_its_spool_is_recovered() {
             .start(&format!("exec rtrace run -o out sh -c '{ring}; sleep 1; kill -9 {victim}; {ring}; echo alive'"));
         job.await_output("ranks\nthe token went round 2 ranks\nalive");
         match job.finish() {
-            outcome if outcome.code.is_some() => _ = outcome.exits(0).says("the recorder was killed").says("cut short"),
+            outcome if outcome.code.is_some() => _ = outcome.exits(0).says("was killed").says("cut short"),
             _ => wait_until("the spool is free", || scene.run("rtrace recover out").code == Some(0)),
         }
         assert_eq!(scene.archive().traffic()[&(0, 1)], (3, 892));
@@ -92,4 +100,54 @@ fn a_full_disk_stops_the_recording_and_not_the_job() {
     assert_eq!(outcome.stdout.lines().skip(2).collect::<Vec<_>>(), ["status 125"]);
     scene.run("rtrace recover out").exits(0).says("cut short");
     assert!(scene.archive().calls("MPI_Send") > 1000);
+}
+
+#[test]
+fn the_recording_stops_at_its_size_and_the_job_goes_on_without_probes() {
+    let (scene, mpi) = (Scene::default(), Mpi::Mpich4);
+    // With the probes left in, this would take minutes.
+    let job = format!("{} ./app null 200000000", mpi.launcher(2));
+    let outcome = scene.build(mpi, "flood.c", "").trace(&format!("--max-size 2M --keep-spool {job}")).exits(0);
+    assert_eq!(outcome.says("stopped at --max-size").stdout.lines().count(), 2);
+    assert!((1_500_000..=2_000_000).contains(&std::fs::metadata(scene.path("out/rtrace.spool")).unwrap().len()));
+    assert!(scene.archive().calls("MPI_Send") > 10_000);
+}
+
+#[test]
+fn a_killed_rank_leaves_a_whole_archive_with_the_cause() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    let mut job =
+        scene.build(mpi, "ends_badly.c", "").start_job(&format!("rtrace run -o out {} ./app hang", mpi.launcher(2)));
+    scene.run(&format!("kill -9 $(pgrep -n -P $(pgrep -P {} mpirun))", job.pid())).exits(0);
+    job.finish().says("ended badly: MPI Rank 1 died of SIGKILL");
+    let archive = scene.archive();
+    assert_eq!(archive.all("PROGRAM_END").find(|end| end.location == 1).unwrap().attribute("Signal"), Some(9));
+}
+
+#[test]
+fn whenever_rtrace_is_killed_the_job_finishes_and_the_spool_recovers() {
+    let (scene, mpi, mut dice) = (Scene::default(), Mpi::OpenMpi4, Dice(5));
+    scene.build(mpi, "ring.c", "");
+    let job = format!("touch began; {} ./app; touch ended", mpi.launcher(2));
+    let start = Instant::now();
+    scene.trace(&format!("-f main sh -c '{job}'")).is_clean();
+    let whole = start.elapsed();
+    for round in 0..std::env::var("RTRACE_TEST_KILLS").map_or(20, |kills| kills.parse().unwrap()) {
+        scene.run("rm -rf out began ended");
+        let mut traced = scene.start(&format!("exec rtrace run -o out -f main sh -c '{job}'"));
+        let (own, helper) = (traced.pid().to_string(), |name| format!("$(pgrep -P {} {name})", traced.pid()));
+        let victims = [own.clone(), helper("rt-recorder"), helper("rt-keeper"), format!("{} {own}", helper("rt-"))];
+        std::thread::sleep(whole * dice.below(1000) as u32 / 1000);
+        scene.run(&format!("kill -9 {}", victims[round % 4]));
+        traced.finish();
+        let is_over = || scene.run(&format!("pgrep -r RSDTt -g {own}")).code == Some(1);
+        wait_until(&format!("all of round {round} have ended"), is_over);
+        assert_eq!(scene.path("began").exists(), scene.path("ended").exists(), "round {round}");
+        if scene.path("out/rtrace.spool").exists() {
+            scene.run("rtrace recover --force out").exits(0);
+        }
+        if scene.path("out/traces.otf2").exists() {
+            scene.archive();
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! Choosing functions by name, wherever they and their symbols are.
 
-use rtrace_tests::{Mpi, Scene, annotations, program};
+use rtrace_tests::{Dice, Mpi, Scene, annotations, program};
 use std::fs;
 
 const SOLVED: &str = "solve_all[solve_row solve_row]";
@@ -167,11 +167,8 @@ fn damaged_files_give_a_message() {
     scene.run("strip -o bare app; rtrace list bare").says("bare is stripped");
     scene.run(&format!("rtrace list {}", program("harm.cpp"))).exits(125).says("not an x86-64 ELF file");
 
-    let mut state = 0x2545_f491_4f6c_dd1d_u64;
-    let mut random = || {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (state >> 33) as usize
-    };
+    let mut dice = Dice(1);
+    let mut random = || dice.below(usize::MAX);
     for round in 0..150 {
         let mut bytes = whole.clone();
         // Headers and code lie at the start, symbols and section headers at the end.

@@ -2,11 +2,14 @@
 
 mod annotations;
 mod applications;
+mod attach;
 mod call_sites;
 mod callers;
 mod command_line;
 mod config;
 mod controls;
+mod daemon;
+mod damage;
 mod faults;
 mod following;
 mod functions;

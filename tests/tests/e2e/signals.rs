@@ -44,9 +44,9 @@ fn rtrace_goes_on_when_the_job_alone_is_continued() {
 }
 
 #[test]
-fn the_recorder_does_not_go_by_the_name_of_rtrace() {
+fn the_keeper_does_not_go_by_the_name_of_rtrace() {
     let show = "cd /proc/$(awk \"/TracerPid/ {print \\$2}\" /proc/$$/status); cat comm; tr -d \"\\0\" < cmdline";
-    assert_eq!(Scene::default().trace(&format!("sh -c '{show}'")).is_clean().stdout, "rt-recorder\nrt-recorder");
+    assert_eq!(Scene::default().trace(&format!("sh -c '{show}'")).is_clean().stdout, "rt-keeper\nrt-keeper");
 }
 
 #[test]
@@ -102,9 +102,10 @@ fn ctrl_z_fg_and_ctrl_c_work_in_a_shell() {
     assert!(state().contains(") t "), "{}", state());
     press("fg\n", "./counter");
     wait_until("the job goes on", || state().contains(") s "));
-    let shown = press("\x03", "got 2");
-    let ended = press(&scene.run("kill -USR2 $(cat pid)").stdout, "archive: out/traces.otf2");
-    assert_eq!((shown + &ended).matches("got 2").count(), 1);
+    press("\x03", "got 2");
+    scene.run("kill -USR2 $(cat pid)");
+    wait_until("the archive is written", || screen.lock().unwrap().contains("archive: out/traces.otf2"));
+    assert_eq!(screen.lock().unwrap().matches("got 2").count(), 1);
     press("echo status=$?; exit\n", "status=0");
     assert!(shell.wait().unwrap().success());
 }

@@ -1,6 +1,10 @@
 //! Pairs one process's receives on one communicator with their sends, in the order in which both were posted.
 
-use super::{Posted, Verdict, lane::Lane};
+use super::{
+    Posted, Verdict,
+    backlog::{Backlog, Channel, arrival},
+    lane::Lane,
+};
 use crate::replay::{Delivery, Envelope, Pattern};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io;
@@ -13,6 +17,8 @@ pub struct Inbox<'a> {
     pub horizon: u64,
     /// A receive with one of these patterns took an unknown message, so the order of those that it fits is lost.
     blurred: FxHashSet<Pattern>,
+    /// For each channel, the receives still to come whose sends were before the recording.
+    early: Option<FxHashMap<Channel, u64>>,
 }
 
 impl Pattern {
@@ -27,9 +33,28 @@ impl Pattern {
 }
 
 impl Inbox<'_> {
+    pub fn start_with(&mut self, backlog: &Backlog) {
+        let early = self.early.insert(FxHashMap::default());
+        for (channel @ (source, tag), length) in backlog.lengths() {
+            match (length, self.lanes.get_mut(&source)) {
+                (None, _) => _ = self.blurred.insert(Pattern::exactly(source, tag)),
+                (Some(length @ ..0), Some(lane)) => (length..0).for_each(|_| lane.owe(tag)),
+                (Some(length), _) => _ = early.insert(channel, length.unsigned_abs()),
+            }
+        }
+    }
+
     pub fn receive(&mut self, posted: &Posted) -> io::Result<Verdict> {
         let (pattern, is_shown) = (posted.pattern(), !posted.is_hidden());
         let Some((time, delivery)) = posted.end() else { return Ok(self.abandon(pattern)) };
+        if let Some(early) = self.early.as_mut().filter(|_| !matches!(delivery, Delivery::Cancelled)) {
+            // Who sent it cannot be derived from the sends, if some of those are unknown.
+            let Some((channel, ..)) = arrival(posted) else { return Ok(self.blur(pattern, Verdict::Unmatched)) };
+            if let Some(left @ 1..) = early.get_mut(&channel) {
+                *left -= 1;
+                return Ok(Verdict::Unmatched);
+            }
+        }
         match delivery {
             Delivery::Cancelled => Ok(if is_shown { Verdict::Cancelled } else { Verdict::Unmatched }),
             Delivery::Failed => Ok(self.abandon(pattern)),

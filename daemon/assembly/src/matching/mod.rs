@@ -1,6 +1,7 @@
 //! Finds the send for each receive. A message is written only if both its ends were seen and agree, and a receive
 //! whose status was ignored gets its length from the send.
 
+mod backlog;
 mod entries;
 mod inbox;
 mod lane;
@@ -9,12 +10,14 @@ pub use entries::{Posted, Sent, StoredVerdict, Verdict};
 pub use lane::Received;
 
 use crate::{
+    replay::LocalComm,
     resolve::{CommIndex, Comms},
     scratch::{List, Scratch},
     survey::Survey,
     tree::ProcessIndex,
     worlds::Worlds,
 };
+use backlog::Backlog;
 use inbox::Inbox;
 use lane::Lane;
 use rayon::prelude::*;
@@ -76,6 +79,37 @@ fn route(surveys: &[Survey], worlds: &Worlds, comms: &Comms) -> Vec<Vec<Incoming
     incoming
 }
 
+/// Of the communicators that were in use before the recording began.
+fn backlogs(
+    process: ProcessIndex,
+    lanes: &[Incoming],
+    surveys: &[Survey],
+    comms: &Comms,
+    scratch: &Scratch,
+) -> io::Result<FxHashMap<CommIndex, Backlog>> {
+    let found = (0..).map(LocalComm).zip(&surveys[process.0].objects.comms).filter(|(_, comm)| comm.was_found);
+    let mut all: FxHashMap<_, _> =
+        found.filter_map(|(local, _)| Some((comms.seat((process, local))?.comm, Backlog::default()))).collect();
+    for from in lanes {
+        let (Some(backlog), mut sends) =
+            (all.get_mut(&from.comm), surveys[from.sender.0].sends[from.lane].read(scratch))
+        else {
+            continue;
+        };
+        while let Some(sent) = sends.next()? {
+            backlog.add_send(from.rank, &sent);
+        }
+    }
+    let mut receives = surveys[process.0].receives.read(scratch);
+    while !all.is_empty()
+        && let Some(posted) = receives.next()?
+    {
+        let backlog = comms.seat((process, posted.comm())).and_then(|seat| all.get_mut(&seat.comm));
+        backlog.into_iter().for_each(|backlog| backlog.add_receive(&posted));
+    }
+    Ok(all)
+}
+
 fn receive_all(
     process: ProcessIndex,
     lanes: &[Incoming],
@@ -88,6 +122,9 @@ fn receive_all(
         let inbox = inboxes.entry(from.comm).or_default();
         inbox.horizon = comms.get(from.comm).horizon;
         inbox.lanes.insert(from.rank, Lane::new(surveys[from.sender.0].sends[from.lane].read(scratch)));
+    }
+    for (comm, backlog) in backlogs(process, lanes, surveys, comms, scratch)? {
+        inboxes.entry(comm).or_default().start_with(&backlog);
     }
     let (mut receives, mut verdicts) = (surveys[process.0].receives.read(scratch), List::default());
     while let Some(posted) = receives.next()? {

@@ -14,7 +14,7 @@ use rtrace_probes::{
 /// More than any machine has. A larger size is damage, and must not be allocated for.
 const MAX_RANKS: u32 = 1 << 24;
 
-fn shape_of(comm: &layout::Comm) -> Option<Shape> {
+pub(super) fn shape_of(comm: &layout::Comm) -> Option<Shape> {
     let [rank, size, peers] = [comm.rank, comm.size, comm.remote_size].map(i32::cast_unsigned);
     (rank < size && size <= MAX_RANKS && (1..=MAX_RANKS).contains(&peers)).then_some(Shape { rank, size, peers })
 }

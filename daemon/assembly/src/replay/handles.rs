@@ -26,6 +26,11 @@ impl<T: Copy> Handles<T> {
         meanings.insert(begun(meanings, call.call.leave), (call.call.leave, object));
     }
 
+    /// For one that was there before the first call.
+    pub fn assume(&mut self, handle: u64, object: T) {
+        self.0.entry(handle).or_insert(vec![(0, object)]);
+    }
+
     #[inline]
     pub fn get(&self, call: &Decoded<'_>, handle: u64) -> Option<T> {
         let meanings = self.0.get(&handle)?;

@@ -1,6 +1,7 @@
 //! Follows one process's handles and requests, and says what each of its calls did, in the process's own terms.
 
 mod action;
+mod adoption;
 mod bytes;
 mod collectives;
 mod comms;
@@ -14,6 +15,7 @@ mod topology;
 mod windows;
 
 pub use action::*;
+pub use adoption::{First, Firsts};
 pub use objects::*;
 pub use topology::{Neighbours, Topology};
 
@@ -42,6 +44,10 @@ pub struct Replay<'a> {
     meetings: FxHashMap<(LocalComm, i32, i32), u32>,
     last_id: u64,
     actions: Vec<Action>,
+    /// The communicators that were there before the recording and have not been used yet, by handle.
+    found: FxHashMap<u64, &'a rtrace_spool::Comm>,
+    /// The number of each one's first collective, where that is not 0.
+    first_collectives: Option<&'a Firsts>,
 }
 
 impl<'a> Replay<'a> {
@@ -61,6 +67,8 @@ impl<'a> Replay<'a> {
             meetings: FxHashMap::default(),
             last_id: 0,
             actions: vec![],
+            found: FxHashMap::default(),
+            first_collectives: None,
         }
     }
 
@@ -89,6 +97,9 @@ impl<'a> Replay<'a> {
 
     /// The handlers stop, with `None`, at the first thing that shows the call to have done nothing more.
     fn dispatch(&mut self, call: &Decoded<'_>) -> Option<()> {
+        if !self.found.is_empty() {
+            self.recall(call);
+        }
         match call.signature.role {
             Role::Message => self.message(call),
             Role::MatchedProbe => self.matched_probe(call),

@@ -52,6 +52,8 @@ pub enum Origin {
     Unknown,
     World,
     Own,
+    /// It was there before the recording. The number is the library's, and the same for all members.
+    Found(u32),
     Copy(Occasion),
     Part(Occasion, Part),
     Groups {
@@ -94,6 +96,8 @@ pub struct Comm {
     pub collectives: u64,
     /// The numbers of those that failed, in order.
     pub failures: Vec<u64>,
+    /// It was in use before the recording began.
+    pub was_found: bool,
 }
 
 impl Comm {
@@ -109,6 +113,7 @@ impl Comm {
             name: None,
             collectives: 0,
             failures: vec![],
+            was_found: false,
         }
     }
 }
@@ -192,6 +197,7 @@ impl Objects {
             name: None,
             collectives: 0,
             failures: vec![],
+            was_found: false,
             ..parent
         })
     }

@@ -2,7 +2,7 @@
 
 use super::{CommIndex, Kind, Local, Members, Resolver, Seat};
 use crate::{
-    replay::{Origin, Part},
+    replay::{LocalComm, Origin, Part},
     worlds::Member,
 };
 use indexmap::IndexMap;
@@ -21,7 +21,12 @@ impl Resolver<'_> {
     pub(super) fn resolve_parts(&mut self, pending: &[Local]) {
         let mut parts: IndexMap<(CommIndex, u64, Mark), [Vec<Local>; 2]> = IndexMap::new();
         for &local in pending {
-            let Origin::Part((parent, number), part) = self.local(local).origin else { continue };
+            let (parent, number, part) = match self.local(local).origin {
+                Origin::Part((parent, number), part) => (parent, number, part),
+                // Its real parent is unknown, and its context stands for the call that made it.
+                Origin::Found(context) => (LocalComm::WORLD, u64::MAX - u64::from(context), Part::Unknown),
+                _ => continue,
+            };
             if let Some((parent, mark)) = self.comms.seat((local.0, parent)).zip(self.mark(local, part)) {
                 let side = if self.local(local).is_inter { parent.side } else { 0 };
                 parts.entry((parent.comm, number, mark)).or_default()[side].push(local);
@@ -34,7 +39,12 @@ impl Resolver<'_> {
                 continue;
             };
             if self.local(witness).is_inter != second.is_empty() {
-                let comm = self.add(Kind::Derived, [first, second], Some(parent), witness);
+                let comm = self.add(
+                    Kind::Derived,
+                    [first, second],
+                    (!self.local(witness).was_found).then_some(parent),
+                    witness,
+                );
                 for (side, locals) in sides.into_iter().enumerate() {
                     locals.into_iter().for_each(|local| _ = self.seat(local, Seat { comm, side }));
                 }

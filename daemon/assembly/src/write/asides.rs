@@ -99,7 +99,7 @@ impl Timeline<'_> {
                 let what = What::Annotated(refs.code.annotated[&*name]);
                 // A forked child ends what its parent began, and a loss ends what is open.
                 let may_be_inherited =
-                    self.has_gap || self.stage.process.is_forked_at(time) && self.nesting.innermost().is_none();
+                    self.has_gap || self.stage.process.began_unseen_at(time) && self.nesting.innermost().is_none();
                 self.counts.misnested +=
                     u64::from(!self.nesting.end_region(|visit| visit.what == what) && !may_be_inherited);
                 self.write_closed(moment)?;

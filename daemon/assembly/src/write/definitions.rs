@@ -129,6 +129,9 @@ impl Writer<'_> {
         let (name, flags) = match comm.kind {
             Kind::World(0) => ("MPI_COMM_WORLD".into(), CommFlags::NONE),
             Kind::World(world) => (format!("MPI_COMM_WORLD {}", world + 1), CommFlags::NONE),
+            _ if self.job.surveys[comm.witness.0.0].objects.comm(comm.witness.1).was_found => {
+                (comm.name.clone().unwrap_or_default(), CommFlags::NONE)
+            }
             _ => (comm.name.clone().unwrap_or_default(), CommFlags::CREATE_DESTROY_EVENTS),
         };
         let name = self.text(&name)?;

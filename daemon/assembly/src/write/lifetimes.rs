@@ -116,7 +116,11 @@ impl<'a> Location<'a> {
     }
 
     pub fn end(mut self, stopped: u64) -> Result<Ended> {
-        let ended = if self.nth == 0 { self.process.ended.map(|(time, _)| time) } else { self.thread.ended };
+        let ended = if self.nth == 0 {
+            self.process.ended.map(|(time, _)| time).or(self.process.left)
+        } else {
+            self.thread.ended
+        };
         let last_birth = self.creations.back().map_or(0, |&(born, _)| born.saturating_add(1));
         let time = ended.unwrap_or(stopped).max(self.latest).max(last_birth);
         self.at(time)?;

@@ -2,9 +2,11 @@
 
 mod absences;
 mod asides;
+mod blocked;
 mod code;
 mod code_definitions;
 mod definitions;
+mod fates;
 mod lifetimes;
 mod names;
 mod process;
@@ -46,7 +48,7 @@ impl Job<'_> {
             groups.par_iter().map(|group| process::write(self, &refs, &archive, group)).collect::<Result<Vec<_>>>()?;
         let summary = summarise::summarise(self, &refs, &written);
 
-        let is_whole = summary.losses.is_empty() && self.source.tree.is_whole;
+        let is_whole = summary.losses.is_empty() && self.source.tree.is_whole && !self.source.tree.is_attached();
         let dropped = summary.dropped.messages + summary.dropped.ambiguous + summary.dropped.collectives;
         let is_understood =
             self.surveys.iter().all(|survey| survey.objects.init.is_none_or(|init| init.insight == Insight::Objects));

@@ -53,10 +53,13 @@ pub enum Attribute {
     Caller,
     CallSite,
     MigratedFrom,
+    BeginUnseen,
+    Peer,
+    Tag,
 }
 
 /// In the order of `Attribute`.
-pub const ATTRIBUTES: [(&str, &str, Type); 11] = [
+pub const ATTRIBUTES: [(&str, &str, Type); 14] = [
     ("ProcessId", "Process identifier", Type::UINT64),
     ("ThreadId", "Thread identifier", Type::UINT64),
     ("Signal", "The signal that ended the process", Type::UINT64),
@@ -68,6 +71,9 @@ pub const ATTRIBUTES: [(&str, &str, Type); 11] = [
     ("Caller", "The function that made the call", Type::STRING),
     ("SOURCE_CODE_LOCATION", "Where the call was made", Type::SOURCE),
     ("MigratedFrom", "The processor that the thread ran on before", Type::UINT64),
+    ("BeginUnseen", "The thread was in the call when the recording began", Type::UINT64),
+    ("Peer", "The rank that the call names, in its communicator", Type::UINT64),
+    ("Tag", "The tag that the call names", Type::UINT64),
 ];
 
 impl From<Attribute> for AttributeRef {

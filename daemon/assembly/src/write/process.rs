@@ -28,6 +28,8 @@ pub struct LocationTotals {
     pub lost: u64,
     pub ended: u64,
     pub preempted: u64,
+    /// It never left the call that it was found in; with that call's site.
+    pub stuck: Option<Option<usize>>,
 }
 
 #[derive(Default)]
@@ -81,6 +83,7 @@ pub fn write(job: &Job<'_>, refs: &Refs, archive: &Archive, group: &Group) -> Re
         open: FxHashSet::default(),
         written,
     };
+    writer.replay.adopt(process.adoption.as_ref(), &job.surveys[index.0].first_collectives);
     stream::for_each(job.source, process, |place, item| {
         group.threads.binary_search(&place).map_or(Ok(()), |nth| writer.item(nth, item))
     })?;
@@ -99,7 +102,12 @@ impl<'a> Writer<'a> {
             return Ok(timeline);
         }
         self.open.insert(nth);
-        Ok(Box::new(Timeline::new(self.stage, Location::begin(&self.stage, nth, take(&mut self.creations[nth]))?)))
+        let mut timeline =
+            Timeline::new(self.stage, Location::begin(&self.stage, nth, take(&mut self.creations[nth]))?);
+        if let Some(blocked) = &self.stage.process.threads[self.stage.group.threads[nth]].blocked {
+            timeline.enter_blocked(blocked, self.call_site(blocked.caller, timeline.location.latest))?;
+        }
+        Ok(Box::new(timeline))
     }
 
     fn item(&mut self, nth: usize, item: Item<'_>) -> Result<()> {
@@ -111,6 +119,7 @@ impl<'a> Writer<'a> {
                 let region = refs.poll_region(polls.functions);
                 let attributes = [(Attribute::Polls, polls.count.into()), (Attribute::PollTime, polls.busy)];
                 timeline.close_dropped(polls.first)?;
+                timeline.end_blocked(polls.first)?;
                 span(&mut timeline.location, region, (polls.first, polls.last), &attributes)?;
                 timeline.counts.add(region, polls.count.into(), polls.busy);
             }
@@ -140,6 +149,7 @@ impl<'a> Writer<'a> {
         let [entry, end] = [(call.enter, &call.metrics[0]), (call.leave, &call.metrics[1])]
             .map(|(time, metrics)| Moment { time, metrics: metrics.as_ref() });
         let (frame, region) = (Frame { place: call.place, subject: 0, goroutine: 0 }, refs.call_region(call.id));
+        timeline.end_blocked(call.enter)?;
         let is_nested = timeline.nesting.innermost().is_some() || !call.inner.is_empty();
         if is_nested {
             timeline.step(Step::ENTERED, &frame, entry)?;
@@ -147,7 +157,8 @@ impl<'a> Writer<'a> {
             timeline.nesting.enter(&frame, visit);
         }
         if !call.is_hidden() {
-            let (site, events) = (self.call_site(call).map(|at| refs.code.call_sites[at]), timeline.edge(entry)?);
+            let (site, events) =
+                (self.call_site(call.caller, call.enter).map(|at| refs.code.call_sites[at]), timeline.edge(entry)?);
             if let Some((caller, source)) = site {
                 events.text_attribute(Attribute::Caller.into(), caller)?;
                 source.map_or(Ok(()), |source| events.source_attribute(Attribute::CallSite.into(), source))?;
@@ -177,16 +188,24 @@ impl<'a> Writer<'a> {
     }
 
     /// Its place among all call sites. A mapping that was noted late serves if no other does.
-    fn call_site(&self, call: &Call) -> Option<usize> {
-        let holds = |mapping: &&Mapping| mapping.code.contains(&call.caller) && call.enter < mapping.until;
+    fn call_site(&self, caller: u64, time: u64) -> Option<usize> {
+        let holds = |mapping: &&Mapping| mapping.code.contains(&caller) && time < mapping.until;
         let mut mappings = self.mappings.iter().filter(holds);
-        let mapping = mappings.clone().find(|mapping| mapping.since <= call.enter).or_else(|| mappings.next_back())?;
+        let mapping = mappings.clone().find(|mapping| mapping.since <= time).or_else(|| mappings.next_back())?;
         let sites = &self.stage.job.source.functions.call_site_at;
-        sites.get(&(mapping.module, call.caller.wrapping_sub(mapping.bias))).copied()
+        sites.get(&(mapping.module, caller.wrapping_sub(mapping.bias))).copied()
     }
 
     fn end(&mut self, nth: usize, mut timeline: Timeline<'a>) -> Result<()> {
-        let (stopped, written) = (self.stage.job.source.tree.stopped, &mut self.written);
+        let stopped = self.stage.job.source.tree.stopped;
+        let thread = &self.stage.process.threads[self.stage.group.threads[nth]];
+        let blocked = thread
+            .blocked
+            .as_ref()
+            .filter(|_| timeline.nesting.innermost().is_some_and(|visit| visit.what == What::Blocked));
+        let site = blocked.and_then(|blocked| self.call_site(blocked.caller, thread.born));
+        let written = &mut self.written;
+        written.locations[nth].stuck = blocked.map(|_| site);
         timeline.cut_off(timeline.location.thread_end(stopped))?;
         let ended = timeline.location.end(stopped)?;
         let totals = &mut written.locations[nth];

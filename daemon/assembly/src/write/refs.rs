@@ -72,6 +72,8 @@ impl Refs {
         let of_call = |id| Region::of_call(&job.source.calls.get(id).name);
         let of_polls = |functions| Region::of_call(&names::poll_region(functions));
         self.regions = calls.iter().copied().map(of_call).chain(polls.iter().copied().map(of_polls)).collect();
+        let threads = job.source.tree.processes.iter().flat_map(|process| &process.threads);
+        self.regions.extend(threads.filter_map(|thread| Some(Region::of_call(&thread.blocked.as_ref()?.call))));
         self.regions.sort();
         self.regions.extend(job.surveys.iter().any(|survey| survey.has_gaps).then(Region::of_loss));
         self.call_regions = calls.into_iter().map(|id| (id, self.region(&of_call(id)))).collect();

@@ -1,6 +1,6 @@
 //! Adds up what was written.
 
-use super::{Job, process::Written, refs::Refs};
+use super::{Job, fates, process::Written, refs::Refs};
 use crate::{CallTotal, Loss, Preemption, Summary, replay::Insight};
 use indexmap::IndexSet;
 use rtrace_spool::Fact;
@@ -19,7 +19,11 @@ impl Job<'_> {
 
 pub fn summarise(job: &Job<'_>, refs: &Refs, written: &[Written]) -> Summary {
     let (tree, groups) = (&job.source.tree, &job.locations.groups);
-    let survivors = tree.processes.iter().filter(|process| process.ended.is_none() && tree.is_whole);
+    let is_attached = tree.is_attached();
+    let survivors = tree
+        .processes
+        .iter()
+        .filter(|process| process.ended.is_none() && process.left.is_none() && tree.is_whole && !is_attached);
     let mut summary = Summary {
         ranks: job.worlds.members().len(),
         processes: groups.len(),
@@ -31,6 +35,8 @@ pub fn summarise(job: &Job<'_>, refs: &Refs, written: &[Written]) -> Summary {
         overhead: overhead(job),
         survivors: survivors.map(|process| (tree.program(process.index).name().into(), process.pid)).collect(),
         warnings: warnings(job),
+        stuck: fates::stuck(job, written),
+        deaths: fates::deaths(job),
         ..Summary::default()
     };
     let start = job.start();
@@ -47,7 +53,7 @@ pub fn summarise(job: &Job<'_>, refs: &Refs, written: &[Written]) -> Summary {
         for (nth, totals) in written.locations.iter().enumerate() {
             summary.events += totals.events;
             summary.duration = summary.duration.max(Duration::from_nanos(totals.ended.saturating_sub(start)));
-            let location = || if nth == 0 { group.name.clone() } else { format!("{}, thread {nth}", group.name) };
+            let location = || group.location_name(nth);
             summary.losses.extend((totals.lost > 0).then(|| Loss { location: location(), events: totals.lost }));
             let time = Duration::from_nanos(totals.preempted);
             if job.source.spool.has_absences() && summary.preemption.as_ref().is_none_or(|longest| longest.time < time)
@@ -90,15 +96,16 @@ fn warnings(job: &Job<'_>) -> Vec<String> {
     let untraced = job.worlds.members().filter(|&member| job.worlds.process(member).is_none()).count();
     let has_opaque_library =
         job.surveys.iter().any(|survey| survey.objects.init.is_some_and(|init| init.insight == Insight::Arguments));
+    let why_untraced = if job.source.tree.is_attached() {
+        "were not among the processes named"
+    } else {
+        "ran on another host or never finished MPI_Init"
+    };
     let found = [
         (!job.source.tree.is_whole)
             .then(|| "the recording was cut short, so the archive ends before the job did".into()),
-        (untraced > 0).then(|| {
-            format!(
-                "{untraced} of {} ranks ran on another host or never finished MPI_Init, and are empty",
-                job.worlds.members().len()
-            )
-        }),
+        (untraced > 0)
+            .then(|| format!("{untraced} of {} ranks {why_untraced}, and are empty", job.worlds.members().len())),
         has_opaque_library.then(|| OPAQUE.into()),
     ];
     recorded.chain(found.into_iter().flatten()).collect::<IndexSet<_>>().into_iter().collect()

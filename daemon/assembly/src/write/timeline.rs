@@ -25,6 +25,8 @@ pub struct Fork {
 pub enum What {
     /// Its Enter and Leave are written by the caller.
     Call,
+    /// The MPI call that the thread was in when it was adopted.
+    Blocked,
     Function(u32),
     Annotated(RegionRef),
     /// OpenMP: the call that starts a team, the region that each member is in, its work there, and its wait at the end.
@@ -78,6 +80,8 @@ pub struct Timeline<'a> {
     pub joined: Vec<u64>,
     /// Events have been lost, so an end may have no begin.
     pub has_gap: bool,
+    /// The end of the call that it was found in has no probe.
+    pub has_blind_call: bool,
     /// A sanitizer wraps `pthread_join`, so one join can be seen twice.
     pub last_joined: Option<usize>,
 }
@@ -91,8 +95,8 @@ impl Counts {
 
 impl<'a> Timeline<'a> {
     pub fn new(stage: Stage<'a>, location: Location<'a>) -> Self {
-        let (nesting, counts, teams, forks, joined, has_gap, last_joined) = Default::default();
-        Self { stage, location, nesting, counts, teams, forks, joined, has_gap, last_joined }
+        let (nesting, counts, teams, forks, joined, has_gap, has_blind_call, last_joined) = Default::default();
+        Self { stage, location, nesting, counts, teams, forks, joined, has_gap, has_blind_call, last_joined }
     }
 
     /// The writer, for an Enter or a Leave. Its metrics have gone before.

@@ -55,6 +55,12 @@ const METRICS: [Metric; 11] = [
 ];
 const DEFAULTS: usize = 5;
 
+impl Metric {
+    pub fn name(&self) -> &str {
+        self.name
+    }
+}
+
 impl FromStr for Metric {
     type Err = String;
 

@@ -28,7 +28,7 @@ pub const REQUIREMENTS: [Requirement; 4] = [
     Requirement {
         name: "privilege",
         holds: is_privileged,
-        remedy: "probes need root (CAP_SYS_ADMIN and CAP_SYS_PTRACE); run rtrace with sudo, and the job still runs as you",
+        remedy: "probes need root (CAP_SYS_ADMIN and CAP_SYS_PTRACE); run rtrace with sudo, and the job still runs as you, or ask an administrator to start `rtrace daemon`",
     },
     Requirement {
         name: "kernel type information",
@@ -43,12 +43,12 @@ pub const REQUIREMENTS: [Requirement; 4] = [
     },
 ];
 
-fn is_privileged() -> bool {
+pub fn is_privileged() -> bool {
     const NEEDED: u64 = 1 << 21 | 1 << 19;
     Process::myself().and_then(|me| me.status()).is_ok_and(|status| status.capeff & NEEDED == NEEDED)
 }
 
-pub(crate) fn check() -> Result<()> {
+pub fn check() -> Result<()> {
     match REQUIREMENTS.iter().find(|requirement| !(requirement.holds)()) {
         Some(missing) => bail!(missing.remedy),
         None => Ok(()),

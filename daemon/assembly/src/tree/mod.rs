@@ -1,16 +1,16 @@
 //! The job's processes and threads.
 
-use anyhow::{Context, Result, ensure};
+mod facts;
+
+use anyhow::Result;
 use rtrace_probes::{
     Record, Records,
     layout::{Birth, Exec, Exit, Kind, Tally},
 };
-use rtrace_spool::{Fact, Placement, Spool, ThreadId};
+use rtrace_spool::{Blocked, Fact, Placement, Spool, ThreadId, World};
 use rustc_hash::FxHashMap;
 use std::{ffi::CStr, ops::Range, os::unix::process::ExitStatusExt, process::ExitStatus};
 use zerocopy::FromZeros;
-
-const EMPTY: &str = "the spool ends before the job began, so there is nothing to keep";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProcessIndex(pub usize);
@@ -29,6 +29,7 @@ pub struct Thread {
     pub tally: Tally,
     /// The records that went with `tally`.
     pub unwritten: Vec<u8>,
+    pub blocked: Option<Blocked>,
 }
 
 #[derive(Clone, Default)]
@@ -53,6 +54,15 @@ pub struct Process {
     pub inherited_switch: Option<Switch>,
     /// Of the files that call MPI, in the order in which they were mapped.
     mappings: Vec<Mapping>,
+    pub adoption: Option<Adoption>,
+    /// When it went on untraced.
+    pub left: Option<u64>,
+}
+
+/// What was found in a process that had been running before.
+pub struct Adoption {
+    pub has_mpi: bool,
+    pub world: Option<World>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -95,7 +105,7 @@ impl Tree {
             Fact::Started { host, time, date } => Some((host.clone(), *time, *date)),
             _ => None,
         });
-        let (host, started, date) = start.context(EMPTY)?;
+        let (host, started, date) = start.unwrap_or_default();
         let mut tree = Self { host, started, date, stopped: started, ..Self::default() };
         let mut payload = vec![];
         for &frame in &spool.tree {
@@ -108,9 +118,16 @@ impl Tree {
                 tree.add(thread, started, &Birth::new_zeroed());
             }
         }
-        ensure!(!tree.processes.is_empty(), EMPTY);
+        // An archive must have a location, even if the recorder was killed before the job began.
+        if tree.processes.is_empty() {
+            tree.add(ThreadId(0), started, &Birth::new_zeroed());
+        }
         tree.add_facts(&spool.facts);
         Ok(tree)
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.processes.iter().any(|process| process.adoption.is_some())
     }
 
     pub fn process(&self, index: ProcessIndex) -> &Process {
@@ -183,7 +200,7 @@ impl Tree {
             let (pid, parent) = (birth.pid, creator.map(|(process, _)| process));
             let inherited_switch =
                 (birth.switched != 0).then_some(Switch { time: birth.switched, on: birth.paused == 0 });
-            let (ended, threads, programs, mappings) = Default::default();
+            let (ended, threads, programs, mappings, adoption, left) = Default::default();
             self.processes.push(Process {
                 index,
                 pid,
@@ -194,6 +211,8 @@ impl Tree {
                 programs,
                 inherited_switch,
                 mappings,
+                adoption,
+                left,
             });
         }
         let threads = &mut self.processes[index.0].threads;
@@ -210,42 +229,15 @@ impl Tree {
             ended: None,
             tally,
             unwritten: vec![],
+            blocked: None,
         });
-    }
-
-    fn add_facts(&mut self, facts: &[Fact]) {
-        let mut bearers: FxHashMap<u32, Vec<usize>> = FxHashMap::default();
-        self.processes.iter().for_each(|process| bearers.entry(process.pid).or_default().push(process.index.0));
-        // A reused pid names the latest of its bearers.
-        let bearer = |processes: &[Process], pid, time| {
-            bearers.get(&pid)?.iter().copied().rfind(|&at| processes[at].born <= time)
-        };
-        for fact in facts {
-            match fact {
-                &Fact::Switched { time, on } => self.switches.push(Switch { time, on }),
-                &Fact::Mapped { pid, time, module, start, end, bias } => {
-                    let Some(process) = bearer(&self.processes, pid, time) else { continue };
-                    let mapping = Mapping { module, code: start..end, bias, since: time, until: u64::MAX };
-                    self.processes[process].mappings.push(mapping);
-                }
-                Fact::Stopped { time } => (self.stopped, self.is_whole) = (self.stopped.max(*time), true),
-                Fact::Launch(launch) => {
-                    let Some(process) = bearer(&self.processes, launch.pid, launch.time) else { continue };
-                    let mut programs = self.processes[process].programs.iter_mut();
-                    if let Some(program) = programs.rfind(|program| program.since <= launch.time) {
-                        (program.arguments, program.placement) = (launch.arguments.clone(), launch.placement.clone());
-                    }
-                }
-                _ => {}
-            }
-        }
     }
 }
 
 impl Process {
-    /// It still runs its parent's program.
-    pub fn is_forked_at(&self, time: u64) -> bool {
-        self.programs.first().is_none_or(|program| time < program.since)
+    /// Its program was running before it was born or adopted.
+    pub fn began_unseen_at(&self, time: u64) -> bool {
+        self.adoption.is_some() || self.programs.first().is_none_or(|program| time < program.since)
     }
 }
 

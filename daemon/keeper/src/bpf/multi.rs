@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use super::syscall::{CreateLink, LoadBtf, LoadProgram, bpf};
+use crate::protocol::Site;
 use anyhow::{Context, Result, bail};
 use aya::{Btf, Ebpf, maps::Map};
 use aya_obj::{
@@ -36,20 +37,6 @@ pub enum Scope {
     /// Every process that maps the file.
     Everyone,
     Process(Pid),
-}
-
-#[derive(Clone, Copy)]
-pub struct Site {
-    pub file_offset: u64,
-    pub cookie: u64,
-    /// The offset of a USDT probe's counter, which the kernel raises while the probe is in; else 0.
-    pub semaphore: u64,
-}
-
-impl Site {
-    pub fn new(file_offset: u64, cookie: u64) -> Self {
-        Self { file_offset, cookie, semaphore: 0 }
-    }
 }
 
 /// The programs, fitted to the running kernel, and their types as the kernel has taken them.
@@ -139,13 +126,9 @@ fn load_function(function: &Function, license: &CStr, types: &OwnedFd, flags: u3
 }
 
 impl Program {
-    pub fn attach(&self, file: &File, sites: &[Site], scope: Scope) -> nix::Result<Link> {
-        self.link(&path_of(file), sites, scope, 0)
-    }
-
-    /// Each site must have the return address on top of the stack.
-    pub fn attach_on_return(&self, file: &File, sites: &[Site], scope: Scope) -> nix::Result<Link> {
-        self.link(&path_of(file), sites, scope, ON_RETURN)
+    /// For a return probe, each site must have the return address on top of the stack.
+    pub fn attach(&self, file: &File, sites: &[Site], scope: Scope, on_return: bool) -> nix::Result<Link> {
+        self.link(&path_of(file), sites, scope, if on_return { ON_RETURN } else { 0 })
     }
 
     fn link(&self, path: &CStr, sites: &[Site], scope: Scope, probe_flags: u32) -> nix::Result<Link> {

@@ -1,25 +1,18 @@
 //! Measures what a probe hit costs on this machine, for the budget and the summary's estimate of the overhead.
 
 use crate::{
-    bpf::{Program, Scope, Site},
-    journal::Journal,
+    bpf::{Program, Scope, close_later},
+    protocol::{Cost, Site},
     x86_64::idle,
 };
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use procfs::process::Process;
 
-use rtrace_spool::Fact;
 use std::{fs::File, hint::black_box, time::Instant};
-/// Nanoseconds that one probe hit costs, and what single-stepping adds to that.
-#[derive(Clone, Copy, Debug)]
-pub struct Cost {
-    pub trap: u64,
-    pub step: u64,
-}
 
-/// Probes two of the recorder's own functions.
-pub fn measure(program: &Program, journal: &Journal) -> Result<Cost> {
+/// Probes two of the keeper's own functions.
+pub fn measure(program: &Program) -> Result<Cost> {
     let functions: [extern "C" fn(); 2] = [idle::emulated, idle::stepped];
     let mappings = Process::myself()?.maps()?;
     let site = |function: &extern "C" fn()| {
@@ -28,10 +21,10 @@ pub fn measure(program: &Program, journal: &Journal) -> Result<Cost> {
         Some(Site::new(address - mapping.address.0 + mapping.offset, 0))
     };
     let sites = functions.iter().map(site).collect::<Option<Vec<_>>>().context("rtrace cannot find its own code")?;
-    let _link = program.attach(&File::open("/proc/self/exe")?, &sites, Scope::Process(Pid::this()))?;
+    let link = program.attach(&File::open("/proc/self/exe")?, &sites, Scope::Process(Pid::this()), false)?;
     let [trap, stepped] = functions.map(nanoseconds_a_call);
     let step = stepped.saturating_sub(trap);
-    journal.state(&Fact::Cost { trap, step });
+    close_later(vec![link]);
     Ok(Cost { trap, step })
 }
 

@@ -26,6 +26,11 @@ impl Tasks {
         self.process_of.is_empty()
     }
 
+    /// It is a process under `ptrace`, and stays so.
+    pub fn is_held(&self, pid: Pid) -> bool {
+        self.process_of(pid) == Some(pid) && !self.leaving.contains_key(&pid)
+    }
+
     pub fn process_of(&self, tid: Pid) -> Option<Pid> {
         self.process_of.get(&tid).copied()
     }

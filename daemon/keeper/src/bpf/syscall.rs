@@ -64,6 +64,17 @@ pub unsafe fn bpf<T>(command: bpf_cmd, attributes: &T) -> nix::Result<OwnedFd> {
     }
 }
 
+/// Task storage is keyed by pidfds.
+pub fn delete_task(map: &MapData, pidfd: &OwnedFd) -> nix::Result<()> {
+    let pidfd = pidfd.as_raw_fd();
+    let request = [map.fd().as_fd().as_raw_fd() as u64, &raw const pidfd as u64];
+    // SAFETY: the key, of four bytes as the map has it, outlives the call.
+    let result = unsafe {
+        libc::syscall(libc::SYS_bpf, bpf_cmd::BPF_MAP_DELETE_ELEM as u32, &raw const request, size_of_val(&request))
+    };
+    Errno::result(result).map(drop)
+}
+
 /// The map keeps the event open.
 pub fn set_perf_event(map: &MapData, cpu: u32, event: &OwnedFd) -> nix::Result<()> {
     let event = event.as_raw_fd();

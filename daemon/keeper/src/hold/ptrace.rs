@@ -53,6 +53,17 @@ pub fn next_stop() -> Option<(Pid, Stop)> {
     Some((tid, stop))
 }
 
+/// Or has ended.
+pub fn has_stopped(tid: Pid) -> bool {
+    wait(libc::P_PID, tid.as_raw(), libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT).is_some()
+}
+
+/// The signal that a thread has stopped for, or 0.
+pub fn pending_signal(tid: Pid) -> i32 {
+    let stop = wait(libc::P_PID, tid.as_raw(), libc::WSTOPPED | libc::WNOWAIT);
+    stop.map(|(.., status)| status).filter(|status| status >> 8 == 0).unwrap_or(0)
+}
+
 /// Takes a stop, so that it is not reported again, and its signal is not delivered even if the tracer dies.
 pub fn take_stop(tid: Pid) {
     wait(libc::P_PID, tid.as_raw(), libc::WSTOPPED);

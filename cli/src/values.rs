@@ -1,0 +1,71 @@
+//! The values that options take.
+
+use bytesize::ByteSize;
+use rtrace_daemon::Metric;
+use std::time::Duration;
+
+/// The value of an option that may have one, where it has none.
+pub const DEFAULT: &str = "default";
+
+#[derive(Clone)]
+pub struct Metrics(pub Vec<Metric>);
+
+/// A number by itself is seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds
+        .or_else(|| humantime::parse_duration(text).ok())
+        .ok_or("it must be a time, such as 500ms, 5s or 2min".into())
+}
+
+pub fn spool_size(text: &str) -> Result<u64, String> {
+    let bytes = text.parse::<ByteSize>().ok().map(|size| size.as_u64()).filter(|&bytes| bytes >= 500_000);
+    bytes.ok_or("it must be a size of 500K or more, such as 2G".into())
+}
+
+pub fn metrics(list: &str) -> Result<Metrics, String> {
+    let names = list.split(',').map(str::trim).filter(|_| list != DEFAULT);
+    names
+        .map(str::parse)
+        .collect::<Result<_, _>>()
+        .map(Metrics)
+        .map_err(|known| format!("{known}; `--` goes before the command"))
+}
+
+/// Without its sign, 0.05 could be meant as 5%.
+pub fn share(text: &str) -> Result<f64, String> {
+    let (number, least) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 0.01));
+    match number.trim().parse::<f64>() {
+        Ok(percent) if (least..=100.0).contains(&percent) => Ok(percent / 100.0),
+        _ => Err("it must be from 0.01% to 100%, such as 5%".into()),
+    }
+}
+
+/// The kernel wants a power of two, so this takes the nearest: "64M" then means 64 MiB.
+pub fn buffer_size(text: &str) -> Result<u32, String> {
+    let bytes = text.parse::<ByteSize>().map_err(|_| "it must be a size, such as 64M")?.as_u64();
+    match (bytes as f64).log2().round() {
+        exponent @ 12.0..=30.0 => Ok(1 << exponent as u32),
+        _ => Err("it must be between 4K and 1G".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_budget_is_a_percentage() {
+        assert_eq!(["5%", "5", "0.5 %"].map(share), [0.05, 0.05, 0.005].map(Ok));
+        assert!(["0.05", "0%", "101%", "NaN%", "some"].iter().all(|text| share(text).is_err()));
+    }
+
+    #[test]
+    fn buffer_sizes_become_powers_of_two() {
+        assert_eq!(
+            ["4K", "4096", "64M", "64MiB", "1G"].map(buffer_size),
+            [12, 12, 26, 26, 30].map(|power| Ok(1 << power))
+        );
+        assert!(["0", "1K", "4G", "lots"].iter().all(|text| buffer_size(text).is_err()));
+    }
+}

@@ -1,0 +1,55 @@
+//! Adds what the recorder has stated about processes to what the probes have seen of them.
+
+use super::{Adoption, Mapping, Process, Program, Switch, Tree};
+use rtrace_spool::Fact;
+use rustc_hash::FxHashMap;
+
+impl Tree {
+    pub(super) fn add_facts(&mut self, facts: &[Fact]) {
+        let mut bearers: FxHashMap<u32, Vec<usize>> = FxHashMap::default();
+        self.processes.iter().for_each(|process| bearers.entry(process.pid).or_default().push(process.index.0));
+        // A reused pid names the latest of its bearers.
+        let bearer = |processes: &[Process], pid, time| {
+            bearers.get(&pid)?.iter().copied().rfind(|&at| processes[at].born <= time)
+        };
+        for fact in facts {
+            match fact {
+                Fact::Adopted { pid, time, program, has_mpi, world } => {
+                    let Some(process) = bearer(&self.processes, *pid, *time) else { continue };
+                    let process = &mut self.processes[process];
+                    process
+                        .programs
+                        .insert(0, Program { since: process.born, path: program.clone(), ..Program::default() });
+                    process.adoption = Some(Adoption { has_mpi: *has_mpi, world: world.clone() });
+                }
+                Fact::Blocked(blocked) => {
+                    let threads = self.processes.iter_mut().flat_map(|process| &mut process.threads);
+                    threads
+                        .filter(|thread| thread.tid == blocked.tid)
+                        .take(1)
+                        .for_each(|thread| thread.blocked = Some(blocked.clone()));
+                }
+                &Fact::Left { pid, time } => {
+                    let Some(process) = bearer(&self.processes, pid, time) else { continue };
+                    self.processes[process].left = Some(time);
+                    self.processes[process].threads.iter_mut().for_each(|thread| _ = thread.ended.get_or_insert(time));
+                }
+                &Fact::Switched { time, on } => self.switches.push(Switch { time, on }),
+                &Fact::Mapped { pid, time, module, start, end, bias } => {
+                    let Some(process) = bearer(&self.processes, pid, time) else { continue };
+                    let mapping = Mapping { module, code: start..end, bias, since: time, until: u64::MAX };
+                    self.processes[process].mappings.push(mapping);
+                }
+                Fact::Stopped { time } => (self.stopped, self.is_whole) = (self.stopped.max(*time), true),
+                Fact::Launch(launch) => {
+                    let Some(process) = bearer(&self.processes, launch.pid, launch.time) else { continue };
+                    let mut programs = self.processes[process].programs.iter_mut();
+                    if let Some(program) = programs.rfind(|program| program.since <= launch.time) {
+                        (program.arguments, program.placement) = (launch.arguments.clone(), launch.placement.clone());
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The loaded probes, and the maps through which the keeper talks to them.
+
+mod closing;
+mod control;
+mod multi;
+mod rings;
+mod syscall;
+
+pub use closing::{close, close_later};
+pub use control::{Control, Holds, Plain};
+pub use multi::{Link, Program, Scope, filters_by_process, supports_multi};
+pub use rings::are_freed;
+
+use crate::{metrics::Counter, protocol};
+use anyhow::{Context, Result, anyhow};
+use aya::{
+    Btf, Ebpf, EbpfLoader,
+    maps::{HashMap, Map, MapData, RingBuf},
+    programs::{BtfTracePoint, Iter},
+};
+use multi::Fitted;
+use nix::unistd::Pid;
+use std::{
+    io::Read,
+    os::fd::{AsFd, BorrowedFd},
+    sync::{Arc, OnceLock},
+    thread,
+};
+
+const TRACEPOINTS: [(&str, &str); 5] = [
+    ("on_fork", "sched_process_fork"),
+    ("on_clone", "task_newtask"),
+    ("on_exec", "sched_process_exec"),
+    ("on_exit", "sched_process_exit"),
+    ("on_mapping", "mmap_lock_released"),
+];
+const SCHEDULER: [(&str, &str); 2] = [("on_switch", "sched_switch"), ("on_wakeup", "sched_wakeup")];
+
+pub struct Needs<'a> {
+    pub rings: u32,
+    pub ring_bytes: u32,
+    pub follows_scheduler: bool,
+    pub counters: &'a [Counter],
+}
+
+/// Those that sit on instructions.
+pub struct Programs {
+    pub enter: Program,
+    pub leave: Program,
+    site: OnceLock<Result<Program, String>>,
+    fitted: Fitted,
+}
+
+impl Programs {
+    pub fn get(&self, program: protocol::Program) -> Result<&Program> {
+        match program {
+            protocol::Program::Enter => Ok(&self.enter),
+            protocol::Program::Leave => Ok(&self.leave),
+            protocol::Program::Site => self.site(),
+        }
+    }
+
+    /// Many jobs never need it, and the kernel takes a while to verify it.
+    fn site(&self) -> Result<&Program> {
+        let load = || {
+            let mut program = self.fitted.load("on_site").map_err(|error| format!("{error:#}"))?;
+            program.forerunner = self.enter.forerunner.clone();
+            Ok(program)
+        };
+        self.site.get_or_init(load).as_ref().map_err(|error| anyhow!("{error}"))
+    }
+}
+
+pub struct Probes {
+    pub programs: Programs,
+    pub control: Control,
+    pub late_notices: RingBuf<MapData>,
+    /// What the recorder gets: the holds, the ring of the process tree, and the other rings.
+    shared: Vec<MapData>,
+    /// A program that is loaded later refers to it by this descriptor.
+    _slots: rings::Slots,
+    /// It owns the tracepoints, which end when it is dropped.
+    object: Ebpf,
+}
+
+impl Probes {
+    /// Until they have adopted a thread, the probes record nothing.
+    pub fn load(needs: &Needs<'_>) -> Result<Self> {
+        // Fitting to the kernel's types takes most of the start-up, and each of the two loaders has to do it.
+        let fit = || Btf::from_sys_fs().map_err(anyhow::Error::from).and_then(|btf| Ok((multi::fit(&btf)?, btf)));
+        let (fitted, programs) = thread::scope(|scope| {
+            let fitted = scope.spawn(fit);
+            let programs = EbpfLoader::new().allow_unsupported_maps().load(rtrace_probes::object());
+            (crate::join(fitted), programs)
+        });
+        let ((mut fitted, btf), mut object) = (fitted?, programs?);
+        fitted.bind(&object)?;
+        let forerunner = (!needs.counters.is_empty()).then(|| fitted.load("before_probe").map(Arc::new)).transpose()?;
+        let (mut enter, mut leave) = (fitted.load("on_enter")?, fitted.load("on_leave")?);
+        (enter.forerunner, leave.forerunner) = (forerunner.clone(), forerunner);
+        let scheduler = SCHEDULER.iter().filter(|_| needs.follows_scheduler);
+        for &(name, tracepoint) in TRACEPOINTS.iter().chain(scheduler) {
+            let program: &mut BtfTracePoint = object.program_mut(name).context(name)?.try_into()?;
+            program.load(tracepoint, &btf).with_context(|| format!("the probe for {tracepoint}"))?;
+            program.attach()?;
+        }
+        iterator(&mut object)?.load("task", &btf)?;
+        for (nth, counter) in needs.counters.iter().enumerate() {
+            if let Some(Map::PerfEventArray(map)) = object.map(&format!("counter_{nth}")) {
+                counter.iter().try_for_each(|(cpu, event)| syscall::set_perf_event(map, *cpu, event))?;
+            }
+        }
+
+        let mut shared = vec![];
+        for name in ["holds", "tree"] {
+            if let Some(Map::HashMap(map) | Map::RingBuf(map)) = object.map(name) {
+                shared.push(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?);
+            }
+        }
+        let (control, mut slots) = (Control::new(&mut object, needs)?, take(&mut object, "rings")?);
+        shared.extend(rings::create(&mut slots, needs.rings, needs.ring_bytes)?);
+        let late_notices = take(&mut object, "late_notices")?;
+        let programs = Programs { enter, leave, site: OnceLock::new(), fitted };
+        Ok(Self { programs, control, late_notices, shared, _slots: slots, object })
+    }
+
+    pub fn shared_descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.shared.iter().map(|map| map.fd().as_fd()).collect()
+    }
+
+    /// Takes all out of the kernel, and returns the ids of the maps that the recorder may still hold.
+    pub fn into_shared_maps(self) -> Vec<u32> {
+        self.shared.iter().filter_map(|map| Some(map.info().ok()?.id())).collect()
+    }
+
+    /// Returns one TALLY record for each thread that has hit a probe.
+    pub fn visit_threads(&mut self) -> Result<Vec<u8>> {
+        let (program, mut records) = (iterator(&mut self.object)?, vec![]);
+        let link = program.attach()?;
+        program.take_link(link)?.into_file()?.read_to_end(&mut records)?;
+        Ok(records)
+    }
+
+    /// Makes stopped threads members of the job. Each comes with whether its parent process is among them.
+    pub fn adopt(&mut self, threads: &[(Pid, bool)]) -> Result<()> {
+        let mut adoptees = HashMap::<_, i32, u8>::try_from(self.object.map_mut("adoptees").context("adoptees")?)?;
+        threads.iter().try_for_each(|&(tid, has_parent)| adoptees.insert(tid.as_raw(), u8::from(has_parent), 0))?;
+        self.control.configure(|settings| settings.is_adopting = 1)?;
+        let mut left = threads.len();
+        while left > 0 {
+            self.visit_threads()?;
+            let adoptees = HashMap::<_, i32, u8>::try_from(self.object.map("adoptees").context("adoptees")?)?;
+            // Those that stay have been killed.
+            left = Some(adoptees.keys().count()).filter(|&now| now < left).unwrap_or(0);
+        }
+        self.control.configure(|settings| settings.is_adopting = 0)
+    }
+
+    /// The probes no longer know the process, which has one thread. If that fails, it has been killed.
+    pub fn disown(&self, pid: Pid) {
+        let pidfd = rustix::process::Pid::from_raw(pid.as_raw())
+            .and_then(|pid| rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty()).ok());
+        if let Some((Map::Unsupported(threads), pidfd)) = self.object.map("threads").zip(pidfd) {
+            _ = syscall::delete_task(threads, &pidfd);
+        }
+    }
+}
+
+fn take<T: TryFrom<Map, Error = aya::maps::MapError>>(programs: &mut Ebpf, name: &'static str) -> Result<T> {
+    Ok(programs.take_map(name).context(name)?.try_into()?)
+}
+
+fn iterator(programs: &mut Ebpf) -> Result<&mut Iter> {
+    Ok(programs.program_mut("visit_threads").context("visit_threads")?.try_into()?)
+}

@@ -1,0 +1,221 @@
+//! Keeps a thread waiting while probes go into code that it is about to run.
+//!
+//! The job is under `ptrace`, which stops it at each fork and exec, and for the signals with which the probes ask for
+//! a hold. When the thread that runs this ends, for whatever reason, the kernel lets the job go.
+
+mod adopt;
+mod interruptions;
+mod ptrace;
+mod tasks;
+
+pub use tasks::Tasks;
+
+use crate::{
+    protocol::Event,
+    session::{Phase, Session},
+};
+use anyhow::Result;
+use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::{
+        signal::{SigSet, Signal},
+        signalfd::{SfdFlags, SignalFd},
+    },
+    unistd::Pid,
+};
+use ptrace::{Resume, Stop};
+use rtrace_probes::layout::{Notice, Reason};
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    time::{Duration, Instant},
+};
+use tasks::Newcomer;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// A launcher may exit a moment before the ranks that it has killed. They are not survivors, and their ends are wanted.
+const GRACE: Duration = Duration::from_millis(250);
+const TURN: usize = 64;
+
+impl Session<'_> {
+    pub fn hold(mut self) -> Result<()> {
+        let outcome = self.serve_until_left();
+        self.phase = Phase::Leaving;
+        self.probes.control.configure(|settings| settings.stopped = 1)?;
+        self.links.close_for(None, true);
+        // A hold that is still on its way would reach the job as a signal.
+        let start = Instant::now();
+        while (self.serve_some()? || self.probes.control.has_holds()) && start.elapsed() < GRACE {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        outcome
+    }
+
+    pub fn stop(&mut self, lingers: bool) -> Result<()> {
+        self.phase = Phase::Lingering(Instant::now() + if lingers { GRACE } else { Duration::ZERO });
+        self.probes.control.configure(|settings| settings.stopped = 1)
+    }
+
+    fn serve_until_left(&mut self) -> Result<()> {
+        let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
+        let stops = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?;
+        while self.phase != Phase::Leaving {
+            stops.read_signal()?;
+            let mut patience = if self.serve_some()? { PollTimeout::ZERO } else { PollTimeout::NONE };
+            if let Phase::Lingering(until) = self.phase {
+                patience = PollTimeout::from(1u8);
+                if self.tasks.is_empty() || Instant::now() >= until {
+                    self.tell(&Event::Finished)?;
+                    self.phase = if self.phase == Phase::Leaving { Phase::Leaving } else { Phase::Finished };
+                }
+            }
+            if self.phase != Phase::Leaving && self.has_request(patience, Some(stops.as_fd()))? {
+                self.answer()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// With `stops` it also returns when the job needs something.
+    fn has_request(&mut self, patience: PollTimeout, stops: Option<BorrowedFd<'_>>) -> Result<bool> {
+        let sources = [
+            Some(self.requests.as_fd()),
+            Some(self.termination.as_fd()),
+            stops,
+            stops.map(|_| self.probes.late_notices.as_fd()),
+        ];
+        let mut all: Vec<_> =
+            sources.into_iter().flatten().map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+        match poll(&mut all, patience) {
+            Err(Errno::EINTR) => return Ok(false),
+            outcome => outcome?,
+        };
+        let [has_request, is_terminated] = [0, 1].map(|nth| all[nth].any().unwrap_or(true));
+        if is_terminated {
+            self.phase = Phase::Leaving;
+        }
+        Ok(has_request && !is_terminated)
+    }
+
+    /// Returns when the recorder has dealt with it, or has gone.
+    fn tell(&mut self, event: &Event) -> Result<()> {
+        if matches!(self.phase, Phase::Finished | Phase::Leaving) {
+            return Ok(());
+        }
+        if self.events.send(event, &[]).is_err() {
+            self.phase = Phase::Leaving;
+        }
+        self.await_done()
+    }
+
+    fn await_done(&mut self) -> Result<()> {
+        while self.phase != Phase::Leaving && !(self.has_request(PollTimeout::NONE, None)? && self.answer()?) {}
+        Ok(())
+    }
+
+    /// Returns whether there may be more.
+    fn serve_some(&mut self) -> Result<bool> {
+        for _ in 0..TURN {
+            let late = self.probes.late_notices.next().and_then(|item| Notice::read_from_bytes(&item).ok());
+            match (late, late.is_none().then(ptrace::next_stop).flatten()) {
+                (Some(Notice { reason: Reason::EXECUTED, pid, .. }), _) if self.caller.limits.is_some() => {
+                    self.tell(&Event::Left {
+                        pid: pid.cast_signed(),
+                        why: "it started a program under a debugger".into(),
+                    })?;
+                }
+                (Some(notice), _) => self.tell(&Event::Notice { tid: None, notice: notice.as_bytes().into() })?,
+                (None, Some((tid, stop))) => self.serve(tid, stop)?,
+                (None, None) => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    fn serve(&mut self, tid: Pid, stop: Stop) -> Result<()> {
+        let was_empty = self.tasks.is_empty();
+        if stop == Stop::Ended {
+            self.ended(tid)?;
+        } else {
+            self.welcome(tid)?;
+            let how = self.stopped(tid, stop)?;
+            self.tasks.resume(tid, how);
+        }
+        if self.tasks.is_empty() && !was_empty { self.tell(&Event::Empty) } else { Ok(()) }
+    }
+
+    fn ended(&mut self, tid: Pid) -> Result<()> {
+        ptrace::take_end(tid);
+        self.probes.control.forget_hold(tid);
+        let is_process = self.tasks.process_of(tid) == Some(tid);
+        self.tasks.remove(tid);
+        if is_process { self.tell(&Event::Ended { pid: tid.as_raw() }) } else { Ok(()) }
+    }
+
+    fn stopped(&mut self, tid: Pid, stop: Stop) -> Result<Resume> {
+        match stop {
+            Stop::Suspended => return Ok(Resume::Listen),
+            Stop::Signal(signal) => return self.signalled(tid, signal),
+            Stop::Created => ptrace::other_thread(tid).map_or(Ok(()), |child| self.welcome(child))?,
+            Stop::Executed => self.executed(tid)?,
+            Stop::Paused => interruptions::undo(tid, || true),
+            Stop::Ended => {}
+        }
+        Ok(Resume::With(0))
+    }
+
+    /// A new task's first stop and its creator's come in either order, and it has run no code before the earlier.
+    fn welcome(&mut self, tid: Pid) -> Result<()> {
+        match self.tasks.add(tid) {
+            Some(Newcomer::ChildOf(parent)) => {
+                self.tell(&Event::Forked { parent: parent.as_raw(), child: tid.as_raw() })
+            }
+            Some(Newcomer::ThreadOf(pid)) if self.probes.control.take_threaded(pid) => {
+                self.tell(&Event::Threaded { pid: pid.as_raw() })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The new program has run no instruction yet. If it has privileges, no probe of the caller's may be in it when it does.
+    fn executed(&mut self, pid: Pid) -> Result<()> {
+        // Until then the kernel refuses all requests for a thread that has just taken over its leader's id.
+        ptrace::take_stop(pid);
+        ptrace::other_thread(pid)
+            .filter(|&former| former != pid)
+            .into_iter()
+            .for_each(|former| self.tasks.remove(former));
+        self.links.close_for(Some(pid), self.caller.limits.is_some());
+        match self.caller.check_access(pid) {
+            Ok(()) => self.tell(&Event::Executed { pid: pid.as_raw() }),
+            Err(why) => {
+                self.tasks.release(pid, Some(pid));
+                self.probes.disown(pid);
+                self.tell(&Event::Left { pid: pid.as_raw(), why: why.to_string() })
+            }
+        }
+    }
+
+    fn signalled(&mut self, tid: Pid, signal: i32) -> Result<Resume> {
+        let notice = self.probes.control.hold_of(tid, signal);
+        // The probe's signal merges with one of the job's own that was already pending.
+        let is_ours = notice.is_some() && ptrace::is_from_kernel(tid);
+        if is_ours {
+            ptrace::take_stop(tid);
+        }
+        match notice {
+            Some(notice) => {
+                self.probes.control.forget_hold(tid);
+                self.tell(&Event::Notice { tid: Some(tid.as_raw()), notice: notice.as_bytes().into() })?;
+            }
+            None => interruptions::undo(tid, || interruptions::is_ignored(tid, signal)),
+        }
+        // A return probe that is armed on another stack than the last one makes the kernel forget that, and kill the process.
+        if let Some(pid) = self.tasks.process_of(tid).filter(|&pid| !is_ours && self.links.return_from_functions(pid))
+            && interruptions::has_handler(tid, signal)
+        {
+            self.tell(&Event::Handling { pid: pid.as_raw() })?;
+        }
+        Ok(Resume::With(if is_ours { 0 } else { signal }))
+    }
+}

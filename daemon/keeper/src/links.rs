@@ -1,0 +1,77 @@
+//! The links that a recorder has asked for.
+
+use crate::{
+    bpf::{Link, Programs, Scope, close, close_later},
+    protocol::{Program, Site},
+};
+use anyhow::{Result, bail, ensure};
+use nix::{
+    errno::Errno,
+    fcntl::{FcntlArg, OFlag, fcntl},
+    unistd::Pid,
+};
+use rustc_hash::FxHashMap;
+use std::fs::File;
+
+struct Entry {
+    link: Link,
+    scope: Scope,
+    sites: usize,
+    returns_from_functions: bool,
+}
+
+#[derive(Default)]
+pub struct Links {
+    all: FxHashMap<u64, Entry>,
+    last_id: u64,
+    sites: usize,
+}
+
+pub struct Wish<'a> {
+    pub program: Program,
+    pub on_return: bool,
+    pub scope: Scope,
+    pub file: &'a File,
+    pub sites: &'a [Site],
+}
+
+impl Links {
+    /// `None` if the process has ended.
+    pub fn add(&mut self, programs: &Programs, wish: &Wish<'_>, max_sites: usize) -> Result<Option<u64>> {
+        let &Wish { program, on_return, scope, file, sites } = wish;
+        let flags = OFlag::from_bits_retain(fcntl(file, FcntlArg::F_GETFL)?);
+        ensure!(
+            !flags.intersects(OFlag::O_PATH | OFlag::O_WRONLY),
+            "the request is malformed: its file is not readable"
+        );
+        ensure!(
+            self.sites + sites.len() <= max_sites,
+            "a recording may have {max_sites} probes, counted for each process; choose fewer functions"
+        );
+        let link = match programs.get(program)?.attach(file, sites, scope, on_return) {
+            Ok(link) => link,
+            Err(Errno::ESRCH) => return Ok(None),
+            Err(error) => bail!("the kernel refuses them: {}", std::io::Error::from(error)),
+        };
+        let returns_from_functions = on_return && program == Program::Site;
+        (self.last_id, self.sites) = (self.last_id + 1, self.sites + sites.len());
+        self.all.insert(self.last_id, Entry { link, scope, sites: sites.len(), returns_from_functions });
+        Ok(Some(self.last_id))
+    }
+
+    pub fn close(&mut self, ids: &[u64], wait: bool) {
+        let entries: Vec<_> = ids.iter().filter_map(|id| self.all.remove(id)).collect();
+        self.sites -= entries.iter().map(|entry| entry.sites).sum::<usize>();
+        (if wait { close } else { close_later })(entries.into_iter().map(|entry| entry.link).collect());
+    }
+
+    /// Without a process, all.
+    pub fn close_for(&mut self, pid: Option<Pid>, wait: bool) {
+        let entries = self.all.iter().filter(|(_, entry)| pid.is_none_or(|pid| entry.scope == Scope::Process(pid)));
+        self.close(&entries.map(|(&id, _)| id).collect::<Vec<_>>(), wait);
+    }
+
+    pub fn return_from_functions(&self, pid: Pid) -> bool {
+        self.all.values().any(|entry| entry.returns_from_functions && entry.scope == Scope::Process(pid))
+    }
+}

@@ -1,0 +1,185 @@
+//! One recording, from its recorder's first message to its last.
+
+use crate::{
+    access::{Caller, Limits},
+    bpf::{Needs, Probes, Scope, are_freed},
+    cost,
+    hold::Tasks,
+    links::{Links, Wish},
+    metrics::{Meters, Metric},
+    protocol::{Opened, Opening, Reply, Request, VERSION},
+    requirements,
+    wire::Wire,
+};
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::{
+    sys::{
+        signal::{SigSet, Signal},
+        signalfd::{SfdFlags, SignalFd},
+    },
+    unistd::{Pid, SysconfVar, sysconf},
+};
+use rtrace_probes::layout::MAX_RINGS;
+use std::{
+    fs::File,
+    os::{fd::AsFd, unix::net::UnixStream},
+    thread,
+    time::{Duration, Instant},
+};
+use zerocopy::IntoBytes;
+
+/// Some 400,000 probe sites.
+const MAX_REQUEST_BYTES: u32 = 8 << 20;
+/// For the rest of a message that has begun, and for the first.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Session<'a> {
+    pub caller: Caller,
+    pub requests: &'a Wire,
+    pub events: Wire,
+    /// SIGTERM, on which the keeper leaves in good order.
+    pub termination: SignalFd,
+    pub probes: &'a mut Probes,
+    pub links: Links,
+    pub tasks: Tasks,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Recording,
+    /// Until this time, or until the job's last thread has ended.
+    Lingering(Instant),
+    /// The recorder takes no more events.
+    Finished,
+    Leaving,
+}
+
+/// All signals must be blocked.
+pub fn run(socket: UnixStream, limits: Option<Limits>) -> Result<()> {
+    let caller = Caller::of(&socket, limits)?;
+    socket.set_read_timeout(caller.limits.map(|_| PATIENCE))?;
+    let requests = Wire::new(socket, if caller.limits.is_some() { MAX_REQUEST_BYTES } else { u32::MAX });
+    let (mut probes, events) = match open(&requests, &caller) {
+        Ok(opened) => opened,
+        Err(error) => return requests.send(&Reply::Refused(format!("{error:#}")), &[]),
+    };
+    let termination = SignalFd::with_flags(&SigSet::from(Signal::SIGTERM), SfdFlags::SFD_CLOEXEC)?;
+    let (links, tasks, phase) = (Links::default(), Tasks::default(), Phase::Recording);
+    let session =
+        Session { caller, requests: &requests, events, termination, probes: &mut probes, links, tasks, phase };
+    // The kernel lets the job go when the thread ends that holds it.
+    let outcome = thread::scope(|scope| crate::join(scope.spawn(|| session.hold())));
+    _ = requests.send(&outcome.map_or_else(|error| Reply::Refused(format!("{error:#}")), |()| Reply::Done), &[]);
+    let shared = probes.into_shared_maps();
+    drop(requests);
+    // A ring that its recorder keeps open is memory, and goes on counting as a recording.
+    while caller.limits.is_some() && !are_freed(&shared) {
+        thread::sleep(Duration::from_millis(50));
+    }
+    Ok(())
+}
+
+fn open(requests: &Wire, caller: &Caller) -> Result<(Probes, Wire)> {
+    let (opening, _): (Opening, _) = requests.receive()?.context("the recorder has gone")?;
+    ensure!(opening.version == VERSION, "the daemon is rtrace {VERSION}; use the same release");
+    ensure!(
+        opening.pid == caller.pid.as_raw().cast_unsigned(),
+        "the daemon is in another PID namespace; trace from outside the container"
+    );
+    requirements::check()?;
+    requirements::allow_most_files()?;
+    let rings = u32::try_from(sysconf(SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1))?.clamp(1, MAX_RINGS);
+    let most = caller.limits.map_or(u64::MAX, |limits| limits.buffer_bytes);
+    let usual =
+        (if rings <= 8 { 16 << 20 } else { 8 << 20 }).min(1 << (most / u64::from(rings)).max(1).ilog2().min(30));
+    let ring_bytes = opening.ring_bytes.unwrap_or(usual);
+    ensure!(
+        u64::from(rings) * u64::from(ring_bytes) <= most,
+        "a recording may have {most} bytes of buffers, for {rings} processors; lower --buffer-size"
+    );
+    let wanted =
+        opening.metrics.as_ref().map(|names| names.iter().map(|name| name.parse()).collect::<Result<Vec<Metric>, _>>());
+    let wanted = wanted.transpose().map_err(|known| anyhow!(known))?;
+    let meters = wanted.as_deref().map(Meters::open).transpose()?.unwrap_or_default();
+    let needs =
+        Needs { rings, ring_bytes, follows_scheduler: opening.sched || wanted.is_some(), counters: &meters.counters };
+    let mut probes = Probes::load(&needs).context("cannot load the probes")?;
+    probes.control.configure(|settings| {
+        (settings.keeper, settings.is_restricted) = (std::process::id(), caller.limits.is_some().into());
+        settings.metrics_bytes = if meters.metrics.is_empty() { 0 } else { meters.record_bytes() as u32 };
+        (settings.counters, settings.has_budget) = (meters.counters.len() as u32, opening.has_budget.into());
+        (settings.paused, settings.records_absences) = (opening.starts_paused.into(), opening.sched.into());
+    })?;
+
+    let opened = Opened {
+        metrics: meters.metrics,
+        missing_metrics: meters.missing.into_iter().map(Into::into).collect(),
+        cost: cost::measure(&probes.programs.enter).map_err(|error| format!("{error:#}")),
+        filters_by_process: requirements::filters_by_process(),
+    };
+    let (ours, theirs) = UnixStream::pair()?;
+    requests.send(&Reply::Opened(opened), &[vec![theirs.as_fd()], probes.shared_descriptors()].concat())?;
+    Ok((probes, Wire::new(ours, 0)))
+}
+
+impl Session<'_> {
+    /// Serves one request, and returns whether it was `Done`. An error ends the session.
+    pub fn answer(&mut self) -> Result<bool> {
+        let (request, descriptors) = self.requests.receive()?.unwrap_or((Request::Leave, vec![]));
+        let control = &mut self.probes.control;
+        let reply = match request {
+            Request::Adopt { is_launch } => return self.adopt(&descriptors, is_launch).map(|()| false),
+            Request::Link { program, on_return, pid, sites } => {
+                let scope = pid.map_or(Scope::Everyone, |pid| Scope::Process(Pid::from_raw(pid)));
+                let file = descriptors.into_iter().next().context("the request is malformed: it has no file")?;
+                let linked = self.link(&Wish { program, on_return, scope, file: &File::from(file), sites: &sites });
+                Some(linked.map_or_else(|error| Reply::Refused(format!("{error:#}")), Reply::Linked))
+            }
+            Request::Close { links, wait } => {
+                self.links.close(&links, wait || self.caller.limits.is_some());
+                wait.then_some(Reply::Done)
+            }
+            Request::Tallies => Some(Reply::Bytes(self.probes.visit_threads()?)),
+            Request::Counters => Some(Reply::Bytes(control.counters()?.as_bytes().into())),
+            Request::Switch { is_paused, time } => {
+                control.configure(|settings| (settings.paused, settings.switched) = (is_paused.into(), time))?;
+                Some(Reply::Done)
+            }
+            Request::Set(setting) => control.set(setting).map(|()| None)?,
+            Request::Release { pid, last } => {
+                self.release(Pid::from_raw(pid), last.map(Pid::from_raw));
+                None
+            }
+            Request::Done => return Ok(true),
+            Request::Stop { lingers } => self.stop(lingers).map(|()| None)?,
+            Request::Leave => {
+                self.phase = Phase::Leaving;
+                None
+            }
+        };
+        reply.map_or(Ok(()), |reply| self.requests.send(&reply, &[])).map(|()| false)
+    }
+
+    fn link(&mut self, wish: &Wish<'_>) -> Result<Option<u64>> {
+        if self.caller.limits.is_some() {
+            let Scope::Process(pid) = wish.scope else { return Err(anyhow!("only root may probe all processes")) };
+            if !self.tasks.is_held(pid) {
+                let lives = procfs::process::Process::new(pid.as_raw())
+                    .and_then(|it| it.stat())
+                    .is_ok_and(|it| it.state != 'Z');
+                ensure!(!lives, "the daemon probes only processes that it holds, and so none under a debugger");
+                return Ok(None);
+            }
+        }
+        self.links.add(&self.probes.programs, wish, self.caller.limits.map_or(usize::MAX, |limits| limits.probes))
+    }
+
+    /// Nothing would take the links out before a setuid program starts.
+    fn release(&mut self, pid: Pid, last: Option<Pid>) {
+        if self.caller.limits.is_some() {
+            self.links.close_for(Some(pid), true);
+        }
+        self.tasks.release(pid, last);
+    }
+}

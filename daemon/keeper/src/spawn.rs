@@ -1,0 +1,72 @@
+//! Starts a keeper as a child process.
+
+#![allow(unsafe_code)]
+
+use crate::{access::Limits, session};
+use anyhow::{Context, Result};
+use nix::{
+    sys::{
+        prctl,
+        signal::{SigHandler, SigSet, Signal, signal},
+    },
+    unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid},
+};
+use procfs::process::Process;
+use std::{
+    ffi::CStr,
+    fs::File,
+    os::{
+        fd::AsRawFd,
+        unix::{fs::FileExt, net::UnixStream},
+    },
+};
+
+/// For a recorder that has the privileges itself. The calling process must have one thread.
+pub fn spawn() -> Result<UnixStream> {
+    let (ours, theirs) = UnixStream::pair()?;
+    fork_keeper(theirs, None).map(|_| ours)
+}
+
+pub(crate) fn fork_keeper(socket: UnixStream, limits: Option<Limits>) -> Result<Pid> {
+    // SAFETY: this process has one thread.
+    if let ForkResult::Parent { child } = unsafe { fork() }.context("cannot start the keeper")? {
+        return Ok(child);
+    }
+    let outcome = detach(&socket, limits.is_some()).and_then(|()| session::run(socket, limits));
+    // SAFETY: it ends the process, and runs nothing of the parent's.
+    unsafe { libc::_exit(outcome.is_err().into()) }
+}
+
+/// A keeper takes no signal that is meant for the job, and keeps no pipe open after rtrace has ended.
+fn detach(socket: &UnixStream, ends_with_parent: bool) -> Result<()> {
+    SigSet::all().thread_block()?;
+    setsid()?;
+    prctl::set_pdeathsig(ends_with_parent.then_some(Signal::SIGTERM))?;
+    // Under its old name it still works.
+    _ = take_name(c"rt-keeper");
+    let nothing = File::options().read(true).write(true).open("/dev/null")?;
+    dup2_stdin(&nothing).and_then(|()| dup2_stdout(&nothing)).and_then(|()| dup2_stderr(&nothing))?;
+    drop(nothing);
+    let own = socket.as_raw_fd().cast_unsigned();
+    // SAFETY: the owners of the other descriptors never run again in this process, and the handler runs no code. The
+    // keeper must get its turn even when the ranks outnumber the processors; without the privilege, it is as any other.
+    unsafe {
+        libc::syscall(libc::SYS_close_range, 3, own - 1, 0);
+        libc::syscall(libc::SYS_close_range, own + 1, u32::MAX, 0);
+        libc::setpriority(libc::PRIO_PROCESS, 0, -15);
+        signal(Signal::SIGCHLD, SigHandler::SigDfl)?;
+    }
+    Ok(())
+}
+
+/// Keeps `killall rtrace` and `pkill -f rtrace` from reaching this process.
+pub fn take_name(name: &CStr) -> Result<()> {
+    prctl::set_name(name)?;
+    let stat = Process::myself()?.stat()?;
+    if let Some((start, end)) = stat.arg_start.zip(stat.arg_end) {
+        let mut arguments = name.to_bytes().to_vec();
+        arguments.resize(end.saturating_sub(start + 1) as usize, 0);
+        File::options().write(true).open("/proc/self/mem")?.write_all_at(&arguments, start)?;
+    }
+    Ok(())
+}

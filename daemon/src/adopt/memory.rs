@@ -1,0 +1,35 @@
+//! Reads a stopped process's memory.
+
+use nix::unistd::Pid;
+use procfs::process::{MMapPath, Process};
+use std::{fs::File, os::unix::fs::FileExt};
+use zerocopy::{FromBytes, IntoBytes};
+
+/// All reads fail if the process has been killed.
+pub struct Memory {
+    file: Option<File>,
+    pid: Pid,
+}
+
+impl Memory {
+    pub fn of(pid: Pid) -> Self {
+        Self { file: File::open(format!("/proc/{pid}/mem")).ok(), pid }
+    }
+
+    pub fn read<T: FromBytes + IntoBytes>(&self, base: u64, offset: u64) -> Option<T> {
+        let mut value = T::new_zeroed();
+        self.file.as_ref()?.read_exact_at(value.as_mut_bytes(), base.checked_add(offset)?).ok().map(|()| value)
+    }
+
+    pub fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.file.as_ref()?.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
+    }
+
+    /// The kernel's own library, which has no file: its address and its bytes.
+    pub fn vdso(&self) -> Option<(u64, Vec<u8>)> {
+        let maps = Process::new(self.pid.as_raw()).ok()?.maps().ok()?;
+        let (start, end) = maps.iter().find(|map| map.pathname == MMapPath::Vdso)?.address;
+        Some((start, self.bytes(start, (end - start) as usize)?))
+    }
+}

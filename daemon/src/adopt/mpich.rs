@@ -1,0 +1,63 @@
+//! Where an MPICH communicator says who its members are.
+
+use super::memory::Memory;
+use rtrace_spool::Comm;
+use zerocopy::FromBytes;
+
+/// The forms of a rank map in the `ch4` device, for processes of one world.
+const DIRECT: u32 = 1;
+const OFFSET: u32 = 3;
+const STRIDE: u32 = 5;
+const BLOCKS: u32 = 7;
+const TABLE: u32 = 8;
+const OWN_TABLE: u32 = 9;
+const GROUP_KIND: u32 = 2;
+
+pub enum Layout {
+    /// Up to version 4: the offset of the map from ranks to those in the world.
+    Map(u64),
+    /// From version 5: the offset of the pointer to the local group. That to the remote group follows it.
+    Groups(u64),
+}
+
+impl Layout {
+    /// From the objects of `MPI_COMM_WORLD` and `MPI_COMM_SELF`.
+    pub fn find([world_object, own_object]: &[Vec<u8>; 2], world: &Comm, memory: &Memory) -> Option<Self> {
+        let words = |object: &[u8], at: usize| Some(<[u32; 4]>::read_from_prefix(object.get(at..)?).ok()?.0);
+        let offsets = || (0..world_object.len()).step_by(8);
+        let is_map = |&at: &usize| {
+            words(world_object, at) == Some([DIRECT, 0, world.size, 0])
+                && words(own_object, at) == Some([OFFSET, 0, 1, world.rank])
+        };
+        let has_group = |object: &[u8], at: usize, size: u32| {
+            let group = <[u64; 2]>::read_from_prefix(&object[at.min(object.len())..]).ok().map(|(groups, _)| groups);
+            let header =
+                group.filter(|[_, remote]| *remote == 0).and_then(|[local, _]| memory.read::<[u32; 3]>(local, 0));
+            header.is_some_and(|[handle, _, members]| handle >> 26 & 15 == GROUP_KIND && members == size)
+        };
+        let is_group = |&at: &usize| has_group(world_object, at, world.size) && has_group(own_object, at, 1);
+        offsets()
+            .find(is_map)
+            .map(|at| Self::Map(at as u64))
+            .or_else(|| offsets().find(is_group).map(|at| Self::Groups(at as u64)))
+    }
+
+    /// One more than the world rank of its rank 0, or 0 if that is unknown. `None` for an intercommunicator, whose map is
+    /// that of the other side.
+    pub fn leader(&self, object: u64, comm: &Comm, own_world_rank: u32, memory: &Memory) -> Option<u64> {
+        let at = match *self {
+            Self::Map(at) => at,
+            Self::Groups(at) => return memory.read::<u64>(object, at + 8).filter(|&remote| remote == 0),
+        };
+        let [form, _, _, offset, stride, block]: [u32; 6] = memory.read(object, at)?;
+        let member = |rank: u32| match form {
+            DIRECT => Some(rank),
+            OFFSET => offset.checked_add(rank),
+            STRIDE => offset.checked_add(rank.checked_mul(stride)?),
+            BLOCKS => offset.checked_add(rank.checked_div(block)?.checked_mul(stride)?)?.checked_add(rank % block),
+            TABLE | OWN_TABLE => memory.read(memory.read(object, at + 32)?, 4 * u64::from(rank)),
+            _ => None,
+        };
+        (member(comm.rank)? == own_world_rank).then_some(u64::from(member(0)?) + 1)
+    }
+}

@@ -1,0 +1,214 @@
+//! Jobs that are running already.
+
+use nix::sys::signal::{Signal, kill};
+use rtrace_tests::{Archive, Event, Mpi, Scene, wait_until};
+use std::collections::BTreeSet;
+
+/// What `steady.c` does on four ranks.
+#[track_caller]
+pub fn is_steady(archive: &Archive) {
+    assert_eq!(archive.traffic().into_keys().collect::<Vec<_>>(), [(0, 1), (0, 2), (1, 3), (2, 0), (3, 1)]);
+    for rank in 0..4 {
+        let own = |kind| archive.all(kind).filter(move |event| event.location == rank).collect::<Vec<&Event>>();
+        let (receives, ends) = (own("MPI_IRECV"), own("MPI_COLLECTIVE_END"));
+        assert!(
+            receives.len() > 3
+                && receives.len() + 2 >= archive.regions(rank).iter().filter(|&&name| name == "MPI_Irecv").count()
+        );
+        for receive in &receives {
+            assert_eq!((receive.name("Communicator"), receive.number("Sender")), ("half", rank / 2));
+            // The broadcast of the same step has as many bytes as the message has blocks.
+            let next = ends.iter().find(|end| end.time > receive.time && end.word("Operation") == "BCAST");
+            assert!(
+                next.is_none_or(|end| 48 * end.number("Received") == receive.number("Length")),
+                "{receive:?} {next:?}"
+            );
+        }
+        assert!(ends.len() + 6 >= 3 * receives.len(), "{} collectives for {} messages", ends.len(), receives.len());
+    }
+}
+
+#[test]
+fn communicators_and_datatypes_from_before_give_the_right_peers_and_bytes() {
+    let scene = Scene::default();
+    // Which of its communicators of one size belong together is not known for MPICH 5.
+    for mpi in Mpi::all().filter(|mpi| !matches!(mpi, Mpi::Mpich5 | Mpi::Standard)) {
+        let job = scene.build(mpi, "steady.c", "").start_job(&format!("{} ./app", mpi.launcher(4)));
+        for _ in 0..2 {
+            scene.attach(&job, "--duration 2s -f check").exits(0).says("4 ranks").says(" 0 lost");
+            let archive = scene.archive();
+            is_steady(&archive);
+            assert!(archive.calls("check") > 12);
+        }
+        scene.stop_job(job);
+    }
+}
+
+#[test]
+fn lammps() {
+    let scene = Scene::default();
+    scene.run("sed 's/^run.*/print ready\\nrun 1000000/' /usr/share/lammps/examples/melt/in.melt > in.melt").exits(0);
+    let job = scene.start_job(&format!("{} lmp -in in.melt -log none", Mpi::OpenMpi4.launcher(2)));
+    scene.attach(&job, "--duration 2 -f 'LAMMPS_NS::PairLJCut::compute'").exits(0).says(" 0 lost");
+    let archive = scene.archive();
+    let sends = archive.all("MPI_SEND").count();
+    assert_eq!(archive.traffic().into_keys().collect::<Vec<_>>(), [(0, 1), (1, 0)]);
+    assert!(sends > 100 && sends + 4 >= archive.calls("MPI_Send"), "{sends} of {}", archive.calls("MPI_Send"));
+    assert!(archive.calls("LAMMPS_NS::PairLJCut::compute(int, int)") > 20);
+    // Positions go out, and as many forces come back.
+    let [there, back] = [(0, 1), (1, 0)].map(|pair| archive.traffic()[&pair].1);
+    assert!(there.abs_diff(back) < there / 20, "{there} and {back}");
+}
+
+#[test]
+fn a_hundred_cycles_leave_the_job_and_the_kernel_as_they_were() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    let job =
+        scene.build(mpi, "steady.c", "").start_job(&format!("{} --mca mpi_yield_when_idle 1 ./app", mpi.launcher(2)));
+    let code = format!(
+        "for rank in $(pgrep -P {}); do grep -E 'r-xp.*(libmpi.so|libc.so|/app)' /proc/$rank/maps | while IFS='- ' read a b rest; do \
+         dd if=/proc/$rank/mem bs=4096 skip=$((0x$a / 4096)) count=$(((0x$b - 0x$a) / 4096)) status=none; done; done | cksum",
+        job.pid()
+    );
+    let original = scene.run(&code).stdout;
+
+    let mut first = scene.start(&format!("exec rtrace attach -o out -f check -p {}", job.pid()));
+    first.await_message("attached");
+    assert_ne!(scene.run(&code).stdout, original);
+    let list =
+        format!("sed -En 's/^(map|prog|link)_id:\\s*/\\1 show id /p' /proc/$(pgrep -P {})/fdinfo/*", first.pid());
+    let objects: BTreeSet<String> = scene.run(&list).stdout.lines().map(Into::into).collect();
+    assert!(objects.len() > 20 && objects.iter().all(|object| scene.run(&format!("bpftool {object}")).code == Some(0)));
+    scene
+        .run(&format!("rtrace attach -o second -p {}", job.pid()))
+        .exits(125)
+        .says("under a debugger or another rtrace");
+    kill(first.pid(), Signal::SIGINT).unwrap();
+    first.finish().exits(0);
+    wait_until("the kernel has freed all", || {
+        objects.iter().all(|object| scene.run(&format!("bpftool {object}")).code != Some(0))
+    });
+
+    for _ in 1..100 {
+        scene.attach(&job, "--duration 10ms -f check").exits(0).says("2 ranks");
+        scene.archive();
+    }
+    assert_eq!(scene.run(&code).stdout, original);
+    assert_eq!(scene.run(&format!("grep TracerPid /proc/{}/status", job.pid())).stdout, "TracerPid:\t0\n");
+    scene.stop_job(job);
+}
+
+#[test]
+fn one_attach_explains_a_deadlock() {
+    let scene = Scene::default();
+    for mpi in Mpi::all() {
+        for flags in ["-g -O0", "-g -O2"] {
+            let job = scene.build(mpi, "deadlock.c", flags).start_job(&format!("{} ./app recv", mpi.launcher(2)));
+            let outcome = scene.attach(&job, "--duration 100ms").exits(0);
+            let outcome = outcome.says("MPI Rank 0  MPI_Recv from 1 tag 40 on MPI_COMM_WORLD in main, ");
+            outcome.says("MPI Rank 1  MPI_Recv from 0 tag 41 on MPI_COMM_WORLD in main, ").says("deadlock.c:13");
+            let archive = scene.archive();
+            assert_eq!([0, 1].map(|rank| archive.outline(rank)), ["MPI_Recv?"; 2]);
+            let enter = archive.all("ENTER").find(|enter| enter.location == 0).unwrap();
+            assert_eq!(["BeginUnseen", "Peer", "Tag"].map(|name| enter.attribute(name)), [1, 1, 40].map(Some));
+            kill(job.pid(), Signal::SIGTERM).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_call_from_before_ends_when_it_returns_and_the_recording_when_the_job_does() {
+    let scene = Scene::default();
+    for mpi in Mpi::all() {
+        let mut job = scene.build(mpi, "deadlock.c", "").start_job(&format!("{} ./app send", mpi.launcher(2)));
+        scene
+            .attach(&job, "--duration 0")
+            .exits(0)
+            .says("Rank 0  MPI_Ssend to 1 tag 22")
+            .says("Rank 1  not stuck in MPI");
+        let mut attached = scene.start(&format!("rtrace attach -o out --force -p {}", job.pid()));
+        attached.await_message("attached");
+        scene.run("touch stop");
+        job.finish().exits(0);
+        assert!(!attached.finish().exits(0).says("1 send or receive has no record").stderr.contains("stuck"));
+        assert_eq!(
+            [0, 1].map(|rank| scene.archive().outline(rank)),
+            ["MPI_Ssend MPI_Finalize", "MPI_Recv MPI_Finalize"]
+        );
+    }
+}
+
+#[test]
+fn ranks_can_be_named_one_by_one() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    let job = scene.build(mpi, "steady.c", "").start_job(&format!("{} ./app", mpi.launcher(4)));
+    let ranks = |how_many| format!("$(pgrep -P {} | head -{how_many} | sed 's/^/-p /')", job.pid());
+    scene.run(&format!("rtrace attach -o out --duration 1s {}", ranks(4))).exits(0);
+    is_steady(&scene.archive());
+    scene
+        .run(&format!("rtrace attach -o out --force --duration 1s {}", ranks(1)))
+        .exits(0)
+        .says("3 of 4 ranks were not among");
+    assert!(scene.archive().traffic().is_empty() && scene.archive().calls("MPI_Send") > 0);
+    scene.run("rtrace attach -o none -p 4194304").exits(125).says("there is no process 4194304");
+    assert!(!scene.path("none").exists());
+    scene.stop_job(job);
+}
+
+#[track_caller]
+fn ticks(scene: &Scene) {
+    let archive = scene.archive();
+    let tickers: BTreeSet<u64> = archive.spans("tick").iter().map(|tick| tick.enter.location).collect();
+    assert!(tickers.len() > 5 && tickers.iter().any(|location| location >> 32 == 1), "{tickers:?}");
+}
+
+#[test]
+fn threads_from_before_and_later_children_are_covered_and_no_wait_is_interrupted() {
+    let scene = Scene::default();
+    let job = scene.compile("gcc", "ticks.c", "-O1").start_job("./app");
+    for _ in 0..5 {
+        scene.attach(&job, "--duration 500ms -f tick").is_clean();
+        ticks(&scene);
+    }
+    kill(job.pid(), Signal::SIGSTOP).unwrap();
+    scene.attach(&job, "--duration 10ms").is_clean();
+    wait_until("it is stopped again", || {
+        scene.run(&format!("grep -q 'T (stopped)' /proc/{}/status", job.pid())).code == Some(0)
+    });
+}
+
+#[test]
+fn containers_and_replaced_files() {
+    let scene = Scene::default();
+    scene.compile("gcc", "ticks.c", "-O1 && mkdir lower upper work root && mv app lower");
+    let overlay = "mount -t tmpfs none upper && mkdir upper/u upper/w && mount -t overlay none -o lowerdir=lower,upperdir=upper/u,workdir=upper/w root";
+    let job = scene.start_job(&format!("unshare -mpf --mount-proc sh -c '{overlay} && exec root/app'"));
+    scene.attach(&job, "--duration 500ms -f tick").is_clean();
+    ticks(&scene);
+    scene.stop_job(job);
+
+    let job = scene.start_job("lower/app");
+    scene.run("mv lower/app app; cp app lower/app; cp /bin/true other; mv other app").exits(0);
+    scene.attach(&job, "--duration 500ms -f tick").is_clean();
+    ticks(&scene);
+    scene.stop_job(job);
+
+    let inside = "rm stop; lower/app > log & until grep -q ready log; do sleep 0.05; done; rtrace attach -o out --force --duration 0.5 -f tick -p $!";
+    scene.run(&format!("unshare -mpf --mount-proc sh -c '{inside}'")).is_clean();
+    ticks(&scene);
+}
+
+#[test]
+fn an_mpi_job_in_a_container_whose_library_is_gone() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    scene.build(mpi, "steady.c", "&& mkdir lib");
+    let own = format!(
+        "mount -t tmpfs none lib && cp -L /usr/lib/x86_64-linux-gnu/{} lib && LD_LIBRARY_PATH=$PWD/lib",
+        mpi.library()
+    );
+    let job = scene.start_job(&format!("unshare -mpf --mount-proc sh -c '{own} exec {} ./app'", mpi.launcher(4)));
+    scene.run(&format!("rm /proc/{}/root$PWD/lib/* app", job.pid())).exits(0);
+    scene.attach(&job, "--duration 2s").exits(0);
+    is_steady(&scene.archive());
+    scene.stop_job(job);
+}

@@ -1,0 +1,149 @@
+//! Users without privilege, through the daemon.
+
+use nix::sys::signal::{Signal, kill};
+use rtrace_tests::{Archive, Mpi, Running, Scene, program, wait_until};
+use std::{
+    io::{Read, Write},
+    os::unix::net::UnixStream,
+};
+
+/// Debian has both: nobody, and daemon.
+const USERS: [u32; 2] = [65534, 1];
+
+fn as_user(user: u32, command: &str) -> String {
+    format!("setpriv --reuid {user} --regid {user} --clear-groups env -C {user} HOME=. {command}")
+}
+
+/// Each user has a folder named after their id, and a copy of rtrace above it.
+fn serve(scene: &Scene, options: &str) -> Running {
+    scene.run("cp $(command -v rtrace) . && install -d -o 65534 65534 && install -d -o 1 1").exits(0);
+    let daemon = scene.start(&format!("exec rtrace daemon {options}"));
+    daemon.await_message("listening");
+    daemon
+}
+
+fn archive_of(scene: &Scene, user: u32) -> Archive {
+    Archive::read(&scene.path(&format!("{user}/out/traces.otf2")))
+}
+
+fn await_no_keeper(scene: &Scene, daemon: &Running) {
+    wait_until("all is freed", || scene.run(&format!("pgrep -r RSD -P {}", daemon.pid())).code == Some(1));
+}
+
+#[test]
+fn two_users_trace_their_own_jobs_at_the_same_time() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    let daemon = serve(scene.build(mpi, "steady.c", ""), "");
+    let [launcher, attacher] = USERS;
+    let mut running = scene.start_job(&as_user(attacher, &format!("{} ../app", mpi.launcher(4))));
+    let mut launched = scene.start_job(&as_user(
+        launcher,
+        &format!("../rtrace run -o out -f check --sched --metrics cpu-time {} ../app", mpi.launcher(2)),
+    ));
+    scene
+        .run(&as_user(attacher, &format!("../rtrace attach -o out --duration 2s -p {}", running.pid())))
+        .exits(0)
+        .says("4 ranks");
+    scene.run("touch 1/stop 65534/stop");
+    assert!(
+        [&mut running, &mut launched].into_iter().all(|job| job.finish().exits(0).stdout.ends_with("all was right\n"))
+    );
+
+    let (own, other) = (archive_of(&scene, launcher), archive_of(&scene, attacher));
+    super::attach::is_steady(&other);
+    assert_eq!((own.processes().len(), own.calls("MPI_Init"), other.calls("check")), (2, 2, 0));
+    assert!(own.calls("check") > 0 && own.calls("check") == own.calls("MPI_Allreduce"));
+    assert_eq!(scene.run("find 1/out 65534/out -printf '%U\\n' | uniq").stdout, "1\n65534\n");
+    await_no_keeper(&scene, &daemon);
+    assert!(scene.run(&as_user(launcher, "../rtrace doctor")).exits(0).stdout.contains("ok       daemon"));
+}
+
+#[test]
+fn what_a_user_could_not_ptrace_or_write_is_refused() {
+    let scene = Scene::default();
+    let (_daemon, [user, other]) =
+        (serve(scene.compile("gcc", "ticks.c", "&& cp app setuid && chmod u+s setuid"), ""), USERS);
+    for (job, why) in [
+        (as_user(other, "../app"), "it belongs to another user (1)"),
+        ("./app".into(), "it belongs to root"),
+        (as_user(user, "../setuid"), "it runs a setuid program"),
+    ] {
+        let job = scene.start_job(&job);
+        let refusal = format!("cannot trace process {}: {why}", job.pid());
+        scene
+            .run(&as_user(user, &format!("../rtrace attach -o out --duration 0 -p {}", job.pid())))
+            .exits(125)
+            .says(&refusal);
+    }
+    scene.run(&as_user(user, "../rtrace run -o out ../setuid")).exits(125).says("is a setuid or setgid program");
+    scene.run(&as_user(user, "../rtrace run -o ../1/out true")).exits(125).says("cannot write to ../1/out");
+    assert_eq!(scene.run("find 1 65534 -mindepth 1").stdout, "");
+}
+
+#[test]
+fn tracing_ends_at_a_setuid_exec_and_the_program_keeps_its_privilege() {
+    let scene = Scene::default();
+    let _daemon = serve(&scene, "");
+    scene.run(&format!("gcc {} -o ids && cp ids helper && chmod u+s helper", program("ids.c"))).exits(0);
+    let outcome =
+        scene.run(&as_user(65534, "../rtrace run -o out -f main -f geteuid sh -c '../helper; ../ids'")).exits(0);
+    assert_eq!(outcome.says("went on untraced, since it runs a setuid program").stdout, "65534 0\n65534 65534\n");
+    assert_eq!(archive_of(&scene, 65534).calls("main"), 1);
+}
+
+#[test]
+fn each_limit_is_named() {
+    let scene = Scene::default();
+    let daemon = serve(scene.compile("gcc", "ticks.c", ""), "--max-recordings 1 --max-probes 1 --max-buffers 1MiB");
+    let trace = |user, options: &str| scene.run(&as_user(user, &format!("../rtrace run -o out --force {options}")));
+    let first = scene.start_job(&as_user(1, "../rtrace run -o first ../app"));
+    trace(1, "true").exits(125).says("a user may have 1 recordings at a time");
+    trace(65534, "--buffer-size 2M true").exits(125).says("may have 1048576 bytes of buffers");
+
+    // A recorder that dies frees all that it held.
+    drop(first);
+    await_no_keeper(&scene, &daemon);
+    scene.run("touch 1/stop");
+    assert_eq!(
+        trace(1, "-f '*' ../app").exits(0).says("a recording may have 1 probes").stdout,
+        "ready\nall was right\n"
+    );
+}
+
+#[test]
+fn a_bad_request_is_refused_and_the_daemon_goes_on() {
+    let scene = Scene::default();
+    let daemon = serve(&scene, "");
+    let send = "import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect(\"../socket\"); \
+                s.sendall(bytes.fromhex(sys.argv[1])); s.shutdown(socket.SHUT_WR); sys.stderr.buffer.write(s.recv(999))";
+    for (request, why) in [
+        ("ffffff7f", "a message of 2147483647 bytes is over the limit"),
+        ("04000000ffffffff", "the message is malformed"),
+        ("0900000001", "the message is cut short"),
+        ("080000000139000000000000", "use the same release"),
+    ] {
+        scene.run(&as_user(1, &format!("/usr/bin/python3 -c '{send}' {request}"))).says(why);
+        await_no_keeper(&scene, &daemon);
+    }
+    let (mut socket, mut answer) = (UnixStream::connect(scene.path("socket")).unwrap(), vec![]);
+    socket.write_all(&[0; 4]).and_then(|()| socket.read_to_end(&mut answer)).unwrap();
+    assert!(String::from_utf8_lossy(&answer).contains("malformed"));
+    scene.run("rtrace daemon").exits(125).says("another daemon is listening");
+    scene.run(&as_user(1, "../rtrace run -o out true")).is_clean();
+}
+
+#[test]
+fn the_job_outlives_the_daemon() {
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        let scene = Scene::default();
+        let daemon = serve(scene.compile("gcc", "ticks.c", ""), "");
+        let mut job = scene.start_job(&as_user(1, "../rtrace run -o out -f tick ../app"));
+        kill(daemon.pid(), signal).unwrap();
+        wait_until("the job is free", || {
+            scene.run(&format!("grep -q 'TracerPid:.0' /proc/$(pgrep -P {} app)/status", job.pid())).code == Some(0)
+        });
+        scene.run("touch 1/stop");
+        assert_eq!(job.finish().exits(0).says("the daemon has stopped").stdout, "ready\nall was right\n");
+        archive_of(&scene, 1);
+    }
+}

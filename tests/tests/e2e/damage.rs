@@ -1,0 +1,70 @@
+//! Spools that are cut short or corrupt.
+
+use rtrace_tests::{Dice, Mpi, Outcome, Scene};
+
+#[test]
+fn a_spool_without_a_byte_recovers() {
+    let scene = Scene::default();
+    scene.run("mkdir out; touch out/rtrace.spool; rtrace recover out").exits(0).says("cut short");
+    assert_eq!(scene.archive().events.len(), 2);
+}
+
+#[test]
+fn damaged_spools_give_an_archive_or_a_message() {
+    let (scene, mpi, mut dice) = (Scene::default(), Mpi::OpenMpi4, Dice(9));
+    let mut samples = vec![];
+    let mut keep =
+        |outcome: Outcome| _ = (outcome.exits(0), samples.push(std::fs::read(scene.path("out/rtrace.spool")).unwrap()));
+    for source in ["communicators.c", "point_to_point.c", "one_sided.c"] {
+        keep(
+            scene
+                .build(mpi, source, "")
+                .trace(&format!("--keep-spool --metrics cpu-time -f main {} ./app", mpi.launcher(4))),
+        );
+    }
+    keep(scene.compile("gcc", "teams.c", "-fopenmp").trace("--keep-spool --sched -f '*' ./app"));
+    keep(scene.compile("gcc", "annotated.c", "").trace("--keep-spool ./app"));
+    let job = scene.build(mpi, "steady.c", "").start_job(&format!("{} ./app", mpi.launcher(4)));
+    keep(scene.attach(&job, "--keep-spool --duration 100ms"));
+    scene.stop_job(job);
+
+    for round in 0..std::env::var("RTRACE_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap()) * 30 {
+        let spool = damage(&samples[round % samples.len()], &mut dice);
+        std::fs::write(scene.path("out/rtrace.spool"), spool).unwrap();
+        let outcome = scene.run("ulimit -v 2000000; RAYON_NUM_THREADS=2 timeout 20 rtrace recover --force out");
+        assert!(matches!(outcome.code, Some(0 | 125)), "round {round}: {outcome:?}");
+    }
+}
+
+/// Cuts it, or changes it. Mostly the checksums are made to fit, so that the damage gets as far as it can.
+fn damage(whole: &[u8], dice: &mut Dice) -> Vec<u8> {
+    let (mut spool, mut frames, mut at) = (whole.to_vec(), vec![], 16);
+    while at < whole.len() {
+        let length = u32::from_le_bytes(whole[at + 4..at + 8].try_into().unwrap()) as usize;
+        frames.push((at, at + 16..at + 16 + length));
+        at += 16 + length;
+    }
+    match dice.below(10) {
+        0 => spool.truncate(dice.below(whole.len())),
+        1 => spool[dice.below(whole.len())] ^= 1 << dice.below(8),
+        _ => {
+            for (header, payload) in frames {
+                let is_fact = whole[header + 3] == 0xff;
+                for _ in 0..if is_fact { usize::from(dice.below(8) == 0) } else { dice.below(6) } {
+                    let byte = &mut spool
+                        [payload.start + dice.below(payload.len().max(1)).min(whole.len() - 1 - payload.start)];
+                    *byte = match is_fact {
+                        true if byte.is_ascii_digit() => b'1' + dice.below(9) as u8,
+                        true => *byte,
+                        false => [0, 1, 0x7f, 0xff, dice.below(256) as u8][dice.below(5)],
+                    };
+                }
+                let checksum = crc32fast::hash(&spool[payload]).to_le_bytes();
+                spool[header + 8..header + 12].copy_from_slice(&checksum);
+                let checksum = crc32fast::hash(&spool[header..header + 12]).to_le_bytes();
+                spool[header + 12..header + 16].copy_from_slice(&checksum);
+            }
+        }
+    }
+    spool
+}
