@@ -1,8 +1,13 @@
-//! Compiles the BPF programs, and generates Rust's view of the structs that they share with it.
+//! Compiles the BPF programs and the preloaded library, and generates Rust's view of the structs that they share with it.
 
 use bindgen::callbacks::{DeriveInfo, EnumVariantValue, ItemInfo, ItemKind, ParseCallbacks, TypeKind};
 use heck::ToUpperCamelCase;
-use std::{env, error::Error, path::PathBuf, process::Command};
+use std::{
+    env,
+    error::Error,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 /// Debian keeps `asm/types.h` here, where clang looks only when it compiles for the host.
 const HOST_HEADERS: &str = "/usr/include/x86_64-linux-gnu";
@@ -26,34 +31,36 @@ impl ParseCallbacks for RustNames {
     }
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=bpf");
-    println!("cargo::rerun-if-env-changed=CLANG");
-    let out = PathBuf::from(env::var("OUT_DIR")?);
+const BPF: &str = "-target bpf -mcpu=v3 -ffreestanding -g -fdebug-compilation-dir=. -I bpf -c bpf/rtrace.bpf.c";
+/// It is linked to no version of the C library, so that it loads beside any. Before glibc 2.34 it needs the two others.
+const PRELOAD: &str = "-shared -fPIC -fvisibility=hidden -ftls-model=initial-exec -fno-strict-aliasing -fcf-protection \
+                       -fno-builtin -fno-stack-protector -nostdlib -Wl,-z,now,-z,noexecstack,--no-as-needed -I preload \
+                       preload/preload.c -l:libdl.so.2 -l:libpthread.so.0";
+
+fn compile(options: &str, output: &Path) -> Result<(), Box<dyn Error>> {
     let clang = env::var("CLANG").unwrap_or_else(|_| "clang".into());
     let status = Command::new(&clang)
-        .args([
-            "-target",
-            "bpf",
-            "-mcpu=v3",
-            "-ffreestanding",
-            "-O2",
-            "-g",
-            "-fdebug-compilation-dir=.",
-            "-Wall",
-            "-Werror",
-        ])
-        .args(["-idirafter", HOST_HEADERS, "-c", "bpf/rtrace.bpf.c", "-o"])
-        .arg(out.join("rtrace.bpf.o"))
+        .args(["-O2", "-Wall", "-Werror", "-I", "common", "-idirafter", HOST_HEADERS])
+        .args(options.split_whitespace())
+        .arg("-o")
+        .arg(output)
         .status()
         .map_err(|error| format!("cannot run {clang}: {error}; {FIX}"))?;
-    if !status.success() {
-        return Err(format!("the BPF programs do not compile; if a header is missing, {FIX}").into());
-    }
+    status.success().then_some(()).ok_or(format!("the probes do not compile; if a header is missing, {FIX}").into())
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    ["bpf", "common", "preload"].iter().for_each(|folder| println!("cargo::rerun-if-changed={folder}"));
+    println!("cargo::rerun-if-env-changed=CLANG");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    compile(BPF, &out.join("rtrace.bpf.o"))?;
+    compile(PRELOAD, &out.join("preload.so"))?;
     bindgen::builder()
-        .header("bpf/plan.h")
+        .clang_args(["-I", "common"])
+        .header("common/feed.h")
         .header("bpf/sites.h")
-        .allowlist_file(".*/(plan|records|sites).h")
+        .allowlist_file(".*(common/.*|sites).h")
+        .generate_cstr(true)
         .default_enum_style(bindgen::EnumVariation::ModuleConsts)
         .layout_tests(false)
         .parse_callbacks(Box::new(RustNames))

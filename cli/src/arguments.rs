@@ -39,6 +39,9 @@ pub enum Command {
 pub struct Run {
     #[command(flatten)]
     pub tracing: Tracing,
+    /// Record MPI calls in the process, with a preloaded library, which costs far less than uprobes
+    #[arg(long, conflicts_with = "profile")]
+    pub fast: bool,
     /// The job, such as: mpirun -n 4 ./app
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,

@@ -11,12 +11,12 @@ use nix::{
     },
     unistd::Pid,
 };
-use rtrace_daemon::Job;
+use rtrace_daemon::{Job, Recorder};
 use std::{os::fd::AsFd, process::ExitCode, time::Duration};
 
 pub fn attach(Attach { pid, duration, tracing }: Attach, caller: Option<&Caller>) -> Result<ExitCode> {
     let endings: SigSet = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter().collect();
-    let recorder = tracing.prepare(caller)?;
+    let recorder = Recorder::prepare(tracing.options(caller)?)?;
     // Were this process to stop, the job would wait for it.
     (endings | Signal::SIGTSTP | Signal::SIGTTOU).thread_block()?;
     let signals = SignalFd::with_flags(&endings, SfdFlags::SFD_NONBLOCK)?;

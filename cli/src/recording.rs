@@ -1,11 +1,11 @@
-//! From the options that `run` and `attach` share to a recorder.
+//! From the options that `run` and `attach` share to the recorder's.
 
 use crate::{
     arguments::{Choice, Tracing},
     user::Caller,
 };
 use anyhow::Result;
-use rtrace_daemon::{DebugFiles, Options, Recorder, Selection};
+use rtrace_daemon::{DebugFiles, Options, Selection};
 
 impl Choice {
     pub fn selection(&self) -> Result<Selection> {
@@ -15,9 +15,11 @@ impl Choice {
 }
 
 impl Tracing {
-    pub fn prepare(&self, caller: Option<&Caller>) -> Result<Recorder> {
+    pub fn options(&self, caller: Option<&Caller>) -> Result<Options> {
         let chosen = Caller::acting(caller, || self.choice.selection())?;
-        Recorder::prepare(Options {
+        Ok(Options {
+            fast: false,
+            is_launch: false,
             selection: Selection { usdt: self.usdt.clone(), keep_polls: self.keep_polls, ..chosen },
             ring_bytes: self.buffer_size,
             max_spool_bytes: self.max_size,

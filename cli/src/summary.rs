@@ -64,6 +64,12 @@ impl Display for Report<'_> {
             write!(out, "\n  the job ended badly: {}", list(summary.deaths.iter().map(death)))?;
         }
         notes(summary).iter().try_for_each(|note| write!(out, "\n  note: {}", printable(note)))?;
+        if summary.would_gain_from_fast {
+            write!(
+                out,
+                "\n  hint: most of the overhead is in MPI calls; --fast records them for a small part of that"
+            )?;
+        }
         write!(out, "\n  archive: {} (open it with Vampir, ViTE or otf2-print)", printable(&quoted(self.anchor)))
     }
 }

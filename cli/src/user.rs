@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use nix::unistd::{Gid, Uid, User, getgrouplist, setegid, seteuid, setgroups, setresgid, setresuid};
-use std::{env, ffi::CString, process::Command};
+use std::{env, ffi::CString, path::PathBuf, process::Command};
 
 pub struct Caller {
     uid: Uid,
@@ -46,6 +46,10 @@ impl Caller {
         self.take_groups()?;
         setresgid(self.gid, self.gid, self.gid)?;
         Ok(setresuid(self.uid, self.uid, self.uid)?)
+    }
+
+    pub fn home(caller: Option<&Self>) -> Option<PathBuf> {
+        caller.map_or_else(env::home_dir, |caller| Some(caller.account.as_ref()?.dir.clone()))
     }
 
     /// `sudo` has set these to root's.

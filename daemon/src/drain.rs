@@ -21,10 +21,10 @@ use std::time::{Duration, Instant};
 
 const FRAME_BYTES: usize = 256 << 10;
 /// Of a spool that has a limit, this much is kept for the last facts.
-const RESERVE_BYTES: u64 = 128 << 10;
+pub const RESERVE_BYTES: u64 = 128 << 10;
 /// How long a record may stay in a ring that is not filling up, and in a frame that is not.
-const RING_MILLISECONDS: u8 = 100;
-const FRAME_PATIENCE: Duration = Duration::from_millis(400);
+pub const RING_PATIENCE: Duration = Duration::from_millis(100);
+pub const FRAME_PATIENCE: Duration = Duration::from_millis(400);
 /// In a ring, while the budget waits for it.
 const IMPATIENT_MILLISECONDS: u8 = 10;
 /// A busy ring gives way to the others after this many items.
@@ -42,15 +42,14 @@ pub struct Drain<'a> {
     keeper: Keeper,
     frames: Frames<'a>,
     observer: Observer,
-    max_bytes: u64,
     /// When the spool reached its limit.
     cut: Option<u64>,
 }
 
 impl<'a> Drain<'a> {
     pub fn new(rings: Rings, keeper: Keeper, observer: Observer, journal: &'a Journal, max_bytes: u64) -> Self {
-        let frames = Frames { journal, tree: vec![], threads: FxHashMap::default(), room: max_bytes };
-        Self { rings, keeper, observer, frames, max_bytes, cut: None }
+        let frames = Frames { journal, tree: vec![], threads: FxHashMap::default(), max_bytes, room: max_bytes };
+        Self { rings, keeper, observer, frames, cut: None }
     }
 
     /// Returns when the spool reached its limit, if it has.
@@ -69,7 +68,8 @@ impl<'a> Drain<'a> {
             epoll.add(ring, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
         }
         let (mut events, mut written, mut busy) = ([EpollEvent::empty(); 64], Instant::now(), false);
-        let patience = if self.observer.is_impatient() { IMPATIENT_MILLISECONDS } else { RING_MILLISECONDS };
+        let patience =
+            if self.observer.is_impatient() { IMPATIENT_MILLISECONDS } else { RING_PATIENCE.as_millis() as u8 };
         loop {
             let ready = match epoll.wait(&mut events, if busy { 0 } else { patience }) {
                 Err(Errno::EINTR) => 0,
@@ -113,7 +113,6 @@ impl<'a> Drain<'a> {
     fn write_all(&mut self) {
         self.observer.see_tree(&self.frames.tree);
         self.frames.write_all();
-        self.frames.room = self.max_bytes.saturating_sub(self.frames.journal.bytes());
     }
 
     /// Returns whether a ring has more from before `until`.
@@ -147,7 +146,8 @@ struct Frames<'a> {
     journal: &'a Journal,
     tree: Vec<u8>,
     threads: FxHashMap<Stream, Vec<u8>>,
-    /// What the spool may still take.
+    max_bytes: u64,
+    /// What the spool may still take, if the records that wait could not be packed.
     room: u64,
 }
 
@@ -163,9 +163,10 @@ impl Frames<'_> {
             self.journal.append(stream, frame);
             frame.clear();
         }
+        if self.room < RESERVE_BYTES {
+            self.write_threads();
+        }
     }
-
-    /// A thread that has been quiet since the last time gives up its buffer.
     fn write_all(&mut self) {
         let mut rest = self.tree.as_slice();
         while !rest.is_empty() {
@@ -178,10 +179,16 @@ impl Frames<'_> {
             rest = after;
         }
         self.tree.clear();
+        self.write_threads();
+    }
+
+    /// A thread that has been quiet since the last time gives up its buffer.
+    fn write_threads(&mut self) {
         self.threads.retain(|_, frame| !frame.is_empty());
         for (&stream, frame) in &mut self.threads {
             self.journal.append(stream, frame);
             frame.clear();
         }
+        self.room = self.max_bytes.saturating_sub(self.journal.bytes());
     }
 }

@@ -21,11 +21,19 @@ use std::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::net::UnixStream,
     },
+    path::PathBuf,
     sync::Arc,
 };
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 pub const LOST: &str = "the keeper was killed, or the daemon has stopped";
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "probes need root, and no daemon listens on {0}; run rtrace with sudo, and the job still runs as you, or ask an \
+     administrator to start `rtrace daemon`"
+)]
+pub struct NoDaemon(PathBuf);
 
 #[derive(Clone)]
 pub struct Keeper(Arc<Mutex<Wire>>);
@@ -75,13 +83,7 @@ impl Keeper {
 
 fn connect() -> Result<UnixStream> {
     let path = socket_path();
-    let socket = UnixStream::connect(&path).ok().with_context(|| {
-        format!(
-            "probes need root, and no daemon listens on {}; run rtrace with sudo, and the job still runs as you, or ask \
-             an administrator to start `rtrace daemon`",
-            path.display()
-        )
-    })?;
+    let socket = UnixStream::connect(&path).map_err(|_| NoDaemon(path.clone()))?;
     ensure!(
         getsockopt(&socket, PeerCredentials)?.uid() == 0,
         "{} is not root's, and so not the daemon",

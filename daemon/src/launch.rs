@@ -26,7 +26,7 @@ impl Environment {
         Self(strings(pid, "environ"))
     }
 
-    fn get(&self, name: &str) -> Option<&[u8]> {
+    pub fn get(&self, name: &str) -> Option<&[u8]> {
         self.0.iter().find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
     }
 

@@ -3,8 +3,10 @@
 
 mod adopt;
 mod attach;
+mod calls;
 mod drain;
 mod elf;
+mod fast;
 mod functions;
 mod hold;
 mod journal;
@@ -20,6 +22,7 @@ mod select;
 mod x86_64;
 
 pub use elf::DebugFiles;
+pub use fast::Preload;
 pub use orders::Remote;
 pub use recorder::{Job, Options, Recorder, Recording};
 pub use rtrace_keeper::{Metric, requirements};

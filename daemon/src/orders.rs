@@ -1,5 +1,6 @@
 //! Orders from other threads for the one that owns the probes.
 
+use crate::fast::Board;
 use anyhow::{Context, Result};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use std::{
@@ -25,6 +26,7 @@ pub enum Order {
 pub struct Remote {
     orders: Sender<Order>,
     bell: Arc<EventFd>,
+    board: Option<Arc<Board>>,
 }
 
 pub struct Orders {
@@ -32,10 +34,10 @@ pub struct Orders {
     bell: Arc<EventFd>,
 }
 
-pub fn connect() -> Result<(Remote, Orders)> {
+pub fn connect(board: Option<Arc<Board>>) -> Result<(Remote, Orders)> {
     let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
     let (sender, receiver) = channel();
-    Ok((Remote { orders: sender, bell: bell.clone() }, Orders { orders: receiver, bell }))
+    Ok((Remote { orders: sender, bell: bell.clone(), board }, Orders { orders: receiver, bell }))
 }
 
 impl Remote {
@@ -43,7 +45,9 @@ impl Remote {
     pub fn switch(&self, on: bool) -> Result<()> {
         let (done, wait) = channel();
         self.send(Order::Switch { on, done });
-        wait.recv().ok().context("the recording has ended")
+        wait.recv().ok().context("the recording has ended")?;
+        self.board.iter().for_each(|board| board.note_switch());
+        Ok(())
     }
 
     pub(crate) fn drop_functions(&self, functions: Vec<u32>) {

@@ -74,7 +74,6 @@ impl Definitions<'_> {
             = OTF2_GlobalDefWriter_WriteIoParadigm(id, name, name, PARALLEL, 0, 0, null(), null(), null());
         attribute(id: AttributeRef, name: StringRef, description: StringRef, kind: Type)
             = OTF2_GlobalDefWriter_WriteAttribute(id, name, description, kind);
-        source(id: SourceRef, file: StringRef, line: u32) = OTF2_GlobalDefWriter_WriteSourceCodeLocation(id, file, line);
         text_parameter(id: ParameterRef, name: StringRef) = OTF2_GlobalDefWriter_WriteParameter(id, name, TEXT);
         metric_member(
             id: MetricMemberRef, name: StringRef, description: StringRef, kind: MetricType, mode: MetricMode, values: Type,

@@ -38,11 +38,6 @@ impl<'a> Events<'a> {
         check(unsafe { OTF2_AttributeList_AddStringRef(self.attributes, attribute.0, text.0) })
     }
 
-    pub fn source_attribute(&mut self, attribute: AttributeRef, source: SourceRef) -> Result {
-        // SAFETY: the list lives as long as `self`.
-        check(unsafe { OTF2_AttributeList_AddSourceCodeLocationRef(self.attributes, attribute.0, source.0) })
-    }
-
     /// Takes the bits of up to eight values, all of one type.
     pub fn metric(&mut self, time: u64, metric: MetricRef, kind: Type, bits: impl Iterator<Item = u64>) -> Result {
         let (types, mut values) = ([kind.0; 8], [OTF2_MetricValue { unsigned_int: 0 }; 8]);

@@ -58,7 +58,6 @@ newtypes! {
     LocationGroupRef(u32) { NONE = u32::MAX }
     LocationRef(u64) {}
     RegionRef(u32) {}
-    SourceRef(u32) {}
     MetricRef(u32) {}
     MetricMemberRef(u32) {}
     ParameterRef(u32) {}
@@ -78,8 +77,7 @@ newtypes! {
         UINT64 = OTF2_TYPE_UINT64,
         INT64 = OTF2_TYPE_INT64,
         DOUBLE = OTF2_TYPE_DOUBLE,
-        STRING = OTF2_TYPE_STRING,
-        SOURCE = OTF2_TYPE_SOURCE_CODE_LOCATION
+        STRING = OTF2_TYPE_STRING
     }
     Measurement(u8) { ON = OTF2_MEASUREMENT_ON, OFF = OTF2_MEASUREMENT_OFF }
     MetricType(u8) { OTHER = OTF2_METRIC_TYPE_OTHER, USER = OTF2_METRIC_TYPE_USER }

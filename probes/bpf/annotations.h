@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // The USDT probes of `rtrace.h`, and those of other programs.
 #pragma once
-#include "output.h"
+#include "asides.h"
 #include "switches.h"
 
 #define MAX_LENGTH (1 << 24)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // Finds where a Fortran program called MPI, by unwinding the frames of the binding in between.
 #pragma once
-#include "state.h"
+#include "arguments.h"
 
 #define MAX_BINDING_DEPTH 4
 

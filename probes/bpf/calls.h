@@ -2,15 +2,9 @@
 // The two programs that sit on MPI's functions. Only a thread's outermost call is the user's, and is recorded.
 #pragma once
 #include "callers.h"
-#include "checks.h"
 #include "hold.h"
-#include "outputs.h"
-#include "requests.h"
+#include "results.h"
 #include "switches.h"
-
-/// Fruitless polls are folded while they follow each other this closely, for this long at most.
-#define POLL_GAP_NS 10000
-#define POLL_SPAN_NS 1000000000
 
 union cookie_bits {
     __u64 bits;
@@ -56,19 +50,6 @@ __noinline int report_hazard(struct thread *thread) {
     return notify(&(struct notice){.reason = REASON_HAZARD, .detail = plan->hazard});
 }
 
-/// Replaces the arguments that may mean nothing by the time the call returns.
-static __always_inline void read_inputs(struct thread *thread, const struct library *library, const struct plan *plan) {
-    __u64 *arguments = thread->call.arguments;
-    for (int nth = 0; nth < MAX_TYPES && plan->types[nth] != ABSENT; nth++)
-        arguments[plan->types[nth] & 15] = type_size(thread, library, argument(thread, plan->types[nth]));
-    if (plan->at.consumed != ABSENT)
-        arguments[plan->at.consumed & 15] = read_handle(library, argument(thread, plan->at.consumed));
-    if (plan->at.op != ABSENT && handle_in(library, argument(thread, plan->at.op)) == resolve(thread, &library->no_op))
-        arguments[plan->at.op & 15] = 0;
-    if (plan->selection) save_handles(thread);
-    if (plan->hazard) report_hazard(thread);
-}
-
 static __always_inline void enter(struct thread *thread, struct registers *registers) {
     struct cookie cookie = count_trap(thread, registers);
     struct settings *config = entry(&settings, 0);
@@ -99,39 +80,12 @@ static __always_inline void enter(struct thread *thread, struct registers *regis
     if (config->has_bindings) skip_bindings(thread, registers->bp);
     copy_register_arguments(call->arguments, registers);
     read_inputs(thread, library, plan);
+    if (plan->hazard) report_hazard(thread);
 
     call->entered = thread->now = bpf_ktime_get_ns();
     call->origin.place = place_of(call->sp) | (is_paused(thread, config) ? PLACE_HIDDEN : 0);
     if (config->metrics_bytes) read_metrics(thread, &call->metrics);
     if (!plan->poll) write_enter(thread, plan);
-}
-
-static __always_inline int is_fruitless(const struct thread *thread, const struct plan *plan) {
-    if (plan->at.flag != ABSENT) return !read_int(argument(thread, plan->at.flag));
-    return plan->selection == SELECTION_SOME && !read_int(argument(thread, plan->at.index));
-}
-
-static __always_inline void fold_poll(struct thread *thread, const struct plan *plan) {
-    struct polls *polls = &thread->tally.polls;
-    __u64 entered = thread->call.entered;
-    if (polls->count && (entered - polls->last > POLL_GAP_NS || thread->now - polls->first > POLL_SPAN_NS))
-        write_polls(thread);
-    if (!polls->count) *polls = (struct polls){.first = entered};
-    polls->last = thread->now;
-    polls->busy += thread->now - entered;
-    polls->functions |= plan->poll;
-    polls->count++;
-}
-
-__noinline int write_results(struct thread *thread, __s32 result) {
-    WITH_PLAN(thread, 0);
-    if (plan->selection) write_requests(thread, result);
-    if (result) return 0;
-    if (plan->duty == DUTY_INITIALISE) initialise(thread);
-    if (plan->duty == DUTY_PREPARE_RECEIVE) note_persistent_receive(thread);
-    if (!plan->selection && plan->at.status != ABSENT) write_status(thread);
-    for (__u32 index = 0; index < MAX_OUTPUTS && index < plan->output_count; index++) write_output(thread, index);
-    return 0;
 }
 
 static __always_inline void leave(struct thread *thread, struct registers *registers) {
@@ -142,17 +96,7 @@ static __always_inline void leave(struct thread *thread, struct registers *regis
     thread->now = now;
 
     enum outcome outcome = site & SITE_JUMP ? OUTCOME_JUMPED : OUTCOME_RETURNED;
-    __s32 result = registers->ax;
-    int fruitless = outcome == OUTCOME_RETURNED && !result && is_fruitless(thread, plan);
-    if (fruitless && !thread->call.announced) {
-        if (!(thread->call.origin.place & PLACE_HIDDEN)) fold_poll(thread, plan);
-    } else {
-        if (!thread->call.announced) write_enter(thread, plan);
-        int has_results = plan->selection || plan->duty || plan->output_count || plan->at.status != ABSENT;
-        if (has_results && outcome == OUTCOME_RETURNED && !fruitless) write_results(thread, result);
-        write_leave(thread, result, outcome);
-    }
-    thread->call.sp = 0;
+    finish_call(thread, plan, registers->ax, outcome);
 }
 
 #define PROBE(name, work)                                              \

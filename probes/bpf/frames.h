@@ -7,7 +7,7 @@
 /// A probe at a return address is given up after this many hits in vain. Each tail call makes up for a few.
 #define MAX_IDLE_HITS 1000
 #define HITS_A_CALL 8
-#define MARKS 0x0f
+#define MARK_BITS 0x0f
 #define GO_STACK_TOP_OFFSET 8
 
 /// Has the recorder put a probe at the address. Returns whether one is there before the thread goes on.
@@ -75,7 +75,7 @@ static __always_inline void begin(struct thread *thread, struct registers *regis
         case ENTRANCE_FORK_THIRD:
             watch(thread, site.entrance == ENTRANCE_FORK_FIRST ? first : third, REASON_FORKS);
     }
-    frame.subject = site.subject | (__u64)(site.flags & MARKS) << 32;
+    frame.subject = site.subject | (__u64)(site.flags & MARK_BITS) << 32;
     write_step(thread, STEP_ENTERED, &frame);
 }
 
@@ -139,6 +139,8 @@ static __always_inline void hit(struct thread *thread, struct registers *registe
         struct site_cookie site;
     } cookie = {bpf_get_attach_cookie(registers)};
     struct site_cookie site = cookie.site;
+    struct hits *hits = entry(&marks, thread->mark);
+    if (hits) hits->count++;
     thread->tally.traps++;
     thread->tally.steps += (site.flags & (site.entrance ? MARK_STEPS_IN : MARK_STEPS_OUT)) != 0;
     if (site.entrance >= ENTRANCE_ANNOTATION) return note(thread, registers, site);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // Makes a thread wait for the recorder: any signal stops a thread under `ptrace`, and the keeper swallows this one.
 #pragma once
-#include "state.h"
+#include "platform.h"
 
 /// By the id of a thread that has been signalled.
 HASH(holds, __u32, struct notice, 16384);

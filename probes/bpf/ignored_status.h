@@ -16,10 +16,11 @@ struct persistent_key {
 /// MPICH serves a persistent receive with a fresh request at each start. This has it, for receives with a wildcard.
 HASH(active_receives, struct persistent_key, __u64, 16384);
 
-static __always_inline int has_wildcard(const struct thread *thread, const struct library *library,
-                                        const struct plan *plan) {
-    return plan->at.source != ABSENT && ((__s32)argument(thread, plan->at.source) == library->any_source ||
-                                         (__s32)argument(thread, plan->at.tag) == library->any_tag);
+/// 0 for a predefined request, which never stands for a message.
+__noinline __u64 request_object(struct thread *thread, __u64 handle) {
+    WITH_LIBRARY(thread, 0);
+    if (library->family == FAMILY_MPICH) return mpich_object(thread, handle, library->found.request_pool, 0);
+    return handle >= STANDARD_FIRST_POINTER ? handle : 0;
 }
 
 static __always_inline int is_mpich_request(__u32 handle) {
@@ -159,4 +160,21 @@ __noinline int recover_from_stack(struct thread *thread, struct request *record)
     bpf_loop(words, next_stack_word, &search, 0);
     record->handle = 0;
     return 0;
+}
+
+/// For a call that takes no request. False if the status follows from the sender's side.
+static __always_inline int recover_status(struct thread *thread, const struct library *library, const struct plan *plan,
+                                          struct request *record) {
+    if (plan->duty == DUTY_RECEIVE_MESSAGE && library->family != FAMILY_OPEN_MPI) {
+        // MPICH's message is the request that receives it.
+        record->handle = argument(thread, plan->at.consumed);
+        recover_from_request(thread, record);
+    } else if (!has_wildcard(thread, library, plan)) {
+        return 0;
+    } else if (plan->duty == DUTY_MATCH_MESSAGE) {
+        recover_from_message(thread, record);
+    } else {
+        recover_from_stack(thread, record);
+    }
+    return 1;
 }

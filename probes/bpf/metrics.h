@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // A thread's totals at a probe.
 #pragma once
-#include "state.h"
+#include "batch.h"
 
 static __always_inline void read_metrics(struct thread *thread, struct metrics *to) {
     struct task_struct *task = bpf_get_current_task_btf();
@@ -15,4 +15,22 @@ static __always_inline void read_metrics(struct thread *thread, struct metrics *
     to->page_faults = task->min_flt + task->maj_flt;
     to->context_switches = task->nvcsw + task->nivcsw;
     __builtin_memcpy(to->counters, thread->schedule.readings, sizeof to->counters);
+}
+
+/// Those of the present, or those from when the open call was entered.
+__noinline int write_metrics(struct thread *thread, int of_entry) {
+    struct settings *config = entry(&settings, 0);
+    if (!thread || !config) return 0;
+    struct metrics *metrics = begin_record(thread);
+    if (of_entry)
+        *metrics = thread->call.metrics;
+    else
+        read_metrics(thread, metrics);
+    commit_record(thread, metrics, KIND_METRICS, config->metrics_bytes);
+    return 0;
+}
+
+static __always_inline void add_metrics(struct thread *thread, int of_entry) {
+    struct settings *config = entry(&settings, 0);
+    if (config && config->metrics_bytes) write_metrics(thread, of_entry);
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // Follows the job's threads on and off the processors. These programs are loaded only on request.
 #pragma once
-#include "output.h"
+#include "events.h"
 #include "switches.h"
 
 #define COUNTER(name)                                \

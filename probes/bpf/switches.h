@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // Whether the recording is on. The user switches it for the job and an annotation for its process; the later one holds.
 #pragma once
-#include "state.h"
+#include "platform.h"
 
 struct switched {
     __u64 time, paused;

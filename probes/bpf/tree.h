@@ -2,8 +2,9 @@
 // Who belongs to the job, and what code it loads. These programs run for every task on the machine, and leave at once
 // for outsiders.
 #pragma once
+#include "asides.h"
+#include "handles.h"
 #include "hold.h"
-#include "requests.h"
 #include "switches.h"
 
 #define TREE_RING_BYTES (1 << 22)
@@ -34,6 +35,7 @@ static __always_inline struct thread *admit(struct task_struct *task, struct thr
     child->process = parent && task->pid != task->tgid ? parent->process : child->id;
     child->helper = parent && (parent->helper || parent->call.sp);
     child->schedule.since = bpf_ktime_get_ns();
+    child->mark = visible_id(task) % MARKS;
     __u32 pid = child->pid = visible_id(task->group_leader), origin = parent ? parent->process : 0;
     struct switched *found = bpf_map_lookup_elem(&switches, &origin), inherited = found ? *found : (struct switched){};
     if (found && child->process == child->id) set_switch(child, inherited);

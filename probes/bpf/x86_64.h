@@ -4,7 +4,7 @@
 #include "kernel.h"
 
 #define REGISTER_ARGUMENTS 6
-#define PAGE_BYTES 4096
+
 #define USER_ADDRESS_END (1ull << 47)
 #define SYSCALL_MMAP 9
 #define SYSCALL_MUNMAP 11

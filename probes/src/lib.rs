@@ -1,4 +1,4 @@
-//! The BPF programs, and all that the rest of rtrace must agree on with them.
+//! The BPF programs, the preloaded library, and all that the rest of rtrace must agree on with them.
 
 pub mod abi;
 pub mod calls;
@@ -7,7 +7,7 @@ mod record;
 
 pub use record::{Record, Records};
 
-/// The structs and constants of `bpf/records.h`, `bpf/plan.h` and `bpf/sites.h`.
+/// The structs and constants of the headers in `common`, and of `bpf/sites.h`.
 #[allow(non_snake_case, non_camel_case_types, reason = "generated from C")]
 pub mod layout {
     include!(concat!(env!("OUT_DIR"), "/layout.rs"));
@@ -22,4 +22,9 @@ static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR")
 /// The compiled programs, as an ELF object.
 pub fn object() -> &'static [u8] {
     &OBJECT.0
+}
+
+/// The in-process probes, as a shared library.
+pub fn preloaded_library() -> &'static [u8] {
+    include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"))
 }

@@ -54,6 +54,10 @@ impl Event {
         self.text.split_once(&format!("(\"{name}\" <"))?.1.split_once(')')?.0.rsplit(' ').next()?.parse().ok()
     }
 
+    pub fn text_attribute(&self, name: &str) -> Option<&str> {
+        Some(self.text.split_once(&format!("(\"{name}\" <"))?.1.split_once("STRING; \"")?.1.split_once("\" <")?.0)
+    }
+
     pub fn process(&self) -> u64 {
         self.location & u64::from(u32::MAX)
     }

@@ -70,7 +70,11 @@ impl Outcome {
     }
 }
 
-pub struct Scene(TempDir);
+pub struct Scene {
+    folder: TempDir,
+    /// What `trace` always passes.
+    options: &'static str,
+}
 
 impl Default for Scene {
     fn default() -> Self {
@@ -80,13 +84,31 @@ impl Default for Scene {
         );
         let folder = TempDir::new().unwrap();
         fs::set_permissions(folder.path(), Permissions::from_mode(0o755)).unwrap();
-        Self(folder)
+        Self { folder, options: "" }
     }
 }
 
 impl Scene {
+    pub fn fast() -> Self {
+        Self { options: "--fast", ..Self::default() }
+    }
+
+    /// One with uprobes, and one with the in-process probes.
+    pub fn both() -> impl Iterator<Item = Self> {
+        [Self::default, Self::fast].into_iter().map(|make| make()).inspect(|scene| println!("with {:?}", scene.options))
+    }
+
+    /// Both for each library.
+    pub fn all() -> impl Iterator<Item = (Self, Mpi)> {
+        Mpi::all().flat_map(|mpi| Self::both().map(move |scene| (scene, mpi)))
+    }
+
+    pub fn is_fast(&self) -> bool {
+        !self.options.is_empty()
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn read(&self, name: &str) -> String {
@@ -97,8 +119,13 @@ impl Scene {
     pub fn command(&self, line: &str) -> Command {
         let path = format!("{}:{}", rtrace().parent().map(Path::display).unwrap(), std::env::var("PATH").unwrap());
         let mut shell = Command::new("sh");
-        shell.args(["-c", line]).current_dir(self.0.path()).envs(ENVIRONMENT).env("PATH", path).env_remove("SUDO_UID");
-        shell.env("RTRACE_SOCKET", self.path("socket"));
+        shell
+            .args(["-c", line])
+            .current_dir(self.folder.path())
+            .envs(ENVIRONMENT)
+            .env("PATH", path)
+            .env_remove("SUDO_UID");
+        shell.env("RTRACE_SOCKET", self.path("socket")).env("XDG_CACHE_HOME", self.path(".cache"));
         shell
     }
 
@@ -140,7 +167,7 @@ impl Scene {
 
     /// Runs `rtrace run`, with its archive going to where `archive` looks.
     pub fn trace(&self, arguments: &str) -> Outcome {
-        self.run(&format!("rtrace run -o out --force {arguments}"))
+        self.run(&format!("rtrace run -o out --force {} {arguments}", self.options))
     }
 
     pub fn trace_ranks(&self, mpi: Mpi, ranks: usize, command: &str) -> Outcome {

@@ -35,7 +35,7 @@ enum Task {
     /// Measure rtrace beside empty probes, EZTrace, bpftrace and uftrace
     Bench {
         /// Run only these parts
-        #[arg(value_parser = ["mpi", "start", "assembly", "functions", "many", "budget"])]
+        #[arg(value_parser = ["mpi", "fast", "hpcc", "lammps", "wide", "start", "assembly", "functions", "many", "budget"])]
         parts: Vec<String>,
     },
 }

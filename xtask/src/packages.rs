@@ -27,7 +27,8 @@ pub const TEST: &[&str] = &[
     "systemtap-sdt-dev",
 ];
 pub const LINT: &[&str] = &["python3-venv"];
-pub const BENCH: &[&str] = &["bpftrace", "eztrace", "g++", "libmpich-dev", "mpich", "time", "uftrace"];
+pub const BENCH: &[&str] =
+    &["bpftrace", "eztrace", "g++", "hpcc", "lammps", "lammps-examples", "libmpich-dev", "mpich", "time", "uftrace"];
 
 /// Without apt it prints the list, and lets the task find out what is missing.
 pub fn install(project: &Project, lists: &[&[&str]]) -> Result<()> {

@@ -6,6 +6,7 @@ use super::{recorder::RecorderProcess, signals::Inherited};
 use crate::user::Caller;
 use anyhow::{Result, ensure};
 use nix::unistd::{AccessFlags, Gid, Pid, Uid, eaccess};
+use rtrace_daemon::Preload;
 use std::{
     env,
     ffi::{OsStr, OsString},
@@ -71,12 +72,14 @@ pub fn refuse_setuid(program: &Path) -> Result<()> {
 pub fn start(
     command: &[OsString],
     caller: Option<&Caller>,
+    preload: Option<&Preload>,
     inherited: Inherited,
     recorder: &mut RecorderProcess,
 ) -> Result<Pid> {
     let mut job = Command::new(&command[0]);
     job.args(&command[1..]);
     caller.inspect(|caller| caller.restore_environment(&mut job));
+    preload.inspect(|preload| preload.apply(&mut job));
     let mut gate = recorder.gate()?;
     let wait_for_recorder = move || {
         gate.write_all(&std::process::id().to_ne_bytes())?;

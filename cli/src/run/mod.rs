@@ -12,25 +12,34 @@ pub use job::NotStarted;
 use crate::{archive, arguments::Run, folder::Folder, tell, user::Caller};
 use anyhow::Result;
 use recorder::RecorderProcess;
+use rtrace_daemon::{Options, Preload, Recorder};
 use signals::Inherited;
 use std::{os::unix::process::ExitStatusExt, process::ExitCode};
 
-pub fn run(Run { tracing, command }: Run, caller: Option<&Caller>) -> Result<ExitCode> {
-    let mut recorder = tracing.prepare(caller)?;
+pub fn run(Run { tracing, fast, command }: Run, caller: Option<&Caller>) -> Result<ExitCode> {
+    let mut recorder = Recorder::prepare(Options { fast, is_launch: true, ..tracing.options(caller)? })?;
     recorder.isolate_mounts();
     let folder = Caller::acting(caller, || {
         job::refuse_setuid(&job::find(&command[0])?)?;
         Folder::create(tracing.output.clone(), tracing.archive.force)
     })?;
 
+    if let Some(lack) = recorder.lack() {
+        tell(format_args!(
+            "{lack}: MPI calls are recorded in the process; annotations, OpenMP, and threads and processes without MPI calls are left out"
+        ));
+    }
+
     let inherited = Inherited::take_over()?;
     let start = || {
+        let address = recorder.address();
         let mut recorder = RecorderProcess::start(recorder, folder.spool_writer()?)?;
         caller.map_or(Ok(()), Caller::become_them)?;
-        let job = job::start(&command, caller, inherited, &mut recorder)?;
-        anyhow::Ok((recorder, job))
+        let preload = address.map(|address| Preload::install(address, Caller::home(caller).as_deref())).transpose()?;
+        let job = job::start(&command, caller, preload.as_ref(), inherited, &mut recorder)?;
+        anyhow::Ok((recorder, job, preload))
     };
-    let (mut recorder, job) = match start() {
+    let (mut recorder, job, _preload) = match start() {
         Ok(started) => started,
         Err(error) => {
             folder.discard();

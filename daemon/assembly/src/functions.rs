@@ -5,11 +5,6 @@ use rtrace_spool::{Fact, Function, Metric, Role, Source};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::borrow::Cow;
 
-pub struct CallSite {
-    pub function: String,
-    pub source: Option<Source>,
-}
-
 pub struct Functions {
     functions: FxHashMap<u32, Function>,
     unnamed: Function,
@@ -18,7 +13,7 @@ pub struct Functions {
     pub dropped: FxHashMap<u32, u64>,
     /// Return addresses that have no probe.
     pub unwatched: FxHashSet<u64>,
-    pub call_sites: Vec<CallSite>,
+    pub call_sites: Vec<String>,
     /// The place of each among them, by module and address.
     pub call_site_at: FxHashMap<(u32, u64), usize>,
     pub max_depth: u32,
@@ -42,7 +37,8 @@ impl Functions {
                 Fact::Unwatched { address } => _ = all.unwatched.insert(*address),
                 Fact::CallSite { module, address, function, source } => {
                     all.call_site_at.insert((*module, *address), all.call_sites.len());
-                    all.call_sites.push(CallSite { function: function.clone(), source: source.clone() });
+                    let place = source.as_ref().map(|Source { file, line }| format!(", {file}:{line}"));
+                    all.call_sites.push(function.clone() + &place.unwrap_or_default());
                 }
                 Fact::Options { max_depth, metrics } => {
                     (all.max_depth, all.metrics) = (max_depth.unwrap_or(u32::MAX), metrics.clone());

@@ -48,8 +48,10 @@ impl Locations {
             .map(|process| (format!("{} ({})", tree.program(process.index).name(), process.pid), Some(process.index)));
 
         let threads = |process: ProcessIndex| {
-            let (all, active) = (&tree.process(process).threads, &surveys[process.0].active_threads);
-            (0..all.len()).filter(|at| *at == 0 || keeps_all || !all[*at].helper || active.contains(at)).collect()
+            let (all, Survey { helpers, active_threads, .. }) = (&tree.process(process).threads, &surveys[process.0]);
+            (0..all.len())
+                .filter(|at| *at == 0 || keeps_all || !helpers.contains(at) || active_threads.contains(at))
+                .collect()
         };
         let group = |(id, (name, process)): (u32, (String, Option<ProcessIndex>))| Group {
             id: LocationGroupRef(id),

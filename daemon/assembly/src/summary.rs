@@ -29,6 +29,8 @@ pub struct Summary {
     pub deaths: Vec<(String, Option<i32>)>,
     /// The largest share of any thread's life that went to probes; `None` if their cost was not measured.
     pub overhead: Option<f64>,
+    /// That is much, and goes mostly to uprobes on MPI calls.
+    pub would_gain_from_fast: bool,
     /// The names and pids of the processes that were still running at the end.
     pub survivors: Vec<(String, u32)>,
     pub warnings: Vec<String>,

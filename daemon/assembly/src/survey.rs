@@ -29,6 +29,8 @@ pub struct Survey {
     pub polls: FxHashSet<u32>,
     /// The places of the threads that have a region.
     pub active_threads: FxHashSet<usize>,
+    /// The places of those that the MPI library has started.
+    pub helpers: FxHashSet<usize>,
     pub has_gaps: bool,
     pub functions: FxHashSet<u32>,
     /// The names in its annotations, by kind. An end has the kind of a begin.
@@ -56,10 +58,18 @@ impl Survey {
         replay.adopt(process.adoption.as_ref(), &first_collectives);
         survey.spoiled.extend(alignment::unseen(&first_collectives));
         survey.active_threads.extend((0..process.threads.len()).filter(|&at| process.threads[at].blocked.is_some()));
+        let mut unborn = process.threads.iter().enumerate().peekable();
         stream::for_each(source, process, |thread, item| {
             let is_active = match item {
                 Item::Aside(aside) => survey.note_aside(source, aside),
                 Item::Call(call) => {
+                    while unborn.next_if(|(_, other)| other.born <= call.enter).is_some() {}
+                    if unborn.peek().is_some_and(|(_, other)| other.born < call.leave) {
+                        let born = unborn.clone().take_while(|(_, other)| other.born < call.leave);
+                        survey
+                            .helpers
+                            .extend(born.filter(|(_, other)| other.creator == Some(thread)).map(|(at, _)| at));
+                    }
                     survey.calls.insert(call.id);
                     survey.has_hidden_calls |= call.is_hidden();
                     call.for_each_aside(|aside| anyhow::Ok(_ = survey.note_aside(source, aside)))?;
@@ -91,6 +101,11 @@ impl Survey {
             }
             Ok(())
         })?;
+        for (at, thread) in process.threads.iter().enumerate() {
+            if thread.helper || thread.creator.is_some_and(|creator| survey.helpers.contains(&creator)) {
+                survey.helpers.insert(at);
+            }
+        }
         survey.sends.iter_mut().try_for_each(|lane| lane.finish(scratch))?;
         survey.receives.finish(scratch)?;
         let objects = replay.objects;

@@ -27,6 +27,18 @@ pub enum Fact {
         world: Option<World>,
     },
     Blocked(Blocked),
+    /// The calls of the stream `id` were recorded in the process, by this thread.
+    Feed {
+        id: u32,
+        pid: u32,
+        tid: u32,
+        time: u64,
+    },
+    /// The nanoseconds that a feed has cost its thread, at least.
+    FeedCost {
+        id: u32,
+        time: u64,
+    },
     /// The process goes on, and is no longer traced.
     Left {
         pid: u32,

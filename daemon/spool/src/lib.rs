@@ -3,6 +3,7 @@
 //! It is a header followed by frames, each with its length and checksum, so it is valid after a kill at any byte.
 
 mod fact;
+mod packing;
 mod reader;
 mod writer;
 
@@ -15,6 +16,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 const MAGIC: &[u8; 12] = b"rtrace spool";
 const VERSION: u32 = 2;
 const ABSENCES: u32 = 1 << 31;
+/// In a frame's length: its records are packed.
+const PACKED: u32 = 1 << 31;
 /// A reader takes a longer frame for damage.
 pub const MAX_FRAME_BYTES: usize = 4 << 20;
 

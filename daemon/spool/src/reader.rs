@@ -1,6 +1,6 @@
 //! Indexes a spool, and reads its frames on demand from any thread.
 
-use crate::{Fact, FrameHeader, MAGIC, MAX_FRAME_BYTES, Stream, ThreadId, VERSION};
+use crate::{Fact, FrameHeader, MAGIC, MAX_FRAME_BYTES, PACKED, Stream, ThreadId, VERSION, packing::unpack};
 use std::{
     collections::BTreeMap,
     fs::File,
@@ -27,11 +27,14 @@ pub struct Frame {
     offset: u64,
     bytes: u32,
     checksum: u32,
+    /// If its records are packed: their thread, and their length.
+    packed: Option<(u32, u32)>,
 }
 
 impl Frame {
+    /// Of its records, as the probes wrote them.
     pub fn bytes(&self) -> u64 {
-        self.bytes.into()
+        self.packed.map_or(self.bytes, |(_, bytes)| bytes).into()
     }
 }
 
@@ -61,13 +64,20 @@ impl Spool {
         while offset + FRAME_HEADER_BYTES <= length {
             let mut header = FrameHeader::new_zeroed();
             spool.read_at(header.as_mut_bytes(), offset)?;
-            if header.header_checksum != header.own_checksum() || header.bytes as usize > MAX_FRAME_BYTES {
+            let mut frame = Frame { offset, bytes: header.bytes & !PACKED, checksum: header.checksum, packed: None };
+            if header.header_checksum != header.own_checksum() || frame.bytes as usize > MAX_FRAME_BYTES {
                 return Err(spool.damaged(offset));
             }
-            let frame = Frame { offset, bytes: header.bytes, checksum: header.checksum };
             offset += FRAME_HEADER_BYTES + frame.bytes();
+            if offset > length {
+                break;
+            }
+            if header.bytes & PACKED != 0 {
+                let mut bytes = 0u32;
+                spool.read_at(bytes.as_mut_bytes(), frame.offset + FRAME_HEADER_BYTES)?;
+                frame.packed = Some((header.stream, bytes.min(MAX_FRAME_BYTES as u32)));
+            }
             match Stream::decode(header.stream) {
-                _ if offset > length => break,
                 Stream::Facts => {
                     spool.read(frame, &mut text)?;
                     spool.facts.push(serde_json::from_slice(&text).map_err(|_| spool.damaged(frame.offset))?);
@@ -113,9 +123,14 @@ impl Spool {
 
     /// Replaces what `payload` holds.
     pub fn read(&self, frame: Frame, payload: &mut Vec<u8>) -> Result<(), Error> {
-        payload.resize(frame.bytes as usize, 0);
-        self.read_at(payload, frame.offset + FRAME_HEADER_BYTES)?;
-        if crc32fast::hash(payload) == frame.checksum { Ok(()) } else { Err(self.damaged(frame.offset)) }
+        let unpacked = frame.packed.map_or(0, |(_, bytes)| bytes as usize);
+        payload.resize(unpacked + frame.bytes as usize, 0);
+        let (records, stored) = payload.split_at_mut(unpacked);
+        self.read_at(stored, frame.offset + FRAME_HEADER_BYTES)?;
+        let is_sound = crc32fast::hash(stored) == frame.checksum
+            && frame.packed.is_none_or(|(thread, _)| unpack(thread, stored, records).is_some());
+        payload.truncate(frame.bytes() as usize);
+        if is_sound { Ok(()) } else { Err(self.damaged(frame.offset)) }
     }
 
     fn read_at(&self, bytes: &mut [u8], offset: u64) -> Result<(), Error> {

@@ -1,11 +1,14 @@
 //! What a file's symbols say about it.
 
-use crate::elf::Image;
+use crate::{elf::Image, fast};
+use std::path::Path;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traits {
     /// It is an MPI library, holds one, or is its Fortran binding.
     pub defines_calls: bool,
+    /// It is such a library, and its callers reach it through the loader.
+    pub can_be_redirected: bool,
     pub calls_mpi: bool,
     /// It has C++ or Rust code that can catch an exception.
     pub catches: bool,
@@ -14,7 +17,10 @@ pub struct Traits {
 }
 
 impl Traits {
-    pub fn of(image: &Image<'_>) -> Self {
+    pub fn of(image: &Image<'_>, path: &Path) -> Self {
+        if fast::is_own(path) {
+            return Self::default();
+        }
         let is_library = image.is_shared_library();
         let (mut traits, mut wraps) = (Self::default(), false);
         for name in image.imports() {
@@ -36,6 +42,9 @@ impl Traits {
         }
         // A library's own C++ parts lie below its calls, not above them.
         traits.calls_mpi = if traits.defines_calls { !is_library } else { traits.calls_mpi };
+        // Any other has MPI linked into it, and calls that directly.
+        let is_named_so = path.file_name().is_some_and(|name| name.to_string_lossy().contains("mpi"));
+        traits.can_be_redirected = traits.defines_calls && is_library && is_named_so;
         traits
     }
 }

@@ -5,22 +5,25 @@
 
 mod catalogue;
 mod copies;
+mod crowds;
 mod inspect;
 mod links;
 mod search;
 
 pub use copies::isolate_mounts;
+pub use inspect::Traits;
 pub use search::dependencies;
 
 use crate::{
     elf::{self, FileId, Image, path_of},
+    fast,
     functions::Functions,
     journal::Journal,
     keeper::{self, Control, Programs, Scope},
 };
 use anyhow::{Context, Result};
 use catalogue::{Catalogue, Target};
-use inspect::Traits;
+
 use links::Links;
 use nix::unistd::Pid;
 use rtrace_keeper::protocol::Setting;
@@ -55,9 +58,14 @@ pub struct Attacher<'a> {
     programs: &'a Programs,
     catalogue: Catalogue,
     can_mount: bool,
+    /// The job has the in-process probes.
+    is_fast: bool,
+    /// Some process has been left to them.
+    pub has_left_out: bool,
     files: FxHashMap<FileId, Known>,
     shared: Vec<Links>,
     own: FxHashMap<Pid, Vec<Links>>,
+    crowds: crowds::Crowds,
     /// The kinds of callback that the job has handed to MPI.
     hazards: Hazard::Type,
     /// Some code that may be above an MPI call catches exceptions. Until then a throw ends the process either way.
@@ -72,6 +80,7 @@ impl<'a> Attacher<'a> {
         programs: &'a Programs,
         functions: Functions<'a>,
         can_mount: bool,
+        is_fast: bool,
     ) -> Self {
         Self {
             control,
@@ -80,9 +89,12 @@ impl<'a> Attacher<'a> {
             functions,
             catalogue: Catalogue::default(),
             can_mount,
+            is_fast,
+            has_left_out: false,
             files: FxHashMap::default(),
             shared: vec![],
             own: FxHashMap::default(),
+            crowds: crowds::Crowds::default(),
             hazards: 0,
             catches: false,
             warned_of_threads: programs.filters_by_process,
@@ -91,11 +103,15 @@ impl<'a> Attacher<'a> {
 
     /// Sees to it that the process has probes in a file that it has mapped.
     pub fn cover(&mut self, pid: Pid, file: File) -> Result<Coverage> {
-        let Known { traits, target } = self.learn(pid, file.try_clone()?)?;
+        let known = self.learn(pid, file.try_clone()?)?;
+        let Known { traits, mut target } = known.clone();
+        let is_cleared = target.is_none();
+        let is_served = |_: &mut Arc<Target>| self.is_fast && traits.can_be_redirected && fast::is_preloaded(pid);
+        self.has_left_out |= target.take_if(is_served).is_some();
         let has_links =
             |target: &Arc<Target>| self.own.get(&pid).is_some_and(|all| all.iter().any(|links| links.are_for(target)));
         let mut coverage = Coverage {
-            cleared: target.is_none(),
+            cleared: is_cleared,
             attached: target.as_ref().is_some_and(|target| !has_links(target)),
             is_debugger: traits.debugs && !traits.calls_mpi,
         };
@@ -103,7 +119,10 @@ impl<'a> Attacher<'a> {
             self.attach(pid, target)?;
         }
         let had_probes = self.functions.has_probes(pid);
-        coverage.cleared &= !self.functions.cover(pid, file, &mut self.control)?;
+        coverage.cleared &= !self.functions.cover(pid, file.try_clone()?, &mut self.control)?;
+        if coverage.attached || self.functions.has_own_probes_in(&file) {
+            self.join_crowd(pid, &file, &known);
+        }
         coverage.attached |= !had_probes && self.functions.has_probes(pid);
         Ok(coverage)
     }
@@ -130,6 +149,7 @@ impl<'a> Attacher<'a> {
     pub fn forget(&mut self, pid: Pid) {
         keeper::close_later(self.own.remove(&pid).into_iter().flatten().flat_map(Links::into_links).collect());
         self.functions.forget(pid, &mut self.control);
+        self.leave_crowds(pid);
     }
 
     /// Takes the return probes out of the calls that an exception may now pass through.
@@ -151,7 +171,7 @@ impl<'a> Attacher<'a> {
     fn make_unwindable(&mut self) -> Result<()> {
         let (hazards, mut retired) = (self.unwindable(), vec![]);
 
-        let all = self.shared.iter_mut().chain(self.own.values_mut().flatten());
+        let all = self.shared.iter_mut().chain(self.crowds.links()).chain(self.own.values_mut().flatten());
         // One that fails must not leave return probes in the others.
         let outcomes: Vec<_> = all.map(|links| links.make_unwindable(self.programs, hazards, &mut retired)).collect();
         keeper::close(retired);
@@ -181,13 +201,11 @@ impl<'a> Attacher<'a> {
         let path = path_of(&file)?;
         let bytes = elf::map(&file).with_context(|| format!("cannot read {}", path.display()))?;
         let Some(image) = Image::parse(&bytes) else { return Ok(Known::default()) };
-        let traits = Traits::of(&image);
+        let traits = Traits::of(&image, &path);
         let target = match traits.defines_calls {
             true => {
                 let chooser = &mut self.functions.chooser;
-                self.catalogue
-                    .add(&image, (file, path.clone()), chooser, &mut self.control, self.journal)?
-                    .map(Arc::new)
+                self.catalogue.add(&image, (file, path.clone()), chooser, &mut self.control, self.journal).map(Arc::new)
             }
             false => None,
         };
@@ -198,11 +216,12 @@ impl<'a> Attacher<'a> {
             self.catches = true;
             self.make_unwindable()?;
         }
-        if let Some(target) = known.target.as_ref().filter(|_| self.can_mount && image.is_shared_library()) {
+        let can_mount = self.can_mount && !self.is_fast;
+        if let Some(target) = known.target.as_ref().filter(|_| can_mount && image.is_shared_library()) {
             // Without a copy, each process gets links of its own.
             _ = self.share(target, id, traits);
         }
-        let can_mount = self.can_mount;
+
         let needed = dependencies(pid, &image, &path, |name| name.contains("mpi"));
         for dependency in needed.iter().filter(|_| can_mount).filter_map(|path| File::open(path).ok()) {
             self.learn(pid, dependency)?;

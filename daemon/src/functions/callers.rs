@@ -42,7 +42,7 @@ impl Functions<'_> {
 }
 
 /// By return address. Where the binding shares its file with other code, only its named functions are known.
-fn binding_frames(image: &Image<'_>) -> Vec<(u64, BindingFrame)> {
+pub fn binding_frames(image: &Image<'_>) -> Vec<(u64, BindingFrame)> {
     let is_alone = image.is_shared_library() && !image.definitions().any(|symbol| symbol.name == "PMPI_Send");
     let is_binding = |name: &str| {
         name.starts_with("pmpi") || name.ends_with("_cdesc") || name.starts_with("ompi_") && name.ends_with("_f")

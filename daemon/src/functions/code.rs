@@ -13,7 +13,7 @@ use crate::{
 use anyhow::Result;
 use rtrace_spool::Role;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::{cell::RefCell, collections::BTreeMap};
+use std::{cell::RefCell, collections::BTreeMap, fs::File};
 
 const LISTED: usize = 8;
 
@@ -56,6 +56,8 @@ impl Traits {
 
 pub struct Code {
     pub binary: Binary,
+    /// It has the probes, in place of the file itself.
+    pub copy: Option<File>,
     pub module: u32,
     pub traits: Traits,
     functions: Vec<Probed>,
@@ -102,7 +104,25 @@ impl Code {
         skipped.into_iter().for_each(|(why, names)| register.journal.warn(refusal(&binary, why, &names)));
         let open_mp = hooks::open_mp(&binary, &hooks, chooser, register);
         register.state();
-        Ok(Some(Self { binary, module, traits, functions, annotations, open_mp, hooks, teams: RefCell::default() }))
+        Ok(Some(Self {
+            binary,
+            copy: None,
+            module,
+            traits,
+            functions,
+            annotations,
+            open_mp,
+            hooks,
+            teams: RefCell::default(),
+        }))
+    }
+
+    pub fn copied_to(self, copy: File) -> Self {
+        Self { copy: Some(copy), ..self }
+    }
+
+    pub fn file(&self) -> &File {
+        self.copy.as_ref().unwrap_or(&self.binary.file)
     }
 
     pub fn has(&self, purpose: Purpose) -> bool {

@@ -1,6 +1,7 @@
-//! The links that put one file's probes for one purpose into one process.
+//! The links that put one file's probes for one purpose into one process, or into all.
 
 use super::{
+    EVERYONE,
     code::{Code, Purpose},
     sites::Plan,
 };
@@ -27,16 +28,16 @@ impl Layer {
         retired.append(&mut self.links);
         self.edition = (self.edition + 1) % 4;
         self.has_returns = !plan.returns.cookies.is_empty();
-        let (binary, scope) = (&self.code.binary, Scope::Process(pid));
+        let (binary, scope) = (&self.code.binary, if pid == EVERYONE { Scope::Everyone } else { Scope::Process(pid) });
         let [returns, sites] =
             binary.with(|image| [&plan.returns, &plan.sites].map(|all| all.for_link(image, self.edition)));
         let failure = || format!("there are no probes in {}", binary.path.display());
         // Ends first: a call that is seen to start must be seen to end.
         if !returns.is_empty() {
-            self.links.push(program.attach_on_return(&binary.file, &returns, scope).with_context(failure)?);
+            self.links.push(program.attach_on_return(self.code.file(), &returns, scope).with_context(failure)?);
         }
         if !sites.is_empty() {
-            self.links.push(program.attach(&binary.file, &sites, scope).with_context(failure)?);
+            self.links.push(program.attach(self.code.file(), &sites, scope).with_context(failure)?);
         }
         Ok(())
     }

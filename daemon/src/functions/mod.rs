@@ -1,6 +1,6 @@
 //! Puts probes on all but MPI's calls: chosen functions, annotations, OpenMP and joins.
 //!
-//! Each process has links of its own for these. A user's files may be rebuilt while the job runs, so they are not copied.
+//! Each process has links of its own for these, unless it has mapped a private copy, whose links are for all.
 
 mod callers;
 mod code;
@@ -11,6 +11,7 @@ mod register;
 mod sites;
 mod watches;
 
+pub use callers::binding_frames;
 pub use hooks::own_annotation;
 pub use mappings::Mapping;
 
@@ -33,6 +34,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::{fs::File, rc::Rc};
 use watches::Watches;
 
+/// Owns the links in private copies.
+const EVERYONE: Pid = Pid::from_raw(0);
+/// The newest link runs first, and a function must begin before an annotation on its first instruction.
+const ALWAYS: [Purpose; 3] = [Purpose::Annotations, Purpose::OpenMp, Purpose::Functions];
+
 #[derive(Default)]
 struct Process {
     layers: Vec<Layer>,
@@ -41,6 +47,7 @@ struct Process {
     /// It has probes that need to know of exceptions, `longjmp` and switches of contexts.
     needs_escapes: bool,
     has_joins: bool,
+    has_copy: bool,
     watches: Watches,
     bindings: Vec<Binding>,
 }
@@ -69,10 +76,8 @@ impl<'a> Functions<'a> {
     /// Sees to a file that the process has mapped. Returns whether other processes that map it need that too.
     pub fn cover(&mut self, pid: Pid, file: File, control: &mut Control) -> Result<bool> {
         let Some(code) = self.learn(file, false)? else { return Ok(false) };
-        // The newest link runs first, and a function must begin before an annotation on its first instruction.
-        let purposes = [Purpose::Annotations, Purpose::OpenMp, Purpose::Functions];
         let (is_caller, has_probes) =
-            (code.traits.calls_mpi || code.traits.is_binding, purposes.iter().any(|&one| code.has(one)));
+            (code.traits.calls_mpi || code.traits.is_binding, ALWAYS.iter().any(|&one| code.has(one)));
         let biases = if is_caller || has_probes { Mapping::biases(pid, &code.binary) } else { vec![] };
         if is_caller {
             self.note_caller(pid, &code, &biases, control);
@@ -87,9 +92,33 @@ impl<'a> Functions<'a> {
         if self.processes.get(&pid).is_some_and(|process| process.needs_escapes) {
             self.heed(pid, &code)?;
         }
-        purposes.into_iter().try_for_each(|purpose| self.attach(pid, &code, purpose))?;
+        let owner = if code.copy.is_some() { EVERYONE } else { pid };
+        self.process(pid).has_copy |= code.copy.is_some();
+        if code.copy.is_some() && self.process(pid).fears_returns {
+            self.fear_returns(EVERYONE)?;
+        }
+        ALWAYS.into_iter().try_for_each(|purpose| self.attach(owner, &code, purpose))?;
         let is_heeded = self.needs_escapes && (code.traits.hijacks_signals || code.has(Purpose::Escapes));
         Ok(is_heeded || is_caller || has_probes)
+    }
+
+    pub fn has_own_probes_in(&self, file: &File) -> bool {
+        let code = file.metadata().ok().and_then(|file| self.files.get(&FileId::from(&file))?.as_ref());
+        code.is_some_and(|code| code.copy.is_none() && ALWAYS.iter().any(|&purpose| code.has(purpose)))
+    }
+
+    /// The copy gets its links when it is first mapped.
+    pub fn share(&mut self, original: File, copy: File) -> Result<()> {
+        let id = FileId::from(&copy.metadata()?);
+        let code = Code::study(Binary::open(original)?, true, &mut self.chooser, &mut self.register)?;
+        self.files.insert(id, code.map(|code| Rc::new(code.copied_to(copy))));
+        Ok(())
+    }
+
+    pub fn unshare(&mut self, copy: FileId) {
+        let Some(code) = self.files.remove(&copy).flatten() else { return };
+        let layers = self.process(EVERYONE).layers.extract_if(.., |layer| Rc::ptr_eq(&layer.code, &code));
+        close_later(layers.flat_map(|layer| layer.links).collect());
     }
 
     pub fn has_probes(&self, pid: Pid) -> bool {
@@ -119,7 +148,9 @@ impl<'a> Functions<'a> {
     /// Puts probes on the exits of the functions that have return probes, and takes those out.
     pub fn fear_returns(&mut self, pid: Pid) -> Result<()> {
         self.process(pid).fears_returns = true;
-        self.renew(|owner, layer| owner == pid && layer.has_returns)
+        let has_copy = self.process(pid).has_copy;
+        self.process(EVERYONE).fears_returns |= has_copy;
+        self.renew(|owner, layer| (owner == pid || owner == EVERYONE && has_copy) && layer.has_returns)
     }
 
     /// Takes these functions' probes out of all processes.
@@ -136,11 +167,12 @@ impl<'a> Functions<'a> {
     pub fn inherit(&mut self, parent: Pid, child: Pid, control: &mut Control) -> Result<()> {
         let Some(parent) = self.processes.get(&parent) else { return Ok(()) };
         let layers: Vec<_> = parent.layers.iter().map(|layer| (layer.code.clone(), layer.purpose)).collect();
-        let (bindings, &Process { fears_returns, needs_escapes, .. }) = (parent.bindings.clone(), parent);
+        let (bindings, &Process { fears_returns, needs_escapes, has_copy, .. }) = (parent.bindings.clone(), parent);
         let libraries = parent.watches.libraries.clone();
         libraries.keys().for_each(|&start| control.set_watch(child, start, Some(false)));
         control.set_bindings(child, &bindings);
-        self.processes.insert(child, Process { fears_returns, needs_escapes, bindings, ..Process::default() });
+        self.processes
+            .insert(child, Process { fears_returns, needs_escapes, has_copy, bindings, ..Process::default() });
         self.process(child).watches.libraries = libraries;
         // The child asks for the others when it needs them.
         let mut lasting = layers.iter().filter(|(_, purpose)| !matches!(purpose, Purpose::Joins | Purpose::Team(_)));

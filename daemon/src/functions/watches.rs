@@ -137,7 +137,7 @@ impl Functions<'_> {
 
     fn link_returns(&mut self, pid: Pid, code: &Code, sites: Sites) -> Result<()> {
         let all = code.binary.with(|image| sites.for_link(image, 0));
-        let link = self.programs.site.attach(&code.binary.file, &all, Scope::Process(pid))?;
+        let link = self.programs.site.attach(code.file(), &all, Scope::Process(pid))?;
         self.process(pid).watches.returns.entry(code.module).or_default().push((sites, link));
         Ok(())
     }

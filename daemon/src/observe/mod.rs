@@ -11,7 +11,7 @@ use crate::{
     namer::{News, Newsdesk},
 };
 use rtrace_probes::{
-    Records,
+    Record, Records,
     layout::{Call, Frame, Kind, Step, Tally},
 };
 use rtrace_spool::ThreadId;
@@ -56,13 +56,17 @@ impl Observer {
         for record in Records(records) {
             self.profile.iter_mut().for_each(|profile| profile.add_tree_record(record));
             let held = record.body.get(size_of::<Tally>()..).filter(|_| record.header.kind == Kind::TALLY);
-            for record in Records(held.unwrap_or_default()) {
-                match (record.header.kind, record.header.detail) {
-                    (Kind::CALL, _) => self.see_caller(record.read().map_or(0, |call: Call| call.caller)),
-                    (Kind::FRAME, Step::ENTERED) => self.see_function(record.read_padded::<Frame>().function()),
-                    _ => {}
-                }
-            }
+            Records(held.unwrap_or_default()).for_each(|record| self.see(record));
+        }
+    }
+
+    /// Has what the record refers to looked up.
+    #[inline]
+    pub fn see(&mut self, record: Record<'_>) {
+        match (record.header.kind, record.header.detail) {
+            (Kind::CALL, _) => self.see_caller(record.read().map_or(0, |call: Call| call.caller)),
+            (Kind::FRAME, Step::ENTERED) => self.see_function(record.read_padded::<Frame>().function()),
+            _ => {}
         }
     }
 

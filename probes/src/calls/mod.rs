@@ -5,7 +5,7 @@ mod plan;
 mod role;
 mod table;
 
-pub use names::{FORTRAN_ONLY, POLLS, call_name, hazards_of, is_trivial};
+pub use names::{FORTRAN_ONLY, POLLS, call_name, changes_types, hazards_of, is_trivial};
 pub use role::*;
 
 use crate::layout::ABSENT;

@@ -67,6 +67,11 @@ pub fn is_trivial(name: &str) -> bool {
     QUERIES.contains(&query) || name.rsplit('_').next().is_some_and(|last| CONVERSIONS.contains(&last))
 }
 
+/// Whether a datatype's handle may stand for another type afterwards.
+pub fn changes_types(name: &str) -> bool {
+    name.starts_with("MPI_Type_") || name.starts_with("MPI_File_get_view")
+}
+
 /// The hazard that a call sets up, by handing the library a callback.
 pub(super) fn hazard_from(name: &str) -> Hazard::Type {
     match name.trim_end_matches("_c") {

@@ -21,26 +21,31 @@ fn matches_the_monitor(scene: &Scene, command: &str) -> Archive {
 
 #[test]
 fn lammps() {
-    let scene = Scene::default();
-    let archive = matches_the_monitor(&scene, "lmp -in /usr/share/lammps/examples/melt/in.melt -log none");
-    let read = scene.run(&format!("/usr/bin/python3 {} out/traces.otf2", program("read_archive.py"))).exits(0);
-    assert_eq!(read.stdout.trim(), archive.events.len().to_string());
+    for scene in Scene::both() {
+        let archive = matches_the_monitor(&scene, "lmp -in /usr/share/lammps/examples/melt/in.melt -log none");
+        let read = scene.run(&format!("/usr/bin/python3 {} out/traces.otf2", program("read_archive.py"))).exits(0);
+        assert_eq!(read.stdout.trim(), archive.events.len().to_string());
+    }
 }
 
 #[test]
 fn hpcc() {
-    let scene = Scene::default();
-    scene
+    for scene in Scene::both() {
+        scene
         .run("sed -E 's/^1000( +Ns)/200\\1/; s/^2( +Ps)/1\\1/' /usr/share/doc/hpcc/examples/_hpccinf.txt > hpccinf.txt")
         .exits(0);
-    matches_the_monitor(&scene, "hpcc");
-    assert!(scene.read("hpccoutf.txt").contains("Success=1"));
+        matches_the_monitor(&scene, "hpcc");
+        assert!(scene.read("hpccoutf.txt").contains("Success=1"));
+    }
 }
 
 #[test]
 fn scalapack() {
-    let (scene, tests) = (Scene::default(), "/usr/lib/x86_64-linux-gnu/scalapack/openmpi-tests");
-    for (test, input) in [("xdlu", "LU.dat"), ("xdqr", "QR.dat"), ("xdinv", "INV.dat")] {
+    let (tests, inputs) = (
+        "/usr/lib/x86_64-linux-gnu/scalapack/openmpi-tests",
+        [("xdlu", "LU.dat"), ("xdqr", "QR.dat"), ("xdinv", "INV.dat")],
+    );
+    for (scene, (test, input)) in inputs.into_iter().flat_map(|input| Scene::both().map(move |scene| (scene, input))) {
         // The grids in the inputs need four ranks.
         let grids = "s/^[0-9 ]+(\\s+values of P)/1 2 1 2 \\1/; s/^[0-9 ]+(\\s+values of Q)/2 1 2 1 \\1/";
         scene.run(&format!("sed -E '{grids}' {tests}/{input} > {input}")).exits(0);
@@ -50,13 +55,14 @@ fn scalapack() {
 
 #[test]
 fn lammps_shows_its_force_computations_around_and_between_the_calls() {
-    let scene = Scene::default();
-    let job = format!("{} lmp -in /usr/share/lammps/examples/melt/in.melt -log none", Mpi::OpenMpi4.launcher(2));
-    scene.trace(&format!("-f 'LAMMPS_NS::*::compute*' -- {job}")).is_clean();
-    let archive = scene.archive();
-    // One for each of the 250 steps, and one to set up.
-    assert_eq!(archive.calls("LAMMPS_NS::PairLJCut::compute(int, int)"), 2 * 251);
-    let reductions = archive.spans("MPI_Allreduce");
-    assert!(reductions.iter().any(|call| call.around.last() == Some(&"LAMMPS_NS::ComputeTemp::compute_scalar()")));
-    assert!(archive.spans("LAMMPS_NS").iter().all(|span| !span.is_marked("EndUnseen")));
+    for scene in Scene::both() {
+        let job = format!("{} lmp -in /usr/share/lammps/examples/melt/in.melt -log none", Mpi::OpenMpi4.launcher(2));
+        scene.trace(&format!("-f 'LAMMPS_NS::*::compute*' -- {job}")).is_clean();
+        let archive = scene.archive();
+        // One for each of the 250 steps, and one to set up.
+        assert_eq!(archive.calls("LAMMPS_NS::PairLJCut::compute(int, int)"), 2 * 251);
+        let reductions = archive.spans("MPI_Allreduce");
+        assert!(reductions.iter().any(|call| call.around.last() == Some(&"LAMMPS_NS::ComputeTemp::compute_scalar()")));
+        assert!(archive.spans("LAMMPS_NS").iter().all(|span| !span.is_marked("EndUnseen")));
+    }
 }

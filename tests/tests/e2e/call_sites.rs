@@ -4,29 +4,25 @@ use rtrace_tests::{Archive, Mpi, Scene, annotations};
 
 /// The callers of rank 0's calls of this name, as `function file:line`.
 fn sites(archive: &Archive, call: &str) -> Vec<String> {
-    let text = |event: &rtrace_tests::Event, name: &str| {
-        let value = event.text.split_once(&format!("(\"{name}\" <"))?.1.split('"').nth(1)?;
-        value.rsplit('/').next().map(str::to_owned)
+    let site = |event: &rtrace_tests::Event| {
+        let caller = event.text_attribute("Caller").unwrap_or_default();
+        caller
+            .split_once(", ")
+            .map_or(caller.into(), |(function, path)| format!("{function} {}", path.rsplit('/').next().unwrap()))
     };
-    let calls = archive.all("ENTER").filter(|event| event.location == 0 && event.name("Region") == call);
-    calls
-        .map(|event| {
-            ["Caller", "SOURCE_CODE_LOCATION"].iter().filter_map(|name| text(event, name)).collect::<Vec<_>>().join(" ")
-        })
-        .collect()
+    archive.all("ENTER").filter(|event| event.location == 0 && event.name("Region") == call).map(site).collect()
 }
 
 #[test]
 fn two_allreduces_are_told_apart_with_or_without_debug_information() {
-    let scene = Scene::default();
-    for mpi in Mpi::all() {
+    for (scene, mpi) in Scene::all() {
         scene.build(mpi, "phases.c", &format!("-O2 -g -I {}", annotations())).trace_ranks(mpi, 2, "./app").is_clean();
         let archive = scene.archive();
         assert_eq!(sites(&archive, "MPI_Allreduce"), ["reduce_twice phases.c:10", "reduce_twice phases.c:11"]);
         assert_eq!(sites(&archive, "MPI_Bcast"), ["inlined phases.c:15"]);
     }
     for (flags, start) in [("-no-pie", "reduce_twice+0x"), ("-s", "app+0x")] {
-        let mpi = Mpi::Mpich4;
+        let (scene, mpi) = (Scene::default(), Mpi::Mpich4);
         scene
             .build(mpi, "phases.c", &format!("{flags} -g0 -I {}", annotations()))
             .trace_ranks(mpi, 2, "./app")
@@ -38,8 +34,7 @@ fn two_allreduces_are_told_apart_with_or_without_debug_information() {
 
 #[test]
 fn fortran_callers_are_found_past_the_binding() {
-    let scene = Scene::default();
-    for mpi in Mpi::all().filter(|&mpi| mpi != Mpi::Standard) {
+    for (scene, mpi) in Scene::all().filter(|&(_, mpi)| mpi != Mpi::Standard) {
         for binding in ["HEADER", "MODULE", "F08"].into_iter().take(if mpi == Mpi::Mpich5 { 1 } else { 3 }) {
             scene
                 .build(mpi, "fortran.F90", &format!("-g -ffree-line-length-none -fallow-argument-mismatch -D{binding}"))
@@ -56,8 +51,7 @@ fn fortran_callers_are_found_past_the_binding() {
 
 #[test]
 fn functions_lie_around_calls_and_callbacks_inside_them() {
-    let scene = Scene::default();
-    for mpi in Mpi::all() {
+    for (scene, mpi) in Scene::all() {
         scene.build(mpi, "phases.c", &format!("-O2 -I {}", annotations()));
         scene.trace(&format!("-f '*@app' -- {} ./app", mpi.launcher(2))).is_clean();
         let inside =
@@ -69,24 +63,28 @@ fn functions_lie_around_calls_and_callbacks_inside_them() {
 
 #[test]
 fn an_exception_through_mpi_ends_the_call_where_it_lands() {
-    let (scene, mpi) = (Scene::default(), Mpi::Mpich4);
-    scene
-        .build(mpi, "throws.cpp", "")
-        .trace_unchanged("-f main -f handle_error", &format!("{} ./app error", mpi.launcher(2)))
-        .exits(0);
-    assert!(
-        scene.archive().outline(0).contains("MPI_Send[handle_error(int*, int*, ...)!]? MPI_Sendrecv"),
-        "{}",
-        scene.archive().outline(0)
-    );
+    let mpi = Mpi::Mpich4;
+    for scene in Scene::both() {
+        scene
+            .build(mpi, "throws.cpp", "")
+            .trace_unchanged("-f main -f handle_error", &format!("{} ./app error", mpi.launcher(2)))
+            .exits(0);
+        assert!(
+            scene.archive().outline(0).contains("MPI_Send[handle_error(int*, int*, ...)!]? MPI_Sendrecv"),
+            "{}",
+            scene.archive().outline(0)
+        );
+    }
 }
 
 #[test]
 fn only_calls_that_no_record_depends_on_can_be_excluded() {
-    let (scene, mpi) = (Scene::default(), Mpi::Mpich4);
-    scene.build(mpi, "phases.c", &format!("-I {}", annotations()));
-    scene
-        .trace(&format!("-x MPI_Reduce_local -x MPI_Bcast -- {} ./app", mpi.launcher(2)))
-        .says("-x cannot leave out MPI_Bcast");
-    assert_eq!(["MPI_Reduce_local", "MPI_Bcast"].map(|name| scene.archive().calls(name)), [0, 2]);
+    let mpi = Mpi::Mpich4;
+    for scene in Scene::both() {
+        scene.build(mpi, "phases.c", &format!("-I {}", annotations()));
+        scene
+            .trace(&format!("-x MPI_Reduce_local -x MPI_Bcast -- {} ./app", mpi.launcher(2)))
+            .says("-x cannot leave out MPI_Bcast");
+        assert_eq!(["MPI_Reduce_local", "MPI_Bcast"].map(|name| scene.archive().calls(name)), [0, 2]);
+    }
 }

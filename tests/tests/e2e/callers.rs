@@ -4,9 +4,8 @@ use rtrace_tests::{Mpi, Scene, program};
 
 #[test]
 fn each_fortran_call_is_recorded_once() {
-    let scene = Scene::default();
     // The standard ABI has no Fortran binding yet.
-    for mpi in Mpi::all().filter(|&mpi| mpi != Mpi::Standard) {
+    for (scene, mpi) in Scene::all().filter(|&(_, mpi)| mpi != Mpi::Standard) {
         // Debian's gfortran cannot read the modules of conda-forge's MPICH.
         for binding in ["-DHEADER", "-DMODULE", ""].into_iter().take(if mpi == Mpi::Mpich5 { 1 } else { 3 }) {
             scene.build(mpi, "fortran.F90", &format!("-ffree-line-length-none -fallow-argument-mismatch {binding}"));
@@ -26,39 +25,42 @@ fn each_fortran_call_is_recorded_once() {
 
 #[test]
 fn a_statically_linked_mpi() {
-    let scene = Scene::default();
-    let libraries = "-l:libmpich.a -l:libucp.so.0 -l:libucs.so.0 -l:libhwloc.so.15 -lm -pthread";
-    for position in ["-pie", "-no-pie"] {
-        let headers = "-I/usr/include/x86_64-linux-gnu/mpich";
-        scene.run(&format!("gcc -w -O1 {position} {headers} {} {libraries} -o app", program("random.c"))).exits(0);
-        assert!(!scene.run("ldd app").stdout.contains("mpi"));
-        scene.trace_ranks(Mpi::Mpich4, 3, "./app 1").is_clean();
-        scene.meets_expectations(3, true);
+    for scene in Scene::both() {
+        let libraries = "-l:libmpich.a -l:libucp.so.0 -l:libucs.so.0 -l:libhwloc.so.15 -lm -pthread";
+        for position in ["-pie", "-no-pie"] {
+            let headers = "-I/usr/include/x86_64-linux-gnu/mpich";
+            scene.run(&format!("gcc -w -O1 {position} {headers} {} {libraries} -o app", program("random.c"))).exits(0);
+            assert!(!scene.run("ldd app").stdout.contains("mpi"));
+            scene.trace_ranks(Mpi::Mpich4, 3, "./app 1").is_clean();
+            scene.meets_expectations(3, true);
+        }
     }
 }
 
 #[test]
 fn mpi4py() {
-    let scene = Scene::default();
-    scene.trace_ranks(Mpi::OpenMpi4, 2, &format!("/usr/bin/python3 {}", program("objects.py"))).is_clean();
-    scene.meets_expectations(2, true);
+    for scene in Scene::both() {
+        scene.trace_ranks(Mpi::OpenMpi4, 2, &format!("/usr/bin/python3 {}", program("objects.py"))).is_clean();
+        scene.meets_expectations(2, true);
+    }
 }
 
 #[test]
 fn rmpi_with_spawned_workers() {
-    let scene = Scene::default();
-    let outcome = scene.trace_ranks(Mpi::OpenMpi4, 1, &format!("Rscript {}", program("workers.R"))).exits(0);
-    // Rmpi's master frees a communicator that its workers do not.
-    assert_eq!(outcome.stderr.matches("note:").collect::<Vec<_>>(), ["note:"]);
-    let outcome = outcome.says("note: 1 collective call has no record");
-    assert!(outcome.stdout.contains("total 265"), "{}", outcome.stdout);
-    let archive = scene.archive();
-    assert_eq!(archive.processes(), ["MPI Rank 0", "MPI Rank 0 of world 2", "MPI Rank 1 of world 2"]);
-    let transcript = archive.transcript(2);
-    assert!(
-        transcript.contains("recv [0,1,2] peer=0 tag=41 bytes=160\nsend [0,1,2] peer=0 tag=42 bytes=8\n"),
-        "{transcript}"
-    );
+    for scene in Scene::both() {
+        let outcome = scene.trace_ranks(Mpi::OpenMpi4, 1, &format!("Rscript {}", program("workers.R"))).exits(0);
+        // Rmpi's master frees a communicator that its workers do not.
+        assert_eq!(outcome.stderr.matches("note:").collect::<Vec<_>>(), ["note:"]);
+        let outcome = outcome.says("note: 1 collective call has no record");
+        assert!(outcome.stdout.contains("total 265"), "{}", outcome.stdout);
+        let archive = scene.archive();
+        assert_eq!(archive.processes(), ["MPI Rank 0", "MPI Rank 0 of world 2", "MPI Rank 1 of world 2"]);
+        let transcript = archive.transcript(2);
+        assert!(
+            transcript.contains("recv [0,1,2] peer=0 tag=41 bytes=160\nsend [0,1,2] peer=0 tag=42 bytes=8\n"),
+            "{transcript}"
+        );
+    }
 }
 
 #[test]

@@ -13,7 +13,11 @@ fn a_missing_privilege_is_named() {
     let scene = Scene::default();
     scene.run(&format!("cp '{}' . && mkdir -m 777 home", rtrace().display())).exits(0);
     let unprivileged = "setpriv --reuid 65534 --regid 65534 --clear-groups ./rtrace";
-    scene.run(&format!("{unprivileged} run -o home/out touch home/ran")).exits(125).says("run rtrace with sudo");
+    for option in ["-f main", "--sched", "--metrics cpu-time", "--profile", "--usdt a:b", "--fast --budget 5%"] {
+        let outcome = scene.run(&format!("{unprivileged} run -o home/out {option} touch home/ran")).exits(125);
+        outcome.says(" needs eBPF").says("run rtrace with sudo");
+    }
+    scene.run(&format!("{unprivileged} attach -o home/out -p $$")).exits(125).says("run rtrace with sudo");
     assert_eq!(scene.run("ls home").stdout, "");
     assert!(scene.run(&format!("{unprivileged} doctor")).exits(1).stdout.contains("MISSING  privilege"));
 }

@@ -45,8 +45,7 @@ fn functions_in_a_pause_do_not_fill_the_spool() {
 
 #[test]
 fn messages_across_a_pause_have_both_ends_or_none() {
-    let scene = Scene::default();
-    for mpi in Mpi::all() {
+    for (scene, mpi) in Scene::all() {
         scene.build(mpi, "phases.c", &format!("-I {}", annotations())).trace_ranks(mpi, 2, "./app pause").exits(0);
         let archive = scene.archive();
         let outline = "MPI_Init MPI_Recv MPI_Irecv OFF ON MPI_Waitall MPI_Recv MPI_Barrier MPI_Barrier MPI_Finalize";

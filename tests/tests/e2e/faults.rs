@@ -10,8 +10,7 @@ const KEEPER: &str = "$(pgrep -P $PPID rt-keeper)";
 
 #[test]
 fn a_crashed_or_aborted_job_leaves_a_whole_archive() {
-    let scene = Scene::default();
-    for mpi in Mpi::all() {
+    for (scene, mpi) in Scene::all() {
         scene.build(mpi, "ends_badly.c", "");
         for (way, last_call, status) in [("crash", "MPI_Send", 139), ("abort", "MPI_Abort", 7)] {
             let command = format!("{} ./app {way}", mpi.launcher(2));
@@ -104,13 +103,15 @@ fn a_full_disk_stops_the_recording_and_not_the_job() {
 
 #[test]
 fn the_recording_stops_at_its_size_and_the_job_goes_on_without_probes() {
-    let (scene, mpi) = (Scene::default(), Mpi::Mpich4);
-    // With the probes left in, this would take minutes.
-    let job = format!("{} ./app null 200000000", mpi.launcher(2));
-    let outcome = scene.build(mpi, "flood.c", "").trace(&format!("--max-size 2M --keep-spool {job}")).exits(0);
-    assert_eq!(outcome.says("stopped at --max-size").stdout.lines().count(), 2);
-    assert!((1_500_000..=2_000_000).contains(&std::fs::metadata(scene.path("out/rtrace.spool")).unwrap().len()));
-    assert!(scene.archive().calls("MPI_Send") > 10_000);
+    let mpi = Mpi::Mpich4;
+    for scene in Scene::both() {
+        // With the probes left in, this would take minutes.
+        let job = format!("{} ./app null 200000000", mpi.launcher(2));
+        let outcome = scene.build(mpi, "flood.c", "").trace(&format!("--max-size 2M --keep-spool {job}")).exits(0);
+        assert_eq!(outcome.says("stopped at --max-size").stdout.lines().count(), 2);
+        assert!((1_500_000..=2_000_000).contains(&std::fs::metadata(scene.path("out/rtrace.spool")).unwrap().len()));
+        assert!(scene.archive().calls("MPI_Send") > 10_000);
+    }
 }
 
 #[test]

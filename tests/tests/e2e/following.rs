@@ -35,8 +35,7 @@ fn ring_events(rank: usize, ranks: usize) -> String {
 
 #[test]
 fn every_event_of_2_and_8_ranks_is_exact() {
-    let scene = Scene::default();
-    for mpi in Mpi::all() {
+    for (scene, mpi) in Scene::all() {
         scene.build(mpi, "ring.c", "");
         for ranks in [2, 8] {
             let outcome = scene.trace_ranks(mpi, ranks, "./app").is_clean().says(&format!("{ranks} ranks"));
@@ -65,10 +64,11 @@ fn two_hundred_children_of_a_late_loader_give_a_call_each() {
 
 #[test]
 fn children_share_the_probes_of_a_library_that_was_foreseen() {
-    let scene = Scene::default();
-    scene.build(Mpi::Mpich4, "forks.c", "-Wl,--no-as-needed");
-    scene.trace("./app libmpich.so.12 200").is_clean();
-    assert_eq!(scene.archive().calls("MPI_Get_version"), 201);
+    for scene in Scene::both() {
+        scene.build(Mpi::Mpich4, "forks.c", "-Wl,--no-as-needed");
+        scene.trace("./app libmpich.so.12 200").is_clean();
+        assert_eq!(scene.archive().calls("MPI_Get_version"), 201);
+    }
 }
 
 #[test]
@@ -112,34 +112,37 @@ fn a_reused_pid_is_another_process() {
 
 #[test]
 fn jobs_of_two_libraries_at_once_are_two_worlds() {
-    let scene = Scene::default();
-    scene.build(Mpi::OpenMpi4, "ring.c", "-o one").build(Mpi::Mpich4, "ring.c", "-o two");
-    let [first, second] = Mpi::DEBIAN.map(|mpi| mpi.launcher(2));
-    scene.trace(&format!("sh -c '{first} ./one & {second} ./two & {second} ./two; wait'")).is_clean();
-    let archive = scene.archive();
-    assert_eq!(archive.processes()[3..5], ["MPI Rank 1 of world 2", "MPI Rank 0 of world 3"]);
-    assert_eq!(archive.traffic(), (0..6).map(|rank| ((rank, rank ^ 1), (3, 892))).collect());
+    for scene in Scene::both() {
+        scene.build(Mpi::OpenMpi4, "ring.c", "-o one").build(Mpi::Mpich4, "ring.c", "-o two");
+        let [first, second] = Mpi::DEBIAN.map(|mpi| mpi.launcher(2));
+        scene.trace(&format!("sh -c '{first} ./one & {second} ./two & {second} ./two; wait'")).is_clean();
+        let archive = scene.archive();
+        assert_eq!(archive.processes()[3..5], ["MPI Rank 1 of world 2", "MPI Rank 0 of world 3"]);
+        assert_eq!(archive.traffic(), (0..6).map(|rank| ((rank, rank ^ 1), (3, 892))).collect());
+    }
 }
 
 #[test]
 fn launchers_appear_on_request() {
-    let scene = Scene::default();
-    scene.build(Mpi::OpenMpi4, "ring.c", "");
-    scene.trace(&format!("--all-processes {} ./app", Mpi::OpenMpi4.launcher(2))).is_clean();
-    let archive = scene.archive();
-    assert!(
-        matches!(archive.processes()[..], ["MPI Rank 0", "MPI Rank 1", launcher] if launcher.starts_with("mpirun"))
-    );
-    assert!(archive.all("THREAD_BEGIN").any(|begin| begin.process() == 0));
+    for scene in Scene::both() {
+        scene.build(Mpi::OpenMpi4, "ring.c", "");
+        scene.trace(&format!("--all-processes {} ./app", Mpi::OpenMpi4.launcher(2))).is_clean();
+        let archive = scene.archive();
+        assert!(
+            matches!(archive.processes()[..], ["MPI Rank 0", "MPI Rank 1", launcher] if launcher.starts_with("mpirun"))
+        );
+        assert!(archive.all("THREAD_BEGIN").any(|begin| begin.process() == 0));
+    }
 }
 
 #[test]
 fn trivial_queries_are_traced_on_request() {
-    let scene = Scene::default();
-    scene.build(Mpi::Mpich4, "ring.c", "");
-    let outcome = scene.trace(&format!("-f 'MPI_Wt*' -f MPI_Nothing {} ./app", Mpi::Mpich4.launcher(2))).exits(0);
-    outcome.says("-f 'MPI_Nothing' matches no function");
-    assert_eq!(["MPI_Wtime", "MPI_Comm_rank"].map(|name| scene.archive().calls(name)), [4, 0]);
+    for scene in Scene::both() {
+        scene.build(Mpi::Mpich4, "ring.c", "");
+        let outcome = scene.trace(&format!("-f 'MPI_Wt*' -f MPI_Nothing {} ./app", Mpi::Mpich4.launcher(2))).exits(0);
+        outcome.says("-f 'MPI_Nothing' matches no function");
+        assert_eq!(["MPI_Wtime", "MPI_Comm_rank"].map(|name| scene.archive().calls(name)), [4, 0]);
+    }
 }
 
 #[test]

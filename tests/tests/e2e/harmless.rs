@@ -31,11 +31,10 @@ fn signal_dispositions_and_masks_are_inherited() {
 
 #[test]
 fn an_exception_passes_through_mpi() {
-    let scene = Scene::default();
-    for mpi in Mpi::all() {
+    for (scene, mpi) in Scene::all() {
         scene.build(mpi, "throws.cpp", "");
         for (thrower, call) in [("error", "MPI_Send"), ("operator", "MPI_Reduce_local")] {
-            let outcome = is_unchanged(&scene, "", &format!("{} ./app {thrower}", mpi.launcher(2))).exits(0);
+            let outcome = scene.trace_unchanged("", &format!("{} ./app {thrower}", mpi.launcher(2))).exits(0);
             assert_eq!(outcome.says("6 calls were left by an exception").stdout, "caught 6\n");
             let archive = scene.archive();
             assert!(archive.regions(1).ends_with(&[call, call, call, "MPI_Sendrecv", "MPI_Allreduce", "MPI_Finalize"]));

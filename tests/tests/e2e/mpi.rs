@@ -4,8 +4,7 @@ use rtrace_tests::{Archive, Mpi, Scene};
 use std::collections::BTreeSet;
 
 fn holds_on_all(source: &str, ranks: usize, also: impl Fn(Archive)) {
-    let scene = Scene::default();
-    for mpi in Mpi::all() {
+    for (scene, mpi) in Scene::all() {
         scene.build(mpi, source, "").trace_ranks(mpi, ranks, "./app").is_clean();
         also(scene.meets_expectations(ranks, true));
     }
@@ -36,8 +35,7 @@ fn point_to_point() {
 
 #[test]
 fn truncated_messages_are_dropped_and_counted() {
-    let scene = Scene::default();
-    for mpi in Mpi::all() {
+    for (scene, mpi) in Scene::all() {
         scene
             .build(mpi, "point_to_point.c", "")
             .trace_ranks(mpi, 2, "./app truncate")
@@ -55,8 +53,7 @@ fn wildcards_with_ignored_statuses() {
 /// One thread may reuse the other's request before it is read. That costs records, but never gives a wrong one.
 #[test]
 fn wildcards_with_ignored_statuses_in_two_threads() {
-    let scene = Scene::default();
-    for mpi in Mpi::all() {
+    for (scene, mpi) in Scene::all() {
         let outcome = scene.build(mpi, "wildcards.c", "").trace_ranks(mpi, 3, "./app threads").exits(0);
         let (expected, found) = (scene.read("expected.0"), scene.archive().transcript(0));
         for tag in ["tag=0", "tag=1"] {
@@ -70,8 +67,7 @@ fn wildcards_with_ignored_statuses_in_two_threads() {
 
 #[test]
 fn threads() {
-    let scene = Scene::default();
-    for mpi in Mpi::all() {
+    for (scene, mpi) in Scene::all() {
         scene.build(mpi, "threads.c", "").trace_ranks(mpi, 2, "./app").is_clean();
         assert_eq!(scene.meets_expectations(2, false).defined("LOCATION").count(), 8);
     }
@@ -84,8 +80,7 @@ fn collectives() {
 
 #[test]
 fn sessions() {
-    let scene = Scene::default();
-    for mpi in Mpi::all().filter(|&mpi| mpi != Mpi::OpenMpi4) {
+    for (scene, mpi) in Scene::all().filter(|&(_, mpi)| mpi != Mpi::OpenMpi4) {
         scene.build(mpi, "sessions.c", "").trace_ranks(mpi, 3, "./app").is_clean();
         scene.meets_expectations(3, true);
     }
@@ -94,9 +89,8 @@ fn sessions() {
 /// `RTRACE_TEST_SEEDS` runs more of them.
 #[test]
 fn random_programs() {
-    let (scene, seeds) =
-        (Scene::default(), std::env::var("RTRACE_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap()));
-    for mpi in Mpi::all() {
+    let seeds = std::env::var("RTRACE_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap());
+    for (scene, mpi) in Scene::all() {
         scene.build(mpi, "random.c", "");
         // This one has a stale request of another communicator on Open MPI's stack.
         for seed in (0..seeds).chain([159]) {
@@ -110,9 +104,8 @@ fn random_programs() {
 
 #[test]
 fn spawned_and_connected_worlds_join_the_archive() {
-    let scene = Scene::default();
     // Debian's MPICH cannot spawn, and conda-forge's often hangs after it has.
-    for mpi in Mpi::all().filter(|mpi| mpi.is_open_mpi()) {
+    for (scene, mpi) in Scene::all().filter(|(_, mpi)| mpi.is_open_mpi()) {
         let printed = scene.build(mpi, "spawns.c", "").trace_ranks(mpi, 2, "./app").is_clean().stdout;
         let archive = scene.archive();
         let all: String = (0..4).map(|rank| archive.transcript(rank)).collect();
@@ -138,8 +131,7 @@ fn spawned_and_connected_worlds_join_the_archive() {
 
 #[test]
 fn fruitless_polls_are_folded() {
-    let scene = Scene::default();
-    for mpi in Mpi::all() {
+    for (scene, mpi) in Scene::all() {
         scene.build(mpi, "polls.c", "").trace_ranks(mpi, 1, "./app 1.2").says(" 0 lost");
         let tests: u64 = scene.read("tests").parse().unwrap();
         let archive = scene.archive();
@@ -172,13 +164,14 @@ fn fruitless_polls_are_folded() {
 
 #[test]
 fn polls_are_kept_on_request() {
-    let scene = Scene::default();
-    scene.build(Mpi::Mpich4, "polls.c", "");
-    scene.trace(&format!("--keep-polls {} ./app 0.01", Mpi::Mpich4.launcher(1))).says(" 0 lost");
-    assert_eq!(
-        ["MPI_Test", "MPI_Iprobe"].map(|name| scene.archive().calls(name)),
-        [scene.read("tests").parse().unwrap(), 1000]
-    );
+    for scene in Scene::both() {
+        scene.build(Mpi::Mpich4, "polls.c", "");
+        scene.trace(&format!("--keep-polls {} ./app 0.01", Mpi::Mpich4.launcher(1))).says(" 0 lost");
+        assert_eq!(
+            ["MPI_Test", "MPI_Iprobe"].map(|name| scene.archive().calls(name)),
+            [scene.read("tests").parse().unwrap(), 1000]
+        );
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The benchmark. Rivals run by turns in one run, so that their ratios hold even where the machine's speed drifts.
 
+mod fast;
 mod functions;
 mod mpi;
 
@@ -7,7 +8,7 @@ use crate::{
     packages,
     project::{MPI_AS_ROOT, Project},
 };
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use std::{fmt, path::PathBuf, time::Instant};
 use xshell::cmd;
 
@@ -29,8 +30,17 @@ impl fmt::Display for Sample {
     }
 }
 
-fn by_turns<const N: usize>(mut round: impl FnMut() -> Result<[f64; N]>) -> Result<[Sample; N]> {
-    let rounds = (0..ROUNDS).map(|_| round()).collect::<Result<Vec<_>>>()?;
+fn by_turns<const N: usize>(round: impl FnMut() -> Result<[f64; N]>) -> Result<[Sample; N]> {
+    sample(ROUNDS, round)
+}
+
+/// For a difference that is smaller than the machine's noise.
+fn by_many_turns<const N: usize>(round: impl FnMut() -> Result<[f64; N]>) -> Result<[Sample; N]> {
+    sample(3 * ROUNDS, round)
+}
+
+fn sample<const N: usize>(rounds: usize, mut round: impl FnMut() -> Result<[f64; N]>) -> Result<[Sample; N]> {
+    let rounds = (0..rounds).map(|_| round()).collect::<Result<Vec<_>>>()?;
     Ok(std::array::from_fn(|rival| {
         let mut values: Vec<f64> = rounds.iter().map(|round| round[rival]).collect();
         values.sort_by(f64::total_cmp);
@@ -45,9 +55,19 @@ struct Ran {
 }
 
 impl Ran {
+    fn figures(&self) -> Vec<f64> {
+        self.stdout.lines().filter_map(|line| line.parse().ok()).collect()
+    }
+
+    /// As the summary counts them.
+    fn events(&self) -> Result<f64> {
+        let count = self.stderr.split_once(" events in").and_then(|(before, _)| before.rsplit(' ').next());
+        Ok(count.context("there is no summary")?.replace(',', "").parse()?)
+    }
+
     /// The mean of the numbers that the ranks printed.
     fn figure(&self) -> Result<f64> {
-        let figures: Vec<f64> = self.stdout.lines().filter_map(|line| line.parse().ok()).collect();
+        let figures = self.figures();
         ensure!(!figures.is_empty(), "no figure in: {}", self.stdout);
         Ok(figures.iter().sum::<f64>() / figures.len() as f64)
     }
@@ -69,7 +89,8 @@ pub fn run(project: &Project, parts: &[String]) -> Result<()> {
     let programs = shell.current_dir().join("tests/programs");
     shell.change_dir(folder.path());
     cmd!(shell, "gcc -O2 {programs}/empty_probes.c -o empty_probes").quiet().run()?;
-    cmd!(shell, "mpicc.openmpi -O2 {programs}/flood.c -o flood").quiet().run()?;
+    cmd!(shell, "mpicc.openmpi -O2 -g {programs}/flood.c -o flood").quiet().run()?;
+    cmd!(shell, "mpicc.openmpi -O2 {programs}/wide.c -o wide").quiet().run()?;
     cmd!(shell, "mpicc.openmpi -O2 {programs}/ring.c -o ring.openmpi").quiet().run()?;
     cmd!(shell, "mpicc.mpich -O2 {programs}/ring.c -o ring.mpich").quiet().run()?;
 
@@ -81,6 +102,10 @@ pub fn run(project: &Project, parts: &[String]) -> Result<()> {
     println!("Medians of {ROUNDS} rounds, with their range.");
     let all: [(&str, Part<'_>); _] = [
         ("mpi", Bench::cost_of_a_call),
+        ("fast", Bench::cost_in_the_process),
+        ("hpcc", Bench::hpcc),
+        ("lammps", Bench::lammps),
+        ("wide", Bench::wide_nodes),
         ("start", Bench::start_and_stop),
         ("assembly", Bench::assembly),
         ("functions", Bench::cost_of_a_function),

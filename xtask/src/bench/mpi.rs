@@ -3,8 +3,9 @@
 use super::{Bench, by_turns};
 use anyhow::{Context, Result};
 
-const CALLS: u32 = 2_000_000;
-const OPEN_MPI: &str = "mpirun.openmpi --oversubscribe --mca btl self,vader -n 2";
+pub const CALLS: u32 = 2_000_000;
+pub const LAUNCHER: &str = "mpirun.openmpi --oversubscribe --mca btl self,vader";
+pub const OPEN_MPI: &str = "mpirun.openmpi --oversubscribe --mca btl self,vader -n 2";
 const MPICH: &str = "mpirun.mpich -genv UCX_TLS self,sm -n 2";
 
 impl Bench<'_> {
@@ -49,17 +50,29 @@ impl Bench<'_> {
 
     pub(super) fn assembly(&mut self) -> Result<()> {
         println!("\nAssembly of a ping-pong with ignored statuses");
-        for millions in [2_u32, 20] {
-            // Each call of each rank gives three events.
-            self.trace(&format!("--keep-spool {OPEN_MPI} ./flood pairs {}", (millions * 1_000_000).div_ceil(6)))?;
+        let mut seconds = vec![];
+        for (millions, ranks) in [(2_u32, 4), (20, 4), (20, 40)] {
+            // Each call gives three events.
+            let calls = millions * 1_000_000 / (3 * ranks) / 2 * 2;
+            let recorded = self.trace(&format!("--fast --keep-spool {LAUNCHER} -n {ranks} ./flood pairs {calls}"))?;
+            let events = recorded.events()?;
             let [rate, memory] = by_turns(|| {
                 self.execute("rm -rf out/traces out/traces.def out/traces.otf2")?;
                 let ran = self.execute("env time --format %M \"$RTRACE\" recover --keep-spool out")?;
                 let kilobytes: f64 = ran.stderr.lines().last().context("no peak memory")?.parse()?;
-                Ok([f64::from(millions) / ran.seconds, kilobytes / 1000.0])
+                Ok([events / 1e6 / ran.seconds, kilobytes / 1000.0])
             })?;
-            let verdict = self.judge(rate.median() >= 5.0 && memory.median() < 256.0, "5 million, under 256 MB");
-            println!("  {millions:2} million events: {rate:.1} million a second, in {memory} MB; {verdict}");
+            seconds.push(events / 1e6 / rate.median());
+            let verdict = self.judge(rate.median() >= 10.0 && memory.median() < 256.0, "10 million, under 256 MB");
+            println!(
+                "  {millions:2} million events of {ranks:2} ranks: {rate:.1} million a second, in {memory} MB; {verdict}"
+            );
+            if ranks == 40 {
+                self.size_of_archive("the last, with lines,", &recorded)?;
+            }
+        }
+        for (what, ratio) in [("events", seconds[1] / seconds[0]), ("ranks and events", seconds[2] / seconds[0])] {
+            println!("  ten times the {what} take {ratio:.1} times as long; {}", self.judge(ratio <= 12.0, "12"));
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
-//! Reads one thread's records, and puts each call together.
+//! Merges one thread's records from both kinds of probe, and puts each call together.
 
-use super::{Gap, Item};
+use super::{Gap, Item, reader::Reader};
 use crate::{
     Source,
     call::{Aside, Call, CallId, End},
@@ -9,74 +9,54 @@ use crate::{
 use anyhow::Result;
 use rtrace_probes::{
     Record,
-    layout::{self, Kind, Leave, Lost, Metrics, Outcome, Polls, Step, Tally},
+    layout::{self, Frame, Kind, Leave, Lost, Metrics, Outcome, Polls, Step},
 };
-use rtrace_spool::Frame;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 #[derive(Clone, Copy)]
 enum Current {
     /// In `Cursor::call`, whose buffers are used again.
     Call,
-    /// At this offset of the payload.
+    /// At this offset of its reader's payload.
     Aside(usize),
     Polls(Polls),
     Gap(Gap),
 }
 
+const PROBED: usize = 0;
+const FED: usize = 1;
+
 pub struct Cursor<'a> {
-    source: &'a Source<'a>,
-    thread: &'a Thread,
-    frames: std::slice::Iter<'a, Frame>,
-    /// The records that the thread still held, until they have been read.
-    held: &'a [u8],
-    /// What else it held, unless its stream goes further than that.
-    tally: Tally,
-    payload: Vec<u8>,
-    offset: usize,
+    readers: [Reader<'a>; 2],
+    /// The reader that the current item is from.
+    origin: usize,
     current: Current,
     call: Call,
     /// Those of the current aside, or of the next record.
     metrics: Option<Metrics>,
-    tells_progress: bool,
     /// The end of the last item.
     latest: u64,
+    end: u64,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(source: &'a Source<'a>, thread: &'a Thread) -> Self {
-        let frames = source.spool.calls(thread.id).iter();
-        let is_current = frames.clone().map(Frame::bytes).sum::<u64>() == thread.tally.written_bytes;
-        let mut tally = if is_current { thread.tally } else { Tally::new_zeroed() };
-        // Records that follow a gap would have come after its LOST record, and are counted with it.
-        let held = if is_current && tally.lost.since == 0 { &thread.unwritten[..] } else { &[] };
-        tally.lost.events = tally.lost.events.saturating_add(tally.unwritten_events);
-        Self {
-            source,
-            thread,
-            frames,
-            held,
-            tally,
-            payload: vec![],
-            offset: 0,
-            current: Current::Call,
-            metrics: None,
-            tells_progress: true,
-            call: Call::default(),
-            latest: 0,
-        }
+        let end = thread.ended.unwrap_or(source.tree.stopped);
+        let readers = [std::slice::from_ref(&thread.probed), &thread.fed].map(|all| Reader::new(source, all, end));
+        Self { readers, origin: PROBED, current: Current::Call, call: Call::default(), metrics: None, latest: 0, end }
     }
 
     /// For a look ahead, which is no part of the progress.
-    pub fn unhurried(self) -> Self {
-        Self { tells_progress: false, ..self }
+    pub fn unhurried(mut self) -> Self {
+        self.readers.iter_mut().for_each(|reader| reader.tells_progress = false);
+        self
     }
 
     #[inline]
     pub fn item(&self) -> Item<'_> {
         match self.current {
             Current::Call => Item::Call(&self.call),
-            Current::Aside(offset) => Record::first(&self.payload[offset..])
+            Current::Aside(offset) => Record::first(&self.readers[self.origin].payload[offset..])
                 .map_or(Item::Done, |record| Item::Aside(Aside { record, metrics: self.metrics.as_ref() })),
             Current::Polls(polls) => Item::Polls(polls),
             Current::Gap(gap) => Item::Gap(gap),
@@ -87,31 +67,30 @@ impl<'a> Cursor<'a> {
         matches!(self.current, Current::Call).then_some(&mut self.call)
     }
 
-    /// Whether there is a record at `offset`.
+    /// Whether the current item was recorded in the process.
+    pub fn is_fed(&self) -> bool {
+        self.origin == FED
+    }
+
+    /// The reader whose record comes next.
     #[inline]
-    fn load(&mut self) -> Result<bool> {
-        while Record::first(&self.payload[self.offset..]).is_none() {
-            self.offset = 0;
-            let Some(&frame) = self.frames.next() else {
-                self.payload = std::mem::take(&mut self.held).into();
-                return Ok(Record::first(&self.payload).is_some());
-            };
-            self.source.spool.read(frame, &mut self.payload)?;
-            if self.tells_progress {
-                self.source.advance(frame.bytes());
-            }
-        }
-        Ok(true)
+    fn load(&mut self) -> Result<Option<usize>> {
+        Ok(match (self.readers[PROBED].load()?, self.readers[FED].load()?) {
+            (None, None) => None,
+            (Some(probed), fed) if fed.is_none_or(|fed| probed < fed) => Some(PROBED),
+            _ => Some(FED),
+        })
     }
 
     /// Moves on, and returns when the new item starts.
     pub fn advance(&mut self) -> Result<Option<u64>> {
         self.metrics = None;
-        while self.load()? {
-            let Some(record) = Record::first(&self.payload[self.offset..]) else { break };
-            let (time, start) = (record.header.time, self.offset);
-            self.offset += record.size();
-            let item = match record.header.kind {
+        while let Some(origin) = self.load()? {
+            let reader = &mut self.readers[origin];
+            let Some(record) = Record::first(&reader.payload[reader.offset..]) else { break };
+            let (time, start) = (record.header.time, reader.offset);
+            (reader.offset, self.origin) = (start + record.size(), origin);
+            let (current, start, end) = match record.header.kind {
                 kind @ (Kind::CALL | Kind::ENTER) => {
                     let origin = layout::Call::read_from_prefix(record.body).ok().filter(|_| kind == Kind::CALL);
                     let (origin, given) = origin.unwrap_or((layout::Call::new_zeroed(), record.body));
@@ -122,86 +101,74 @@ impl<'a> Cursor<'a> {
                     (self.call.place, self.call.caller) = (origin.place, origin.caller);
                     self.call.metrics = [self.metrics.take(), None];
                     (self.call.leave, self.call.end) = self.read_to_leave()?;
-                    (self.current, self.latest) = (Current::Call, self.call.leave);
-                    return Ok(Some(time));
+                    (Current::Call, time, self.call.leave)
                 }
-                Kind::FRAME | Kind::NOTE | Kind::JOIN => {
-                    (self.current, self.latest) = (Current::Aside(start), time);
-                    return Ok(Some(time));
-                }
+                Kind::FRAME | Kind::NOTE | Kind::JOIN => (Current::Aside(start), time, time),
                 Kind::METRICS => {
                     self.metrics = Some(record.read_padded());
                     continue;
                 }
-                Kind::POLLS => record.read().map(Current::Polls),
-                Kind::LOST => record
-                    .read()
-                    .map(|lost: Lost| Current::Gap(Gap { since: lost.since, until: time, events: lost.events })),
+                Kind::POLLS => {
+                    let mut polls: Polls = record.read_padded();
+                    // The probes end a fold before a function's event; this holds even if they could not see that.
+                    polls.last = polls.last.min(self.readers[1 - origin].load()?.unwrap_or(u64::MAX)).max(polls.first);
+                    (Current::Polls(polls), polls.first, polls.last)
+                }
+                Kind::LOST => gap(self.latest, record.read_padded(), time),
+                // The kernel's probes have seen the exception land, which has ended the call already.
+                Kind::LEAVE
+                    if record.read_padded::<Leave>().outcome == Outcome::UNWOUND && self.call.end == End::Escaped =>
+                {
+                    continue;
+                }
                 // Its ENTER was lost, and without it this is lost too.
-                Kind::LEAVE => Some(Current::Gap(Gap { since: self.latest, until: time, events: 1 })),
-                _ => None,
+                Kind::LEAVE => gap(self.latest, Lost { since: self.latest, events: 1 }, time),
+                _ => continue,
             };
-            if item.is_some() {
-                return Ok(self.set(item));
-            }
+            (self.current, self.latest) = (current, end);
+            return Ok(Some(start));
         }
-        let item = self.unwritten();
-        Ok(self.set(item))
-    }
-
-    fn set(&mut self, item: Option<Current>) -> Option<u64> {
-        let (start, end) = match item? {
-            Current::Polls(polls) => (polls.first, polls.last),
-            Current::Gap(gap) => (gap.since, gap.until),
-            Current::Call | Current::Aside(_) => return None,
-        };
-        (self.current, self.latest) = (item?, end.max(start));
-        Some(start)
+        Ok(None)
     }
 
     fn read_to_leave(&mut self) -> Result<(u64, End)> {
         self.call.outputs.clear();
         self.call.inner.clear();
-        while self.load()? {
-            let rest = &self.payload[self.offset..];
+        let mut latest = self.call.enter;
+        while let Some(origin) = self.load()? {
+            let reader = &mut self.readers[origin];
+            let rest = &reader.payload[reader.offset..];
             let Some(record) = Record::first(rest) else { break };
             let (time, bytes) = (record.header.time, &rest[..record.size()]);
-            match record.header.kind {
-                Kind::LEAVE => {
-                    self.offset += record.size();
+            let lands_above = || origin != self.origin && record.read_padded::<Frame>().place > self.call.place;
+            match (record.header.kind, record.header.detail) {
+                (Kind::LEAVE, _) => {
+                    reader.offset += record.size();
                     let Leave { result, outcome } = record.read().unwrap_or_else(Leave::new_zeroed);
                     return Ok((time, if outcome == Outcome::RETURNED { End::Returned(result) } else { End::Escaped }));
                 }
-                Kind::LOST => return Ok((record.read().map_or(time, |lost: Lost| lost.since), End::Unseen)),
-                Kind::FRAME if record.header.detail == Step::REPLACED => return Ok((time, End::Unseen)),
-                Kind::CALL | Kind::ENTER | Kind::POLLS => return Ok((time, End::Unseen)),
-                Kind::METRICS => {
+                (Kind::LOST, _) => return Ok((record.read_padded::<Lost>().since.max(latest), End::Unseen)),
+                (Kind::FRAME, Step::UNWOUND) if lands_above() => return Ok((time, End::Escaped)),
+                (Kind::FRAME, Step::REPLACED) | (Kind::CALL | Kind::ENTER | Kind::POLLS, _) => {
+                    return Ok((time, End::Unseen));
+                }
+                (Kind::METRICS, _) => {
                     self.call.metrics[1] = Some(record.read_padded());
                     self.call.inner.extend_from_slice(bytes);
                 }
-                Kind::FRAME | Kind::NOTE | Kind::JOIN => {
-                    self.call.metrics[1] = None;
+                (Kind::FRAME | Kind::NOTE | Kind::JOIN, _) => {
+                    (self.call.metrics[1], latest) = (None, time);
                     self.call.inner.extend_from_slice(bytes);
                 }
                 _ => self.call.outputs.extend_from_slice(bytes),
             }
-            self.offset += record.size();
+            reader.offset += record.size();
         }
-        let lost = Some(self.tally.lost.since).filter(|&since| since != 0);
-        Ok((lost.unwrap_or(self.end()).max(self.call.enter), End::Unseen))
+        Ok((self.end.max(latest), End::Unseen))
     }
+}
 
-    fn end(&self) -> u64 {
-        self.thread.ended.unwrap_or(self.source.tree.stopped)
-    }
-
-    /// The loss and the polls that the thread had not yet written when it was last looked at, each once.
-    fn unwritten(&mut self) -> Option<Current> {
-        let (lost, polls) = (std::mem::replace(&mut self.tally.lost, Lost::new_zeroed()), self.tally.polls);
-        if lost.since != 0 {
-            let (since, until) = (lost.since.max(self.latest), if polls.count > 0 { polls.first } else { self.end() });
-            return Some(Current::Gap(Gap { since, until: until.max(since), events: lost.events }));
-        }
-        (std::mem::take(&mut self.tally.polls.count) > 0).then_some(Current::Polls(polls))
-    }
+fn gap(latest: u64, Lost { since, events }: Lost, until: u64) -> (Current, u64, u64) {
+    let since = since.max(latest);
+    (Current::Gap(Gap { since, until: until.max(since), events }), since, until.max(since))
 }

@@ -1,6 +1,8 @@
 //! A process's calls and other events, from all its threads, in the order in which they began.
 
 mod cursor;
+mod reader;
+mod switchboard;
 
 use crate::{
     Source,
@@ -9,11 +11,12 @@ use crate::{
 };
 use anyhow::Result;
 use cursor::Cursor;
-use rtrace_probes::layout::Polls;
+use rtrace_probes::layout::{Place, Polls};
 use std::{
     cmp::Reverse,
     collections::{BTreeSet, BinaryHeap},
 };
+use switchboard::Switchboard;
 
 /// Events that found the ring full.
 #[derive(Clone, Copy, Debug)]
@@ -49,12 +52,14 @@ pub fn for_each(
     }
     let has_several_callers = count_callers(source, process, cursors.len())? > 1;
     // The ends of the calls that have been visited, as far as they may lie within later ones.
-    let mut ends = BTreeSet::new();
-    while let Some(Reverse((_, at))) = queue.pop() {
+    let (mut ends, mut switchboard) = (BTreeSet::new(), Switchboard::new(&source.tree, process));
+    while let Some(Reverse((mut time, at))) = queue.pop() {
         let (place, cursor) = &mut cursors[at];
         let others = queue.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
         loop {
+            let is_hidden = cursor.is_fed() && !switchboard.is_on(time);
             if let Some(call) = cursor.call_mut() {
+                call.place |= if is_hidden { Place::HIDDEN } else { 0 };
                 while ends.first().is_some_and(|&end| end <= call.enter) {
                     ends.pop_first();
                 }
@@ -62,9 +67,15 @@ pub fn for_each(
                     has_several_callers && others.min(ends.first().copied().unwrap_or(u64::MAX)) < call.leave;
                 ends.extend((others < call.leave).then_some(call.leave));
             }
-            visit(*place, cursor.item())?;
+            switchboard.see(cursor.item());
+            if !(is_hidden && matches!(cursor.item(), Item::Polls(_))) {
+                visit(*place, cursor.item())?;
+            }
             match cursor.advance()? {
-                Some(time) if time <= others => continue,
+                Some(next) if next <= others => {
+                    time = next;
+                    continue;
+                }
                 Some(time) => queue.push(Reverse((time, at))),
                 None => visit(*place, Item::Done)?,
             }

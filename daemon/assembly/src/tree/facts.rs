@@ -1,10 +1,33 @@
 //! Adds what the recorder has stated about processes to what the probes have seen of them.
 
 use super::{Adoption, Mapping, Process, Program, Switch, Tree};
-use rtrace_spool::Fact;
+use rtrace_probes::layout::Birth;
+use rtrace_spool::{Fact, ThreadId};
 use rustc_hash::FxHashMap;
+use zerocopy::FromZeros;
+
+/// Turns the id of a feed into one that has no records.
+const NO_STREAM: u32 = 1 << 31;
 
 impl Tree {
+    /// A reused id names the latest of its bearers. A thread whose birth is lost becomes a process of its own.
+    pub(super) fn hand_out_feeds(&mut self, facts: &[Fact]) {
+        let mut bearers: FxHashMap<u32, Vec<(u64, ThreadId)>> = FxHashMap::default();
+        for thread in self.processes.iter().flat_map(|process| &process.threads) {
+            bearers.entry(thread.tid).or_default().push((thread.born, thread.id));
+        }
+        for fact in facts {
+            let &Fact::Feed { id, pid, tid, time } = fact else { continue };
+            let Some(feed) = self.feeds.remove(&ThreadId(id)) else { continue };
+            let bearer = bearers.get(&tid).and_then(|all| all.iter().filter(|&&(born, _)| born <= time).max());
+            let bearer = bearer.map_or(ThreadId(id ^ NO_STREAM), |&(_, bearer)| bearer);
+            if !self.places.contains_key(&bearer) {
+                self.add(bearer, time, &Birth { pid, tid, ..Birth::new_zeroed() });
+            }
+            let (process, thread) = self.places[&bearer];
+            self.processes[process.0].threads[thread].fed.push(feed);
+        }
+    }
     pub(super) fn add_facts(&mut self, facts: &[Fact]) {
         let mut bearers: FxHashMap<u32, Vec<usize>> = FxHashMap::default();
         self.processes.iter().for_each(|process| bearers.entry(process.pid).or_default().push(process.index.0));

@@ -26,10 +26,30 @@ pub struct Thread {
     pub handle: u64,
     pub born: u64,
     pub ended: Option<u64>,
-    pub tally: Tally,
-    /// The records that went with `tally`.
-    pub unwritten: Vec<u8>,
+    /// What the kernel's probes have written, and those in the process; one of these for each program.
+    pub probed: Writings,
+    pub fed: Vec<Writings>,
     pub blocked: Option<Blocked>,
+}
+
+/// A stream of records, and what its writer still held when it was last looked at.
+pub struct Writings {
+    pub stream: ThreadId,
+    pub tally: Tally,
+    pub unwritten: Vec<u8>,
+    /// For a feed: the nanoseconds that it has cost.
+    pub cost: u64,
+}
+
+impl Writings {
+    fn new(stream: ThreadId) -> Self {
+        Self { stream, tally: Tally::new_zeroed(), unwritten: vec![], cost: 0 }
+    }
+
+    fn update(&mut self, tally: Record<'_>) -> Option<()> {
+        (self.tally, self.unwritten) = (tally.read()?, tally.body[size_of::<Tally>()..].into());
+        Some(())
+    }
 }
 
 #[derive(Clone, Default)]
@@ -96,6 +116,8 @@ pub struct Tree {
     /// Those of the whole job.
     pub switches: Vec<Switch>,
     places: FxHashMap<ThreadId, (ProcessIndex, usize)>,
+    /// Until they are given to their threads.
+    feeds: FxHashMap<ThreadId, Writings>,
     nothing: Program,
 }
 
@@ -107,6 +129,15 @@ impl Tree {
         });
         let (host, started, date) = start.unwrap_or_default();
         let mut tree = Self { host, started, date, stopped: started, ..Self::default() };
+        for fact in &spool.facts {
+            match *fact {
+                Fact::Feed { id, .. } => _ = tree.feeds.insert(ThreadId(id), Writings::new(ThreadId(id))),
+                Fact::FeedCost { id, time } => {
+                    tree.feeds.get_mut(&ThreadId(id)).into_iter().for_each(|feed| feed.cost = time)
+                }
+                _ => {}
+            }
+        }
         let mut payload = vec![];
         for &frame in &spool.tree {
             spool.read(frame, &mut payload)?;
@@ -114,10 +145,11 @@ impl Tree {
         }
         // The recorder warns when it has lost a birth. The thread's calls are kept, as those of a process of its own.
         for thread in spool.callers() {
-            if !tree.places.contains_key(&thread) {
+            if !tree.places.contains_key(&thread) && !tree.feeds.contains_key(&thread) {
                 tree.add(thread, started, &Birth::new_zeroed());
             }
         }
+        tree.hand_out_feeds(&spool.facts);
         // An archive must have a location, even if the recorder was killed before the job began.
         if tree.processes.is_empty() {
             tree.add(ThreadId(0), started, &Birth::new_zeroed());
@@ -168,6 +200,9 @@ impl Tree {
             self.add(id, time, &record.read_padded());
             return Some(());
         }
+        if let Some(feed) = self.feeds.get_mut(&id) {
+            return feed.update(record);
+        }
         let &(process, thread) = self.places.get(&id)?;
         let process = &mut self.processes[process.0];
         let thread = &mut process.threads[thread];
@@ -179,14 +214,12 @@ impl Tree {
             }
             Kind::EXIT => {
                 let exit: Exit = record.read()?;
-                (thread.ended, thread.tally, thread.unwritten) = (Some(time), exit.tally, vec![]);
+                (thread.ended, thread.probed.tally, thread.probed.unwritten) = (Some(time), exit.tally, vec![]);
                 if exit.last != 0 {
                     process.ended = Some((time, ExitStatus::from_raw(exit.status.cast_signed())));
                 }
             }
-            Kind::TALLY if thread.ended.is_none() => {
-                (thread.tally, thread.unwritten) = (record.read()?, record.body[size_of::<Tally>()..].into())
-            }
+            Kind::TALLY if thread.ended.is_none() => thread.probed.update(record)?,
             _ => {}
         }
         Some(())
@@ -218,7 +251,7 @@ impl Tree {
         let threads = &mut self.processes[index.0].threads;
         self.places.insert(id, (index, threads.len()));
         let creator = creator.filter(|&(process, _)| process == index).map(|(_, thread)| thread);
-        let (tid, helper, tally) = (birth.tid, birth.helper != 0, Tally::new_zeroed());
+        let (tid, helper) = (birth.tid, birth.helper != 0);
         threads.push(Thread {
             id,
             tid,
@@ -227,8 +260,8 @@ impl Tree {
             handle: birth.handle,
             born,
             ended: None,
-            tally,
-            unwritten: vec![],
+            probed: Writings::new(id),
+            fed: vec![],
             blocked: None,
         });
     }

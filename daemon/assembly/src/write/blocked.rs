@@ -26,10 +26,7 @@ impl Timeline<'_> {
                 .and_then(|number| u64::try_from(number).ok())
                 .map_or(Ok(()), |number| events.attribute(attribute.into(), number))?;
         }
-        if let Some((caller, source)) = site.map(|at| refs.code.call_sites[at]) {
-            events.text_attribute(Attribute::Caller.into(), caller)?;
-            source.map_or(Ok(()), |source| events.source_attribute(Attribute::CallSite.into(), source))?;
-        }
+        site.map_or(Ok(()), |at| events.text_attribute(Attribute::Caller.into(), refs.code.call_sites[at]))?;
         let visit = self.visit(What::Blocked, Some(refs.region(&Region::of_call(&blocked.call))), moment)?;
         let frame = Frame { place: blocked.place, subject: 0, goroutine: 0 };
         self.nesting.enter(&frame, visit);

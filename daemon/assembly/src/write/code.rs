@@ -5,9 +5,9 @@ use super::{
     names::Region,
     refs::{Refs, Table},
 };
-use rtrace_otf2::{MetricRef, Paradigm, RegionRef, RegionRole, SourceRef, StringRef, Type};
+use rtrace_otf2::{MetricRef, Paradigm, RegionRef, RegionRole, StringRef, Type};
 use rtrace_probes::layout::Annotation;
-use rtrace_spool::{Role, Source};
+use rtrace_spool::Role;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
@@ -28,8 +28,7 @@ pub struct CodeRefs {
     pub implicit_barrier: Option<RegionRef>,
     pub absences: Vec<RegionRef>,
     /// In the order of `Functions::call_sites`.
-    pub call_sites: Vec<(StringRef, Option<SourceRef>)>,
-    pub sources: Table<Source>,
+    pub call_sites: Vec<StringRef>,
     pub metrics: Table<Metric>,
     pub has_markers: bool,
 }
@@ -53,10 +52,7 @@ impl CodeRefs {
         {
             code.assign_annotation(refs, kind, name);
         }
-        for site in &functions.call_sites {
-            let source = site.source.clone().map(|source| SourceRef(code.sources.insert_full(source).0 as u32));
-            code.call_sites.push((refs.intern(&site.function), source));
-        }
+        code.call_sites = functions.call_sites.iter().map(|site| refs.intern(site)).collect();
         code
     }
 

@@ -1,4 +1,4 @@
-//! The definitions of regions, call sites, markers and metrics.
+//! The definitions of regions, markers and metrics.
 
 use super::{code::Metric, definitions::Writer, names::MARKER};
 use rtrace_otf2::*;
@@ -26,11 +26,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    pub(super) fn sources_and_markers(&mut self) -> Result {
-        for (id, source) in (0..).map(SourceRef).zip(self.refs.code.sources.clone()) {
-            let file = self.text(&source.file)?;
-            self.out.source(id, file, source.line)?;
-        }
+    pub(super) fn markers(&mut self) -> Result {
         if self.refs.code.has_markers {
             let name = self.text("Marker")?;
             self.out.text_parameter(MARKER, name)?;

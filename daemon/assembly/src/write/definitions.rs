@@ -28,7 +28,7 @@ pub fn write(job: &Job<'_>, refs: Refs, written: &[Written], summary: &Summary, 
     writer.paradigms()?;
     writer.system_tree(written)?;
     writer.regions()?;
-    writer.sources_and_markers()?;
+    writer.markers()?;
     writer.metrics()?;
     writer.communicators()?;
     writer.thread_groups()?;

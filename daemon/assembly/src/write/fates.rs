@@ -1,7 +1,7 @@
 //! What became of the ranks of a job that hung or died.
 
 use super::{Job, process::Written};
-use crate::{Stuck, functions::CallSite, tree::Process};
+use crate::{Stuck, tree::Process};
 use rtrace_spool::Blocked;
 use std::os::unix::process::ExitStatusExt;
 
@@ -14,10 +14,7 @@ pub fn stuck(job: &Job<'_>, written: &[Written]) -> Vec<Stuck> {
             let Some((site, call)) = totals.stuck.zip(process.threads[group.threads[nth]].blocked.as_ref()) else {
                 continue;
             };
-            let site = site.map(|at| match &job.source.functions.call_sites[at] {
-                CallSite { function, source: Some(source) } => format!("{function}, {}:{}", source.file, source.line),
-                CallSite { function, .. } => function.clone(),
-            });
+            let site = site.map(|at| job.source.functions.call_sites[at].clone());
             all.push(Stuck {
                 location: group.location_name(nth),
                 call: Some(call.clone()),

@@ -131,7 +131,8 @@ impl<'a> Location<'a> {
                 if let Some(signal) = status.signal() {
                     self.events.attribute(Attribute::Signal.into(), signal.unsigned_abs().into())?;
                 }
-                self.events.program_end(time, status.code().unwrap_or(128 + status.signal().unwrap_or(0)).into())?;
+                let code = status.code().or(status.signal().map(|signal| 128 + signal));
+                self.events.program_end(time, code.map_or(UNDEFINED_I64, i64::from))?;
             }
         }
         Ok(Ended { events: self.events.close()?, time, absences: self.absences.totals })

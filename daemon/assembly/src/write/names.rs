@@ -42,6 +42,8 @@ impl Region {
 
 #[derive(Clone, Copy)]
 pub enum Attribute {
+    /// It is on most calls, and reference 0 takes a byte less.
+    Caller,
     ProcessId,
     ThreadId,
     Signal,
@@ -50,8 +52,6 @@ pub enum Attribute {
     LostEvents,
     EndUnseen,
     Unwound,
-    Caller,
-    CallSite,
     MigratedFrom,
     BeginUnseen,
     Peer,
@@ -59,7 +59,8 @@ pub enum Attribute {
 }
 
 /// In the order of `Attribute`.
-pub const ATTRIBUTES: [(&str, &str, Type); 14] = [
+pub const ATTRIBUTES: [(&str, &str, Type); 13] = [
+    ("Caller", "The function that made the call, with its file and line", Type::STRING),
     ("ProcessId", "Process identifier", Type::UINT64),
     ("ThreadId", "Thread identifier", Type::UINT64),
     ("Signal", "The signal that ended the process", Type::UINT64),
@@ -68,8 +69,6 @@ pub const ATTRIBUTES: [(&str, &str, Type); 14] = [
     ("LostEvents", "Enter and Leave events that found the buffer full", Type::UINT64),
     ("EndUnseen", "The call was not seen to return, and was over by this time or was cut off by it", Type::UINT64),
     ("Unwound", "An exception or longjmp left the function at this time", Type::UINT64),
-    ("Caller", "The function that made the call", Type::STRING),
-    ("SOURCE_CODE_LOCATION", "Where the call was made", Type::SOURCE),
     ("MigratedFrom", "The processor that the thread ran on before", Type::UINT64),
     ("BeginUnseen", "The thread was in the call when the recording began", Type::UINT64),
     ("Peer", "The rank that the call names, in its communicator", Type::UINT64),

@@ -159,10 +159,7 @@ impl<'a> Writer<'a> {
         if !call.is_hidden() {
             let (site, events) =
                 (self.call_site(call.caller, call.enter).map(|at| refs.code.call_sites[at]), timeline.edge(entry)?);
-            if let Some((caller, source)) = site {
-                events.text_attribute(Attribute::Caller.into(), caller)?;
-                source.map_or(Ok(()), |source| events.source_attribute(Attribute::CallSite.into(), source))?;
-            }
+            site.map_or(Ok(()), |site| events.text_attribute(Attribute::Caller.into(), site))?;
             events.enter(call.enter, region)?;
         }
         let actions = self.replay.interpret(source.calls.get(call.id), call);

@@ -1,11 +1,12 @@
 //! Adds up what was written.
 
 use super::{Job, fates, process::Written, refs::Refs};
-use crate::{CallTotal, Loss, Preemption, Summary, replay::Insight};
+use crate::{CallTotal, Loss, Preemption, Summary, replay::Insight, tree::Thread};
 use indexmap::IndexSet;
 use rtrace_spool::Fact;
 use std::{cmp::Reverse, time::Duration};
 
+const BEARABLE_OVERHEAD: f64 = 0.05;
 const OPAQUE: &str = "this build of MPI keeps its objects where rtrace cannot find them, so only predefined \
                       communicators and datatypes give records";
 
@@ -67,25 +68,34 @@ pub fn summarise(job: &Job<'_>, refs: &Refs, written: &[Written]) -> Summary {
     summary.over_budget = functions.dropped.iter().map(|(&id, &time)| (after(time), functions.name(id))).collect();
     summary.over_budget.sort();
     summary.calls.retain(|total| total.count > 0);
+    let (mpi, others): (Vec<_>, Vec<_>) = summary.calls.iter().partition(|total| total.name.starts_with("MPI_"));
+    let [mpi, others] = [mpi, others].map(|all| all.iter().map(|total| total.count).fold(0, u64::saturating_add));
+    summary.would_gain_from_fast =
+        !is_attached && !is_fast(job) && mpi > others && summary.overhead > Some(BEARABLE_OVERHEAD);
     summary.calls.sort_by_key(|total| Reverse(total.time));
     summary
 }
 
 fn overhead(job: &Job<'_>) -> Option<f64> {
     let tree = &job.source.tree;
-    let (trap, step) = job.source.spool.facts.iter().find_map(|fact| match *fact {
+    let measured = job.source.spool.facts.iter().find_map(|fact| match *fact {
         Fact::Cost { trap, step } => Some((trap as f64, step as f64)),
         _ => None,
-    })?;
+    });
+    let (trap, step) = measured.or(is_fast(job).then_some((0.0, 0.0)))?;
     // Measured against the process, since a thread that lives for a few calls does little else.
     let shares = tree.processes.iter().flat_map(|process| {
         let life = process.ended.map_or(tree.stopped, |(time, _)| time).saturating_sub(process.born).max(1) as f64;
-        process
-            .threads
-            .iter()
-            .map(move |thread| (thread.tally.traps as f64 * trap + thread.tally.steps as f64 * step) / life)
+        process.threads.iter().map(move |Thread { probed, fed, .. }| {
+            let in_process: f64 = fed.iter().map(|feed| feed.cost as f64).sum();
+            (probed.tally.traps as f64 * trap + probed.tally.steps as f64 * step + in_process) / life
+        })
     });
     Some(shares.fold(0.0, f64::max).min(1.0))
+}
+
+fn is_fast(job: &Job<'_>) -> bool {
+    job.source.spool.facts.iter().any(|fact| matches!(fact, Fact::Feed { .. }))
 }
 
 fn warnings(job: &Job<'_>) -> Vec<String> {

@@ -75,7 +75,7 @@ pub struct Probes {
     pub programs: Programs,
     pub control: Control,
     pub late_notices: RingBuf<MapData>,
-    /// What the recorder gets: the holds, the ring of the process tree, and the other rings.
+    /// What the recorder gets: the marks, the holds, the ring of the process tree, and the other rings.
     shared: Vec<MapData>,
     /// A program that is loaded later refers to it by this descriptor.
     _slots: rings::Slots,
@@ -112,8 +112,8 @@ impl Probes {
         }
 
         let mut shared = vec![];
-        for name in ["holds", "tree"] {
-            if let Some(Map::HashMap(map) | Map::RingBuf(map)) = object.map(name) {
+        for name in ["marks", "holds", "tree"] {
+            if let Some(Map::Array(map) | Map::HashMap(map) | Map::RingBuf(map)) = object.map(name) {
                 shared.push(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?);
             }
         }
@@ -130,7 +130,8 @@ impl Probes {
 
     /// Takes all out of the kernel, and returns the ids of the maps that the recorder may still hold.
     pub fn into_shared_maps(self) -> Vec<u32> {
-        self.shared.iter().filter_map(|map| Some(map.info().ok()?.id())).collect()
+        // The marks are small, and the job's survivors have them.
+        self.shared.iter().skip(1).filter_map(|map| Some(map.info().ok()?.id())).collect()
     }
 
     /// Returns one TALLY record for each thread that has hit a probe.

@@ -1,35 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // The maps, and what the probes remember of each thread.
 #pragma once
-#include "plan.h"
+#include "call.h"
+#include "feed.h"
 #include "sites.h"
 #include "x86_64.h"
 
-#define CHUNK_BYTES 256
-#define BATCH_BYTES 1024
-#define RECORD_BYTES (sizeof(struct header) + CHUNK_BYTES)
-#define SCRATCH_BYTES 640
-#define CACHED_TYPES 16
-
 /// Keeps the compiler from dropping a bounds check that only the verifier needs.
 #define opaque(value) asm volatile("" : "+r"(value))
-#define fence() asm volatile("" ::: "memory")
-
-/// The outermost MPI call that a thread is in.
-struct open_call {
-    /// Where the return address lies; 0 outside a call.
-    __u64 sp;
-    __u64 return_address;
-    struct call origin;
-    __u64 entered;
-    __u64 load_address;
-    __u64 arguments[16];
-    __u32 id, library;
-    /// A poll's ENTER waits until the poll turns out to be fruitful.
-    __u32 announced;
-    __u32 request_count;
-    struct metrics metrics;
-};
 
 /// What is kept up at each switch of the processor.
 struct schedule {
@@ -63,15 +41,14 @@ struct thread {
     __u32 version;
     __u32 batch_bytes;
     __u32 spilled_chunks;
+    __u32 mark;
     __u64 now;
     struct tally tally;
     struct open_call call;
     struct frames frames;
     struct schedule schedule;
     /// Of Open MPI's predefined datatypes, which never change.
-    struct {
-        __u64 handle, bytes;
-    } type_sizes[CACHED_TYPES];
+    struct type_size type_sizes[CACHED_TYPES];
     /// The call's first request handles, as they were on entry.
     __u8 handles[CHUNK_BYTES + 8];
     __u64 scratch[SCRATCH_BYTES / 8];
@@ -115,6 +92,15 @@ ARRAY(counters, struct counters, 1);
 ARRAY(plans, struct plan, MAX_CALLS);
 ARRAY(libraries, struct library, MAX_LIBRARIES);
 
+/// The in-process probes map this, to see when a thread has hit a probe on a function.
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
+    __uint(max_entries, MARKS);
+    __type(key, __u32);
+    __type(value, struct hits);
+} marks SEC(".maps");
+
 static __always_inline void *entry(void *array, __u32 index) { return bpf_map_lookup_elem(array, &index); }
 
 #define count(counter)                                   \
@@ -143,28 +129,17 @@ static __always_inline __u64 place_of(__u64 sp) {
     return sp - task->sas_ss_sp < task->sas_ss_size ? sp | PLACE_SIGNAL_STACK : sp;
 }
 
-static __always_inline __u64 argument(const struct thread *thread, __u8 position) {
-    return thread->call.arguments[position & 15];
-}
-
 /// Unlike `bpf_probe_read_user` this takes page faults, which NUMA balancing causes on any page at any time.
 static __always_inline long read_user(void *to, __u32 bytes, __u64 from) {
     return bpf_copy_from_user(to, bytes, (const void *)from);
 }
 
-/// 0 if unreadable.
-static __always_inline __u64 read_word(__u64 from) {
-    __u64 word;
-    read_user(&word, sizeof word, from);
-    return word;
-}
-
-/// 0 if unreadable.
-static __always_inline __s32 read_int(__u64 from) {
-    __s32 value;
-    read_user(&value, sizeof value, from);
-    return value;
-}
+/// Here no read can harm the job.
+#define set_wary(is_wary)
+#define WARILY
+#define repeat(rounds, step, context) bpf_loop(rounds, step, context, 0)
+/// A derived type can be freed unseen, by a thread that is inside another call.
+#define CACHES_DERIVED_TYPES 0
 
 /// Opens a function that the verifier checks on its own, and so knows nothing about its arguments.
 #define WITH_LIBRARY(thread, otherwise)                                \

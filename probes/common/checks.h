@@ -2,7 +2,7 @@
 // Tries a library's layouts on objects whose contents the MPI standard fixes, once it is initialised.
 #pragma once
 #include "objects.h"
-#include "output.h"
+#include "events.h"
 
 __noinline int try_candidate(struct thread *thread, __u32 index) {
     WITH_LIBRARY(thread, 1);
@@ -58,7 +58,7 @@ __noinline int comms_hold(struct thread *thread, struct comm *world, int is_sess
 __noinline int check_layouts(struct thread *thread, int is_session) {
     WITH_LIBRARY(thread, 0);
     struct thread *context = thread;
-    bpf_loop(MAX_CANDIDATES, next_candidate, &context, 0);
+    repeat(MAX_CANDIDATES, next_candidate, &context);
 
     struct comm world = {};
     __u64 handle = resolve(thread, &library->world), checked = 0;
@@ -77,6 +77,7 @@ __noinline int check_layouts(struct thread *thread, int is_session) {
 
 __noinline int initialise(struct thread *thread) {
     WITH_PLAN(thread, 0);
+    set_wary(1);
     check_layouts(thread, plan->at.new_handle != ABSENT);
     struct world *record = begin_record(thread);
     describe_comm(thread, library, resolve(thread, &library->world), &record->world);

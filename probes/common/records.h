@@ -13,6 +13,9 @@
 /// Stands where a datatype's size could not be read.
 #define UNKNOWN_SIZE 0x7fffffffffffffff
 
+/// Stands where a process's exit status was not seen.
+#define UNKNOWN_STATUS 0xffffffff
+
 enum kind : uint8_t {
     // The process tree. These have a ring of their own, so that a flood of calls cannot push them out.
     KIND_BIRTH = 1,

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // From a handle to the library's object, and to the few facts in it that a trace needs.
 #pragma once
-#include "state.h"
+#include "arguments.h"
 
 // Open MPI, from the internal headers that it installs.
 enum {
@@ -73,11 +73,13 @@ __noinline __u64 mpich_object(struct thread *thread, __u32 handle, __u32 pool_ad
     return object && (__u32)read_int(object) == handle ? object : 0;
 }
 
-/// Open MPI's predefined datatypes lie 512 bytes apart.
-#define CACHED_TYPE(thread, handle) (&(thread)->type_sizes[(handle) / 512 % CACHED_TYPES])
+/// Open MPI's predefined datatypes lie 512 bytes apart, and MPICH's derived ones are numbered.
+#define CACHED_TYPE(thread, handle) (&(thread)->type_sizes[((handle) ^ (handle) / 512) % CACHED_TYPES])
 
+/// A datatype that the call ignores may be anything.
 __noinline __u64 read_type_size(struct thread *thread, __u64 handle) {
     WITH_LIBRARY(thread, UNKNOWN_SIZE);
+    WARILY;
     __u64 object = handle;
     if (library->family == FAMILY_MPICH)
         object = mpich_object(thread, handle, library->found.type_pool, library->found.pair_types);
@@ -88,7 +90,7 @@ __noinline __u64 read_type_size(struct thread *thread, __u64 handle) {
     __u64 at = object + (library->family == FAMILY_OPEN_MPI ? OMPI_TYPE_SIZE : MPICH_TYPE_SIZE) - sizeof type.flags;
     if (!(library->found.checked & CHECKED_TYPES) || object < PAGE_BYTES || read_user(&type, sizeof type, at))
         return UNKNOWN_SIZE;
-    if (library->family == FAMILY_OPEN_MPI && type.flags & OMPI_TYPE_PREDEFINED) {
+    if (CACHES_DERIVED_TYPES || (library->family == FAMILY_OPEN_MPI && type.flags & OMPI_TYPE_PREDEFINED)) {
         CACHED_TYPE(thread, handle)->handle = handle;
         CACHED_TYPE(thread, handle)->bytes = type.bytes;
     }
@@ -152,11 +154,4 @@ static __always_inline void describe_comm(struct thread *thread, const struct li
         read_comm(thread, handle, comm);
     else
         *comm = (struct comm){.handle = handle, .rank = -1, .size = -1, .remote_size = -1};
-}
-
-/// 0 for a predefined request, which never stands for a message.
-__noinline __u64 request_object(struct thread *thread, __u64 handle) {
-    WITH_LIBRARY(thread, 0);
-    if (library->family == FAMILY_MPICH) return mpich_object(thread, handle, library->found.request_pool, 0);
-    return handle >= STANDARD_FIRST_POINTER ? handle : 0;
 }

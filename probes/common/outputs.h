@@ -2,7 +2,7 @@
 // What a call's pointer arguments hold once it has returned.
 #pragma once
 #include "objects.h"
-#include "output.h"
+#include "events.h"
 
 /// `bpf_loop` refuses more rounds than this.
 #define MAX_ROUNDS (1 << 23)
@@ -35,7 +35,7 @@ static long next_chunk(__u32 index, struct span *span) {
 
 __noinline int write_bytes(struct thread *thread, __u64 from, __u64 bytes, __u8 position) {
     struct span span = {thread, from, bytes, position};
-    bpf_loop(MAX_ROUNDS, next_chunk, &span, 0);
+    repeat(MAX_ROUNDS, next_chunk, &span);
     return 0;
 }
 
@@ -71,7 +71,7 @@ __noinline __s32 array_length(struct thread *thread, enum length length, __u8 po
     if (length == LENGTH_DEGREES) {
         struct span span = {thread, argument(thread, position + 2)};
         thread->scratch[0] = 0;
-        bpf_loop(given, next_degree, &span, 0);
+        repeat(given, next_degree, &span);
         return thread->scratch[0];
     }
     struct comm comm = {};
@@ -90,6 +90,7 @@ __noinline int write_output(struct thread *thread, __u32 index) {
     struct output output = plan->outputs[at];
     __u64 from = argument(thread, output.argument);
 
+    set_wary(output.reading == READING_COMM || output.reading == READING_STRING);
     if (output.reading == READING_INT || output.reading == READING_HANDLE) {
         __u64 *value = begin_record(thread);
         *value = output.reading == READING_INT ? read_int(from) : read_handle(library, from);
@@ -105,8 +106,9 @@ __noinline int write_output(struct thread *thread, __u32 index) {
         __s32 length = array_length(thread, output.length, output.length_argument);
         struct span span = {thread, from, 0, output.argument};
         if (length <= 0) return 0;
+        set_wary(output.length == LENGTH_NEIGHBOURS || output.length == LENGTH_PEERS_AT_ROOT);
         if (output.reading == READING_TYPES)
-            bpf_loop(length, next_type, &span, 0);
+            repeat(length, next_type, &span);
         else
             write_bytes(thread, from, (__u64)length * output.width, output.argument);
     }

@@ -1,0 +1,55 @@
+//! What all the job's processes share with the recorder.
+
+use super::memory::{self, Shared};
+use rtrace_probes::layout;
+use rustix::thread::futex;
+use std::{
+    fs::{self, File},
+    io,
+    mem::offset_of,
+    sync::atomic::{AtomicU32, Ordering::SeqCst},
+    time::Duration,
+};
+
+/// The kernel keeps time by the cycle counter only if that is invariant, and the same on all processors.
+const CLOCK_SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+
+pub struct Board {
+    pub(super) file: File,
+    memory: Shared,
+}
+
+impl Board {
+    pub(super) fn new() -> io::Result<Self> {
+        let file = memory::file("rtrace-board", size_of::<layout::Board>())?;
+        let memory = Shared::map(&file, size_of::<layout::Board>(), 0)?;
+        let is_steady = fs::read_to_string(CLOCK_SOURCE).is_ok_and(|source| source.trim() == "tsc");
+        memory.half_word(offset_of!(layout::Board, has_steady_ticks)).store(is_steady.into(), SeqCst);
+        Ok(Self { file, memory })
+    }
+
+    pub fn note_switch(&self) {
+        self.memory.half_word(offset_of!(layout::Board, switches)).fetch_add(1, SeqCst);
+    }
+
+    /// From now on calls go straight to MPI.
+    pub(super) fn stop(&self) {
+        self.memory.half_word(offset_of!(layout::Board, stopped)).store(1, SeqCst);
+        self.bell().store(1, SeqCst);
+        _ = futex::wake(self.bell(), futex::Flags::empty(), 1);
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.memory.half_word(offset_of!(layout::Board, stopped)).load(SeqCst) != 0
+    }
+
+    /// Returns at once if it has been rung since the last time.
+    pub(super) fn await_bell(&self, patience: Duration) {
+        _ = futex::wait(self.bell(), futex::Flags::empty(), 0, patience.try_into().ok().as_ref());
+        self.bell().store(0, SeqCst);
+    }
+
+    fn bell(&self) -> &AtomicU32 {
+        self.memory.half_word(offset_of!(layout::Board, bell))
+    }
+}

@@ -1,0 +1,72 @@
+//! Moves records from the feeds to the spool.
+
+use super::{Board, Served, Stage, census, feed::Feed};
+use crate::{
+    drain::{FRAME_PATIENCE, RESERVE_BYTES, RING_PATIENCE},
+    journal::now,
+    observe::Observer,
+};
+use rtrace_spool::Stream;
+use std::{sync::mpsc::Receiver, time::Instant};
+
+struct Drain<'a> {
+    stage: Stage<'a>,
+    observer: Observer,
+    max_bytes: u64,
+    is_full: bool,
+}
+
+/// Runs until the board is stopped, and then takes what is left. If no more can be kept, it has the recording ended.
+pub fn run(board: &Board, arrivals: &Receiver<Feed>, stage: Stage<'_>) -> Served {
+    let max_bytes = stage.options.max_spool_bytes.unwrap_or(u64::MAX).saturating_sub(RESERVE_BYTES);
+    let mut drain =
+        Drain { stage, observer: Observer::new(stage.namer.clone(), None, None), max_bytes, is_full: false };
+    let (mut feeds, mut tallied, mut has_seen_calls) = (vec![], Instant::now(), false);
+    loop {
+        board.await_bell(RING_PATIENCE);
+        let (is_last, is_due) = (board.is_stopped(), tallied.elapsed() >= FRAME_PATIENCE);
+        feeds.extend(arrivals.try_iter());
+        has_seen_calls |= !feeds.is_empty();
+        feeds.retain_mut(|feed| drain.take_turn(feed, is_due, is_last));
+        if is_due {
+            tallied = Instant::now();
+        }
+        if drain.is_full || stage.journal.failure().is_some() {
+            board.stop();
+            stage.remote.stop();
+        }
+        if is_last {
+            return Served { has_seen_calls, cut: drain.is_full.then(now) };
+        }
+    }
+}
+
+impl Drain<'_> {
+    /// Returns whether there may be more to come.
+    fn take_turn(&mut self, feed: &mut Feed, is_due: bool, is_last: bool) -> bool {
+        let (journal, stream, ended) = (self.stage.journal, Stream::Calls(feed.id), feed.ended());
+        let is_over = is_last || ended.is_some();
+        let tally = (is_due || is_over).then(|| feed.tally(ended)).flatten();
+        let keep = |records: &[u8]| {
+            self.is_full |= journal.bytes() + records.len() as u64 > self.max_bytes;
+            (!self.is_full).then(|| journal.append(stream, records)).is_some()
+        };
+        let head = tally.as_ref().map_or_else(|| feed.head(), |&(head, _)| head);
+        let is_sound = feed.take(head, |record| self.observer.see(record), keep);
+        if !is_sound {
+            journal
+                .warn("a thread's later calls are missing: the job has overwritten the memory that held them".into());
+        }
+        if let Some((_, record)) = tally.filter(|_| is_sound) {
+            self.observer.see_tree(&record);
+            journal.append(Stream::Tree, &record);
+        }
+        if is_over {
+            journal.state(&feed.cost());
+        }
+        if let Some((thread, time)) = feed.thread.zip(ended) {
+            census::state_exit(journal, thread, time, None);
+        }
+        is_sound && !is_over
+    }
+}

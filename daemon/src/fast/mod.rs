@@ -1,0 +1,83 @@
+//! The recorder's side of the in-process probes: it tells each process which calls to redirect, and drains the threads'
+//! feeds. None of it needs privilege.
+
+mod board;
+mod census;
+mod door;
+mod drain;
+mod feed;
+mod library;
+mod memory;
+mod tables;
+
+pub use board::Board;
+pub use library::{Preload, is_own, is_preloaded};
+
+use crate::{journal::Journal, namer::Newsdesk, orders::Remote, recorder::Options};
+use anyhow::{Context, Result};
+use census::Census;
+use door::{Door, Reception};
+use nix::{sys::eventfd::EventFd, unistd::Pid};
+use rtrace_keeper::join;
+use std::{
+    os::fd::OwnedFd,
+    sync::{Arc, mpsc::channel},
+    thread,
+};
+use tables::Tables;
+
+const RING_BYTES: u32 = 4 << 20;
+/// A ring must hold a few batches.
+const MIN_RING_BYTES: u32 = 16 << 10;
+
+pub struct Fast {
+    door: Door,
+    pub board: Arc<Board>,
+    /// Absent without eBPF.
+    marks: Option<OwnedFd>,
+}
+
+/// What the threads that serve the job have in common.
+#[derive(Clone, Copy)]
+pub struct Stage<'a> {
+    pub options: &'a Options,
+    pub journal: &'a Journal,
+    pub namer: &'a Newsdesk,
+    pub remote: &'a Remote,
+}
+
+pub struct Served {
+    pub has_seen_calls: bool,
+    /// When the spool reached its limit.
+    pub cut: Option<u64>,
+}
+
+impl Fast {
+    pub fn new(marks: Option<OwnedFd>) -> Result<Self> {
+        let open = || anyhow::Ok(Self { door: Door::open()?, board: Arc::new(Board::new()?), marks });
+        open().context("cannot prepare the in-process probes")
+    }
+
+    pub fn address(&self) -> String {
+        self.door.address()
+    }
+
+    /// Serves the descendants of `job` for as long as `meanwhile` runs.
+    pub fn serve<T>(self, job: Pid, stage: Stage<'_>, meanwhile: impl FnOnce() -> T) -> Result<(T, Served)> {
+        let (stop, (feeds, arrivals)) = (EventFd::new()?, channel());
+        let (board, marks) = (&*self.board, self.marks.as_ref());
+        let ring_bytes = stage.options.ring_bytes.unwrap_or(RING_BYTES).max(MIN_RING_BYTES);
+        thread::scope(|scope| {
+            let received = scope.spawn(|| {
+                let (census, tables) = (Census::new(job, marks.is_none(), stage), Tables::new(stage));
+                self.door.serve(Reception { census, tables, board, marks, ring_bytes, feeds, stage }, &stop)
+            });
+            let drained = scope.spawn(move || Ok(drain::run(board, &arrivals, stage)));
+            let outcome = meanwhile();
+            _ = stop.write(1);
+            let received = join(received);
+            board.stop();
+            received.and(join(drained)).map(|served| (outcome, served))
+        })
+    }
+}

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// What the recorder and the in-process probes tell each other. None of it is stored.
+#pragma once
+#include "call.h"
+
+/// It holds the name of the recorder's abstract socket, a colon, and the key.
+#define ADDRESS_VARIABLE "RTRACE_RECORDER"
+#define KEY_BYTES 32
+#define MAX_HOOKS 2048
+#define MARKS 1024
+/// A feed's ring follows this many bytes of its thread's state.
+#define FEED_STATE_BYTES 8192
+
+enum purpose : uint32_t {
+    /// It has loaded MPI. The answer has a `table`, the `board`, and with eBPF the marks.
+    PURPOSE_TABLE,
+    /// The thread is making its first call. The answer has its feed.
+    PURPOSE_FEED,
+    /// It is exiting, with the status in `detail`.
+    PURPOSE_EXIT,
+    /// It could not redirect calls, for the `errno` in `detail`.
+    PURPOSE_FAULT,
+};
+
+/// A connection carries one of these, and then one byte with descriptors in return.
+struct hello {
+    __u8 key[KEY_BYTES];
+    __u32 purpose;
+    __u32 detail;
+    /// As the process knows them.
+    __u32 pid, tid;
+};
+
+/// For the whole job.
+struct board {
+    /// A futex that the drain waits on.
+    __u32 bell;
+    __u32 stopped;
+    /// Counts the switches of the recording, none of which may lie in a fold of polls.
+    __u32 switches;
+    __u32 has_steady_ticks;
+};
+
+/// How often the threads with this mark have hit a probe on a function. It fills a cache line.
+struct hits {
+    __u64 count, reserved[7];
+};
+
+struct hook {
+    __u64 function;
+    __u32 call;
+    /// A datatype's handle may mean something else afterwards.
+    __u8 changes_types;
+    /// It is there for that alone.
+    __u8 is_silent;
+    struct plan plan;
+    __u8 reserved[4];
+};
+
+struct binding_return {
+    __u64 address;
+    struct binding_frame frame;
+};
+
+/// One process's hooks and, after it, the return addresses in its Fortran bindings. Both are in ascending order.
+struct table {
+    struct library library;
+    __u64 load_address;
+    __u32 hook_count, return_count;
+    struct hook hooks[MAX_HOOKS];
+};
+
+/// What the recorder reads of a thread; its open call follows. The ring's head is `tally.written_bytes`.
+struct feed {
+    struct tally tally;
+    /// Odd while the thread changes the tally or its call.
+    __u64 version;
+    /// When the thread ended.
+    __u64 closed;
+    /// Nanoseconds: what it has waited for room, and what reading the clock takes.
+    __u64 waited, clock_cost;
+    /// The recorder writes these.
+    __u64 tail, ring_bytes, mark;
+    __u32 id, reserved;
+};

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// What is read when a call begins, and written when it has ended.
+#pragma once
+#include "checks.h"
+#include "outputs.h"
+#include "requests.h"
+
+/// Fruitless polls are folded while they follow each other this closely, for this long at most.
+#define POLL_GAP_NS 10000
+#define POLL_SPAN_NS 1000000000
+
+/// Replaces the arguments that may mean nothing by the time the call returns.
+static __always_inline void read_inputs(struct thread *thread, const struct library *library, const struct plan *plan) {
+    __u64 *arguments = thread->call.arguments;
+    for (int nth = 0; nth < MAX_TYPES && plan->types[nth] != ABSENT; nth++)
+        arguments[plan->types[nth] & 15] = type_size(thread, library, argument(thread, plan->types[nth]));
+    if (plan->at.consumed != ABSENT)
+        arguments[plan->at.consumed & 15] = read_handle(library, argument(thread, plan->at.consumed));
+    if (plan->at.op != ABSENT && handle_in(library, argument(thread, plan->at.op)) == resolve(thread, &library->no_op))
+        arguments[plan->at.op & 15] = 0;
+    if (plan->selection) save_handles(thread);
+}
+
+static __always_inline int is_fruitless(const struct thread *thread, const struct plan *plan) {
+    if (plan->at.flag != ABSENT) return !read_int(argument(thread, plan->at.flag));
+    return plan->selection == SELECTION_SOME && !read_int(argument(thread, plan->at.index));
+}
+
+static __always_inline void fold_poll(struct thread *thread, const struct plan *plan) {
+    struct polls *polls = &thread->tally.polls;
+    __u64 entered = thread->call.entered;
+    if (polls->count && (entered - polls->last > POLL_GAP_NS || thread->now - polls->first > POLL_SPAN_NS))
+        write_polls(thread);
+    if (!polls->count) *polls = (struct polls){.first = entered};
+    polls->last = thread->now;
+    polls->busy += thread->now - entered;
+    polls->functions |= plan->poll;
+    polls->count++;
+}
+
+__noinline int write_results(struct thread *thread, __s32 result) {
+    WITH_PLAN(thread, 0);
+    if (plan->selection) write_requests(thread, result);
+    if (result) return 0;
+    if (plan->duty == DUTY_INITIALISE) initialise(thread);
+    if (plan->duty == DUTY_PREPARE_RECEIVE) note_persistent_receive(thread);
+    if (!plan->selection && plan->at.status != ABSENT) write_status(thread);
+    for (__u32 index = 0; index < MAX_OUTPUTS && index < plan->output_count; index++) write_output(thread, index);
+    set_wary(0);
+    return 0;
+}
+
+static __always_inline void finish_call(struct thread *thread, const struct plan *plan, __s32 result,
+                                        enum outcome outcome) {
+    int fruitless = outcome == OUTCOME_RETURNED && !result && is_fruitless(thread, plan);
+    if (fruitless && !thread->call.announced) {
+        if (!(thread->call.origin.place & PLACE_HIDDEN)) fold_poll(thread, plan);
+    } else {
+        if (!thread->call.announced) write_enter(thread, plan);
+        int has_results = plan->selection || plan->duty || plan->output_count || plan->at.status != ABSENT;
+        if (has_results && outcome == OUTCOME_RETURNED && !fruitless) write_results(thread, result);
+        write_leave(thread, result, outcome);
+    }
+    thread->call.sp = 0;
+}

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// The monotonic clock, at the price of reading the cycle counter. Each thread carries a reading of both forward for a
+// tenth of a millisecond, in which the two cannot drift apart by more than a few nanoseconds.
+#pragma once
+#include <linux/types.h>
+#include <time.h>
+
+#include "x86_64.h"
+
+#define WINDOW_TICKS (1 << 18)
+/// A reading that took longer has been interrupted.
+#define MAX_READING_TICKS 500
+/// The rate is measured over a span between these.
+#define MIN_SPAN_NS 1000000
+#define MAX_SPAN_NS 100000000
+
+struct instant {
+    __u64 ticks, ns;
+};
+
+struct clock {
+    struct instant anchor, start;
+    /// 0 while the anchor is of no use.
+    __u64 window;
+    /// Nanoseconds a tick, times 2^32.
+    __u64 rate;
+    __u64 latest;
+    int has_steady_ticks;
+};
+
+static __attribute__((noinline)) __u64 anchor_clock(struct clock *clock) {
+    struct timespec time;
+    __u64 before = read_ticks();
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    __u64 taken = read_ticks() - before;
+    struct instant now = clock->anchor =
+        (struct instant){before + taken / 2, time.tv_sec * 1000000000ull + time.tv_nsec};
+    clock->window = 0;
+    if (!clock->has_steady_ticks || taken > MAX_READING_TICKS) return now.ns;
+    __u64 span = now.ns - clock->start.ns;
+    // The counter may have started anew while the machine slept.
+    int has_span = clock->start.ns && span >= MIN_SPAN_NS && span < 10 * MAX_SPAN_NS && now.ticks > clock->start.ticks;
+    if (has_span) clock->rate = (span << 32) / (now.ticks - clock->start.ticks);
+    if (span >= MAX_SPAN_NS) clock->start = now;
+    if (clock->rate) clock->window = WINDOW_TICKS;
+    return now.ns;
+}
+
+static inline __u64 read_clock(struct clock *clock) {
+    __u64 ticks = read_ticks() - clock->anchor.ticks;
+    __u64 now = ticks < clock->window ? clock->anchor.ns + (ticks * clock->rate >> 32) : anchor_clock(clock);
+    return clock->latest = now > clock->latest ? now : clock->latest;
+}

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// Leads calls of MPI's functions to the stubs, without changing any code. The library's symbol table is changed for
+// what is linked from now on, and the addresses that the loader has stored already are replaced.
+#pragma once
+#include <link.h>
+
+#include "platform.h"
+
+#define PAGE_OF(address) ((address) & -(__u64)PAGE_BYTES)
+
+/// The place of the first hook at or above an address.
+static __u32 hook_from(__u64 address) {
+    __u32 low = 0, high = table->hook_count;
+    while (low < high) {
+        __u32 middle = (low + high) / 2;
+        if (table->hooks[middle].function < address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/// 0 for a function that has none.
+static __u64 stub_for(__u64 function) {
+    __u32 at = hook_from(function);
+    return at < table->hook_count && table->hooks[at].function == function ? (__u64)stubs[at] : 0;
+}
+
+/// A loaded file, and the page of it that has been made writable for the moment.
+struct object {
+    const struct dl_phdr_info *info;
+    __u64 tags[DT_NUM], gnu_hash;
+    __u64 open_page;
+    int protection, fault;
+};
+
+static int protection_at(const struct dl_phdr_info *info, __u64 page) {
+    int protection = 0;
+    for (const Elf64_Phdr *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++) {
+        __u64 start = info->dlpi_addr + part->p_vaddr, end = start + part->p_memsz;
+        if (part->p_type == PT_GNU_RELRO && page >= PAGE_OF(start) && page < PAGE_OF(end)) return PROT_READ;
+        if (part->p_type == PT_LOAD && page >= PAGE_OF(start) && page < end)
+            protection = PROT_READ | (part->p_flags & PF_W ? PROT_WRITE : 0) | (part->p_flags & PF_X ? PROT_EXEC : 0);
+    }
+    return protection;
+}
+
+static void close_page(struct object *object) {
+    if (object->open_page) mprotect((void *)object->open_page, PAGE_BYTES, object->protection);
+    object->open_page = 0;
+}
+
+static void store(struct object *object, __u64 *slot, __u64 value) {
+    __u64 page = PAGE_OF((__u64)slot);
+    if (page != object->open_page) {
+        close_page(object);
+        object->protection = protection_at(object->info, page);
+        if (mprotect((void *)page, PAGE_BYTES, object->protection | PROT_WRITE)) {
+            object->fault = errno;
+            return;
+        }
+        object->open_page = page;
+    }
+    __atomic_store_n(slot, value, __ATOMIC_RELAXED);
+}
+
+/// The loader has moved most of the addresses in the dynamic section, but not those of a read-only one.
+static void *loaded(const struct object *object, __u64 address) {
+    return (void *)(address < object->info->dlpi_addr ? address + object->info->dlpi_addr : address);
+}
+
+static __u32 count_symbols(const struct object *object) {
+    if (!object->gnu_hash) return object->tags[DT_HASH] ? ((__u32 *)loaded(object, object->tags[DT_HASH]))[1] : 0;
+    const struct {
+        __u32 buckets, first_symbol, filter_words, shift;
+        __u64 filter[];
+    } *hash = loaded(object, object->gnu_hash);
+    const __u32 *buckets = (void *)&hash->filter[hash->filter_words], *chain = buckets + hash->buckets;
+    __u32 last = 0;
+    for (__u32 nth = 0; nth < hash->buckets; nth++) last = buckets[nth] > last ? buckets[nth] : last;
+    while (last && !(chain[last - hash->first_symbol] & 1)) last++;
+    return last + 1;
+}
+
+static void redirect_symbols(struct object *object) {
+    Elf64_Sym *symbols = loaded(object, object->tags[DT_SYMTAB]);
+    __u64 bias = object->info->dlpi_addr;
+    for (__u32 nth = 0, count = count_symbols(object); nth < count; nth++) {
+        __u64 stub = ELF64_ST_TYPE(symbols[nth].st_info) == STT_FUNC ? stub_for(bias + symbols[nth].st_value) : 0;
+        if (stub) store(object, (__u64 *)&symbols[nth].st_value, stub - bias);
+    }
+}
+
+static void redirect_slots(struct object *object, int start_tag, int length_tag) {
+    const Elf64_Rela *all = loaded(object, object->tags[start_tag]);
+    for (__u64 nth = 0; nth < object->tags[length_tag] / sizeof *all; nth++) {
+        __u64 *slot = (__u64 *)(object->info->dlpi_addr + all[nth].r_offset);
+        __u64 stub = is_address_slot(&all[nth]) && !((__u64)slot % sizeof *slot) ? stub_for(*slot) : 0;
+        if (stub) store(object, slot, stub);
+    }
+}
+
+static int redirect_object(struct dl_phdr_info *info, size_t bytes, void *fault) {
+    struct object object = {info};
+    int has_hooks = 0;
+    for (const Elf64_Phdr *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++) {
+        __u64 start = info->dlpi_addr + part->p_vaddr;
+        has_hooks |= part->p_type == PT_LOAD && hook_from(start) != hook_from(start + part->p_memsz);
+        for (const Elf64_Dyn *entry = (void *)start; part->p_type == PT_DYNAMIC && entry->d_tag; entry++) {
+            if (entry->d_tag == DT_GNU_HASH) object.gnu_hash = entry->d_un.d_val;
+            if ((__u64)entry->d_tag < DT_NUM) object.tags[entry->d_tag] = entry->d_un.d_val;
+        }
+    }
+    if (has_hooks) redirect_symbols(&object);
+    redirect_slots(&object, DT_RELA, DT_RELASZ);
+    redirect_slots(&object, DT_JMPREL, DT_PLTRELSZ);
+    close_page(&object);
+    if (object.fault) *(int *)fault = object.fault;
+    return 0;
+}
+
+/// Returns 0, or why some calls will go unseen.
+static int redirect(void) {
+    int fault = 0;
+    dl_iterate_phdr(redirect_object, &fault);
+    return fault;
+}

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// Gives a thread its feed when it first calls MPI, and closes that when it ends.
+#pragma once
+#include "handles.h"
+#include "recorder.h"
+#include "rings.h"
+
+#define CLOCK_SAMPLES 64
+
+/// Tells a process from those that it was forked from. The kernel clears it in each child, however that was made.
+static volatile __u64 *generation;
+static __u64 generations;
+static pthread_key_t thread_key;
+
+/// `thread` is null while it is being set up, and if that has failed.
+static __thread struct {
+    struct thread *thread;
+    __u64 generation;
+} own = {.generation = -1};
+
+static __always_inline int has_asked(void) { return own.generation == *generation; }
+
+static void unmap_feed(struct thread *thread) { munmap(thread, FEED_STATE_BYTES + 2 * thread->feed.ring_bytes); }
+
+static void close_feed(void *value) {
+    struct thread *thread = value;
+    if (!has_asked() || own.thread != thread) return;
+    own.generation = -1;
+    munmap(thread->handles, thread->capacity * REQUEST_BYTES);
+    __atomic_store_n(&thread->feed.closed, read_clock(&thread->clock), __ATOMIC_RELEASE);
+    unmap_feed(thread);
+}
+
+static void report_exit(int status, void *unused) {
+    if (*generation) ask(PURPOSE_EXIT, status);
+}
+
+static int prepare_threads(void) {
+    if (generation) return 1;
+    __u64 *page = map(-1, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
+    if (!page || madvise(page, PAGE_BYTES, MADV_WIPEONFORK) || pthread_key_create(&thread_key, close_feed)) return 0;
+    generation = page;
+    on_exit(report_exit, 0);
+    return 1;
+}
+
+static struct thread *map_feed(int feed) {
+    __u64 ring_bytes = length_of(feed) - FEED_STATE_BYTES, all = FEED_STATE_BYTES + 2 * ring_bytes;
+    __u8 *memory = map(feed, all, PROT_READ | PROT_WRITE, MAP_SHARED);
+    if (!memory) return 0;
+    struct thread *thread = (void *)memory;
+    thread->ring = thread->batch = memory + FEED_STATE_BYTES;
+    __u8 *again = thread->ring + ring_bytes;
+    if (mmap(again, ring_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, feed, FEED_STATE_BYTES) == again &&
+        !madvise(memory, all, MADV_DONTFORK) && reserve_requests(thread, 0))
+        return thread;
+    unmap_feed(thread);
+    return 0;
+}
+
+COLD struct thread *open_feed(void) {
+    KEEP_ERRNO;
+    __sync_val_compare_and_swap(generation, 0, __sync_add_and_fetch(&generations, 1));
+    own.thread = 0;
+    fence();
+    own.generation = *generation;
+    ANSWER answer = ask(PURPOSE_FEED, 0);
+    struct thread *thread = answer.count ? map_feed(answer.descriptors[0]) : 0;
+    if (!thread) {
+        ask(PURPOSE_FAULT, errno);
+        return 0;
+    }
+    thread->id = thread->feed.id;
+    thread->clock.has_steady_ticks = board->has_steady_ticks;
+    __u64 start = anchor_clock(&thread->clock);
+    for (int sample = 0; sample < CLOCK_SAMPLES; sample++) read_ticks();
+    thread->feed.clock_cost = (anchor_clock(&thread->clock) - start) / CLOCK_SAMPLES;
+    pthread_setspecific(thread_key, thread);
+    return own.thread = thread;
+}

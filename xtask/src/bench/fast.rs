@@ -1,0 +1,104 @@
+//! The in-process probes beside EZTrace, and both kinds of probe in real programs.
+
+use super::{
+    Bench, Ran, by_turns,
+    mpi::{CALLS, LAUNCHER, OPEN_MPI},
+};
+use anyhow::{Context, Result, ensure};
+
+const EZTRACE: &str = "eztrace -t openmpi -o ez";
+const MELT: &str = "sed 's/^run.*/run 2500/' /usr/share/lammps/examples/melt/in.melt > in.melt";
+const HPCC: &str = "sed -E 's/^2( +Ps)/1\\1/' /usr/share/doc/hpcc/examples/_hpccinf.txt > hpccinf.txt";
+
+impl Bench<'_> {
+    fn eztrace(&self, work: &str) -> Result<Ran> {
+        self.execute("rm -rf ez")?;
+        self.execute(&format!("{OPEN_MPI} {EZTRACE} {work}"))
+    }
+
+    pub(super) fn cost_in_the_process(&mut self) -> Result<()> {
+        for (title, way, calls) in
+            [("MPI_Send to MPI_PROC_NULL, ns a call", "null", 1.0), ("Ping-pong, ns a round trip", "pairs", 2.0)]
+        {
+            let work = format!("./flood {way} {CALLS}");
+            let [plain, fast, eztrace] = by_turns(|| {
+                let all = [
+                    self.execute(&format!("{OPEN_MPI} {work}"))?,
+                    self.trace(&format!("--fast {OPEN_MPI} {work}"))?,
+                    self.eztrace(&work)?,
+                ];
+                Ok([calls * all[0].figure()?, calls * all[1].figure()?, calls * all[2].figure()?])
+            })?;
+            let ratio = (fast.median() - plain.median()) / (eztrace.median() - plain.median());
+            println!("\n{title}, 2 ranks of {CALLS} calls\n  untraced {plain}, EZTrace {eztrace}");
+            println!(
+                "  --fast {fast}, which adds {ratio:.2} of what EZTrace does; {}",
+                self.judge(ratio <= 0.33, "0.33")
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn hpcc(&mut self) -> Result<()> {
+        self.execute(HPCC)?;
+        let [plain, fast, uprobes, eztrace] = by_turns(|| {
+            let job = format!("{OPEN_MPI} hpcc");
+            Ok([self.execute(&job)?, self.trace(&format!("--fast {job}"))?, self.trace(&job)?, self.eztrace("hpcc")?]
+                .map(|ran| ran.seconds))
+        })?;
+        println!(
+            "\nhpcc, N=1000, the whole command, seconds\n  untraced {plain:.2}, EZTrace {eztrace:.2}, uprobes {uprobes:.2}"
+        );
+        println!("  --fast {fast:.2}; {}", self.judge(fast.median() < eztrace.median(), "below EZTrace"));
+        Ok(())
+    }
+
+    pub(super) fn lammps(&mut self) -> Result<()> {
+        self.execute(MELT)?;
+        let job = format!("{OPEN_MPI} lmp -in in.melt -log none");
+        let loop_time = |ran: Ran| {
+            let time =
+                ran.stdout.split_once("Loop time of ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+            time.context("LAMMPS gave no loop time")
+        };
+        let [plain, fast, uprobes] = super::by_many_turns(|| {
+            let [fast, plain, uprobes]: [f64; 3] = [
+                loop_time(self.trace(&format!("--fast {job}"))?)?,
+                loop_time(self.execute(&job)?)?,
+                loop_time(self.trace(&job)?)?,
+            ];
+            Ok([plain, fast / plain, uprobes / plain])
+        })?;
+        println!("\nLAMMPS melt, 2,500 steps, loop time against that of the untraced run beside it, {plain:.2} s");
+        println!("  --fast  {fast:.3}; {}", self.judge(fast.median() <= 1.02, "1.02"));
+        println!("  uprobes {uprobes:.3}; {}", self.judge(uprobes.median() <= 1.04, "1.04"));
+        self.size_of_archive("its archive", &self.trace(&job)?)
+    }
+
+    pub(super) fn size_of_archive(&mut self, title: &str, ran: &Ran) -> Result<()> {
+        let bytes = self.execute("cat out/traces/* out/traces.* | wc -c")?.figure()? / ran.events()?;
+        println!("  {title} takes {bytes:.1} bytes an event; {}", self.judge(bytes <= 15.0, "15"));
+        Ok(())
+    }
+
+    pub(super) fn wide_nodes(&mut self) -> Result<()> {
+        println!("\nUprobes among many ranks, ns a call in the dearer of the first and the last");
+        for (title, options, way) in [("MPI_Send", "", "mpi"), ("a function", "-f step", "function")] {
+            let [two, many] = by_turns(|| {
+                let dearer = |ranks: u32| {
+                    let figures =
+                        self.trace(&format!("{options} -- {LAUNCHER} -n {ranks} ./wide {way} 200000"))?.figures();
+                    ensure!(figures.len() == 2, "two ranks print a figure");
+                    Ok(figures[0].max(figures[1]))
+                };
+                Ok([dearer(2)?, dearer(128)?])
+            })?;
+            let ratio = many.median() / two.median();
+            println!(
+                "  {title}: among 2 {two}, among 128 {many}, {ratio:.2} times; {}",
+                self.judge(ratio <= 1.5, "1.5")
+            );
+        }
+        Ok(())
+    }
+}
