@@ -34,7 +34,7 @@ impl ParseCallbacks for RustNames {
 const BPF: &str = "-target bpf -mcpu=v3 -ffreestanding -g -fdebug-compilation-dir=. -I bpf -c bpf/rtrace.bpf.c";
 /// It is linked to no version of the C library, so that it loads beside any. Before glibc 2.34 it needs the two others.
 const PRELOAD: &str = "-shared -fPIC -fvisibility=hidden -ftls-model=initial-exec -fno-strict-aliasing -fcf-protection \
-                       -fno-builtin -fno-stack-protector -nostdlib -Wl,-z,now,-z,noexecstack,--no-as-needed -I preload \
+                       -mprfchw -fno-slp-vectorize -fno-builtin -fno-stack-protector -nostdlib -Wl,-z,now,-z,noexecstack,--no-as-needed -I preload \
                        preload/preload.c -l:libdl.so.2 -l:libpthread.so.0";
 
 fn compile(options: &str, output: &Path) -> Result<(), Box<dyn Error>> {

@@ -16,6 +16,10 @@ impl Journal {
         self.write(|writer| writer.append(stream, records));
     }
 
+    pub fn append_packed(&self, stream: Stream, piece: &[u8]) {
+        self.write(|writer| writer.append_packed(stream, piece));
+    }
+
     pub fn state(&self, fact: &Fact) {
         self.write(|writer| writer.state(fact));
     }

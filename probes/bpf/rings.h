@@ -53,3 +53,7 @@ __noinline int flush(struct thread *thread) {
     thread->batch_bytes = thread->tally.unwritten_events = 0;
     return 0;
 }
+
+/// Here no record can go past the batch.
+#define send_call(thread, plan) 0
+#define send_plain_leave(thread) 0

@@ -18,9 +18,11 @@ struct open_call {
     /// Where the return address lies; 0 outside a call.
     __u64 sp;
     __u64 return_address;
-    struct call origin;
+
     __u64 entered;
     __u64 load_address;
+    /// These two are the body of its record.
+    struct call origin;
     __u64 arguments[16];
     __u32 id, library;
     /// A poll's ENTER waits until the poll turns out to be fruitful.

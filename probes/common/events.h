@@ -15,6 +15,8 @@ static __always_inline void write_polls(struct thread *thread) {
 
 static __always_inline void write_enter(struct thread *thread, const struct plan *plan) {
     write_polls(thread);
+    thread->call.announced = 1;
+    if (send_call(thread, plan)) return;
     add_metrics(thread, 1);
     struct call *call = begin_record(thread);
     *call = thread->call.origin;
@@ -23,10 +25,10 @@ static __always_inline void write_enter(struct thread *thread, const struct plan
     header->time = thread->call.entered;
     header->detail = thread->call.id;
     thread->tally.unwritten_events++;
-    thread->call.announced = 1;
 }
 
 static __always_inline void write_leave(struct thread *thread, __s32 result, enum outcome outcome) {
+    if (!result && !outcome && send_plain_leave(thread)) return;
     add_metrics(thread, 0);
     struct leave *leave = begin_record(thread);
     *leave = (struct leave){result, outcome};

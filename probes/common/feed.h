@@ -8,8 +8,10 @@
 #define KEY_BYTES 32
 #define MAX_HOOKS 2048
 #define MARKS 1024
-/// A feed's ring follows this many bytes of its thread's state.
-#define FEED_STATE_BYTES 8192
+/// A feed has its thread's state, a hash set of the return addresses of its calls, and a ring of packed records.
+#define FEED_CALLERS_AT 12288
+#define FEED_CALLERS 4096
+#define FEED_STATE_BYTES (FEED_CALLERS_AT + 8 * FEED_CALLERS)
 
 enum purpose : uint32_t {
     /// It has loaded MPI. The answer has a `table`, the `board`, and with eBPF the marks.
@@ -79,6 +81,8 @@ struct feed {
     __u64 closed;
     /// Nanoseconds: what it has waited for room, and what reading the clock takes.
     __u64 waited, clock_cost;
+    /// Counts the additions to the set of callers.
+    __u64 callers;
     /// The recorder writes these.
     __u64 tail, ring_bytes, mark;
     __u32 id, reserved;

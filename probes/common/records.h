@@ -42,6 +42,13 @@ enum kind : uint8_t {
     KIND_METRICS,
 };
 
+/// A packed record is compared with the last one of its shape: the upper half of its header's second word.
+#define MODELS 64
+#define MODEL_WORDS 16
+#define MODEL_HASH 0x9e3779b1
+/// In place of the time since the last record: the whole time follows.
+#define FAR_STEP 0xffffffff
+
 /// Starts every record. ENTER is followed by one word an argument, DATA by bytes, the others by the struct of their
 /// name. Where a record ends before its struct does, the rest is zero.
 struct header {

@@ -9,10 +9,11 @@
 #define recover_status(thread, library, plan, record) 0
 
 /// Without a wildcard, the status of a blocking receive follows from the sender's side.
-static __always_inline void supply_status(struct thread *thread, __u64 *passed) {
+static __always_inline void supply_status(struct thread *thread, struct arrival *arrival) {
     WITH_PLAN(thread, );
     if (plan->at.status == ABSENT || argument(thread, plan->at.status) != library->status_ignore) return;
     int is_wanted = plan->selection ? thread->call.request_count
                                     : plan->duty == DUTY_RECEIVE_MESSAGE || has_wildcard(thread, library, plan);
-    if (is_wanted) passed[plan->at.status] = thread->call.arguments[plan->at.status] = (__u64)thread->statuses;
+    if (is_wanted)
+        *argument_slot(arrival, plan->at.status) = thread->call.arguments[plan->at.status] = (__u64)thread->statuses;
 }

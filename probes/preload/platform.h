@@ -27,8 +27,7 @@ struct thread {
     struct open_call call;
     const struct plan *plan;
     __u32 id, batch_bytes;
-    /// The ring's head, or `spare` while the ring is full.
-    __u8 *batch, *ring;
+    __u8 *ring;
     /// The head may get this far before the recorder is looked at again.
     __u64 checked_until;
     /// The tail at which the recorder was given up on, plus one.
@@ -41,10 +40,15 @@ struct thread {
     __u64 capacity;
     __u8 *handles, *statuses;
     __u64 scratch[1];
-    __u64 spare[(BATCH_BYTES + RECORD_BYTES) / 8];
+    __u64 packed_time;
+    struct model {
+        __u64 shape, words[MODEL_WORDS];
+    } models[MODELS];
+    /// Records that are still to be packed.
+    __u64 batch[(BATCH_BYTES + RECORD_BYTES) / 8];
 };
 
-_Static_assert(sizeof(struct thread) <= FEED_STATE_BYTES, "the ring would overlap the thread's state");
+_Static_assert(sizeof(struct thread) <= FEED_CALLERS_AT, "the ring would overlap the thread's state");
 
 static struct table *table;
 static struct board *board;

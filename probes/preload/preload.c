@@ -47,12 +47,11 @@ static __always_inline void begin_change(struct thread *thread) {
 }
 
 static __always_inline void end_change(struct thread *thread) {
-    flush(thread);
+    if (thread->batch_bytes) flush(thread);
     __atomic_store_n(&thread->feed.version, thread->feed.version + 1, __ATOMIC_RELEASE);
 }
 
-static __always_inline void enter(struct thread *thread, const struct hook *hook, const struct arrival *arrival,
-                                  __u64 *passed) {
+static __always_inline void enter(struct thread *thread, const struct hook *hook, struct arrival *arrival) {
     struct open_call *call = &thread->call;
     if (call->sp) {
         thread->now = read_clock(&thread->clock);
@@ -64,13 +63,13 @@ static __always_inline void enter(struct thread *thread, const struct hook *hook
     call->return_address = call->origin.caller = arrival->return_address;
     call->id = hook->call, call->load_address = table->load_address, call->announced = 0;
     if (table->return_count) skip_bindings(call, arrival->frame_pointer);
-    copy_arguments(call->arguments, arrival);
+    copy_arguments(call->arguments, arrival->in_registers, arrival->on_stack, plan->arguments);
     if (thread->type_changes_seen != type_changes) {
         thread->type_changes_seen = type_changes;
         memset(thread->type_sizes, 0, sizeof thread->type_sizes);
     }
     read_inputs(thread, &table->library, plan);
-    supply_status(thread, passed);
+    supply_status(thread, arrival);
     thread->tally.traps += 2;
     if (plan->poll && is_fold_broken(thread)) write_polls(thread);
     call->entered = thread->now = read_clock(&thread->clock);
@@ -84,17 +83,16 @@ static __always_inline struct thread *recording_thread(const struct hook *hook, 
     return thread && !(thread->feed.version & 1) && !is_nested(&thread->call, sp) ? thread : 0;
 }
 
-__attribute__((used)) static struct result intercept(__u32 number, const struct arrival *arrival) {
+__attribute__((used)) static struct result intercept(__u32 number, struct arrival *arrival) {
     const struct hook *hook = &table->hooks[number];
-    __u64 passed[MAX_ARGUMENTS], sp = (__u64)&arrival->return_address;
-    copy_arguments(passed, arrival);
+    __u64 sp = (__u64)&arrival->return_address;
     struct thread *thread = recording_thread(hook, sp);
     if (thread) {
         begin_change(thread);
-        enter(thread, hook, arrival, passed);
+        enter(thread, hook, arrival);
         end_change(thread);
     }
-    struct result result = call_with(hook->function, passed);
+    struct result result = call_with(hook->function, arrival);
     if (hook->changes_types) __sync_fetch_and_add(&type_changes, 1);
     // The call may have forked, or been left by a fiber.
     if (thread && has_asked() && own.thread == thread && thread->call.sp == sp) {

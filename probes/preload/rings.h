@@ -3,20 +3,23 @@
 #pragma once
 #include <linux/futex.h>
 
-#include "platform.h"
+#include "packing.h"
 
-/// What one batch may take, with a LOST record before it.
-#define BATCH_ROOM (BATCH_BYTES + RECORD_BYTES + sizeof(struct header) + sizeof(struct lost))
+/// More than one batch can take, with a LOST record before it.
+#define BATCH_ROOM (2 * BATCH_BYTES + RECORD_BYTES)
 /// A thread whose ring is full waits for the recorder, unless that has taken nothing for this long.
 #define PATIENCE_NS 1000000000
+#define PREFETCH_BYTES 256
 #define NAP_NS 50000
 
 static inline __u8 *ring_head(const struct thread *thread) {
     return thread->ring + (thread->tally.written_bytes & (thread->feed.ring_bytes - 1));
 }
 
-static inline void publish(struct thread *thread, __u64 bytes) {
-    __atomic_store_n(&thread->tally.written_bytes, thread->tally.written_bytes + bytes, __ATOMIC_RELEASE);
+static __always_inline void publish(struct thread *thread, const __u8 *head, const __u8 *end) {
+    __atomic_store_n(&thread->tally.written_bytes, thread->tally.written_bytes + (end - head), __ATOMIC_RELEASE);
+    // The drain has had that line since the last lap.
+    __builtin_prefetch(end + PREFETCH_BYTES, 1);
 }
 
 /// Wakes the drain, and returns whether a batch fits.
@@ -40,33 +43,45 @@ COLD int find_room(struct thread *thread) {
     }
 }
 
-/// No record follows a gap without a LOST record before it.
-COLD void flush_spare(struct thread *thread) {
+/// Sends the batch, or counts it as lost. No record follows a gap without a LOST record before it.
+static __attribute__((noinline)) void flush(struct thread *thread) {
     struct lost *lost = &thread->tally.lost;
-    if (!find_room(thread)) {
-        if (!lost->since) lost->since = thread->spare[0];
+    if (thread->tally.written_bytes < thread->checked_until || find_room(thread)) {
+        __u8 *head = ring_head(thread), *end = head;
+        if (lost->since) {
+            struct {
+                struct header header;
+                struct lost lost;
+            } record = {header_of(thread->id, thread->batch[0], KIND_LOST, sizeof *lost), *lost};
+            end = pack_record(thread, end, &record.header);
+            *lost = (struct lost){};
+        }
+        for (__u64 *word = thread->batch; word < thread->batch + thread->batch_bytes / 8;
+             word += ((struct header *)word)->words)
+            end = pack_record(thread, end, (void *)word);
+        publish(thread, head, end);
+    } else {
+        if (!lost->since) lost->since = thread->batch[0];
         lost->events += thread->tally.unwritten_events;
-        return;
     }
-    if (lost->since) {
-        struct header *header = (void *)ring_head(thread);
-        *header = header_of(thread->id, thread->spare[0], KIND_LOST, sizeof *lost);
-        *(struct lost *)(header + 1) = *lost;
-        *lost = (struct lost){};
-        publish(thread, header->words * 8);
-    }
-    memcpy(ring_head(thread), thread->spare, thread->batch_bytes);
-    publish(thread, thread->batch_bytes);
+    thread->batch_bytes = thread->tally.unwritten_events = 0;
 }
 
-static __always_inline void flush(struct thread *thread) {
-    if (!thread->batch_bytes) return;
-    if (thread->batch == (void *)thread->spare)
-        flush_spare(thread);
-    else
-        publish(thread, thread->batch_bytes);
-    thread->batch_bytes = thread->tally.unwritten_events = 0;
-    int has_room =
-        !thread->tally.lost.since && (thread->tally.written_bytes < thread->checked_until || find_room(thread));
-    thread->batch = has_room ? ring_head(thread) : (void *)thread->spare;
+/// The two most common records go past the batch if they can. After a loss the head is not below `checked_until`.
+static __always_inline int is_way_free(const struct thread *thread) {
+    return !thread->batch_bytes && thread->tally.written_bytes < thread->checked_until;
+}
+
+static __always_inline int send_call(struct thread *thread, const struct plan *plan) {
+    if (!is_way_free(thread)) return 0;
+    __u8 *head = ring_head(thread);
+    publish(thread, head, pack_call(thread, head, plan->arguments));
+    return 1;
+}
+
+static __always_inline int send_plain_leave(struct thread *thread) {
+    if (!is_way_free(thread)) return 0;
+    __u8 *head = ring_head(thread);
+    publish(thread, head, pack_header(thread, head, shape_of(KIND_LEAVE, 0, 0), thread->now));
+    return 1;
 }

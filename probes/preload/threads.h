@@ -49,7 +49,7 @@ static struct thread *map_feed(int feed) {
     __u8 *memory = map(feed, all, PROT_READ | PROT_WRITE, MAP_SHARED);
     if (!memory) return 0;
     struct thread *thread = (void *)memory;
-    thread->ring = thread->batch = memory + FEED_STATE_BYTES;
+    thread->ring = memory + FEED_STATE_BYTES;
     __u8 *again = thread->ring + ring_bytes;
     if (mmap(again, ring_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, feed, FEED_STATE_BYTES) == again &&
         !madvise(memory, all, MADV_DONTFORK) && reserve_requests(thread, 0))

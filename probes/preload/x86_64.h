@@ -5,6 +5,7 @@
 
 #include "feed.h"
 
+#define REGISTER_ARGUMENTS 6
 #define STUB_BYTES 16
 #define TEXT(value) #value
 #define NUMBER(value) TEXT(value)
@@ -20,9 +21,9 @@ static inline int is_address_slot(const Elf64_Rela *relocation) {
 /// The stack, as a stub leaves it.
 struct arrival {
     __u64 frame_pointer;
-    __u64 in_registers[6];
+    __u64 in_registers[REGISTER_ARGUMENTS];
     __u64 return_address;
-    __u64 on_stack[MAX_ARGUMENTS - 6];
+    __u64 on_stack[MAX_ARGUMENTS - REGISTER_ARGUMENTS];
 };
 
 /// Both registers that an MPI function may return its result in.
@@ -31,16 +32,28 @@ struct result {
     double real;
 };
 
-static inline void copy_arguments(__u64 *to, const struct arrival *arrival) {
-    __builtin_memcpy(to, arrival->in_registers, sizeof arrival->in_registers);
-    __builtin_memcpy(to + 6, arrival->on_stack, sizeof arrival->on_stack);
+static inline __u64 *argument_slot(struct arrival *arrival, __u8 position) {
+    return position < REGISTER_ARGUMENTS ? &arrival->in_registers[position]
+                                         : &arrival->on_stack[position - REGISTER_ARGUMENTS];
+}
+
+/// Word by word: a wider load of words that have just been stored stalls the processor.
+static inline void copy_words(__u64 *to, const __u64 *from, int count) {
+#pragma unroll
+    for (int nth = 0; nth < count; nth++) to[nth] = ((const volatile __u64 *)from)[nth];
+}
+
+static inline void copy_arguments(__u64 *to, const __u64 *first, const __u64 *rest, __u8 count) {
+    copy_words(to, first, REGISTER_ARGUMENTS);
+    if (count > REGISTER_ARGUMENTS) copy_words(to + REGISTER_ARGUMENTS, rest, MAX_ARGUMENTS - REGISTER_ARGUMENTS);
 }
 
 /// No MPI function takes a floating-point argument, and none minds more arguments than it has.
-static inline struct result call_with(__u64 function, const __u64 *a) {
+static inline struct result call_with(__u64 function, const struct arrival *arrival) {
     typedef __u64 W;
-    return ((struct result(*)(W, W, W, W, W, W, W, W, W, W, W, W, W))function)(a[0], a[1], a[2], a[3], a[4], a[5], a[6],
-                                                                               a[7], a[8], a[9], a[10], a[11], a[12]);
+    const W *r = arrival->in_registers, *s = arrival->on_stack;
+    return ((struct result(*)(W, W, W, W, W, W, W, W, W, W, W, W, W))function)(r[0], r[1], r[2], r[3], r[4], r[5], s[0],
+                                                                               s[1], s[2], s[3], s[4], s[5], s[6]);
 }
 
 /// One for each hook. It calls `intercept` with its number and the `arrival`.

@@ -63,6 +63,7 @@ pub struct Records<'a>(pub &'a [u8]);
 impl<'a> Iterator for Records<'a> {
     type Item = Record<'a>;
 
+    #[inline]
     fn next(&mut self) -> Option<Record<'a>> {
         let record = Record::first(self.0)?;
         self.0 = &self.0[record.size()..];

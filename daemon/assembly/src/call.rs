@@ -7,7 +7,6 @@ use rtrace_probes::{
     layout::{Kind, MAX_ARGUMENTS, Metrics, Place, Request, UNKNOWN_SIZE},
 };
 use rtrace_spool::Fact;
-use rustc_hash::FxHashMap;
 use std::ffi::CStr;
 use zerocopy::FromBytes;
 
@@ -21,25 +20,28 @@ pub struct Function {
 }
 
 pub struct Catalogue {
-    functions: FxHashMap<CallId, Function>,
+    /// By id.
+    functions: Vec<Option<Box<Function>>>,
     unnamed: Function,
 }
 
 impl Catalogue {
     pub fn new(facts: &[Fact]) -> Self {
-        let mut functions = FxHashMap::default();
+        let mut functions = vec![];
         for fact in facts {
             let Fact::Calls { first, calls } = fact else { continue };
             for (id, (name, abi)) in (*first..=u16::MAX).zip(calls) {
                 let meaning = abi.and_then(|abi| Some((Signature::of(name)?, abi.constants())));
-                functions.insert(CallId(id), Function { name: name.clone(), meaning });
+                functions.resize_with(functions.len().max(usize::from(id) + 1), || None);
+                functions[usize::from(id)] = Some(Box::new(Function { name: name.clone(), meaning }));
             }
         }
         Self { functions, unnamed: Function { name: "unknown call".into(), meaning: None } }
     }
 
+    #[inline]
     pub fn get(&self, id: CallId) -> &Function {
-        self.functions.get(&id).unwrap_or(&self.unnamed)
+        self.functions.get(usize::from(id.0)).and_then(Option::as_deref).unwrap_or(&self.unnamed)
     }
 }
 
@@ -86,6 +88,7 @@ impl Call {
         self.place & Place::HIDDEN != 0
     }
 
+    #[inline]
     pub fn for_each_aside<E>(&self, mut visit: impl FnMut(Aside<'_>) -> Result<(), E>) -> Result<(), E> {
         let mut metrics = None;
         for record in Records(&self.inner) {

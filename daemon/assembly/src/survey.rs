@@ -70,7 +70,9 @@ impl Survey {
                             .helpers
                             .extend(born.filter(|(_, other)| other.creator == Some(thread)).map(|(at, _)| at));
                     }
-                    survey.calls.insert(call.id);
+                    if !survey.calls.contains(&call.id) {
+                        survey.calls.insert(call.id);
+                    }
                     survey.has_hidden_calls |= call.is_hidden();
                     call.for_each_aside(|aside| anyhow::Ok(_ = survey.note_aside(source, aside)))?;
                     for action in replay.interpret(source.calls.get(call.id), call) {
@@ -134,6 +136,7 @@ impl Survey {
     }
 
     /// What a hidden call starts or ends keeps its place in the order, and has no record on any side.
+    #[inline(always)]
     fn note(&mut self, action: &Action, call: &Call, scratch: &Scratch) -> std::io::Result<()> {
         let is_hidden = call.is_hidden();
         let mut was_hidden = |started| !self.hidden.is_empty() && self.hidden.remove(&started) || is_hidden;

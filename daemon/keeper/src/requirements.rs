@@ -28,7 +28,7 @@ pub const REQUIREMENTS: [Requirement; 4] = [
     Requirement {
         name: "privilege",
         holds: is_privileged,
-        remedy: "probes need root (CAP_SYS_ADMIN and CAP_SYS_PTRACE); run rtrace with sudo, and the job still runs as you, or ask an administrator to start `rtrace daemon`",
+        remedy: "probes need root (CAP_SYS_ADMIN and CAP_SYS_PTRACE); run rtrace with sudo, and the job still runs as you, or ask an administrator to start `rtrace daemon`; until then `run` records MPI calls alone",
     },
     Requirement {
         name: "kernel type information",
@@ -39,7 +39,7 @@ pub const REQUIREMENTS: [Requirement; 4] = [
         name: "uprobe_multi links",
         holds: bpf::supports_multi,
         remedy: "the kernel has no uprobe_multi links, or a container forbids bpf(); use Linux 6.6 or later, or a \
-                 privileged container",
+                 privileged container, or record MPI calls alone with --fast",
     },
 ];
 

@@ -2,11 +2,13 @@
 //!
 //! It is a header followed by frames, each with its length and checksum, so it is valid after a kill at any byte.
 
+mod calls;
 mod fact;
 mod packing;
 mod reader;
 mod writer;
 
+pub use calls::Calls;
 pub use fact::{Blocked, Comm, Fact, Function, Launch, Metric, Placement, Role, Source, Subject, Total, World};
 pub use reader::{Error, Frame, Spool};
 pub use writer::Writer;

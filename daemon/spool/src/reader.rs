@@ -1,6 +1,6 @@
 //! Indexes a spool, and reads its frames on demand from any thread.
 
-use crate::{Fact, FrameHeader, MAGIC, MAX_FRAME_BYTES, PACKED, Stream, ThreadId, VERSION, packing::unpack};
+use crate::{Fact, FrameHeader, MAGIC, MAX_FRAME_BYTES, PACKED, Stream, ThreadId, VERSION};
 use std::{
     collections::BTreeMap,
     fs::File,
@@ -27,14 +27,18 @@ pub struct Frame {
     offset: u64,
     bytes: u32,
     checksum: u32,
-    /// If its records are packed: their thread, and their length.
-    packed: Option<(u32, u32)>,
+    /// If it is packed: what its writer counts for it.
+    packed: Option<u32>,
 }
 
 impl Frame {
-    /// Of its records, as the probes wrote them.
+    /// As the probes count them.
     pub fn bytes(&self) -> u64 {
-        self.packed.map_or(self.bytes, |(_, bytes)| bytes).into()
+        self.packed.unwrap_or(self.bytes).into()
+    }
+
+    pub(crate) fn is_packed(&self) -> bool {
+        self.packed.is_some()
     }
 }
 
@@ -72,10 +76,10 @@ impl Spool {
             if offset > length {
                 break;
             }
-            if header.bytes & PACKED != 0 {
+            if header.bytes & PACKED != 0 && frame.bytes >= 4 {
                 let mut bytes = 0u32;
                 spool.read_at(bytes.as_mut_bytes(), frame.offset + FRAME_HEADER_BYTES)?;
-                frame.packed = Some((header.stream, bytes.min(MAX_FRAME_BYTES as u32)));
+                frame.packed = Some(bytes);
             }
             match Stream::decode(header.stream) {
                 Stream::Facts => {
@@ -123,14 +127,9 @@ impl Spool {
 
     /// Replaces what `payload` holds.
     pub fn read(&self, frame: Frame, payload: &mut Vec<u8>) -> Result<(), Error> {
-        let unpacked = frame.packed.map_or(0, |(_, bytes)| bytes as usize);
-        payload.resize(unpacked + frame.bytes as usize, 0);
-        let (records, stored) = payload.split_at_mut(unpacked);
-        self.read_at(stored, frame.offset + FRAME_HEADER_BYTES)?;
-        let is_sound = crc32fast::hash(stored) == frame.checksum
-            && frame.packed.is_none_or(|(thread, _)| unpack(thread, stored, records).is_some());
-        payload.truncate(frame.bytes() as usize);
-        if is_sound { Ok(()) } else { Err(self.damaged(frame.offset)) }
+        payload.resize(frame.bytes as usize, 0);
+        self.read_at(payload, frame.offset + FRAME_HEADER_BYTES)?;
+        if crc32fast::hash(payload) == frame.checksum { Ok(()) } else { Err(self.damaged(frame.offset)) }
     }
 
     fn read_at(&self, bytes: &mut [u8], offset: u64) -> Result<(), Error> {

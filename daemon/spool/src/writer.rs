@@ -25,17 +25,32 @@ impl Writer {
         self.bytes
     }
 
-    /// `records` holds whole records, of `MAX_FRAME_BYTES` at most.
+    /// `records` holds whole records, of half of `MAX_FRAME_BYTES` at most.
     pub fn append(&mut self, stream: Stream, records: &[u8]) -> io::Result<()> {
-        const START: usize = size_of::<FrameHeader>();
-        self.frame.resize(START, 0);
-        let is_packed = matches!(stream, Stream::Calls(thread) if pack(thread.0, records, &mut self.frame).is_some())
-            && self.frame.len() < START + records.len();
+        self.begin_packed(records);
+        let is_packed = matches!(stream, Stream::Calls(thread) if pack(thread.0, records, &mut self.frame).is_some());
         if !is_packed {
-            self.frame.splice(START.., records.iter().copied());
+            self.frame.truncate(size_of::<FrameHeader>());
+            self.frame.extend_from_slice(records);
         }
-        let (head, payload) = self.frame.split_at_mut(START);
-        let (bytes, checksum) = (payload.len() as u32 | if is_packed { PACKED } else { 0 }, crc32fast::hash(payload));
+        self.write_frame(stream, if is_packed { PACKED } else { 0 })
+    }
+
+    /// For a piece of what the in-process probes have packed.
+    pub fn append_packed(&mut self, stream: Stream, piece: &[u8]) -> io::Result<()> {
+        self.begin_packed(piece);
+        self.frame.extend_from_slice(piece);
+        self.write_frame(stream, PACKED)
+    }
+
+    fn begin_packed(&mut self, given: &[u8]) {
+        self.frame.resize(size_of::<FrameHeader>(), 0);
+        self.frame.extend((given.len() as u32).to_le_bytes());
+    }
+
+    fn write_frame(&mut self, stream: Stream, flags: u32) -> io::Result<()> {
+        let (head, payload) = self.frame.split_at_mut(size_of::<FrameHeader>());
+        let (bytes, checksum) = (payload.len() as u32 | flags, crc32fast::hash(payload));
         let mut header = FrameHeader { stream: stream.encode(), bytes, checksum, header_checksum: 0 };
         header.header_checksum = header.own_checksum();
         head.copy_from_slice(header.as_bytes());

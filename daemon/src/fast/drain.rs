@@ -49,10 +49,11 @@ impl Drain<'_> {
         let tally = (is_due || is_over).then(|| feed.tally(ended)).flatten();
         let keep = |records: &[u8]| {
             self.is_full |= journal.bytes() + records.len() as u64 > self.max_bytes;
-            (!self.is_full).then(|| journal.append(stream, records)).is_some()
+            (!self.is_full).then(|| journal.append_packed(stream, records)).is_some()
         };
         let head = tally.as_ref().map_or_else(|| feed.head(), |&(head, _)| head);
-        let is_sound = feed.take(head, |record| self.observer.see(record), keep);
+        let is_sound = feed.take(head, keep);
+        feed.callers().for_each(|address| self.observer.see_caller(address));
         if !is_sound {
             journal
                 .warn("a thread's later calls are missing: the job has overwritten the memory that held them".into());

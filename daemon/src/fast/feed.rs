@@ -6,8 +6,8 @@ use super::{
 };
 use crate::journal::now;
 use rtrace_probes::{
-    Record, Records,
-    layout::{self, FEED_STATE_BYTES, Header, Kind, MARKS, OpenCall, Tally},
+    Record,
+    layout::{self, FEED_CALLERS, FEED_CALLERS_AT, FEED_STATE_BYTES, Header, Kind, MARKS, OpenCall, Tally},
 };
 use rtrace_spool::{Fact, ThreadId};
 use std::{
@@ -20,7 +20,7 @@ use zerocopy::IntoBytes;
 
 const STATE_BYTES: usize = FEED_STATE_BYTES as usize;
 const HEAD: usize = offset_of!(layout::Feed, tally) + offset_of!(Tally, written_bytes);
-/// A piece stays in the processor's cache while it is looked at, summed and written.
+/// A piece stays in the processor's cache while it is summed and written.
 const PIECE_BYTES: u64 = 256 << 10;
 /// A thread that is never seen outside the probes is busy enough to publish what it has by itself.
 const ATTEMPTS: usize = 1000;
@@ -33,6 +33,7 @@ pub struct Feed {
     memory: Shared,
     ring_bytes: u64,
     tail: u64,
+    callers: u64,
 }
 
 impl Feed {
@@ -43,7 +44,7 @@ impl Feed {
         memory.word(offset_of!(layout::Feed, mark)).store((visitor.tid % MARKS).into(), Release);
         memory.half_word(offset_of!(layout::Feed, id)).store(id.0, Release);
         let Visitor { thread, ending: process, .. } = visitor;
-        Ok((Self { id, thread, process, memory, ring_bytes: ring_bytes.into(), tail: 0 }, file))
+        Ok((Self { id, thread, process, memory, ring_bytes: ring_bytes.into(), tail: 0, callers: 0 }, file))
     }
 
     pub fn head(&self) -> u64 {
@@ -56,25 +57,26 @@ impl Feed {
         Some(closed).filter(|&time| time != 0).or(self.process.get().copied())
     }
 
-    /// Hands out whole records up to `head`, for as long as `keep` takes them. False if the job has overwritten the ring.
-    pub fn take(&mut self, head: u64, mut see: impl FnMut(Record<'_>), mut keep: impl FnMut(&[u8]) -> bool) -> bool {
-        while self.tail != head {
-            let waiting = head.wrapping_sub(self.tail);
-            let piece = self.memory.bytes(
-                STATE_BYTES + (self.tail % self.ring_bytes) as usize,
-                waiting.min(self.ring_bytes).min(PIECE_BYTES) as usize,
-            );
-            let bytes = Records(piece).inspect(|&record| see(record)).map(|record| record.size()).sum();
-            if bytes == 0 || waiting > self.ring_bytes {
-                return false;
-            }
-            if !keep(&piece[..bytes]) {
+    /// Hands out all up to `head`, for as long as `keep` takes it. False if the job has overwritten the head.
+    pub fn take(&mut self, head: u64, mut keep: impl FnMut(&[u8]) -> bool) -> bool {
+        let is_sound = head.wrapping_sub(self.tail) <= self.ring_bytes;
+        while is_sound && self.tail != head {
+            let bytes = head.wrapping_sub(self.tail).min(PIECE_BYTES);
+            if !keep(self.memory.bytes(STATE_BYTES + (self.tail % self.ring_bytes) as usize, bytes as usize)) {
                 break;
             }
-            self.tail += bytes as u64;
+            self.tail += bytes;
             self.memory.word(offset_of!(layout::Feed, tail)).store(self.tail, Release);
         }
-        true
+        is_sound
+    }
+
+    /// All return addresses, if there are new ones among them.
+    pub fn callers(&mut self) -> impl Iterator<Item = u64> {
+        let count = self.memory.word(offset_of!(layout::Feed, callers)).load(Acquire);
+        let slots = if std::mem::replace(&mut self.callers, count) == count { 0 } else { FEED_CALLERS };
+        let slot = |nth| self.memory.word((FEED_CALLERS_AT + 8 * nth) as usize).load(Acquire);
+        (0..slots).map(slot).filter(|&address| address != 0)
     }
 
     /// A TALLY record of what the thread holds back, and the head that goes with it.

@@ -26,7 +26,7 @@ use std::{
 };
 use tables::Tables;
 
-const RING_BYTES: u32 = 4 << 20;
+const RING_BYTES: u32 = 2 << 20;
 /// A ring must hold a few batches.
 const MIN_RING_BYTES: u32 = 16 << 10;
 

@@ -20,6 +20,8 @@ use rustc_hash::FxHashSet;
 pub struct Observer {
     namer: Newsdesk,
     callers: FxHashSet<u64>,
+    /// Some of those, by their lowest bits.
+    recent_callers: [u64; 256],
     called: FxHashSet<u32>,
     budget: Option<Budget>,
     profile: Option<Profile>,
@@ -27,7 +29,14 @@ pub struct Observer {
 
 impl Observer {
     pub fn new(namer: Newsdesk, budget: Option<Budget>, profile: Option<Profile>) -> Self {
-        Self { namer, callers: FxHashSet::default(), called: FxHashSet::default(), budget, profile }
+        Self {
+            namer,
+            callers: FxHashSet::default(),
+            recent_callers: [0; _],
+            called: FxHashSet::default(),
+            budget,
+            profile,
+        }
     }
 
     /// It acts on what it sees while the job runs, so it wants to see it soon.
@@ -61,8 +70,7 @@ impl Observer {
     }
 
     /// Has what the record refers to looked up.
-    #[inline]
-    pub fn see(&mut self, record: Record<'_>) {
+    fn see(&mut self, record: Record<'_>) {
         match (record.header.kind, record.header.detail) {
             (Kind::CALL, _) => self.see_caller(record.read().map_or(0, |call: Call| call.caller)),
             (Kind::FRAME, Step::ENTERED) => self.see_function(record.read_padded::<Frame>().function()),
@@ -79,8 +87,10 @@ impl Observer {
         self.profile.into_iter().for_each(|profile| profile.state(journal));
     }
 
-    fn see_caller(&mut self, address: u64) {
-        if self.callers.insert(address) {
+    #[inline]
+    pub fn see_caller(&mut self, address: u64) {
+        let recent = std::mem::replace(&mut self.recent_callers[usize::from(address as u8)], address);
+        if recent != address && self.callers.insert(address) {
             self.namer.tell(News::Caller(address));
         }
     }

@@ -34,7 +34,7 @@ impl<T: Copy> Handles<T> {
     #[inline]
     pub fn get(&self, call: &Decoded<'_>, handle: u64) -> Option<T> {
         let meanings = self.0.get(&handle)?;
-        meanings[..begun(meanings, call.call.enter)].last().map(|&(_, object)| object)
+        meanings.iter().rfind(|&&(since, _)| since <= call.call.enter).map(|&(_, object)| object)
     }
 
     #[inline]

@@ -42,6 +42,7 @@ impl Delivery {
     }
 
     /// How a blocking receive has ended; `None` if it has not.
+    #[inline(always)]
     fn at_return(call: &Decoded<'_>) -> Option<Self> {
         Some(match call.call.end {
             End::Returned(0) => call.requests().next().map_or(Self::Unreported, |status| Self::of(call, &status)),
@@ -61,12 +62,14 @@ impl Delivery {
 }
 
 /// `None` for `MPI_PROC_NULL`, and for arguments that no message can match.
+#[inline(always)]
 fn pattern(call: &Decoded<'_>) -> Option<Pattern> {
     let unless = |value: i32, wildcard| if value == wildcard { Some(None) } else { value.try_into().ok().map(Some) };
     let source = unless(call.int(Arg::Source)?, call.abi.any_source)?;
     Some(Pattern { source, tag: unless(call.int(Arg::RecvTag)?, call.abi.any_tag)? })
 }
 
+#[inline(always)]
 fn outgoing(call: &Decoded<'_>) -> Option<(u32, u32, Option<u64>)> {
     let (peer, tag) = (call.int(Arg::Dest)?.try_into().ok()?, call.int(Arg::SendTag)?.try_into().ok()?);
     Some((peer, tag, call.bytes(Arg::SendCount, Arg::SendType)))
@@ -98,18 +101,21 @@ impl Replay<'_> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn begin_exchange(&mut self, Exchange { comm, send, receive }: Exchange, has_request: bool) -> Work {
         let send = send.map(|(peer, tag, bytes)| {
             let (lane, request) = (Lane { comm, peer }, has_request.then(|| self.new_id()));
-            let entry = self.objects.lanes.entry(lane);
-            let (index, sent) = (entry.index(), entry.or_default());
-            *sent += 1;
-            Send { lane, place: (index, *sent - 1), tag, bytes, request }
+            let lanes = &mut self.objects.lanes;
+            let index = lanes.get_index_of(&lane).unwrap_or_else(|| lanes.insert_full(lane, 0).0);
+            let place = (index, lanes[index]);
+            lanes[index] += 1;
+            self.actions.push(Action::Send(Send { lane, place, tag, bytes, request }));
+            Send { lane, place, tag, bytes, request }
         });
-        self.actions.extend(send.map(Action::Send));
         Work::Exchange(send, receive.map(|pattern| self.post(comm, pattern, has_request)))
     }
 
+    #[inline(always)]
     fn post(&mut self, comm: LocalComm, pattern: Pattern, has_request: bool) -> Receive {
         let receive =
             Receive { number: self.messages.receives, comm, pattern, request: has_request.then(|| self.new_id()) };

@@ -73,7 +73,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The reader whose record comes next.
-    #[inline]
+    #[inline(always)]
     fn load(&mut self) -> Result<Option<usize>> {
         Ok(match (self.readers[PROBED].load()?, self.readers[FED].load()?) {
             (None, None) => None,

@@ -6,13 +6,13 @@ use rtrace_probes::{
     Record,
     layout::{Header, Kind, Lost},
 };
-use rtrace_spool::Frame;
+use rtrace_spool::{Calls, Frame};
 
 pub struct Reader<'a> {
     source: &'a Source<'a>,
     /// The first is being read.
     writings: &'a [Writings],
-    frames: std::slice::Iter<'a, Frame>,
+    calls: Option<Calls<'a>>,
     /// When the thread or the recording ended.
     end: u64,
     pub payload: Vec<u8>,
@@ -22,12 +22,12 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(source: &'a Source<'a>, writings: &'a [Writings], end: u64) -> Self {
-        let frames = writings.first().map_or(&[][..], |first| source.spool.calls(first.stream)).iter();
-        Self { source, writings, frames, end, payload: vec![], offset: 0, tells_progress: true }
+        let calls = writings.first().map(|first| Calls::new(&source.spool, first.stream));
+        Self { source, writings, calls, end, payload: vec![], offset: 0, tells_progress: true }
     }
 
     /// Returns the time of the record at `offset`, if there is another.
-    #[inline]
+    #[inline(always)]
     pub fn load(&mut self) -> Result<Option<u64>> {
         match Record::first(&self.payload[self.offset..]) {
             Some(record) => Ok(Some(record.header.time)),
@@ -38,14 +38,10 @@ impl<'a> Reader<'a> {
 
     #[cold]
     fn load_more(&mut self) -> Result<Option<u64>> {
-        while let Some((current, later)) = self.writings.split_first() {
+        while let Some(((current, later), calls)) = self.writings.split_first().zip(self.calls.as_mut()) {
             self.offset = 0;
-            if let Some(&frame) = self.frames.next() {
-                self.source.spool.read(frame, &mut self.payload)?;
-                if self.tells_progress {
-                    self.source.advance(frame.bytes());
-                }
-            } else {
+            let see = |frame: &Frame| self.source.advance(if self.tells_progress { frame.bytes() } else { 0 });
+            if !calls.read(&mut self.payload, see)? {
                 *self = Self {
                     payload: self.held(current),
                     tells_progress: self.tells_progress,
