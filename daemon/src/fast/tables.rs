@@ -135,7 +135,8 @@ impl<'a> Tables<'a> {
             });
             (library, hooks.collect())
         };
-        let (library, hooks): (_, Vec<_>) = traits.can_be_redirected.then(|| binary.with(describe)).unwrap_or_default();
+        let (library, hooks): (_, Vec<_>) =
+            if traits.can_be_redirected { binary.with(describe) } else { Default::default() };
         let is_binding = |image: &Image<'_>| image.definitions().any(|symbol| symbol.name.starts_with("pmpi_"));
         let returns = binary.with(|image| if is_binding(image) { binding_frames(image) } else { vec![] });
         let is_of_interest = module.is_some() || !hooks.is_empty() || !returns.is_empty();

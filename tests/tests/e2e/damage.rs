@@ -22,6 +22,7 @@ fn damaged_spools_give_an_archive_or_a_message() {
                 .trace(&format!("--keep-spool --metrics cpu-time -f main {} ./app", mpi.launcher(4))),
         );
     }
+    keep(scene.trace(&format!("--keep-spool --fast {} ./app", mpi.launcher(4))));
     keep(scene.compile("gcc", "teams.c", "-fopenmp").trace("--keep-spool --sched -f '*' ./app"));
     keep(scene.compile("gcc", "annotated.c", "").trace("--keep-spool ./app"));
     let job = scene.build(mpi, "steady.c", "").start_job(&format!("{} ./app", mpi.launcher(4)));
@@ -40,7 +41,7 @@ fn damaged_spools_give_an_archive_or_a_message() {
 fn damage(whole: &[u8], dice: &mut Dice) -> Vec<u8> {
     let (mut spool, mut frames, mut at) = (whole.to_vec(), vec![], 16);
     while at < whole.len() {
-        let length = u32::from_le_bytes(whole[at + 4..at + 8].try_into().unwrap()) as usize;
+        let length = u32::from_le_bytes(whole[at + 4..at + 8].try_into().unwrap()) as usize % (1 << 31);
         frames.push((at, at + 16..at + 16 + length));
         at += 16 + length;
     }

@@ -143,7 +143,7 @@ fn a_small_ring_loses_nothing_unless_the_recorder_stands_still() {
         .is_clean();
     assert_eq!(scene.archive().traffic()[&(0, 1)].0, 10_000);
 
-    let job = format!("exec {} ./app 6000 $(pgrep -P $PPID rt-recorder)", mpi.launcher(2));
+    let job = format!("exec {} ./app 60000 $(pgrep -P $PPID rt-recorder)", mpi.launcher(2));
     scene
         .build(mpi, "overflow.c", "")
         .trace(&format!("--buffer-size 64K sh -c '{job}'"))
@@ -154,7 +154,7 @@ fn a_small_ring_loses_nothing_unless_the_recorder_stands_still() {
     let edges = archive.all("ENTER").chain(archive.all("LEAVE"));
     let kept =
         edges.filter(|edge| edge.name("Region") != "EVENTS LOST" && edge.attribute("EndUnseen").is_none()).count();
-    assert_eq!(kept as u64 + lost, 4 * (6000 + 2));
+    assert_eq!(kept as u64 + lost, 4 * (60_000 + 2));
 }
 
 #[test]

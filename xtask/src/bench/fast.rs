@@ -7,7 +7,7 @@ use super::{
 use anyhow::{Context, Result, ensure};
 
 const EZTRACE: &str = "eztrace -t openmpi -o ez";
-const MELT: &str = "sed 's/^run.*/run 2500/' /usr/share/lammps/examples/melt/in.melt > in.melt";
+const MELT: &str = "cp /usr/share/lammps/examples/melt/in.melt .";
 const HPCC: &str = "sed -E 's/^2( +Ps)/1\\1/' /usr/share/doc/hpcc/examples/_hpccinf.txt > hpccinf.txt";
 
 impl Bench<'_> {
@@ -61,15 +61,21 @@ impl Bench<'_> {
                 ran.stdout.split_once("Loop time of ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
             time.context("LAMMPS gave no loop time")
         };
+        let mut round = 0;
         let [plain, fast, uprobes] = super::by_many_turns(|| {
-            let [fast, plain, uprobes]: [f64; 3] = [
-                loop_time(self.trace(&format!("--fast {job}"))?)?,
-                loop_time(self.execute(&job)?)?,
-                loop_time(self.trace(&job)?)?,
-            ];
-            Ok([plain, fast / plain, uprobes / plain])
+            let mut times = [0.0; 3];
+            round += 1;
+            // Each takes each place in the order equally often.
+            for way in (0..3).map(|turn| (turn + round) % 3) {
+                times[way] = loop_time(match way {
+                    0 => self.execute(&job)?,
+                    1 => self.trace(&format!("--fast {job}"))?,
+                    _ => self.trace(&job)?,
+                })?;
+            }
+            Ok([times[0], times[1] / times[0], times[2] / times[0]])
         })?;
-        println!("\nLAMMPS melt, 2,500 steps, loop time against that of the untraced run beside it, {plain:.2} s");
+        println!("\nLAMMPS melt, loop time against that of the untraced run beside it, {plain:.2} s");
         println!("  --fast  {fast:.3}; {}", self.judge(fast.median() <= 1.02, "1.02"));
         println!("  uprobes {uprobes:.3}; {}", self.judge(uprobes.median() <= 1.04, "1.04"));
         self.size_of_archive("its archive", &self.trace(&job)?)

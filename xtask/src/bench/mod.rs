@@ -13,6 +13,7 @@ use std::{fmt, path::PathBuf, time::Instant};
 use xshell::cmd;
 
 const ROUNDS: usize = 5;
+const MANY_ROUNDS: usize = 75;
 
 /// Measurements, in ascending order.
 struct Sample(Vec<f64>);
@@ -36,7 +37,7 @@ fn by_turns<const N: usize>(round: impl FnMut() -> Result<[f64; N]>) -> Result<[
 
 /// For a difference that is smaller than the machine's noise.
 fn by_many_turns<const N: usize>(round: impl FnMut() -> Result<[f64; N]>) -> Result<[Sample; N]> {
-    sample(3 * ROUNDS, round)
+    sample(MANY_ROUNDS, round)
 }
 
 fn sample<const N: usize>(rounds: usize, mut round: impl FnMut() -> Result<[f64; N]>) -> Result<[Sample; N]> {
