@@ -3,7 +3,7 @@
 use crate::values::{DEFAULT, Metrics, buffer_size, duration, metrics, share, spool_size};
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand};
-use rtrace_daemon::{Pattern, UsdtRule};
+use rtrace_daemon::{Language, MessageKinds, Pattern, UsdtRule};
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 /// Traces unmodified MPI programs through eBPF, and writes OTF2 archives
@@ -80,6 +80,12 @@ pub struct Tracing {
     pub output: Option<PathBuf>,
     #[command(flatten)]
     pub choice: Choice,
+    /// Trace the functions of r, python or java; -f and -x then choose among those, unless they name a library
+    #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "profile")]
+    pub lang: Vec<Language>,
+    /// Name messages by their tag or by a byte in them, such as 'REQUEST:tag=5' or 'FISH:byte9=0'; or hdph
+    #[arg(long, value_name = "RULE")]
+    pub message_kind: Vec<MessageKinds>,
     /// Record a USDT probe as a marker, PROVIDER:NAME, or two as a region, PROVIDER:BEGIN,PROVIDER:END
     #[arg(long, value_name = "PROBES")]
     pub usdt: Vec<UsdtRule>,

@@ -1,7 +1,7 @@
 //! `rtrace attach`.
 
 use crate::{FAILURE, archive, arguments::Attach, folder::Folder, switch, tell, user::Caller};
-use anyhow::Result;
+use anyhow::{Result, bail};
 use nix::{
     sys::{
         epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags},
@@ -15,6 +15,12 @@ use rtrace_daemon::{Job, Recorder};
 use std::{os::fd::AsFd, process::ExitCode, time::Duration};
 
 pub fn attach(Attach { pid, duration, tracing }: Attach, caller: Option<&Caller>) -> Result<ExitCode> {
+    if let Some(language) = tracing.lang.iter().find(|language| language.is_in_process()) {
+        bail!(
+            "--lang {} works inside the process from its start; use `rtrace run`, or attach without it",
+            language.name()
+        );
+    }
     let endings: SigSet = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter().collect();
     let recorder = Recorder::prepare(tracing.options(caller)?)?;
     // Were this process to stop, the job would wait for it.

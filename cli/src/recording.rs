@@ -4,8 +4,9 @@ use crate::{
     arguments::{Choice, Tracing},
     user::Caller,
 };
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rtrace_daemon::{DebugFiles, Options, Selection};
+use std::collections::BTreeSet;
 
 impl Choice {
     pub fn selection(&self) -> Result<Selection> {
@@ -15,12 +16,26 @@ impl Choice {
 }
 
 impl Tracing {
-    pub fn options(&self, caller: Option<&Caller>) -> Result<Options> {
+    pub fn selection(&self, caller: Option<&Caller>) -> Result<Selection> {
         let chosen = Caller::acting(caller, || self.choice.selection())?;
+        let message_kinds: Vec<_> = self.message_kind.iter().flat_map(|kinds| kinds.0.clone()).collect();
+        let offsets: BTreeSet<_> = message_kinds.iter().filter_map(|kind| Some(kind.byte?.0)).collect();
+        ensure!(
+            offsets.len() <= 1,
+            "one byte of each message is recorded, so all rules of --message-kind must name the same"
+        );
+        let mut selection = Selection { usdt: self.usdt.clone(), keep_polls: self.keep_polls, message_kinds, ..chosen };
+        if !self.profile {
+            selection.add_runtimes(&self.lang);
+        }
+        Ok(selection)
+    }
+
+    pub fn options(&self, caller: Option<&Caller>) -> Result<Options> {
         Ok(Options {
             fast: false,
             is_launch: false,
-            selection: Selection { usdt: self.usdt.clone(), keep_polls: self.keep_polls, ..chosen },
+            selection: self.selection(caller)?,
             ring_bytes: self.buffer_size,
             max_spool_bytes: self.max_size,
             max_depth: self.max_depth,

@@ -9,7 +9,7 @@ use crate::{
 use rtrace_probes::{
     abi::Abi,
     calls::{FORTRAN_ONLY, Role, Signature, call_name, is_trivial},
-    layout::{Library, Plan},
+    layout::{Library, Peek, Plan},
 };
 use rtrace_spool::Fact;
 use rustc_hash::FxHashMap;
@@ -59,7 +59,13 @@ impl Calls {
                 continue;
             }
             let signature = abi.filter(|_| language == Language::C).and_then(|_| Signature::of(name));
-            let plan = Plan::new(name, signature.as_ref(), !chooser.selection.keep_polls);
+            let mut plan = Plan::new(name, signature.as_ref(), !chooser.selection.keep_polls);
+            let byte = chooser.selection.message_kinds.iter().find_map(|kind| kind.byte);
+            plan.peek = signature
+                .as_ref()
+                .zip(byte)
+                .and_then(|(call, (offset, _))| Peek::new(call, offset))
+                .unwrap_or(plan.peek);
             let is_excluded = chooser.excludes_name(name, path);
             let is_kept = !is_excluded || !can_be_left_out(name, signature.as_ref(), &plan);
             if is_excluded && is_kept && !std::mem::replace(&mut self.has_refused_exclusion, true) {

@@ -105,15 +105,17 @@ pub struct Programs {
     pub enter: Program,
     pub leave: Program,
     pub site: Program,
+    pub runtime: Program,
     /// In the first kernels with these links, one for a process covers only its first thread.
     pub filters_by_process: bool,
 }
 
 impl Programs {
     pub fn new(keeper: &Keeper, filters_by_process: bool) -> Self {
-        let all = [protocol::Program::Enter, protocol::Program::Leave, protocol::Program::Site];
-        let [enter, leave, site] = all.map(|program| Program(keeper.clone(), program));
-        Self { enter, leave, site, filters_by_process }
+        let all =
+            [protocol::Program::Enter, protocol::Program::Leave, protocol::Program::Site, protocol::Program::Runtime];
+        let [enter, leave, site, runtime] = all.map(|program| Program(keeper.clone(), program));
+        Self { enter, leave, site, runtime, filters_by_process }
     }
 }
 

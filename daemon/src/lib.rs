@@ -18,6 +18,7 @@ mod namer;
 mod observe;
 mod orders;
 mod recorder;
+mod runtimes;
 mod select;
 mod x86_64;
 
@@ -26,4 +27,5 @@ pub use fast::Preload;
 pub use orders::Remote;
 pub use recorder::{Job, Options, Recorder, Recording};
 pub use rtrace_keeper::{Metric, requirements};
+pub use runtimes::{Language, MessageKinds};
 pub use select::{Pattern, Selection, UsdtRule};

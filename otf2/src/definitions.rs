@@ -23,6 +23,7 @@ macro_rules! definitions {
 const UINT64: OTF2_Type = OTF2_TYPE_UINT64 as OTF2_Type;
 const STRING: OTF2_Type = OTF2_TYPE_STRING as OTF2_Type;
 const TEXT: OTF2_ParameterType = OTF2_PARAMETER_TYPE_STRING as OTF2_ParameterType;
+const NUMBER: OTF2_ParameterType = OTF2_PARAMETER_TYPE_UINT64 as OTF2_ParameterType;
 const DECIMAL: OTF2_Base = OTF2_BASE_DECIMAL as OTF2_Base;
 const CPU: OTF2_RecorderKind = OTF2_RECORDER_KIND_CPU as OTF2_RecorderKind;
 const PROCESS: OTF2_LocationGroupType = OTF2_LOCATION_GROUP_TYPE_PROCESS as OTF2_LocationGroupType;
@@ -75,6 +76,7 @@ impl Definitions<'_> {
         attribute(id: AttributeRef, name: StringRef, description: StringRef, kind: Type)
             = OTF2_GlobalDefWriter_WriteAttribute(id, name, description, kind);
         text_parameter(id: ParameterRef, name: StringRef) = OTF2_GlobalDefWriter_WriteParameter(id, name, TEXT);
+        number_parameter(id: ParameterRef, name: StringRef) = OTF2_GlobalDefWriter_WriteParameter(id, name, NUMBER);
         metric_member(
             id: MetricMemberRef, name: StringRef, description: StringRef, kind: MetricType, mode: MetricMode, values: Type,
             exponent: i64, unit: StringRef

@@ -74,6 +74,7 @@ impl<'a> Events<'a> {
         thread_wait(threads: CommRef, sequence: u64) = OTF2_EvtWriter_ThreadWait;
         measurement(mode: Measurement) = OTF2_EvtWriter_MeasurementOnOff;
         text_parameter(parameter: ParameterRef, text: StringRef) = OTF2_EvtWriter_ParameterString;
+        number_parameter(parameter: ParameterRef, number: u64) = OTF2_EvtWriter_ParameterUnsignedInt;
         enter(region: RegionRef) = OTF2_EvtWriter_Enter;
         leave(region: RegionRef) = OTF2_EvtWriter_Leave;
 

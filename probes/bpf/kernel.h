@@ -89,6 +89,7 @@ struct task_struct {
     unsigned long sas_ss_sp, sas_ss_size, min_flt, maj_flt, nvcsw, nivcsw;
     struct thread_struct thread;
     int pid, tgid, exit_code;
+    char comm[16];
     struct task_struct *parent, *real_parent, *group_leader;
     struct pid *thread_pid;
     struct mm_struct *mm;

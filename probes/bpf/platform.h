@@ -27,6 +27,8 @@ struct frames {
     /// No function that was recorded is open below this place.
     __u64 floor;
     __u64 joined_handle, join_place;
+    /// No region of a runtime that was recorded is open at this level, or deeper.
+    __u64 free_level;
 };
 
 struct thread {

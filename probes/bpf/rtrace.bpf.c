@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 #include "calls.h"
 #include "frames.h"
+#include "runtimes.h"
 #include "schedule.h"
 #include "tree.h"
 

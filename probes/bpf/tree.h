@@ -139,6 +139,10 @@ int on_exit(__u64 *context) {
         header_of(thread->id, bpf_ktime_get_ns(), KIND_EXIT, sizeof record.exit),
         {thread->tally, task->signal->group_exit_code ?: task->exit_code, !task->signal->live.counter},
     };
+    __u64 own[2] = {}, first[2] = {};
+    bpf_probe_read_kernel_str(own, sizeof own, task->comm);
+    bpf_probe_read_kernel_str(first, sizeof first, task->group_leader->comm);
+    if (own[0] != first[0] || own[1] != first[1]) __builtin_memcpy(record.exit.name, own, sizeof own);
     write_tree_record(&record, sizeof record);
     return 0;
 }

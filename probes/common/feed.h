@@ -6,6 +6,11 @@
 /// It holds the name of the recorder's abstract socket, a colon, and the key.
 #define ADDRESS_VARIABLE "RTRACE_RECORDER"
 #define KEY_BYTES 32
+/// The names of the runtimes that are traced in the process.
+#define RUNTIMES_VARIABLE "RTRACE_RUNTIMES"
+/// A pattern a line, after a + to choose the methods that match, or a - to leave them out.
+#define METHODS_VARIABLE "RTRACE_JAVA_METHODS"
+#define WARNING_BYTES 240
 #define MAX_HOOKS 2048
 #define MARKS 1024
 /// A feed has its thread's state, a hash set of the return addresses of its calls, and a ring of packed records.
@@ -22,6 +27,9 @@ enum purpose : uint32_t {
     PURPOSE_EXIT,
     /// It could not redirect calls, for the `errno` in `detail`.
     PURPOSE_FAULT,
+    /// It has a runtime that is to be traced. The answer has the `board`.
+    PURPOSE_BOARD,
+    PURPOSE_WARNING,
 };
 
 /// A connection carries one of these, and then one byte with descriptors in return.
@@ -31,6 +39,7 @@ struct hello {
     __u32 detail;
     /// As the process knows them.
     __u32 pid, tid;
+    __u8 warning[WARNING_BYTES];
 };
 
 /// For the whole job.
@@ -56,7 +65,6 @@ struct hook {
     /// It is there for that alone.
     __u8 is_silent;
     struct plan plan;
-    __u8 reserved[4];
 };
 
 struct binding_return {

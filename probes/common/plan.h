@@ -98,6 +98,15 @@ struct positions {
     __u8 consumed;
 };
 
+/// A byte of a message that is recorded, with `PEEKED` above it, in the upper half of the tag's word.
+struct peek {
+    /// Positions. A tag is never the first argument, so 0 means that no byte is wanted.
+    __u8 tag, count;
+    __u8 offset, reserved;
+};
+
+#define PEEKED 0x100
+
 struct plan {
     /// Positions of datatypes; the record holds their sizes.
     __u8 types[MAX_TYPES];
@@ -109,6 +118,7 @@ struct plan {
     __u8 duty;
     __u8 output_count;
     struct positions at;
+    struct peek peek;
     struct output outputs[MAX_OUTPUTS];
 };
 
@@ -202,6 +212,7 @@ struct counters {
     __u32 lost_absences;
     __u32 unreadable_names;
     __u32 unreadable_counters;
+    __u32 lost_dependencies;
 };
 
 /// Names a file's contents, in the kernel's terms.
@@ -229,6 +240,9 @@ enum reason : uint32_t {
     REASON_IDLE,
     /// It has unloaded the library that started at `address`.
     REASON_UNMAPPED,
+    /// A runtime is beginning its start-up, or has finished it.
+    REASON_STARTING,
+    REASON_STARTED,
 };
 
 /// Why a thread needs the recorder.

@@ -10,6 +10,7 @@
 /// The longest name of an annotation, with its NUL.
 #define NAME_BYTES 240
 #define MAX_COUNTERS 4
+#define THREAD_NAME_BYTES 16
 /// Stands where a datatype's size could not be read.
 #define UNKNOWN_SIZE 0x7fffffffffffffff
 
@@ -38,8 +39,11 @@ enum kind : uint8_t {
     KIND_FRAME,
     KIND_NOTE,
     KIND_JOIN,
-    /// Belongs to the next CALL, LEAVE, FRAME or NOTE.
+    /// Belongs to the next CALL, LEAVE, FRAME, NOTE or SCRIPT.
     KIND_METRICS,
+    // Of runtimes. These can come between calls too, or inside one.
+    KIND_SCRIPT,
+    KIND_GRAPH,
 };
 
 /// A packed record is compared with the last one of its shape: the upper half of its header's second word.
@@ -57,7 +61,7 @@ struct header {
     /// Counted up from 1 for each recording, and so never reused as a kernel id is.
     __u32 thread;
     /// CALL, ENTER: the call's id. DATA: the argument's position, and in the high byte the number of padding bytes.
-    /// FRAME: a `step`. NOTE: an `annotation`.
+    /// FRAME: a `step`. NOTE: an `annotation`. SCRIPT: an `act`. GRAPH: a `relation`.
     __u16 detail;
     __u8 kind;
     /// The record's length in 8-byte words, this header included.
@@ -121,6 +125,8 @@ struct exit {
     __u32 status;
     /// The process has no other thread.
     __u32 last;
+    /// Empty if it is that of the process.
+    __u8 name[THREAD_NAME_BYTES];
 };
 
 enum outcome : uint32_t {
@@ -273,3 +279,56 @@ struct absence {
     __u64 runnable;
     __u32 from_cpu, to_cpu;
 };
+
+enum runtime : uint8_t { RUNTIME_R = 1, RUNTIME_PYTHON, RUNTIME_JAVA, RUNTIME_STARPU, RUNTIME_GHC };
+
+/// What has happened at a level of a runtime's own stack. Whatever lay deeper has been left by an exception.
+enum act : uint16_t {
+    ACT_ENTER,
+    /// The same, unless the region with this key is open at this level.
+    ACT_ENTER_ONCE,
+    ACT_LEAVE,
+    ACT_UNWIND,
+    /// Nothing more will be seen of what is open.
+    ACT_CUT,
+    ACT_NAME_THREAD,
+};
+
+enum part : uint8_t { PART_FUNCTION, PART_COLLECTION, PART_TASK, PART_ITERATION, PART_START_UP };
+
+/// Deeper than all else.
+#define COLLECTION_LEVEL 0xffffffff
+
+/// On entering and naming, a `title` follows.
+struct script {
+    /// What the runtime knows the region by; a task's is its subject in GRAPH records.
+    __u64 key;
+    __u32 level;
+    __u32 runtime;
+};
+
+/// Followed by a name and a file, each with its NUL.
+struct title {
+    __u32 line;
+    __u8 part;
+    __u8 reserved[3];
+};
+
+/// A GRAPH record is a run of words, of which the first is the subject. Tasks and data go by their addresses.
+enum relation : uint16_t {
+    RELATION_CREATED,
+    RELATION_SUBMITTED,
+    /// The task that starts the access, the one that ends it, the data, and a `sharing`.
+    RELATION_ACCESS,
+    /// The subject waits for the tasks that follow.
+    RELATION_AFTER_TASKS,
+    /// The subject bears the tag that follows.
+    RELATION_TAGGED,
+    /// The subject is a tag, and waits for those that follow.
+    RELATION_AFTER_TAGS,
+    RELATION_FORGET_TAG,
+    RELATION_FORGET_DATA,
+};
+
+/// Accesses of the same kind in a row do not wait for each other, unless they are exclusive.
+enum sharing : uint64_t { SHARING_EXCLUSIVE, SHARING_READ, SHARING_COMMUTE, SHARING_REDUCE };

@@ -9,6 +9,19 @@
 #define POLL_GAP_NS 10000
 #define POLL_SPAN_NS 1000000000
 
+/// The first datatype's size is in place.
+__noinline int peek_at_message(struct thread *thread) {
+    WITH_PLAN(thread, 0);
+    WARILY;
+    __u64 size = argument(thread, plan->types[0]), count = (__u32)argument(thread, plan->peek.count);
+    __u8 byte;
+    int is_read = size != UNKNOWN_SIZE && count * size > plan->peek.offset &&
+                  !read_user(&byte, sizeof byte, argument(thread, plan->at.send_buffer) + plan->peek.offset);
+    __u64 tag = (__u32)argument(thread, plan->peek.tag);
+    thread->call.arguments[plan->peek.tag & 15] = is_read ? tag | (__u64)(PEEKED | byte) << 32 : tag;
+    return 0;
+}
+
 /// Replaces the arguments that may mean nothing by the time the call returns.
 static __always_inline void read_inputs(struct thread *thread, const struct library *library, const struct plan *plan) {
     __u64 *arguments = thread->call.arguments;
@@ -19,6 +32,7 @@ static __always_inline void read_inputs(struct thread *thread, const struct libr
     if (plan->at.op != ABSENT && handle_in(library, argument(thread, plan->at.op)) == resolve(thread, &library->no_op))
         arguments[plan->at.op & 15] = 0;
     if (plan->selection) save_handles(thread);
+    if (plan->peek.tag) peek_at_message(thread);
 }
 
 static __always_inline int is_fruitless(const struct thread *thread, const struct plan *plan) {

@@ -39,6 +39,9 @@ struct thread {
     /// Private memory for this many requests: their handles, and statuses in place of ignored ones.
     __u64 capacity;
     __u8 *handles, *statuses;
+    /// Private memory for what a runtime wants to remember.
+    void *cache;
+    __u64 cache_bytes;
     __u64 scratch[1];
     __u64 packed_time;
     struct model {

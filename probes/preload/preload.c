@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // The in-process probes. Only a thread's outermost MPI call is the user's, and is recorded.
 #define _GNU_SOURCE
+#include "java.h"
+#include "python.h"
 #include "results.h"
 #include "setup.h"
 
@@ -41,16 +43,6 @@ static __always_inline int is_fold_broken(struct thread *thread) {
     return before != thread->marks_seen;
 }
 
-static __always_inline void begin_change(struct thread *thread) {
-    thread->feed.version++;
-    fence();
-}
-
-static __always_inline void end_change(struct thread *thread) {
-    if (thread->batch_bytes) flush(thread);
-    __atomic_store_n(&thread->feed.version, thread->feed.version + 1, __ATOMIC_RELEASE);
-}
-
 static __always_inline void enter(struct thread *thread, const struct hook *hook, struct arrival *arrival) {
     struct open_call *call = &thread->call;
     if (call->sp) {
@@ -76,11 +68,10 @@ static __always_inline void enter(struct thread *thread, const struct hook *hook
     if (!plan->poll) write_enter(thread, plan);
 }
 
-/// Null for a call that is not recorded. The version is odd in a signal handler that has interrupted this library.
+/// Null for a call that is not recorded.
 static __always_inline struct thread *recording_thread(const struct hook *hook, __u64 sp) {
-    if (hook->is_silent || *(volatile __u32 *)&board->stopped) return 0;
-    struct thread *thread = has_asked() ? own.thread : open_feed();
-    return thread && !(thread->feed.version & 1) && !is_nested(&thread->call, sp) ? thread : 0;
+    struct thread *thread = hook->is_silent ? 0 : own_thread();
+    return thread && !is_nested(&thread->call, sp) ? thread : 0;
 }
 
 __attribute__((used)) static struct result intercept(__u32 number, struct arrival *arrival) {

@@ -2,7 +2,9 @@
 // Asks the recorder for shared memory. No descriptor stays open, and nothing is printed if there is no recorder.
 #pragma once
 #include <pthread.h>
+#include <stdarg.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -38,11 +40,11 @@ struct answer {
 };
 
 /// By system calls, since the C library's functions for them are points at which a thread can be cancelled.
-static struct answer ask(enum purpose purpose, __u32 detail) {
+static struct answer exchange(struct hello hello) {
     struct answer answer = {};
     int line = recorder_bytes ? socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0) : -1;
     if (line < 0) return answer;
-    struct hello hello = {.purpose = purpose, .detail = detail, .pid = getpid(), .tid = syscall(SYS_gettid)};
+    hello.pid = getpid(), hello.tid = syscall(SYS_gettid);
     memcpy(hello.key, recorder_key, KEY_BYTES);
     struct timeval patience = {ANSWER_SECONDS};
     setsockopt(line, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
@@ -63,6 +65,21 @@ static struct answer ask(enum purpose purpose, __u32 detail) {
     }
     syscall(SYS_close, line);
     return answer;
+}
+
+static struct answer ask(enum purpose purpose, __u32 detail) {
+    return exchange((struct hello){.purpose = purpose, .detail = detail});
+}
+
+/// It appears in the summary.
+__attribute__((format(printf, 1, 2))) COLD void warn(const char *format, ...) {
+    KEEP_ERRNO;
+    struct hello hello = {.purpose = PURPOSE_WARNING};
+    va_list values;
+    va_start(values, format);
+    vsnprintf((char *)hello.warning, sizeof hello.warning, format, values);
+    va_end(values);
+    exchange(hello);
 }
 
 static void close_answer(const struct answer *answer) {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Gives a thread its feed when it first calls MPI, and closes that when it ends.
+// Gives a thread its feed when it first has something to record, and closes that when it ends.
 #pragma once
 #include "handles.h"
 #include "recorder.h"
@@ -27,6 +27,7 @@ static void close_feed(void *value) {
     if (!has_asked() || own.thread != thread) return;
     own.generation = -1;
     munmap(thread->handles, thread->capacity * REQUEST_BYTES);
+    if (thread->cache) munmap(thread->cache, thread->cache_bytes);
     __atomic_store_n(&thread->feed.closed, read_clock(&thread->clock), __ATOMIC_RELEASE);
     unmap_feed(thread);
 }
@@ -77,4 +78,21 @@ COLD struct thread *open_feed(void) {
     thread->feed.clock_cost = (anchor_clock(&thread->clock) - start) / CLOCK_SAMPLES;
     pthread_setspecific(thread_key, thread);
     return own.thread = thread;
+}
+
+static __always_inline void begin_change(struct thread *thread) {
+    thread->feed.version++;
+    fence();
+}
+
+static __always_inline void end_change(struct thread *thread) {
+    if (thread->batch_bytes) flush(thread);
+    __atomic_store_n(&thread->feed.version, thread->feed.version + 1, __ATOMIC_RELEASE);
+}
+
+/// Null if nothing is recorded. The version is odd in a signal handler that has interrupted this library.
+static __always_inline struct thread *own_thread(void) {
+    if (*(volatile __u32 *)&board->stopped) return 0;
+    struct thread *thread = has_asked() ? own.thread : open_feed();
+    return thread && !(thread->feed.version & 1) ? thread : 0;
 }

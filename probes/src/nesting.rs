@@ -198,6 +198,11 @@ impl<T: Copy> Nesting<T> {
         true
     }
 
+    /// From the innermost outwards.
+    pub fn all(&self) -> impl Iterator<Item = &T> {
+        self.open.iter().rev().map(|open| &open.what)
+    }
+
     pub fn close_innermost(&mut self, ending: Ending) {
         let is_free = self.open.len() > self.protected;
         self.closed.extend(self.open.pop_if(|_| is_free).map(|open| (open.what, ending)));

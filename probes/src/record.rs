@@ -1,8 +1,8 @@
 //! Walks a run of records.
 
-use crate::layout::{Header, Note};
+use crate::layout::{Header, Note, Script, Title};
 use std::{borrow::Cow, ffi::CStr};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
@@ -42,6 +42,11 @@ impl<'a> Record<'a> {
         CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy()
     }
 
+    /// The bytes that follow a SCRIPT, which `Title::parse` takes.
+    pub fn title(&self) -> &'a [u8] {
+        self.body.get(size_of::<Script>()..).unwrap_or_default()
+    }
+
     /// A DATA record's argument position and bytes.
     pub fn data(&self) -> (u8, &'a [u8]) {
         let [position, padding] = self.header.detail.to_le_bytes();
@@ -55,6 +60,15 @@ impl<'a> Record<'a> {
         to.extend_from_slice(Header { words: (size / 8) as u8, ..header }.as_bytes());
         to.extend_from_slice(body.as_bytes());
         to.resize(end, 0);
+    }
+}
+
+impl Title {
+    /// With its name and its file.
+    pub fn parse(bytes: &[u8]) -> (Self, [Cow<'_, str>; 2]) {
+        let (title, text) = Self::read_from_prefix(bytes).unwrap_or((Self::new_zeroed(), &[]));
+        let mut texts = text.split(|&byte| byte == 0);
+        (title, [(); 2].map(|()| String::from_utf8_lossy(texts.next().unwrap_or_default())))
     }
 }
 

@@ -7,6 +7,7 @@ mod mpi;
 mod running;
 mod scene;
 mod spans;
+mod tools;
 mod transcript;
 
 pub use archive::{Archive, Event};
@@ -15,3 +16,4 @@ pub use mpi::Mpi;
 pub use running::{Running, wait_until};
 pub use scene::{Outcome, Scene, annotations, program, rtrace, rustc};
 pub use spans::Span;
+pub use tools::{builds, wheels};

@@ -13,7 +13,7 @@ pub enum Mpi {
 }
 
 /// Where `cargo xtask test --conda` has put conda-forge's builds.
-fn conda() -> Option<PathBuf> {
+pub(crate) fn conda() -> Option<PathBuf> {
     env::var_os("RTRACE_TEST_CONDA").map(PathBuf::from)
 }
 

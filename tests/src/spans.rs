@@ -54,6 +54,27 @@ impl Archive {
         text.replace("[]", "").replace("[ ", "[").trim().into()
     }
 
+    /// Each task's Enter, with the ids of its predecessors.
+    pub fn tasks(&self) -> Vec<(&Event, Vec<u64>)> {
+        let (mut tasks, mut latest) = (vec![], HashMap::new());
+        for event in &self.events {
+            if event.attribute("TaskId").is_some() {
+                latest.insert(event.location, tasks.len());
+                tasks.push((event, vec![]));
+            } else if event.kind == "PARAMETER_UINT64" {
+                tasks[latest[&event.location]].1.push(event.number("Value"));
+            }
+        }
+        tasks.sort_by_key(|(enter, _)| enter.attribute("TaskId"));
+        tasks
+    }
+
+    /// The first location whose name starts so.
+    #[track_caller]
+    pub fn thread(&self, start: &str) -> u64 {
+        self.defined("LOCATION").find(|location| location.name("Name").starts_with(start)).expect(start).location
+    }
+
     /// The time from an event to its location's next.
     pub fn gap_after(&self, event: &Event) -> Duration {
         let mut later = self.events.iter().filter(|other| other.location == event.location);

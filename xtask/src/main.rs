@@ -18,7 +18,7 @@ enum Task {
     Demo,
     /// Run all tests, with real probes and real MPI
     Test {
-        /// Also test conda-forge's Open MPI 5, MPICH 5 and standard ABI; needs micromamba
+        /// Also test conda-forge's Open MPI 5, MPICH 5, standard ABI, R 4.5 and newer Pythons; needs micromamba
         #[arg(long)]
         conda: bool,
         /// The number of random programs for each library
@@ -35,7 +35,7 @@ enum Task {
     /// Measure rtrace beside empty probes, EZTrace, bpftrace and uftrace
     Bench {
         /// Run only these parts
-        #[arg(value_parser = ["mpi", "fast", "hpcc", "lammps", "wide", "start", "assembly", "functions", "many", "budget"])]
+        #[arg(value_parser = ["mpi", "fast", "hpcc", "lammps", "wide", "start", "assembly", "functions", "many", "budget", "languages", "report", "merge"])]
         parts: Vec<String>,
     },
 }
@@ -64,6 +64,7 @@ fn demo(project: &Project) -> Result<()> {
 
 fn test(project: &Project, conda: bool, [seeds, kills]: [u32; 2], names: &[String]) -> Result<()> {
     packages::install(project, &[packages::BUILD, packages::DEMO, packages::TEST])?;
+    packages::install_wheels(project)?;
     project.build()?;
     let mut runner: Vec<String> = project.sudo.iter().map(ToString::to_string).collect();
     runner.extend(["env".into(), format!("RTRACE_TEST_SEEDS={seeds}"), format!("RTRACE_TEST_KILLS={kills}")]);
@@ -85,8 +86,8 @@ fn lint(project: &Project) -> Result<()> {
     cmd!(shell, "{cargo} fmt --all --check").run()?;
     cmd!(shell, "{cargo} clippy --locked --workspace --all-targets -- --deny warnings").run()?;
     if !tools.join("bin/ruff").exists() {
-        cmd!(shell, "python3 -m venv {tools}").run()?;
-        cmd!(shell, "{tools}/bin/pip install --quiet ruff~=0.12.0").run()?;
+        let pip = packages::pip(project)?;
+        cmd!(shell, "{pip} install --quiet ruff~=0.12.0").run()?;
     }
     Ok(cmd!(shell, "{tools}/bin/ruff check --no-cache tests").run()?)
 }

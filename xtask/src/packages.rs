@@ -9,26 +9,42 @@ pub const BUILD: &[&str] = &["clang", "libclang-dev", "libbpf-dev", "pkg-config"
 pub const DEMO: &[&str] = &["gcc", "openmpi-bin", "libopenmpi-dev", "otf2-tools"];
 pub const TEST: &[&str] = &[
     "bpftool",
+    "default-jdk-headless",
     "g++",
     "gfortran",
+    "ghc",
     "golang-go",
     "hpcc",
     "lammps",
     "lammps-examples",
     "libmpich-dev",
     "libomp-dev",
+    "libstarpu-dev",
     "mpich",
     "procps",
     "python3-mpi4py",
     "python3-otf2",
+    "python3-venv",
     "r-cran-rmpi",
     "scalapack-mpi-test",
+    "starpu-examples",
     "strace",
     "systemtap-sdt-dev",
 ];
 pub const LINT: &[&str] = &["python3-venv"];
-pub const BENCH: &[&str] =
-    &["bpftrace", "eztrace", "g++", "hpcc", "lammps", "lammps-examples", "libmpich-dev", "mpich", "time", "uftrace"];
+pub const BENCH: &[&str] = &[
+    "bpftrace",
+    "default-jdk-headless",
+    "eztrace",
+    "g++",
+    "hpcc",
+    "lammps",
+    "lammps-examples",
+    "libmpich-dev",
+    "libstarpu-dev", "mpich", "r-base-core",
+    "time",
+    "uftrace",
+];
 
 /// Without apt it prints the list, and lets the task find out what is missing.
 pub fn install(project: &Project, lists: &[&[&str]]) -> Result<()> {
@@ -48,11 +64,40 @@ pub fn install(project: &Project, lists: &[&[&str]]) -> Result<()> {
     Ok(())
 }
 
-/// Returns the folder with an environment for each library.
+/// Those from PyPI, for Debian's Python. They need none of their dependencies.
+const WHEELS: &[&str] = &["systemds==3.4.0"];
+const ENVIRONMENTS: [(&str, &str); 5] = [
+    ("openmpi", "openmpi=5"),
+    ("mpich", "mpich=5"),
+    ("r", "r-base=4.5"),
+    ("python3.12", "python=3.12"),
+    ("python", "python=3.15"),
+];
+
+/// Returns the path of a `pip` that needs no privilege.
+pub fn pip(project: &Project) -> Result<PathBuf> {
+    let folder = project.target.join("python");
+    if !folder.join("bin/pip").exists() {
+        cmd!(project.shell, "/usr/bin/python3 -m venv {folder}").run()?;
+    }
+    Ok(folder.join("bin/pip"))
+}
+
+pub fn install_wheels(project: &Project) -> Result<()> {
+    let (shell, folder) = (&project.shell, project.target.join("wheels"));
+    if shell.read_file(folder.join("list")).ok() != Some(WHEELS.join(" ")) {
+        let pip = pip(project)?;
+        cmd!(shell, "{pip} install --quiet --upgrade --no-deps --no-compile --target {folder} {WHEELS...}").run()?;
+        shell.write_file(folder.join("list"), WHEELS.join(" "))?;
+    }
+    Ok(())
+}
+
+/// Returns the folder with an environment for each library and interpreter.
 pub fn install_conda(project: &Project) -> Result<PathBuf> {
     let folder = project.target.join("conda");
-    for name in ["openmpi", "mpich"].into_iter().filter(|name| !folder.join(name).join("bin/mpirun").exists()) {
-        cmd!(project.shell, "micromamba create --yes --quiet --prefix {folder}/{name} --channel conda-forge {name}=5")
+    for (name, package) in ENVIRONMENTS.into_iter().filter(|(name, _)| !folder.join(name).join("bin").exists()) {
+        cmd!(project.shell, "micromamba create --yes --quiet --prefix {folder}/{name} --channel conda-forge {package}")
             .run()
             .context("--conda needs micromamba on the PATH")?;
     }

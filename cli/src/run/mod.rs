@@ -17,6 +17,7 @@ use signals::Inherited;
 use std::{os::unix::process::ExitStatusExt, process::ExitCode};
 
 pub fn run(Run { tracing, fast, command }: Run, caller: Option<&Caller>) -> Result<ExitCode> {
+    let fast = fast || tracing.lang.iter().any(|language| language.is_in_process());
     let mut recorder = Recorder::prepare(Options { fast, is_launch: true, ..tracing.options(caller)? })?;
     recorder.isolate_mounts();
     let folder = Caller::acting(caller, || {
@@ -35,7 +36,9 @@ pub fn run(Run { tracing, fast, command }: Run, caller: Option<&Caller>) -> Resu
         let address = recorder.address();
         let mut recorder = RecorderProcess::start(recorder, folder.spool_writer()?)?;
         caller.map_or(Ok(()), Caller::become_them)?;
-        let preload = address.map(|address| Preload::install(address, Caller::home(caller).as_deref())).transpose()?;
+        let preload = address
+            .map(|address| Preload::install(address, Caller::home(caller).as_deref(), &tracing.selection(None)?))
+            .transpose()?;
         let job = job::start(&command, caller, preload.as_ref(), inherited, &mut recorder)?;
         anyhow::Ok((recorder, job, preload))
     };

@@ -75,7 +75,7 @@ pub struct Call {
     pub inner: Vec<u8>,
 }
 
-/// A step of a function, an annotation or a join.
+/// A step of a function, an annotation, a join, or something of a runtime.
 #[derive(Clone, Copy)]
 pub struct Aside<'a> {
     pub record: Record<'a>,

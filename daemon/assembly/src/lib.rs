@@ -7,6 +7,8 @@
 mod alignment;
 mod call;
 mod functions;
+mod graph;
+mod languages;
 mod locations;
 mod matching;
 mod profile;
@@ -46,6 +48,7 @@ struct Source<'a> {
     spool: Spool,
     calls: call::Catalogue,
     functions: functions::Functions,
+    languages: languages::Languages,
     tree: tree::Tree,
     bytes_read: AtomicU64,
     bytes_to_read: u64,
@@ -65,7 +68,8 @@ pub fn assemble(spool: &Path, folder: &Path, options: Options, progress: &(dyn F
     let bytes: u64 = spool.callers().flat_map(|thread| spool.calls(thread)).map(|frame| frame.bytes()).sum();
     let (calls, tree) = (call::Catalogue::new(&spool.facts), tree::Tree::read(&spool)?);
     let (functions, bytes_read) = (functions::Functions::new(&spool.facts), AtomicU64::new(0));
-    let source = Source { spool, calls, functions, tree, bytes_read, bytes_to_read: 2 * bytes, progress };
+    let languages = languages::Languages::new(&spool.facts);
+    let source = Source { spool, calls, functions, languages, tree, bytes_read, bytes_to_read: 2 * bytes, progress };
     let cannot_write = || format!("cannot write in {}", folder.display());
     let scratch = scratch::Scratch::new(folder).with_context(cannot_write)?;
 
@@ -74,13 +78,13 @@ pub fn assemble(spool: &Path, folder: &Path, options: Options, progress: &(dyn F
         let surveys = processes
             .map(|(process, firsts)| survey::Survey::of(&source, process, firsts, &scratch))
             .collect::<Result<Vec<_>>>()?;
-        let worlds = worlds::Worlds::find(&source.tree, &surveys);
+        let worlds = worlds::Worlds::find(&source.tree, &surveys)?;
         anyhow::Ok((resolve::resolve(&source.tree, &surveys, &worlds), surveys, worlds))
     };
     let first = survey_all(vec![replay::Firsts::default(); source.tree.processes.len()])?;
     let (comms, surveys, worlds) = alignment::align(&first.1, &first.0).map_or(Ok(first), survey_all)?;
     let verdicts = matching::match_messages(&surveys, &worlds, &comms, &scratch)?;
-    let locations = locations::Locations::assign(&source.tree, &surveys, &worlds, options);
+    let locations = locations::Locations::assign(&source, &surveys, &worlds, options);
 
     let partial = tempfile::Builder::new().prefix(".partial-").tempdir_in(folder).with_context(cannot_write)?;
     let job = write::Job {
@@ -91,6 +95,7 @@ pub fn assemble(spool: &Path, folder: &Path, options: Options, progress: &(dyn F
         comms: &comms,
         verdicts: &verdicts,
         locations: &locations,
+        message_kinds: write::rules(&source.spool.facts),
     };
     let summary = job.write(partial.path()).with_context(cannot_write)?;
     for part in ARCHIVE_PARTS {

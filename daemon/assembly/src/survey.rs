@@ -4,6 +4,7 @@ use crate::{
     Source,
     alignment::{self, Sighting},
     call::{Aside, Call, CallId},
+    graph::{Graph, Tasks},
     matching::{Posted, Sent},
     replay::{Action, Firsts, LocalComm, Objects, Occasion, Replay, SendEnd},
     scratch::{List, Scratch},
@@ -11,8 +12,9 @@ use crate::{
     tree::{Process, Switch},
 };
 use anyhow::Result;
-use rtrace_probes::layout::{Annotation, Frame, Kind, Note, Step};
+use rtrace_probes::layout::{Act, Annotation, Frame, Kind, Note, Part, Script, Step, Title};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::mem::{offset_of, take};
 
 #[derive(Default)]
 pub struct Survey {
@@ -35,6 +37,12 @@ pub struct Survey {
     pub functions: FxHashSet<u32>,
     /// The names in its annotations, by kind. An end has the kind of a begin.
     pub names: FxHashMap<Annotation::Type, FxHashSet<String>>,
+    /// The titles of the regions that it has entered, by runtime.
+    pub titles: FxHashMap<u8, FxHashSet<Box<[u8]>>>,
+    pub tasks: Tasks,
+    graph: Graph,
+    /// By their places, those that their runtime has named.
+    pub thread_names: FxHashMap<usize, String>,
     pub switches: Vec<Switch>,
     pub has_hidden_calls: bool,
     /// The first collectives on each communicator that was in use before the recording.
@@ -61,7 +69,7 @@ impl Survey {
         let mut unborn = process.threads.iter().enumerate().peekable();
         stream::for_each(source, process, |thread, item| {
             let is_active = match item {
-                Item::Aside(aside) => survey.note_aside(source, aside),
+                Item::Aside(aside) => survey.note_aside(source, thread, aside),
                 Item::Call(call) => {
                     while unborn.next_if(|(_, other)| other.born <= call.enter).is_some() {}
                     if unborn.peek().is_some_and(|(_, other)| other.born < call.leave) {
@@ -74,7 +82,7 @@ impl Survey {
                         survey.calls.insert(call.id);
                     }
                     survey.has_hidden_calls |= call.is_hidden();
-                    call.for_each_aside(|aside| anyhow::Ok(_ = survey.note_aside(source, aside)))?;
+                    call.for_each_aside(|aside| anyhow::Ok(_ = survey.note_aside(source, thread, aside)))?;
                     for action in replay.interpret(source.calls.get(call.id), call) {
                         survey.note(action, call, scratch)?;
                         if let (Action::CollectiveStart(collective), Some(_)) = (action, &process.adoption) {
@@ -103,7 +111,8 @@ impl Survey {
             }
             Ok(())
         })?;
-        for (at, thread) in process.threads.iter().enumerate() {
+        // The first thread of a job is adopted, and is no helper for that.
+        for (at, thread) in process.threads.iter().enumerate().skip(1) {
             if thread.helper || thread.creator.is_some_and(|creator| survey.helpers.contains(&creator)) {
                 survey.helpers.insert(at);
             }
@@ -112,11 +121,11 @@ impl Survey {
         survey.receives.finish(scratch)?;
         let objects = replay.objects;
         survey.sightings.retain(|&comm, _| objects.comm(comm).was_found);
-        Ok(Self { objects, first_collectives, ..survey })
+        Ok(Self { objects, first_collectives, tasks: take(&mut survey.graph).finish(), ..survey })
     }
 
     /// Returns whether it gives its thread something to show.
-    fn note_aside(&mut self, source: &Source<'_>, Aside { record, .. }: Aside<'_>) -> bool {
+    fn note_aside(&mut self, source: &Source<'_>, thread: usize, Aside { record, .. }: Aside<'_>) -> bool {
         match (record.header.kind, record.header.detail) {
             (Kind::FRAME, Step::ENTERED) => _ = self.functions.insert(record.read_padded::<Frame>().function()),
             (Kind::NOTE, switch @ (Annotation::ON | Annotation::OFF)) => {
@@ -129,6 +138,26 @@ impl Survey {
                 if !names.contains(&*name) {
                     names.insert(name.into());
                 }
+            }
+            (Kind::SCRIPT, Act::ENTER | Act::ENTER_ONCE) => {
+                let (script, title): (Script, _) = (record.read_padded(), record.title());
+                let titles = self.titles.entry(script.runtime as u8).or_default();
+                if !titles.contains(title) {
+                    titles.insert(title.into());
+                }
+                if title.get(offset_of!(Title, part)) == Some(&Part::TASK) {
+                    self.graph.start(record.header.time, script.key);
+                }
+            }
+            (Kind::SCRIPT, Act::NAME_THREAD) => {
+                let (_, [name, _]) = Title::parse(record.title());
+                self.titles.entry(record.read_padded::<Script>().runtime as u8).or_default();
+                self.thread_names.insert(thread, name.into());
+            }
+            (Kind::GRAPH, relation) => {
+                let words: Vec<_> = record.body.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+                self.graph.relate(relation, &words);
+                return false;
             }
             _ => return false,
         }

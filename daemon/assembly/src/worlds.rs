@@ -4,8 +4,11 @@ use crate::{
     survey::Survey,
     tree::{ProcessIndex, Tree},
 };
+use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
+
+const PLAUSIBLE_RANKS: u32 = 1 << 14;
 
 /// A rank's number among those of all worlds. It is also the id of its location group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,7 +32,8 @@ pub struct Worlds {
 }
 
 impl Worlds {
-    pub fn find(tree: &Tree, surveys: &[Survey]) -> Self {
+    pub fn find(tree: &Tree, surveys: &[Survey]) -> Result<Self> {
+        check_sizes(tree, surveys)?;
         let mut found = Self::default();
         let mut starts: FxHashMap<(Kinship<'_>, u32), Vec<u32>> = FxHashMap::default();
         for (process, survey) in tree.processes.iter().zip(surveys) {
@@ -48,7 +52,7 @@ impl Worlds {
             found.processes[(start + init.rank) as usize] = Some(process.index);
             found.members.insert(process.index, Member(start + init.rank));
         }
-        found
+        Ok(found)
     }
 
     pub fn member(&self, process: ProcessIndex) -> Option<Member> {
@@ -68,6 +72,23 @@ impl Worlds {
         let world = self.worlds.partition_point(|world| world.end <= member.0);
         (world, member.0 - self.worlds[world].start)
     }
+}
+
+/// Each rank gets a location, traced or not, so a size that damage has made up would take all memory.
+fn check_sizes(tree: &Tree, surveys: &[Survey]) -> Result<()> {
+    let sizes = || {
+        tree.processes.iter().zip(surveys).filter_map(|(process, survey)| Some((process, survey.objects.init?.size)))
+    };
+    for (process, size) in sizes().filter(|&(_, size)| size > PLAUSIBLE_RANKS) {
+        let is_confirmed = tree.program(process.index).placement.size == Some(size)
+            || sizes().any(|(other, its)| its == size && other.index != process.index);
+        ensure!(
+            is_confirmed,
+            "the spool is damaged: process {} claims to be one of {size} ranks, and nothing else says so",
+            process.pid
+        );
+    }
+    Ok(())
 }
 
 fn kinship(tree: &Tree, process: ProcessIndex) -> Kinship<'_> {

@@ -68,6 +68,7 @@ pub enum Program {
     Leave,
     /// The one for functions and annotations.
     Site,
+    Runtime,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

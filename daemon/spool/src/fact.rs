@@ -49,6 +49,11 @@ pub enum Fact {
         max_depth: Option<u32>,
         metrics: Vec<Metric>,
     },
+    /// What is shown of a runtime that the user has asked for.
+    Language(Language),
+    MessageKinds {
+        kinds: Vec<MessageKind>,
+    },
     /// Names the functions from `first` on.
     Functions {
         first: u32,
@@ -218,4 +223,35 @@ pub struct Blocked {
     pub destination: Option<i32>,
     pub tag: Option<i32>,
     pub comm: Option<u64>,
+}
+
+/// The lists hold patterns. A pattern may leave out a name's start, up to a `::` or a dot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Language {
+    /// As records have it.
+    pub runtime: u8,
+    pub name: String,
+    /// The user's. If any are included, these alone are shown, wherever they are not hidden.
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    /// Left out, while what they call is shown.
+    pub skipped: Vec<String>,
+    /// Shown, while what they call is left out.
+    pub collapsed: Vec<String>,
+    /// Left out, with all that they call.
+    pub hidden: Vec<String>,
+    /// A process that has one of these texts in an argument is no worker.
+    pub helpers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MessageKind {
+    pub name: String,
+    /// Empty for any.
+    pub tags: Vec<u32>,
+    /// Its offset in the message, and its value.
+    pub byte: Option<(u8, u8)>,
+    /// A message with this tag is continued by the next to the same receiver, which has no kind.
+    pub chunks: Option<u32>,
+    pub role: Option<String>,
 }

@@ -9,7 +9,10 @@ mod reader;
 mod writer;
 
 pub use calls::Calls;
-pub use fact::{Blocked, Comm, Fact, Function, Launch, Metric, Placement, Role, Source, Subject, Total, World};
+pub use fact::{
+    Blocked, Comm, Fact, Function, Language, Launch, MessageKind, Metric, Placement, Role, Source, Subject, Total,
+    World,
+};
 pub use reader::{Error, Frame, Spool};
 pub use writer::Writer;
 

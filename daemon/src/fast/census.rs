@@ -134,7 +134,8 @@ impl<'a> Census<'a> {
 
 /// With a status, it is the end of the whole process.
 pub fn state_exit(journal: &Journal, thread: ThreadId, time: u64, status: Option<u32>) {
-    let exit = Exit { tally: Tally::new_zeroed(), status: status.unwrap_or(0), last: status.is_some().into() };
+    let exit =
+        Exit { tally: Tally::new_zeroed(), status: status.unwrap_or(0), last: status.is_some().into(), name: [0; _] };
     state(journal, Kind::EXIT, thread, time, &exit);
 }
 

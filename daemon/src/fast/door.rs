@@ -20,6 +20,7 @@ use rustix::{
 };
 use std::{
     collections::VecDeque,
+    ffi::CStr,
     io::{self, IoSlice},
     mem::MaybeUninit,
     os::{
@@ -112,7 +113,7 @@ impl Door {
             && hello.key == self.key.as_bytes()
             && let Err(error) = reception.attend(line, pid, &hello, ids)
         {
-            reception.stage.journal.warn(format!("MPI calls of process {pid} are missing: {error:#}"));
+            reception.stage.journal.warn(format!("calls of process {pid} are missing: {error:#}"));
         }
     }
 }
@@ -140,6 +141,14 @@ impl Reception<'_> {
                 self.note_callers(pid);
                 _ = self.feeds.send(feed);
                 send(line, &[file.as_fd()]);
+            }
+            Purpose::BOARD => {
+                self.census.readmit(pid)?;
+                send(line, &[self.board.file.as_fd()]);
+            }
+            Purpose::WARNING => {
+                let text = CStr::from_bytes_until_nul(&hello.warning).unwrap_or_default();
+                self.stage.journal.warn(text.to_string_lossy().into());
             }
             Purpose::EXIT => {
                 self.census.note_exit(pid, hello.detail)?;

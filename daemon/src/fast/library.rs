@@ -1,7 +1,7 @@
 //! Puts the preloaded library where the job's loader finds it.
 
 use super::memory;
-use crate::{functions::Mapping, launch::Environment};
+use crate::{functions::Mapping, launch::Environment, select::Selection};
 use anyhow::{Context, Result, ensure};
 use nix::{
     sys::{
@@ -28,25 +28,29 @@ const NAME: &str = "librtrace-preload";
 
 pub struct Preload {
     path: PathBuf,
-    address: String,
+    variables: Vec<(String, OsString)>,
     /// Holds the library for as long as this process lives, if no file can.
     _memory: Option<File>,
 }
 
 impl Preload {
     /// A file in the user's cache outlives rtrace, so the loader never complains to a job that does too.
-    pub fn install(address: String, home: Option<&Path>) -> Result<Self> {
+    pub fn install(address: String, home: Option<&Path>, selection: &Selection) -> Result<Self> {
+        let new = |path: PathBuf, memory| {
+            let own = (ADDRESS_VARIABLE.to_string_lossy().into(), address.into());
+            Self { variables: [selection.environment(&path), vec![own]].concat(), path, _memory: memory }
+        };
         let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or(home.map(|home| home.join(".cache")));
         if let Some(path) =
             cache.filter(|cache| cache.is_absolute()).and_then(|cache| write_to(&cache.join("rtrace")).ok())
         {
-            return Ok(Self { path, address, _memory: None });
+            return Ok(new(path, None));
         }
         let mut file = memory::file(NAME, preloaded_library().len())?;
         file.write_all(preloaded_library()).context("cannot keep the in-process probes in memory")?;
         // A process that has given up root hides its descriptors.
         prctl::set_dumpable(true)?;
-        Ok(Self { path: format!("/proc/{}/fd/{}", Pid::this(), file.as_raw_fd()).into(), address, _memory: Some(file) })
+        Ok(new(format!("/proc/{}/fd/{}", Pid::this(), file.as_raw_fd()).into(), Some(file)))
     }
 
     pub fn apply(&self, job: &mut Command) {
@@ -56,7 +60,7 @@ impl Preload {
         prepend("LD_PRELOAD", self.path.clone().into());
         // AddressSanitizer ends a program in which another library comes before its own.
         prepend("ASAN_OPTIONS", "verify_asan_link_order=0".into());
-        job.env(&*ADDRESS_VARIABLE.to_string_lossy(), &self.address);
+        job.envs(self.variables.iter().cloned());
     }
 }
 

@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     elf::{Binary, Image},
+    runtimes::{self, Probes},
     select::{Chooser, Names, Origin},
     x86_64::Unfit,
 };
@@ -22,6 +23,9 @@ pub enum Purpose {
     Functions,
     Annotations,
     OpenMp,
+    Runtime,
+    /// Those of a runtime's probes that would only slow down its start-up.
+    RuntimeCalls,
     /// What the threads of an OpenMP team run, by its address.
     Team(u64),
     Escapes,
@@ -63,6 +67,7 @@ pub struct Code {
     functions: Vec<Probed>,
     annotations: Sites,
     open_mp: Sites,
+    runtime: Probes,
     hooks: Vec<(Hook, u64)>,
     teams: RefCell<FxHashMap<u64, Sites>>,
 }
@@ -81,11 +86,22 @@ impl Code {
             choices = chooser.choose(&binary, false);
         }
         let traits = binary.with(|image| Traits::of(image, Origin::of(&binary.path)));
-        let hooks: Vec<_> = binary.with_symbols(|symbols| {
-            symbols.functions().filter_map(|symbol| Some((Hook::of(symbol.name)?, symbol.address))).collect()
+        let (mut hooks, mut found) = (vec![], None);
+        binary.with_symbols(|symbols| {
+            for symbol in symbols.functions() {
+                hooks.extend(Hook::of(symbol.name).map(|hook| (hook, symbol.address)));
+                found = found.or_else(|| runtimes::recognise(symbol.name, chooser.selection));
+            }
+        });
+        let found = found.filter(|runtime| !chooser.excludes_name(runtime.name(), &binary.path));
+        let runtime = found.and_then(|runtime| {
+            let refuse = |why| {
+                register.journal.warn(format!("{} in {} is not traced: {why:#}", runtime.name(), binary.path.display()))
+            };
+            runtime.probes(&binary).map_err(refuse).ok()
         });
         let annotations = hooks::annotations(&binary, chooser, register);
-        let is_plain = choices.is_empty() && hooks.is_empty() && annotations.cookies.is_empty();
+        let is_plain = choices.is_empty() && hooks.is_empty() && annotations.cookies.is_empty() && runtime.is_none();
         if is_plain && !(is_wanted || traits.calls_mpi || traits.is_binding || traits.hijacks_signals) {
             return Ok(None);
         }
@@ -112,6 +128,7 @@ impl Code {
             functions,
             annotations,
             open_mp,
+            runtime: runtime.unwrap_or_default(),
             hooks,
             teams: RefCell::default(),
         }))
@@ -131,6 +148,8 @@ impl Code {
             Purpose::Functions => !self.functions.is_empty(),
             Purpose::Annotations => !self.annotations.cookies.is_empty(),
             Purpose::OpenMp => !self.open_mp.cookies.is_empty(),
+            Purpose::Runtime => !self.runtime.sites.is_empty(),
+            Purpose::RuntimeCalls => !self.runtime.calls.is_empty(),
             Purpose::Team(address) => self.teams.borrow().contains_key(&address),
             Purpose::Escapes => has_hook(|hook| matches!(hook, Hook::Unwind(_) | Hook::SetContext | Hook::SwapContext)),
             Purpose::Joins => has_hook(|hook| *hook == Hook::Join),
@@ -138,7 +157,7 @@ impl Code {
     }
 
     pub fn has_switch(&self) -> bool {
-        hooks::has_switch(&self.annotations)
+        self.runtime.has_switches || hooks::has_switch(&self.annotations)
     }
 
     pub fn function_ids(&self) -> impl Iterator<Item = u32> {
@@ -168,6 +187,8 @@ impl Code {
                 let kept: Vec<_> = self.functions.iter().filter(|function| !dropped.contains(&function.id)).collect();
                 return Plan::of(&kept, allows_returns);
             }
+            Purpose::Runtime => return Plan { runtime: self.runtime.sites.clone(), ..Plan::default() },
+            Purpose::RuntimeCalls => return Plan { runtime: self.runtime.calls.clone(), ..Plan::default() },
             Purpose::Annotations => self.annotations.clone(),
             Purpose::OpenMp => self.open_mp.clone(),
             Purpose::Team(address) => self.teams.borrow().get(&address).cloned().unwrap_or_default(),

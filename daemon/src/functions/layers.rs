@@ -5,7 +5,7 @@ use super::{
     code::{Code, Purpose},
     sites::Plan,
 };
-use crate::keeper::{Link, Program, Scope};
+use crate::keeper::{Link, Programs, Scope};
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use std::rc::Rc;
@@ -24,7 +24,7 @@ impl Layer {
     }
 
     /// The earlier links go to `retired`, even if there are no new ones: they are what must not stay.
-    pub fn attach(&mut self, program: &Program, pid: Pid, plan: &Plan, retired: &mut Vec<Link>) -> Result<()> {
+    pub fn attach(&mut self, programs: &Programs, pid: Pid, plan: &Plan, retired: &mut Vec<Link>) -> Result<()> {
         retired.append(&mut self.links);
         self.edition = (self.edition + 1) % 4;
         self.has_returns = !plan.returns.cookies.is_empty();
@@ -34,10 +34,13 @@ impl Layer {
         let failure = || format!("there are no probes in {}", binary.path.display());
         // Ends first: a call that is seen to start must be seen to end.
         if !returns.is_empty() {
-            self.links.push(program.attach_on_return(self.code.file(), &returns, scope).with_context(failure)?);
+            self.links.push(programs.site.attach_on_return(self.code.file(), &returns, scope).with_context(failure)?);
         }
         if !sites.is_empty() {
-            self.links.push(program.attach(self.code.file(), &sites, scope).with_context(failure)?);
+            self.links.push(programs.site.attach(self.code.file(), &sites, scope).with_context(failure)?);
+        }
+        if !plan.runtime.is_empty() {
+            self.links.push(programs.runtime.attach(self.code.file(), &plan.runtime, scope).with_context(failure)?);
         }
         Ok(())
     }

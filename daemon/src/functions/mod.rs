@@ -1,4 +1,4 @@
-//! Puts probes on all but MPI's calls: chosen functions, annotations, OpenMP and joins.
+//! Puts probes on all but MPI's calls: chosen functions, annotations, OpenMP, joins and runtimes.
 //!
 //! Each process has links of its own for these, unless it has mapped a private copy, whose links are for all.
 
@@ -76,8 +76,10 @@ impl<'a> Functions<'a> {
     /// Sees to a file that the process has mapped. Returns whether other processes that map it need that too.
     pub fn cover(&mut self, pid: Pid, file: File, control: &mut Control) -> Result<bool> {
         let Some(code) = self.learn(file, false)? else { return Ok(false) };
-        let (is_caller, has_probes) =
-            (code.traits.calls_mpi || code.traits.is_binding, ALWAYS.iter().any(|&one| code.has(one)));
+        let (is_caller, has_probes) = (
+            code.traits.calls_mpi || code.traits.is_binding,
+            code.has(Purpose::Runtime) || ALWAYS.iter().any(|&one| code.has(one)),
+        );
         let biases = if is_caller || has_probes { Mapping::biases(pid, &code.binary) } else { vec![] };
         if is_caller {
             self.note_caller(pid, &code, &biases, control);
@@ -98,6 +100,9 @@ impl<'a> Functions<'a> {
             self.fear_returns(EVERYONE)?;
         }
         ALWAYS.into_iter().try_for_each(|purpose| self.attach(owner, &code, purpose))?;
+        [Purpose::Runtime, Purpose::RuntimeCalls]
+            .into_iter()
+            .try_for_each(|purpose| self.attach(pid, &code, purpose))?;
         let is_heeded = self.needs_escapes && (code.traits.hijacks_signals || code.has(Purpose::Escapes));
         Ok(is_heeded || is_caller || has_probes)
     }
@@ -122,7 +127,8 @@ impl<'a> Functions<'a> {
     }
 
     pub fn has_probes(&self, pid: Pid) -> bool {
-        let is_users = |layer: &Layer| matches!(layer.purpose, Purpose::Functions | Purpose::Annotations);
+        let is_users =
+            |layer: &Layer| matches!(layer.purpose, Purpose::Functions | Purpose::Annotations | Purpose::Runtime);
         self.processes.get(&pid).is_some_and(|process| process.layers.iter().any(is_users))
     }
 
@@ -135,6 +141,23 @@ impl<'a> Functions<'a> {
             self.mapped_code(pid).iter().try_for_each(|code| self.heed(pid, code))?;
         }
         Ok(())
+    }
+
+    /// A runtime's start-up makes far more calls than most scripts do, and none of them is shown.
+    pub fn follow_start_up(&mut self, pid: Pid, is_over: bool) -> Result<()> {
+        let layers = &mut self.process(pid).layers;
+        if !is_over {
+            close(
+                layers
+                    .extract_if(.., |layer| layer.purpose == Purpose::RuntimeCalls)
+                    .flat_map(|layer| layer.links)
+                    .collect(),
+            );
+            return Ok(());
+        }
+        let runtimes: Vec<_> =
+            layers.iter().filter(|layer| layer.purpose == Purpose::Runtime).map(|layer| layer.code.clone()).collect();
+        runtimes.iter().try_for_each(|code| self.attach(pid, code, Purpose::RuntimeCalls))
     }
 
     /// The process has started a thread.
@@ -224,7 +247,7 @@ impl<'a> Functions<'a> {
         }
         let plan = code.plan(purpose, !self.process(pid).fears_returns, &self.dropped);
         let mut layer = Layer::new(code.clone(), purpose);
-        let outcome = layer.attach(&self.programs.site, pid, &plan, &mut vec![]);
+        let outcome = layer.attach(self.programs, pid, &plan, &mut vec![]);
         self.process(pid).layers.push(layer);
         outcome
     }
@@ -235,7 +258,7 @@ impl<'a> Functions<'a> {
         for (&pid, process) in &mut self.processes {
             for layer in process.layers.iter_mut().filter(|layer| is_stale(pid, layer)) {
                 let plan = layer.code.plan(layer.purpose, !process.fears_returns, &self.dropped);
-                outcome = outcome.and(layer.attach(&self.programs.site, pid, &plan, &mut retired));
+                outcome = outcome.and(layer.attach(self.programs, pid, &plan, &mut retired));
             }
         }
         close(retired);

@@ -29,6 +29,8 @@ pub struct Plan {
     pub sites: Sites,
     /// These get return probes.
     pub returns: Sites,
+    /// These get the program for runtimes.
+    pub runtime: Vec<Site>,
 }
 
 impl Sites {

@@ -23,6 +23,10 @@ impl Holder<'_> {
                     self.attacher.control.clear_file(notice.file);
                 }
             }
+            Reason::STARTING => {
+                let outcome = self.attacher.functions.follow_start_up(pid, false);
+                self.report(pid, outcome);
+            }
             Reason::SELF_DEBUG => self.release(pid, tid),
             _ => self.attend_either_way(pid, notice),
         }
@@ -58,6 +62,7 @@ impl Holder<'_> {
             Reason::RETURNS => return functions.watch_return(pid, notice.address, control),
             Reason::FORKS => functions.watch_team(pid, notice.address, control),
             Reason::UNMAPPED => return functions.unload(pid, notice.address, control),
+            Reason::STARTED => functions.follow_start_up(pid, true),
             Reason::IDLE => functions.give_up_return(pid, notice.address, control),
             _ => Ok(()),
         };

@@ -137,7 +137,8 @@ fn report(counters: &Counters, journal: &Journal) {
         (counters.lost_tree_records, "starts or ends of processes and threads are lost: they came too fast"),
         (counters.lost_notices, "libraries loaded under a debugger were not looked at, so calls may be missing"),
         (counters.lost_absences, "times off the processor are lost: the buffer was full; raise --buffer-size"),
-        (counters.unreadable_names, "annotations are lost: their names could not be read"),
+        (counters.unreadable_names, "annotations are lost, or regions unnamed: their names could not be read"),
+        (counters.lost_dependencies, "lists of a task's predecessors are missing, or cut after 7,936"),
         (counters.unreadable_counters, "readings of perf counters failed, so those metrics are wrong; ask for fewer"),
     ];
     faults

@@ -56,6 +56,7 @@ impl Options {
         let all = [
             (!self.selection.include.is_empty(), "-f"),
             (!self.selection.usdt.is_empty(), "--usdt"),
+            (!self.selection.languages.iter().all(|language| language.is_in_process()), "--lang r"),
             (self.budget.is_some(), "--budget"),
             (self.profile, "--profile"),
             (self.sched, "--sched"),
@@ -194,6 +195,14 @@ impl Recorder {
         journal.state(&Fact::Started { time, date, host: gethostname()?.to_string_lossy().into() });
         let metrics = self.kernel.as_ref().map_or(vec![], |kernel| kernel.opened.metrics.clone());
         journal.state(&Fact::Options { max_depth: self.options.max_depth, metrics });
+        let selection = &self.options.selection;
+        for language in &selection.languages {
+            journal.state(&Fact::Language(language.describe(selection)));
+            language.caveat(selection).into_iter().for_each(|caveat| journal.warn(caveat.into()));
+        }
+        if !selection.message_kinds.is_empty() {
+            journal.state(&Fact::MessageKinds { kinds: selection.message_kinds.clone() });
+        }
         if self.options.starts_paused {
             journal.state(&Fact::Switched { time, on: false });
         }

@@ -11,7 +11,8 @@ pub use names::Names;
 pub use origin::Origin;
 pub use patterns::{Pattern, UsdtRule};
 
-use crate::elf::DebugFiles;
+use crate::{elf::DebugFiles, runtimes::Language};
+use rtrace_spool::MessageKind;
 
 #[derive(Debug, Default)]
 pub struct Selection {
@@ -20,4 +21,10 @@ pub struct Selection {
     pub usdt: Vec<UsdtRule>,
     pub debug_files: DebugFiles,
     pub keep_polls: bool,
+    pub message_kinds: Vec<MessageKind>,
+    /// `add_runtimes` sets these: the languages that are asked for, the patterns for their functions, and the runtimes
+    /// that get probes, with the function by which each is known.
+    pub languages: Vec<Language>,
+    pub scripted: Vec<Pattern>,
+    pub runtimes: Vec<(&'static str, Language)>,
 }

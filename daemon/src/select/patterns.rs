@@ -57,6 +57,11 @@ impl Pattern {
         self.text.rsplit_once('@').map_or(&self.text, |(name, _)| name)
     }
 
+    /// Where a language is traced, a pattern is for its functions unless it names a library or MPI's calls.
+    pub(crate) fn is_for_scripts(&self) -> bool {
+        !self.has_library() && !self.text.starts_with("MPI_")
+    }
+
     pub(super) fn has_library(&self) -> bool {
         self.library.is_some()
     }

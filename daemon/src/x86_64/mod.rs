@@ -2,6 +2,7 @@
 
 mod arguments;
 mod body;
+mod callers;
 mod closed;
 mod entrances;
 mod escapes;
@@ -13,6 +14,7 @@ mod tables;
 
 pub use arguments::{Whereabouts, argument_in_caller, called_before, copies_in_callee};
 pub use body::{Body, Neighbours, Spot, Unfit};
+pub use callers::{CallSite, callees, calls_to, offsets_used_by, place_after};
 pub use closed::Closures;
 pub use entrances::{Entrance, after_mark, is_marked};
 pub use escapes::{continuation, landings, return_addresses};

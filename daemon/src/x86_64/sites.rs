@@ -13,7 +13,7 @@ pub struct Place {
 }
 
 impl Place {
-    fn on(instruction: &Instruction, flags: Site::Type) -> Self {
+    pub(super) fn on(instruction: &Instruction, flags: Site::Type) -> Self {
         Self { address: instruction.ip(), flags: if is_emulated(instruction) { flags } else { flags | Site::STEPPED } }
     }
 }

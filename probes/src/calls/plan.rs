@@ -1,7 +1,7 @@
 //! Turns a signature into the instructions that the probes follow.
 
 use super::{Arg, Mode, Operation, POLLS, Role, Selection, Signature, names::hazard_from};
-use crate::layout::{self, ABSENT, Duty, Hazard, Length, Output, Plan, Positions, Reading};
+use crate::layout::{self, ABSENT, Duty, Hazard, Length, Output, Peek, Plan, Positions, Reading};
 use zerocopy::{FromZeros, IntoBytes};
 
 /// In chunks of 256 bytes: enough for any communicator's name, and for a file's path.
@@ -34,6 +34,15 @@ impl Plan {
             plan.output_count += 1;
         }
         plan
+    }
+}
+
+impl Peek {
+    /// For a call that sends a message at once. A persistent one's is not there yet.
+    pub fn new(call: &Signature, offset: u8) -> Option<Self> {
+        let (tag, count) = (call.position(Arg::SendTag)?, call.position(Arg::SendCount)?);
+        let sends = call.role == Role::Message && call.mode != Mode::Persistent && call.has(Arg::Dest);
+        sends.then_some(Self { tag, count, offset, reserved: 0 })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod fast;
 mod functions;
+mod languages;
 mod mpi;
 
 use crate::{
@@ -100,7 +101,10 @@ pub fn run(project: &Project, parts: &[String]) -> Result<()> {
     cmd!(shell, "gcc -O2 {programs}/hot.c -o hot").quiet().run()?;
     cmd!(shell, "gcc -O0 {programs}/many.c -o many").quiet().run()?;
 
-    println!("Medians of {ROUNDS} rounds, with their range.");
+    cmd!(shell, "javac -d . {programs}/Leaf.java").quiet().run()?;
+let starpu = cmd!(shell, "pkg-config --cflags --libs starpu-1.3").read()?;
+cmd!(shell, "gcc -O2 {programs}/graph.c -o graph").args(starpu.split_whitespace()).quiet().run()?;
+println!("Medians of {ROUNDS} rounds, with their range.");
     let all: [(&str, Part<'_>); _] = [
         ("mpi", Bench::cost_of_a_call),
         ("fast", Bench::cost_in_the_process),
@@ -112,6 +116,7 @@ pub fn run(project: &Project, parts: &[String]) -> Result<()> {
         ("functions", Bench::cost_of_a_function),
         ("many", Bench::many_functions),
         ("budget", Bench::budget),
+("languages", Bench::languages),
     ];
     for (_, part) in all.iter().filter(|(name, _)| parts.is_empty() || parts.iter().any(|part| part == name)) {
         part(&mut bench)?;

@@ -103,7 +103,9 @@ impl<'a> Cursor<'a> {
                     (self.call.leave, self.call.end) = self.read_to_leave()?;
                     (Current::Call, time, self.call.leave)
                 }
-                Kind::FRAME | Kind::NOTE | Kind::JOIN => (Current::Aside(start), time, time),
+                Kind::FRAME | Kind::NOTE | Kind::JOIN | Kind::SCRIPT | Kind::GRAPH => {
+                    (Current::Aside(start), time, time)
+                }
                 Kind::METRICS => {
                     self.metrics = Some(record.read_padded());
                     continue;
@@ -156,7 +158,7 @@ impl<'a> Cursor<'a> {
                     self.call.metrics[1] = Some(record.read_padded());
                     self.call.inner.extend_from_slice(bytes);
                 }
-                (Kind::FRAME | Kind::NOTE | Kind::JOIN, _) => {
+                (Kind::FRAME | Kind::NOTE | Kind::JOIN | Kind::SCRIPT | Kind::GRAPH, _) => {
                     (self.call.metrics[1], latest) = (None, time);
                     self.call.inner.extend_from_slice(bytes);
                 }

@@ -30,6 +30,8 @@ pub struct Thread {
     pub probed: Writings,
     pub fed: Vec<Writings>,
     pub blocked: Option<Blocked>,
+    /// The kernel's, at its end; empty if that is the process's.
+    pub name: String,
 }
 
 /// A stream of records, and what its writer still held when it was last looked at.
@@ -213,7 +215,8 @@ impl Tree {
                 process.programs.push(Program { since: time, path, ..Program::default() });
             }
             Kind::EXIT => {
-                let exit: Exit = record.read()?;
+                let exit: Exit = record.read_padded();
+                thread.name = CStr::from_bytes_until_nul(&exit.name).unwrap_or_default().to_string_lossy().into();
                 (thread.ended, thread.probed.tally, thread.probed.unwritten) = (Some(time), exit.tally, vec![]);
                 if exit.last != 0 {
                     process.ended = Some((time, ExitStatus::from_raw(exit.status.cast_signed())));
@@ -263,11 +266,17 @@ impl Tree {
             probed: Writings::new(id),
             fed: vec![],
             blocked: None,
+            name: String::new(),
         });
     }
 }
 
 impl Process {
+    /// Of the last program that it started itself.
+    pub fn own_arguments(&self) -> &[String] {
+        self.programs.last().map_or(&[], |program| &program.arguments)
+    }
+
     /// Its program was running before it was born or adopted.
     pub fn began_unseen_at(&self, time: u64) -> bool {
         self.adoption.is_some() || self.programs.first().is_none_or(|program| time < program.since)

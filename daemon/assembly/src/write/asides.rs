@@ -31,6 +31,8 @@ impl Timeline<'_> {
                 self.step(if is_lost { Step::VANISHED } else { step }, &frame, moment)
             }
             (Kind::NOTE, _) => self.annotate(record, moment),
+            (Kind::SCRIPT, _) => self.script(record, moment),
+            (Kind::GRAPH, _) => Ok(()),
             _ => self.join(record.read_padded(), moment.time),
         }
     }

@@ -1,6 +1,10 @@
 //! The definitions of regions, markers and metrics.
 
-use super::{code::Metric, definitions::Writer, names::MARKER};
+use super::{
+    code::Metric,
+    definitions::Writer,
+    names::{MARKER, PREDECESSOR},
+};
 use rtrace_otf2::*;
 
 struct Member<'a> {
@@ -26,10 +30,15 @@ impl Writer<'_> {
         Ok(())
     }
 
-    pub(super) fn markers(&mut self) -> Result {
-        if self.refs.code.has_markers {
+    pub(super) fn parameters(&mut self) -> Result {
+        let has_tasks = self.job.surveys.iter().any(|survey| !survey.tasks.is_empty());
+        if self.refs.code.has_markers || has_tasks {
             let name = self.text("Marker")?;
             self.out.text_parameter(MARKER, name)?;
+        }
+        if has_tasks {
+            let name = self.text("Predecessor")?;
+            self.out.number_parameter(PREDECESSOR, name)?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use super::{Job, names::ATTRIBUTES, process::Written, records::MPI_IO, refs::Refs};
 use crate::{
     Summary,
+    locations::Group,
     resolve::{CommIndex, Kind, Members},
 };
 use rtrace_otf2::*;
@@ -28,7 +29,7 @@ pub fn write(job: &Job<'_>, refs: Refs, written: &[Written], summary: &Summary, 
     writer.paradigms()?;
     writer.system_tree(written)?;
     writer.regions()?;
-    writer.markers()?;
+    writer.parameters()?;
     writer.metrics()?;
     writer.communicators()?;
     writer.thread_groups()?;
@@ -79,7 +80,8 @@ impl Writer<'_> {
         for group in &locations.groups {
             let parent = group.process.and_then(|process| tree.process(process).parent);
             // A definition may refer only to earlier ones, and a rank comes before its launcher.
-            let creator = parent.and_then(|parent| locations.of(parent)).filter(|&creator| creator < group.id);
+            let creator =
+                group.master.or(parent.and_then(|parent| locations.of(parent))).filter(|&creator| creator < group.id);
             let name = self.text(&group.name)?;
             self.out.process(group.id, name, HOST, creator.unwrap_or(LocationGroupRef::NONE))?;
             if let Some(parent) = parent {
@@ -89,7 +91,7 @@ impl Writer<'_> {
         }
         for (group, written) in locations.groups.iter().zip(written) {
             for (nth, totals) in written.locations.iter().enumerate() {
-                let name = self.text(&if nth == 0 { "Master thread".into() } else { format!("Thread {nth}") })?;
+                let name = self.text(&self.thread_name(group, nth))?;
                 self.out.thread(group.location(nth), name, totals.events, group.id)?;
                 if totals.lost > 0 {
                     let name = self.text("LostEvents")?;
@@ -98,6 +100,15 @@ impl Writer<'_> {
             }
         }
         Ok(())
+    }
+
+    fn thread_name(&self, group: &Group, nth: usize) -> String {
+        let Some(process) = group.process.filter(|_| nth > 0) else { return "Master thread".into() };
+        let (place, given) = (group.threads[nth], &self.job.surveys[process.0].thread_names);
+        match given.get(&place).unwrap_or(&self.job.source.tree.process(process).threads[place].name) {
+            name if name.is_empty() => format!("Thread {nth}"),
+            name => format!("{name} (thread {nth})"),
+        }
     }
 
     fn communicators(&mut self) -> Result {

@@ -7,15 +7,18 @@ mod code;
 mod code_definitions;
 mod definitions;
 mod fates;
+mod kinds;
 mod lifetimes;
 mod names;
 mod process;
 mod records;
 mod refs;
+mod scripts;
 mod summarise;
 mod teams;
 mod timeline;
 
+pub use kinds::rules;
 pub use names::poll_region;
 
 use crate::{
@@ -26,6 +29,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 use refs::Refs;
 use rtrace_otf2::Archive;
+use rtrace_spool::MessageKind;
 use std::path::Path;
 
 pub struct Job<'a> {
@@ -36,6 +40,7 @@ pub struct Job<'a> {
     pub comms: &'a Comms,
     pub verdicts: &'a [Verdicts],
     pub locations: &'a Locations,
+    pub message_kinds: &'a [MessageKind],
 }
 
 impl Job<'_> {

@@ -5,6 +5,7 @@ use rtrace_probes::calls::{Operation::*, POLLS, Role, Signature};
 use rtrace_spool::Source;
 
 pub const MARKER: ParameterRef = ParameterRef(0);
+pub const PREDECESSOR: ParameterRef = ParameterRef(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Region {
@@ -56,10 +57,14 @@ pub enum Attribute {
     BeginUnseen,
     Peer,
     Tag,
+    TaskId,
+    SubmitOrder,
+    MessageKind,
+    MessageRole,
 }
 
 /// In the order of `Attribute`.
-pub const ATTRIBUTES: [(&str, &str, Type); 13] = [
+pub const ATTRIBUTES: [(&str, &str, Type); 17] = [
     ("Caller", "The function that made the call, with its file and line", Type::STRING),
     ("ProcessId", "Process identifier", Type::UINT64),
     ("ThreadId", "Thread identifier", Type::UINT64),
@@ -73,6 +78,10 @@ pub const ATTRIBUTES: [(&str, &str, Type); 13] = [
     ("BeginUnseen", "The thread was in the call when the recording began", Type::UINT64),
     ("Peer", "The rank that the call names, in its communicator", Type::UINT64),
     ("Tag", "The tag that the call names", Type::UINT64),
+    ("TaskId", "The task's number, which no other in the archive has", Type::UINT64),
+    ("SubmitOrder", "The task's place among those that its process has submitted", Type::UINT64),
+    ("MessageKind", "What the message is to the program", Type::STRING),
+    ("MessageRole", "Its part in work stealing: steal, grant or refusal", Type::STRING),
 ];
 
 impl From<Attribute> for AttributeRef {

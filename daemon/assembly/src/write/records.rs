@@ -1,6 +1,11 @@
 //! The records inside a region, for the actions whose other sides are known.
 
-use super::{Job, lifetimes::Location, refs::Refs};
+use super::{
+    Job,
+    kinds::{self, Kinds},
+    lifetimes::Location,
+    refs::Refs,
+};
 use crate::{
     Dropped,
     call::Call,
@@ -30,6 +35,7 @@ pub struct Records<'a> {
     expected: FxHashMap<usize, Verdict>,
     /// The transfers that were started while the recording was off, and have not ended.
     hidden: FxHashSet<u64>,
+    kinds: Kinds<'a>,
 }
 
 impl<'a> Records<'a> {
@@ -38,17 +44,22 @@ impl<'a> Records<'a> {
         let comms = (0..job.surveys[process.0].objects.comms.len()).map(seat).collect();
         let verdicts = job.verdicts[process.0].receives.read(job.scratch);
         let (dropped, expected, hidden) = Default::default();
-        Self { dropped, job, refs, process, comms, verdicts, expected, hidden }
+        Self { dropped, job, refs, process, comms, verdicts, expected, hidden, kinds: Kinds::new(job) }
     }
 
     pub fn write(&mut self, location: &mut Location<'_>, call: &Call, action: &Action) -> Result<()> {
         if call.is_hidden() {
-            return self.pass_over(action);
+            return self.pass_over(call, action);
         }
         let time = if action.is_at_entry() { call.enter } else { call.leave };
         let events = location.at(time)?;
         match *action {
-            Action::Send(send) => self.send(events, time, send)?,
+            Action::Send(send) => {
+                if let Some(kind) = self.kinds.of(call, &send).filter(|_| self.is_written(&send)) {
+                    kinds::label(events, self.refs, kind)?;
+                }
+                self.send(events, time, send)?;
+            }
             Action::SendDone(send, end) => match (send.request.filter(|_| self.is_written(&send)), end) {
                 (Some(request), SendEnd::Completed) => events.isend_complete(time, request)?,
                 (Some(request), SendEnd::Cancelled) => events.request_cancelled(time, request)?,
@@ -74,8 +85,9 @@ impl<'a> Records<'a> {
     }
 
     /// For a call that was made while the recording was off.
-    fn pass_over(&mut self, action: &Action) -> Result<()> {
+    fn pass_over(&mut self, call: &Call, action: &Action) -> Result<()> {
         match *action {
+            Action::Send(send) => _ = self.kinds.of(call, &send),
             Action::Post(_) => _ = self.verdicts.next()?,
             Action::Rma(_, Rma::Put { id, .. } | Rma::Get { id, .. } | Rma::Atomic { id, .. })
             | Action::Io(_, Io::Begin(FileAccess { id, .. })) => _ = self.hidden.insert(id),

@@ -4,6 +4,7 @@ use super::{
     Job,
     code::CodeRefs,
     names::{self, Region},
+    scripts::ScriptRefs,
 };
 use crate::{
     call::CallId,
@@ -28,6 +29,7 @@ pub struct Refs {
     pub strings: Table<String>,
     pub regions: Table<Region>,
     pub code: CodeRefs,
+    pub scripts: ScriptRefs,
     call_regions: FxHashMap<CallId, RegionRef>,
     poll_regions: FxHashMap<u32, RegionRef>,
     /// Of MPI. The group of all ranks' locations, and that of `MPI_COMM_SELF`, come before them.
@@ -51,6 +53,9 @@ impl Refs {
         refs.intern("");
         refs.assign_regions(job);
         refs.code = CodeRefs::assign(job, &mut refs);
+        refs.scripts = ScriptRefs::assign(job, &mut refs);
+        refs.strings
+            .extend(job.message_kinds.iter().flat_map(|kind| [&kind.name].into_iter().chain(&kind.role)).cloned());
         for group in &job.locations.groups {
             refs.threaded.extend((group.threads.len() > 1).then_some(group.id));
             let Some(process) = group.process else { continue };

@@ -35,7 +35,7 @@ pub fn summarise(job: &Job<'_>, refs: &Refs, written: &[Written]) -> Summary {
             .collect(),
         overhead: overhead(job),
         survivors: survivors.map(|process| (tree.program(process.index).name().into(), process.pid)).collect(),
-        warnings: warnings(job),
+        warnings: [warnings(job), job.source.languages.complaints(&refs.scripts.seen)].concat(),
         stuck: fates::stuck(job, written),
         deaths: fates::deaths(job),
         ..Summary::default()

@@ -1,6 +1,6 @@
 //! Writes one thread's regions, each inside the one that it was entered from.
 
-use super::{code::CodeRefs, lifetimes::Location, names::Attribute, process::Stage};
+use super::{code::CodeRefs, lifetimes::Location, names::Attribute, process::Stage, scripts::Scripted};
 use anyhow::Result;
 use rtrace_otf2::{Events, RegionRef, Type};
 use rtrace_probes::{
@@ -29,6 +29,7 @@ pub enum What {
     Blocked,
     Function(u32),
     Annotated(RegionRef),
+    Script(Scripted),
     /// OpenMP: the call that starts a team, the region that each member is in, its work there, and its wait at the end.
     Fork,
     Parallel,
@@ -124,7 +125,9 @@ impl<'a> Timeline<'a> {
 
     /// Writes the Enter, unless the region lies too deep.
     pub fn visit(&mut self, what: What, region: Option<RegionRef>, moment: Moment<'_>) -> Result<Visit> {
-        let is_users = matches!(what, What::Function(_) | What::Annotated(_)) && region.is_some();
+        let is_users =
+            matches!(what, What::Function(_) | What::Annotated(_) | What::Script(Scripted { is_function: true, .. }))
+                && region.is_some();
         let depth = self.nesting.innermost().map_or(0, |outer| outer.depth).saturating_add(is_users.into());
         let region = region.filter(|_| !is_users || depth <= self.stage.job.source.functions.max_depth);
         if let Some(region) = region {

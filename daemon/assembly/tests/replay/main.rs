@@ -157,3 +157,8 @@ fn a_spool_of_format_1_opens_whole() {
     assert_eq!((summary.ranks, summary.events, summary.dropped), (2, 68, Default::default()));
     assert_eq!(archive.traffic(), [((0, 1), (3, 892)), ((1, 0), (3, 892))].into());
 }
+
+#[test]
+fn a_huge_world_that_one_process_alone_claims_is_damage() {
+    assert!(Script::new(1, 16_000_000).write_archive().unwrap_err().to_string().contains("one of 16000000 ranks"));
+}

@@ -149,10 +149,13 @@ impl Script {
         self.enter("Comm_split_type", &[WORLD]).record(Kind::COMM, 0, &comm(handle, rank, size)).leave()
     }
 
-    pub fn assemble(mut self) -> (Summary, Archive) {
+    pub fn write_archive(&mut self) -> anyhow::Result<Summary> {
         self.spool.state(&Fact::Stopped { time: self.time + 1 }).unwrap();
-        let folder = self.folder.path();
-        let summary = assemble(&folder.join("spool"), folder, Options { all_processes: true }, &|_| ()).unwrap();
+        assemble(&self.folder.path().join("spool"), self.folder.path(), Options { all_processes: true }, &|_| ())
+    }
+
+    pub fn assemble(mut self) -> (Summary, Archive) {
+        let (summary, folder) = (self.write_archive().unwrap(), self.folder.path());
         (summary, Archive::read(&folder.join("traces.otf2")))
     }
 }

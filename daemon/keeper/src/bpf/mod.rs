@@ -43,11 +43,15 @@ pub struct Needs<'a> {
     pub counters: &'a [Counter],
 }
 
+/// Many jobs never need it, and the kernel takes a while to verify it.
+type Later = OnceLock<Result<Program, String>>;
+
 /// Those that sit on instructions.
 pub struct Programs {
     pub enter: Program,
     pub leave: Program,
-    site: OnceLock<Result<Program, String>>,
+    site: Later,
+    runtime: Later,
     fitted: Fitted,
 }
 
@@ -56,18 +60,18 @@ impl Programs {
         match program {
             protocol::Program::Enter => Ok(&self.enter),
             protocol::Program::Leave => Ok(&self.leave),
-            protocol::Program::Site => self.site(),
+            protocol::Program::Site => self.load(&self.site, "on_site"),
+            protocol::Program::Runtime => self.load(&self.runtime, "on_runtime"),
         }
     }
 
-    /// Many jobs never need it, and the kernel takes a while to verify it.
-    fn site(&self) -> Result<&Program> {
+    fn load<'a>(&self, later: &'a Later, name: &str) -> Result<&'a Program> {
         let load = || {
-            let mut program = self.fitted.load("on_site").map_err(|error| format!("{error:#}"))?;
+            let mut program = self.fitted.load(name).map_err(|error| format!("{error:#}"))?;
             program.forerunner = self.enter.forerunner.clone();
             Ok(program)
         };
-        self.site.get_or_init(load).as_ref().map_err(|error| anyhow!("{error}"))
+        later.get_or_init(load).as_ref().map_err(|error| anyhow!("{error}"))
     }
 }
 
@@ -120,7 +124,7 @@ impl Probes {
         let (control, mut slots) = (Control::new(&mut object, needs)?, take(&mut object, "rings")?);
         shared.extend(rings::create(&mut slots, needs.rings, needs.ring_bytes)?);
         let late_notices = take(&mut object, "late_notices")?;
-        let programs = Programs { enter, leave, site: OnceLock::new(), fitted };
+        let programs = Programs { enter, leave, site: Later::new(), runtime: Later::new(), fitted };
         Ok(Self { programs, control, late_notices, shared, _slots: slots, object })
     }
 

@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// Reads R's contexts. A call's level is that of its caller's context, which also holds where an error has skipped some.
+#pragma once
+#include "scripts.h"
+
+enum { R_SYMBOL = 1, R_CLOSURE = 3, R_PROMISE = 5, R_CALL = 6, R_BYTECODE = 21, R_TYPE_BITS = 31 };
+enum { R_FUNCTION_CONTEXT = 4, R_CONTEXT_DETAILS = 0xd8, R_DATA = 48 };
+enum { R_MAX_CONTEXTS = 16, R_MAX_ENCLOSURES = 16, R_MAX_ARGUMENTS = 6 };
+
+#define WORD(a, b, c, d, e, f, g, h) \
+    (a | b << 8 | c << 16 | (__u64)d << 24 | (__u64)e << 32 | (__u64)f << 40 | (__u64)g << 48 | (__u64)h << 56)
+
+/// All objects but vectors. A symbol has its name first, a promise its value and its expression, an environment its
+/// enclosure second, and a closure its environment third.
+struct r_node {
+    __u64 header, attributes, links[2], first, second, third;
+};
+
+struct r_context {
+    __u64 next, flags;
+    struct {
+        __u32 protected, depth;
+        __u64 arguments, function, parent, call;
+    } details;
+};
+
+static __always_inline int r_read(struct r_node *node, __u64 object) {
+    read_user(node, sizeof *node, object);
+    return node->header & R_TYPE_BITS;
+}
+
+/// Returns the environment of the closure that the context is a call of, or 0.
+__noinline __u64 r_read_context(struct r_context *context, __u64 address) {
+    struct r_node function;
+    if (!context || read_user(context, 16, address) || !(context->flags & R_FUNCTION_CONTEXT)) return 0;
+    read_user(&context->details, sizeof context->details, address + R_CONTEXT_DETAILS);
+    return r_read(&function, context->details.function) == R_CLOSURE ? function.third : 0;
+}
+
+/// That of the calls which are made under this context. R's start-up has level 0.
+__noinline __u32 r_level_under(__u64 address) {
+    struct r_context context = {};
+    for (int step = 0; step < 4 * R_MAX_CONTEXTS && address; step++, address = context.next)
+        if (r_read_context(&context, address)) return context.details.depth + 2;
+    return 1;
+}
+
+/// The address of the name in `name`, `package::name` or `list$name`; else 0.
+__noinline __u64 r_name_in(__u64 expression) {
+    struct r_node node;
+    int type = r_read(&node, expression);
+    if (type == R_BYTECODE) type = r_read(&node, read_word(node.second + R_DATA));
+    if (type == R_CALL) {
+        __u64 arguments = node.second;
+        __u32 head = r_read(&node, node.first) == R_SYMBOL ? read_int(node.first + R_DATA) : 0;
+        if ((__u16)head != '$' && (__u16)head != (':' << 8 | ':')) return 0;
+        r_read(&node, arguments);
+        r_read(&node, node.second);
+        type = r_read(&node, node.first);
+    }
+    return type == R_SYMBOL ? node.first + R_DATA : 0;
+}
+
+/// `lapply` and its kin call whatever they are given by these names.
+static __always_inline int r_is_stand_in(__u64 start) {
+    return (__u32)start == WORD('F', 'U', 'N', 0, 0, 0, 0, 0) || (__u32)start == WORD('f', 'u', 'n', 0, 0, 0, 0, 0) ||
+           (start & 0xffffff) == WORD('.', 'f', 0, 0, 0, 0, 0, 0);
+}
+
+/// The expression among a call's arguments that has given the closure, or 0.
+__noinline __u64 r_argument_for(__u64 closure, __u64 arguments) {
+    struct r_node cell, promise;
+    for (int nth = 0; nth < R_MAX_ARGUMENTS && r_read(&cell, arguments); nth++, arguments = cell.second)
+        if (r_read(&promise, cell.first) == R_PROMISE && promise.first == closure) return promise.second;
+    return 0;
+}
+
+/// What a caller has called the closure when it passed it on.
+__noinline __u64 r_name_above(__u64 closure, __u64 address, __u64 otherwise) {
+    struct r_context context = {};
+    for (int step = 0; step < R_MAX_CONTEXTS && address; step++, address = context.next) {
+        __u64 expression = r_read_context(&context, address) ? r_argument_for(closure, context.details.arguments) : 0;
+        if (!expression) continue;
+        __u64 name = r_name_in(expression);
+        if (!name || !r_is_stand_in(read_word(name))) return name;
+    }
+    return otherwise;
+}
+
+/// A namespace is enclosed by its imports, which bear its name and are enclosed by that of `base`.
+__noinline __u64 r_package_of(__u64 environment, __u64 base) {
+    struct r_node node;
+    for (int step = 0; step < R_MAX_ENCLOSURES; step++, environment = node.second) {
+        if (environment == base) return SCOPE_BASE;
+        if (!r_read(&node, environment)) return 0;
+        if (node.second != base) continue;
+        struct r_node attribute;
+        r_read(&attribute, node.attributes);
+        __u64 name = read_word(attribute.first + R_DATA) + R_DATA;
+        // Else it is the frame of one of the functions of `base`.
+        return read_word(name) == WORD('i', 'm', 'p', 'o', 'r', 't', 's', ':') ? name + 8 : SCOPE_BASE;
+    }
+    return 0;
+}
+
+__noinline int r_enter(struct thread *thread, __u64 address, __u64 base) {
+    struct r_context context = {};
+    __u64 environment = r_read_context(&context, address);
+    if (!thread || !environment) return 0;
+    struct r_node call;
+    r_read(&call, context.details.call);
+    __u64 name = r_name_in(call.first), start = name ? read_word(name) : 0;
+    if (start == WORD('r', 't', 'r', 'a', 'c', 'e', '_', 'o')) {
+        __u32 rest = read_int(name + 8);
+        int is_on = (__u16)rest == 'n', is_off = (rest & 0xffffff) == WORD('f', 'f', 0, 0, 0, 0, 0, 0);
+        if (is_on || is_off)
+            return annotate(thread, is_on ? ANNOTATION_ON : ANNOTATION_OFF, &(struct annotation_hit){});
+    }
+    if (!name || r_is_stand_in(start)) name = r_name_above(context.details.function, context.next, name);
+    struct region region = {{0, r_level_under(context.next), RUNTIME_R}, r_package_of(environment, base), name};
+    return write_script(thread, ACT_ENTER, &region);
+}
+
+static __always_inline void r_leave(struct thread *thread, __u64 caller) {
+    write_script(thread, ACT_LEAVE, &(struct region){{0, r_level_under(caller), RUNTIME_R}});
+}

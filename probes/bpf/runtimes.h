@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// The program that sits in language and task runtimes.
+#pragma once
+#include "calls.h"
+#include "r.h"
+#include "starpu.h"
+
+static __always_inline __u64 read_variable(__u64 address, __u8 errand) {
+    return read_word(errand & ERRAND_INDIRECT ? read_word(address) : address);
+}
+
+__noinline int mark_part(struct thread *thread, enum act act, __u32 runtime, __u32 part) {
+    if (part == PART_START_UP) notify(&(struct notice){.reason = act == ACT_ENTER ? REASON_STARTING : REASON_STARTED});
+    return write_script(thread, act,
+                        &(struct region){{0, part == PART_COLLECTION ? COLLECTION_LEVEL : 0, runtime}, .part = part});
+}
+
+static __always_inline void run_errand(struct thread *thread, struct registers *registers) {
+    thread->now = bpf_ktime_get_ns();
+    __s64 cookie = bpf_get_attach_cookie(registers);
+    __s64 first = cookie << OPERAND_BITS >> (64 - OPERAND_BITS), second = cookie >> (64 - OPERAND_BITS);
+    __u8 errand = cookie;
+    __u64 arguments[REGISTER_ARGUMENTS], ip = registers->ip, sp = registers->sp;
+    copy_register_arguments(arguments, registers);
+    struct hits *hits = entry(&marks, thread->mark);
+    if (hits) hits->count++;
+    thread->tally.traps++;
+    thread->tally.steps += (errand & ERRAND_STEPPED) != 0;
+    switch (errand % ERRAND_INDIRECT) {
+        case ERRAND_R_ENTER:
+            r_enter(thread, read_variable(ip + first, errand), read_variable(ip + second, errand));
+            break;
+        case ERRAND_R_LEAVE:
+            r_leave(thread, read_variable(ip + first, errand));
+            break;
+        case ERRAND_BEGIN_PART:
+            mark_part(thread, ACT_ENTER, first, second);
+            break;
+        case ERRAND_END_PART:
+            mark_part(thread, ACT_LEAVE, first, second);
+            break;
+        case ERRAND_STARPU_START:
+            starpu_run(thread, ACT_ENTER, arguments[1], first, second);
+            break;
+        case ERRAND_STARPU_END:
+            starpu_run(thread, ACT_LEAVE, arguments[1], 0, 0);
+            break;
+        case ERRAND_STARPU_ACCESS:
+            starpu_access(thread, arguments, first);
+            break;
+        case ERRAND_STARPU_TAG:
+            relate(thread, RELATION_TAGGED,
+                   &(struct relation_words){read_word(arguments[1] + STARPU_JOB_TASK), arguments[0]}, 2);
+            break;
+        case ERRAND_STARPU_TAG_LIST:
+            starpu_tag_list(thread, arguments, sp);
+            break;
+        case ERRAND_RELATE:
+            relate(thread, first, &(struct relation_words){arguments[0]}, 1);
+            break;
+        case ERRAND_RELATE_ARRAY:
+            relate_to_all(thread, first, arguments[0], (__u32)arguments[1], arguments[2]);
+    }
+}
+
+PROBE(on_runtime, run_errand)

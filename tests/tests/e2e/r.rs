@@ -1,0 +1,122 @@
+//! `--lang r`.
+
+use rtrace_tests::{Mpi, Scene, builds, program};
+
+fn interpreters() -> impl Iterator<Item = String> {
+    builds("Rscript", &["r"])
+}
+
+fn outline(scene: &Scene, options: &str, command: &str) -> String {
+    scene.trace_unchanged(&format!("--lang r {options}"), command).is_clean();
+    scene.archive().outline(0)
+}
+
+#[test]
+fn calls_nest_through_errors_exits_and_methods() {
+    let scene = Scene::default();
+    let options = "-x 'base::*' -x 'stats::*' -x 'garbage*' -x '(anon*'";
+    let expected = "main[fib[fib[fib fib] fib] catches[guarded[fails! tidy[leaf]]! leaf] leaves_early[forces!] \
+                    area[area.square[area.default[leaf]]] each[leaf] each[leaf] pauses[OFF ON leaf] collects]";
+    for rscript in interpreters() {
+        for way in ["", "compiled"] {
+            let found = outline(&scene, options, &format!("{rscript} {} {way}", program("calls.R")));
+            assert!(found.ends_with(expected), "{way}: {found}");
+        }
+    }
+}
+
+#[test]
+fn by_default_start_up_and_plumbing_are_hidden() {
+    let scene = Scene::default();
+    for rscript in interpreters() {
+        let found = outline(&scene, "", &format!("{rscript} {}", program("calls.R")));
+        assert!(found.starts_with("base::commandArgs[base::character] base::cat[base::stdout main[fib["), "{found}");
+        assert!(
+            found.contains("collects[garbage collection]") && found.contains("base::lapply[each[leaf] each[leaf]]"),
+            "{found}"
+        );
+        assert!(!found.contains("tryCatch") && !found.contains("compiler::"), "{found}");
+    }
+}
+
+#[test]
+fn packages_patterns_and_depth_choose_functions() {
+    let scene = Scene::default();
+    for rscript in interpreters() {
+        let command = format!("{rscript} {}", program("calls.R"));
+        let chosen =
+            |options: &str| outline(&scene, &format!("-x 'garbage*' {options}"), &command).replace("OFF ON", "");
+        assert_eq!(chosen("-f 'stats::*'").trim(), "stats::var");
+        assert_eq!(chosen("-f 'area*' -x area.square").trim(), "area[area.default]");
+        assert_eq!(chosen("-f fib --max-depth 2").trim(), "fib[fib fib]");
+        assert_eq!(chosen("-f tryCatch -f tidy").trim(), "base::tryCatch[tidy]");
+        assert_eq!(chosen("--paused -f leaf").trim(), "leaf");
+        scene
+            .trace(&format!("--lang r -f fibb {command}"))
+            .exits(0)
+            .says("-f 'fibb' matches no function that was called");
+    }
+}
+
+#[test]
+fn metrics_are_on_r_functions_too() {
+    let scene = Scene::default();
+    scene.trace(&format!("--lang r -f fib -x 'garbage*' --metrics cpu-time Rscript {}", program("calls.R"))).is_clean();
+    let times = scene.archive().metric(0, "cpu-time");
+    assert!(times.len() == 10 && times.is_sorted() && times[0] < times[9], "{times:?}");
+}
+
+#[test]
+fn each_worker_has_a_numbered_location_under_its_master() {
+    let scene = Scene::default();
+    for rscript in interpreters() {
+        scene.trace_unchanged("--lang r -f step", &format!("{rscript} {}", program("clusters.R"))).is_clean();
+        let archive = scene.archive();
+        assert_eq!(archive.processes()[1..], (1..=6).map(|nth| format!("R worker {nth}")).collect::<Vec<_>>());
+        assert!(archive.defined("LOCATION_GROUP").skip(1).all(|worker| worker.id("Creator") == Some(0)));
+        let steps = |process| archive.regions(process).iter().filter(|&&name| name == "step").count();
+        assert_eq!((0..7).map(steps).collect::<Vec<_>>(), [0, 3, 3, 3, 3, 3, 3]);
+        let time = |kind, process| archive.all(kind).find(|event| event.location == process).unwrap().time;
+        assert!(time("PROGRAM_END", 2) < time("PROGRAM_BEGIN", 5));
+    }
+}
+
+#[test]
+fn rmpis_calls_lie_inside_r_functions() {
+    for scene in Scene::both() {
+        let launcher = Mpi::OpenMpi4.launcher(1);
+        scene.trace(&format!("--lang r -- {launcher} Rscript {}", program("workers.R"))).exits(0).says(" 0 lost");
+        let archive = scene.archive();
+        let sends = archive.spans("MPI_Send");
+        let own = sends.iter().filter(|send| send.around == ["Rmpi::mpi.send"]);
+        assert_eq!(own.count(), 4, "{:?}", sends.iter().map(|send| &send.around).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn attach_finds_r_in_the_middle_of_its_calls() {
+    let scene = Scene::default();
+    let script = "inner <- function() Sys.sleep(0.001); outer <- function() inner(); \
+                  main <- function() { cat('ready\\n'); while (!file.exists('stop')) outer() }; main(); cat('all was right\\n')";
+    std::fs::write(scene.path("job.R"), script).unwrap();
+    for rscript in interpreters() {
+        let job = scene.start_job(&format!("{rscript} job.R"));
+        scene.attach(&job, "--lang r --duration 300ms").is_clean();
+        let archive = scene.archive();
+        let inner = archive.spans("inner");
+        assert!(inner.len() > 2 && inner[1..].iter().all(|span| span.around == ["outer"]), "{}", archive.outline(0));
+        scene.attach(&job, "--lang python").exits(125).says("use `rtrace run`");
+        scene.stop_job(job);
+    }
+}
+
+#[test]
+fn an_unknown_version_is_refused_by_name() {
+    let scene = Scene::default();
+    let copy = "mkdir -p R/lib R/library/base; cp /usr/lib/R/lib/libR.so R/lib; echo 'Version: 9.1.0' > R/library/base/DESCRIPTION";
+    scene.run(copy).exits(0);
+    let job = "env R_HOME=/usr/lib/R LD_LIBRARY_PATH=R/lib /usr/lib/R/bin/exec/R --no-echo -e 'q()'";
+    scene.trace(&format!("--lang r {job}")).exits(0).says("it is R 9.1.0, and rtrace knows 4.2 to 4.6");
+    assert_eq!(scene.archive().all("ENTER").count(), 0);
+    scene.trace("--lang ruby true").exits(2).says("the languages are r, python, java");
+}
