@@ -2,7 +2,7 @@
 
 use crate::values::{DEFAULT, Metrics, buffer_size, duration, metrics, share, spool_size};
 use bytesize::ByteSize;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use rtrace_daemon::{Language, MessageKinds, Pattern, UsdtRule};
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
@@ -20,6 +20,10 @@ pub enum Command {
     Run(Box<Run>),
     /// Trace processes that are running already, and say which MPI calls they are stuck in
     Attach(Box<Attach>),
+    /// Say why a job is slow, from any OTF2 archive
+    Report(Report),
+    /// Write an archive for Perfetto, as Parquet tables, or for StarVZ
+    Export(Export),
     /// Show what can be traced in a program or a running process
     List(List),
     /// Switch off the recording that is being made in DIR
@@ -146,6 +150,36 @@ pub struct List {
     pub pid: Option<i32>,
     #[command(flatten)]
     pub choice: Choice,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// A folder that rtrace has written, or any OTF2 anchor file
+    pub archive: PathBuf,
+    /// Print all figures as JSON, in place of the text
+    #[arg(long)]
+    pub json: bool,
+    /// Also write a page that needs no network, with a view of space and time
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// A folder that rtrace has written, or any OTF2 anchor file
+    pub archive: PathBuf,
+    #[arg(long)]
+    pub format: Format,
+    /// The file for perfetto, or the folder for the others
+    #[arg(short, long, value_name = "PATH")]
+    pub output: PathBuf,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Perfetto,
+    Parquet,
+    Starvz,
 }
 
 #[derive(Args)]

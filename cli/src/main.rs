@@ -9,6 +9,7 @@ mod folder;
 mod list;
 mod profile;
 mod recording;
+mod report;
 mod run;
 mod summary;
 mod switch;
@@ -43,6 +44,8 @@ fn dispatch(mut command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(arguments) => run::run(*arguments, caller.as_ref()),
         Command::Attach(arguments) => attach::attach(*arguments, caller.as_ref()),
+        Command::Report(arguments) => report::report(&arguments),
+        Command::Export(arguments) => report::export(&arguments),
         Command::List(arguments) => list::list(arguments),
         Command::Pause(arguments) => switch::switch(&arguments.folder, false),
         Command::Resume(arguments) => switch::switch(&arguments.folder, true),

@@ -70,7 +70,11 @@ impl Display for Report<'_> {
                 "\n  hint: most of the overhead is in MPI calls; --fast records them for a small part of that"
             )?;
         }
-        write!(out, "\n  archive: {} (open it with Vampir, ViTE or otf2-print)", printable(&quoted(self.anchor)))
+        write!(
+            out,
+            "\n  archive: {} (see `rtrace report`, or open it with Vampir or ViTE)",
+            printable(&quoted(self.anchor))
+        )
     }
 }
 

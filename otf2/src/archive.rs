@@ -57,6 +57,12 @@ impl Archive {
         check(unsafe { OTF2_Archive_SetBoolProperty(self.0, name.as_ptr(), value, true) })
     }
 
+    pub fn set_number(&self, name: &CStr, value: f64) -> Result {
+        let text = c_string(value.to_string().as_bytes())?;
+        // SAFETY: the archive is open, and the library copies both strings.
+        check(unsafe { OTF2_Archive_SetProperty(self.0, name.as_ptr(), text.as_ptr(), true) })
+    }
+
     /// The writer for a location. Each location is asked for once.
     pub fn events(&self, location: LocationRef) -> Result<Events<'_>> {
         // SAFETY: the archive is open. Readers want a file of local definitions, even an empty one.

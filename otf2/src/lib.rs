@@ -1,4 +1,4 @@
-//! Writes OTF2 archives through libotf2. Each location's events may be written from a thread of its own.
+//! Reads and writes OTF2 archives through libotf2. Each location's events may be read or written from a thread of its own.
 
 #![allow(unsafe_code, reason = "this crate exists to wrap a C library")]
 
@@ -6,6 +6,7 @@ mod archive;
 mod callbacks;
 mod definitions;
 mod events;
+pub mod read;
 mod types;
 
 pub use archive::Archive;

@@ -86,7 +86,8 @@ COLD void learn_code(struct known_code *known, void *code, void *frame) {
     void *names = python.PyObject_GetAttrString(code, "co_names");
     known->starts_thread = !strcmp(known->titled.text, "threading.Thread.start");
     known->sets_profiler = 0;
-    for (long nth = 0; names && nth < python.PyTuple_Size(names); nth++)
+    // That of `threading` is for threads that are still to come.
+    for (long nth = 0; names && strcmp(module, "threading") && nth < python.PyTuple_Size(names); nth++)
         known->sets_profiler |= !strcmp(python_text(python.PyTuple_GetItem(names, nth)), "setprofile");
     void *used[] = {globals, name, names, file, line, evicted};
     for (int nth = 0; nth < sizeof used / sizeof *used; nth++) python.Py_DecRef(used[nth]);

@@ -63,6 +63,12 @@ impl Outcome {
         self.says(" 0 lost")
     }
 
+    /// What a command that has succeeded has printed.
+    #[track_caller]
+    pub fn json(self) -> serde_json::Value {
+        serde_json::from_str(&self.exits(0).stdout).unwrap()
+    }
+
     /// The number that the job printed after `label`.
     #[track_caller]
     pub fn figure(&self, label: &str) -> u64 {

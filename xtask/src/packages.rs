@@ -9,6 +9,9 @@ pub const BUILD: &[&str] = &["clang", "libclang-dev", "libbpf-dev", "pkg-config"
 pub const DEMO: &[&str] = &["gcc", "openmpi-bin", "libopenmpi-dev", "otf2-tools"];
 pub const TEST: &[&str] = &[
     "bpftool",
+    "chromium",
+    "chromium-driver",
+    "eztrace",
     "default-jdk-headless",
     "g++",
     "gfortran",
@@ -24,6 +27,7 @@ pub const TEST: &[&str] = &[
     "procps",
     "python3-mpi4py",
     "python3-otf2",
+    "python3-selenium",
     "python3-venv",
     "r-cran-rmpi",
     "scalapack-mpi-test",
@@ -41,7 +45,9 @@ pub const BENCH: &[&str] = &[
     "lammps",
     "lammps-examples",
     "libmpich-dev",
-    "libstarpu-dev", "mpich", "r-base-core",
+    "libstarpu-dev",
+    "mpich",
+    "r-base-core",
     "time",
     "uftrace",
 ];
@@ -65,7 +71,7 @@ pub fn install(project: &Project, lists: &[&[&str]]) -> Result<()> {
 }
 
 /// Those from PyPI, for Debian's Python. They need none of their dependencies.
-const WHEELS: &[&str] = &["systemds==3.4.0"];
+const WHEELS: &[&str] = &["perfetto==0.59.1", "protobuf~=6.33", "pyarrow==27.0.0", "systemds==3.4.0"];
 const ENVIRONMENTS: [(&str, &str); 5] = [
     ("openmpi", "openmpi=5"),
     ("mpich", "mpich=5"),

@@ -5,7 +5,8 @@ use anyhow::{Context, Result};
 
 const R: &str = "Rscript -e 'f <- function() NULL; g <- compiler::cmpfun(function(n) for (i in 1:n) f()); g(9); \
                  cat(system.time(g(2e5))[[3]] * 1e9 / 2e5, fill = TRUE)'";
-const PYTHON: &str = "/usr/bin/python3 -c 'import timeit; print(timeit.timeit(lambda: None, number=2000000) * 1e9 / 2e6)'";
+const PYTHON: &str =
+    "/usr/bin/python3 -c 'import timeit; print(timeit.timeit(lambda: None, number=2000000) * 1e9 / 2e6)'";
 const STARPU: &str = "env STARPU_HOME=. STARPU_SILENT=1 STARPU_NCPU=1 ./graph 50000";
 
 impl Bench<'_> {

@@ -4,6 +4,7 @@ mod fast;
 mod functions;
 mod languages;
 mod mpi;
+mod report;
 
 use crate::{
     packages,
@@ -61,6 +62,11 @@ impl Ran {
         self.stdout.lines().filter_map(|line| line.parse().ok()).collect()
     }
 
+    /// The peak memory of a command that ran under `time --format %M`.
+    fn megabytes(&self) -> Result<f64> {
+        Ok(self.stderr.lines().last().context("no peak memory")?.parse::<f64>()? * 1024.0 / 1e6)
+    }
+
     /// As the summary counts them.
     fn events(&self) -> Result<f64> {
         let count = self.stderr.split_once(" events in").and_then(|(before, _)| before.rsplit(' ').next());
@@ -102,9 +108,9 @@ pub fn run(project: &Project, parts: &[String]) -> Result<()> {
     cmd!(shell, "gcc -O0 {programs}/many.c -o many").quiet().run()?;
 
     cmd!(shell, "javac -d . {programs}/Leaf.java").quiet().run()?;
-let starpu = cmd!(shell, "pkg-config --cflags --libs starpu-1.3").read()?;
-cmd!(shell, "gcc -O2 {programs}/graph.c -o graph").args(starpu.split_whitespace()).quiet().run()?;
-println!("Medians of {ROUNDS} rounds, with their range.");
+    let starpu = cmd!(shell, "pkg-config --cflags --libs starpu-1.3").read()?;
+    cmd!(shell, "gcc -O2 {programs}/graph.c -o graph").args(starpu.split_whitespace()).quiet().run()?;
+    println!("Medians of {ROUNDS} rounds, with their range.");
     let all: [(&str, Part<'_>); _] = [
         ("mpi", Bench::cost_of_a_call),
         ("fast", Bench::cost_in_the_process),
@@ -116,7 +122,8 @@ println!("Medians of {ROUNDS} rounds, with their range.");
         ("functions", Bench::cost_of_a_function),
         ("many", Bench::many_functions),
         ("budget", Bench::budget),
-("languages", Bench::languages),
+        ("languages", Bench::languages),
+        ("report", Bench::report),
     ];
     for (_, part) in all.iter().filter(|(name, _)| parts.is_empty() || parts.iter().any(|part| part == name)) {
         part(&mut bench)?;

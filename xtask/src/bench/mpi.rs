@@ -1,7 +1,7 @@
 //! What MPI calls cost, from the probe to the archive.
 
 use super::{Bench, by_turns};
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 pub const CALLS: u32 = 2_000_000;
 pub const LAUNCHER: &str = "mpirun.openmpi --oversubscribe --mca btl self,vader";
@@ -59,8 +59,7 @@ impl Bench<'_> {
             let [rate, memory] = by_turns(|| {
                 self.execute("rm -rf out/traces out/traces.def out/traces.otf2")?;
                 let ran = self.execute("env time --format %M \"$RTRACE\" recover --keep-spool out")?;
-                let kilobytes: f64 = ran.stderr.lines().last().context("no peak memory")?.parse()?;
-                Ok([events / 1e6 / ran.seconds, kilobytes / 1000.0])
+                Ok([events / 1e6 / ran.seconds, ran.megabytes()?])
             })?;
             seconds.push(events / 1e6 / rate.median());
             let verdict = self.judge(rate.median() >= 10.0 && memory.median() < 256.0, "10 million, under 256 MB");

@@ -66,6 +66,7 @@ impl Job<'_> {
                 && is_understood
                 && has_all_ranks,
         )?;
+        summary.overhead.map_or(Ok(()), |share| archive.set_number(c"RTRACE::OVERHEAD", share))?;
         definitions::write(self, refs, &written, &summary, archive.definitions()?)?;
         archive.close()?;
         Ok(summary)

@@ -1,0 +1,115 @@
+//! The part of Perfetto's trace format that is written, with the numbers that its schema gives the fields.
+
+use prost::Message;
+
+pub const BEGIN: i32 = 1;
+pub const END: i32 = 2;
+pub const INSTANT: i32 = 3;
+pub const COUNTER: i32 = 4;
+pub const STATE_CLEARED: u32 = 1;
+pub const NEEDS_STATE: u32 = 2;
+
+/// Traces may be joined by writing one after the other.
+#[derive(Message)]
+pub struct Trace {
+    #[prost(message, optional, tag = "1")]
+    pub packet: Option<Packet>,
+}
+
+#[derive(Message)]
+pub struct Packet {
+    #[prost(uint64, optional, tag = "8")]
+    pub timestamp: Option<u64>,
+    #[prost(uint32, tag = "10")]
+    pub sequence: u32,
+    #[prost(message, optional, tag = "11")]
+    pub event: Option<Event>,
+    #[prost(message, optional, tag = "12")]
+    pub interned: Option<Interned>,
+    #[prost(uint32, tag = "13")]
+    pub flags: u32,
+    #[prost(message, optional, tag = "60")]
+    pub track: Option<Track>,
+}
+
+#[derive(Message)]
+pub struct Event {
+    #[prost(message, repeated, tag = "4")]
+    pub annotations: Vec<Annotation>,
+    #[prost(int32, tag = "9")]
+    pub kind: i32,
+    #[prost(uint64, tag = "10")]
+    pub name: u64,
+    #[prost(uint64, tag = "11")]
+    pub track: u64,
+    #[prost(double, optional, tag = "44")]
+    pub value: Option<f64>,
+    #[prost(fixed64, repeated, packed = "false", tag = "47")]
+    pub flows: Vec<u64>,
+    #[prost(fixed64, repeated, packed = "false", tag = "48")]
+    pub ended_flows: Vec<u64>,
+}
+
+#[derive(Message)]
+pub struct Annotation {
+    #[prost(uint64, optional, tag = "3")]
+    pub number: Option<u64>,
+    #[prost(string, optional, tag = "6")]
+    pub text: Option<String>,
+    #[prost(string, tag = "10")]
+    pub name: String,
+}
+
+#[derive(Message)]
+pub struct Interned {
+    #[prost(message, repeated, tag = "2")]
+    pub names: Vec<Name>,
+}
+
+#[derive(Message)]
+pub struct Name {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(string, tag = "2")]
+    pub text: String,
+}
+
+#[derive(Message)]
+pub struct Track {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(message, optional, tag = "3")]
+    pub process: Option<Process>,
+    #[prost(message, optional, tag = "4")]
+    pub thread: Option<Thread>,
+    #[prost(uint64, tag = "5")]
+    pub parent: u64,
+    #[prost(message, optional, tag = "8")]
+    pub counter: Option<Counter>,
+}
+
+#[derive(Message)]
+pub struct Process {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(string, tag = "6")]
+    pub name: String,
+}
+
+#[derive(Message)]
+pub struct Thread {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint32, tag = "2")]
+    pub tid: u32,
+    #[prost(string, tag = "5")]
+    pub name: String,
+}
+
+#[derive(Message)]
+pub struct Counter {
+    #[prost(string, tag = "6")]
+    pub unit: String,
+}

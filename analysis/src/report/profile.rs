@@ -1,0 +1,136 @@
+//! Time by region and by call path.
+
+use super::longest_first;
+use crate::{
+    ratio, seconds,
+    trace::{NONE, Style, Trace},
+};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Profile {
+    pub regions: Vec<RegionProfile>,
+    /// By id. A path comes after its parent.
+    pub call_paths: Vec<PathProfile>,
+}
+
+#[derive(Serialize)]
+pub struct RegionProfile {
+    pub name: String,
+    pub kind: Style,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub calls: u64,
+    pub inclusive: Spread,
+    pub exclusive: Spread,
+}
+
+#[derive(Serialize)]
+pub struct PathProfile {
+    pub id: u32,
+    pub parent: Option<u32>,
+    pub name: String,
+    pub call_site: Option<String>,
+    pub calls: u64,
+    pub inclusive: Spread,
+    pub exclusive: Spread,
+}
+
+/// Seconds: their sum, and how they are spread over the processes that have any region.
+#[derive(Clone, Copy, Serialize)]
+pub struct Spread {
+    pub seconds: f64,
+    pub min: f64,
+    pub mean: f64,
+    pub max: f64,
+    pub max_rank: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    calls: u64,
+    processes: usize,
+    /// Inclusive, and exclusive.
+    sum: [i64; 2],
+    min: [i64; 2],
+    max: [(i64, u32); 2],
+}
+
+impl Tally {
+    fn add_process(&mut self, process: u32, (calls, times): (u64, [i64; 2])) {
+        for (nth, time) in times.into_iter().enumerate() {
+            self.sum[nth] = self.sum[nth].saturating_add(time);
+            self.min[nth] = if self.processes == 0 { time } else { self.min[nth].min(time) };
+            self.max[nth] = if self.processes == 0 || time > self.max[nth].0 { (time, process) } else { self.max[nth] };
+        }
+        (self.calls, self.processes) = (self.calls + calls, self.processes + 1);
+    }
+
+    fn spreads(&self, processes: usize) -> [Spread; 2] {
+        [0, 1].map(|nth| Spread {
+            seconds: seconds(self.sum[nth]),
+            min: if self.processes < processes { 0.0 } else { seconds(self.min[nth]) },
+            mean: ratio(seconds(self.sum[nth]), processes as f64),
+            max: seconds(self.max[nth].0),
+            max_rank: self.max[nth].1,
+        })
+    }
+}
+
+pub fn sum_up(trace: &Trace) -> Profile {
+    let (paths, regions) = (&trace.paths, &trace.definitions.regions);
+    let is_recursive =
+        |path| paths.outwards(path).skip(1).any(|outer| paths.get(outer).region == paths.get(path).region);
+    let is_recursive: Vec<_> = (0..paths.count() as u32).map(is_recursive).collect();
+    let (mut by_path, mut by_region) = (vec![Tally::default(); paths.count()], vec![Tally::default(); regions.len()]);
+    let mut processes = 0;
+    for (number, process) in (0..).zip(&trace.definitions.processes) {
+        let [mut own_paths, mut own_regions]: [FxHashMap<u32, (u64, [i64; 2])>; 2] = Default::default();
+        for total in process.locations.clone().flat_map(|location| &trace.timelines[location as usize].totals) {
+            let once = if is_recursive[total.path as usize] { 0 } else { total.inclusive };
+            for (own, key, inclusive) in
+                [(&mut own_paths, total.path, total.inclusive), (&mut own_regions, paths.get(total.path).region, once)]
+            {
+                let (calls, times) = own.entry(key).or_default();
+                (*calls, *times) = (
+                    *calls + total.calls,
+                    [times[0].saturating_add(inclusive), times[1].saturating_add(total.exclusive)],
+                );
+            }
+        }
+        processes += usize::from(!own_paths.is_empty());
+        own_paths.into_iter().for_each(|(path, own)| by_path[path as usize].add_process(number, own));
+        own_regions.into_iter().for_each(|(region, own)| by_region[region as usize].add_process(number, own));
+    }
+    let of_path = |(id, tally): (u32, &Tally)| {
+        let ([inclusive, exclusive], parent) =
+            (tally.spreads(processes), Some(paths.get(id).parent).filter(|&parent| parent != NONE));
+        PathProfile {
+            id,
+            parent,
+            name: trace.region(id).name.clone(),
+            call_site: trace.call_site(id),
+            calls: tally.calls,
+            inclusive,
+            exclusive,
+        }
+    };
+    let called = regions.iter().zip(&by_region).filter(|(_, tally)| tally.calls > 0);
+    let mut regions: Vec<_> = called
+        .map(|(region, tally)| {
+            let ([inclusive, exclusive], line) = (tally.spreads(processes), region.file.as_ref().map(|_| region.line));
+            RegionProfile {
+                name: region.name.clone(),
+                kind: region.style,
+                file: region.file.clone(),
+                line,
+                calls: tally.calls,
+                inclusive,
+                exclusive,
+            }
+        })
+        .collect();
+    longest_first(&mut regions, |region| region.exclusive.seconds);
+    Profile { regions, call_paths: (0..).zip(&by_path).map(of_path).collect() }
+}

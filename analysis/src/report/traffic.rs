@@ -1,0 +1,77 @@
+//! Messages by pair of ranks and by size, as they were sent.
+
+use crate::{Analysis, trace::NONE};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+#[derive(Default, Serialize)]
+pub struct Traffic {
+    pub messages: u64,
+    pub bytes: u64,
+    pub unmatched_sends: u64,
+    pub unmatched_receives: u64,
+    /// Those that are received before they are sent.
+    pub backward_messages: u64,
+    pub pairs: Vec<Pair>,
+    pub sizes: Vec<Size>,
+}
+
+#[derive(Serialize)]
+pub struct Pair {
+    pub from: u32,
+    pub to: u32,
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+#[derive(Serialize)]
+pub struct Size {
+    /// A power of two. The messages are longer than half of it.
+    pub up_to_bytes: u64,
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+pub fn sum_up(Analysis { trace, messages, .. }: &Analysis) -> Traffic {
+    let (mut pairs, mut sizes, mut all, mut receives) = (FxHashMap::default(), [(0, 0); 64], (0, 0), 0);
+    for (location, timeline) in trace.all() {
+        for send in timeline.sends.iter().filter(|send| send.peer != NONE) {
+            let pair = pairs.entry((trace.process(location), send.peer)).or_insert((0u64, 0u64));
+            let size = &mut sizes[send.bytes.min(1 << 63).next_power_of_two().ilog2() as usize];
+            [pair, size, &mut all].into_iter().for_each(|sum| *sum = (sum.0 + 1, sum.1.saturating_add(send.bytes)));
+        }
+        receives += timeline.receives.iter().filter(|receive| receive.peer != NONE).count() as u64;
+    }
+    let mut pairs: Vec<_> =
+        pairs.into_iter().map(|((from, to), (messages, bytes))| Pair { from, to, messages, bytes }).collect();
+    pairs.sort_by_key(|pair| (std::cmp::Reverse((pair.bytes, pair.messages)), pair.from, pair.to));
+    let sizes = (0..).zip(sizes).filter(|(_, size)| size.0 > 0).map(|(power, (messages, bytes))| Size {
+        up_to_bytes: 1 << power,
+        messages,
+        bytes,
+    });
+    let matched = messages.iter().map(Vec::len).sum::<usize>() as u64;
+    let backward =
+        messages.iter().flatten().filter(|message| trace.receive(message.receive).time < trace.send(message.send).time);
+    Traffic {
+        messages: all.0,
+        bytes: all.1,
+        unmatched_sends: all.0 - matched,
+        unmatched_receives: receives - matched,
+        backward_messages: backward.count() as u64,
+        pairs,
+        sizes: sizes.collect(),
+    }
+}
+
+impl Traffic {
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let Self { messages, unmatched_sends, unmatched_receives, backward_messages, .. } = *self;
+        let all = [
+            (unmatched_sends > 0).then(|| format!("the archive lacks the receives of {unmatched_sends} of {messages} messages, so their wait states are missing")),
+            (unmatched_receives > 0).then(|| format!("the archive lacks the sends of {unmatched_receives} receives, so their wait states are missing")),
+            (backward_messages > 0).then(|| format!("{backward_messages} messages arrive before they are sent: the clocks disagree, and wait states are off")),
+        ];
+        all.into_iter().flatten().collect()
+    }
+}

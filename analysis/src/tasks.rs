@@ -1,0 +1,105 @@
+//! The tasks of all locations, as one graph.
+
+use crate::trace::{State, Trace, Visit};
+use rustc_hash::FxHashMap;
+
+pub struct Task {
+    pub visit: Visit,
+    pub state: State,
+    /// The archive's, or one that no other task has.
+    pub id: u64,
+    pub submit_order: Option<u64>,
+    /// Places among the tasks, all before this one's.
+    pub predecessors: Vec<usize>,
+    pub iterations: u64,
+    pub iteration_time: i64,
+    /// Another task on its worker was running already.
+    pub is_nested: bool,
+    pub is_outlier: bool,
+}
+
+/// In the order of their starts.
+pub struct Tasks(pub Vec<Task>);
+
+impl Task {
+    pub fn length(&self) -> i64 {
+        self.state.end - self.state.start
+    }
+}
+
+/// As R's default has it.
+fn quantile(sorted: &[i64], share: f64) -> f64 {
+    let place = (sorted.len() - 1) as f64 * share;
+    let [low, high] = [place.floor(), place.ceil()].map(|at| sorted[at as usize] as f64);
+    low + (high - low) * place.fract()
+}
+
+impl Tasks {
+    pub fn of(trace: &Trace) -> Self {
+        let runs = trace.all().flat_map(|(location, timeline)| {
+            timeline.tasks.iter().map(move |run| (Visit { location, state: run.state }, run))
+        });
+        let mut runs: Vec<_> = runs.collect();
+        runs.sort_by_key(|&(visit, _)| (trace.state(visit).start, visit));
+        let mut last_id = runs.iter().filter_map(|(_, run)| run.id).max().unwrap_or(0);
+        let (mut places, mut busy_until, mut tasks) = (FxHashMap::default(), FxHashMap::default(), vec![]);
+        for (visit, run) in runs {
+            let (state, until) = (*trace.state(visit), busy_until.entry(visit.location).or_insert(i64::MIN));
+            let is_nested = state.start < std::mem::replace(until, state.end.max(*until));
+            last_id = last_id.wrapping_add(run.id.is_none().into());
+            let (id, predecessors) =
+                (run.id.unwrap_or(last_id), run.predecessors.iter().filter_map(|id| places.get(id).copied()).collect());
+            places.insert(id, tasks.len());
+            let (submit_order, iterations, iteration_time) = (run.submit_order, run.iterations, run.iteration_time);
+            tasks.push(Task {
+                visit,
+                state,
+                id,
+                submit_order,
+                predecessors,
+                iterations,
+                iteration_time,
+                is_nested,
+                is_outlier: false,
+            });
+        }
+        let (region, mut lengths) =
+            (|task: &Task| trace.paths.get(task.state.path).region, FxHashMap::<u32, Vec<i64>>::default());
+        tasks.iter().for_each(|task| lengths.entry(region(task)).or_default().push(task.length()));
+        let fence = |(region, mut lengths): (u32, Vec<i64>)| {
+            lengths.sort_unstable();
+            let [first, third] = [0.25, 0.75].map(|share| quantile(&lengths, share));
+            (region, third + 1.5 * (third - first))
+        };
+        let fences: FxHashMap<_, _> = lengths.into_iter().map(fence).collect();
+        tasks.iter_mut().for_each(|task| task.is_outlier = task.length() as f64 > fences[&region(task)]);
+        Self(tasks)
+    }
+
+    /// From the first one's start to the last one's end.
+    pub fn span(&self) -> Option<(i64, i64)> {
+        Some((self.0.first()?.state.start, self.0.iter().map(|task| task.state.end).max()?))
+    }
+
+    /// The length of the longest path through the graph.
+    pub fn critical_path_bound(&self) -> i64 {
+        let mut longest: Vec<i64> = vec![];
+        for task in &self.0 {
+            longest.push(
+                task.length().saturating_add(task.predecessors.iter().map(|&other| longest[other]).max().unwrap_or(0)),
+            );
+        }
+        longest.into_iter().max().unwrap_or(0)
+    }
+
+    /// It ends in the task that finished last, and each in it is the predecessor of the next that finished last.
+    pub fn last_chain(&self) -> Vec<&Task> {
+        let (end, task) = (|task: &&Task| task.state.end, |&at: &usize| &self.0[at]);
+        let mut chain: Vec<_> = std::iter::successors(self.0.iter().max_by_key(end), |next| {
+            next.predecessors.iter().map(task).max_by_key(end)
+        })
+        .collect();
+        chain.reverse();
+        chain
+    }
+}

@@ -1,0 +1,55 @@
+//! The tree of call paths.
+
+use super::NONE;
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct CallPath {
+    pub parent: u32,
+    pub region: u32,
+    /// The string that names the caller.
+    pub site: u32,
+}
+
+/// A path comes after its parent.
+#[derive(Default)]
+pub struct Paths(IndexSet<CallPath, FxBuildHasher>);
+
+impl Paths {
+    #[inline]
+    pub fn add(&mut self, path: CallPath) -> u32 {
+        self.0.get_index_of(&path).unwrap_or_else(|| self.0.insert_full(path).0) as u32
+    }
+
+    #[inline]
+    pub fn get(&self, path: u32) -> CallPath {
+        self.0[path as usize]
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The path itself, and those around it.
+    pub fn outwards(&self, path: u32) -> impl Iterator<Item = u32> {
+        std::iter::successors(Some(path), |&path| Some(self.get(path).parent).filter(|&parent| parent != NONE))
+    }
+
+    /// Of each path. The outermost have 0.
+    pub fn depths(&self) -> Vec<u32> {
+        let mut depths: Vec<u32> = vec![];
+        self.0.iter().for_each(|path| depths.push(depths.get(path.parent as usize).map_or(0, |depth| depth + 1)));
+        depths
+    }
+
+    /// Returns the number that each of another tree's paths has here.
+    pub fn adopt(&mut self, other: &Self) -> Vec<u32> {
+        let mut numbers = vec![];
+        for &path in &other.0 {
+            let parent = numbers.get(path.parent as usize).copied().unwrap_or(NONE);
+            numbers.push(self.add(CallPath { parent, ..path }));
+        }
+        numbers
+    }
+}

@@ -1,0 +1,62 @@
+//! `rtrace report` and `rtrace export`.
+
+mod sections;
+mod table;
+
+use crate::{
+    FAILURE,
+    arguments::{Export, Format, Report},
+    tell,
+    text::{printable, quoted},
+};
+use anyhow::{Context, Result, ensure};
+use rtrace_analysis::{Analysis, Detail, export};
+use std::{
+    fs,
+    io::{self, BufWriter, ErrorKind, Write},
+    path::Path,
+    process::ExitCode,
+};
+
+fn analyse(archive: &Path, detail: Detail, output: Option<&Path>) -> Result<Analysis> {
+    if let Some(output) = output.filter(|output| output.is_file()) {
+        let is_part =
+            output.extension().is_some_and(|kind| ["otf2", "def", "evt", "spool"].iter().any(|known| kind == *known));
+        ensure!(!is_part, "{} is part of a recording; choose another name", output.display());
+    }
+    rtrace_analysis::exit_on_crash("rtrace: ", FAILURE);
+    Analysis::of(archive, detail)
+}
+
+pub fn report(Report { archive, json, html }: &Report) -> Result<ExitCode> {
+    let analysis = analyse(archive, Detail::Summary, html.as_deref())?;
+    let (report, mut out) = (analysis.report(), BufWriter::new(io::stdout().lock()));
+    if let Some(path) = html {
+        fs::write(path, analysis.page(&report)).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let printed = match json {
+        true => serde_json::to_writer_pretty(&mut out, &report).map_err(io::Error::from).and_then(|()| writeln!(out)),
+        false => sections::print(&mut out, &report),
+    };
+    match printed.and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+        printed => printed.context("cannot print the report")?,
+    }
+    html.iter().for_each(|path| tell(format_args!("page: {}", printable(&quoted(path)))));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn export(Export { archive, format, output }: &Export) -> Result<ExitCode> {
+    let analysis = analyse(archive, Detail::Samples, Some(output))?;
+    let format = match format {
+        Format::Perfetto => export::Format::Perfetto,
+        Format::Parquet => export::Format::Parquet,
+        Format::Starvz => export::Format::StarVz,
+    };
+    if format != export::Format::Perfetto {
+        fs::create_dir_all(output).with_context(|| format!("cannot make the folder {}", output.display()))?;
+    }
+    analysis.export(format, output)?;
+    analysis.report().warnings.iter().for_each(|warning| tell(format_args!("note: {warning}")));
+    Ok(ExitCode::SUCCESS)
+}

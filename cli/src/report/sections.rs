@@ -1,0 +1,228 @@
+//! The report as text.
+
+use super::table::table;
+use crate::text::{counted, list, printable, shortened};
+use bytesize::ByteSize;
+use indicatif::HumanCount;
+use rtrace_analysis::{
+    Report,
+    report::{Efficiency, PathProfile, TaskFigures, duration},
+};
+use std::{
+    collections::BTreeMap,
+    io::{Result, Write},
+};
+
+fn count(number: u64) -> String {
+    HumanCount(number).to_string()
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}
+
+fn size(bytes: u64) -> String {
+    ByteSize(bytes).display().si().to_string()
+}
+
+fn call_path<'a>(names: impl Iterator<Item = &'a String>, site: Option<&String>) -> String {
+    let path = names.map(|name| shortened(name)).collect::<Vec<_>>().join(" > ");
+    site.map_or(path.clone(), |site| {
+        format!(
+            "{path} in {}",
+            site.rsplit_once(", /").map_or(site.clone(), |(function, file)| {
+                format!("{function}, {}", file.rsplit('/').next().unwrap_or(file))
+            })
+        )
+    })
+}
+
+pub fn print(out: &mut impl Write, report: &Report) -> Result<()> {
+    let who = if report.ranks > 0 {
+        counted(report.ranks, "rank", "ranks")
+    } else {
+        counted(report.processes.len(), "process", "processes")
+    };
+    writeln!(
+        out,
+        "{}: {who}, {}, {}",
+        printable(&report.archive),
+        duration(report.seconds),
+        counted(report.events, "event", "events")
+    )?;
+    writeln!(out, "\nFindings")?;
+    (1..)
+        .zip(&report.findings)
+        .try_for_each(|(nth, finding)| writeln!(out, "  {nth}. {}", printable(&finding.text)))?;
+    if report.findings.is_empty() {
+        writeln!(out, "  none: the archive has no regions")?;
+    }
+    report.warnings.iter().try_for_each(|warning| writeln!(out, "  warning: {warning}"))?;
+    profile(out, report)?;
+    communication(out, report)?;
+    balance(out, report)?;
+    report.tasks.iter().try_for_each(|figures| tasks(out, figures))?;
+    stealing_and_counters(out, report)?;
+    health(out, report)
+}
+
+fn profile(out: &mut impl Write, Report { profile, .. }: &Report) -> Result<()> {
+    let rows = profile.regions.iter().map(|region| {
+        let (own, times) = (region.exclusive, [region.exclusive.seconds, region.inclusive.seconds].map(duration));
+        let ([exclusive, inclusive], [min, mean, max]) = (times, [own.min, own.mean, own.max].map(duration));
+        [exclusive, inclusive, count(region.calls), min, mean, max, own.max_rank.to_string(), shortened(&region.name)]
+    });
+    let header = ["exclusive", "inclusive", "calls", "least", "mean", "most", "in rank", "region"];
+    table(out, "Regions, and the spread of their exclusive time over processes", header, rows)?;
+    let mut paths: Vec<_> = profile.call_paths.iter().collect();
+    paths.sort_by(|one, other| other.exclusive.seconds.total_cmp(&one.exclusive.seconds));
+    let rows = paths.into_iter().map(|path| {
+        let outwards =
+            std::iter::successors(Some(path), |inner: &&PathProfile| profile.call_paths.get(inner.parent? as usize));
+        let names: Vec<_> = outwards.take(8).map(|path| &path.name).collect();
+        let [exclusive, inclusive, min, max] =
+            [path.exclusive.seconds, path.inclusive.seconds, path.exclusive.min, path.exclusive.max].map(duration);
+        [exclusive, inclusive, count(path.calls), min, max, call_path(names.into_iter().rev(), path.call_site.as_ref())]
+    });
+    table(out, "Call paths", ["exclusive", "inclusive", "calls", "least", "most", "path"], rows)
+}
+
+fn communication(out: &mut impl Write, Report { traffic, wait_states, processes, .. }: &Report) -> Result<()> {
+    let name = |rank: u32| &processes[rank as usize].name;
+    let title =
+        format!("Traffic: {}, {} bytes", counted(traffic.messages, "message", "messages"), count(traffic.bytes));
+    let rows = traffic
+        .pairs
+        .iter()
+        .map(|pair| [count(pair.messages), size(pair.bytes), format!("{} to {}", name(pair.from), name(pair.to))]);
+    table(out, &title, ["messages", "size", "pair"], rows)?;
+    // Each row has up to eight times the length of the one before.
+    let mut sizes = BTreeMap::<u32, (u64, u64)>::new();
+    for class in &traffic.sizes {
+        let sum = sizes.entry(class.up_to_bytes.ilog2().next_multiple_of(3)).or_default();
+        *sum = (sum.0 + class.messages, sum.1.saturating_add(class.bytes));
+    }
+    let rows = sizes
+        .into_iter()
+        .map(|(power, sum)| [count(sum.0), size(sum.1), format!("up to {}", ByteSize(1 << power).display().iec())]);
+    table(out, "Message sizes", ["messages", "size", "each"], rows)?;
+    let rows = wait_states.all().into_iter().filter_map(|(kind, state)| {
+        let cause = state.causes.first()?;
+        let place = call_path(cause.call_path.iter(), cause.call_site.as_ref());
+        Some([
+            kind.into(),
+            duration(state.seconds),
+            count(state.count),
+            duration(cause.seconds),
+            format!("{} at {place}", name(cause.rank)),
+        ])
+    });
+    table(out, "Wait states, summed over ranks", ["kind", "time", "calls", "of which", "are caused by"], rows)
+}
+
+fn balance(out: &mut impl Write, Report { critical_path: path, efficiency, processes, .. }: &Report) -> Result<()> {
+    let Some(efficiency) = efficiency else { return Ok(()) };
+    let share = |seconds: f64| percent(seconds / path.seconds.max(f64::MIN_POSITIVE));
+    let ranks = list(
+        path.ranks.iter().map(|rank| format!("{} on {}", share(rank.seconds), processes[rank.rank as usize].name)),
+    );
+    let mut parts: Vec<_> = path.regions.iter().map(|region| (region.seconds, shortened(&region.name))).collect();
+    parts.insert(
+        parts.partition_point(|part| part.0 > path.outside_regions_seconds),
+        (path.outside_regions_seconds, "(outside all regions)".into()),
+    );
+    let rows = parts
+        .into_iter()
+        .filter(|part| part.0 >= path.seconds / 200.0)
+        .map(|(seconds, name)| [duration(seconds), share(seconds), name]);
+    table(
+        out,
+        &printable(&format!("Critical path: {}; {ranks}", duration(path.seconds))),
+        ["time", "share", "region"],
+        rows,
+    )?;
+    let row = |part: &Efficiency, name: &str| {
+        [percent(part.parallel), percent(part.load_balance), percent(part.communication), name.into()]
+    };
+    let inner = efficiency.without_start_and_end.as_ref().map(|inner| row(inner, "between MPI_Init and MPI_Finalize"));
+    let rows = [row(&efficiency.whole_run, "the whole run")].into_iter().chain(inner);
+    table(out, "Efficiency", ["parallel", "load balance", "communication", "over"], rows)
+}
+
+fn tasks(out: &mut impl Write, tasks: &TaskFigures) -> Result<()> {
+    let [span, area, chain] =
+        [tasks.span_seconds, tasks.area_bound_seconds, tasks.critical_path_bound_seconds].map(duration);
+    let title = format!(
+        "Tasks: {} with {} in {span}, {} idle; area bound {area}, critical-path bound {chain}",
+        count(tasks.count as u64),
+        counted(tasks.dependencies, "dependency", "dependencies"),
+        percent(tasks.idle_share)
+    );
+    let rows = tasks.workers.iter().map(|worker| {
+        let (times, size) =
+            ([worker.task_seconds, worker.iteration_seconds].map(duration), format!("{:.1}", worker.task_size));
+        let [task, iteration] = times;
+        [
+            count(worker.tasks as u64),
+            count(worker.iterations),
+            size,
+            task,
+            iteration,
+            percent(worker.idle_share),
+            worker.name.clone(),
+        ]
+    });
+    table(out, &title, ["tasks", "iterations", "task size", "task time", "iteration time", "idle", "worker"], rows)?;
+    for (title, runs) in [("Outliers", &tasks.outliers), ("Last chain", &tasks.last_chain)] {
+        let rows = runs.iter().map(|run| {
+            [
+                run.id.to_string(),
+                format!("{:.6} s", run.start_seconds),
+                duration(run.seconds),
+                format!("{} on {}", shortened(&run.name), run.worker),
+            ]
+        });
+        table(out, title, ["id", "start", "time", "task"], rows)?;
+    }
+    Ok(())
+}
+
+fn stealing_and_counters(out: &mut impl Write, report: &Report) -> Result<()> {
+    let rows = report.message_kinds.iter().map(|kinds| {
+        let sent = list(kinds.sent.iter().map(|(kind, &sent)| format!("{} {kind}", count(sent))));
+        let steals = kinds.steals.as_ref().map(|steals| [percent(steals.success), duration(steals.latency_seconds)]);
+        let [success, latency] = steals.unwrap_or_default();
+        [kinds.rank.to_string(), success, latency, sent]
+    });
+    table(out, "Message kinds", ["rank", "steal success", "latency", "sent"], rows)?;
+    let mut highest = BTreeMap::new();
+    for counter in &report.counters {
+        let known = highest.entry(&counter.name).or_insert(counter);
+        *known = if counter.peak > known.peak { counter } else { known };
+    }
+    let rows = highest.into_values().map(|counter| {
+        let value = |value: f64| if counter.unit == "s" { duration(value) } else { value.to_string() };
+        [
+            value(counter.peak),
+            value(counter.last),
+            format!("{}, highest in {}", shortened(&counter.name), counter.location),
+        ]
+    });
+    table(out, "Counters", ["peak", "last", "counter"], rows)
+}
+
+fn health(out: &mut impl Write, Report { preemption, quality, .. }: &Report) -> Result<()> {
+    if let Some(preemption) = preemption {
+        let rows =
+            preemption.locations.iter().map(|own| [duration(own.seconds), count(own.count), own.location.clone()]);
+        table(out, &format!("Preemption: {}", duration(preemption.seconds)), ["time", "times", "location"], rows)?;
+    }
+    let parts = [
+        Some(format!("{} lost", counted(quality.lost_events, "event", "events"))),
+        Some(format!("{} whose begin or end was inferred", counted(quality.inferred_events, "region", "regions"))),
+        quality.overhead.map(|share| format!("estimated overhead {:.1}%", 100.0 * share)),
+        (quality.flush_seconds > 0.0).then(|| format!("{} spent writing buffers", duration(quality.flush_seconds))),
+        quality.clock_uncertainty_seconds.map(|seconds| format!("clocks agree within {}", duration(seconds))),
+    ];
+    writeln!(out, "\nThe trace itself: {}", parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}
