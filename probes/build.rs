@@ -54,6 +54,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-env-changed=CLANG");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     compile(BPF, &out.join("rtrace.bpf.o"))?;
+    compile(&format!("{BPF} -DPLAIN"), &out.join("plain.bpf.o"))?;
     compile(PRELOAD, &out.join("preload.so"))?;
     bindgen::builder()
         .clang_args(["-I", "common"])

@@ -2,15 +2,17 @@
 
 use crate::{
     arguments::{ArchiveOptions, Recover},
-    folder::Folder,
+    folder::{Folder, anchor_in, spools_in},
     profile, summary, tell,
-    text::quoted,
+    text::{printable, quoted},
 };
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
-use rtrace_assembly::{Options, assemble};
+use rtrace_assembly::{Options, Summary, assemble};
 use std::{
     fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
     process::ExitCode,
     time::{Duration, Instant},
 };
@@ -22,25 +24,43 @@ pub fn recover(arguments: &Recover) -> Result<ExitCode> {
     write(&Folder::open(&arguments.folder, arguments.archive.force)?, arguments.archive).map(|()| ExitCode::SUCCESS)
 }
 
-/// The spool is removed only once the archive, or the profile, is whole.
+/// An archive that was made before all spools were there is made again.
+pub fn merge(path: &Path, options: ArchiveOptions) -> Result<()> {
+    let changed = |path: &PathBuf| path.metadata().ok().map(|file| (file.ctime(), file.ctime_nsec()));
+    let (anchor, spools) = (anchor_in(path), spools_in(path));
+    let is_in_it = |spool: &PathBuf| changed(spool) <= changed(&anchor);
+    if anchor.exists() && spools.iter().all(is_in_it) && (spools.is_empty() || !options.force) {
+        tell(format_args!("there is nothing more to merge; archive: {}", printable(&quoted(&anchor))));
+        return Ok(());
+    }
+    write(&Folder::open(path, options.force || spools.iter().any(is_in_it))?, options)
+}
+
+/// The spools are removed only once the archive, or the profile, is whole.
 pub fn write(folder: &Folder, options: ArchiveOptions) -> Result<()> {
+    // Each host, and each thread that a process has running at once, has a file open.
+    rtrace_daemon::requirements::allow_most_files()?;
     // A spool that cannot be read is reported below.
-    if let Ok(Some(profile)) = rtrace_assembly::profile(&folder.spool_path()) {
+    if let Ok(Some(profile)) = rtrace_assembly::profile(&folder.spools) {
         let report = profile::Report { profile: &profile, path: &folder.profile() };
         tell(&report);
         report.write()?;
-    } else {
-        write_archive(folder, options)?;
+    } else if write_archive(folder, options)?.is_partial {
+        tell(format_args!(
+            "the spools are kept; add the missing ones, and run `rtrace merge {}`",
+            printable(&quoted(&folder.path))
+        ));
+        return Ok(());
     }
-    if !options.keep_spool {
-        fs::remove_file(folder.spool_path()).context("cannot remove the spool")?;
-    }
-    Ok(())
+    folder
+        .spools
+        .iter()
+        .filter(|_| !options.keep_spool)
+        .try_for_each(fs::remove_file)
+        .context("cannot remove the spool")
 }
 
-fn write_archive(folder: &Folder, options: ArchiveOptions) -> Result<()> {
-    // Each thread that a process has running at once has a file open.
-    rtrace_daemon::requirements::allow_most_files()?;
+fn write_archive(folder: &Folder, options: ArchiveOptions) -> Result<Summary> {
     let bar =
         ProgressBar::new(1000).with_style(ProgressStyle::with_template("rtrace: assembling {bar:30} {percent}%")?);
     let started = Instant::now();
@@ -49,12 +69,11 @@ fn write_archive(folder: &Folder, options: ArchiveOptions) -> Result<()> {
             bar.set_position((share * 1000.0) as u64);
         }
     };
-    let outcome =
-        assemble(&folder.spool_path(), &folder.path, Options { all_processes: options.all_processes }, &progress);
+    let outcome = assemble(&folder.spools, &folder.path, Options { all_processes: options.all_processes }, &progress);
     bar.finish_and_clear();
     let summary = outcome.with_context(|| {
         format!("no archive was written (the spool is kept, for `rtrace recover {}`)", quoted(&folder.path))
     })?;
-    tell(summary::Report { summary: &summary, anchor: &folder.anchor() });
-    Ok(())
+    tell(summary::Report { summary: &summary, anchor: &anchor_in(&folder.path) });
+    Ok(summary)
 }

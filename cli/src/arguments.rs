@@ -20,6 +20,10 @@ pub enum Command {
     Run(Box<Run>),
     /// Trace processes that are running already, and say which MPI calls they are stuck in
     Attach(Box<Attach>),
+    /// Trace one rank under any launcher, as in: srun rtrace exec -o DIR -- ./app
+    Exec(Box<Exec>),
+    /// Make one archive from the spools of a job's hosts
+    Merge(Recover),
     /// Say why a job is slow, from any OTF2 archive
     Report(Report),
     /// Write an archive for Perfetto, as Parquet tables, or for StarVZ
@@ -36,6 +40,18 @@ pub enum Command {
     Daemon(Daemon),
     /// Say what works on this machine, and the fix for what does not
     Doctor,
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages to a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
+    /// What `run` and `attach --job` have the launcher start
+    #[command(hide = true)]
+    Hook {
+        errand: String,
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
 }
 
 #[derive(Args)]
@@ -52,11 +68,27 @@ pub struct Run {
 }
 
 #[derive(Args)]
+#[command(args_override_self = true, mut_arg("output", |output| output.help("Where the spools and the archive go; the same on all hosts")))]
+pub struct Exec {
+    /// Leave the spools for `rtrace merge`
+    #[arg(long)]
+    pub no_assemble: bool,
+    /// Record to this folder, on the host's own disk, and move the spool to DIR at the end
+    #[arg(long, value_name = "FOLDER")]
+    pub spool_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub run: Run,
+}
+
+#[derive(Args)]
 #[command(args_override_self = true)]
 pub struct Attach {
     /// A process to trace, with all its descendants; for an MPI job, its launcher
-    #[arg(short, long, required = true, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
+    #[arg(short, long, required_unless_present = "job", value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
     pub pid: Vec<i32>,
+    /// A Slurm job to trace, on all its hosts
+    #[arg(long, value_name = "ID", conflicts_with = "pid")]
+    pub job: Option<String>,
     /// Stop after this time, such as 5s or 2min [default: at Ctrl-C, or when the job ends]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub duration: Option<Duration>,

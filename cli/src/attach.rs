@@ -1,6 +1,12 @@
 //! `rtrace attach`.
 
-use crate::{FAILURE, archive, arguments::Attach, folder::Folder, switch, tell, user::Caller};
+use crate::{
+    FAILURE, archive,
+    arguments::{Attach, Tracing},
+    folder::Folder,
+    switch, tell,
+    user::Caller,
+};
 use anyhow::{Result, bail};
 use nix::{
     sys::{
@@ -11,18 +17,40 @@ use nix::{
     },
     unistd::Pid,
 };
-use rtrace_daemon::{Job, Recorder};
+use rtrace_daemon::{Job, Recorder, Recording};
 use std::{os::fd::AsFd, process::ExitCode, time::Duration};
 
-pub fn attach(Attach { pid, duration, tracing }: Attach, caller: Option<&Caller>) -> Result<ExitCode> {
-    if let Some(language) = tracing.lang.iter().find(|language| language.is_in_process()) {
-        bail!(
+pub fn refuse_in_process(tracing: &Tracing) -> Result<()> {
+    match tracing.lang.iter().find(|language| language.is_in_process()) {
+        Some(language) => bail!(
             "--lang {} works inside the process from its start; use `rtrace run`, or attach without it",
             language.name()
-        );
+        ),
+        None => Ok(()),
     }
-    let endings: SigSet = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter().collect();
+}
+
+pub fn attach(Attach { pid, duration, tracing, .. }: Attach, caller: Option<&Caller>) -> Result<ExitCode> {
+    refuse_in_process(&tracing)?;
     let recorder = Recorder::prepare(tracing.options(caller)?)?;
+    let folder = Caller::acting(caller, || Folder::create(tracing.output.clone(), tracing.archive.force))?;
+    let pids: Vec<_> = pid.into_iter().map(Pid::from_raw).collect();
+    let (recording, folder) = record(recorder, &pids, duration, folder, true)?;
+    caller.map_or(Ok(()), Caller::become_them)?;
+    archive::write(&folder, tracing.archive)?;
+    recording.await_end();
+    Ok(if recording.failure.is_some() { ExitCode::from(FAILURE) } else { ExitCode::SUCCESS })
+}
+
+/// Until the time is up, the job ends or the user interrupts. Of several hosts, the spokesman says so.
+pub fn record(
+    recorder: Recorder,
+    pids: &[Pid],
+    duration: Option<Duration>,
+    folder: Folder,
+    is_spokesman: bool,
+) -> Result<(Recording, Folder)> {
+    let endings: SigSet = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter().collect();
     // Were this process to stop, the job would wait for it.
     (endings | Signal::SIGTSTP | Signal::SIGTTOU).thread_block()?;
     let signals = SignalFd::with_flags(&endings, SfdFlags::SFD_NONBLOCK)?;
@@ -31,8 +59,6 @@ pub fn attach(Attach { pid, duration, tracing }: Attach, caller: Option<&Caller>
     [signals.as_fd(), timer.as_fd()]
         .iter()
         .try_for_each(|source| stop.add(source, EpollEvent::new(EpollFlags::EPOLLIN, 0)))?;
-
-    let folder = Caller::acting(caller, || Folder::create(tracing.output.clone(), tracing.archive.force))?;
     let spool = folder.spool_writer()?;
     switch::listen(&spool, recorder.remote());
     let start = || match duration {
@@ -43,10 +69,10 @@ pub fn attach(Attach { pid, duration, tracing }: Attach, caller: Option<&Caller>
                 TimerSetTimeFlags::empty(),
             )
         }
-        None => tell("attached; Ctrl-C ends the recording, and the job goes on"),
+        None if is_spokesman => tell("attached; Ctrl-C ends the recording, and the job goes on"),
+        None => {}
     };
-    let pids: Vec<_> = pid.into_iter().map(Pid::from_raw).collect();
-    let recording = match recorder.record(&Job::Running(&pids), spool, start, stop.0.as_fd()) {
+    let recording = match recorder.record(&Job::Running(pids), spool, start, stop.0.as_fd()) {
         Ok(recording) => recording,
         Err(error) => {
             folder.discard();
@@ -54,10 +80,7 @@ pub fn attach(Attach { pid, duration, tracing }: Attach, caller: Option<&Caller>
         }
     };
     recording.failure.iter().for_each(|failure| tell(format_args!("the recording ended early: {failure}")));
-    caller.map_or(Ok(()), Caller::become_them)?;
     while signals.read_signal()?.is_some() {}
     endings.thread_unblock()?;
-    archive::write(&folder, tracing.archive)?;
-    recording.await_end();
-    Ok(if recording.failure.is_some() { ExitCode::from(FAILURE) } else { ExitCode::SUCCESS })
+    Ok((recording, folder))
 }

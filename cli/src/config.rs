@@ -2,19 +2,19 @@
 
 use crate::{arguments::Cli, values::DEFAULT};
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::{ArgAction, CommandFactory, Parser};
+use clap::{ArgAction, CommandFactory};
 use std::{collections::BTreeMap, error::Error, ffi::OsString, fs::File, io::Read, path::Path};
 use toml::{Spanned, Value};
 
 const MAX_BYTES: u64 = 1 << 20;
 
 /// The command line, with the file's options put in before its own, which therefore win.
-pub fn apply(path: &Path, subcommand: &str) -> Result<Cli> {
+pub fn apply(path: &Path, subcommand: &str) -> Result<Vec<OsString>> {
     let options = read(path, subcommand).with_context(|| path.display().to_string())?;
     let mut words: Vec<OsString> = std::env::args_os().collect();
     let after = words.iter().skip(1).position(|word| word == subcommand).map_or(words.len(), |at| at + 2);
     words.splice(after..after, options.into_iter().map(OsString::from));
-    Ok(Cli::parse_from(words))
+    Ok(words)
 }
 
 fn read(path: &Path, subcommand: &str) -> Result<Vec<String>> {
@@ -58,7 +58,7 @@ fn add_words(mut words: Vec<String>, subcommand: &str, key: &str, value: &Value)
     let line = ["rtrace", subcommand]
         .into_iter()
         .chain(words.iter().map(String::as_str))
-        .chain(if subcommand == "run" { ["--", "true"] } else { ["--pid", "1"] });
+        .chain(if subcommand == "attach" { ["--pid", "1"] } else { ["--", "true"] });
     match cli.try_get_matches_from_mut(line) {
         Ok(_) => Ok(words),
         Err(error) => bail!("{key}: {}", error.source().map_or_else(|| error.kind().to_string(), ToString::to_string)),

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use nix::{sys::ptrace, unistd::Pid};
 use rtrace_daemon::{Options, Recorder, requirements};
+use rtrace_keeper::protocol::Opened;
 use std::{
     io::{Write, stdout},
     os::unix::net::UnixStream,
@@ -31,12 +32,21 @@ pub fn doctor() -> Result<ExitCode> {
     let recorder = Recorder::prepare(Options::default()).map_err(|error| format!("{error:#}"));
     let works = report("probes", recorder.as_ref().err().map(String::as_str), true)?
         & report("ptrace", (!can_follow_a_child()?).then_some(requirements::NO_PTRACE), true)?;
-    if let Ok(mut recorder) = recorder {
+    if let Ok(mut recorder) = recorder
+        && let Some(&Opened { has_single_probes, is_plain, filters_by_process, .. }) = recorder.features()
+    {
+        let single = "no uprobe_multi links (Linux 6.6), so they go on the MPI calls that a program imports, and take seconds to come out";
+        match has_single_probes {
+            true => report("single uprobes", Some(single), false)?,
+            false => report("uprobe_multi links", None, false)?,
+        };
+        let unread = "an argument on a page that is swapped out, or being moved, cannot be read; use --fast, or Linux 6.1 or later";
+        report("probes that take page faults", is_plain.then_some(unread), false)?;
         let slower =
             "mounts need root and may be forbidden in a container, so a call costs more the more ranks there are";
         report("private copies of libraries", (!recorder.isolate_mounts()).then_some(slower), false)?;
         let missed = "other threads' calls are missed in functions and some MPI libraries; use Linux 6.10 or later";
-        report("probes for one process", (!recorder.filters_by_process()).then_some(missed), false)?;
+        report("probes for one process", (!filters_by_process).then_some(missed), false)?;
     }
     Ok(if works { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

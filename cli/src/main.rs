@@ -3,6 +3,7 @@
 mod archive;
 mod arguments;
 mod attach;
+mod cluster;
 mod config;
 mod doctor;
 mod folder;
@@ -18,7 +19,7 @@ mod user;
 mod values;
 
 use arguments::{Cli, Command, Daemon};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use rtrace_keeper::Limits;
 use std::{io::Write, process::ExitCode};
 use user::Caller;
@@ -35,15 +36,33 @@ fn dispatch(mut command: Command) -> anyhow::Result<ExitCode> {
     let caller = Caller::find()?;
     let config = match &command {
         Command::Run(run) => run.tracing.config.as_ref().map(|path| (path, "run")),
+        Command::Exec(exec) => exec.run.tracing.config.as_ref().map(|path| (path, "exec")),
         Command::Attach(attach) => attach.tracing.config.as_ref().map(|path| (path, "attach")),
         _ => None,
     };
+    let mut words: Vec<_> = std::env::args_os().collect();
     if let Some((path, subcommand)) = config {
-        command = Caller::acting(caller.as_ref(), || config::apply(path, subcommand))?.command;
+        words = Caller::acting(caller.as_ref(), || config::apply(path, subcommand))?;
+        command = Cli::parse_from(&words).command;
     }
     match command {
-        Command::Run(arguments) => run::run(*arguments, caller.as_ref()),
-        Command::Attach(arguments) => attach::attach(*arguments, caller.as_ref()),
+        Command::Run(arguments) => match cluster::Launcher::across_hosts(&arguments.command) {
+            Some(launcher) => launcher.run(*arguments, &words, caller.as_ref()),
+            None => run::run(*arguments, caller.as_ref()),
+        },
+        Command::Attach(arguments) => match &arguments.job {
+            Some(job) => cluster::attach_to_job(job, &arguments.tracing, &words, caller.as_ref()),
+            None => attach::attach(*arguments, caller.as_ref()),
+        },
+        Command::Exec(arguments) => cluster::exec(&arguments),
+        Command::Hook { errand, command } => cluster::carry_out(&errand, command),
+        Command::Merge(arguments) => archive::merge(&arguments.folder, arguments.archive).map(|()| ExitCode::SUCCESS),
+        Command::Completions { shell } => {
+            let mut text = vec![];
+            clap_complete::generate(shell, &mut Cli::command(), "rtrace", &mut text);
+            Ok(std::io::stdout().write_all(&text).map(|()| ExitCode::SUCCESS)?)
+        }
+        Command::Manual { folder } => Ok(clap_mangen::generate_to(Cli::command(), folder).map(|()| ExitCode::SUCCESS)?),
         Command::Report(arguments) => report::report(&arguments),
         Command::Export(arguments) => report::export(&arguments),
         Command::List(arguments) => list::list(arguments),

@@ -34,6 +34,7 @@ impl Tracing {
     pub fn options(&self, caller: Option<&Caller>) -> Result<Options> {
         Ok(Options {
             fast: false,
+            membership: None,
             is_launch: false,
             selection: self.selection(caller)?,
             ring_bytes: self.buffer_size,

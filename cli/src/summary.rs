@@ -22,6 +22,7 @@ impl Display for Report<'_> {
             0 => counted(summary.processes, "process", "processes"),
             ranks => counted(ranks, "rank", "ranks"),
         };
+        let who = if summary.hosts > 1 { format!("{who} on {} hosts", summary.hosts) } else { who };
         let lost = summary.losses.iter().fold(0u64, |all, loss| all.saturating_add(loss.events));
         let (events, lost) = (counted(summary.events, "event", "events"), indicatif::HumanCount(lost));
         write!(out, "{who}, {events} in {:.2} s, {lost} lost", summary.duration.as_secs_f64())?;
@@ -33,6 +34,13 @@ impl Display for Report<'_> {
         for call in top {
             let (name, calls) = (shortened(&call.name), counted(call.count, "call ", "calls"));
             write!(out, "\n  {name:width$}  {:9.3} s  {calls:>17}", call.time.as_secs_f64())?;
+        }
+        if let Some(time) = summary.clock_uncertainty {
+            write!(
+                out,
+                "\n  the hosts' clocks agree within {}",
+                rtrace_analysis::report::duration(time.as_secs_f64())
+            )?;
         }
         if let Some(longest) = &summary.preemption {
             let (location, migrations) =

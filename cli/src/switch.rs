@@ -1,7 +1,7 @@
 //! `rtrace pause` and `rtrace resume`, and the recorder's socket for them.
 
-use crate::{folder::Folder, tell};
-use anyhow::{Context, Result, ensure};
+use crate::{folder::spools_in, tell};
+use anyhow::{Result, ensure};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use rtrace_daemon::Remote;
 use std::{
@@ -28,15 +28,21 @@ fn address(spool: &Metadata) -> io::Result<SocketAddr> {
 
 /// Returns once the switch has taken effect.
 pub fn switch(folder: &Path, on: bool) -> Result<ExitCode> {
-    let connect = || UnixStream::connect_addr(&address(&fs::metadata(Folder::spool_in(folder))?)?);
-    let mut recorder = connect().ok().with_context(|| {
-        format!(
-            "nothing on this host is recording to {}; give the folder of a running `rtrace run` or `attach`",
-            folder.display()
-        )
-    })?;
-    let answer = recorder.write_all(&[on.into()]).and_then(|()| recorder.read_exact(&mut [0]));
-    ensure!(answer.is_ok(), "the recording in {} has ended, or is another user's", folder.display());
+    let spools = spools_in(folder);
+    let connect = |spool| UnixStream::connect_addr(&address(&fs::metadata(spool)?)?);
+    let recorders: Vec<_> = spools.iter().flat_map(connect).collect();
+    ensure!(
+        !recorders.is_empty(),
+        "nothing on this host is recording to {}; give the folder of a running `rtrace run` or `attach`",
+        folder.display()
+    );
+    if recorders.len() < spools.len() {
+        tell("this switches one host; have the launcher run it on each of the others");
+    }
+    for mut recorder in recorders {
+        let answer = recorder.write_all(&[on.into()]).and_then(|()| recorder.read_exact(&mut [0]));
+        ensure!(answer.is_ok(), "the recording in {} has ended, or is another user's", folder.display());
+    }
     Ok(ExitCode::SUCCESS)
 }
 

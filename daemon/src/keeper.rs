@@ -108,14 +108,23 @@ pub struct Programs {
     pub runtime: Program,
     /// In the first kernels with these links, one for a process covers only its first thread.
     pub filters_by_process: bool,
+    /// Each probe takes long to come out again.
+    pub are_single: bool,
 }
 
 impl Programs {
-    pub fn new(keeper: &Keeper, filters_by_process: bool) -> Self {
+    pub fn new(keeper: &Keeper, opened: &protocol::Opened) -> Self {
         let all =
             [protocol::Program::Enter, protocol::Program::Leave, protocol::Program::Site, protocol::Program::Runtime];
         let [enter, leave, site, runtime] = all.map(|program| Program(keeper.clone(), program));
-        Self { enter, leave, site, runtime, filters_by_process }
+        Self {
+            enter,
+            leave,
+            site,
+            runtime,
+            filters_by_process: opened.filters_by_process,
+            are_single: opened.has_single_probes,
+        }
     }
 }
 

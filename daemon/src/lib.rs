@@ -25,7 +25,7 @@ mod x86_64;
 pub use elf::DebugFiles;
 pub use fast::Preload;
 pub use orders::Remote;
-pub use recorder::{Job, Options, Recorder, Recording};
+pub use recorder::{Job, Membership, Options, Recorder, Recording};
 pub use rtrace_keeper::{Metric, requirements};
 pub use runtimes::{Language, MessageKinds};
 pub use select::{Pattern, Selection, UsdtRule};

@@ -1,8 +1,10 @@
 //! Orders from other threads for the one that owns the probes.
 
-use crate::fast::Board;
+use crate::{Membership, fast::Board};
 use anyhow::{Context, Result};
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::unistd::Pid;
+use rtrace_spool::Fact;
 use std::{
     os::fd::{AsFd, BorrowedFd},
     sync::{
@@ -17,6 +19,12 @@ pub enum Order {
         on: bool,
         done: Sender<()>,
     },
+    /// A process that waits to start is to be part of the job.
+    Admit {
+        pid: Pid,
+        done: Sender<()>,
+    },
+    State(Fact),
     /// Nothing more can be kept.
     Stop,
 }
@@ -48,6 +56,18 @@ impl Remote {
         wait.recv().ok().context("the recording has ended")?;
         self.board.iter().for_each(|board| board.note_switch());
         Ok(())
+    }
+
+    /// For `Job::Coming`. Returns once the process may start, which it does untraced if the recording has ended.
+    pub fn admit(&self, pid: Pid) {
+        let (done, wait) = channel();
+        self.send(Order::Admit { pid, done });
+        _ = wait.recv();
+    }
+
+    /// More of the job's hosts may be known than at the start.
+    pub fn restate(&self, membership: Membership) {
+        self.send(Order::State(membership.into()));
     }
 
     pub(crate) fn drop_functions(&self, functions: Vec<u32>) {

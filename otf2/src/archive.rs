@@ -63,11 +63,15 @@ impl Archive {
         check(unsafe { OTF2_Archive_SetProperty(self.0, name.as_ptr(), text.as_ptr(), true) })
     }
 
-    /// The writer for a location. Each location is asked for once.
-    pub fn events(&self, location: LocationRef) -> Result<Events<'_>> {
+    /// The writer for a location, which is asked for once. Readers correct its times by `offsets`: none, or two and more.
+    pub fn events(&self, location: LocationRef, offsets: &[(u64, i64)], uncertainty: f64) -> Result<Events<'_>> {
         // SAFETY: the archive is open. Readers want a file of local definitions, even an empty one.
         let writer = unsafe {
-            check(OTF2_Archive_CloseDefWriter(self.0, non_null(OTF2_Archive_GetDefWriter(self.0, location.0))?))?;
+            let own = non_null(OTF2_Archive_GetDefWriter(self.0, location.0))?;
+            offsets.iter().try_for_each(|&(time, offset)| {
+                check(OTF2_DefWriter_WriteClockOffset(own, time, offset, uncertainty))
+            })?;
+            check(OTF2_Archive_CloseDefWriter(self.0, own))?;
             non_null(OTF2_Archive_GetEvtWriter(self.0, location.0))?
         };
         Events::new(self, writer)

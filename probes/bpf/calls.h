@@ -100,7 +100,7 @@ static __always_inline void leave(struct thread *thread, struct registers *regis
 }
 
 #define PROBE(name, work)                                              \
-    SEC("uprobe.s") int name(struct registers *registers) {            \
+    SEC(PROBE_SECTION) int name(struct registers *registers) {         \
         struct thread *thread = thread_of(bpf_get_current_task_btf()); \
         if (!thread) return 0;                                         \
         thread->version++;                                             \

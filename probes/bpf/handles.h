@@ -28,6 +28,7 @@ __noinline int save_chunk(struct thread *thread, __u32 chunk) {
 }
 
 static long next_save(__u32 chunk, struct thread **thread) { return save_chunk(*thread, chunk) != 0; }
+REPEATABLE(next_save)
 
 /// The library overwrites the handles that it completes, so they are saved on entry.
 __noinline int save_handles(struct thread *thread) {
@@ -36,7 +37,7 @@ __noinline int save_handles(struct thread *thread) {
     struct thread *context = thread;
     thread->call.request_count = count > 0 ? count : 0;
     __u64 bytes = (__u64)thread->call.request_count * library->handle_bytes;
-    bpf_loop((bytes + CHUNK_BYTES - 1) / CHUNK_BYTES, next_save, &context, 0);
+    repeat((bytes + CHUNK_BYTES - 1) / CHUNK_BYTES, next_save, &context);
     return 0;
 }
 
@@ -44,10 +45,11 @@ static long next_deletion(__u32 index, __u32 *thread) {
     bpf_map_delete_elem(&spilled_handles, &(struct chunk_key){*thread, index + 1});
     return 0;
 }
+REPEATABLE(next_deletion)
 
 static __always_inline void forget_handles(struct thread *thread) {
     __u32 id = thread->id;
-    bpf_loop(thread->spilled_chunks, next_deletion, &id, 0);
+    repeat(thread->spilled_chunks, next_deletion, &id);
 }
 
 /// 0 if there was no room to save it; assembly then counts the request as unresolved.

@@ -146,6 +146,7 @@ __noinline int try_stack_word(struct thread *thread, struct request *record, __u
 static long next_stack_word(__u32 depth, struct search *search) {
     return try_stack_word(search->thread, search->record, depth, search->freed[0], search->freed[1]) != 0;
 }
+REPEATABLE(next_stack_word)
 
 /// For a blocking receive, whose request the caller never sees. The library's frames held a pointer to it.
 __noinline int recover_from_stack(struct thread *thread, struct request *record) {
@@ -157,7 +158,7 @@ __noinline int recover_from_stack(struct thread *thread, struct request *record)
         if (plan->at.send_buffer != ABSENT) search.freed[1] = read_word(search.freed[0] + MPICH_NEXT_FREE);
     }
     __u32 words = plan->at.send_buffer == plan->at.buffer ? DEAD_STACK_WORDS_WITH_BUFFER : DEAD_STACK_WORDS;
-    bpf_loop(words, next_stack_word, &search, 0);
+    repeat(words, next_stack_word, &search);
     record->handle = 0;
     return 0;
 }

@@ -131,15 +131,34 @@ static __always_inline __u64 place_of(__u64 sp) {
     return sp - task->sas_ss_sp < task->sas_ss_size ? sp | PLACE_SIGNAL_STACK : sp;
 }
 
+#ifndef PLAIN
+#define PROBE_SECTION "uprobe.s"
 /// Unlike `bpf_probe_read_user` this takes page faults, which NUMA balancing causes on any page at any time.
-static __always_inline long read_user(void *to, __u32 bytes, __u64 from) {
-    return bpf_copy_from_user(to, bytes, (const void *)from);
-}
+#define read_user(to, bytes, from) bpf_copy_from_user(to, bytes, (const void *)(from))
+#define repeat(rounds, step, context) bpf_loop(rounds, step, context, 0)
+#define REPEATABLE(step)
+#else
+// Before Linux 6.1 a uprobe cannot sleep, and before 5.17 the only loop of unknown length is that over a map.
+#define PROBE_SECTION "uprobe"
+#define read_user(to, bytes, from) bpf_probe_read_user(to, bytes, (const void *)(from))
+ARRAY(turns, __u8, 1 << 18);
+
+struct repetition {
+    __u64 rounds;
+    void *context;
+};
+
+#define repeat(rounds, step, context) \
+    bpf_for_each_map_elem(&turns, each_##step, &(struct repetition){(__u32)(rounds), context}, 0)
+#define REPEATABLE(step)                                                                    \
+    static long each_##step(void *map, __u32 *turn, void *value, struct repetition *loop) { \
+        return *turn >= loop->rounds || step(*turn, loop->context);                         \
+    }
+#endif
 
 /// Here no read can harm the job.
 #define set_wary(is_wary)
 #define WARILY
-#define repeat(rounds, step, context) bpf_loop(rounds, step, context, 0)
 /// A derived type can be freed unseen, by a thread that is inside another call.
 #define CACHES_DERIVED_TYPES 0
 

@@ -24,6 +24,7 @@ __noinline int try_candidate(struct thread *thread, __u32 index) {
 }
 
 static long next_candidate(__u32 index, struct thread **thread) { return try_candidate(*thread, index) != 0; }
+REPEATABLE(next_candidate)
 
 /// MPICH has no request with a known status. Assembly takes no status from either library unless a send agrees with it.
 __noinline int requests_hold(struct thread *thread) {

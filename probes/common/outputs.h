@@ -32,6 +32,7 @@ static long next_chunk(__u32 index, struct span *span) {
     span->left -= bytes;
     return !bytes;
 }
+REPEATABLE(next_chunk)
 
 __noinline int write_bytes(struct thread *thread, __u64 from, __u64 bytes, __u8 position) {
     struct span span = {thread, from, bytes, position};
@@ -54,6 +55,7 @@ static long next_type(__u32 index, struct span *span) {
     write_type(span->thread, span->from, index, span->position);
     return 0;
 }
+REPEATABLE(next_type)
 
 static long next_degree(__u32 index, struct span *span) {
     __s32 degree = read_int(span->from + index * 4ull);
@@ -61,6 +63,7 @@ static long next_degree(__u32 index, struct span *span) {
     thread->scratch[0] += degree;
     return 0;
 }
+REPEATABLE(next_degree)
 
 /// Not positive if the call ignores the array on this rank, or its length is unknown.
 __noinline __s32 array_length(struct thread *thread, enum length length, __u8 position) {

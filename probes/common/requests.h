@@ -52,6 +52,7 @@ static long next_request(__u32 nth, struct completion *completion) {
     write_request(completion->thread, nth, completion->result);
     return 0;
 }
+REPEATABLE(next_request)
 
 __noinline int write_requests(struct thread *thread, __s32 result) {
     WITH_PLAN(thread, 0);

@@ -14,6 +14,7 @@
 #define COLD static __attribute__((cold, noinline))
 #define ON_LEAVING(function) __attribute__((cleanup(function), unused))
 #define opaque(value)
+#define REPEATABLE(step)
 #define repeat(rounds, step, context) for (__u32 round = 0, all = rounds; round < all && !step(round, context); round++)
 /// Each call that may change them is seen.
 #define CACHES_DERIVED_TYPES 1

@@ -24,6 +24,13 @@ pub fn object() -> &'static [u8] {
     &OBJECT.0
 }
 
+static PLAIN_OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/plain.bpf.o")));
+
+/// The same, with nothing in them that Linux 5.15 lacks.
+pub fn plain_object() -> &'static [u8] {
+    &PLAIN_OBJECT.0
+}
+
 /// The in-process probes, as a shared library.
 pub fn preloaded_library() -> &'static [u8] {
     include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"))

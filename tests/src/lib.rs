@@ -2,6 +2,7 @@
 
 mod archive;
 mod checks;
+mod cluster;
 mod dice;
 mod mpi;
 mod running;
@@ -11,6 +12,7 @@ mod tools;
 mod transcript;
 
 pub use archive::{Archive, Event};
+pub use cluster::Cluster;
 pub use dice::Dice;
 pub use mpi::Mpi;
 pub use running::{Running, wait_until};

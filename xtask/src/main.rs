@@ -1,10 +1,12 @@
 //! The project's chores. Each installs the system packages that it lacks.
 
 mod bench;
+mod dist;
 mod packages;
 mod project;
+mod vm;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Parser;
 use project::{MPI_AS_ROOT, Project};
 use xshell::cmd;
@@ -32,6 +34,17 @@ enum Task {
     },
     /// Run rustfmt, clippy and ruff, with warnings denied
     Lint,
+    /// Make a tarball and a .deb in target/dist; needs micromamba
+    Dist,
+    /// Run tests on one of Debian's kernels, in QEMU
+    Vm {
+        /// The package [default: that of linux-image-amd64, which is 6.1 in Debian 12]
+        #[arg(long)]
+        kernel: Option<String>,
+        /// Run the tests whose names contain one of these
+        #[arg(default_value = "old_kernels::")]
+        names: Vec<String>,
+    },
     /// Measure rtrace beside empty probes, EZTrace, bpftrace and uftrace
     Bench {
         /// Run only these parts
@@ -47,6 +60,8 @@ fn main() -> Result<()> {
         Task::Demo => demo(&project),
         Task::Test { conda, seeds, kills, names } => test(&project, conda, [seeds, kills], &names),
         Task::Lint => lint(&project),
+        Task::Dist => dist::run(&project),
+        Task::Vm { kernel, names } => vm::run(&project, kernel.as_deref(), &names),
         Task::Bench { parts } => bench::run(&project, &parts),
     }
 }
@@ -63,9 +78,12 @@ fn demo(project: &Project) -> Result<()> {
 }
 
 fn test(project: &Project, conda: bool, [seeds, kills]: [u32; 2], names: &[String]) -> Result<()> {
-    packages::install(project, &[packages::BUILD, packages::DEMO, packages::TEST])?;
-    packages::install_wheels(project)?;
-    project.build()?;
+    packages::install(project, &[packages::BUILD])?;
+    // Installing mostly waits, so the build runs meanwhile.
+    let build = std::thread::spawn(|| Project::open()?.build());
+    let installed =
+        packages::install(project, &[packages::DEMO, packages::TEST]).and_then(|()| packages::install_wheels(project));
+    build.join().ok().context("the build has crashed")?.and(installed)?;
     let mut runner: Vec<String> = project.sudo.iter().map(ToString::to_string).collect();
     runner.extend(["env".into(), format!("RTRACE_TEST_SEEDS={seeds}"), format!("RTRACE_TEST_KILLS={kills}")]);
     // sudo's own PATH may have no Rust compiler.
@@ -74,10 +92,10 @@ fn test(project: &Project, conda: bool, [seeds, kills]: [u32; 2], names: &[Strin
         runner.push(format!("RTRACE_TEST_CONDA={}", packages::install_conda(project)?.display()));
     }
     let (shell, cargo) = (&project.shell, &project.cargo);
-    cmd!(shell, "{cargo} test --release --locked --workspace --exclude rtrace-tests -- {names...}").run()?;
+    cmd!(shell, "{cargo} test --release --locked --workspace -- {names...}").run()?;
     // Only the tests themselves run as root; they are built as the user.
     let runner = format!("target.'cfg(unix)'.runner = {runner:?}");
-    Ok(cmd!(shell, "{cargo} test --release --locked --package rtrace-tests --config {runner} -- {names...}").run()?)
+    Ok(cmd!(shell, "{cargo} test --release --locked --workspace --test e2e --config {runner} -- {names...}").run()?)
 }
 
 fn lint(project: &Project) -> Result<()> {

@@ -18,6 +18,7 @@ pub const TEST: &[&str] = &[
     "ghc",
     "golang-go",
     "hpcc",
+    "iproute2",
     "lammps",
     "lammps-examples",
     "libmpich-dev",
@@ -31,6 +32,9 @@ pub const TEST: &[&str] = &[
     "python3-venv",
     "r-cran-rmpi",
     "scalapack-mpi-test",
+    "slurm-client",
+    "slurmctld",
+    "slurmd",
     "starpu-examples",
     "strace",
     "systemtap-sdt-dev",
@@ -99,13 +103,19 @@ pub fn install_wheels(project: &Project) -> Result<()> {
     Ok(())
 }
 
-/// Returns the folder with an environment for each library and interpreter.
-pub fn install_conda(project: &Project) -> Result<PathBuf> {
-    let folder = project.target.join("conda");
-    for (name, package) in ENVIRONMENTS.into_iter().filter(|(name, _)| !folder.join(name).join("bin").exists()) {
-        cmd!(project.shell, "micromamba create --yes --quiet --prefix {folder}/{name} --channel conda-forge {package}")
-            .run()
-            .context("--conda needs micromamba on the PATH")?;
+/// Returns its folder.
+pub fn conda_environment(project: &Project, name: &str, package: &str) -> Result<PathBuf> {
+    let folder = project.target.join("conda").join(name);
+    if !folder.join("conda-meta").exists() {
+        let create =
+            cmd!(project.shell, "micromamba create --yes --quiet --prefix {folder} --channel conda-forge {package}");
+        create.run().context("this needs micromamba on the PATH")?;
     }
     Ok(folder)
+}
+
+/// Returns the folder with an environment for each library and interpreter.
+pub fn install_conda(project: &Project) -> Result<PathBuf> {
+    ENVIRONMENTS.iter().try_for_each(|(name, package)| conda_environment(project, name, package).map(drop))?;
+    Ok(project.target.join("conda"))
 }

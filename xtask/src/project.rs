@@ -31,10 +31,10 @@ impl Project {
         }
     }
 
-    /// Returns the path of the release binary.
+    /// Returns the path of the release binary. All builds are of the whole workspace, so that they share their crates.
     pub fn build(&self) -> Result<PathBuf> {
         let cargo = &self.cargo;
-        cmd!(self.shell, "{cargo} build --release --locked").run()?;
+        cmd!(self.shell, "{cargo} build --release --locked --workspace").run()?;
         Ok(self.target.join("release/rtrace"))
     }
 }

@@ -74,7 +74,10 @@ impl Analysis {
             })
         });
         let messages: usize = self.messages.iter().map(Vec::len).sum();
-        let arrows = self.messages.iter().flatten().step_by(messages.div_ceil(MAX_ARROWS).max(1)).map(|message| {
+        // Every nth message could be of one sender alone.
+        let is_kept =
+            |nth: usize| (nth as f64 * std::f64::consts::SQRT_2).fract() * (messages as f64) < MAX_ARROWS as f64;
+        let arrows = self.messages.iter().flatten().enumerate().filter(|&(nth, _)| is_kept(nth)).map(|(_, message)| {
             let (send, receive) = (trace.send(message.send), trace.receive(message.receive));
             json!([
                 send.time - trace.start,

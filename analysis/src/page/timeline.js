@@ -1,7 +1,7 @@
 // The view of space and time. Its times are nanoseconds.
 (() => {
   const { threads, regions, messages, criticalPath, grain, length } = data.timeline;
-  const HEADING = 20, PADDING = 4, MAX_ARROWS = 700, PATH_COLOUR = "#111827";
+  const HEADING = 20, PADDING = 4, MAX_ARROWS = 400, GOLDEN = (Math.sqrt(5) - 1) / 2, PATH_COLOUR = "#111827";
   const canvas = document.getElementById("canvas"), scroller = document.getElementById("scroller");
   const context = canvas.getContext("2d"), colours = regions.map(colourOf);
   const inks = colours.map((colour) => (d3.lab(colour).l > 64 ? "#1d2733" : "#fff"));
@@ -54,6 +54,12 @@
   const laneTop = (row, depth) => row.top + PADDING + (isOn("nesting") ? depth * row.laneHeight : 0);
   const middleOf = (location) => rowOf.has(location) ? rowOf.get(location).top + rowOf.get(location).height / 2 : undefined;
 
+  /** Names differ most at their ends, short of their parameters. */
+  function fitted(name, letters) {
+    const bare = name.length > letters ? name.replace(/(?<=\w)\(.*/, "") : name;
+    return bare.length > letters ? `…${bare.slice(1 - letters)}` : bare;
+  }
+
   function drawLane(lane, top, height) {
     const [from, to] = x.domain(), [, right] = x.range();
     let painted = -Infinity;
@@ -71,7 +77,7 @@
       const letters = Math.floor((width - 8) / 6.6), { name } = regions[region];
       if (letters < 4 || height < 12 || isMerged || !isOn("nesting")) continue;
       context.fillStyle = inks[region];
-      context.fillText(name.length > letters ? `${name.slice(0, letters - 1)}…` : name, left + 4, top + height / 2);
+      context.fillText(fitted(name, letters), left + 4, top + height / 2);
     }
   }
 
@@ -79,9 +85,10 @@
   function drawMessages() {
     const [from, to] = x.domain();
     const visible = isOn("messages") ? messages.filter(([sent, got]) => got >= from && sent <= to) : [];
-    const step = Math.ceil(visible.length / MAX_ARROWS);
+    // Every nth message could be of one pair alone.
+    const isDrawn = (nth) => (nth * GOLDEN) % 1 < MAX_ARROWS / visible.length;
     arrows = visible
-      .filter((message, nth) => nth % step === 0 && rowOf.has(message[2]) && rowOf.has(message[3]))
+      .filter((message, nth) => isDrawn(nth) && rowOf.has(message[2]) && rowOf.has(message[3]))
       .map((message) => ({ message, ends: [x(message[0]), middleOf(message[2]), x(message[1]), middleOf(message[3])] }));
     context.strokeStyle = context.fillStyle = `rgba(29, 39, 51, ${arrows.length > 150 ? 0.16 : 0.65})`;
     context.lineWidth = 1;

@@ -134,7 +134,7 @@ fn idleness(report: &Report) -> impl Iterator<Item = Finding> {
         let (worst, seconds) = (tasks.outliers.first()?, tasks.outliers.iter().map(|task| task.seconds).sum());
         Some(finding(seconds, tasks.span_seconds * tasks.workers.len() as f64, |_| {
             format!(
-                "{} of {} tasks take unusually long for their kind, the longest being {} (task {}) at {}",
+                "the time is unusually long for its kind in {} of {} tasks, the longest being {} (task {}) at {}",
                 tasks.outliers.len(),
                 tasks.count,
                 worst.name,

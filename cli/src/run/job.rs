@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use super::{recorder::RecorderProcess, signals::Inherited};
+use super::signals::Inherited;
 use crate::user::Caller;
 use anyhow::{Result, ensure};
 use nix::unistd::{AccessFlags, Gid, Pid, Uid, eaccess};
@@ -10,7 +10,7 @@ use rtrace_daemon::Preload;
 use std::{
     env,
     ffi::{OsStr, OsString},
-    io::{self, ErrorKind, Read, Write},
+    io::{self, ErrorKind},
     os::unix::{ffi::OsStrExt, fs::MetadataExt, process::CommandExt},
     path::{Path, PathBuf},
     process::Command,
@@ -69,30 +69,25 @@ pub fn refuse_setuid(program: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn start(
-    command: &[OsString],
-    caller: Option<&Caller>,
-    preload: Option<&Preload>,
-    inherited: Inherited,
-    recorder: &mut RecorderProcess,
-) -> Result<Pid> {
-    let mut job = Command::new(&command[0]);
-    job.args(&command[1..]);
+pub fn command(words: &[OsString], caller: Option<&Caller>, preload: Option<&Preload>) -> Command {
+    let mut job = Command::new(&words[0]);
+    job.args(&words[1..]);
     caller.inspect(|caller| caller.restore_environment(&mut job));
     preload.inspect(|preload| preload.apply(&mut job));
-    let mut gate = recorder.gate()?;
-    let wait_for_recorder = move || {
-        gate.write_all(&std::process::id().to_ne_bytes())?;
-        gate.read_exact(&mut [0]).map_err(|_| io::Error::from_raw_os_error(libc::ECANCELED))?;
-        inherited.restore()
-    };
+    job
+}
+
+/// The job's process runs `wait` before its program.
+pub fn start(
+    mut job: Command,
+    inherited: Inherited,
+    mut wait: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
+) -> Result<Pid, NotStarted> {
+    let prepare =
+        move || wait().map_err(|_| io::Error::from_raw_os_error(libc::ECANCELED)).and_then(|()| inherited.restore());
     // SAFETY: this process has one thread, so its forked child may do anything that it may.
-    unsafe { job.pre_exec(wait_for_recorder) };
-    match job.spawn() {
-        Ok(child) => Ok(Pid::from_raw(child.id().cast_signed())),
-        Err(cause) => {
-            recorder.finish()?;
-            Err(NotStarted { program: command[0].clone(), cause }.into())
-        }
-    }
+    let child = unsafe { job.pre_exec(prepare) }
+        .spawn()
+        .map_err(|cause| NotStarted { program: job.get_program().into(), cause })?;
+    Ok(Pid::from_raw(child.id().cast_signed()))
 }

@@ -1,11 +1,11 @@
 //! `rtrace run`. This process stands in for the job: it is its parent, passes signals on, and stops and exits as it
 //! does. The recorder is a second process, which keeps working while the job is suspended.
 
-mod job;
+pub mod job;
 mod recorder;
-mod signals;
-mod stand_in;
-mod witness;
+pub mod signals;
+pub mod stand_in;
+pub mod witness;
 
 pub use job::NotStarted;
 
@@ -14,23 +14,42 @@ use anyhow::Result;
 use recorder::RecorderProcess;
 use rtrace_daemon::{Options, Preload, Recorder};
 use signals::Inherited;
-use std::{os::unix::process::ExitStatusExt, process::ExitCode};
+use std::{
+    io::{Read, Write},
+    os::unix::process::ExitStatusExt,
+    process::{ExitCode, ExitStatus},
+};
 
-pub fn run(Run { tracing, fast, command }: Run, caller: Option<&Caller>) -> Result<ExitCode> {
-    let fast = fast || tracing.lang.iter().any(|language| language.is_in_process());
-    let mut recorder = Recorder::prepare(Options { fast, is_launch: true, ..tracing.options(caller)? })?;
+pub fn options(Run { tracing, fast, .. }: &Run, caller: Option<&Caller>) -> Result<Options> {
+    let fast = *fast || tracing.lang.iter().any(|language| language.is_in_process());
+    Ok(Options { fast, is_launch: true, ..tracing.options(caller)? })
+}
+
+/// What a recording without eBPF has to say for itself.
+pub fn lack(recorder: &Recorder) -> Option<String> {
+    let rest = "MPI calls are recorded in the process; annotations, OpenMP, and threads and processes without MPI calls are left out";
+    recorder.lack().map(|lack| format!("{lack}: {rest}"))
+}
+
+/// As the job has ended, unless it has succeeded and the archive has not.
+pub fn exit_code(status: ExitStatus, written: Result<()>) -> Result<ExitCode> {
+    let code = status.code().unwrap_or(128 + status.signal().unwrap_or(0));
+    match written {
+        Err(error) if code != 0 => tell(format_args!("{error:#}")),
+        written => written?,
+    }
+    Ok(ExitCode::from(code as u8))
+}
+
+pub fn run(arguments: Run, caller: Option<&Caller>) -> Result<ExitCode> {
+    let (mut recorder, Run { tracing, command, .. }) = (Recorder::prepare(options(&arguments, caller)?)?, arguments);
     recorder.isolate_mounts();
     let folder = Caller::acting(caller, || {
         job::refuse_setuid(&job::find(&command[0])?)?;
         Folder::create(tracing.output.clone(), tracing.archive.force)
     })?;
 
-    if let Some(lack) = recorder.lack() {
-        tell(format_args!(
-            "{lack}: MPI calls are recorded in the process; annotations, OpenMP, and threads and processes without MPI calls are left out"
-        ));
-    }
-
+    lack(&recorder).into_iter().for_each(tell);
     let inherited = Inherited::take_over()?;
     let start = || {
         let address = recorder.address();
@@ -39,7 +58,10 @@ pub fn run(Run { tracing, fast, command }: Run, caller: Option<&Caller>) -> Resu
         let preload = address
             .map(|address| Preload::install(address, Caller::home(caller).as_deref(), &tracing.selection(None)?))
             .transpose()?;
-        let job = job::start(&command, caller, preload.as_ref(), inherited, &mut recorder)?;
+        let mut gate = recorder.gate()?;
+        let wait = move || gate.write_all(&std::process::id().to_ne_bytes()).and_then(|()| gate.read_exact(&mut [0]));
+        let job = job::start(job::command(&command, caller, preload.as_ref()), inherited, wait)
+            .or_else(|error| recorder.finish().and(Err(error.into())))?;
         anyhow::Ok((recorder, job, preload))
     };
     let (mut recorder, job, _preload) = match start() {
@@ -49,17 +71,10 @@ pub fn run(Run { tracing, fast, command }: Run, caller: Option<&Caller>) -> Resu
             return Err(error);
         }
     };
-    let status = stand_in::wait_for(job, &recorder)?;
+    let status = stand_in::wait_for(job, recorder.witness()?)?;
     if let Err(error) = recorder.finish() {
         tell(format_args!("the recording ended early: {error:#}"));
     }
     signals::allow_interruption()?;
-    let written = archive::write(&folder, tracing.archive);
-    let code = status.code().unwrap_or(128 + status.signal().unwrap_or(0));
-    match written {
-        // The job's own failure matters more.
-        Err(error) if code != 0 => tell(format_args!("{error:#}")),
-        written => written?,
-    }
-    Ok(ExitCode::from(code as u8))
+    exit_code(status, archive::write(&folder, tracing.archive))
 }

@@ -16,6 +16,7 @@ use std::{
     net::Shutdown,
     os::{fd::AsFd, unix::net::UnixStream},
     thread,
+    time::Duration,
 };
 
 /// The recorder must get its turn even when the ranks outnumber the processors.
@@ -56,12 +57,8 @@ impl RecorderProcess {
         self.ends.gate.try_clone()
     }
 
-    pub fn pid(&self) -> Pid {
-        self.pid
-    }
-
     pub fn witness(&self) -> io::Result<Witness> {
-        self.ends.witness.try_clone().map(Witness)
+        self.ends.witness.try_clone().map(|line| Witness { line, pid: self.pid })
     }
 
     /// Returns once the spool is complete and the job's survivors are free.
@@ -118,7 +115,7 @@ fn record(
     dup2_stdout(&nothing)?;
     // SAFETY: it takes no pointer. Without the privilege for it, the recorder runs as any other process does.
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICENESS) };
-    thread::spawn(|| witness::serve(witness));
+    thread::spawn(|| witness::serve(witness, Duration::ZERO));
     switch::listen(&spool, recorder.remote());
     control.write_all(&[READY])?;
 

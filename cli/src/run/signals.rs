@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use nix::sys::time::TimeSpec;
 use nix::{
     errno::Errno,
     sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal},
@@ -10,6 +11,7 @@ use nix::{
 use std::{
     io,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
 };
 
 static IGNORED_BROKEN_PIPES: AtomicBool = AtomicBool::new(false);
@@ -54,18 +56,18 @@ impl Inherited {
 /// Lets Ctrl-C, Ctrl-Z and SIGTERM act on this process again, but not those that were still meant for the job.
 pub fn allow_interruption() -> nix::Result<()> {
     let signals = [Signal::SIGINT, Signal::SIGTSTP, Signal::SIGTERM];
-    signals.iter().for_each(|&signal| _ = take_pending(signal as i32));
+    signals.iter().for_each(|&signal| _ = take_pending(signal as i32, Duration::ZERO));
     signals.into_iter().collect::<SigSet>().thread_unblock()
 }
 
 /// The sender of a blocked signal that is pending, which it is not afterwards. The kernel is sender 0.
-pub fn take_pending(signal: i32) -> Option<Pid> {
-    let (mut set, at_once) = (*SigSet::empty().as_ref(), libc::timespec { tv_sec: 0, tv_nsec: 0 });
+pub fn take_pending(signal: i32, patience: Duration) -> Option<Pid> {
+    let (mut set, limit) = (*SigSet::empty().as_ref(), *TimeSpec::from(patience).as_ref());
     // SAFETY: the set and the time are initialised, and all-zero is a valid `siginfo_t`.
     unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
         let is_valid = libc::sigaddset(&raw mut set, signal) == 0;
-        let was_pending = is_valid && libc::sigtimedwait(&raw const set, &raw mut info, &raw const at_once) == signal;
+        let was_pending = is_valid && libc::sigtimedwait(&raw const set, &raw mut info, &raw const limit) == signal;
         was_pending.then(|| Pid::from_raw(info.si_pid()))
     }
 }

@@ -1,6 +1,6 @@
 //! Behaves towards the shell as the job does.
 
-use super::{recorder::RecorderProcess, signals};
+use super::{signals, witness::Witness};
 use anyhow::Result;
 use nix::{
     sys::{
@@ -11,8 +11,8 @@ use nix::{
 };
 use std::{os::unix::process::ExitStatusExt, process::ExitStatus};
 
-pub fn wait_for(job: Pid, recorder: &RecorderProcess) -> Result<ExitStatus> {
-    let (incoming, mut witness) = (SignalFd::new(&SigSet::all())?, recorder.witness()?);
+pub fn wait_for(job: Pid, mut witness: Witness) -> Result<ExitStatus> {
+    let incoming = SignalFd::new(&SigSet::all())?;
     loop {
         match signals::poll_child(job)?.map(ExitStatus::from_raw) {
             Some(status) if status.stopped_signal().is_none() => return Ok(status),
@@ -25,7 +25,7 @@ pub fn wait_for(job: Pid, recorder: &RecorderProcess) -> Result<ExitStatus> {
         }
         let Some(info) = incoming.read_signal()? else { continue };
         let (signal, sender) = (info.ssi_signo.cast_signed(), Pid::from_raw(info.ssi_pid.cast_signed()));
-        if signal == libc::SIGCHLD || sender == recorder.pid() {
+        if signal == libc::SIGCHLD || sender == witness.pid {
             continue;
         }
         // Twice is not harmless: mpirun takes a second interrupt as the order to kill the ranks at once.

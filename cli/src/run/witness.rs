@@ -1,8 +1,9 @@
-//! A thread of the recorder that sees for the stand-in what it cannot see itself. The recorder is in the job's process
-//! group, has all signals blocked, and keeps running while the stand-in is stopped.
+//! Sees for the stand-in what that cannot see itself: a thread of the recorder, or a process of its own. It is in the
+//! job's process group, has all signals blocked, and keeps running while the stand-in is stopped.
+#![allow(unsafe_code)]
 
 use super::signals;
-use nix::unistd::{Pid, getppid};
+use nix::unistd::{ForkResult, Pid, fork, getppid};
 use procfs::process::Process;
 use std::{
     io::{self, ErrorKind, Read, Write},
@@ -11,18 +12,36 @@ use std::{
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+/// Slurm signals the processes of a job one by one, within this time.
+const ONE_BY_ONE: Duration = Duration::from_millis(50);
 /// In place of a signal: the stand-in is stopping because the process that is named has, or with 0 is running again.
 const WATCH: i32 = 0;
 
-/// The stand-in's end. If the recorder is gone, it has seen nothing.
-pub struct Witness(pub UnixStream);
+/// The stand-in's end. If the witness is gone, it has seen nothing.
+pub struct Witness {
+    pub line: UnixStream,
+    pub pid: Pid,
+}
 
 impl Witness {
+    /// For a stand-in whose recorder is elsewhere. It must have one thread, and all signals blocked.
+    pub fn fork() -> io::Result<Self> {
+        let (line, theirs) = UnixStream::pair()?;
+        // SAFETY: this process has one thread.
+        if let ForkResult::Parent { child } = unsafe { fork() }? {
+            return Ok(Self { line, pid: child });
+        }
+        drop(line);
+        _ = rtrace_keeper::take_name(c"rt-witness");
+        _ = serve(theirs, ONE_BY_ONE);
+        std::process::exit(0)
+    }
+
     /// Whether a signal went to the whole process group, rather than to the stand-in alone.
     pub fn also_got(&mut self, signal: i32, sender: Pid) -> bool {
         let mut answer = [0];
         let question = [signal.to_ne_bytes(), sender.as_raw().to_ne_bytes()].concat();
-        self.0.write_all(&question).and_then(|()| self.0.read_exact(&mut answer)).is_ok() && answer == [1]
+        self.line.write_all(&question).and_then(|()| self.line.read_exact(&mut answer)).is_ok() && answer == [1]
     }
 
     /// Has this process continued if `job` alone is, until the watch is ended with `None`.
@@ -31,7 +50,7 @@ impl Witness {
     }
 }
 
-pub fn serve(mut socket: UnixStream) -> io::Result<()> {
+pub fn serve(mut socket: UnixStream, patience: Duration) -> io::Result<()> {
     let (mut question, mut watched) = ([[0; 4]; 2], 0);
     loop {
         socket.set_read_timeout((watched != 0).then_some(WATCH_INTERVAL))?;
@@ -48,6 +67,6 @@ pub fn serve(mut socket: UnixStream) -> io::Result<()> {
         if signal == WATCH {
             watched = pid;
         }
-        socket.write_all(&[(signals::take_pending(signal) == Some(Pid::from_raw(pid))).into()])?;
+        socket.write_all(&[(signals::take_pending(signal, patience) == Some(Pid::from_raw(pid))).into()])?;
     }
 }

@@ -1,4 +1,4 @@
-//! Turns a spool into an OTF2 archive. It touches neither BPF nor `/proc`, and its memory does not grow with the
+//! Turns spools into an OTF2 archive. It touches neither BPF nor `/proc`, and its memory does not grow with the
 //! number of events.
 //!
 //! Each process's calls are replayed twice. The first time surveys its communicators, messages and collectives. Those
@@ -6,8 +6,10 @@
 
 mod alignment;
 mod call;
+mod clock;
 mod functions;
 mod graph;
+mod hosts;
 mod languages;
 mod locations;
 mod matching;
@@ -27,10 +29,10 @@ pub use summary::{CallTotal, Dropped, Loss, Preemption, Stuck, Summary};
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
-use rtrace_spool::Spool;
+use rtrace_spool::Fact;
 use std::{
     fs,
-    path::Path,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
@@ -45,9 +47,7 @@ pub struct Options {
 
 /// What every stage reads.
 struct Source<'a> {
-    spool: Spool,
-    calls: call::Catalogue,
-    functions: functions::Functions,
+    hosts: Vec<hosts::Host>,
     languages: languages::Languages,
     tree: tree::Tree,
     bytes_read: AtomicU64,
@@ -56,6 +56,18 @@ struct Source<'a> {
 }
 
 impl Source<'_> {
+    fn host(&self, process: &tree::Process) -> &hosts::Host {
+        &self.hosts[process.host]
+    }
+
+    fn facts(&self) -> impl Iterator<Item = &Fact> {
+        self.hosts.iter().flat_map(|host| &host.spool.facts)
+    }
+
+    fn has_absences(&self) -> bool {
+        self.hosts.iter().any(|host| host.spool.has_absences())
+    }
+
     fn advance(&self, bytes: u64) {
         let read = self.bytes_read.fetch_add(bytes, Relaxed) + bytes;
         (self.progress)((read as f64 / self.bytes_to_read as f64).min(1.0));
@@ -63,13 +75,18 @@ impl Source<'_> {
 }
 
 /// Writes `folder/traces.otf2`, which appears only when it is whole. `progress` is told the share that is done.
-pub fn assemble(spool: &Path, folder: &Path, options: Options, progress: &(dyn Fn(f64) + Sync)) -> Result<Summary> {
-    let spool = Spool::open(spool)?;
-    let bytes: u64 = spool.callers().flat_map(|thread| spool.calls(thread)).map(|frame| frame.bytes()).sum();
-    let (calls, tree) = (call::Catalogue::new(&spool.facts), tree::Tree::read(&spool)?);
-    let (functions, bytes_read) = (functions::Functions::new(&spool.facts), AtomicU64::new(0));
-    let languages = languages::Languages::new(&spool.facts);
-    let source = Source { spool, calls, functions, languages, tree, bytes_read, bytes_to_read: 2 * bytes, progress };
+pub fn assemble(
+    spools: &[PathBuf],
+    folder: &Path,
+    options: Options,
+    progress: &(dyn Fn(f64) + Sync),
+) -> Result<Summary> {
+    let hosts = hosts::open(spools)?;
+    let frames =
+        hosts.iter().flat_map(|hosts::Host { spool, .. }| spool.callers().flat_map(|thread| spool.calls(thread)));
+    let (bytes, tree) = (frames.map(|frame| frame.bytes()).sum::<u64>(), tree::Tree::read(&hosts)?);
+    let languages = languages::Languages::new(&hosts[0].spool.facts);
+    let source = Source { hosts, languages, tree, bytes_read: AtomicU64::new(0), bytes_to_read: 2 * bytes, progress };
     let cannot_write = || format!("cannot write in {}", folder.display());
     let scratch = scratch::Scratch::new(folder).with_context(cannot_write)?;
 
@@ -78,12 +95,14 @@ pub fn assemble(spool: &Path, folder: &Path, options: Options, progress: &(dyn F
         let surveys = processes
             .map(|(process, firsts)| survey::Survey::of(&source, process, firsts, &scratch))
             .collect::<Result<Vec<_>>>()?;
-        let worlds = worlds::Worlds::find(&source.tree, &surveys)?;
-        anyhow::Ok((resolve::resolve(&source.tree, &surveys, &worlds), surveys, worlds))
+        let worlds = worlds::Worlds::find(&source, &surveys)?;
+        anyhow::Ok((resolve::resolve(&source, &surveys, &worlds), surveys, worlds))
     };
     let first = survey_all(vec![replay::Firsts::default(); source.tree.processes.len()])?;
-    let (comms, surveys, worlds) = alignment::align(&first.1, &first.0).map_or(Ok(first), survey_all)?;
-    let verdicts = matching::match_messages(&surveys, &worlds, &comms, &scratch)?;
+    let (comms, surveys, worlds) = alignment::align(&source.tree, &first.1, &first.0).map_or(Ok(first), survey_all)?;
+    let matcher =
+        matching::Matcher { tree: &source.tree, surveys: &surveys, worlds: &worlds, comms: &comms, scratch: &scratch };
+    let (verdicts, clocks) = clock::match_and_fit(&source, matcher)?;
     let locations = locations::Locations::assign(&source, &surveys, &worlds, options);
 
     let partial = tempfile::Builder::new().prefix(".partial-").tempdir_in(folder).with_context(cannot_write)?;
@@ -94,8 +113,9 @@ pub fn assemble(spool: &Path, folder: &Path, options: Options, progress: &(dyn F
         worlds: &worlds,
         comms: &comms,
         verdicts: &verdicts,
+        clocks: &clocks,
         locations: &locations,
-        message_kinds: write::rules(&source.spool.facts),
+        message_kinds: write::rules(&source.hosts[0].spool.facts),
     };
     let summary = job.write(partial.path()).with_context(cannot_write)?;
     for part in ARCHIVE_PARTS {

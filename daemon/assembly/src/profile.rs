@@ -1,14 +1,14 @@
 //! The totals that `--profile` has kept, and what they say about a full trace.
 
 use crate::{
-    call::{CallId, Catalogue},
-    functions::Functions,
+    call::CallId,
+    hosts::{self, Host},
     write::poll_region,
 };
 use anyhow::Result;
 use indexmap::IndexMap;
-use rtrace_spool::{Fact, Role, Spool, Subject};
-use std::{cmp::Reverse, path::Path, time::Duration};
+use rtrace_spool::{Fact, Role, Subject};
+use std::{cmp::Reverse, path::PathBuf, time::Duration};
 
 /// What a region's Enter and Leave take in an archive, with their times.
 const REGION_BYTES: u64 = 24;
@@ -39,17 +39,17 @@ pub struct Profile {
     pub over_budget: Vec<String>,
 }
 
-/// `None` if the spool holds events.
-pub fn profile(spool: &Path) -> Result<Option<Profile>> {
-    let facts = Spool::open(spool)?.facts;
-    if !facts.iter().any(|fact| matches!(fact, Fact::Totals { .. })) {
+/// `None` if the spools hold events.
+pub fn profile(spools: &[PathBuf]) -> Result<Option<Profile>> {
+    let hosts = hosts::open(spools)?;
+    let facts = || hosts.iter().flat_map(|host| host.spool.facts.iter().map(move |fact| (host, fact)));
+    if !facts().any(|(_, fact)| matches!(fact, Fact::Totals { .. })) {
         return Ok(None);
     }
-    let (calls, functions) = (Catalogue::new(&facts), Functions::new(&facts));
-    let metric_bytes =
-        if functions.metrics.is_empty() { 0 } else { 2 * METRIC_BYTES * (1 + functions.metrics.len() as u64) };
+    let metrics = hosts[0].functions.metrics.len() as u64;
+    let metric_bytes = if metrics == 0 { 0 } else { 2 * METRIC_BYTES * (1 + metrics) };
     let (mut profile, mut lines) = (Profile::default(), IndexMap::<String, Line>::new());
-    for fact in &facts {
+    for (Host { calls, functions, .. }, fact) in facts() {
         match fact {
             Fact::Warning { text } => profile.warnings.push(text.clone()),
             Fact::Dropped { function, .. } => profile.over_budget.push(functions.name(*function)),

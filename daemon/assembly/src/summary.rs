@@ -6,6 +6,11 @@ use std::{ops::AddAssign, time::Duration};
 pub struct Summary {
     pub ranks: usize,
     pub processes: usize,
+    pub hosts: usize,
+    /// Some hosts' spools are missing.
+    pub is_partial: bool,
+    /// How far their clocks may be from the first one's.
+    pub clock_uncertainty: Option<Duration>,
     pub events: u64,
     pub duration: Duration,
     /// The longest in all comes first.

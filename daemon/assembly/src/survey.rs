@@ -3,8 +3,10 @@
 use crate::{
     Source,
     alignment::{self, Sighting},
-    call::{Aside, Call, CallId},
+    call::{Aside, Call, CallId, Function},
+    clock::Meeting,
     graph::{Graph, Tasks},
+    hosts::Host,
     matching::{Posted, Sent},
     replay::{Action, Firsts, LocalComm, Objects, Occasion, Replay, SendEnd},
     scratch::{List, Scratch},
@@ -48,6 +50,8 @@ pub struct Survey {
     /// The first collectives on each communicator that was in use before the recording.
     pub sightings: FxHashMap<LocalComm, Vec<Sighting>>,
     pub first_collectives: Firsts,
+    /// Only where there are several hosts.
+    pub meetings: FxHashMap<LocalComm, List<Meeting>>,
     /// What was started while the recording was off, and has not ended.
     hidden: FxHashSet<Started>,
 }
@@ -66,10 +70,11 @@ impl Survey {
         replay.adopt(process.adoption.as_ref(), &first_collectives);
         survey.spoiled.extend(alignment::unseen(&first_collectives));
         survey.active_threads.extend((0..process.threads.len()).filter(|&at| process.threads[at].blocked.is_some()));
+        let host = source.host(process);
         let mut unborn = process.threads.iter().enumerate().peekable();
         stream::for_each(source, process, |thread, item| {
             let is_active = match item {
-                Item::Aside(aside) => survey.note_aside(source, thread, aside),
+                Item::Aside(aside) => survey.note_aside(host, thread, aside),
                 Item::Call(call) => {
                     while unborn.next_if(|(_, other)| other.born <= call.enter).is_some() {}
                     if unborn.peek().is_some_and(|(_, other)| other.born < call.leave) {
@@ -82,15 +87,22 @@ impl Survey {
                         survey.calls.insert(call.id);
                     }
                     survey.has_hidden_calls |= call.is_hidden();
-                    call.for_each_aside(|aside| anyhow::Ok(_ = survey.note_aside(source, thread, aside)))?;
-                    for action in replay.interpret(source.calls.get(call.id), call) {
+                    call.for_each_aside(|aside| anyhow::Ok(_ = survey.note_aside(host, thread, aside)))?;
+                    let function @ Function { name, .. } = host.calls.get(call.id);
+                    for action in replay.interpret(function, call) {
                         survey.note(action, call, scratch)?;
+                        if let Action::CollectiveDone(collective) = action
+                            && source.hosts.len() > 1
+                            && !name.contains("eighbor")
+                            && let Some(meeting) = Meeting::new(collective, call)
+                        {
+                            survey.meetings.entry(collective.comm).or_default().push(scratch, meeting)?;
+                        }
                         if let (Action::CollectiveStart(collective), Some(_)) = (action, &process.adoption) {
                             let seen = survey.sightings.entry(collective.comm).or_default();
-                            seen.extend(
-                                (seen.len() < alignment::SAMPLE)
-                                    .then(|| Sighting::new(collective, call.enter, call.leave)),
-                            );
+                            seen.extend((seen.len() < alignment::SAMPLE).then(|| {
+                                Sighting::new(collective, [call.enter, call.leave].map(|time| host.wall.global(time)))
+                            }));
                         }
                     }
                     true
@@ -119,20 +131,21 @@ impl Survey {
         }
         survey.sends.iter_mut().try_for_each(|lane| lane.finish(scratch))?;
         survey.receives.finish(scratch)?;
+        survey.meetings.values_mut().try_for_each(|meetings| meetings.finish(scratch))?;
         let objects = replay.objects;
         survey.sightings.retain(|&comm, _| objects.comm(comm).was_found);
         Ok(Self { objects, first_collectives, tasks: take(&mut survey.graph).finish(), ..survey })
     }
 
     /// Returns whether it gives its thread something to show.
-    fn note_aside(&mut self, source: &Source<'_>, thread: usize, Aside { record, .. }: Aside<'_>) -> bool {
+    fn note_aside(&mut self, host: &Host, thread: usize, Aside { record, .. }: Aside<'_>) -> bool {
         match (record.header.kind, record.header.detail) {
             (Kind::FRAME, Step::ENTERED) => _ = self.functions.insert(record.read_padded::<Frame>().function()),
             (Kind::NOTE, switch @ (Annotation::ON | Annotation::OFF)) => {
                 self.switches.push(Switch { time: record.header.time, on: switch == Annotation::ON });
             }
             (Kind::NOTE, kind) => {
-                let name = source.functions.annotation_name(&record.read_padded::<Note>(), record);
+                let name = host.functions.annotation_name(&record.read_padded::<Note>(), record);
                 let names =
                     self.names.entry(if kind == Annotation::END { Annotation::BEGIN } else { kind }).or_default();
                 if !names.contains(&*name) {

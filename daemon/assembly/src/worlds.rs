@@ -1,6 +1,7 @@
 //! Sorts the processes that initialised MPI into worlds, and numbers all ranks of all worlds.
 
 use crate::{
+    Source,
     survey::Survey,
     tree::{ProcessIndex, Tree},
 };
@@ -32,13 +33,14 @@ pub struct Worlds {
 }
 
 impl Worlds {
-    pub fn find(tree: &Tree, surveys: &[Survey]) -> Result<Self> {
+    pub fn find(source: &Source<'_>, surveys: &[Survey]) -> Result<Self> {
+        let tree = &source.tree;
         check_sizes(tree, surveys)?;
         let mut found = Self::default();
         let mut starts: FxHashMap<(Kinship<'_>, u32), Vec<u32>> = FxHashMap::default();
         for (process, survey) in tree.processes.iter().zip(surveys) {
             let Some(init) = survey.objects.init else { continue };
-            let kinship = if init.size == 1 { Kinship::Alone(process.index) } else { kinship(tree, process.index) };
+            let kinship = if init.size == 1 { Kinship::Alone(process.index) } else { kinship(source, process.index) };
             // A launcher may run one program after another; each rank goes to the first world that still lacks it.
             let starts = starts.entry((kinship, init.size)).or_default();
             let vacant = starts.iter().copied().find(|start| found.processes[(start + init.rank) as usize].is_none());
@@ -91,9 +93,10 @@ fn check_sizes(tree: &Tree, surveys: &[Survey]) -> Result<()> {
     Ok(())
 }
 
-fn kinship(tree: &Tree, process: ProcessIndex) -> Kinship<'_> {
+fn kinship<'a>(source: &'a Source<'_>, process: ProcessIndex) -> Kinship<'a> {
+    let tree = &source.tree;
     let placement = &tree.program(process).placement;
-    if let Some(job) = &placement.job {
+    if let Some(job) = placement.job.as_ref().or(source.host(tree.process(process)).job.as_ref()) {
         return Kinship::Job(job);
     }
     // Wrapper scripts have the rank's own variables, and MPICH's launcher has a proxy for each host.

@@ -22,7 +22,7 @@ pub use access::Limits;
 pub use bpf::{Holds, Plain};
 pub use metrics::Metric;
 pub use service::{serve, socket_path};
-pub use spawn::{spawn, take_name};
+pub use spawn::{detach, spawn, take_name};
 pub use wire::Wire;
 
 pub fn join<T>(thread: std::thread::ScopedJoinHandle<'_, anyhow::Result<T>>) -> anyhow::Result<T> {

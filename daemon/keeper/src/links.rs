@@ -1,7 +1,7 @@
 //! The links that a recorder has asked for.
 
 use crate::{
-    bpf::{Link, Programs, Scope, close, close_later},
+    bpf::{Link, Programs, Scope, close, close_later, has_single_probes},
     protocol::{Program, Site},
 };
 use anyhow::{Result, bail, ensure};
@@ -11,7 +11,7 @@ use nix::{
     unistd::Pid,
 };
 use rustc_hash::FxHashMap;
-use std::fs::File;
+use std::{fs::File, thread::JoinHandle};
 
 struct Entry {
     link: Link,
@@ -20,9 +20,17 @@ struct Entry {
     returns_from_functions: bool,
 }
 
+/// Single probes that are on their way out.
+struct Closing {
+    scopes: Vec<Scope>,
+    sites: usize,
+    thread: JoinHandle<()>,
+}
+
 #[derive(Default)]
 pub struct Links {
     all: FxHashMap<u64, Entry>,
+    closing: Vec<Closing>,
     last_id: u64,
     sites: usize,
 }
@@ -44,6 +52,9 @@ impl Links {
             !flags.intersects(OFlag::O_PATH | OFlag::O_WRONLY),
             "the request is malformed: its file is not readable"
         );
+        // An old probe beside its successor would record all twice.
+        let lingering: usize = self.closing.iter().map(|closing| closing.sites).sum();
+        self.settle((self.sites + lingering + sites.len() <= max_sites).then_some(scope));
         ensure!(
             self.sites + sites.len() <= max_sites,
             "a recording may have {max_sites} probes, counted for each process; choose fewer functions"
@@ -62,13 +73,38 @@ impl Links {
     pub fn close(&mut self, ids: &[u64], wait: bool) {
         let entries: Vec<_> = ids.iter().filter_map(|id| self.all.remove(id)).collect();
         self.sites -= entries.iter().map(|entry| entry.sites).sum::<usize>();
-        (if wait { close } else { close_later })(entries.into_iter().map(|entry| entry.link).collect());
+        let (scopes, sites) =
+            (entries.iter().map(|entry| entry.scope).collect(), entries.iter().map(|entry| entry.sites).sum());
+        let links = entries.into_iter().map(|entry| entry.link).collect();
+        if wait {
+            return close(links);
+        }
+        self.closing.extend(close_later(links).filter(|_| has_single_probes()).map(|thread| Closing {
+            scopes,
+            sites,
+            thread,
+        }));
+    }
+
+    /// Waits until those of a scope, or all, that have been closed are out.
+    pub fn settle(&mut self, scope: Option<Scope>) {
+        let is_due = |closing: &mut Closing| {
+            closing.thread.is_finished() || scope.is_none_or(|scope| closing.scopes.contains(&scope))
+        };
+        self.closing.extract_if(.., is_due).for_each(|closing| _ = closing.thread.join());
+    }
+
+    pub fn are_settled(&self) -> bool {
+        self.closing.iter().all(|closing| closing.thread.is_finished())
     }
 
     /// Without a process, all.
     pub fn close_for(&mut self, pid: Option<Pid>, wait: bool) {
         let entries = self.all.iter().filter(|(_, entry)| pid.is_none_or(|pid| entry.scope == Scope::Process(pid)));
         self.close(&entries.map(|(&id, _)| id).collect::<Vec<_>>(), wait);
+        if wait {
+            self.settle(pid.map(Scope::Process));
+        }
     }
 
     pub fn return_from_functions(&self, pid: Pid) -> bool {

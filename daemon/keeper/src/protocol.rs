@@ -22,7 +22,7 @@ pub struct Opening {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// It comes with a pidfd for each process whose tree is wanted. They stay stopped until `Done`.
+    /// It comes with a pidfd for each process whose tree is wanted. They stay stopped until `Done`. A launch may be repeated.
     Adopt {
         is_launch: bool,
     },
@@ -135,6 +135,9 @@ pub struct Opened {
     pub missing_metrics: Vec<String>,
     pub cost: Result<Cost, String>,
     pub filters_by_process: bool,
+    pub has_single_probes: bool,
+    /// The probes cannot take page faults.
+    pub is_plain: bool,
 }
 
 /// Nanoseconds that one probe hit costs, and what single-stepping adds to that.

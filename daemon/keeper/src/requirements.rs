@@ -36,10 +36,10 @@ pub const REQUIREMENTS: [Requirement; 4] = [
         remedy: "/sys/kernel/btf/vmlinux is missing; mount /sys, or boot a kernel built with CONFIG_DEBUG_INFO_BTF",
     },
     Requirement {
-        name: "uprobe_multi links",
-        holds: bpf::supports_multi,
-        remedy: "the kernel has no uprobe_multi links, or a container forbids bpf(); use Linux 6.6 or later, or a \
-                 privileged container, or record MPI calls alone with --fast",
+        name: "uprobes",
+        holds: bpf::has_probes,
+        remedy: "the kernel has no uprobes with BPF cookies, or a container forbids bpf(); use Linux 5.15 or later, or a \
+            privileged container, or record MPI calls alone with --fast",
     },
 ];
 

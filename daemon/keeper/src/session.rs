@@ -2,7 +2,7 @@
 
 use crate::{
     access::{Caller, Limits},
-    bpf::{Needs, Probes, Scope, are_freed},
+    bpf::{Needs, Probes, Scope, are_freed, has_single_probes},
     cost,
     hold::Tasks,
     links::{Links, Wish},
@@ -37,7 +37,7 @@ pub struct Session<'a> {
     pub caller: Caller,
     pub requests: &'a Wire,
     pub events: Wire,
-    /// SIGTERM, on which the keeper leaves in good order.
+    /// SIGTERM, on which the daemon's keeper leaves in good order.
     pub termination: SignalFd,
     pub probes: &'a mut Probes,
     pub links: Links,
@@ -64,7 +64,9 @@ pub fn run(socket: UnixStream, limits: Option<Limits>) -> Result<()> {
         Ok(opened) => opened,
         Err(error) => return requests.send(&Reply::Refused(format!("{error:#}")), &[]),
     };
-    let termination = SignalFd::with_flags(&SigSet::from(Signal::SIGTERM), SfdFlags::SFD_CLOEXEC)?;
+    // Slurm sends it to all processes of a job, whose end is still to be recorded.
+    let ending = SigSet::from_iter(limits.map(|_| Signal::SIGTERM));
+    let termination = SignalFd::with_flags(&ending, SfdFlags::SFD_CLOEXEC)?;
     let (links, tasks, phase) = (Links::default(), Tasks::default(), Phase::Recording);
     let session =
         Session { caller, requests: &requests, events, termination, probes: &mut probes, links, tasks, phase };
@@ -117,6 +119,8 @@ fn open(requests: &Wire, caller: &Caller) -> Result<(Probes, Wire)> {
         missing_metrics: meters.missing.into_iter().map(Into::into).collect(),
         cost: cost::measure(&probes.programs.enter).map_err(|error| format!("{error:#}")),
         filters_by_process: requirements::filters_by_process(),
+        has_single_probes: has_single_probes(),
+        is_plain: probes.is_plain,
     };
     let (ours, theirs) = UnixStream::pair()?;
     requests.send(&Reply::Opened(opened), &[vec![theirs.as_fd()], probes.shared_descriptors()].concat())?;
@@ -137,7 +141,7 @@ impl Session<'_> {
                 Some(linked.map_or_else(|error| Reply::Refused(format!("{error:#}")), Reply::Linked))
             }
             Request::Close { links, wait } => {
-                self.links.close(&links, wait || self.caller.limits.is_some());
+                self.links.close(&links, wait || self.closes_at_once());
                 wait.then_some(Reply::Done)
             }
             Request::Tallies => Some(Reply::Bytes(self.probes.visit_threads()?)),
@@ -159,6 +163,11 @@ impl Session<'_> {
             }
         };
         reply.map_or(Ok(()), |reply| self.requests.send(&reply, &[])).map(|()| false)
+    }
+
+    /// Links that are slow to close are waited for only when it matters: see `Links::settle`.
+    pub fn closes_at_once(&self) -> bool {
+        self.caller.limits.is_some() && !has_single_probes()
     }
 
     fn link(&mut self, wish: &Wish<'_>) -> Result<Option<u64>> {

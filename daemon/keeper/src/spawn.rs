@@ -16,7 +16,7 @@ use std::{
     ffi::CStr,
     fs::File,
     os::{
-        fd::AsRawFd,
+        fd::{AsFd, AsRawFd, BorrowedFd},
         unix::{fs::FileExt, net::UnixStream},
     },
 };
@@ -32,24 +32,27 @@ pub(crate) fn fork_keeper(socket: UnixStream, limits: Option<Limits>) -> Result<
     if let ForkResult::Parent { child } = unsafe { fork() }.context("cannot start the keeper")? {
         return Ok(child);
     }
-    let outcome = detach(&socket, limits.is_some()).and_then(|()| session::run(socket, limits));
+    let outcome = detach(socket.as_fd(), c"rt-keeper").and_then(|()| {
+        prctl::set_pdeathsig(limits.map(|_| Signal::SIGTERM))?;
+        session::run(socket, limits)
+    });
     // SAFETY: it ends the process, and runs nothing of the parent's.
     unsafe { libc::_exit(outcome.is_err().into()) }
 }
 
-/// A keeper takes no signal that is meant for the job, and keeps no pipe open after rtrace has ended.
-fn detach(socket: &UnixStream, ends_with_parent: bool) -> Result<()> {
+/// For a forked child that never returns to its parent's code. It takes no signal that is meant for the job, and keeps
+/// no descriptor open but its `socket`.
+pub fn detach(socket: BorrowedFd<'_>, name: &CStr) -> Result<()> {
     SigSet::all().thread_block()?;
     setsid()?;
-    prctl::set_pdeathsig(ends_with_parent.then_some(Signal::SIGTERM))?;
     // Under its old name it still works.
-    _ = take_name(c"rt-keeper");
+    _ = take_name(name);
     let nothing = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(&nothing).and_then(|()| dup2_stdout(&nothing)).and_then(|()| dup2_stderr(&nothing))?;
     drop(nothing);
     let own = socket.as_raw_fd().cast_unsigned();
     // SAFETY: the owners of the other descriptors never run again in this process, and the handler runs no code. The
-    // keeper must get its turn even when the ranks outnumber the processors; without the privilege, it is as any other.
+    // process must get its turn even when the ranks outnumber the processors; without the privilege, it is as any other.
     unsafe {
         libc::syscall(libc::SYS_close_range, 3, own - 1, 0);
         libc::syscall(libc::SYS_close_range, own + 1, u32::MAX, 0);

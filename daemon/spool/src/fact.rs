@@ -12,6 +12,17 @@ pub enum Fact {
         /// Nanoseconds since 1970, at `time`.
         date: u64,
     },
+    /// The same two clocks as at the start, later.
+    Date {
+        time: u64,
+        date: u64,
+    },
+    /// This is one of a job's spools. It is stated again at the end, when more of its hosts may be known.
+    Job {
+        id: String,
+        host: String,
+        hosts: Vec<String>,
+    },
     /// Names the calls from `first` on. With an ABI, their arguments were recorded as the call table describes them.
     Calls {
         first: u16,

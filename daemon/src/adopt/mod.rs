@@ -47,6 +47,7 @@ pub fn adopt(holder: &mut Holder<'_>, job: &Job<'_>) -> Result<()> {
     let (roots, is_launch) = match job {
         Job::Launched(pid) => (std::slice::from_ref(pid), true),
         Job::Running(pids) => (*pids, false),
+        Job::Coming => return Ok(()),
     };
     let open = |pid: &Pid| {
         let pidfd =

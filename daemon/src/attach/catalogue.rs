@@ -1,5 +1,6 @@
 //! Finds the probe sites of a file's MPI functions, and tells the probes about them.
 
+use super::reach::{Reach, stem};
 use crate::{
     calls::{Call, Calls},
     elf::{self, Image},
@@ -16,6 +17,7 @@ use rtrace_probes::{
 use std::{fs::File, path::PathBuf};
 
 struct Function {
+    stem: String,
     address: u64,
     entry: Site,
     hazards: Hazard::Type,
@@ -26,24 +28,30 @@ pub struct Target {
     pub file: File,
     pub path: PathBuf,
     library: u16,
+    /// Its callers are in the same file.
+    is_linked_in: bool,
     functions: Vec<Function>,
 }
 
 impl Target {
-    /// The entries of the functions in which none of `hazards` can arise.
-    pub fn entries_safe_from(&self, hazards: Hazard::Type) -> Vec<Site> {
-        self.functions
-            .iter()
-            .filter(|function| function.hazards & hazards == 0)
-            .map(|function| function.entry)
+    /// Places among its functions.
+    pub fn within(&self, reach: &Reach) -> Vec<usize> {
+        (0..self.functions.len())
+            .filter(|&nth| self.is_linked_in || reach.includes(&self.functions[nth].stem))
             .collect()
     }
 
+    /// The entries of those of the `chosen` functions in which none of `hazards` can arise.
+    pub fn entries_safe_from(&self, chosen: &[usize], hazards: Hazard::Type) -> Vec<Site> {
+        let functions = chosen.iter().map(|&nth| &self.functions[nth]);
+        functions.filter(|function| function.hazards & hazards == 0).map(|function| function.entry).collect()
+    }
+
     /// The exits of the other functions.
-    pub fn exits_exposed_to(&self, hazards: Hazard::Type) -> Result<Vec<Site>> {
+    pub fn exits_exposed_to(&self, chosen: &[usize], hazards: Hazard::Type) -> Result<Vec<Site>> {
         let bytes = elf::map(&self.file)?;
         let image = Image::parse(&bytes).context("it has changed")?;
-        let exposed = self.functions.iter().filter(|function| function.hazards & hazards != 0);
+        let exposed = chosen.iter().map(|&nth| &self.functions[nth]).filter(|function| function.hazards & hazards != 0);
         let mut places: Vec<Place> =
             exposed.filter_map(|function| exit_places(&image, function.address)).flatten().collect();
         places.sort_unstable();
@@ -82,10 +90,16 @@ impl Catalogue {
             control.set_plan(call, plan);
             match entry_place(image, address, plan.arguments.into()).and_then(|place| site(image, place, call, library))
             {
-                Some(entry) => functions.push(Function { address, entry, hazards: hazards_of(name) }),
+                Some(entry) => functions.push(Function { stem: stem(name), address, entry, hazards: hazards_of(name) }),
                 None => journal.warn(format!("{name} in {} is not traced: its code cannot be read", path.display())),
             }
         }
-        (!functions.is_empty()).then_some(Target { file, path, library, functions })
+        (!functions.is_empty()).then_some(Target {
+            file,
+            path,
+            library,
+            is_linked_in: !image.is_shared_library(),
+            functions,
+        })
     }
 }

@@ -79,8 +79,9 @@ impl Attacher<'_> {
         let private = PrivateCopy::of(file)?;
         let (copy, mut known) = (FileId::from(&private.open()?.metadata()?), known.clone());
         self.functions.share(file.try_clone()?, private.open()?)?;
-        let link =
-            |target| Links::new(self.programs, target, Some(private.open()?), Scope::Everyone, self.unwindable());
+        let link = |target| {
+            Links::new(self.programs, target, Some(private.open()?), Scope::Everyone, (&self.reach, self.unwindable()))
+        };
         let calls = known.target.take().map(link).transpose()?;
         self.files.insert(copy, known);
         private.mount_over(&path)?;

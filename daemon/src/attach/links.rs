@@ -1,6 +1,6 @@
 //! The links that put one file's probes into one process, or into all.
 
-use super::catalogue::Target;
+use super::{catalogue::Target, reach::Reach};
 use crate::keeper::{Link, Programs, Scope};
 use anyhow::{Context, Result};
 use rtrace_probes::layout::Hazard;
@@ -13,7 +13,9 @@ pub struct Links {
     scope: Scope,
     /// Calls in which these can arise have probes on their exits, and the others a return probe.
     hazards: Hazard::Type,
-    entries: Option<Link>,
+    /// Places among the target's functions, in order.
+    chosen: Vec<usize>,
+    entries: Vec<Link>,
     ends: Vec<Link>,
 }
 
@@ -23,14 +25,28 @@ impl Links {
         target: Arc<Target>,
         copy: Option<File>,
         scope: Scope,
-        hazards: Hazard::Type,
+        (reach, hazards): (&Reach, Hazard::Type),
     ) -> Result<Self> {
-        let mut links = Self { target, copy, scope, hazards, entries: None, ends: vec![] };
-        // Ends first: a call that is seen to start must be seen to end.
-        links.ends = links.attach_ends(programs)?;
-        links.entries =
-            links.checked(programs.enter.attach(links.file(), &links.target.entries_safe_from(0), scope))?;
-        Ok(links)
+        let mut links = Self { target, copy, scope, hazards, chosen: vec![], entries: vec![], ends: vec![] };
+        links.widen(programs, reach).map(|()| links)
+    }
+
+    /// Adds the functions that have come within reach.
+    pub fn widen(&mut self, programs: &Programs, reach: &Reach) -> Result<()> {
+        let mut more = self.target.within(reach);
+        more.retain(|nth| self.chosen.binary_search(nth).is_err());
+        if !more.is_empty() {
+            // Ends first: a call that is seen to start must be seen to end.
+            self.ends.extend(self.attach_ends(programs, &more)?);
+            self.entries.extend(self.checked(programs.enter.attach(
+                self.file(),
+                &self.target.entries_safe_from(&more, 0),
+                self.scope,
+            ))?);
+            self.chosen.extend(more);
+            self.chosen.sort_unstable();
+        }
+        Ok(())
     }
 
     pub fn target(&self) -> Arc<Target> {
@@ -52,7 +68,7 @@ impl Links {
             self.hazards = hazards;
             retired.append(&mut self.ends);
             // Calls whose ends cannot be seen are better not seen at all.
-            self.ends = self.attach_ends(programs).inspect_err(|_| retired.extend(self.entries.take()))?;
+            self.ends = self.attach_ends(programs, &self.chosen).inspect_err(|_| retired.append(&mut self.entries))?;
         }
         Ok(())
     }
@@ -65,9 +81,9 @@ impl Links {
         self.copy.as_ref().unwrap_or(&self.target.file)
     }
 
-    fn attach_ends(&self, programs: &Programs) -> Result<Vec<Link>> {
-        let returns = self.target.entries_safe_from(self.hazards);
-        let exits = if self.hazards == 0 { vec![] } else { self.target.exits_exposed_to(self.hazards)? };
+    fn attach_ends(&self, programs: &Programs, chosen: &[usize]) -> Result<Vec<Link>> {
+        let returns = self.target.entries_safe_from(chosen, self.hazards);
+        let exits = if self.hazards == 0 { vec![] } else { self.target.exits_exposed_to(chosen, self.hazards)? };
         let mut links = vec![];
         if !exits.is_empty() {
             links.extend(self.checked(programs.leave.attach(self.file(), &exits, self.scope))?);

@@ -8,6 +8,7 @@ mod copies;
 mod crowds;
 mod inspect;
 mod links;
+mod reach;
 mod search;
 
 pub use copies::isolate_mounts;
@@ -57,6 +58,7 @@ pub struct Attacher<'a> {
     journal: &'a Journal,
     programs: &'a Programs,
     catalogue: Catalogue,
+    reach: reach::Reach,
     can_mount: bool,
     /// The job has the in-process probes.
     is_fast: bool,
@@ -88,6 +90,7 @@ impl<'a> Attacher<'a> {
             programs,
             functions,
             catalogue: Catalogue::default(),
+            reach: reach::Reach::new(programs.are_single),
             can_mount,
             is_fast,
             has_left_out: false,
@@ -186,7 +189,7 @@ impl<'a> Attacher<'a> {
                 target.path.display()
             ));
         }
-        let links = Links::new(self.programs, target, None, Scope::Process(pid), self.unwindable())?;
+        let links = Links::new(self.programs, target, None, Scope::Process(pid), (&self.reach, self.unwindable()))?;
         self.own.entry(pid).or_default().push(links);
         Ok(())
     }
@@ -212,6 +215,10 @@ impl<'a> Attacher<'a> {
         let known = Known { traits, target };
         self.files.insert(id, known.clone());
 
+        if !traits.defines_calls && !fast::is_own(&path) && self.reach.add(&image, &bytes) {
+            let mut all = self.shared.iter_mut().chain(self.crowds.links()).chain(self.own.values_mut().flatten());
+            all.try_for_each(|links| links.widen(self.programs, &self.reach))?;
+        }
         if traits.catches && traits.calls_mpi && !self.catches {
             self.catches = true;
             self.make_unwindable()?;
@@ -233,7 +240,13 @@ impl<'a> Attacher<'a> {
         // A process in a container may know another file by this path.
         anyhow::ensure!(FileId::from(&fs::metadata(&target.path)?) == id);
         let copy = copies::PrivateCopy::of(&target.file)?;
-        let links = Links::new(self.programs, target.clone(), Some(copy.open()?), Scope::Everyone, self.unwindable())?;
+        let links = Links::new(
+            self.programs,
+            target.clone(),
+            Some(copy.open()?),
+            Scope::Everyone,
+            (&self.reach, self.unwindable()),
+        )?;
         self.files.insert(FileId::from(&copy.open()?.metadata()?), Known { traits, target: None });
         self.shared.push(links);
         copy.mount_over(&target.path)

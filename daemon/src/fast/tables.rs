@@ -131,7 +131,6 @@ impl<'a> Tables<'a> {
                 changes_types: changes_types(call.name).into(),
                 is_silent: call.id.is_none().into(),
                 plan: call.plan,
-                ..Hook::new_zeroed()
             });
             (library, hooks.collect())
         };

@@ -1,7 +1,7 @@
 //! Carries out what other threads want done to the probes.
 
 use super::Holder;
-use crate::{journal::now, orders::Order};
+use crate::{Job, journal::now, orders::Order};
 use anyhow::Result;
 use rtrace_keeper::protocol::Request;
 use rtrace_spool::Fact;
@@ -14,6 +14,13 @@ impl Holder<'_> {
                     self.journal.warn(format!("functions are missing from here on: {error:#}"));
                 }
             }
+            Order::Admit { .. } if self.is_stopping => {}
+            Order::Admit { pid, done } => {
+                let outcome = crate::adopt::adopt(self, &Job::Launched(pid));
+                self.report(pid, outcome);
+                _ = done.send(());
+            }
+            Order::State(fact) => self.journal.state(&fact),
             Order::Stop => self.stop(false),
             Order::Switch { on, done } => {
                 let before = now();

@@ -93,7 +93,7 @@ impl Kernel {
     ) -> Result<Followed> {
         let (Self { keeper, opened, events, holds, rings, can_mount, .. }, Stage { options, journal, namer, remote }) =
             (self, stage);
-        let programs = Programs::new(&keeper, opened.filters_by_process);
+        let programs = Programs::new(&keeper, &opened);
         let budget = options.budget.zip(opened.cost.ok()).map(|(share, cost)| Budget::new(share, cost, remote.clone()));
         let observer = Observer::new(namer.clone(), budget, options.profile.then(Profile::default));
         let mut drain =
@@ -103,7 +103,7 @@ impl Kernel {
             let functions = Functions::new(&options.selection, &programs, journal, namer.clone());
             let attacher =
                 Attacher::new(Control(keeper.clone()), journal, &programs, functions, can_mount, options.fast);
-            let mut holder = Holder::new(attacher, journal, matches!(job, Job::Launched(_)));
+            let mut holder = Holder::new(attacher, journal, !matches!(job, Job::Running(_)));
             let drained = scope.spawn(|| drain.run(&drain_stop, remote).map(|()| drain.end()));
             let held = adopt::adopt(&mut holder, job).map(|()| {
                 start();

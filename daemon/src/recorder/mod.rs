@@ -17,6 +17,7 @@ use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     unistd::{Pid, gethostname},
 };
+use rtrace_keeper::protocol::Opened;
 use rtrace_keeper::{Metric, requirements};
 use rtrace_spool::{Fact, Writer};
 use std::{
@@ -48,6 +49,22 @@ pub struct Options {
     pub sched: bool,
     /// An empty list asks for the defaults.
     pub metrics: Option<Vec<Metric>>,
+    pub membership: Option<Membership>,
+}
+
+/// Makes a spool one of a job's several.
+#[derive(Clone, Debug)]
+pub struct Membership {
+    pub job: String,
+    /// As the launcher calls them: this host, and all that are known.
+    pub host: String,
+    pub hosts: Vec<String>,
+}
+
+impl From<Membership> for Fact {
+    fn from(Membership { job, host, hosts }: Membership) -> Self {
+        Self::Job { id: job, host, hosts }
+    }
 }
 
 impl Options {
@@ -71,6 +88,8 @@ pub enum Job<'a> {
     Launched(Pid),
     /// These and all their descendants.
     Running(&'a [Pid]),
+    /// Processes that wait to start, and are named one by one to `Remote::admit`.
+    Coming,
 }
 
 pub struct Recorder {
@@ -138,8 +157,9 @@ impl Recorder {
         self.kernel.as_mut().is_ok_and(Kernel::isolate_mounts)
     }
 
-    pub fn filters_by_process(&self) -> bool {
-        self.kernel.as_ref().is_ok_and(|kernel| kernel.opened.filters_by_process)
+    /// What the kernel has turned out to offer.
+    pub fn features(&self) -> Option<&Opened> {
+        self.kernel.as_ref().ok().map(|kernel| &kernel.opened)
     }
 
     pub fn remote(&self) -> Remote {
@@ -154,7 +174,9 @@ impl Recorder {
         self.state_beginning(journal)?;
 
         let Self { kernel, fast, options, remote, orders } = self;
-        let keeper = kernel.as_ref().ok().map(|kernel| kernel.keeper.clone());
+        // Single probes take seconds to come out, and nobody is to wait for that.
+        let keeper =
+            kernel.as_ref().ok().filter(|kernel| !kernel.opened.has_single_probes).map(|kernel| kernel.keeper.clone());
         let (newsdesk, name) = namer(&options.selection.debug_files, journal);
         let followed = thread::scope(|scope| {
             scope.spawn(name);
@@ -172,7 +194,8 @@ impl Recorder {
                     })
                 }
             };
-            let (Some(fast), &Job::Launched(pid)) = (fast, job) else { return follow() };
+            let Some(fast) = fast else { return follow() };
+            let pid = if let &Job::Launched(pid) = job { pid } else { Pid::this() };
             let (followed, served) = fast.serve(pid, stage, follow)?;
             let followed = followed?;
             if followed.relies_on_fast && !served.has_seen_calls {
@@ -183,6 +206,8 @@ impl Recorder {
         if followed.cut.is_some() {
             journal.warn("the recording stopped at --max-size, and the job went on".into());
         }
+        let (time, date) = clocks();
+        journal.state(&Fact::Date { time, date });
         if followed.outcome.is_ok() {
             journal.state(&Fact::Stopped { time: followed.cut.unwrap_or(followed.stopped) });
         }
@@ -191,7 +216,8 @@ impl Recorder {
     }
 
     fn state_beginning(&self, journal: &Journal) -> Result<()> {
-        let (time, date) = (now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64);
+        self.options.membership.iter().for_each(|membership| journal.state(&membership.clone().into()));
+        let (time, date) = clocks();
         journal.state(&Fact::Started { time, date, host: gethostname()?.to_string_lossy().into() });
         let metrics = self.kernel.as_ref().map_or(vec![], |kernel| kernel.opened.metrics.clone());
         journal.state(&Fact::Options { max_depth: self.options.max_depth, metrics });
@@ -211,6 +237,13 @@ impl Recorder {
     }
 }
 
+/// A time on the probes' clock, with its date. Of several readings it is the one that was least disturbed.
+fn clocks() -> (u64, u64) {
+    let read = |_| (now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64, now());
+    let (before, date, after) = (0..5).map(read).min_by_key(|(before, _, after)| after - before).unwrap_or_default();
+    (before.midpoint(after), date)
+}
+
 /// All that the main thread has to do without eBPF.
 fn obey(orders: &Orders, journal: &Journal, stop: BorrowedFd<'_>) -> Result<()> {
     loop {
@@ -220,9 +253,15 @@ fn obey(orders: &Orders, journal: &Journal, stop: BorrowedFd<'_>) -> Result<()> 
             outcome => outcome?,
         };
         for order in orders.take() {
-            let Order::Switch { on, done } = order else { return Ok(()) };
-            journal.state(&Fact::Switched { time: now(), on });
-            _ = done.send(());
+            match order {
+                Order::Switch { on, done } => {
+                    journal.state(&Fact::Switched { time: now(), on });
+                    _ = done.send(());
+                }
+                Order::State(fact) => journal.state(&fact),
+                Order::Admit { .. } | Order::DropFunctions(_) => {}
+                Order::Stop => return Ok(()),
+            }
         }
         if all[1].any().unwrap_or(true) {
             return Ok(());

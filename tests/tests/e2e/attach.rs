@@ -148,7 +148,7 @@ fn ranks_can_be_named_one_by_one() {
     scene
         .run(&format!("rtrace attach -o out --force --duration 1s {}", ranks(1)))
         .exits(0)
-        .says("3 of 4 ranks were not among");
+        .says("were not among the processes named");
     assert!(scene.archive().traffic().is_empty() && scene.archive().calls("MPI_Send") > 0);
     scene.run("rtrace attach -o none -p 4194304").exits(125).says("there is no process 4194304");
     assert!(!scene.path("none").exists());

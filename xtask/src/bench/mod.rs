@@ -3,6 +3,7 @@
 mod fast;
 mod functions;
 mod languages;
+mod merge;
 mod mpi;
 mod report;
 
@@ -124,6 +125,7 @@ pub fn run(project: &Project, parts: &[String]) -> Result<()> {
         ("budget", Bench::budget),
         ("languages", Bench::languages),
         ("report", Bench::report),
+        ("merge", Bench::merge),
     ];
     for (_, part) in all.iter().filter(|(name, _)| parts.is_empty() || parts.iter().any(|part| part == name)) {
         part(&mut bench)?;

@@ -1,5 +1,6 @@
 //! Sends, receives and verdicts, in the flat form in which they wait on disk.
 
+use crate::clock::Clock;
 use crate::replay::{Delivery, Envelope, LocalComm, Pattern, Receive, Send};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -76,6 +77,10 @@ impl Posted {
             delivery,
             is_hidden: 0,
         }
+    }
+
+    pub fn by(self, clock: &Clock) -> Self {
+        Self { ended: clock.global(self.ended), ..self }
     }
 
     pub fn hidden_if(self, is_hidden: bool) -> Self {

@@ -15,6 +15,8 @@ pub struct Inbox<'a> {
     pub lanes: FxHashMap<u32, Lane<'a>>,
     /// Until this time every send is known.
     pub horizon: u64,
+    /// The host and the time of the one that was last taken.
+    pub last_send: (usize, u64),
     /// A receive with one of these patterns took an unknown message, so the order of those that it fits is lost.
     blurred: FxHashSet<Pattern>,
     /// For each channel, the receives still to come whose sends were before the recording.
@@ -135,6 +137,7 @@ impl Inbox<'_> {
         let is_contradicted = sent.bytes().zip(reported_bytes).is_some_and(|(sent, received)| sent != received);
         let bytes = sent.bytes().filter(|_| is_shown && !sent.is_hidden() && !is_contradicted);
         lane.take(place, bytes.is_some())?;
+        self.last_send = (lane.sends.host, sent.time);
         Ok(bytes.map_or(Verdict::Unmatched, |bytes| Verdict::Matched(Envelope { source, tag: sent.tag, bytes })))
     }
 }

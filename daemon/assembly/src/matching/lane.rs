@@ -1,7 +1,7 @@
 //! One sender's messages on one communicator, as the receiver takes them.
 
 use super::Sent;
-use crate::scratch::Reader;
+use crate::{clock::Clock, scratch::Reader};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,8 +22,29 @@ impl Received {
     }
 }
 
+/// With their times on the common clock.
+pub struct Sends<'a> {
+    pub unread: Reader<'a, Sent>,
+    pub host: usize,
+    pub clock: Option<&'a Clock>,
+    /// One may seem to be so much later than its receive.
+    pub slack: u64,
+}
+
+impl Sends<'_> {
+    #[inline]
+    pub fn peek(&mut self) -> io::Result<Option<Sent>> {
+        let mut sent = self.unread.peek()?;
+        sent.iter_mut()
+            .zip(self.clock)
+            .filter(|(sent, _)| !sent.is_cancelled())
+            .for_each(|(sent, clock)| sent.time = clock.global(sent.time));
+        Ok(sent)
+    }
+}
+
 pub struct Lane<'a> {
-    unread: Reader<'a, Sent>,
+    pub sends: Sends<'a>,
     /// Sends that a receive for another tag has overtaken, by place, and again by tag and place.
     waiting: BTreeMap<usize, Sent>,
     waiting_by_tag: BTreeSet<(u32, usize)>,
@@ -33,14 +54,14 @@ pub struct Lane<'a> {
 }
 
 impl<'a> Lane<'a> {
-    pub fn new(unread: Reader<'a, Sent>) -> Self {
+    pub fn new(sends: Sends<'a>) -> Self {
         let (waiting, waiting_by_tag, owed, dropped) = Default::default();
-        Self { unread, waiting, waiting_by_tag, owed, dropped }
+        Self { sends, waiting, waiting_by_tag, owed, dropped }
     }
 
     /// The first send with this tag, or with any, that was made by `time` and is not yet taken.
     pub fn first(&mut self, tag: Option<u32>, time: u64) -> io::Result<Option<(usize, Sent)>> {
-        while let Some((place, sent)) = self.first_untaken(tag, time)? {
+        while let Some((place, sent)) = self.first_untaken(tag, time.saturating_add(self.sends.slack))? {
             match self.owed.get_mut(&sent.tag).filter(|owed| **owed > 0) {
                 Some(owed) => *owed -= 1,
                 None => return Ok(Some((place, sent))),
@@ -54,7 +75,7 @@ impl<'a> Lane<'a> {
     pub fn take(&mut self, place: usize, is_matched: bool) -> io::Result<()> {
         match self.waiting.remove(&place) {
             Some(sent) => _ = self.waiting_by_tag.remove(&(sent.tag, place)),
-            None => _ = self.unread.next()?,
+            None => _ = self.sends.unread.next()?,
         }
         self.dropped.extend((!is_matched).then_some(place));
         Ok(())
@@ -66,7 +87,7 @@ impl<'a> Lane<'a> {
 
     pub fn finish(mut self) -> Received {
         self.dropped.extend(self.waiting.into_keys());
-        Received { reached: self.unread.index(), dropped: self.dropped }
+        Received { reached: self.sends.unread.index(), dropped: self.dropped }
     }
 
     fn first_untaken(&mut self, tag: Option<u32>, time: u64) -> io::Result<Option<(usize, Sent)>> {
@@ -77,8 +98,8 @@ impl<'a> Lane<'a> {
         if let Some(place) = overtaken {
             return Ok(Some((place, self.waiting[&place])).filter(|(_, sent)| sent.time <= time));
         }
-        while let Some(sent) = self.unread.peek()?.filter(|sent| sent.time <= time) {
-            let place = self.unread.index();
+        while let Some(sent) = self.sends.peek()?.filter(|sent| sent.time <= time) {
+            let place = self.sends.unread.index();
             if !sent.is_cancelled() {
                 if tag.is_none_or(|tag| tag == sent.tag) {
                     return Ok(Some((place, sent)));
@@ -86,7 +107,7 @@ impl<'a> Lane<'a> {
                 self.waiting.insert(place, sent);
                 self.waiting_by_tag.insert((sent.tag, place));
             }
-            self.unread.next()?;
+            self.sends.unread.next()?;
         }
         Ok(None)
     }

@@ -10,19 +10,23 @@ pub use entries::{Posted, Sent, StoredVerdict, Verdict};
 pub use lane::Received;
 
 use crate::{
+    clock::{Clocks, Evidence},
     replay::LocalComm,
     resolve::{CommIndex, Comms},
     scratch::{List, Scratch},
     survey::Survey,
-    tree::ProcessIndex,
+    tree::{ProcessIndex, Tree},
     worlds::Worlds,
 };
 use backlog::Backlog;
 use inbox::Inbox;
-use lane::Lane;
+use lane::{Lane, Sends};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use std::io;
+use std::{
+    io,
+    sync::{Mutex, PoisonError},
+};
 
 /// One process's.
 #[derive(Default)]
@@ -42,24 +46,45 @@ struct Incoming {
     lane: usize,
 }
 
-pub fn match_messages(
-    surveys: &[Survey],
-    worlds: &Worlds,
-    comms: &Comms,
-    scratch: &Scratch,
-) -> io::Result<Vec<Verdicts>> {
-    let incoming = route(surveys, worlds, comms);
-    let receive = |(at, lanes): (usize, &Vec<Incoming>)| receive_all(ProcessIndex(at), lanes, surveys, comms, scratch);
-    let outcomes: Vec<_> = incoming.par_iter().enumerate().map(receive).collect::<io::Result<_>>()?;
+#[derive(Clone, Copy)]
+pub struct Matcher<'a> {
+    pub tree: &'a Tree,
+    pub surveys: &'a [Survey],
+    pub worlds: &'a Worlds,
+    pub comms: &'a Comms,
+    pub scratch: &'a Scratch,
+}
 
-    let unreceived = |survey: &Survey| survey.sends.iter().map(|_| Received::default()).collect();
-    let mut verdicts: Vec<_> =
-        surveys.iter().map(|survey| Verdicts { sends: unreceived(survey), ..Verdicts::default() }).collect();
-    for (at, ((receives, received), lanes)) in outcomes.into_iter().zip(incoming).enumerate() {
-        verdicts[at].receives = receives;
-        lanes.iter().zip(received).for_each(|(from, received)| verdicts[from.sender.0].sends[from.lane] = received);
+/// The matching at one receiver.
+struct Receiver<'a> {
+    matcher: Matcher<'a>,
+    process: ProcessIndex,
+    lanes: &'a [Incoming],
+    clocks: &'a Clocks,
+    slack: u64,
+}
+
+impl Matcher<'_> {
+    /// A send on another host may seem to be `slack` later than its receive. The messages are added to `blank`.
+    pub fn match_all(self, clocks: &Clocks, slack: u64, blank: &Evidence) -> io::Result<(Vec<Verdicts>, Evidence)> {
+        let (incoming, evidence) = (route(self.surveys, self.worlds, self.comms), Mutex::new(blank.clone()));
+        let receive = |(at, lanes): (usize, &Vec<Incoming>)| {
+            let mut own = blank.clone();
+            let outcome =
+                Receiver { matcher: self, process: ProcessIndex(at), lanes, clocks, slack }.receive_all(&mut own);
+            evidence.lock().unwrap_or_else(PoisonError::into_inner).absorb(own);
+            outcome
+        };
+        let outcomes: Vec<_> = incoming.par_iter().enumerate().map(receive).collect::<io::Result<_>>()?;
+        let unreceived = |survey: &Survey| survey.sends.iter().map(|_| Received::default()).collect();
+        let mut verdicts: Vec<_> =
+            self.surveys.iter().map(|survey| Verdicts { sends: unreceived(survey), ..Verdicts::default() }).collect();
+        for (at, ((receives, received), lanes)) in outcomes.into_iter().zip(incoming).enumerate() {
+            verdicts[at].receives = receives;
+            lanes.iter().zip(received).for_each(|(from, received)| verdicts[from.sender.0].sends[from.lane] = received);
+        }
+        Ok((verdicts, evidence.into_inner().unwrap_or_else(PoisonError::into_inner)))
     }
-    Ok(verdicts)
 }
 
 /// The lanes that end at each process.
@@ -79,62 +104,78 @@ fn route(surveys: &[Survey], worlds: &Worlds, comms: &Comms) -> Vec<Vec<Incoming
     incoming
 }
 
-/// Of the communicators that were in use before the recording began.
-fn backlogs(
-    process: ProcessIndex,
-    lanes: &[Incoming],
-    surveys: &[Survey],
-    comms: &Comms,
-    scratch: &Scratch,
-) -> io::Result<FxHashMap<CommIndex, Backlog>> {
-    let found = (0..).map(LocalComm).zip(&surveys[process.0].objects.comms).filter(|(_, comm)| comm.was_found);
-    let mut all: FxHashMap<_, _> =
-        found.filter_map(|(local, _)| Some((comms.seat((process, local))?.comm, Backlog::default()))).collect();
-    for from in lanes {
-        let (Some(backlog), mut sends) =
-            (all.get_mut(&from.comm), surveys[from.sender.0].sends[from.lane].read(scratch))
-        else {
-            continue;
-        };
-        while let Some(sent) = sends.next()? {
-            backlog.add_send(from.rank, &sent);
-        }
+impl<'a> Receiver<'a> {
+    fn host(&self, process: ProcessIndex) -> usize {
+        self.matcher.tree.process(process).host
     }
-    let mut receives = surveys[process.0].receives.read(scratch);
-    while !all.is_empty()
-        && let Some(posted) = receives.next()?
-    {
-        let backlog = comms.seat((process, posted.comm())).and_then(|seat| all.get_mut(&seat.comm));
-        backlog.into_iter().for_each(|backlog| backlog.add_receive(&posted));
-    }
-    Ok(all)
-}
 
-fn receive_all(
-    process: ProcessIndex,
-    lanes: &[Incoming],
-    surveys: &[Survey],
-    comms: &Comms,
-    scratch: &Scratch,
-) -> io::Result<(List<StoredVerdict>, Vec<Received>)> {
-    let mut inboxes: FxHashMap<CommIndex, Inbox<'_>> = FxHashMap::default();
-    for from in lanes {
-        let inbox = inboxes.entry(from.comm).or_default();
-        inbox.horizon = comms.get(from.comm).horizon;
-        inbox.lanes.insert(from.rank, Lane::new(surveys[from.sender.0].sends[from.lane].read(scratch)));
+    fn sends(&self, from: &Incoming) -> Sends<'a> {
+        let (host, list) = (self.host(from.sender), &self.matcher.surveys[from.sender.0].sends[from.lane]);
+        let slack = if host == self.host(self.process) { 0 } else { self.slack };
+        Sends { unread: list.read(self.matcher.scratch), host, clock: self.clocks.of(host), slack }
     }
-    for (comm, backlog) in backlogs(process, lanes, surveys, comms, scratch)? {
-        inboxes.entry(comm).or_default().start_with(&backlog);
+
+    fn for_each_receive(&self, mut visit: impl FnMut(Option<CommIndex>, &Posted) -> io::Result<()>) -> io::Result<()> {
+        let Matcher { surveys, comms, scratch, .. } = self.matcher;
+        let (mut receives, clock) =
+            (surveys[self.process.0].receives.read(scratch), self.clocks.of(self.host(self.process)));
+        while let Some(posted) = receives.next()? {
+            visit(
+                comms.seat((self.process, posted.comm())).map(|seat| seat.comm),
+                &clock.map_or(posted, |clock| posted.by(clock)),
+            )?;
+        }
+        Ok(())
     }
-    let (mut receives, mut verdicts) = (surveys[process.0].receives.read(scratch), List::default());
-    while let Some(posted) = receives.next()? {
-        let verdict = match comms.seat((process, posted.comm())) {
-            Some(seat) => inboxes.entry(seat.comm).or_default().receive(&posted)?,
-            None => Verdict::Unmatched,
-        };
-        verdicts.push(scratch, verdict.into())?;
+
+    /// Of the communicators that were in use before the recording began.
+    fn backlogs(&self) -> io::Result<FxHashMap<CommIndex, Backlog>> {
+        let found = (0..)
+            .map(LocalComm)
+            .zip(&self.matcher.surveys[self.process.0].objects.comms)
+            .filter(|(_, comm)| comm.was_found);
+        let seats = found.filter_map(|(local, _)| self.matcher.comms.seat((self.process, local)));
+        let mut all: FxHashMap<_, _> = seats.map(|seat| (seat.comm, Backlog::default())).collect();
+        for from in self.lanes {
+            let (Some(backlog), mut sends) = (all.get_mut(&from.comm), self.sends(from)) else { continue };
+            while let Some(mut sent) = sends.peek()? {
+                sent.time = sent.time.saturating_sub(sends.slack);
+                backlog.add_send(from.rank, &sent);
+                sends.unread.next()?;
+            }
+        }
+        if !all.is_empty() {
+            self.for_each_receive(|comm, posted| {
+                comm.and_then(|comm| all.get_mut(&comm)).into_iter().for_each(|backlog| backlog.add_receive(posted));
+                Ok(())
+            })?;
+        }
+        Ok(all)
     }
-    verdicts.finish(scratch)?;
-    let finish = |from: &Incoming| inboxes.get_mut(&from.comm)?.lanes.remove(&from.rank).map(Lane::finish);
-    Ok((verdicts, lanes.iter().map(finish).map(Option::unwrap_or_default).collect()))
+
+    fn receive_all(&self, evidence: &mut Evidence) -> io::Result<(List<StoredVerdict>, Vec<Received>)> {
+        let (Matcher { comms, scratch, .. }, host) = (self.matcher, self.host(self.process));
+        let (mut inboxes, mut verdicts) = (FxHashMap::<CommIndex, Inbox<'_>>::default(), List::default());
+        for from in self.lanes {
+            let inbox = inboxes.entry(from.comm).or_default();
+            inbox.horizon = comms.get(from.comm).horizon;
+            inbox.lanes.insert(from.rank, Lane::new(self.sends(from)));
+        }
+        for (comm, backlog) in self.backlogs()? {
+            inboxes.entry(comm).or_default().start_with(&backlog);
+        }
+        self.for_each_receive(|comm, posted| {
+            let Some(inbox) = comm.map(|comm| inboxes.entry(comm).or_default()) else {
+                return verdicts.push(scratch, Verdict::Unmatched.into());
+            };
+            let verdict = inbox.receive(posted)?;
+            if let (Verdict::Matched(_), Some((time, _))) = (verdict, posted.end()) {
+                evidence.add(inbox.last_send, (host, time));
+            }
+            verdicts.push(scratch, verdict.into())
+        })?;
+        verdicts.finish(scratch)?;
+        let finish = |from: &Incoming| inboxes.get_mut(&from.comm)?.lanes.remove(&from.rank).map(Lane::finish);
+        Ok((verdicts, self.lanes.iter().map(finish).map(Option::unwrap_or_default).collect()))
+    }
 }

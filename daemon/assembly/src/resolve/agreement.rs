@@ -19,7 +19,9 @@ impl Resolver<'_> {
             let is_whole = locals.len() == self.comms.all[at].sides.iter().map(|side| side.len()).sum::<usize>();
             let is_countable = is_whole && self.count_neighbours(locals).is_some();
             let collectives = self.collectives_in_step(locals).filter(|_| is_countable);
-            let horizon = locals.iter().map(|local| self.surveys[local.0.0].objects.horizon).min().filter(|_| is_whole);
+            let horizon = locals.iter().map(|local| self.surveys[local.0.0].objects.horizon).min();
+            // The times of several hosts cannot be compared yet.
+            let horizon = horizon.filter(|&time| is_whole && (time == u64::MAX || self.hosts.len() == 1));
             let names =
                 locals.iter().filter_map(|&local| Some((self.worlds.member(local.0), self.local(local).name.clone()?)));
             let name = names.min().map(|(_, name)| name);

@@ -3,6 +3,7 @@
 use super::{CommIndex, Kind, Local, Members, Resolver, Seat};
 use crate::{
     replay::{LocalComm, Origin},
+    tree::ProcessIndex,
     worlds::Member,
 };
 use indexmap::IndexMap;
@@ -80,6 +81,11 @@ impl Resolver<'_> {
         }
     }
 
+    fn dates(&self, process: ProcessIndex, (start, end): (u64, u64)) -> (u64, u64) {
+        let wall = &self.hosts[self.tree.process(process).host].wall;
+        (wall.global(start), wall.global(end))
+    }
+
     fn calling_halves(&self, pending: &[Local]) -> Vec<Half> {
         let mut halves = IndexMap::new();
         for &local @ (process, _) in pending {
@@ -92,7 +98,7 @@ impl Resolver<'_> {
             let half =
                 halves.entry((seat, number)).or_insert_with(|| Half::new(derivation, members.clone(), comm.leaders));
             half.locals.push(local);
-            half.include(during);
+            half.include(self.dates(process, during));
             half.peers = comm.shape.map(|shape| shape.peers);
             half.meeting = half.meeting.or_else(|| {
                 let (meeting, seat) = (meeting?, self.comms.seat((process, meeting?.comm))?);
@@ -117,7 +123,7 @@ impl Resolver<'_> {
                 let leaders = [self.local((process, LocalComm::WORLD)).leaders[0], 0];
                 Half { world: Some(world), ..Half::new(Derivation::Parent, members, leaders) }
             });
-            half.include((self.tree.process(process).born, self.tree.process(process).born));
+            half.include(self.dates(process, (self.tree.process(process).born, self.tree.process(process).born)));
         }
         for &local in pending.iter().filter(|&&local| matches!(self.local(local).origin, Origin::Parent)) {
             let world = self.worlds.member(local.0).map(|member| self.worlds.place(member).0);

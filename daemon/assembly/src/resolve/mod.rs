@@ -9,6 +9,8 @@ mod groups;
 mod parts;
 
 use crate::{
+    Source,
+    hosts::Host,
     replay::{Comm, LocalComm, LocalGroup, Neighbours, Origin, Purpose},
     survey::Survey,
     tree::{ProcessIndex, Tree},
@@ -111,6 +113,7 @@ enum Key {
 }
 
 struct Resolver<'a> {
+    hosts: &'a [Host],
     tree: &'a Tree,
     surveys: &'a [Survey],
     worlds: &'a Worlds,
@@ -121,9 +124,10 @@ struct Resolver<'a> {
     spawned: FxHashSet<usize>,
 }
 
-pub fn resolve(tree: &Tree, surveys: &[Survey], worlds: &Worlds) -> Comms {
+pub fn resolve(Source { hosts, tree, .. }: &Source<'_>, surveys: &[Survey], worlds: &Worlds) -> Comms {
     let (by_key, made_from_groups, spawned) = Default::default();
-    let mut resolver = Resolver { tree, surveys, worlds, comms: Comms::default(), by_key, made_from_groups, spawned };
+    let mut resolver =
+        Resolver { hosts, tree, surveys, worlds, comms: Comms::default(), by_key, made_from_groups, spawned };
     let ranks: Vec<ProcessIndex> = worlds.members().filter_map(|member| worlds.process(member)).collect();
     let all_of =
         |&process: &ProcessIndex| (1..surveys[process.0].objects.comms.len()).map(move |at| (process, LocalComm(at)));

@@ -4,7 +4,7 @@ use super::{Gap, Item, reader::Reader};
 use crate::{
     Source,
     call::{Aside, Call, CallId, End},
-    tree::Thread,
+    tree::{Process, Thread},
 };
 use anyhow::Result;
 use rtrace_probes::{
@@ -40,9 +40,10 @@ pub struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(source: &'a Source<'a>, thread: &'a Thread) -> Self {
-        let end = thread.ended.unwrap_or(source.tree.stopped);
-        let readers = [std::slice::from_ref(&thread.probed), &thread.fed].map(|all| Reader::new(source, all, end));
+    pub fn new(source: &'a Source<'a>, process: &Process, thread: &'a Thread) -> Self {
+        let end = thread.ended.unwrap_or(source.tree.recording(process).stopped);
+        let readers = [std::slice::from_ref(&thread.probed), &thread.fed]
+            .map(|all| Reader::new(source, &source.host(process).spool, all, end));
         Self { readers, origin: PROBED, current: Current::Call, call: Call::default(), metrics: None, latest: 0, end }
     }
 

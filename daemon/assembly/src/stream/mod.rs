@@ -44,7 +44,7 @@ pub fn for_each(
 ) -> Result<()> {
     let (mut cursors, mut queue) = (vec![], BinaryHeap::new());
     for (place, thread) in process.threads.iter().enumerate() {
-        let mut cursor = Cursor::new(source, thread);
+        let mut cursor = Cursor::new(source, process, thread);
         if let Some(time) = cursor.advance()? {
             queue.push(Reverse((time, cursors.len())));
             cursors.push((place, cursor));
@@ -89,7 +89,7 @@ pub fn for_each(
 fn count_callers(source: &Source<'_>, process: &Process, active_threads: usize) -> Result<usize> {
     let mut callers = 0;
     for thread in process.threads.iter().filter(|_| active_threads > 1) {
-        let mut cursor = Cursor::new(source, thread).unhurried();
+        let mut cursor = Cursor::new(source, process, thread).unhurried();
         while cursor.advance()?.is_some() {
             if !matches!(cursor.item(), Item::Aside(_)) {
                 callers += 1;

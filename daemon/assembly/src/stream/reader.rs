@@ -6,10 +6,11 @@ use rtrace_probes::{
     Record,
     layout::{Header, Kind, Lost},
 };
-use rtrace_spool::{Calls, Frame};
+use rtrace_spool::{Calls, Frame, Spool};
 
 pub struct Reader<'a> {
     source: &'a Source<'a>,
+    spool: &'a Spool,
     /// The first is being read.
     writings: &'a [Writings],
     calls: Option<Calls<'a>>,
@@ -21,9 +22,9 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(source: &'a Source<'a>, writings: &'a [Writings], end: u64) -> Self {
-        let calls = writings.first().map(|first| Calls::new(&source.spool, first.stream));
-        Self { source, writings, calls, end, payload: vec![], offset: 0, tells_progress: true }
+    pub fn new(source: &'a Source<'a>, spool: &'a Spool, writings: &'a [Writings], end: u64) -> Self {
+        let calls = writings.first().map(|first| Calls::new(spool, first.stream));
+        Self { source, spool, writings, calls, end, payload: vec![], offset: 0, tells_progress: true }
     }
 
     /// Returns the time of the record at `offset`, if there is another.
@@ -45,7 +46,7 @@ impl<'a> Reader<'a> {
                 *self = Self {
                     payload: self.held(current),
                     tells_progress: self.tells_progress,
-                    ..Self::new(self.source, later, self.end)
+                    ..Self::new(self.source, self.spool, later, self.end)
                 };
             }
             if let Some(record) = Record::first(&self.payload) {
@@ -57,7 +58,7 @@ impl<'a> Reader<'a> {
 
     /// As records: what the thread had not yet written when it was last looked at, unless its stream goes further.
     fn held(&self, Writings { stream, tally, unwritten, .. }: &Writings) -> Vec<u8> {
-        if self.source.spool.calls(*stream).iter().map(Frame::bytes).sum::<u64>() != tally.written_bytes {
+        if self.spool.calls(*stream).iter().map(Frame::bytes).sum::<u64>() != tally.written_bytes {
             return vec![];
         }
         let header = |kind, time| Header { time, thread: stream.0, detail: 0, kind, words: 0 };

@@ -15,7 +15,10 @@ pub struct Switchboard<'a> {
 
 impl<'a> Switchboard<'a> {
     pub fn new(tree: &'a Tree, process: &Process) -> Self {
-        Self { coming: &tree.switches, last: process.inherited_switch.unwrap_or(Switch { time: 0, on: true }) }
+        Self {
+            coming: &tree.recording(process).switches,
+            last: process.inherited_switch.unwrap_or(Switch { time: 0, on: true }),
+        }
     }
 
     #[inline]

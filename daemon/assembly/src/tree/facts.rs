@@ -1,6 +1,6 @@
 //! Adds what the recorder has stated about processes to what the probes have seen of them.
 
-use super::{Adoption, Mapping, Process, Program, Switch, Tree};
+use super::{Adoption, Branch, Mapping, Process, Program, Switch};
 use rtrace_probes::layout::Birth;
 use rtrace_spool::{Fact, ThreadId};
 use rustc_hash::FxHashMap;
@@ -9,7 +9,7 @@ use zerocopy::FromZeros;
 /// Turns the id of a feed into one that has no records.
 const NO_STREAM: u32 = 1 << 31;
 
-impl Tree {
+impl Branch {
     /// A reused id names the latest of its bearers. A thread whose birth is lost becomes a process of its own.
     pub(super) fn hand_out_feeds(&mut self, facts: &[Fact]) {
         let mut bearers: FxHashMap<u32, Vec<(u64, ThreadId)>> = FxHashMap::default();
@@ -57,13 +57,15 @@ impl Tree {
                     self.processes[process].left = Some(time);
                     self.processes[process].threads.iter_mut().for_each(|thread| _ = thread.ended.get_or_insert(time));
                 }
-                &Fact::Switched { time, on } => self.switches.push(Switch { time, on }),
+                &Fact::Switched { time, on } => self.recording.switches.push(Switch { time, on }),
                 &Fact::Mapped { pid, time, module, start, end, bias } => {
                     let Some(process) = bearer(&self.processes, pid, time) else { continue };
                     let mapping = Mapping { module, code: start..end, bias, since: time, until: u64::MAX };
                     self.processes[process].mappings.push(mapping);
                 }
-                Fact::Stopped { time } => (self.stopped, self.is_whole) = (self.stopped.max(*time), true),
+                Fact::Stopped { time } => {
+                    (self.recording.stopped, self.recording.is_whole) = (self.recording.stopped.max(*time), true)
+                }
                 Fact::Launch(launch) => {
                     let Some(process) = bearer(&self.processes, launch.pid, launch.time) else { continue };
                     let mut programs = self.processes[process].programs.iter_mut();

@@ -1,15 +1,15 @@
 //! The job's processes and threads.
 
+mod branch;
 mod facts;
 
+use crate::hosts::Host;
 use anyhow::Result;
-use rtrace_probes::{
-    Record, Records,
-    layout::{Birth, Exec, Exit, Kind, Tally},
-};
-use rtrace_spool::{Blocked, Fact, Placement, Spool, ThreadId, World};
-use rustc_hash::FxHashMap;
-use std::{ffi::CStr, ops::Range, os::unix::process::ExitStatusExt, process::ExitStatus};
+use branch::Branch;
+use rayon::prelude::*;
+use rtrace_probes::{Record, layout::Tally};
+use rtrace_spool::{Blocked, Placement, ThreadId, World};
+use std::{ops::Range, process::ExitStatus};
 use zerocopy::FromZeros;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,6 +65,8 @@ pub struct Program {
 
 pub struct Process {
     pub index: ProcessIndex,
+    /// Its spool's place among all.
+    pub host: usize,
     pub pid: u32,
     pub parent: Option<ProcessIndex>,
     pub born: u64,
@@ -103,61 +105,50 @@ pub struct Mapping {
     pub until: u64,
 }
 
+/// What holds for all the processes of one spool.
 #[derive(Default)]
-pub struct Tree {
-    /// In the order of their births.
-    pub processes: Vec<Process>,
-    pub host: String,
-    pub started: u64,
-    /// Nanoseconds since 1970 at `started`.
-    pub date: u64,
-    /// When the recording was last known to be running.
+pub struct Recording {
+    /// When it was last known to be running.
     pub stopped: u64,
     /// It was not cut short.
     pub is_whole: bool,
     /// Those of the whole job.
     pub switches: Vec<Switch>,
-    places: FxHashMap<ThreadId, (ProcessIndex, usize)>,
-    /// Until they are given to their threads.
-    feeds: FxHashMap<ThreadId, Writings>,
+}
+
+#[derive(Default)]
+pub struct Tree {
+    /// By host, and there in the order of their births.
+    pub processes: Vec<Process>,
+    /// By host.
+    pub recordings: Vec<Recording>,
     nothing: Program,
 }
 
 impl Tree {
-    pub fn read(spool: &Spool) -> Result<Self> {
-        let start = spool.facts.iter().find_map(|fact| match fact {
-            Fact::Started { host, time, date } => Some((host.clone(), *time, *date)),
-            _ => None,
-        });
-        let (host, started, date) = start.unwrap_or_default();
-        let mut tree = Self { host, started, date, stopped: started, ..Self::default() };
-        for fact in &spool.facts {
-            match *fact {
-                Fact::Feed { id, .. } => _ = tree.feeds.insert(ThreadId(id), Writings::new(ThreadId(id))),
-                Fact::FeedCost { id, time } => {
-                    tree.feeds.get_mut(&ThreadId(id)).into_iter().for_each(|feed| feed.cost = time)
-                }
-                _ => {}
-            }
+    pub fn read(hosts: &[Host]) -> Result<Self> {
+        let mut tree = Self::default();
+        for (host, branch) in hosts.par_iter().map(Branch::read).collect::<Result<Vec<_>>>()?.into_iter().enumerate() {
+            let before = tree.processes.len();
+            let moved = |ProcessIndex(own)| ProcessIndex(before + own);
+            let graft = |process: Process| Process {
+                host,
+                index: moved(process.index),
+                parent: process.parent.map(moved),
+                ..process
+            };
+            tree.processes.extend(branch.processes.into_iter().map(graft));
+            tree.recordings.push(branch.recording);
         }
-        let mut payload = vec![];
-        for &frame in &spool.tree {
-            spool.read(frame, &mut payload)?;
-            Records(&payload).for_each(|record| _ = tree.apply(record));
-        }
-        // The recorder warns when it has lost a birth. The thread's calls are kept, as those of a process of its own.
-        for thread in spool.callers() {
-            if !tree.places.contains_key(&thread) && !tree.feeds.contains_key(&thread) {
-                tree.add(thread, started, &Birth::new_zeroed());
-            }
-        }
-        tree.hand_out_feeds(&spool.facts);
-        // An archive must have a location, even if the recorder was killed before the job began.
-        if tree.processes.is_empty() {
-            tree.add(ThreadId(0), started, &Birth::new_zeroed());
-        }
-        tree.add_facts(&spool.facts);
         Ok(tree)
+    }
+
+    pub fn recording(&self, process: &Process) -> &Recording {
+        &self.recordings[process.host]
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.recordings.iter().all(|recording| recording.is_whole)
     }
 
     pub fn is_attached(&self) -> bool {
@@ -193,81 +184,6 @@ impl Tree {
             (replaced, next, born) = (starts().next().unwrap_or(replaced), process.parent, process.born);
         }
         all
-    }
-
-    fn apply(&mut self, record: Record<'_>) -> Option<()> {
-        let (id, time) = (ThreadId(record.header.thread), record.header.time);
-        self.stopped = self.stopped.max(time);
-        if record.header.kind == Kind::BIRTH {
-            self.add(id, time, &record.read_padded());
-            return Some(());
-        }
-        if let Some(feed) = self.feeds.get_mut(&id) {
-            return feed.update(record);
-        }
-        let &(process, thread) = self.places.get(&id)?;
-        let process = &mut self.processes[process.0];
-        let thread = &mut process.threads[thread];
-        match record.header.kind {
-            Kind::EXEC => {
-                let exec: Exec = record.read()?;
-                let path = CStr::from_bytes_until_nul(&exec.path).ok()?.to_string_lossy().into();
-                process.programs.push(Program { since: time, path, ..Program::default() });
-            }
-            Kind::EXIT => {
-                let exit: Exit = record.read_padded();
-                thread.name = CStr::from_bytes_until_nul(&exit.name).unwrap_or_default().to_string_lossy().into();
-                (thread.ended, thread.probed.tally, thread.probed.unwritten) = (Some(time), exit.tally, vec![]);
-                if exit.last != 0 {
-                    process.ended = Some((time, ExitStatus::from_raw(exit.status.cast_signed())));
-                }
-            }
-            Kind::TALLY if thread.ended.is_none() => thread.probed.update(record)?,
-            _ => {}
-        }
-        Some(())
-    }
-
-    fn add(&mut self, id: ThreadId, born: u64, birth: &Birth) {
-        let creator = self.places.get(&ThreadId(birth.parent)).copied();
-        let existing = self.places.get(&ThreadId(birth.process)).map(|&(process, _)| process);
-        let index = existing.unwrap_or(ProcessIndex(self.processes.len()));
-        if existing.is_none() {
-            let (pid, parent) = (birth.pid, creator.map(|(process, _)| process));
-            let inherited_switch =
-                (birth.switched != 0).then_some(Switch { time: birth.switched, on: birth.paused == 0 });
-            let (ended, threads, programs, mappings, adoption, left) = Default::default();
-            self.processes.push(Process {
-                index,
-                pid,
-                parent,
-                born,
-                ended,
-                threads,
-                programs,
-                inherited_switch,
-                mappings,
-                adoption,
-                left,
-            });
-        }
-        let threads = &mut self.processes[index.0].threads;
-        self.places.insert(id, (index, threads.len()));
-        let creator = creator.filter(|&(process, _)| process == index).map(|(_, thread)| thread);
-        let (tid, helper) = (birth.tid, birth.helper != 0);
-        threads.push(Thread {
-            id,
-            tid,
-            creator,
-            helper,
-            handle: birth.handle,
-            born,
-            ended: None,
-            probed: Writings::new(id),
-            fed: vec![],
-            blocked: None,
-            name: String::new(),
-        });
     }
 }
 

@@ -26,8 +26,7 @@ impl Timeline<'_> {
             (Kind::FRAME, Step::ENTERED) => self.enter(&record.read_padded(), moment, team),
             (Kind::FRAME, step) => {
                 let frame: Frame = record.read_padded();
-                let is_lost =
-                    step == Step::JUMPED && self.stage.job.source.functions.unwatched.contains(&frame.subject);
+                let is_lost = step == Step::JUMPED && self.stage.host.functions.unwatched.contains(&frame.subject);
                 self.step(if is_lost { Step::VANISHED } else { step }, &frame, moment)
             }
             (Kind::NOTE, _) => self.annotate(record, moment),
@@ -55,14 +54,14 @@ impl Timeline<'_> {
     }
 
     fn enter(&mut self, frame: &Frame, moment: Moment<'_>, team: impl FnOnce(u32) -> Option<Team>) -> Result<()> {
-        let (id, functions) = (frame.function(), &self.stage.job.source.functions);
+        let (id, functions) = (frame.function(), &self.stage.host.functions);
         if self.nesting.is_restart(frame, |visit| visit.what == What::Function(id))
             || functions.dropped.get(&id).is_some_and(|&since| since < moment.time)
         {
             return Ok(());
         }
         self.step(Step::ENTERED, frame, moment)?;
-        let (role, region) = self.stage.refs.code.functions[&id];
+        let (role, region) = self.stage.refs.code.functions[&(self.stage.process.host, id)];
         let innermost = self.nesting.innermost().map(|visit| visit.what);
         let visit = match role {
             Role::Function | Role::Probe => self.visit(What::Function(id), region, moment)?,
@@ -91,7 +90,7 @@ impl Timeline<'_> {
 
     fn annotate(&mut self, record: Record<'_>, moment: Moment<'_>) -> Result<()> {
         let (note, refs, time): (Note, _, _) = (record.read_padded(), self.stage.refs, moment.time);
-        let name = self.stage.job.source.functions.annotation_name(&note, record);
+        let name = self.stage.host.functions.annotation_name(&note, record);
         match record.header.detail {
             Annotation::BEGIN => {
                 let region = refs.code.annotated[&*name];

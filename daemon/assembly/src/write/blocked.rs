@@ -26,12 +26,14 @@ impl Timeline<'_> {
                 .and_then(|number| u64::try_from(number).ok())
                 .map_or(Ok(()), |number| events.attribute(attribute.into(), number))?;
         }
-        site.map_or(Ok(()), |at| events.text_attribute(Attribute::Caller.into(), refs.code.call_sites[at]))?;
+        site.map_or(Ok(()), |at| {
+            events.text_attribute(Attribute::Caller.into(), refs.code.call_sites[self.stage.process.host][at])
+        })?;
         let visit = self.visit(What::Blocked, Some(refs.region(&Region::of_call(&blocked.call))), moment)?;
         let frame = Frame { place: blocked.place, subject: 0, goroutine: 0 };
         self.nesting.enter(&frame, visit);
         self.nesting.step(Step::JUMPED, &frame);
-        self.has_blind_call = self.stage.job.source.functions.unwatched.contains(&blocked.return_address);
+        self.has_blind_call = self.stage.host.functions.unwatched.contains(&blocked.return_address);
         Ok(())
     }
 

@@ -22,13 +22,13 @@ pub enum Metric {
 
 #[derive(Default)]
 pub struct CodeRefs {
-    /// A fork has no region.
-    pub functions: FxHashMap<u32, (Role, Option<RegionRef>)>,
+    /// By host and id. A fork has no region.
+    pub functions: FxHashMap<(usize, u32), (Role, Option<RegionRef>)>,
     pub annotated: FxHashMap<String, RegionRef>,
     pub implicit_barrier: Option<RegionRef>,
     pub absences: Vec<RegionRef>,
-    /// In the order of `Functions::call_sites`.
-    pub call_sites: Vec<StringRef>,
+    /// By host, in the order of `Functions::call_sites`.
+    pub call_sites: Vec<Vec<StringRef>>,
     pub metrics: Table<Metric>,
     pub has_markers: bool,
 }
@@ -37,14 +37,16 @@ impl CodeRefs {
     pub const TOTALS: MetricRef = MetricRef(0);
 
     pub fn assign(job: &Job<'_>, refs: &mut Refs) -> Self {
-        let (mut code, functions) = (Self::default(), &job.source.functions);
+        let (mut code, functions) = (Self::default(), &job.source.hosts[0].functions);
         code.metrics.extend((!functions.metrics.is_empty()).then_some(Metric::Totals));
-        if job.source.spool.has_absences() {
+        if job.source.has_absences() {
             code.metrics.insert(Metric::Cpu);
             code.absences = Region::of_absences().map(|region| refs.add_region(region)).into();
         }
-        for &id in job.surveys.iter().flat_map(|survey| &survey.functions).collect::<BTreeSet<_>>() {
-            code.assign_function(job, refs, id);
+        let all = job.source.tree.processes.iter().zip(job.surveys);
+        let called = all.flat_map(|(process, survey)| survey.functions.iter().map(|&id| (process.host, id)));
+        for (host, id) in called.collect::<BTreeSet<_>>() {
+            code.assign_function(job, refs, host, id);
         }
         let names = job.surveys.iter().flat_map(|survey| &survey.names);
         for (kind, name) in
@@ -52,12 +54,14 @@ impl CodeRefs {
         {
             code.assign_annotation(refs, kind, name);
         }
-        code.call_sites = functions.call_sites.iter().map(|site| refs.intern(site)).collect();
+        let sites = job.source.hosts.iter().map(|host| &host.functions.call_sites);
+        code.call_sites = sites.map(|own| own.iter().map(|site| refs.intern(site)).collect()).collect();
         code
     }
 
-    fn assign_function(&mut self, job: &Job<'_>, refs: &mut Refs, id: u32) {
-        let (functions, function) = (&job.source.functions, job.source.functions.get(id));
+    fn assign_function(&mut self, job: &Job<'_>, refs: &mut Refs, host: usize, id: u32) {
+        let functions = &job.source.hosts[host].functions;
+        let function = functions.get(id);
         let kind = match function.role {
             Role::Function | Role::Probe => Some((Paradigm::COMPILER, RegionRole::FUNCTION)),
             Role::Parallel => Some((Paradigm::OPEN_MP, RegionRole::PARALLEL)),
@@ -72,7 +76,7 @@ impl CodeRefs {
             }
             refs.add_region(region)
         });
-        self.functions.insert(id, (function.role, region));
+        self.functions.insert((host, id), (function.role, region));
         if function.role == Role::Parallel {
             self.implicit_barrier = Some(refs.add_region(Region::of_implicit_barrier()));
         }

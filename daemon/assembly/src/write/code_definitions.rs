@@ -55,7 +55,7 @@ impl Writer<'_> {
                 Metric::Counter(name, values) => {
                     vec![Member { name, kind: MetricType::USER, values: *values, ..plain }]
                 }
-                Metric::Totals => (self.job.source.functions.metrics.iter())
+                Metric::Totals => (self.job.source.hosts[0].functions.metrics.iter())
                     .map(|total| Member {
                         name: &total.name,
                         description: &total.description,

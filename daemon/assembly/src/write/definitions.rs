@@ -6,10 +6,10 @@ use crate::{
     locations::Group,
     resolve::{CommIndex, Kind, Members},
 };
+use indexmap::IndexSet;
 use rtrace_otf2::*;
 
 const MACHINE: NodeRef = NodeRef(0);
-const HOST: NodeRef = NodeRef(1);
 const RANKS: GroupRef = GroupRef(0);
 const OWN_GROUP: GroupRef = GroupRef(1);
 
@@ -22,9 +22,8 @@ pub(super) struct Writer<'a> {
 
 pub fn write(job: &Job<'_>, refs: Refs, written: &[Written], summary: &Summary, out: Definitions<'_>) -> Result {
     let mut writer = Writer { job, refs, out, strings_written: 0 };
-    let tree = &job.source.tree;
     let start = job.start();
-    let date = tree.date.saturating_add(start.saturating_sub(tree.started));
+    let date = if job.clocks.of(0).is_some() { start } else { job.source.hosts[0].wall.global(start) };
     writer.out.clock(1_000_000_000, start, summary.duration.as_nanos() as u64, date)?;
     writer.paradigms()?;
     writer.system_tree(written)?;
@@ -68,22 +67,30 @@ impl Writer<'_> {
 
     fn system_tree(&mut self, written: &[Written]) -> Result {
         let (tree, locations) = (&self.job.source.tree, self.job.locations);
-        let nodes = [
-            (MACHINE, "Linux", "machine", NodeRef::NONE, Domain::MACHINE),
-            (HOST, &tree.host, "node", MACHINE, Domain::SHARED_MEMORY),
-        ];
-        for (id, name, class, parent, domain) in nodes {
+        let hosts: IndexSet<&str> = self.job.source.hosts.iter().map(|host| &*host.name).collect();
+        // A rank that was not traced is on no known host.
+        let node = |group: &Group| {
+            let host = group
+                .process
+                .and_then(|process| hosts.get_index_of(&*self.job.source.host(tree.process(process)).name));
+            host.map_or(MACHINE, |nth| NodeRef(nth as u32 + 1))
+        };
+        let nodes = (1..).zip(&hosts).map(|(id, &name)| (NodeRef(id), name, "node", MACHINE, Domain::SHARED_MEMORY));
+        let homes: Vec<_> = locations.groups.iter().map(node).collect();
+        for (id, name, class, parent, domain) in
+            [(MACHINE, "Linux", "machine", NodeRef::NONE, Domain::MACHINE)].into_iter().chain(nodes)
+        {
             let (name, class) = (self.text(name)?, self.text(class)?);
             self.out.node(id, name, class, parent)?;
             self.out.node_domain(id, domain)?;
         }
-        for group in &locations.groups {
+        for (group, home) in locations.groups.iter().zip(homes) {
             let parent = group.process.and_then(|process| tree.process(process).parent);
             // A definition may refer only to earlier ones, and a rank comes before its launcher.
             let creator =
                 group.master.or(parent.and_then(|parent| locations.of(parent))).filter(|&creator| creator < group.id);
             let name = self.text(&group.name)?;
-            self.out.process(group.id, name, HOST, creator.unwrap_or(LocationGroupRef::NONE))?;
+            self.out.process(group.id, name, home, creator.unwrap_or(LocationGroupRef::NONE))?;
             if let Some(parent) = parent {
                 let name = self.text("ParentProcessId")?;
                 self.out.process_property(group.id, name, tree.process(parent).pid.into())?;

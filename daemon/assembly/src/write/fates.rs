@@ -14,7 +14,7 @@ pub fn stuck(job: &Job<'_>, written: &[Written]) -> Vec<Stuck> {
             let Some((site, call)) = totals.stuck.zip(process.threads[group.threads[nth]].blocked.as_ref()) else {
                 continue;
             };
-            let site = site.map(|at| job.source.functions.call_sites[at].clone());
+            let site = site.map(|at| job.source.host(process).functions.call_sites[at].clone());
             all.push(Stuck {
                 location: group.location_name(nth),
                 call: Some(call.clone()),
@@ -42,9 +42,15 @@ pub fn deaths(job: &Job<'_>) -> Vec<(String, Option<i32>)> {
     let deaths = job.locations.groups.iter().filter_map(|group| {
         let process = job.source.tree.process(group.process?);
         job.worlds.member(process.index)?;
-        let has_aborted =
-            job.surveys[process.index.0].calls.iter().any(|&id| job.source.calls.get(id).name == "MPI_Abort");
-        let killed = || process.ended.and_then(|(time, status)| Some((time, Some(status.signal()?))));
+        let has_aborted = job.surveys[process.index.0]
+            .calls
+            .iter()
+            .any(|&id| job.source.host(process).calls.get(id).name == "MPI_Abort");
+        let killed = || {
+            process
+                .ended
+                .and_then(|(time, status)| Some((job.clocks.global(process.host, time), Some(status.signal()?))))
+        };
         let (time, signal) = if has_aborted { (0, None) } else { killed()? };
         Some((time, group.name.clone(), signal))
     });

@@ -2,8 +2,9 @@
 
 use super::{Job, names::Attribute, refs::Refs};
 use crate::{
-    call::Call,
+    call::{Call, Catalogue},
     replay::{Lane, Send},
+    tree::ProcessIndex,
 };
 use rtrace_otf2::{self as otf2, Events};
 use rtrace_probes::layout::{PEEKED, Peek};
@@ -18,14 +19,18 @@ pub fn rules(facts: &[Fact]) -> &[MessageKind] {
 }
 
 pub struct Kinds<'a> {
-    job: &'a Job<'a>,
+    calls: &'a Catalogue,
     rules: &'a [MessageKind],
     last_tags: FxHashMap<Lane, u32>,
 }
 
 impl<'a> Kinds<'a> {
-    pub fn new(job: &'a Job<'a>) -> Self {
-        Self { job, rules: job.message_kinds, last_tags: FxHashMap::default() }
+    pub fn new(job: &'a Job<'a>, process: ProcessIndex) -> Self {
+        Self {
+            calls: &job.source.host(job.source.tree.process(process)).calls,
+            rules: job.message_kinds,
+            last_tags: FxHashMap::default(),
+        }
     }
 
     /// It must be asked about each send, in order.
@@ -43,7 +48,7 @@ impl<'a> Kinds<'a> {
     }
 
     fn byte(&self, call: &Call) -> Option<u8> {
-        let (signature, _) = self.job.source.calls.get(call.id).meaning.as_ref()?;
+        let (signature, _) = self.calls.get(call.id).meaning.as_ref()?;
         let peeked = (call.arguments.get(usize::from(Peek::new(signature, 0)?.tag))? >> u32::BITS) as u32;
         (peeked & PEEKED != 0).then_some(peeked as u8)
     }

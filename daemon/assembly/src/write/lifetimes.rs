@@ -29,7 +29,7 @@ pub fn creations(process: &Process, group: &Group) -> Vec<VecDeque<(u64, u64)>> 
 /// Those of the job and of the process that change anything, in order. The first may lie before the process's birth.
 pub fn switches(job: &Job<'_>, process: &Process) -> Vec<Switch> {
     let own = job.surveys[process.index.0].switches.iter().chain(&process.inherited_switch);
-    let mut all: Vec<Switch> = job.source.tree.switches.iter().chain(own).copied().collect();
+    let mut all: Vec<Switch> = job.source.tree.recording(process).switches.iter().chain(own).copied().collect();
     all.sort_unstable();
     let mut is_on = true;
     all.retain(|switch| std::mem::replace(&mut is_on, switch.on) != switch.on);
@@ -58,8 +58,11 @@ pub struct Ended {
 
 impl<'a> Location<'a> {
     pub fn begin(stage: &Stage<'a>, nth: usize, creations: VecDeque<(u64, u64)>) -> Result<Self> {
-        let &Stage { job, refs, archive, process, group, switches } = stage;
-        let (mut events, threads) = (archive.events(group.location(nth))?, refs.thread_comm(group.id));
+        let &Stage { job, refs, archive, process, host, group, switches } = stage;
+        let offsets = job.clocks.of(process.host).map_or(&[][..], |clock| &clock.0);
+        let uncertainty = job.clocks.uncertainty.unwrap_or(0) as f64;
+        let (mut events, threads) =
+            (archive.events(group.location(nth), offsets, uncertainty)?, refs.thread_comm(group.id));
         let thread = &process.threads[group.threads[nth]];
         if nth == 0 {
             let program = job.source.tree.program(process.index);
@@ -74,7 +77,7 @@ impl<'a> Location<'a> {
         if earlier.last().is_some_and(|switch| !switch.on) {
             events.measurement(thread.born, Measurement::OFF)?;
         }
-        let (absences, nth) = (Absences::new(&job.source.spool, &refs.code, thread.id), nth as u64);
+        let (absences, nth) = (Absences::new(&host.spool, &refs.code, thread.id), nth as u64);
         Ok(Self { events, process, thread, nth, threads, creations, switches, absences, due: 0, latest: thread.born })
     }
 

@@ -17,13 +17,14 @@ mod scripts;
 mod summarise;
 mod teams;
 mod timeline;
+mod warnings;
 
 pub use kinds::rules;
 pub use names::poll_region;
 
 use crate::{
-    Source, Summary, locations::Locations, matching::Verdicts, replay::Insight, resolve::Comms, scratch::Scratch,
-    survey::Survey, worlds::Worlds,
+    Source, Summary, clock::Clocks, locations::Locations, matching::Verdicts, replay::Insight, resolve::Comms,
+    scratch::Scratch, survey::Survey, worlds::Worlds,
 };
 use anyhow::Result;
 use rayon::prelude::*;
@@ -39,6 +40,7 @@ pub struct Job<'a> {
     pub worlds: &'a Worlds,
     pub comms: &'a Comms,
     pub verdicts: &'a [Verdicts],
+    pub clocks: &'a Clocks,
     pub locations: &'a Locations,
     pub message_kinds: &'a [MessageKind],
 }
@@ -53,7 +55,7 @@ impl Job<'_> {
             groups.par_iter().map(|group| process::write(self, &refs, &archive, group)).collect::<Result<Vec<_>>>()?;
         let summary = summarise::summarise(self, &refs, &written);
 
-        let is_whole = summary.losses.is_empty() && self.source.tree.is_whole && !self.source.tree.is_attached();
+        let is_whole = summary.losses.is_empty() && self.source.tree.is_whole() && !self.source.tree.is_attached();
         let dropped = summary.dropped.messages + summary.dropped.ambiguous + summary.dropped.collectives;
         let is_understood =
             self.surveys.iter().all(|survey| survey.objects.init.is_none_or(|init| init.insight == Insight::Objects));
@@ -67,6 +69,8 @@ impl Job<'_> {
                 && has_all_ranks,
         )?;
         summary.overhead.map_or(Ok(()), |share| archive.set_number(c"RTRACE::OVERHEAD", share))?;
+        let uncertainty = summary.clock_uncertainty.map(|time| time.as_secs_f64());
+        uncertainty.map_or(Ok(()), |seconds| archive.set_number(c"RTRACE::CLOCK_UNCERTAINTY", seconds))?;
         definitions::write(self, refs, &written, &summary, archive.definitions()?)?;
         archive.close()?;
         Ok(summary)

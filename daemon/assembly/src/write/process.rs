@@ -11,6 +11,7 @@ use super::{
 use crate::{
     Dropped,
     call::{Call, End},
+    hosts::Host,
     locations::Group,
     replay::Replay,
     stream::{self, Item},
@@ -49,6 +50,7 @@ pub struct Stage<'a> {
     pub refs: &'a Refs,
     pub archive: &'a Archive,
     pub process: &'a Process,
+    pub host: &'a Host,
     pub group: &'a Group,
     pub switches: &'a [Switch],
 }
@@ -68,13 +70,13 @@ pub(super) struct Writer<'a> {
 pub fn write(job: &Job<'_>, refs: &Refs, archive: &Archive, group: &Group) -> Result<Written> {
     let written = Written { locations: vec![LocationTotals::default(); group.threads.len()], ..Written::default() };
     let Some(index) = group.process else {
-        archive.events(group.location(0))?.close()?;
+        archive.events(group.location(0), &[], 0.0)?.close()?;
         return Ok(written);
     };
     let (tree, process) = (&job.source.tree, job.source.tree.process(index));
     let switches = &switches(job, process);
     let mut writer = Writer {
-        stage: Stage { job, refs, archive, process, group, switches },
+        stage: Stage { job, refs, archive, process, host: job.source.host(process), group, switches },
         replay: Replay::new(&tree.program(index).placement, Some(job.comms.neighbours(index))),
         records: Records::new(job, refs, index),
         mappings: tree.mappings(index),
@@ -145,10 +147,11 @@ impl<'a> Writer<'a> {
     }
 
     fn call(&mut self, timeline: &mut Timeline<'a>, call: &Call) -> Result<()> {
-        let (source, refs) = (self.stage.job.source, self.stage.refs);
+        let Stage { host, refs, process, .. } = self.stage;
         let [entry, end] = [(call.enter, &call.metrics[0]), (call.leave, &call.metrics[1])]
             .map(|(time, metrics)| Moment { time, metrics: metrics.as_ref() });
-        let (frame, region) = (Frame { place: call.place, subject: 0, goroutine: 0 }, refs.call_region(call.id));
+        let (frame, region) =
+            (Frame { place: call.place, subject: 0, goroutine: 0 }, refs.call_region(process.host, call.id));
         timeline.end_blocked(call.enter)?;
         let is_nested = timeline.nesting.innermost().is_some() || !call.inner.is_empty();
         if is_nested {
@@ -157,12 +160,14 @@ impl<'a> Writer<'a> {
             timeline.nesting.enter(&frame, visit);
         }
         if !call.is_hidden() {
-            let (site, events) =
-                (self.call_site(call.caller, call.enter).map(|at| refs.code.call_sites[at]), timeline.edge(entry)?);
+            let (site, events) = (
+                self.call_site(call.caller, call.enter).map(|at| refs.code.call_sites[process.host][at]),
+                timeline.edge(entry)?,
+            );
             site.map_or(Ok(()), |site| events.text_attribute(Attribute::Caller.into(), site))?;
             events.enter(call.enter, region)?;
         }
-        let actions = self.replay.interpret(source.calls.get(call.id), call);
+        let actions = self.replay.interpret(host.calls.get(call.id), call);
         let (early, late) = actions.split_at(actions.iter().take_while(|action| action.is_at_entry()).count());
         early.iter().try_for_each(|action| self.records.write(&mut timeline.location, call, action))?;
         if is_nested {
@@ -189,12 +194,12 @@ impl<'a> Writer<'a> {
         let holds = |mapping: &&Mapping| mapping.code.contains(&caller) && time < mapping.until;
         let mut mappings = self.mappings.iter().filter(holds);
         let mapping = mappings.clone().find(|mapping| mapping.since <= time).or_else(|| mappings.next_back())?;
-        let sites = &self.stage.job.source.functions.call_site_at;
+        let sites = &self.stage.host.functions.call_site_at;
         sites.get(&(mapping.module, caller.wrapping_sub(mapping.bias))).copied()
     }
 
     fn end(&mut self, nth: usize, mut timeline: Timeline<'a>) -> Result<()> {
-        let stopped = self.stage.job.source.tree.stopped;
+        let stopped = self.stage.job.source.tree.recording(self.stage.process).stopped;
         let thread = &self.stage.process.threads[self.stage.group.threads[nth]];
         let blocked = thread
             .blocked
@@ -206,7 +211,8 @@ impl<'a> Writer<'a> {
         timeline.cut_off(timeline.location.thread_end(stopped))?;
         let ended = timeline.location.end(stopped)?;
         let totals = &mut written.locations[nth];
-        (totals.events, totals.ended) = (ended.events, ended.time);
+        (totals.events, totals.ended) =
+            (ended.events, self.stage.job.clocks.global(self.stage.process.host, ended.time));
         totals.preempted = ended.absences.preempted;
         written.migrations += ended.absences.migrations;
         written.counts.inferred_ends += timeline.counts.inferred_ends;

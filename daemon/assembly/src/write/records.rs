@@ -44,7 +44,7 @@ impl<'a> Records<'a> {
         let comms = (0..job.surveys[process.0].objects.comms.len()).map(seat).collect();
         let verdicts = job.verdicts[process.0].receives.read(job.scratch);
         let (dropped, expected, hidden) = Default::default();
-        Self { dropped, job, refs, process, comms, verdicts, expected, hidden, kinds: Kinds::new(job) }
+        Self { dropped, job, refs, process, comms, verdicts, expected, hidden, kinds: Kinds::new(job, process) }
     }
 
     pub fn write(&mut self, location: &mut Location<'_>, call: &Call, action: &Action) -> Result<()> {

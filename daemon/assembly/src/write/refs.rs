@@ -30,7 +30,8 @@ pub struct Refs {
     pub regions: Table<Region>,
     pub code: CodeRefs,
     pub scripts: ScriptRefs,
-    call_regions: FxHashMap<CallId, RegionRef>,
+    /// By host.
+    call_regions: FxHashMap<(usize, CallId), RegionRef>,
     poll_regions: FxHashMap<u32, RegionRef>,
     /// Of MPI. The group of all ranks' locations, and that of `MPI_COMM_SELF`, come before them.
     pub groups: Table<Members>,
@@ -72,9 +73,11 @@ impl Refs {
     }
 
     fn assign_regions(&mut self, job: &Job<'_>) {
-        let calls: BTreeSet<CallId> = job.surveys.iter().flat_map(|survey| &survey.calls).copied().collect();
+        let all = job.source.tree.processes.iter().zip(job.surveys);
+        let calls: BTreeSet<_> =
+            all.flat_map(|(process, survey)| survey.calls.iter().map(|&id| (process.host, id))).collect();
         let polls: BTreeSet<u32> = job.surveys.iter().flat_map(|survey| &survey.polls).copied().collect();
-        let of_call = |id| Region::of_call(&job.source.calls.get(id).name);
+        let of_call = |(host, id): (usize, CallId)| Region::of_call(&job.source.hosts[host].calls.get(id).name);
         let of_polls = |functions| Region::of_call(&names::poll_region(functions));
         self.regions = calls.iter().copied().map(of_call).chain(polls.iter().copied().map(of_polls)).collect();
         let threads = job.source.tree.processes.iter().flat_map(|process| &process.threads);
@@ -124,8 +127,8 @@ impl Refs {
     }
 
     /// The survey has seen every call that is written.
-    pub fn call_region(&self, call: CallId) -> RegionRef {
-        self.call_regions[&call]
+    pub fn call_region(&self, host: usize, call: CallId) -> RegionRef {
+        self.call_regions[&(host, call)]
     }
 
     pub fn poll_region(&self, functions: u32) -> RegionRef {

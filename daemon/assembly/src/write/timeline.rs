@@ -104,9 +104,9 @@ impl<'a> Timeline<'a> {
     #[inline]
     pub fn edge(&mut self, Moment { time, metrics }: Moment<'_>) -> Result<&mut Events<'a>> {
         let events = self.location.at(time)?;
-        if let Some(metrics) = metrics.filter(|_| !self.stage.job.source.functions.metrics.is_empty()) {
+        if let Some(metrics) = metrics.filter(|_| !self.stage.host.functions.metrics.is_empty()) {
             let value = |slot: usize| u64::read_from_prefix(metrics.as_bytes().get(slot.checked_mul(8)?..)?).ok();
-            let wanted = self.stage.job.source.functions.metrics.iter();
+            let wanted = self.stage.host.functions.metrics.iter();
             let values = wanted.map(|metric| value(metric.slot).map_or(0, |(value, _)| value));
             events.metric(time, CodeRefs::TOTALS, Type::UINT64, values)?;
         }
@@ -129,7 +129,7 @@ impl<'a> Timeline<'a> {
             matches!(what, What::Function(_) | What::Annotated(_) | What::Script(Scripted { is_function: true, .. }))
                 && region.is_some();
         let depth = self.nesting.innermost().map_or(0, |outer| outer.depth).saturating_add(is_users.into());
-        let region = region.filter(|_| !is_users || depth <= self.stage.job.source.functions.max_depth);
+        let region = region.filter(|_| !is_users || depth <= self.stage.host.functions.max_depth);
         if let Some(region) = region {
             self.edge(moment)?.enter(moment.time, region)?;
             let total = self.counts.regions.entry(region).or_default();
@@ -201,7 +201,7 @@ impl<'a> Timeline<'a> {
 
     /// A function that was running when the budget took its probes out is not seen to end.
     pub fn close_dropped(&mut self, time: u64) -> Result<()> {
-        let dropped = &self.stage.job.source.functions.dropped;
+        let dropped = &self.stage.host.functions.dropped;
         while let Some(Visit { what: What::Function(id), .. }) =
             self.nesting.innermost().filter(|_| !dropped.is_empty())
             && let Some(&since) = dropped.get(id).filter(|&&since| since < time)

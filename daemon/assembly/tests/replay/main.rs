@@ -1,5 +1,7 @@
 //! Assembly, from a few records to an archive that `otf2-print` reads. These need no privilege.
 
+mod cluster;
+mod hosts;
 mod script;
 
 use rtrace_assembly::{Dropped, Loss};
@@ -152,7 +154,7 @@ fn two_bearers_of_one_pid_are_two_processes() {
 fn a_spool_of_format_1_opens_whole() {
     let folder = tempfile::tempdir().unwrap();
     let spool = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/spools/version-1.spool");
-    let summary = rtrace_assembly::assemble(spool.as_ref(), folder.path(), Default::default(), &|_| ()).unwrap();
+    let summary = rtrace_assembly::assemble(&[spool.into()], folder.path(), Default::default(), &|_| ()).unwrap();
     let archive = rtrace_tests::Archive::read(&folder.path().join("traces.otf2"));
     assert_eq!((summary.ranks, summary.events, summary.dropped), (2, 68, Default::default()));
     assert_eq!(archive.traffic(), [((0, 1), (3, 892)), ((1, 0), (3, 892))].into());

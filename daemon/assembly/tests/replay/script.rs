@@ -151,7 +151,7 @@ impl Script {
 
     pub fn write_archive(&mut self) -> anyhow::Result<Summary> {
         self.spool.state(&Fact::Stopped { time: self.time + 1 }).unwrap();
-        assemble(&self.folder.path().join("spool"), self.folder.path(), Options { all_processes: true }, &|_| ())
+        assemble(&[self.folder.path().join("spool")], self.folder.path(), Options { all_processes: true }, &|_| ())
     }
 
     pub fn assemble(mut self) -> (Summary, Archive) {

@@ -16,9 +16,7 @@ pub fn close(mut links: Vec<Link>) {
     });
 }
 
-pub fn close_later(links: Vec<Link>) {
-    if !links.is_empty() {
-        // As above.
-        _ = thread::Builder::new().spawn(|| close(links));
-    }
+pub fn close_later(links: Vec<Link>) -> Option<thread::JoinHandle<()>> {
+    // As above.
+    (!links.is_empty()).then(|| thread::Builder::new().spawn(|| close(links)).ok())?
 }

@@ -2,13 +2,16 @@
 
 mod closing;
 mod control;
+mod features;
 mod multi;
 mod rings;
+mod single;
 mod syscall;
 
 pub use closing::{close, close_later};
 pub use control::{Control, Holds, Plain};
-pub use multi::{Link, Program, Scope, filters_by_process, supports_multi};
+pub use features::{filters_by_process, has_probes, has_single_probes};
+pub use multi::{Link, Program, Scope};
 pub use rings::are_freed;
 
 use crate::{metrics::Counter, protocol};
@@ -79,6 +82,7 @@ pub struct Probes {
     pub programs: Programs,
     pub control: Control,
     pub late_notices: RingBuf<MapData>,
+    pub is_plain: bool,
     /// What the recorder gets: the marks, the holds, the ring of the process tree, and the other rings.
     shared: Vec<MapData>,
     /// A program that is loaded later refers to it by this descriptor.
@@ -90,11 +94,17 @@ pub struct Probes {
 impl Probes {
     /// Until they have adopted a thread, the probes record nothing.
     pub fn load(needs: &Needs<'_>) -> Result<Self> {
+        let (best, fallback) = features::builds();
+        Self::load_build(best, needs).or_else(|error| Self::load_build(fallback.ok_or(error)?, needs))
+    }
+
+    fn load_build(build: &[u8], needs: &Needs<'_>) -> Result<Self> {
         // Fitting to the kernel's types takes most of the start-up, and each of the two loaders has to do it.
-        let fit = || Btf::from_sys_fs().map_err(anyhow::Error::from).and_then(|btf| Ok((multi::fit(&btf)?, btf)));
+        let fit =
+            || Btf::from_sys_fs().map_err(anyhow::Error::from).and_then(|btf| Ok((multi::fit(build, &btf)?, btf)));
         let (fitted, programs) = thread::scope(|scope| {
             let fitted = scope.spawn(fit);
-            let programs = EbpfLoader::new().allow_unsupported_maps().load(rtrace_probes::object());
+            let programs = EbpfLoader::new().allow_unsupported_maps().load(build);
             (crate::join(fitted), programs)
         });
         let ((mut fitted, btf), mut object) = (fitted?, programs?);
@@ -125,7 +135,15 @@ impl Probes {
         shared.extend(rings::create(&mut slots, needs.rings, needs.ring_bytes)?);
         let late_notices = take(&mut object, "late_notices")?;
         let programs = Programs { enter, leave, site: Later::new(), runtime: Later::new(), fitted };
-        Ok(Self { programs, control, late_notices, shared, _slots: slots, object })
+        Ok(Self {
+            programs,
+            control,
+            late_notices,
+            is_plain: build == rtrace_probes::plain_object(),
+            shared,
+            _slots: slots,
+            object,
+        })
     }
 
     pub fn shared_descriptors(&self) -> Vec<BorrowedFd<'_>> {

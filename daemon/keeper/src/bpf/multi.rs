@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use super::syscall::{CreateLink, LoadBtf, LoadProgram, bpf};
+use super::{has_single_probes, single};
 use crate::protocol::Site;
 use anyhow::{Context, Result, bail};
 use aya::{Btf, Ebpf, maps::Map};
@@ -45,8 +46,8 @@ pub(super) struct Fitted {
     types: OwnedFd,
 }
 
-pub(super) fn fit(kernel: &Btf) -> Result<Fitted> {
-    let mut object = Object::parse(rtrace_probes::object())?;
+pub(super) fn fit(object: &[u8], kernel: &Btf) -> Result<Fitted> {
+    let mut object = Object::parse(object)?;
     let features = aya::features().btf().context("the kernel does not take BTF")?;
     let types = object.fixup_and_sanitize_btf(features)?.context("the probes have no BTF")?.to_bytes();
     let request = LoadBtf { data: types.as_ptr() as u64, bytes: types.len() as u64, log: 0 };
@@ -101,6 +102,7 @@ fn load_function(function: &Function, license: &CStr, types: &OwnedFd, flags: u3
     let functions = function.func_info.func_info_bytes();
     let mut request = LoadProgram {
         flags,
+        attach_type: if has_single_probes() { 0 } else { BPF_TRACE_UPROBE_MULTI as u32 },
         btf: types.as_raw_fd(),
         function_bytes: function.func_info_rec_size as u32,
         functions: functions.as_ptr() as u64,
@@ -128,7 +130,14 @@ fn load_function(function: &Function, license: &CStr, types: &OwnedFd, flags: u3
 impl Program {
     /// For a return probe, each site must have the return address on top of the stack.
     pub fn attach(&self, file: &File, sites: &[Site], scope: Scope, on_return: bool) -> nix::Result<Link> {
-        self.link(&path_of(file), sites, scope, if on_return { ON_RETURN } else { 0 })
+        let path = &path_of(file);
+        if !has_single_probes() {
+            return self.link(path, sites, scope, if on_return { ON_RETURN } else { 0 });
+        }
+        let programs = [self].into_iter().chain(self.forerunner.as_deref());
+        let links = programs
+            .flat_map(|program| sites.iter().map(move |site| single::link(&program.own, path, site, scope, on_return)));
+        links.collect::<nix::Result<_>>().map(Link)
     }
 
     fn link(&self, path: &CStr, sites: &[Site], scope: Scope, probe_flags: u32) -> nix::Result<Link> {
@@ -158,19 +167,16 @@ fn path_of(file: &File) -> CString {
 }
 
 /// The error with which the kernel refuses a link to the root folder, where no probe can go.
-fn refusal(pid: i32) -> Option<Errno> {
+pub(super) fn refusal(pid: i32) -> Option<Errno> {
     const RETURN_ZERO: [u64; 2] = [0xb7, 0x95];
     // SAFETY: the instructions and the licence are static.
     let own = unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &program_request(&RETURN_ZERO, c"GPL")) }.ok()?;
     Program { own, forerunner: None }.link(c"/", &[Site::new(0, 0)], Scope::Process(Pid::from_raw(pid)), 0).err()
 }
 
-/// A kernel that has these links gets as far as looking at the file.
-pub fn supports_multi() -> bool {
-    refusal(0) == Some(Errno::EBADF)
-}
-
-/// In its first releases (Linux 6.6 to 6.9) a link for one process covered only its first thread. The fix also rejects negative ids.
-pub fn filters_by_process() -> bool {
-    refusal(-1) == Some(Errno::EINVAL)
+pub(super) fn has_cookies() -> bool {
+    const RETURN_COOKIE: [u64; 2] = [0xae_0000_0085, 0x95];
+    // SAFETY: the instructions and the licence are static.
+    unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &LoadProgram { attach_type: 0, ..program_request(&RETURN_COOKIE, c"GPL") }) }
+        .is_ok()
 }

@@ -54,6 +54,16 @@ pub struct CreateLink {
     pub padding: u32,
 }
 
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct LinkToEvent {
+    pub program: i32,
+    pub event: i32,
+    pub attach_type: u32,
+    pub flags: u32,
+    pub cookie: u64,
+}
+
 /// # Safety
 /// `command` returns a descriptor, and the addresses in `attributes` are valid for what it does with them.
 pub unsafe fn bpf<T>(command: bpf_cmd, attributes: &T) -> nix::Result<OwnedFd> {

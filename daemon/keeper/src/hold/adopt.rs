@@ -32,7 +32,10 @@ struct Catch {
 impl Session<'_> {
     /// A refusal of one of the `roots` ends the session, which lets all go.
     pub fn adopt(&mut self, roots: &[OwnedFd], is_launch: bool) -> Result<()> {
-        ensure!(self.tasks.is_empty() && !roots.is_empty(), "the request is malformed: a recording adopts once");
+        ensure!(
+            (is_launch || self.tasks.is_empty()) && !roots.is_empty(),
+            "the request is malformed: a recording adopts once"
+        );
         let mut catch = Catch::default();
         for root in roots {
             let pid = pid_of(root)?;

@@ -11,7 +11,9 @@ mod tasks;
 pub use tasks::Tasks;
 
 use crate::{
+    bpf::{Scope, has_single_probes},
     protocol::Event,
+    protocol::Reply,
     session::{Phase, Session},
 };
 use anyhow::Result;
@@ -42,7 +44,14 @@ impl Session<'_> {
         let outcome = self.serve_until_left();
         self.phase = Phase::Leaving;
         self.probes.control.configure(|settings| settings.stopped = 1)?;
-        self.links.close_for(None, true);
+        self.links.close_for(None, !has_single_probes());
+        if self.caller.limits.is_some() && !self.links.are_settled() {
+            // The recorder need not wait, but no setuid program may start unseen before all probes are out.
+            _ = self.requests.send(&Reply::Done, &[]);
+            while self.serve_some()? || !self.links.are_settled() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
         // A hold that is still on its way would reach the job as a signal.
         let start = Instant::now();
         while (self.serve_some()? || self.probes.control.has_holds()) && start.elapsed() < GRACE {
@@ -185,10 +194,11 @@ impl Session<'_> {
             .filter(|&former| former != pid)
             .into_iter()
             .for_each(|former| self.tasks.remove(former));
-        self.links.close_for(Some(pid), self.caller.limits.is_some());
+        self.links.close_for(Some(pid), self.closes_at_once());
         match self.caller.check_access(pid) {
             Ok(()) => self.tell(&Event::Executed { pid: pid.as_raw() }),
             Err(why) => {
+                self.links.settle(Some(Scope::Process(pid)));
                 self.tasks.release(pid, Some(pid));
                 self.probes.disown(pid);
                 self.tell(&Event::Left { pid: pid.as_raw(), why: why.to_string() })

@@ -1,0 +1,80 @@
+//! What the archive lacks, and what to do about that.
+
+use super::Job;
+use crate::{hosts, replay::Insight};
+use indexmap::IndexSet;
+use rtrace_spool::Fact;
+use std::time::Duration;
+
+const LISTED: usize = 8;
+const OPAQUE: &str = "this build of MPI keeps its objects where rtrace cannot find them, so only predefined \
+    communicators and datatypes give records";
+const COVER: &str = "to cover all hosts, launch them as `mpirun ... rtrace exec -o DIR -- PROGRAM`, or so with srun";
+const UNTIED: &str = "no messages tie all hosts' clocks together, so their times agree as well as their wall clocks do";
+
+fn list(items: Vec<impl AsRef<str>>) -> String {
+    let shown: Vec<&str> = items.iter().take(LISTED).map(AsRef::as_ref).collect();
+    shown.join(", ") + if items.len() > LISTED { ", ..." } else { "" }
+}
+
+pub fn all(job: &Job<'_>) -> Vec<String> {
+    let (hosts, clocks) = (&job.source.hosts, job.clocks);
+    let recorded = job.source.facts().filter_map(|fact| match fact {
+        Fact::Warning { text } => Some(text.clone()),
+        _ => None,
+    });
+    let cut: Vec<_> = hosts
+        .iter()
+        .zip(&job.source.tree.recordings)
+        .filter(|(_, own)| !own.is_whole)
+        .map(|(host, _)| &host.name)
+        .collect();
+    let place = if hosts.len() > 1 { format!(" on {}", list(cut.clone())) } else { String::new() };
+    let has_opaque_library =
+        job.surveys.iter().any(|survey| survey.objects.init.is_some_and(|init| init.insight == Insight::Arguments));
+    let missing = hosts::missing(hosts);
+    let found = [
+        (!cut.is_empty())
+            .then(|| format!("the recording{place} was cut short, so the archive ends before the job did")),
+        (!missing.is_empty()).then(|| format!("the archive is partial: there is no spool from {}", list(missing))),
+        untraced(job).or_else(|| started_elsewhere(job)),
+        has_opaque_library.then(|| OPAQUE.into()),
+        (hosts.len() > 1 && clocks.uncertainty.is_none()).then(|| UNTIED.into()),
+        (clocks.contradiction > 0).then(|| {
+            let most = Duration::from_nanos(clocks.contradiction);
+            format!("the hosts' clocks run unevenly, so a message may seem to arrive up to {most:?} before it is sent")
+        }),
+    ];
+    recorded.chain(found.into_iter().flatten()).collect::<IndexSet<_>>().into_iter().collect()
+}
+
+fn untraced(Job { worlds, source, .. }: &Job<'_>) -> Option<String> {
+    let ranks: Vec<u32> =
+        worlds.members().filter(|&member| worlds.process(member).is_none()).map(|member| member.0).collect();
+    let runs = ranks.chunk_by(|one, next| one + 1 == *next).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    let why = match source.tree.is_attached() {
+        true => {
+            "were not among the processes named, and are empty; `rtrace attach --job ID` covers all of a Slurm job's"
+        }
+        false => &format!("ran on another host or never finished MPI_Init, and are empty; {COVER}"),
+    };
+    (!ranks.is_empty())
+        .then(|| format!("{} of {} ranks ({}) {why}", ranks.len(), worlds.members().len(), list(runs.collect())))
+}
+
+/// A launcher's ranks may all be out of sight.
+fn started_elsewhere(Job { source, .. }: &Job<'_>) -> Option<String> {
+    let is_daemon = |argument: &String| {
+        ["orted", "prted", "hydra_pmi_proxy"]
+            .iter()
+            .any(|name| argument.split([' ', '/', '"']).any(|word| word == *name))
+    };
+    let mut programs = source.tree.processes.iter().map(|process| source.tree.program(process.index));
+    let starter = programs.find(|program| {
+        program.name() == "srun" || matches!(program.name(), "ssh" | "rsh") && program.arguments.iter().any(is_daemon)
+    })?;
+    (!source.tree.is_attached()).then(|| format!("the ranks that {} started are not traced; {COVER}", starter.name()))
+}

@@ -1,0 +1,92 @@
+//! A tarball and a .deb that need nothing but glibc 2.28.
+
+use crate::{packages, project::Project};
+use anyhow::{Context, Result, ensure};
+use std::path::{Path, PathBuf};
+use xshell::cmd;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const GLIBC: u32 = 28;
+const OTF2: &str = "/usr/lib/x86_64-linux-gnu/libotf2.a";
+/// From the checkout to below the prefix.
+const FILES: [(&str, &str); 10] = [
+    ("annotate/rtrace.h", "include"),
+    ("annotate/rtrace.f90", "share/rtrace"),
+    ("annotate/rtrace_fortran.c", "share/rtrace"),
+    ("packaging/rtrace.service", "lib/systemd/system"),
+    ("README.md", "share/doc/rtrace"),
+    ("docs", "share/doc/rtrace"),
+    ("LICENSE-MIT", "share/doc/rtrace"),
+    ("LICENSE-APACHE", "share/doc/rtrace"),
+    ("analysis/src/page/d3/LICENSE", "share/doc/rtrace/d3"),
+    ("/usr/share/doc/libotf2-trace-dev/copyright", "share/doc/rtrace/otf2"),
+];
+const COMPLETIONS: [(&str, &str); 3] = [
+    ("bash", "share/bash-completion/completions/rtrace"),
+    ("zsh", "share/zsh/vendor-completions/_rtrace"),
+    ("fish", "share/fish/vendor_completions.d/rtrace.fish"),
+];
+
+pub fn run(project: &Project) -> Result<()> {
+    packages::install(project, &[packages::BUILD])?;
+    let (shell, folder) = (&project.shell, project.target.join("dist"));
+    let (root, prefix) = (folder.join("root"), folder.join("root/usr"));
+    shell.remove_path(&folder)?;
+    lay_out(project, &link(project, &folder.join("static"))?, &prefix)?;
+    shell.write_file(root.join("DEBIAN/control"), shell.read_file("packaging/control")?.replace("VERSION", VERSION))?;
+    cmd!(shell, "chmod -R u=rwX,go=rX {root}").run()?;
+    let (name, package) =
+        (format!("rtrace-{VERSION}-x86_64-linux"), folder.join(format!("rtrace_{VERSION}_amd64.deb")));
+    cmd!(shell, "tar --owner=0 --group=0 --transform=s,^usr,{name}, -czf {folder}/{name}.tar.gz -C {root} usr")
+        .run()?;
+    Ok(cmd!(shell, "dpkg-deb --root-owner-group -Zxz --build {root} {package}").run()?)
+}
+
+/// The linker takes the first library of each name that it finds, so those to be used are put before the machine's.
+fn link(project: &Project, libraries: &Path) -> Result<PathBuf> {
+    let (shell, cargo, program) = (&project.shell, &project.cargo, project.target.join("release/rtrace"));
+    let sysroot = packages::conda_environment(project, "sysroot", &format!("sysroot_linux-64=2.{GLIBC}"))?;
+    let sysroot = sysroot.join("x86_64-conda-linux-gnu/sysroot");
+    shell.copy_file(OTF2, shell.create_dir(libraries)?)?;
+    let flags = [
+        format!("-Lnative={}", libraries.display()),
+        format!("-Lnative={}/usr/lib64", sysroot.display()),
+        format!("-Clink-arg=--sysroot={}", sysroot.display()),
+        format!("-Clink-arg=-B{}/usr/lib64", sysroot.display()),
+        "-Clink-arg=-Wl,--allow-shlib-undefined".into(),
+        "-Cstrip=symbols".into(),
+    ];
+    cmd!(shell, "{cargo} rustc --release --locked --package rtrace --bin rtrace -- {flags...}").run()?;
+    let needs = cmd!(shell, "readelf --dynamic --version-info --wide {program}").read()?;
+    let minor = |text: &str| text.split(|letter: char| !letter.is_ascii_digit()).next()?.parse::<u32>().ok();
+    let newest = needs.split("GLIBC_2.").skip(1).filter_map(minor).max().context("it needs no glibc")?;
+    ensure!(newest <= GLIBC && !needs.contains("otf2"), "it needs glibc 2.{newest}, or a shared libotf2:\n{needs}");
+    Ok(program)
+}
+
+fn lay_out(project: &Project, program: &Path, prefix: &Path) -> Result<()> {
+    let (shell, cargo) = (&project.shell, &project.cargo);
+    shell.copy_file(program, shell.create_dir(prefix.join("bin"))?)?;
+    for (file, folder) in FILES {
+        cmd!(shell, "cp -r {file}").arg(shell.create_dir(prefix.join(folder))?).quiet().run()?;
+    }
+    for (name, file) in COMPLETIONS {
+        shell.write_file(prefix.join(file), cmd!(shell, "{program} completions {name}").read()?)?;
+    }
+    let manual = shell.create_dir(prefix.join("share/man/man1"))?;
+    cmd!(shell, "{program} manual {manual}").run()?;
+    cmd!(shell, "gzip -9nr {manual}").run()?;
+    let format = "{p}: {l}";
+    let crates = cmd!(
+        shell,
+        "{cargo} tree --locked --package rtrace --edges normal,no-proc-macro --prefix none --format {format}"
+    )
+    .read()?;
+    // Those with a path are rtrace's own.
+    let crates: std::collections::BTreeSet<_> =
+        crates.lines().filter(|line| !line.contains(" (/") && !line.ends_with("(*)")).collect();
+    Ok(shell.write_file(
+        prefix.join("share/doc/rtrace/crates"),
+        crates.into_iter().map(|line| format!("{line}\n")).collect::<String>(),
+    )?)
+}
