@@ -37,6 +37,7 @@ SelectType=select/cons_tres
 SlurmdParameters=config_overrides
 StateSaveLocation=$PWD/state
 SlurmdSpoolDir=$PWD/state/%n
+TmpFS=$PWD/state/%n
 SlurmctldPidFile=$PWD/state/head.pid
 SlurmdPidFile=$PWD/state/%n.pid
 NodeName=a,b CPUs=2

@@ -1,5 +1,5 @@
 // Exchanges one message. Then rank 0 sends one that is never received, and all wait for one that never comes.
-// usage: ends_badly crash|abort|hang
+// usage: ends_badly crash|abort|exit|hang
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>
@@ -17,6 +17,7 @@ int main(int argc, char **argv) {
         usleep(300000);
         if (!strcmp(argv[1], "crash")) raise(SIGSEGV);
         if (!strcmp(argv[1], "abort")) MPI_Abort(MPI_COMM_WORLD, 7);
+        if (!strcmp(argv[1], "exit")) return 3;
         puts("ready");
         fflush(stdout);
     }

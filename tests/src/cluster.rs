@@ -21,6 +21,11 @@ impl<'a> Cluster<'a> {
         Self { scene, first, _namespaces: namespaces }
     }
 
+    /// Builds `./app` from `ring.c`.
+    pub fn build_ring(&self, mpi: Mpi) {
+        self.scene.build(mpi, "ring.c", &format!("{} -Wl,--wrap=MPI_Finalize", program("ends_together.c")));
+    }
+
     /// The line must have no single quote in it.
     pub fn spawn(&self, line: &str) -> Running {
         self.scene

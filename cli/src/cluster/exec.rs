@@ -6,7 +6,12 @@ use super::{
 };
 use crate::{
     arguments::Exec,
-    run::{self, job, signals::Inherited, stand_in, witness::Witness},
+    run::{
+        self, job,
+        signals::{self, Inherited},
+        stand_in,
+        witness::Witness,
+    },
     tell,
     user::Caller,
 };
@@ -20,7 +25,10 @@ use rtrace_keeper::Wire;
 use rustix::process::{PTracer, set_ptracer};
 use std::{
     env, io,
-    os::fd::{AsFd, OwnedFd},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::process::ExitStatusExt,
+    },
     process::ExitCode,
     sync::Arc,
 };
@@ -49,7 +57,11 @@ pub fn exec_at(arguments: &Exec, place: &Place, without: fn(anyhow::Error) -> Re
     };
     let status =
         stand_in::wait_for(job::start(job::command(command, None, preload.as_ref()), inherited, wait)?, witness)?;
-    run::exit_code(status, line.map_or(Ok(()), |line| say(&line, &Word::Ended { has_failed: !status.success() })))
+    let code =
+        run::exit_code(status, line.map_or(Ok(()), |line| say(&line, &Word::Ended { has_failed: !status.success() })));
+    // MPICH's launcher ends the ranks on other hosts only for one that has died of a signal.
+    status.signal().filter(|_| place.size > 1).into_iter().for_each(signals::die_of);
+    code
 }
 
 fn join(arguments: &Exec, place: &Place) -> Result<(Wire, Option<Preload>)> {

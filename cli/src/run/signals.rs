@@ -77,6 +77,15 @@ pub fn send(pid: Pid, signal: i32) {
     unsafe { libc::kill(pid.as_raw(), signal) };
 }
 
+/// Without a core file, which would replace the job's.
+pub fn die_of(signal: i32) {
+    _ = nix::sys::prctl::set_dumpable(false);
+    // SAFETY: the default disposition runs no code.
+    unsafe { libc::signal(signal, libc::SIG_DFL) };
+    send(Pid::this(), signal);
+    _ = SigSet::all().thread_unblock();
+}
+
 /// The status of a child that has ended or stopped, if it has.
 pub fn poll_child(pid: Pid) -> nix::Result<Option<i32>> {
     let mut status = 0;

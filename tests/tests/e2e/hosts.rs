@@ -18,7 +18,8 @@ pub fn is_ring(scene: &Scene) {
 #[test]
 fn exec_and_run_give_one_archive_with_two_nodes() {
     for (scene, mpi) in Scene::all() {
-        let (cluster, mpirun) = (Cluster::start(scene.build(mpi, "ring.c", ""), ""), Cluster::mpirun(mpi));
+        let (cluster, mpirun) = (Cluster::start(&scene, ""), Cluster::mpirun(mpi));
+        cluster.build_ring(mpi);
         let options = format!("-o out --force {} -f \"mai[n ]\"", if scene.is_fast() { "--fast" } else { "" });
         for line in
             [format!("{mpirun} rtrace exec {options} -- ./app"), format!("rtrace run {options} -- {mpirun} ./app")]
@@ -51,7 +52,8 @@ fn communicators_and_wildcards_are_right_across_hosts() {
 #[test]
 fn spools_are_merged_by_hand_and_a_missing_host_is_named() {
     let (scene, mpi) = (Scene::default(), Mpi::Mpich4);
-    let cluster = Cluster::start(scene.build(mpi, "ring.c", ""), "");
+    let cluster = Cluster::start(&scene, "");
+    cluster.build_ring(mpi);
     cluster
         .run(&format!("{} rtrace exec -o raw --no-assemble --spool-dir local -- ./app", Cluster::mpirun(mpi)))
         .exits(0);
@@ -72,12 +74,17 @@ fn a_rank_that_fails_ends_the_job_as_it_does_untraced() {
     for mpi in Mpi::DEBIAN {
         let scene = Scene::default();
         let cluster = Cluster::start(scene.build(mpi, "ends_badly.c", ""), "");
-        let outcome = cluster.run(&format!(
-            "rtrace run -o out -- {} ./app crash",
-            Cluster::mpirun(mpi).replace(":2", ":1").replace("-n 4", "-n 2")
-        ));
-        assert_ne!(outcome.says("MPI Rank 0 died of SIGSEGV").code, Some(0));
-        assert_eq!(scene.archive().traffic().len(), 2);
+        let mpirun = Cluster::mpirun(mpi).replace(":2", ":1").replace("-n 4", "-n 2");
+        let ways =
+            [("crash", "MPI Rank 0 died of SIGSEGV"), ("abort", "MPI Rank 0 called MPI_Abort"), ("exit", "2 ranks")];
+        // After an exit, MPICH's launcher lets the other host wait for ever.
+        for (way, said) in ways.into_iter().filter(|&(way, _)| mpi.is_open_mpi() || way != "exit") {
+            assert_ne!(
+                cluster.run(&format!("rtrace run -o out --force -- {mpirun} ./app {way}")).says(said).code,
+                Some(0)
+            );
+            assert_eq!(scene.archive().traffic().len(), 2);
+        }
     }
 }
 

@@ -10,7 +10,8 @@ fn srun_starts_exec_and_run_starts_srun() {
     let scene = Scene::default();
     let cluster = Cluster::start(&scene, "slurm");
     for (mpi, options) in Mpi::DEBIAN.into_iter().zip(["", "--fast"]) {
-        let (srun, _) = (Cluster::srun(mpi), scene.build(mpi, "ring.c", ""));
+        let srun = Cluster::srun(mpi);
+        cluster.build_ring(mpi);
         for line in [
             format!("{srun} rtrace exec -o out --force {options} -- ./app"),
             format!("rtrace run -o out --force -- {srun} -J test ./app"),

@@ -160,6 +160,22 @@ fn a_spool_of_format_1_opens_whole() {
     assert_eq!(archive.traffic(), [((0, 1), (3, 892)), ((1, 0), (3, 892))].into());
 }
 
+/// Those of two hosts, one with uprobes and one in the process.
+#[test]
+fn spools_of_format_2_open_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let spools = ["a", "b"]
+        .map(|host| format!("{}/../../tests/spools/version-2-{host}.spool", env!("CARGO_MANIFEST_DIR")).into());
+    let summary = rtrace_assembly::assemble(&spools, folder.path(), Default::default(), &|_| ()).unwrap();
+    let archive = rtrace_tests::Archive::read(&folder.path().join("traces.otf2"));
+    assert_eq!((summary.ranks, summary.hosts, summary.dropped, summary.warnings), (2, 2, Default::default(), vec![]));
+    assert_eq!(archive.traffic(), [((0, 1), (3, 892)), ((1, 0), (3, 892))].into());
+    assert!(archive.calls("main") == 2 && !archive.metric(0, "page-faults").is_empty());
+    assert!(
+        archive.all("ENTER").any(|enter| enter.text_attribute("Caller").is_some_and(|site| site.contains("ring.c:")))
+    );
+}
+
 #[test]
 fn a_huge_world_that_one_process_alone_claims_is_damage() {
     assert!(Script::new(1, 16_000_000).write_archive().unwrap_err().to_string().contains("one of 16000000 ranks"));
