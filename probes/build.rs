@@ -52,6 +52,10 @@ fn compile(options: &str, output: &Path) -> Result<(), Box<dyn Error>> {
 fn main() -> Result<(), Box<dyn Error>> {
     ["bpf", "common", "preload"].iter().for_each(|folder| println!("cargo::rerun-if-changed={folder}"));
     println!("cargo::rerun-if-env-changed=CLANG");
+    let target = env::var("TARGET")?;
+    if !target.starts_with("x86_64-") || !target.contains("-linux") {
+        return Err(format!("rtrace runs on Linux on x86-64 only, and not on {target}").into());
+    }
     let out = PathBuf::from(env::var("OUT_DIR")?);
     compile(BPF, &out.join("rtrace.bpf.o"))?;
     compile(&format!("{BPF} -DPLAIN"), &out.join("plain.bpf.o"))?;

@@ -11,7 +11,7 @@ const MAX_ARGUMENT_BYTES: usize = 2048;
 /// In each list the innermost launcher's variable comes first: `mpirun` may itself run under Slurm.
 const RANK: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"];
 const SIZE: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
-const JOB: [&str; 3] = ["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_KVSNAME"];
+const JOB: [&str; 4] = ["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_KVSNAME", "PMI_JOBID"];
 
 /// The NUL-separated strings of a file under `/proc/PID`; none if the process has gone.
 fn strings(pid: Pid, file: &str) -> Vec<Vec<u8>> {

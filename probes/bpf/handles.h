@@ -24,7 +24,9 @@ __noinline int save_chunk(struct thread *thread, __u32 chunk) {
     struct chunk_key key = {thread->id, chunk};
     read_user(thread->scratch, bytes, from);
     if (chunk > thread->spilled_chunks) thread->spilled_chunks = chunk;
-    return bpf_map_update_elem(&spilled_handles, &key, thread->scratch, BPF_ANY) != 0;
+    // Before Linux 6.2 a map takes no value from a function's argument.
+    struct thread *same = thread_of(bpf_get_current_task_btf());
+    return !same || bpf_map_update_elem(&spilled_handles, &key, same->scratch, BPF_ANY) != 0;
 }
 
 static long next_save(__u32 chunk, struct thread **thread) { return save_chunk(*thread, chunk) != 0; }

@@ -43,7 +43,9 @@ __noinline int notify(struct notice *notice) {
                          : is_harmless(task, SIGCHLD)  ? SIGCHLD
                          : !is_blocked(task, SIGURG)   ? SIGURG
                                                        : SIGSTOP;
-        if (!bpf_map_update_elem(&holds, &tid, notice, BPF_ANY)) {
+        // Before Linux 6.2 a map takes no value from a function's argument.
+        struct notice copy = *notice;
+        if (!bpf_map_update_elem(&holds, &tid, &copy, BPF_ANY)) {
             if (!bpf_send_signal_thread(notice->signal)) return 1;
             bpf_map_delete_elem(&holds, &tid);
         }

@@ -48,7 +48,10 @@ int on_switch(__u64 *context) {
     struct task_struct *leaving = (void *)context[1];
     struct thread *out = thread_of(leaving), *in = thread_of((void *)context[2]);
     struct settings *config = entry(&settings, 0);
-    if (!config || (!out && !in)) return 0;
+    // The compiler would join two tests into an "or" of pointers, which older kernels refuse.
+    int has_out = out != 0;
+    opaque(has_out);
+    if (!config || (!has_out && !in)) return 0;
     __u64 now = bpf_ktime_get_ns(), counts[MAX_COUNTERS] = {};
     __u32 cpu = bpf_get_smp_processor_id();
     read_counters(counts, config->counters);

@@ -11,7 +11,7 @@ const PASSED: &str = "all tests have passed";
 
 const INIT: &str = r#"#!/bin/busybox sh
 /bin/busybox --install -s /bin
-mkdir /proc /host /changes /root
+mkdir -p /proc /host /changes /root
 mount -t proc none /proc
 depmod && modprobe -a virtio_pci 9pnet_virtio 9p overlay
 mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 host /host
@@ -70,10 +70,12 @@ pub fn run(project: &Project, package: Option<&str>, names: &[String]) -> Result
     let pack = "cd \"$0\" && chmod +x init && find . | cpio --quiet -o -H newc > ../initramfs";
     cmd!(shell, "sh -c {pack} {files}").quiet().run()?;
 
-    let options = "console=ttyS0 quiet panic=-1";
-    let machine = "-accel tcg -cpu max -smp 2 -m 4G -nic none -display none -no-reboot -serial chardev:console \
+    let options = "console=ttyS0 loglevel=5 softlockup_panic=1 panic=-1";
+    // With a thread for each processor, QEMU 7.2 can lock up a kernel that changes its own code.
+    let machine =
+        "-accel tcg,thread=single -cpu max -smp 2 -m 4G -nic none -display none -no-reboot -serial chardev:console \
         -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"
-        .split_whitespace();
+            .split_whitespace();
     let (console, image) = (
         format!("stdio,id=console,logfile={}/log", folder.display()),
         kernel.join(format!("boot/vmlinuz-{}", release.display())),

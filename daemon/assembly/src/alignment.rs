@@ -69,6 +69,7 @@ pub fn align(tree: &Tree, surveys: &[Survey], comms: &Comms) -> Option<Vec<First
 
 /// The place among the `reference`'s calls of a member's first, if exactly one fits. Its clock may be off by `skew`.
 fn shift(reference: &[Sighting], own: &[Sighting], skew: i64) -> Option<i64> {
+    own.iter().find(|sighting| sighting.span.is_some())?;
     let fits = |&shift: &i64| {
         let pairs = || reference.iter().skip(shift.max(0) as usize).zip(own.iter().skip((-shift).max(0) as usize));
         let mut offsets = (-skew, skew);

@@ -1,9 +1,6 @@
 //! The keeper: all of rtrace that needs privilege. One serves each recording. It loads the probes, makes their links, and
 //! holds the job, at the request of a recorder that it need not trust. `docs/security.md` has the rules.
 
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
-compile_error!("rtrace runs on Linux on x86-64 only");
-
 mod access;
 mod bpf;
 mod cost;

@@ -37,6 +37,19 @@ fn damaged_spools_give_an_archive_or_a_message() {
     }
 }
 
+#[test]
+fn a_damaged_spool_among_several_gives_an_archive_or_a_message() {
+    let (scene, mut dice) = (Scene::default(), Dice(4));
+    let samples =
+        [&include_bytes!("../../spools/version-2-a.spool")[..], include_bytes!("../../spools/version-2-b.spool")];
+    for round in 0..200 {
+        std::fs::write(scene.path("whole.spool"), samples[round % 2]).unwrap();
+        std::fs::write(scene.path("damaged.spool"), damage(samples[1 - round % 2], &mut dice)).unwrap();
+        let outcome = scene.run("ulimit -v 2000000; RAYON_NUM_THREADS=2 timeout 20 rtrace merge --force .");
+        assert!(matches!(outcome.code, Some(0 | 125)), "round {round}: {outcome:?}");
+    }
+}
+
 /// Cuts it, or changes it. Mostly the checksums are made to fit, so that the damage gets as far as it can.
 fn damage(whole: &[u8], dice: &mut Dice) -> Vec<u8> {
     let (mut spool, mut frames, mut at) = (whole.to_vec(), vec![], 16);
