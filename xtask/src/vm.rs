@@ -71,7 +71,7 @@ pub fn run(project: &Project, package: Option<&str>, names: &[String]) -> Result
     cmd!(shell, "sh -c {pack} {files}").quiet().run()?;
 
     let options = "console=ttyS0 loglevel=5 softlockup_panic=1 panic=-1";
-    // With a thread for each processor, QEMU 7.2 can lock up a kernel that changes its own code.
+    // With a thread for each processor, the guest locks up under QEMU 7.2.
     let machine =
         "-accel tcg,thread=single -cpu max -smp 2 -m 4G -nic none -display none -no-reboot -serial chardev:console \
         -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"

@@ -3,7 +3,7 @@
 use crate::{
     elf::Image,
     keeper::Site,
-    x86_64::{Place, entry_place, exit_places},
+    x86_64::{Place, certain_exits, entry_place},
 };
 use anyhow::{Context, Result};
 use rtrace_probes::layout::{self, Errand, OPERAND_BITS};
@@ -48,7 +48,7 @@ impl Probes {
         errand: Errand::Type,
         operands: [i64; 2],
     ) -> Result<()> {
-        let places = exit_places(image, function).context("it has no unwind tables")?;
+        let places = certain_exits(image, function).context("it has no unwind tables")?;
         places.into_iter().try_for_each(|place| site(image, place, errand, operands).map(|site| self.sites.push(site)))
     }
 }

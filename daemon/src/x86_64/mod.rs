@@ -21,7 +21,7 @@ pub use escapes::{continuation, landings, return_addresses};
 pub use exits::Exit;
 pub use fields::{data_used_by, field_returned_by, struct_returned_by};
 pub use instructions::{is_nop_at, register_number};
-pub use sites::{Place, entry_place, exit_places};
+pub use sites::{Place, certain_exits, entry_place, exit_places};
 
 use crate::elf::Image;
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};

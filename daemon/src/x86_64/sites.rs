@@ -79,6 +79,16 @@ pub fn exit_places(image: &Image<'_>, function: u64) -> Option<Vec<Place>> {
     Some(places)
 }
 
+/// For a probe that cannot tell by the stack pointer. A jump through a register is taken for that of a `switch`.
+pub fn certain_exits(image: &Image<'_>, function: u64) -> Option<Vec<Place>> {
+    let is_computed = |place: &Place| {
+        instructions_from(image, place.address)
+            .take(1)
+            .any(|exit| exit.flow_control() == FlowControl::IndirectBranch && !exit.is_ip_rel_memory_operand())
+    };
+    Some(exit_places(image, function)?.into_iter().filter(|place| !is_computed(place)).collect())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

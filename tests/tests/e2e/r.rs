@@ -59,6 +59,22 @@ fn packages_patterns_and_depth_choose_functions() {
 }
 
 #[test]
+fn a_collection_lasts_to_its_end_and_takes_two_hits() {
+    let scene = Scene::default();
+    for rscript in interpreters() {
+        scene.trace(&format!("--lang r --keep-spool --metrics cpu-time -f gc {rscript} -e 'x <- gc()'")).is_clean();
+        let (archive, spool) = (scene.archive(), std::fs::metadata(scene.path("out/rtrace.spool")).unwrap().len());
+        let [called, began, ended, returned] = archive.metric(0, "cpu-time")[..] else {
+            panic!("{}", archive.outline(0))
+        };
+        assert!(
+            ended - began > 0.5 * (returned - called) && spool < 500_000,
+            "{called} {began} {ended} {returned}, {spool} bytes"
+        );
+    }
+}
+
+#[test]
 fn metrics_are_on_r_functions_too() {
     let scene = Scene::default();
     scene.trace(&format!("--lang r -f fib -x 'garbage*' --metrics cpu-time Rscript {}", program("calls.R"))).is_clean();
