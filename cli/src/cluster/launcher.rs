@@ -58,7 +58,7 @@ impl Launcher {
         let own = gethostname().unwrap_or_default().to_string_lossy().into_owned();
         let is_elsewhere = options::name_other_hosts(&command[..last.map_or(command.len(), |at| at + 1)], &own)
             || env::var("SLURM_JOB_NODELIST").is_ok_and(|hosts| hosts != own.split('.').next().unwrap_or(&own))
-            || HOST_LISTS.iter().any(|name| env::var_os(name).is_some());
+            || HOST_LISTS.iter().filter_map(env::var_os).any(|file| options::lists_other_hosts(file.as_ref(), &own));
         is_elsewhere.then_some(launcher)
     }
 

@@ -1,6 +1,6 @@
 //! Enough of the launchers' command lines to tell their hosts, and their options from their programs.
 
-use std::ffi::OsString;
+use std::{ffi::OsString, path::Path};
 
 /// All others take a value.
 const SLURM_FLAGS: &str = "bcast compress contiguous disable-status exact exclusive hold immediate interactive \
@@ -58,15 +58,31 @@ pub fn programs(command: &[OsString], values: fn(&str, &str) -> usize) -> Vec<us
     places
 }
 
-/// Whether an `mpirun` is given a file of hosts, or another host than `own`.
+fn is_other(host: &str, own: &str) -> bool {
+    !["localhost", "127.0.0.1", own].contains(&host.split(':').next().unwrap_or(host))
+}
+
+/// Each line starts with a host. What cannot be read may name any.
+pub fn lists_other_hosts(file: &Path, own: &str) -> bool {
+    let hosts = |text: String| {
+        text.lines()
+            .filter_map(|line| line.split('#').next()?.split_whitespace().next())
+            .any(|host| is_other(host, own))
+    };
+    !file.is_file() || std::fs::read_to_string(file).map_or(true, hosts)
+}
+
+/// Whether an `mpirun` is given another host than `own`.
 pub fn name_other_hosts(command: &[OsString], own: &str) -> bool {
     let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
-    let is_other = |host: &str| !["localhost", "127.0.0.1", own].contains(&host.split(':').next().unwrap_or(host));
     words.array_windows().filter(|[option, _]| option.starts_with('-')).any(|[option, next]| {
         let (name, value) = option.split_once('=').unwrap_or((option, next));
         match name.trim_start_matches('-') {
-            "H" | "host" | "hosts" | "hostlist" => value.split(',').any(is_other),
-            name => is_among("f hostfile machinefile rankfile rf default-hostfile", name),
+            "H" | "host" | "hosts" | "hostlist" => value.split(',').any(|host| is_other(host, own)),
+            name => {
+                is_among("f hostfile machinefile rankfile rf default-hostfile", name)
+                    && lists_other_hosts(value.as_ref(), own)
+            }
         }
     })
 }
@@ -92,5 +108,10 @@ mod tests {
     fn only_other_hosts_count() {
         let lines = ["mpirun -H a:2,localhost x", "mpirun --host a,b x", "mpirun -n 2 x", "mpirun --hostfile=h x"];
         assert_eq!(lines.map(|line| name_other_hosts(&words(line), "a")), [false, true, false, true]);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for (text, expected) in [("# b\r\nlocalhost slots=8\r\n\r\na:2", false), ("a\nb # c", true)] {
+            std::fs::write(&file, text).unwrap();
+            assert_eq!(lists_other_hosts(file.path(), "a"), expected);
+        }
     }
 }

@@ -119,6 +119,8 @@ pub enum Fact {
     Warning {
         text: String,
     },
+    /// The spool has reached its limit, so the last records of any thread may be missing.
+    Full,
     /// Missing if the recorder was killed.
     Stopped {
         time: u64,

@@ -204,6 +204,7 @@ impl Recorder {
             Ok(Followed { cut: followed.cut.max(served.cut), stopped: now(), ..followed })
         })?;
         if followed.cut.is_some() {
+            journal.state(&Fact::Full);
             journal.warn("the recording stopped at --max-size, and the job went on".into());
         }
         let (time, date) = clocks();

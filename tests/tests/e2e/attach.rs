@@ -7,13 +7,19 @@ use std::collections::BTreeSet;
 /// What `steady.c` does on four ranks.
 #[track_caller]
 pub fn is_steady(archive: &Archive) {
+    is_steady_within(archive, 2)
+}
+
+/// `edges` of each rank's steps may lack their records, for lying at an end of the window.
+#[track_caller]
+pub fn is_steady_within(archive: &Archive, edges: usize) {
     assert_eq!(archive.traffic().into_keys().collect::<Vec<_>>(), [(0, 1), (0, 2), (1, 3), (2, 0), (3, 1)]);
     for rank in 0..4 {
         let own = |kind| archive.all(kind).filter(move |event| event.location == rank).collect::<Vec<&Event>>();
         let (receives, ends) = (own("MPI_IRECV"), own("MPI_COLLECTIVE_END"));
         assert!(
             receives.len() > 3
-                && receives.len() + 2 >= archive.regions(rank).iter().filter(|&&name| name == "MPI_Irecv").count()
+                && receives.len() + edges >= archive.regions(rank).iter().filter(|&&name| name == "MPI_Irecv").count()
         );
         for receive in &receives {
             assert_eq!((receive.name("Communicator"), receive.number("Sender")), ("half", rank / 2));
@@ -24,7 +30,12 @@ pub fn is_steady(archive: &Archive) {
                 "{receive:?} {next:?}"
             );
         }
-        assert!(ends.len() + 6 >= 3 * receives.len(), "{} collectives for {} messages", ends.len(), receives.len());
+        assert!(
+            ends.len() + 3 * edges >= 3 * receives.len(),
+            "{} collectives for {} messages",
+            ends.len(),
+            receives.len()
+        );
     }
 }
 

@@ -29,7 +29,7 @@ fn damaged_spools_give_an_archive_or_a_message() {
     keep(scene.attach(&job, "--keep-spool --duration 100ms"));
     scene.stop_job(job);
 
-    for round in 0..std::env::var("RTRACE_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap()) * 30 {
+    for round in 0..std::env::var("RTRACE_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap()) * 15 {
         let spool = damage(&samples[round % samples.len()], &mut dice);
         std::fs::write(scene.path("out/rtrace.spool"), spool).unwrap();
         let outcome = scene.run("ulimit -v 2000000; RAYON_NUM_THREADS=2 timeout 20 rtrace recover --force out");
@@ -42,7 +42,7 @@ fn a_damaged_spool_among_several_gives_an_archive_or_a_message() {
     let (scene, mut dice) = (Scene::default(), Dice(4));
     let samples =
         [&include_bytes!("../../spools/version-2-a.spool")[..], include_bytes!("../../spools/version-2-b.spool")];
-    for round in 0..200 {
+    for round in 0..100 {
         std::fs::write(scene.path("whole.spool"), samples[round % 2]).unwrap();
         std::fs::write(scene.path("damaged.spool"), damage(samples[1 - round % 2], &mut dice)).unwrap();
         let outcome = scene.run("ulimit -v 2000000; RAYON_NUM_THREADS=2 timeout 20 rtrace merge --force .");

@@ -67,7 +67,9 @@ fn attach_covers_all_hosts_of_a_job() {
     attached.await_message("attached");
     cluster.run("sleep 3; kill -INT $(cat pid)").exits(0);
     attached.finish().exits(0).says("4 ranks on 2 hosts");
-    crate::attach::is_steady(&scene.archive());
+    // The hosts begin and end at different times.
+    let archive = scene.archive();
+    crate::attach::is_steady_within(&archive, archive.calls("MPI_Irecv") / 4 / 2);
     scene.run("touch stop");
     assert_eq!(job.finish().exits(0).stdout, "ready\nall was right\n");
     cluster.run("rtrace attach --job 999").exits(125).says("Slurm has no one job 999");

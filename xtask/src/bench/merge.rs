@@ -7,9 +7,15 @@ use xshell::cmd;
 impl Bench<'_> {
     pub(super) fn merge(&mut self) -> Result<()> {
         let (shell, cargo) = (&self.project.shell, &self.project.cargo);
-        let folder = shell.create_dir("cluster")?;
+        let (folder, examples) = (shell.create_dir("cluster")?, self.project.target.join("release/examples"));
         let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/../Cargo.toml");
-        cmd!(shell, "{cargo} run --quiet --release --locked --manifest-path {manifest} --package rtrace-assembly --example cluster {folder}").quiet().run()?;
+        cmd!(
+            shell,
+            "{cargo} build --quiet --release --locked --manifest-path {manifest} --workspace --example cluster"
+        )
+        .quiet()
+        .run()?;
+        cmd!(shell, "{examples}/cluster {folder}").quiet().run()?;
         let [seconds, memory, events] = by_turns(|| {
             self.execute("rm -rf cluster/traces*")?;
             let ran = self.execute("ulimit -n 1024; env time --format %M \"$RTRACE\" merge --keep-spool cluster")?;

@@ -138,6 +138,11 @@ impl<'a> Receiver<'a> {
         let mut all: FxHashMap<_, _> = seats.map(|seat| (seat.comm, Backlog::default())).collect();
         for from in self.lanes {
             let (Some(backlog), mut sends) = (all.get_mut(&from.comm), self.sends(from)) else { continue };
+            let sender = self.matcher.tree.process(from.sender);
+            let known =
+                self.matcher.tree.recording(sender).horizon.min(self.matcher.surveys[from.sender.0].objects.horizon);
+            let known = self.clocks.global(sender.host, known.min(sender.left.unwrap_or(u64::MAX)));
+            backlog.horizons.insert(from.rank, known.saturating_sub(sends.slack));
             while let Some(mut sent) = sends.peek()? {
                 sent.time = sent.time.saturating_sub(sends.slack);
                 backlog.add_send(from.rank, &sent);

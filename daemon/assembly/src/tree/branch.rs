@@ -12,6 +12,9 @@ use rustc_hash::FxHashMap;
 use std::{ffi::CStr, os::unix::process::ExitStatusExt, process::ExitStatus};
 use zerocopy::FromZeros;
 
+/// The nanoseconds, at most, that a record takes to reach the spool.
+pub const UNWRITTEN: u64 = 1_000_000_000;
+
 #[derive(Default)]
 pub(super) struct Branch {
     pub processes: Vec<Process>,
@@ -50,6 +53,7 @@ impl Branch {
         if tree.processes.is_empty() {
             tree.add(ThreadId(0), started, &Birth::new_zeroed());
         }
+        tree.recording.horizon = tree.recording.stopped.saturating_sub(UNWRITTEN);
         tree.add_facts(&spool.facts);
         Ok(tree)
     }

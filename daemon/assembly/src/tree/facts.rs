@@ -1,6 +1,6 @@
 //! Adds what the recorder has stated about processes to what the probes have seen of them.
 
-use super::{Adoption, Branch, Mapping, Process, Program, Switch};
+use super::{Adoption, Branch, Mapping, Process, Program, Switch, branch::UNWRITTEN};
 use rtrace_probes::layout::Birth;
 use rtrace_spool::{Fact, ThreadId};
 use rustc_hash::FxHashMap;
@@ -63,8 +63,10 @@ impl Branch {
                     let mapping = Mapping { module, code: start..end, bias, since: time, until: u64::MAX };
                     self.processes[process].mappings.push(mapping);
                 }
-                Fact::Stopped { time } => {
-                    (self.recording.stopped, self.recording.is_whole) = (self.recording.stopped.max(*time), true)
+                &Fact::Stopped { time } => {
+                    let recording = &mut self.recording;
+                    recording.horizon = if facts.contains(&Fact::Full) { time.saturating_sub(UNWRITTEN) } else { time };
+                    (recording.stopped, recording.is_whole) = (recording.stopped.max(time), true);
                 }
                 Fact::Launch(launch) => {
                     let Some(process) = bearer(&self.processes, launch.pid, launch.time) else { continue };

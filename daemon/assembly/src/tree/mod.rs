@@ -110,6 +110,8 @@ pub struct Mapping {
 pub struct Recording {
     /// When it was last known to be running.
     pub stopped: u64,
+    /// Until this time it has the calls of all threads. After it, their records end one by one.
+    pub horizon: u64,
     /// It was not cut short.
     pub is_whole: bool,
     /// Those of the whole job.
