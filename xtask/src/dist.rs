@@ -8,6 +8,7 @@ use xshell::cmd;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const GLIBC: u32 = 28;
 const OTF2: &str = "/usr/lib/x86_64-linux-gnu/libotf2.a";
+const EVERYWHERE: [&str; 6] = ["ld-linux", "libc.so", "libdl.so", "libgcc_s.so", "libm.so", "libpthread.so"];
 /// From the checkout to below the prefix.
 const FILES: [(&str, &str); 10] = [
     ("annotate/rtrace.h", "include"),
@@ -47,7 +48,9 @@ fn link(project: &Project, libraries: &Path) -> Result<PathBuf> {
     let (shell, cargo, program) = (&project.shell, &project.cargo, project.target.join("release/rtrace"));
     let sysroot = packages::conda_environment(project, "sysroot", &format!("sysroot_linux-64=2.{GLIBC}"))?;
     let sysroot = sysroot.join("x86_64-conda-linux-gnu/sysroot");
-    shell.copy_file(OTF2, shell.create_dir(libraries)?)?;
+    shell.create_dir(libraries)?;
+    // Debian has two names for it.
+    ["libotf2.a", "libopen-trace-format2.a"].iter().try_for_each(|name| shell.copy_file(OTF2, libraries.join(name)))?;
     let flags = [
         format!("-Lnative={}", libraries.display()),
         format!("-Lnative={}/usr/lib64", sysroot.display()),
@@ -56,11 +59,15 @@ fn link(project: &Project, libraries: &Path) -> Result<PathBuf> {
         "-Clink-arg=-Wl,--allow-shlib-undefined".into(),
         "-Cstrip=symbols".into(),
     ];
+    // Cargo does not notice a change in those libraries.
+    cmd!(shell, "{cargo} clean --quiet --release --package rtrace").run()?;
     cmd!(shell, "{cargo} rustc --release --locked --package rtrace --bin rtrace -- {flags...}").run()?;
     let needs = cmd!(shell, "readelf --dynamic --version-info --wide {program}").read()?;
     let minor = |text: &str| text.split(|letter: char| !letter.is_ascii_digit()).next()?.parse::<u32>().ok();
     let newest = needs.split("GLIBC_2.").skip(1).filter_map(minor).max().context("it needs no glibc")?;
-    ensure!(newest <= GLIBC && !needs.contains("otf2"), "it needs glibc 2.{newest}, or a shared libotf2:\n{needs}");
+    let mut shared = needs.split("Shared library: [").skip(1);
+    let is_plain = shared.all(|name| EVERYWHERE.iter().any(|known| name.starts_with(known)));
+    ensure!(newest <= GLIBC && is_plain, "it needs glibc 2.{newest}, or a library that a machine may lack:\n{needs}");
     Ok(program)
 }
 
