@@ -37,6 +37,17 @@ fn an_ignored_signal_interrupts_nothing() {
 }
 
 #[test]
+fn children_that_end_interrupt_no_thread_of_their_parent() {
+    let scene = Scene::default();
+    let job = scene.compile("gcc", "children.c", "").start_job("rtrace run -o out ./app");
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    scene.stop_job(job);
+    let job = scene.start_job("./app");
+    (0..6).for_each(|_| _ = scene.attach(&job, "--duration 10ms").exits(0));
+    scene.stop_job(job);
+}
+
+#[test]
 fn rtrace_goes_on_when_the_job_alone_is_continued() {
     let scene = Scene::default();
     let wake = "until grep -q \") T\" /proc/$PPID/stat; do sleep 0.05; done; kill -CONT $$";

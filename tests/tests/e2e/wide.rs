@@ -4,15 +4,22 @@ use rtrace_tests::{Mpi, Scene, annotations, program};
 
 const MOUNTS: &str = "grep -c /app /proc/self/mountinfo";
 
+/// A rank of MPICH. The copy is made when four run the program, and the others start only then. Each notes the file
+/// system that its program is on.
+fn rank() -> String {
+    let wait = format!("until [ $PMI_RANK -lt 4 ] || {MOUNTS} > /dev/null; do sleep 0.05; done");
+    format!("sh -c '{wait}; echo $PMI_RANK:$(findmnt -no SOURCE -T app) >> seen; ./app'")
+}
+
 #[test]
 fn later_ranks_share_a_copy_of_the_program_and_the_job_can_replace_it_afterwards() {
     for scene in Scene::both() {
         let mpi = Mpi::Mpich4;
         scene.build(mpi, "phases.c", &format!("-O2 -g -I {}", annotations()));
-        let job = format!("{} sh -c './app; {MOUNTS} >> seen; true'", mpi.launcher(10));
+        let job = format!("{} {}", mpi.launcher(10), rank());
         std::fs::write(scene.path("job"), format!("{job}\n{MOUNTS}; cp app new; mv new app\n{job}")).unwrap();
         assert!(scene.trace("-f '*@app' sh -x job").is_clean().stdout.contains("0\n"));
-        assert!(scene.read("seen").contains('1'));
+        assert!(scene.read("seen").contains("7:rtrace"));
         let archive = scene.archive();
         assert!(
             archive
@@ -36,8 +43,8 @@ fn a_statically_linked_mpi_is_shared_too() {
     scene
         .run(&format!("gcc -w -I/usr/include/x86_64-linux-gnu/mpich {} {libraries} -o app", program("ring.c")))
         .exits(0);
-    scene.trace_ranks(Mpi::Mpich4, 8, &format!("sh -c './app; {MOUNTS} >> seen; true'")).is_clean();
-    assert!(scene.read("seen").contains('1'));
+    scene.trace_ranks(Mpi::Mpich4, 8, &rank()).is_clean();
+    assert!(scene.read("seen").contains("7:rtrace"));
     assert_eq!(scene.archive().calls("MPI_Waitall"), 8);
 }
 

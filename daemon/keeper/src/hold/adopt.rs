@@ -1,6 +1,6 @@
 //! Takes hold of running processes and all their descendants.
 
-use super::ptrace;
+use super::{PATIENCE, interruptions, ptrace};
 use crate::{
     access::pid_of,
     protocol::{Reply, Thread},
@@ -16,9 +16,6 @@ use std::{
     os::fd::OwnedFd,
     time::{Duration, Instant},
 };
-
-/// A thread that is asleep in the kernel for longer will stop before it runs any code of its own.
-const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Catch {
@@ -102,16 +99,16 @@ impl Session<'_> {
         if !is_callers_child {
             self.caller.check_access(pid)?;
         }
-        seize(pid)?;
+        // The first thread comes last. It is the usual parent, and once it is held its signals wake the others.
+        let first = catch.threads.len();
+        catch_threads(pid, catch);
+        let seized = seize(pid).map(|()| catch.threads.insert(first, (pid, pid)));
         // It may have started another program, or ended and passed its id on, since the first check.
-        if let Err(why) = self.caller.check_access(pid) {
-            await_stops(&[(pid, pid)]);
-            ptrace::detach(pid, ptrace::Resume::With(ptrace::pending_signal(pid)));
+        if let Err(why) = seized.and_then(|()| self.caller.check_access(pid)) {
+            let_go(&catch.threads.split_off(first));
             return Err(why);
         }
         catch.processes.push((pid, false));
-        catch.threads.push((pid, pid));
-        catch_threads(pid, catch);
         Ok(())
     }
 }
@@ -137,6 +134,14 @@ fn seize(tid: Pid) -> Result<()> {
     }
     ptrace::interrupt(tid);
     Ok(())
+}
+
+fn let_go(threads: &[(Pid, Pid)]) {
+    await_stops(threads);
+    for &(_, tid) in threads {
+        interruptions::undo(tid, || true);
+        ptrace::detach(tid, ptrace::Resume::With(ptrace::pending_signal(tid)));
+    }
 }
 
 fn await_stops(threads: &[(Pid, Pid)]) {

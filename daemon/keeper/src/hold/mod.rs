@@ -38,6 +38,8 @@ use zerocopy::{FromBytes, IntoBytes};
 /// A launcher may exit a moment before the ranks that it has killed. They are not survivors, and their ends are wanted.
 const GRACE: Duration = Duration::from_millis(250);
 const TURN: usize = 64;
+/// For threads to stop. One that is asleep in the kernel for longer will stop before it runs any code of its own.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 impl Session<'_> {
     pub fn hold(mut self) -> Result<()> {
@@ -57,7 +59,24 @@ impl Session<'_> {
         while (self.serve_some()? || self.probes.control.has_holds()) && start.elapsed() < GRACE {
             std::thread::sleep(Duration::from_millis(1));
         }
-        outcome
+        self.let_parents_go().and(outcome)
+    }
+
+    /// The kernel lets children go first, and the SIGCHLD of one that has ended would interrupt a parent for good.
+    fn let_parents_go(&mut self) -> Result<()> {
+        let start = Instant::now();
+        for parent in self.tasks.parents() {
+            if self.tasks.is_held(parent) {
+                self.tasks.release(parent, None);
+            }
+            while !self.tasks.threads(parent).all(interruptions::has_ended) && start.elapsed() < PATIENCE {
+                match ptrace::next_stop_of_the_living() {
+                    Some((tid, stop)) => self.serve(tid, stop)?,
+                    None => std::thread::sleep(Duration::from_micros(200)),
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn stop(&mut self, lingers: bool) -> Result<()> {
@@ -154,9 +173,13 @@ impl Session<'_> {
     }
 
     fn ended(&mut self, tid: Pid) -> Result<()> {
-        ptrace::take_end(tid);
-        self.probes.control.forget_hold(tid);
         let is_process = self.tasks.process_of(tid) == Some(tid);
+        if is_process {
+            interruptions::pass_on(tid, &self.tasks);
+        } else {
+            ptrace::take_end(tid);
+        }
+        self.probes.control.forget_hold(tid);
         self.tasks.remove(tid);
         if is_process { self.tell(&Event::Ended { pid: tid.as_raw() }) } else { Ok(()) }
     }

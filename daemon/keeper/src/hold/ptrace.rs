@@ -41,7 +41,15 @@ fn wait(kind: libc::idtype_t, id: i32, flags: i32) -> Option<(Pid, i32, i32)> {
 
 /// Looks without taking: if the tracer dies now, the thread still gets the signal that it stopped for.
 pub fn next_stop() -> Option<(Pid, Stop)> {
-    let (tid, code, status) = wait(libc::P_ALL, 0, libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT)?;
+    next(libc::WEXITED | libc::WSTOPPED)
+}
+
+pub fn next_stop_of_the_living() -> Option<(Pid, Stop)> {
+    next(libc::WSTOPPED)
+}
+
+fn next(kinds: i32) -> Option<(Pid, Stop)> {
+    let (tid, code, status) = wait(libc::P_ALL, 0, kinds | libc::WNOWAIT)?;
     let stop = match (status >> 8, status & 0xff) {
         _ if code != libc::CLD_TRAPPED && code != libc::CLD_STOPPED => Stop::Ended,
         (0, signal) => Stop::Signal(signal),

@@ -4,12 +4,19 @@ use super::ptrace::{self, Resume};
 use nix::unistd::Pid;
 use procfs::process::{Process, Status};
 use rustc_hash::FxHashMap;
+use std::time::{Duration, Instant};
+
+/// A thread that was resumed earlier has had its turn on a processor.
+const RECENT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Tasks {
     process_of: FxHashMap<Pid, Pid>,
     /// Processes on their way out, each with the thread that must not run until the others are free.
     leaving: FxHashMap<Pid, Option<Pid>>,
+    resumed: FxHashMap<Pid, Instant>,
+    /// The processes that have had a child under `ptrace`, each after its own parent.
+    parents: Vec<Pid>,
 }
 
 pub enum Newcomer {
@@ -43,14 +50,33 @@ impl Tasks {
         // A short-lived child may have come and gone before its creator's stop is served.
         let status = status(tid).filter(|status| status.tracerpid != 0)?;
         self.process_of.insert(tid, Pid::from_raw(status.tgid));
-        Some(match Pid::from_raw(status.tgid) {
-            pid if pid == tid => Newcomer::ChildOf(Pid::from_raw(status.ppid)),
-            pid => Newcomer::ThreadOf(pid),
-        })
+        if status.tgid != tid.as_raw() {
+            return Some(Newcomer::ThreadOf(Pid::from_raw(status.tgid)));
+        }
+        let parent = Pid::from_raw(status.ppid);
+        if !self.parents.contains(&parent) {
+            self.parents.push(parent);
+        }
+        Some(Newcomer::ChildOf(parent))
+    }
+
+    pub fn parents(&self) -> Vec<Pid> {
+        self.parents.clone()
+    }
+
+    pub fn was_just_resumed(&self, tid: Pid) -> bool {
+        self.resumed.get(&tid).is_some_and(|time| time.elapsed() < RECENT)
+    }
+
+    /// With the ones that have ended, until their ends are taken.
+    pub fn threads(&self, pid: Pid) -> impl Iterator<Item = Pid> {
+        self.process_of.iter().filter(move |&(_, &process)| process == pid).map(|(&tid, _)| tid)
     }
 
     pub fn remove(&mut self, tid: Pid) {
         let Some(pid) = self.process_of.remove(&tid) else { return };
+        self.resumed.remove(&tid);
+        self.parents.retain(|&parent| parent != tid);
         let Some(&last) = self.leaving.get(&pid) else { return };
         if self.running_threads(pid).all(|other| Some(other) == last) {
             self.leaving.remove(&pid);
@@ -71,7 +97,10 @@ impl Tasks {
 
     pub fn resume(&mut self, tid: Pid, how: Resume) {
         match self.process_of.get(&tid).and_then(|pid| self.leaving.get(pid)) {
-            None => ptrace::resume(tid, how),
+            None => {
+                self.resumed.insert(tid, Instant::now());
+                ptrace::resume(tid, how);
+            }
             Some(&last) if last == Some(tid) => ptrace::take_stop(tid),
             Some(_) => {
                 ptrace::detach(tid, how);
@@ -82,7 +111,7 @@ impl Tasks {
 
     /// A first thread that has exited stays as a zombie, and never stops again.
     fn running_threads(&self, pid: Pid) -> impl Iterator<Item = Pid> {
-        let threads = self.process_of.iter().filter(move |&(_, &process)| process == pid).map(|(&tid, _)| tid);
-        threads.filter(move |&tid| tid != pid || status(tid).is_some_and(|status| !status.state.starts_with('Z')))
+        self.threads(pid)
+            .filter(move |&tid| tid != pid || status(tid).is_some_and(|status| !status.state.starts_with('Z')))
     }
 }
