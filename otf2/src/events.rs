@@ -33,6 +33,7 @@ impl<'a> Events<'a> {
         check(unsafe { OTF2_AttributeList_AddUint64(self.attributes, attribute.0, value) })
     }
 
+    #[inline]
     pub fn text_attribute(&mut self, attribute: AttributeRef, text: StringRef) -> Result {
         // SAFETY: the list lives as long as `self`.
         check(unsafe { OTF2_AttributeList_AddStringRef(self.attributes, attribute.0, text.0) })

@@ -31,9 +31,11 @@ impl<'a> Record<'a> {
     /// For a body that may end early, as those of older spools do.
     #[inline]
     pub fn read_padded<Body: FromBytes + IntoBytes>(&self) -> Body {
-        let mut body = Body::new_zeroed();
-        body.as_mut_bytes().iter_mut().zip(self.body).for_each(|(to, byte)| *to = *byte);
-        body
+        self.read().unwrap_or_else(|| {
+            let mut body = Body::new_zeroed();
+            body.as_mut_bytes().iter_mut().zip(self.body).for_each(|(to, byte)| *to = *byte);
+            body
+        })
     }
 
     /// The name that follows a NOTE.
@@ -51,6 +53,12 @@ impl<'a> Record<'a> {
     pub fn data(&self) -> (u8, &'a [u8]) {
         let [position, padding] = self.header.detail.to_le_bytes();
         (position, &self.body[..self.body.len().saturating_sub(padding.into())])
+    }
+
+    #[inline]
+    pub fn append_to(&self, records: &mut Vec<u8>) {
+        records.extend_from_slice(self.header.as_bytes());
+        records.extend_from_slice(self.body);
     }
 
     /// Appends a record as a probe would write it, whatever `header.words` says.

@@ -40,6 +40,7 @@ impl<T> Default for List<T> {
 }
 
 impl<T: Entry> List<T> {
+    #[inline(always)]
     pub fn push(&mut self, scratch: &Scratch, entry: T) -> io::Result<()> {
         if self.unwritten.len() == PAGE_ENTRIES {
             self.write_page(scratch)?;
@@ -50,6 +51,7 @@ impl<T: Entry> List<T> {
     }
 
     /// Replaces an entry that has been pushed.
+    #[inline(always)]
     pub fn set(&mut self, scratch: &Scratch, index: usize, entry: T) -> io::Result<()> {
         let within = index % PAGE_ENTRIES;
         match self.pages.get(index / PAGE_ENTRIES) {
@@ -67,9 +69,10 @@ impl<T: Entry> List<T> {
     }
 
     pub fn read<'a>(&'a self, scratch: &'a Scratch) -> Reader<'a, T> {
-        Reader { scratch, list: self, page: vec![], index: 0, loaded: 0 }
+        Reader { scratch, list: self, page: vec![], start: 0, within: 0 }
     }
 
+    #[inline(never)]
     fn write_page(&mut self, scratch: &Scratch) -> io::Result<()> {
         let bytes = self.unwritten.as_bytes();
         let offset = scratch.end.fetch_add(bytes.len() as u64, Relaxed);
@@ -84,30 +87,35 @@ pub struct Reader<'a, T> {
     scratch: &'a Scratch,
     list: &'a List<T>,
     page: Vec<T>,
-    index: usize,
-    /// Where `page` ends in the list.
-    loaded: usize,
+    /// Where `page` starts in the list.
+    start: usize,
+    within: usize,
 }
 
 impl<T: Entry> Reader<'_, T> {
     /// How many entries have been passed.
     pub fn index(&self) -> usize {
-        self.index
+        self.start + self.within
     }
 
+    #[inline(always)]
     pub fn peek(&mut self) -> io::Result<Option<T>> {
-        if self.index >= self.list.length {
-            return Ok(None);
+        if self.within == self.page.len() {
+            self.turn_page()?;
         }
-        if self.index == self.loaded {
-            self.page.resize(PAGE_ENTRIES.min(self.list.length - self.index), T::new_zeroed());
-            self.scratch.file.read_exact_at(self.page.as_mut_bytes(), self.list.pages[self.index / PAGE_ENTRIES])?;
-            self.loaded += self.page.len();
-        }
-        Ok(Some(self.page[self.index % PAGE_ENTRIES]))
+        Ok(self.page.get(self.within).copied())
     }
 
+    #[inline(always)]
     pub fn next(&mut self) -> io::Result<Option<T>> {
-        Ok(self.peek()?.inspect(|_| self.index += 1))
+        Ok(self.peek()?.inspect(|_| self.within += 1))
+    }
+
+    #[inline(never)]
+    fn turn_page(&mut self) -> io::Result<()> {
+        (self.start, self.within) = (self.index(), 0);
+        self.page.resize(PAGE_ENTRIES.min(self.list.length - self.start), T::new_zeroed());
+        let offset = self.list.pages.get(self.start / PAGE_ENTRIES);
+        offset.map_or(Ok(()), |&offset| self.scratch.file.read_exact_at(self.page.as_mut_bytes(), offset))
     }
 }

@@ -177,6 +177,13 @@ impl Survey {
         true
     }
 
+    #[inline(always)]
+    fn hide_if(&mut self, is_hidden: bool, started: Started) {
+        if is_hidden {
+            self.hidden.insert(started);
+        }
+    }
+
     /// What a hidden call starts or ends keeps its place in the order, and has no record on any side.
     #[inline(always)]
     fn note(&mut self, action: &Action, call: &Call, scratch: &Scratch) -> std::io::Result<()> {
@@ -188,7 +195,7 @@ impl Survey {
                 if lane == self.sends.len() {
                     self.sends.push(List::default());
                 }
-                self.hidden.extend((is_hidden && send.request.is_some()).then_some(Started::Send(send.place)));
+                self.hide_if(is_hidden && send.request.is_some(), Started::Send(send.place));
                 self.sends[lane].push(scratch, Sent::new(send, call.enter, is_hidden))?;
             }
             Action::SendDone(send, end) => {
@@ -199,7 +206,7 @@ impl Survey {
                 }
             }
             Action::Post(receive) => {
-                self.hidden.extend(is_hidden.then_some(Started::Receive(receive.number)));
+                self.hide_if(is_hidden, Started::Receive(receive.number));
                 self.receives.push(scratch, Posted::new(receive, None))?;
             }
             Action::ReceiveDone(receive, delivery) => {
@@ -212,7 +219,7 @@ impl Survey {
             }
             Action::CollectiveStart(collective) if collective.comm != LocalComm::UNKNOWN => {
                 let occasion = (collective.comm, collective.number);
-                self.hidden.extend(is_hidden.then_some(Started::Collective(occasion)));
+                self.hide_if(is_hidden, Started::Collective(occasion));
                 self.spoiled.insert(occasion);
             }
             Action::CollectiveDone(collective) => {

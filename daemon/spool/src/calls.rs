@@ -1,60 +1,85 @@
-//! Reads one thread's stream of calls, a little at a time.
+//! Reads one thread's stream of calls, a record at a time.
 
 use crate::{
     Error, Frame, Spool, ThreadId,
-    packing::{MAX_RECORD_BYTES, Memory},
+    packing::{MAX_RECORD_BYTES, Unpacker},
 };
-
-/// So much stays in the processor's cache until it has been looked at.
-const HELPING_BYTES: usize = 32 << 10;
+use rtrace_probes::Record;
 
 pub struct Calls<'a> {
     spool: &'a Spool,
     thread: ThreadId,
     frames: std::slice::Iter<'a, Frame>,
-    /// A packed record may go on in the next frame.
-    packed: Vec<u8>,
+    /// Records that follow the last frame.
+    tail: Vec<u8>,
+    bytes: Vec<u8>,
+    are_packed: bool,
     offset: usize,
-    memory: Option<Box<Memory>>,
+    /// A packed record may go on in the next frame, unless it starts before this offset.
+    whole_until: usize,
+    unpacker: Unpacker,
 }
 
 impl<'a> Calls<'a> {
-    pub fn new(spool: &'a Spool, thread: ThreadId) -> Self {
-        Self { spool, thread, frames: spool.calls(thread).iter(), packed: vec![], offset: 0, memory: None }
+    pub fn new(spool: &'a Spool, thread: ThreadId, tail: Vec<u8>) -> Self {
+        let (frames, unpacker) = (spool.calls(thread).iter(), Unpacker::new());
+        Self { spool, thread, frames, tail, bytes: vec![], are_packed: false, offset: 0, whole_until: 0, unpacker }
     }
 
-    /// Replaces `records` by the next whole ones, and returns whether there may be more. `see` is told of each frame.
-    pub fn read(&mut self, records: &mut Vec<u8>, mut see: impl FnMut(&Frame)) -> Result<bool, Error> {
-        while self.packed.len() - self.offset < MAX_RECORD_BYTES
-            && self.goes_on()
-            && let Some(frame) = self.frames.next()
-        {
-            self.spool.read(*frame, records)?;
-            self.packed.splice(..std::mem::take(&mut self.offset), []);
-            self.packed.extend_from_slice(&records[size_of::<u32>().min(records.len())..]);
-            see(frame);
+    /// The one that `advance` has last found.
+    #[inline(always)]
+    pub fn record(&self) -> Record<'_> {
+        self.unpacker.record()
+    }
+
+    /// Returns whether there was another record. `see` is told of each frame.
+    #[inline(always)]
+    pub fn advance(&mut self, see: impl FnMut(&Frame)) -> Result<bool, Error> {
+        if self.unpack() { Ok(true) } else { self.advance_otherwise(see) }
+    }
+
+    #[inline(always)]
+    fn unpack(&mut self) -> bool {
+        if self.offset >= self.whole_until {
+            return false;
         }
-        records.clear();
-        if self.offset == self.packed.len() {
-            let Some(frame) = self.frames.next() else { return Ok(false) };
-            see(frame);
-            return self.spool.read(*frame, records).map(|()| true);
-        }
-        let reserve = if self.goes_on() { MAX_RECORD_BYTES } else { 1 };
-        let (mut rest, memory) = (&self.packed[self.offset..], self.memory.get_or_insert_default());
-        while rest.len() >= reserve && records.len() < HELPING_BYTES {
-            let whole = records.len();
-            // The recording has ended inside a record.
-            if memory.unpack(self.thread.0, &mut rest, records).is_none() {
-                records.truncate(whole);
-                rest = &[];
+        // Without one, the recording has ended inside a record.
+        let rest = self.unpacker.unpack(self.thread.0, &self.bytes[self.offset..]);
+        self.offset = self.bytes.len() - rest.map_or(0, <[u8]>::len);
+        rest.is_some()
+    }
+
+    #[inline(never)]
+    fn advance_otherwise(&mut self, mut see: impl FnMut(&Frame)) -> Result<bool, Error> {
+        loop {
+            if let Some(record) = Record::first(&self.bytes[self.offset..]).filter(|_| !self.are_packed) {
+                self.unpacker.hold(record);
+                self.offset += record.size();
+                return Ok(true);
+            }
+            match self.frames.next() {
+                Some(frame) => self.load(frame).map(|()| see(frame))?,
+                None if self.tail.is_empty() => return Ok(false),
+                None => {
+                    self.bytes = std::mem::take(&mut self.tail);
+                    (self.are_packed, self.offset, self.whole_until) = (false, 0, 0);
+                }
+            }
+            if self.unpack() {
+                return Ok(true);
             }
         }
-        self.offset = self.packed.len() - rest.len();
-        Ok(true)
     }
 
-    fn goes_on(&self) -> bool {
-        self.frames.as_slice().first().is_some_and(Frame::is_packed)
+    fn load(&mut self, frame: &Frame) -> Result<(), Error> {
+        let begun = if self.are_packed { self.bytes[self.offset..].to_vec() } else { vec![] };
+        self.spool.read(*frame, &mut self.bytes)?;
+        (self.are_packed, self.offset, self.whole_until) = (frame.is_packed(), 0, 0);
+        if self.are_packed {
+            self.bytes.splice(..size_of::<u32>(), begun);
+            let goes_on = self.frames.as_slice().first().is_some_and(Frame::is_packed);
+            self.whole_until = self.bytes.len().saturating_sub(if goes_on { MAX_RECORD_BYTES } else { 0 });
+        }
+        Ok(())
     }
 }

@@ -77,7 +77,9 @@ impl<'a> Lane<'a> {
             Some(sent) => _ = self.waiting_by_tag.remove(&(sent.tag, place)),
             None => _ = self.sends.unread.next()?,
         }
-        self.dropped.extend((!is_matched).then_some(place));
+        if !is_matched {
+            self.dropped.insert(place);
+        }
         Ok(())
     }
 

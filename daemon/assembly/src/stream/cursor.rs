@@ -1,6 +1,6 @@
-//! Merges one thread's records from both kinds of probe, and puts each call together.
+//! Puts one thread's calls together from their records.
 
-use super::{Gap, Item, reader::Reader};
+use super::{Gap, Item, merged::Merged, reader::Setting};
 use crate::{
     Source,
     call::{Aside, Call, CallId, End},
@@ -17,19 +17,16 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 enum Current {
     /// In `Cursor::call`, whose buffers are used again.
     Call,
-    /// At this offset of its reader's payload.
-    Aside(usize),
+    /// It is the next of the records.
+    Aside,
     Polls(Polls),
     Gap(Gap),
 }
 
-const PROBED: usize = 0;
-const FED: usize = 1;
-
 pub struct Cursor<'a> {
-    readers: [Reader<'a>; 2],
-    /// The reader that the current item is from.
-    origin: usize,
+    records: Merged<'a>,
+    /// The current item was recorded in the process.
+    pub is_fed: bool,
     current: Current,
     call: Call,
     /// Those of the current aside, or of the next record.
@@ -40,25 +37,21 @@ pub struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(source: &'a Source<'a>, process: &Process, thread: &'a Thread) -> Self {
+    pub fn open(source: &'a Source<'a>, process: &Process, thread: &'a Thread, is_progress: bool) -> Result<Self> {
         let end = thread.ended.unwrap_or(source.tree.recording(process).stopped);
-        let readers = [std::slice::from_ref(&thread.probed), &thread.fed]
-            .map(|all| Reader::new(source, &source.host(process).spool, all, end));
-        Self { readers, origin: PROBED, current: Current::Call, call: Call::default(), metrics: None, latest: 0, end }
+        let setting = Setting { progress: is_progress.then_some(source), spool: &source.host(process).spool, end };
+        let (records, call) = (Merged::open(setting, thread)?, Call::default());
+        Ok(Self { records, is_fed: false, current: Current::Call, call, metrics: None, latest: 0, end })
     }
 
-    /// For a look ahead, which is no part of the progress.
-    pub fn unhurried(mut self) -> Self {
-        self.readers.iter_mut().for_each(|reader| reader.tells_progress = false);
-        self
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn item(&self) -> Item<'_> {
         match self.current {
             Current::Call => Item::Call(&self.call),
-            Current::Aside(offset) => Record::first(&self.readers[self.origin].payload[offset..])
-                .map_or(Item::Done, |record| Item::Aside(Aside { record, metrics: self.metrics.as_ref() })),
+            Current::Aside => {
+                let aside = |(record, _)| Item::Aside(Aside { record, metrics: self.metrics.as_ref() });
+                self.records.peek().map_or(Item::Done, aside)
+            }
             Current::Polls(polls) => Item::Polls(polls),
             Current::Gap(gap) => Item::Gap(gap),
         }
@@ -68,88 +61,73 @@ impl<'a> Cursor<'a> {
         matches!(self.current, Current::Call).then_some(&mut self.call)
     }
 
-    /// Whether the current item was recorded in the process.
-    pub fn is_fed(&self) -> bool {
-        self.origin == FED
-    }
-
-    /// The reader whose record comes next.
-    #[inline(always)]
-    fn load(&mut self) -> Result<Option<usize>> {
-        Ok(match (self.readers[PROBED].load()?, self.readers[FED].load()?) {
-            (None, None) => None,
-            (Some(probed), fed) if fed.is_none_or(|fed| probed < fed) => Some(PROBED),
-            _ => Some(FED),
-        })
-    }
-
     /// Moves on, and returns when the new item starts.
     pub fn advance(&mut self) -> Result<Option<u64>> {
+        if let Current::Aside = self.current {
+            self.current = Current::Call;
+            self.records.skip()?;
+        }
         self.metrics = None;
-        while let Some(origin) = self.load()? {
-            let reader = &mut self.readers[origin];
-            let Some(record) = Record::first(&reader.payload[reader.offset..]) else { break };
-            let (time, start) = (record.header.time, reader.offset);
-            (reader.offset, self.origin) = (start + record.size(), origin);
-            let (current, start, end) = match record.header.kind {
-                kind @ (Kind::CALL | Kind::ENTER) => {
-                    let origin = layout::Call::read_from_prefix(record.body).ok().filter(|_| kind == Kind::CALL);
-                    let (origin, given) = origin.unwrap_or((layout::Call::new_zeroed(), record.body));
-                    let arguments = self.call.arguments.as_mut_bytes();
-                    let length = arguments.len().min(given.len());
-                    arguments[..length].copy_from_slice(&given[..length]);
-                    (self.call.id, self.call.enter) = (CallId(record.header.detail), time);
-                    (self.call.place, self.call.caller) = (origin.place, origin.caller);
-                    self.call.metrics = [self.metrics.take(), None];
+        while let Some((record, is_fed)) = self.records.peek() {
+            let time = record.header.time;
+            self.is_fed = is_fed;
+            let found = match record.header.kind {
+                Kind::CALL | Kind::ENTER => {
+                    begin(&mut self.call, record);
+                    self.call.metrics = [self.metrics, None];
                     (self.call.leave, self.call.end) = self.read_to_leave()?;
-                    (Current::Call, time, self.call.leave)
+                    (self.current, self.latest) = (Current::Call, self.call.leave);
+                    return Ok(Some(time));
                 }
                 Kind::FRAME | Kind::NOTE | Kind::JOIN | Kind::SCRIPT | Kind::GRAPH => {
-                    (Current::Aside(start), time, time)
+                    (self.current, self.latest) = (Current::Aside, time);
+                    return Ok(Some(time));
                 }
                 Kind::METRICS => {
                     self.metrics = Some(record.read_padded());
-                    continue;
+                    None
                 }
                 Kind::POLLS => {
                     let mut polls: Polls = record.read_padded();
                     // The probes end a fold before a function's event; this holds even if they could not see that.
-                    polls.last = polls.last.min(self.readers[1 - origin].load()?.unwrap_or(u64::MAX)).max(polls.first);
-                    (Current::Polls(polls), polls.first, polls.last)
+                    polls.last = polls.last.min(self.records.limit()).max(polls.first);
+                    Some((Current::Polls(polls), polls.first, polls.last))
                 }
-                Kind::LOST => gap(self.latest, record.read_padded(), time),
+                Kind::LOST => Some(gap(self.latest, record.read_padded(), time)),
                 // The kernel's probes have seen the exception land, which has ended the call already.
                 Kind::LEAVE
                     if record.read_padded::<Leave>().outcome == Outcome::UNWOUND && self.call.end == End::Escaped =>
                 {
-                    continue;
+                    None
                 }
                 // Its ENTER was lost, and without it this is lost too.
-                Kind::LEAVE => gap(self.latest, Lost { since: self.latest, events: 1 }, time),
-                _ => continue,
+                Kind::LEAVE => Some(gap(self.latest, Lost { since: self.latest, events: 1 }, time)),
+                _ => None,
             };
-            (self.current, self.latest) = (current, end);
-            return Ok(Some(start));
+            self.records.skip()?;
+            if let Some((current, start, end)) = found {
+                (self.current, self.latest) = (current, end);
+                return Ok(Some(start));
+            }
         }
         Ok(None)
     }
 
+    /// The next record is the call's first.
+    #[inline(always)]
     fn read_to_leave(&mut self) -> Result<(u64, End)> {
-        self.call.outputs.clear();
-        self.call.inner.clear();
         let mut latest = self.call.enter;
-        while let Some(origin) = self.load()? {
-            let reader = &mut self.readers[origin];
-            let rest = &reader.payload[reader.offset..];
-            let Some(record) = Record::first(rest) else { break };
-            let (time, bytes) = (record.header.time, &rest[..record.size()]);
-            let lands_above = || origin != self.origin && record.read_padded::<Frame>().place > self.call.place;
+        loop {
+            self.records.skip()?;
+            let Some((record, is_fed)) = self.records.peek() else { return Ok((self.end.max(latest), End::Unseen)) };
+            let time = record.header.time;
+            if record.header.kind == Kind::LEAVE {
+                let Leave { result, outcome } = record.read().unwrap_or_else(Leave::new_zeroed);
+                self.records.skip()?;
+                return Ok((time, if outcome == Outcome::RETURNED { End::Returned(result) } else { End::Escaped }));
+            }
+            let lands_above = || is_fed != self.is_fed && record.read_padded::<Frame>().place > self.call.place;
             match (record.header.kind, record.header.detail) {
-                (Kind::LEAVE, _) => {
-                    reader.offset += record.size();
-                    let Leave { result, outcome } = record.read().unwrap_or_else(Leave::new_zeroed);
-                    return Ok((time, if outcome == Outcome::RETURNED { End::Returned(result) } else { End::Escaped }));
-                }
                 (Kind::LOST, _) => return Ok((record.read_padded::<Lost>().since.max(latest), End::Unseen)),
                 (Kind::FRAME, Step::UNWOUND) if lands_above() => return Ok((time, End::Escaped)),
                 (Kind::FRAME, Step::REPLACED) | (Kind::CALL | Kind::ENTER | Kind::POLLS, _) => {
@@ -157,18 +135,29 @@ impl<'a> Cursor<'a> {
                 }
                 (Kind::METRICS, _) => {
                     self.call.metrics[1] = Some(record.read_padded());
-                    self.call.inner.extend_from_slice(bytes);
+                    record.append_to(&mut self.call.inner);
                 }
                 (Kind::FRAME | Kind::NOTE | Kind::JOIN | Kind::SCRIPT | Kind::GRAPH, _) => {
                     (self.call.metrics[1], latest) = (None, time);
-                    self.call.inner.extend_from_slice(bytes);
+                    record.append_to(&mut self.call.inner);
                 }
-                _ => self.call.outputs.extend_from_slice(bytes),
+                _ => record.append_to(&mut self.call.outputs),
             }
-            reader.offset += record.size();
         }
-        Ok((self.end.max(latest), End::Unseen))
     }
+}
+
+#[inline(always)]
+fn begin(call: &mut Call, record: Record<'_>) {
+    let origin = layout::Call::read_from_prefix(record.body).ok().filter(|_| record.header.kind == Kind::CALL);
+    let (origin, given) = origin.unwrap_or((layout::Call::new_zeroed(), record.body));
+    let arguments = call.arguments.as_mut_bytes();
+    let length = arguments.len().min(given.len());
+    arguments[..length].copy_from_slice(&given[..length]);
+    (call.id, call.enter) = (CallId(record.header.detail), record.header.time);
+    (call.place, call.caller) = (origin.place, origin.caller);
+    call.outputs.clear();
+    call.inner.clear();
 }
 
 fn gap(latest: u64, Lost { since, events }: Lost, until: u64) -> (Current, u64, u64) {

@@ -1,6 +1,7 @@
 //! A process's calls and other events, from all its threads, in the order in which they began.
 
 mod cursor;
+mod merged;
 mod reader;
 mod switchboard;
 
@@ -44,32 +45,27 @@ pub fn for_each(
 ) -> Result<()> {
     let (mut cursors, mut queue) = (vec![], BinaryHeap::new());
     for (place, thread) in process.threads.iter().enumerate() {
-        let mut cursor = Cursor::new(source, process, thread);
+        let mut cursor = Cursor::open(source, process, thread, true)?;
         if let Some(time) = cursor.advance()? {
             queue.push(Reverse((time, cursors.len())));
             cursors.push((place, cursor));
         }
     }
     let has_several_callers = count_callers(source, process, cursors.len())? > 1;
-    // The ends of the calls that have been visited, as far as they may lie within later ones.
     let (mut ends, mut switchboard) = (BTreeSet::new(), Switchboard::new(&source.tree, process));
     while let Some(Reverse((mut time, at))) = queue.pop() {
         let (place, cursor) = &mut cursors[at];
         let others = queue.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
         loop {
-            let is_hidden = cursor.is_fed() && !switchboard.is_on(time);
+            let is_hidden = cursor.is_fed && !switchboard.is_on(time);
             if let Some(call) = cursor.call_mut() {
                 call.place |= if is_hidden { Place::HIDDEN } else { 0 };
-                while ends.first().is_some_and(|&end| end <= call.enter) {
-                    ends.pop_first();
-                }
-                call.is_crossed =
-                    has_several_callers && others.min(ends.first().copied().unwrap_or(u64::MAX)) < call.leave;
-                ends.extend((others < call.leave).then_some(call.leave));
+                call.is_crossed = has_several_callers && is_crossed(call, others, &mut ends);
             }
-            switchboard.see(cursor.item());
-            if !(is_hidden && matches!(cursor.item(), Item::Polls(_))) {
-                visit(*place, cursor.item())?;
+            let item = cursor.item();
+            switchboard.see(item);
+            if !(is_hidden && matches!(item, Item::Polls(_))) {
+                visit(*place, item)?;
             }
             match cursor.advance()? {
                 Some(next) if next <= others => {
@@ -85,11 +81,23 @@ pub fn for_each(
     Ok(())
 }
 
+/// `others` is when another thread's next item starts. `ends` are those of earlier calls that may lie within later ones.
+fn is_crossed(call: &Call, others: u64, ends: &mut BTreeSet<u64>) -> bool {
+    while ends.first().is_some_and(|&end| end <= call.enter) {
+        ends.pop_first();
+    }
+    let is_crossed = others.min(ends.first().copied().unwrap_or(u64::MAX)) < call.leave;
+    if others < call.leave {
+        ends.insert(call.leave);
+    }
+    is_crossed
+}
+
 /// Threads that only run functions cannot disturb another's MPI call.
 fn count_callers(source: &Source<'_>, process: &Process, active_threads: usize) -> Result<usize> {
     let mut callers = 0;
     for thread in process.threads.iter().filter(|_| active_threads > 1) {
-        let mut cursor = Cursor::new(source, process, thread).unhurried();
+        let mut cursor = Cursor::open(source, process, thread, false)?;
         while cursor.advance()?.is_some() {
             if !matches!(cursor.item(), Item::Aside(_)) {
                 callers += 1;

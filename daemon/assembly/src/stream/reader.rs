@@ -8,52 +8,56 @@ use rtrace_probes::{
 };
 use rtrace_spool::{Calls, Frame, Spool};
 
-pub struct Reader<'a> {
-    source: &'a Source<'a>,
-    spool: &'a Spool,
-    /// The first is being read.
-    writings: &'a [Writings],
-    calls: Option<Calls<'a>>,
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    /// What is told of the progress. A look ahead is no part of that.
+    pub progress: Option<&'a Source<'a>>,
+    pub spool: &'a Spool,
     /// When the thread or the recording ended.
-    end: u64,
-    pub payload: Vec<u8>,
-    pub offset: usize,
-    pub tells_progress: bool,
+    pub end: u64,
+}
+
+/// It always stands at a record.
+pub struct Reader<'a> {
+    setting: Setting<'a>,
+    calls: Calls<'a>,
+    later: &'a [Writings],
+    /// Its records are from the probes in the process.
+    pub is_fed: bool,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(source: &'a Source<'a>, spool: &'a Spool, writings: &'a [Writings], end: u64) -> Self {
-        let calls = writings.first().map(|first| Calls::new(spool, first.stream));
-        Self { source, spool, writings, calls, end, payload: vec![], offset: 0, tells_progress: true }
-    }
-
-    /// Returns the time of the record at `offset`, if there is another.
-    #[inline(always)]
-    pub fn load(&mut self) -> Result<Option<u64>> {
-        match Record::first(&self.payload[self.offset..]) {
-            Some(record) => Ok(Some(record.header.time)),
-            None if self.writings.is_empty() => Ok(None),
-            None => self.load_more(),
-        }
-    }
-
-    #[cold]
-    fn load_more(&mut self) -> Result<Option<u64>> {
-        while let Some(((current, later), calls)) = self.writings.split_first().zip(self.calls.as_mut()) {
-            self.offset = 0;
-            let see = |frame: &Frame| self.source.advance(if self.tells_progress { frame.bytes() } else { 0 });
-            if !calls.read(&mut self.payload, see)? {
-                *self = Self {
-                    payload: self.held(current),
-                    tells_progress: self.tells_progress,
-                    ..Self::new(self.source, self.spool, later, self.end)
-                };
-            }
-            if let Some(record) = Record::first(&self.payload) {
-                return Ok(Some(record.header.time));
+    /// `None` if there is no record.
+    pub fn open(setting: Setting<'a>, mut writings: &'a [Writings], is_fed: bool) -> Result<Option<Box<Self>>> {
+        while let Some(first) = writings.split_off_first() {
+            let mut calls = Calls::new(setting.spool, first.stream, setting.held(first));
+            if calls.advance(|frame| setting.see(frame))? {
+                return Ok(Some(Box::new(Self { setting, calls, later: writings, is_fed })));
             }
         }
         Ok(None)
+    }
+
+    #[inline(always)]
+    pub fn record(&self) -> Record<'_> {
+        self.calls.record()
+    }
+
+    /// Returns whether its current stream has another record.
+    #[inline(always)]
+    pub fn advance(&mut self) -> Result<bool> {
+        Ok(self.calls.advance(|frame| self.setting.see(frame))?)
+    }
+
+    /// For one whose stream has ended.
+    pub fn successor(&self) -> Result<Option<Box<Self>>> {
+        Self::open(self.setting, self.later, self.is_fed)
+    }
+}
+
+impl Setting<'_> {
+    fn see(&self, frame: &Frame) {
+        self.progress.inspect(|source| source.advance(frame.bytes()));
     }
 
     /// As records: what the thread had not yet written when it was last looked at, unless its stream goes further.

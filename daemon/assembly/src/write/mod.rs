@@ -14,6 +14,7 @@ mod process;
 mod records;
 mod refs;
 mod scripts;
+mod sites;
 mod summarise;
 mod teams;
 mod timeline;

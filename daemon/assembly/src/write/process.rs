@@ -6,6 +6,7 @@ use super::{
     names::{Attribute, Region},
     records::Records,
     refs::Refs,
+    sites::Sites,
     timeline::{Counts, Moment, Timeline, What},
 };
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
     locations::Group,
     replay::Replay,
     stream::{self, Item},
-    tree::{Mapping, Process, Switch},
+    tree::{Process, Switch},
 };
 use anyhow::Result;
 use rtrace_otf2::{Archive, RegionRef};
@@ -59,7 +60,7 @@ pub(super) struct Writer<'a> {
     pub stage: Stage<'a>,
     replay: Replay<'a>,
     records: Records<'a>,
-    mappings: Vec<Mapping>,
+    sites: Sites<'a>,
     creations: Vec<VecDeque<(u64, u64)>>,
     /// A location is open only from its first event to its last, since a process may go through thousands of threads.
     pub timelines: Vec<Option<Box<Timeline<'a>>>>,
@@ -75,11 +76,12 @@ pub fn write(job: &Job<'_>, refs: &Refs, archive: &Archive, group: &Group) -> Re
     };
     let (tree, process) = (&job.source.tree, job.source.tree.process(index));
     let switches = &switches(job, process);
+    let stage = Stage { job, refs, archive, process, host: job.source.host(process), group, switches };
     let mut writer = Writer {
-        stage: Stage { job, refs, archive, process, host: job.source.host(process), group, switches },
+        stage,
         replay: Replay::new(&tree.program(index).placement, Some(job.comms.neighbours(index))),
         records: Records::new(job, refs, index),
-        mappings: tree.mappings(index),
+        sites: Sites::new(stage),
         creations: creations(process, group),
         timelines: group.threads.iter().map(|_| None).collect(),
         open: FxHashSet::default(),
@@ -94,20 +96,23 @@ pub fn write(job: &Job<'_>, refs: &Refs, archive: &Archive, group: &Group) -> Re
             writer.take(nth).and_then(|timeline| writer.end(nth, *timeline))?;
         }
     }
+    writer.sites.add_to(&mut writer.written.counts);
     Ok(Written { dropped: writer.records.dropped, ..writer.written })
 }
 
 impl<'a> Writer<'a> {
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, nth: usize) -> Result<Box<Timeline<'a>>> {
-        if let Some(timeline) = self.timelines[nth].take() {
-            return Ok(timeline);
-        }
+        self.timelines[nth].take().map_or_else(|| self.begin(nth), Ok)
+    }
+
+    #[cold]
+    fn begin(&mut self, nth: usize) -> Result<Box<Timeline<'a>>> {
         self.open.insert(nth);
         let mut timeline =
             Timeline::new(self.stage, Location::begin(&self.stage, nth, take(&mut self.creations[nth]))?);
         if let Some(blocked) = &self.stage.process.threads[self.stage.group.threads[nth]].blocked {
-            timeline.enter_blocked(blocked, self.call_site(blocked.caller, timeline.location.latest))?;
+            timeline.enter_blocked(blocked, self.sites.place(blocked.caller, timeline.location.latest))?;
         }
         Ok(Box::new(timeline))
     }
@@ -147,11 +152,9 @@ impl<'a> Writer<'a> {
     }
 
     fn call(&mut self, timeline: &mut Timeline<'a>, call: &Call) -> Result<()> {
-        let Stage { host, refs, process, .. } = self.stage;
         let [entry, end] = [(call.enter, &call.metrics[0]), (call.leave, &call.metrics[1])]
             .map(|(time, metrics)| Moment { time, metrics: metrics.as_ref() });
-        let (frame, region) =
-            (Frame { place: call.place, subject: 0, goroutine: 0 }, refs.call_region(process.host, call.id));
+        let (frame, site) = (Frame { place: call.place, subject: 0, goroutine: 0 }, self.sites.of(call));
         timeline.end_blocked(call.enter)?;
         let is_nested = timeline.nesting.innermost().is_some() || !call.inner.is_empty();
         if is_nested {
@@ -160,14 +163,11 @@ impl<'a> Writer<'a> {
             timeline.nesting.enter(&frame, visit);
         }
         if !call.is_hidden() {
-            let (site, events) = (
-                self.call_site(call.caller, call.enter).map(|at| refs.code.call_sites[process.host][at]),
-                timeline.edge(entry)?,
-            );
-            site.map_or(Ok(()), |site| events.text_attribute(Attribute::Caller.into(), site))?;
-            events.enter(call.enter, region)?;
+            let events = timeline.edge(entry)?;
+            site.name.map_or(Ok(()), |name| events.text_attribute(Attribute::Caller.into(), name))?;
+            events.enter(call.enter, site.region)?;
         }
-        let actions = self.replay.interpret(host.calls.get(call.id), call);
+        let actions = self.replay.interpret(self.stage.host.calls.get(call.id), call);
         let (early, late) = actions.split_at(actions.iter().take_while(|action| action.is_at_entry()).count());
         early.iter().try_for_each(|action| self.records.write(&mut timeline.location, call, action))?;
         if is_nested {
@@ -179,23 +179,14 @@ impl<'a> Writer<'a> {
             if !matches!(call.end, End::Returned(_)) {
                 events.attribute(Attribute::EndUnseen.into(), 1)?;
             }
-            events.leave(call.leave, region)?;
-            timeline.counts.add(region, 1, call.leave.saturating_sub(call.enter));
+            events.leave(call.leave, site.region)?;
+            (site.calls, site.time) = (site.calls + 1, site.time.saturating_add(call.leave.saturating_sub(call.enter)));
             self.written.escaped_calls += u64::from(call.end == End::Escaped);
         }
         if is_nested {
             timeline.after_call(call, &frame, end)?;
         }
         Ok(())
-    }
-
-    /// Its place among all call sites. A mapping that was noted late serves if no other does.
-    fn call_site(&self, caller: u64, time: u64) -> Option<usize> {
-        let holds = |mapping: &&Mapping| mapping.code.contains(&caller) && time < mapping.until;
-        let mut mappings = self.mappings.iter().filter(holds);
-        let mapping = mappings.clone().find(|mapping| mapping.since <= time).or_else(|| mappings.next_back())?;
-        let sites = &self.stage.host.functions.call_site_at;
-        sites.get(&(mapping.module, caller.wrapping_sub(mapping.bias))).copied()
     }
 
     fn end(&mut self, nth: usize, mut timeline: Timeline<'a>) -> Result<()> {
@@ -205,7 +196,7 @@ impl<'a> Writer<'a> {
             .blocked
             .as_ref()
             .filter(|_| timeline.nesting.innermost().is_some_and(|visit| visit.what == What::Blocked));
-        let site = blocked.and_then(|blocked| self.call_site(blocked.caller, thread.born));
+        let site = blocked.and_then(|blocked| self.sites.place(blocked.caller, thread.born));
         let written = &mut self.written;
         written.locations[nth].stuck = blocked.map(|_| site);
         timeline.cut_off(timeline.location.thread_end(stopped))?;

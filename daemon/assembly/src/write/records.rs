@@ -33,6 +33,8 @@ pub struct Records<'a> {
     verdicts: Reader<'a, StoredVerdict>,
     /// Of the receives that are posted and will be written, by number.
     expected: FxHashMap<usize, Verdict>,
+    /// The last of them, which mostly ends before another is posted.
+    latest: Option<(usize, Verdict)>,
     /// The transfers that were started while the recording was off, and have not ended.
     hidden: FxHashSet<u64>,
     kinds: Kinds<'a>,
@@ -44,7 +46,18 @@ impl<'a> Records<'a> {
         let comms = (0..job.surveys[process.0].objects.comms.len()).map(seat).collect();
         let verdicts = job.verdicts[process.0].receives.read(job.scratch);
         let (dropped, expected, hidden) = Default::default();
-        Self { dropped, job, refs, process, comms, verdicts, expected, hidden, kinds: Kinds::new(job, process) }
+        Self {
+            dropped,
+            job,
+            refs,
+            process,
+            comms,
+            verdicts,
+            expected,
+            latest: None,
+            hidden,
+            kinds: Kinds::new(job, process),
+        }
     }
 
     pub fn write(&mut self, location: &mut Location<'_>, call: &Call, action: &Action) -> Result<()> {
@@ -123,7 +136,9 @@ impl<'a> Records<'a> {
             Verdict::Unmatched => self.dropped.messages += 1,
             Verdict::Ambiguous => self.dropped.ambiguous += 1,
             verdict => {
-                self.expected.insert(receive.number, verdict);
+                if let Some((number, verdict)) = self.latest.replace((receive.number, verdict)) {
+                    self.expected.insert(number, verdict);
+                }
                 receive.request.map_or(Ok(()), |request| events.irecv_request(time, request))?;
             }
         }
@@ -131,7 +146,8 @@ impl<'a> Records<'a> {
     }
 
     fn receive(&mut self, events: &mut Events<'_>, time: u64, receive: Receive) -> otf2::Result {
-        match (self.expected.remove(&receive.number).zip(self.comm(receive.comm)), receive.request) {
+        let latest = self.latest.take_if(|(number, _)| *number == receive.number).map(|(_, verdict)| verdict);
+        match (latest.or_else(|| self.expected.remove(&receive.number)).zip(self.comm(receive.comm)), receive.request) {
             (Some((Verdict::Matched(from), comm)), None) => events.recv(time, from.source, comm, from.tag, from.bytes),
             (Some((Verdict::Matched(from), comm)), Some(request)) => {
                 events.irecv(time, from.source, comm, from.tag, from.bytes, request)

@@ -101,7 +101,7 @@ impl<'a> Timeline<'a> {
     }
 
     /// The writer, for an Enter or a Leave. Its metrics have gone before.
-    #[inline]
+    #[inline(always)]
     pub fn edge(&mut self, Moment { time, metrics }: Moment<'_>) -> Result<&mut Events<'a>> {
         let events = self.location.at(time)?;
         if let Some(metrics) = metrics.filter(|_| !self.stage.host.functions.metrics.is_empty()) {
