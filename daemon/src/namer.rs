@@ -1,13 +1,14 @@
 //! Looks up the sources of the functions that are called, and of the calls to MPI, on a thread of its own.
 
 use crate::{
-    elf::{Binary, DebugFiles, Lines},
+    elf::{Binary, DebugFiles, Image, Lines},
     journal::Journal,
-    select::Names,
+    select::{Names, has_fortran},
 };
 use rtrace_spool::Fact;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
+    cell::OnceCell,
     collections::BTreeSet,
     fs::File,
     ops::Range,
@@ -15,7 +16,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Debug information is parsed afresh for each round.
+/// Debug information is parsed afresh for each round. On a full node, the time that this takes is the job's.
 const ROUND: Duration = Duration::from_millis(500);
 
 pub enum News {
@@ -52,6 +53,7 @@ impl Newsdesk {
 struct Module {
     binary: Binary,
     has_looked_for_debug_file: bool,
+    has_fortran: OnceCell<bool>,
     named: FxHashSet<u64>,
     /// What is still to be looked up: return addresses, and functions by id and address.
     callers: Vec<u64>,
@@ -101,8 +103,9 @@ impl Namer {
                 self.mappings.insert((module, range, bias));
             }
             News::Module { id, file } => {
-                let (has_looked_for_debug_file, named, callers, functions) = Default::default();
-                let module = |binary| (id, Module { binary, has_looked_for_debug_file, named, callers, functions });
+                let (has_looked_for_debug_file, has_fortran, named, callers, functions) = Default::default();
+                let module =
+                    |binary| (id, Module { binary, has_looked_for_debug_file, has_fortran, named, callers, functions });
                 self.modules.extend(Binary::open(file).ok().map(module));
             }
             News::Function { id, module, address } => _ = self.functions.insert(id, (module, address)),
@@ -136,8 +139,8 @@ impl Module {
     /// Without a line, the offset tells two calls in one function apart.
     fn call_sites(&self, module: u32, callers: &[u64], lines: Option<&Lines<'_>>) -> Vec<Fact> {
         self.binary.with_symbols(|symbols| {
-            let has_fortran = self.binary.with(|image| crate::select::has_fortran(image, symbols));
-            let mut functions: Vec<_> = symbols.functions().filter(|symbol| symbol.size > 0).collect();
+            let calls: BTreeSet<u64> = callers.iter().map(|address| address.saturating_sub(1)).collect();
+            let mut functions: Vec<_> = symbols.functions_where(|code| calls.range(code).next().is_some()).collect();
             functions.sort_by_key(|symbol| (symbol.address, std::cmp::Reverse(symbol.name.len())));
             let site = |&address: &u64| {
                 let call = address.saturating_sub(1);
@@ -146,7 +149,7 @@ impl Module {
                 let source = lines.and_then(|lines| lines.source_at(call));
                 let inlined = lines.and_then(|lines| lines.inlined_at(call));
                 let name = inlined.as_deref().or(around.map(|symbol| symbol.name));
-                let function = match (name.map(|name| Names::of(name, has_fortran).shown), around) {
+                let function = match (name.map(|name| self.shown(name, symbols)), around) {
                     (Some(name), _) if source.is_some() => name,
                     (Some(name), Some(symbol)) => format!("{name}+{:#x}", address - symbol.address),
                     _ => format!("{}+{address:#x}", self.binary.name()),
@@ -155,5 +158,12 @@ impl Module {
             };
             callers.iter().map(site).collect()
         })
+    }
+
+    /// Whether a file has Fortran takes all its names to tell, and so is asked only where it matters.
+    fn shown(&self, symbol: &str, symbols: &Image<'_>) -> String {
+        let [plain, fortran] = [false, true].map(|has_fortran| Names::of(symbol, has_fortran).shown);
+        let look = || self.binary.with(|image| has_fortran(image, symbols));
+        if plain != fortran && *self.has_fortran.get_or_init(look) { fortran } else { plain }
     }
 }

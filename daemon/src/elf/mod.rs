@@ -186,9 +186,17 @@ impl<'a> Image<'a> {
 
     /// All that have a symbol, local ones too. A function with several names comes once for each.
     pub fn functions(&self) -> impl Iterator<Item = FunctionSymbol<'a>> {
+        self.functions_where(|_| true)
+    }
+
+    /// Those whose code is wanted. Reading a name takes many times as long as the rest.
+    pub fn functions_where(&self, is_wanted: impl Fn(Range<u64>) -> bool) -> impl Iterator<Item = FunctionSymbol<'a>> {
         let exports = self.is_stripped().then(|| self.file.dynamic_symbols());
         let symbols = self.file.symbols().chain(exports.into_iter().flatten());
-        symbols.filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_undefined()).filter_map(|symbol| {
+        let defined = symbols.filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_undefined());
+        let wanted =
+            defined.filter(move |symbol| is_wanted(symbol.address()..symbol.address().saturating_add(symbol.size())));
+        wanted.filter_map(|symbol| {
             Some(FunctionSymbol {
                 name: symbol.name().ok()?.split('@').next().filter(|name| !name.is_empty())?,
                 address: symbol.address(),
