@@ -47,7 +47,7 @@ pub fn write(folder: &Folder, options: ArchiveOptions) -> Result<()> {
         report.write()?;
     } else if write_archive(folder, options)?.is_partial {
         tell(format_args!(
-            "the spools are kept; add the missing ones, and run `rtrace merge {}`",
+            "the spools are kept; if another host has one, add it and run `rtrace merge {}`",
             printable(&quoted(&folder.path))
         ));
         return Ok(());

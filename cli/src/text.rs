@@ -1,8 +1,8 @@
 //! Users' names and numbers, made fit for a terminal.
 
+pub use rtrace_assembly::list;
 use std::path::Path;
 
-const LISTED: usize = 8;
 const NAME_WIDTH: usize = 60;
 
 /// As a shell takes it.
@@ -19,11 +19,6 @@ pub fn printable(text: &str) -> String {
 pub fn counted(count: impl TryInto<u64>, one: &str, many: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
     format!("{} {}", indicatif::HumanCount(count), if count == 1 { one } else { many })
-}
-
-pub fn list(items: impl ExactSizeIterator<Item = String>) -> String {
-    let more = Some(items.len().saturating_sub(LISTED)).filter(|&more| more > 0).map(|more| format!("and {more} more"));
-    items.take(LISTED).chain(more).collect::<Vec<_>>().join(", ")
 }
 
 /// For a column of a table.

@@ -77,7 +77,7 @@ impl Keeper {
 
     /// Returns when the keeper has closed its end.
     pub fn await_end(&self) {
-        _ = self.0.lock().receive::<Reply>();
+        while let Ok(Some(_)) = self.0.lock().receive::<Reply>() {}
     }
 }
 

@@ -72,7 +72,7 @@ impl Analysis {
             locations: trace.timelines.len(),
             processes: (0..).zip(&definitions.processes).map(process).collect(),
             findings: vec![],
-            warnings: [traffic.warnings(), quality.warnings(), self.warnings.clone()].concat(),
+            warnings: self.warnings_of(&traffic, &quality),
             profile: profile::sum_up(trace),
             efficiency: balance::efficiencies(trace),
             tasks: tasks::sum_up(self),
@@ -86,6 +86,15 @@ impl Analysis {
         };
         report.findings = findings::find(&report);
         report
+    }
+
+    /// Those of the report, without the rest of it.
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings_of(&traffic::sum_up(self), &health::quality(&self.trace))
+    }
+
+    fn warnings_of(&self, traffic: &Traffic, quality: &Quality) -> Vec<String> {
+        [traffic.warnings(), quality.warnings(), self.warnings.clone()].concat()
     }
 }
 

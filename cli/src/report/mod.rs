@@ -57,6 +57,6 @@ pub fn export(Export { archive, format, output }: &Export) -> Result<ExitCode> {
         fs::create_dir_all(output).with_context(|| format!("cannot make the folder {}", output.display()))?;
     }
     analysis.export(format, output)?;
-    analysis.report().warnings.iter().for_each(|warning| tell(format_args!("note: {warning}")));
+    analysis.warnings().iter().for_each(|warning| tell(format_args!("note: {warning}")));
     Ok(ExitCode::SUCCESS)
 }

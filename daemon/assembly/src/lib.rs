@@ -25,7 +25,7 @@ mod worlds;
 mod write;
 
 pub use profile::{Line, Profile, profile};
-pub use summary::{CallTotal, Dropped, Loss, Preemption, Stuck, Summary};
+pub use summary::{CallTotal, Dropped, Loss, Preemption, Stuck, Summary, list};
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;

@@ -89,3 +89,12 @@ impl AddAssign for Dropped {
         self.accesses += other.accesses;
     }
 }
+
+/// The first few, and how many more there are.
+pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    const LISTED: usize = 8;
+    let mut items = items.into_iter().fuse();
+    let mut shown: Vec<String> = items.by_ref().take(LISTED).map(|item| item.to_string()).collect();
+    shown.extend(Some(items.count()).filter(|&more| more > 0).map(|more| format!("and {more} more")));
+    shown.join(", ")
+}

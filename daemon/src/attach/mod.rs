@@ -166,6 +166,10 @@ impl<'a> Attacher<'a> {
         Ok(())
     }
 
+    fn all_links(&mut self) -> (impl Iterator<Item = &mut Links>, &reach::Reach) {
+        (self.shared.iter_mut().chain(self.crowds.links()).chain(self.own.values_mut().flatten()), &self.reach)
+    }
+
     fn unwindable(&self) -> Hazard::Type {
         if self.catches { self.hazards } else { 0 }
     }
@@ -174,9 +178,9 @@ impl<'a> Attacher<'a> {
     fn make_unwindable(&mut self) -> Result<()> {
         let (hazards, mut retired) = (self.unwindable(), vec![]);
 
-        let all = self.shared.iter_mut().chain(self.crowds.links()).chain(self.own.values_mut().flatten());
+        let (programs, (all, _)) = (self.programs, self.all_links());
         // One that fails must not leave return probes in the others.
-        let outcomes: Vec<_> = all.map(|links| links.make_unwindable(self.programs, hazards, &mut retired)).collect();
+        let outcomes: Vec<_> = all.map(|links| links.make_unwindable(programs, hazards, &mut retired)).collect();
         keeper::close(retired);
         outcomes.into_iter().collect()
     }
@@ -216,8 +220,8 @@ impl<'a> Attacher<'a> {
         self.files.insert(id, known.clone());
 
         if !traits.defines_calls && !fast::is_own(&path) && self.reach.add(&image, &bytes) {
-            let mut all = self.shared.iter_mut().chain(self.crowds.links()).chain(self.own.values_mut().flatten());
-            all.try_for_each(|links| links.widen(self.programs, &self.reach))?;
+            let (programs, (mut all, reach)) = (self.programs, self.all_links());
+            all.try_for_each(|links| links.widen(programs, reach))?;
         }
         if traits.catches && traits.calls_mpi && !self.catches {
             self.catches = true;

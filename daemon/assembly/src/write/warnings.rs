@@ -1,21 +1,15 @@
 //! What the archive lacks, and what to do about that.
 
 use super::Job;
-use crate::{hosts, replay::Insight};
+use crate::{hosts, list, replay::Insight};
 use indexmap::IndexSet;
 use rtrace_spool::Fact;
 use std::time::Duration;
 
-const LISTED: usize = 8;
 const OPAQUE: &str = "this build of MPI keeps its objects where rtrace cannot find them, so only predefined \
     communicators and datatypes give records";
 const COVER: &str = "to cover all hosts, launch them as `mpirun ... rtrace exec -o DIR -- PROGRAM`, or so with srun";
 const UNTIED: &str = "no messages tie all hosts' clocks together, so their times agree as well as their wall clocks do";
-
-fn list(items: Vec<impl AsRef<str>>) -> String {
-    let shown: Vec<&str> = items.iter().take(LISTED).map(AsRef::as_ref).collect();
-    shown.join(", ") + if items.len() > LISTED { ", ..." } else { "" }
-}
 
 pub fn all(job: &Job<'_>) -> Vec<String> {
     let (hosts, clocks) = (&job.source.hosts, job.clocks);
@@ -29,7 +23,7 @@ pub fn all(job: &Job<'_>) -> Vec<String> {
         .filter(|(_, own)| !own.is_whole)
         .map(|(host, _)| &host.name)
         .collect();
-    let place = if hosts.len() > 1 { format!(" on {}", list(cut.clone())) } else { String::new() };
+    let place = if hosts.len() > 1 { format!(" on {}", list(&cut)) } else { String::new() };
     let has_opaque_library =
         job.surveys.iter().any(|survey| survey.objects.init.is_some_and(|init| init.insight == Insight::Arguments));
     let missing = hosts::missing(hosts);
@@ -61,8 +55,7 @@ fn untraced(Job { worlds, source, .. }: &Job<'_>) -> Option<String> {
         }
         false => &format!("ran on another host or never finished MPI_Init, and are empty; {COVER}"),
     };
-    (!ranks.is_empty())
-        .then(|| format!("{} of {} ranks ({}) {why}", ranks.len(), worlds.members().len(), list(runs.collect())))
+    (!ranks.is_empty()).then(|| format!("{} of {} ranks ({}) {why}", ranks.len(), worlds.members().len(), list(runs)))
 }
 
 /// A launcher's ranks may all be out of sight.

@@ -2,6 +2,7 @@
 
 mod closing;
 mod control;
+mod excerpt;
 mod features;
 mod multi;
 mod rings;
@@ -99,26 +100,32 @@ impl Probes {
     }
 
     fn load_build(build: &[u8], needs: &Needs<'_>) -> Result<Self> {
-        // Fitting to the kernel's types takes most of the start-up, and each of the two loaders has to do it.
-        let fit =
-            || Btf::from_sys_fs().map_err(anyhow::Error::from).and_then(|btf| Ok((multi::fit(build, &btf)?, btf)));
-        let (fitted, programs) = thread::scope(|scope| {
-            let fitted = scope.spawn(fit);
-            let programs = EbpfLoader::new().allow_unsupported_maps().load(build);
-            (crate::join(fitted), programs)
+        // A loader reads all the kernel's types, and keeps them to itself. The tracepoints need them too.
+        let fit = || {
+            let types = excerpt::of_types_in(build)?;
+            anyhow::Ok((multi::fit(build, &types)?, types))
+        };
+        let (fitted, btf, mut loader) = thread::scope(|scope| {
+            let (fitted, btf) = (scope.spawn(fit), scope.spawn(|| Ok(Btf::from_sys_fs()?)));
+            let loader = EbpfLoader::new();
+            (crate::join(fitted), crate::join(btf), loader)
         });
-        let ((mut fitted, btf), mut object) = (fitted?, programs?);
+        let ((mut fitted, types), btf) = (fitted?, btf?);
+        let mut object = loader.btf(Some(&types)).allow_unsupported_maps().load(build)?;
         fitted.bind(&object)?;
-        let forerunner = (!needs.counters.is_empty()).then(|| fitted.load("before_probe").map(Arc::new)).transpose()?;
-        let (mut enter, mut leave) = (fitted.load("on_enter")?, fitted.load("on_leave")?);
-        (enter.forerunner, leave.forerunner) = (forerunner.clone(), forerunner);
-        let scheduler = SCHEDULER.iter().filter(|_| needs.follows_scheduler);
-        for &(name, tracepoint) in TRACEPOINTS.iter().chain(scheduler) {
-            let program: &mut BtfTracePoint = object.program_mut(name).context(name)?.try_into()?;
-            program.load(tracepoint, &btf).with_context(|| format!("the probe for {tracepoint}"))?;
-            program.attach()?;
-        }
-        iterator(&mut object)?.load("task", &btf)?;
+        let load_for_calls = || {
+            let forerunner =
+                (!needs.counters.is_empty()).then(|| fitted.load("before_probe").map(Arc::new)).transpose()?;
+            let (mut enter, mut leave) = (fitted.load("on_enter")?, fitted.load("on_leave")?);
+            (enter.forerunner, leave.forerunner) = (forerunner.clone(), forerunner);
+            Ok((enter, leave))
+        };
+        // The kernel's verifier takes as long for the one set as for the other.
+        let (enter, leave) = thread::scope(|scope| {
+            let for_calls = scope.spawn(load_for_calls);
+            let for_tasks = load_for_tasks(&mut object, &btf, needs);
+            crate::join(for_calls).and_then(|programs| for_tasks.map(|()| programs))
+        })?;
         for (nth, counter) in needs.counters.iter().enumerate() {
             if let Some(Map::PerfEventArray(map)) = object.map(&format!("counter_{nth}")) {
                 counter.iter().try_for_each(|(cpu, event)| syscall::set_perf_event(map, *cpu, event))?;
@@ -187,6 +194,16 @@ impl Probes {
             _ = syscall::delete_task(threads, &pidfd);
         }
     }
+}
+
+fn load_for_tasks(object: &mut Ebpf, btf: &Btf, needs: &Needs<'_>) -> Result<()> {
+    let scheduler = SCHEDULER.iter().filter(|_| needs.follows_scheduler);
+    for &(name, tracepoint) in TRACEPOINTS.iter().chain(scheduler) {
+        let program: &mut BtfTracePoint = object.program_mut(name).context(name)?.try_into()?;
+        program.load(tracepoint, btf).with_context(|| format!("the probe for {tracepoint}"))?;
+        program.attach()?;
+    }
+    Ok(iterator(object)?.load("task", btf)?)
 }
 
 fn take<T: TryFrom<Map, Error = aya::maps::MapError>>(programs: &mut Ebpf, name: &'static str) -> Result<T> {

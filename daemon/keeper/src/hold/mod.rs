@@ -46,6 +46,10 @@ impl Session<'_> {
         let outcome = self.serve_until_left();
         self.phase = Phase::Leaving;
         self.probes.control.configure(|settings| settings.stopped = 1)?;
+        if self.tasks.is_empty() && outcome.is_ok() {
+            // No job is left, so the recorder need not wait while the probes come out.
+            _ = self.requests.send(&Reply::Done, &[]);
+        }
         self.links.close_for(None, !has_single_probes());
         if self.caller.limits.is_some() && !self.links.are_settled() {
             // The recorder need not wait, but no setuid program may start unseen before all probes are out.
