@@ -76,8 +76,8 @@ impl Bench<'_> {
             Ok([times[0], times[1] / times[0], times[2] / times[0]])
         })?;
         println!("\nLAMMPS melt, loop time against that of the untraced run beside it, {plain:.2} s");
-        println!("  --fast  {fast:.3}; {}", self.judge(fast.median() <= 1.02, "1.02"));
-        println!("  uprobes {uprobes:.3}; {}", self.judge(uprobes.median() <= 1.04, "1.04"));
+        println!("  --fast  {fast:.3}, {}; {}", fast.confidence(), self.judge(fast.median() <= 1.02, "1.02"));
+        println!("  uprobes {uprobes:.3}, {}; {}", uprobes.confidence(), self.judge(uprobes.median() <= 1.04, "1.04"));
         self.size_of_archive("its archive", &self.trace(&job)?)
     }
 

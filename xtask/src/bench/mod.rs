@@ -16,7 +16,7 @@ use std::{fmt, path::PathBuf, time::Instant};
 use xshell::cmd;
 
 const ROUNDS: usize = 5;
-const MANY_ROUNDS: usize = 75;
+const MANY_ROUNDS: usize = 153;
 
 /// Measurements, in ascending order.
 struct Sample(Vec<f64>);
@@ -24,6 +24,12 @@ struct Sample(Vec<f64>);
 impl Sample {
     fn median(&self) -> f64 {
         self.0[self.0.len() / 2]
+    }
+
+    /// Where the true median lies, with 95% confidence. It takes a few dozen measurements.
+    fn confidence(&self) -> String {
+        let (middle, reach) = (self.0.len() / 2, self.0.len().isqrt());
+        format!("the median within {:.3} to {:.3}", self.0[middle - reach], self.0[middle + reach])
     }
 }
 

@@ -32,7 +32,7 @@ pub struct Sends<'a> {
 }
 
 impl Sends<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> io::Result<Option<Sent>> {
         let mut sent = self.unread.peek()?;
         sent.iter_mut()
@@ -60,6 +60,7 @@ impl<'a> Lane<'a> {
     }
 
     /// The first send with this tag, or with any, that was made by `time` and is not yet taken.
+    #[inline(always)]
     pub fn first(&mut self, tag: Option<u32>, time: u64) -> io::Result<Option<(usize, Sent)>> {
         while let Some((place, sent)) = self.first_untaken(tag, time.saturating_add(self.sends.slack))? {
             match self.owed.get_mut(&sent.tag).filter(|owed| **owed > 0) {
@@ -72,6 +73,7 @@ impl<'a> Lane<'a> {
     }
 
     /// Takes what `first` has just returned.
+    #[inline(always)]
     pub fn take(&mut self, place: usize, is_matched: bool) -> io::Result<()> {
         match self.waiting.remove(&place) {
             Some(sent) => _ = self.waiting_by_tag.remove(&(sent.tag, place)),
@@ -92,6 +94,7 @@ impl<'a> Lane<'a> {
         Received { reached: self.sends.unread.index(), dropped: self.dropped }
     }
 
+    #[inline(always)]
     fn first_untaken(&mut self, tag: Option<u32>, time: u64) -> io::Result<Option<(usize, Sent)>> {
         let overtaken = match tag {
             Some(tag) => self.waiting_by_tag.range((tag, 0)..=(tag, usize::MAX)).next().map(|&(_, place)| place),

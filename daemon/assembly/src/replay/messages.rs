@@ -103,16 +103,18 @@ impl Replay<'_> {
 
     #[inline(always)]
     pub(super) fn begin_exchange(&mut self, Exchange { comm, send, receive }: Exchange, has_request: bool) -> Work {
-        let send = send.map(|(peer, tag, bytes)| {
+        // A closure here is not inlined, and its result is read back before it has been stored, which stalls.
+        let mut work = (None, None);
+        if let Some((peer, tag, bytes)) = send {
             let (lane, request) = (Lane { comm, peer }, has_request.then(|| self.new_id()));
-            let lanes = &mut self.objects.lanes;
-            let index = lanes.get_index_of(&lane).unwrap_or_else(|| lanes.insert_full(lane, 0).0);
-            let place = (index, lanes[index]);
-            lanes[index] += 1;
+            let place = self.objects.count_send(lane);
             self.actions.push(Action::Send(Send { lane, place, tag, bytes, request }));
-            Send { lane, place, tag, bytes, request }
-        });
-        Work::Exchange(send, receive.map(|pattern| self.post(comm, pattern, has_request)))
+            work.0 = Some(Send { lane, place, tag, bytes, request });
+        }
+        if let Some(pattern) = receive {
+            work.1 = Some(self.post(comm, pattern, has_request));
+        }
+        Work::Exchange(work.0, work.1)
     }
 
     #[inline(always)]

@@ -179,6 +179,16 @@ impl Default for Objects {
 }
 
 impl Objects {
+    /// Returns the lane's place, and the message's in it.
+    #[inline(always)]
+    pub fn count_send(&mut self, lane: Lane) -> (usize, usize) {
+        let Some((index, _, sent)) = self.lanes.get_full_mut(&lane) else {
+            return (self.lanes.insert_full(lane, 1).0, 0);
+        };
+        *sent += 1;
+        (index, *sent - 1)
+    }
+
     pub fn comm(&self, comm: LocalComm) -> &Comm {
         &self.comms[comm.0]
     }
