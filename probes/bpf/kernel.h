@@ -84,10 +84,15 @@ struct thread_struct {
     unsigned long fsbase;
 };
 
+struct sched_entity {
+    __u64 sum_exec_runtime;
+};
+
 struct task_struct {
     unsigned int ptrace, __state;
     unsigned long sas_ss_sp, sas_ss_size, min_flt, maj_flt, nvcsw, nivcsw;
     struct thread_struct thread;
+    struct sched_entity se;
     int pid, tgid, exit_code;
     char comm[16];
     struct task_struct *parent, *real_parent, *group_leader;

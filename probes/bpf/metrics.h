@@ -9,7 +9,9 @@ static __always_inline void read_metrics(struct thread *thread, struct metrics *
     // A switch in between changes both terms.
     for (int attempt = 0; attempt < 3; attempt++) {
         __u32 before = schedule->switches;
-        to->cpu_time = schedule->cpu_time + bpf_ktime_get_ns() - schedule->since;
+        __u64 run =
+            schedule->is_away ? task->se.sum_exec_runtime - schedule->runtime : bpf_ktime_get_ns() - schedule->since;
+        to->cpu_time = schedule->cpu_time + run;
         if (before == schedule->switches) break;
     }
     to->page_faults = task->min_flt + task->maj_flt;

@@ -17,7 +17,11 @@ struct schedule {
     __u64 cpu_time;
     /// Of earlier runs; the processor's counts at the start of this one; the two together, when last read.
     __u64 counters[MAX_COUNTERS], bases[MAX_COUNTERS], readings[MAX_COUNTERS];
+    /// The kernel's own count of the thread's time on a processor, when it last left one.
+    __u64 runtime;
     __u32 cpu, switches;
+    /// A thread that runs with this set has come back by a switch that the tracepoint did not report.
+    __u32 is_away;
 };
 
 /// What the probe on functions remembers.

@@ -43,6 +43,18 @@ static __always_inline void write_absence(struct thread *thread, const struct se
     if (!ring || push(ring, &record, sizeof record, config->wake_at)) count(lost_absences);
 }
 
+static __always_inline void arrive(struct thread *thread, struct settings *config, __u64 time, const __u64 *counts) {
+    struct schedule *schedule = &thread->schedule;
+    __u32 cpu = bpf_get_smp_processor_id();
+    // A thread's first run follows no absence, but tells where it starts.
+    if (!schedule->switches) schedule->since = schedule->runnable = time, schedule->cpu = cpu;
+    if (config->records_absences && !is_paused(thread, config)) write_absence(thread, config, time, cpu);
+    __builtin_memcpy(schedule->bases, counts, sizeof schedule->bases);
+    schedule->since = time;
+    schedule->cpu = cpu;
+    schedule->is_away = 0;
+}
+
 SEC("tp_btf/sched_switch")
 int on_switch(__u64 *context) {
     struct task_struct *leaving = (void *)context[1];
@@ -53,24 +65,24 @@ int on_switch(__u64 *context) {
     opaque(has_out);
     if (!config || (!has_out && !in)) return 0;
     __u64 now = bpf_ktime_get_ns(), counts[MAX_COUNTERS] = {};
-    __u32 cpu = bpf_get_smp_processor_id();
     read_counters(counts, config->counters);
     if (out) {
         struct schedule *schedule = &out->schedule;
+        __u64 runtime = leaving->se.sum_exec_runtime, run = runtime - schedule->runtime;
+        if (schedule->is_away) {
+            // The kernel knows how long this run was, but nothing tells what the counters had at its start.
+            arrive(out, config, run < now - schedule->since ? now - run : schedule->since, counts);
+            if (config->counters) count(uncounted_runs);
+        }
+        schedule->runtime = runtime;
+        schedule->is_away = 1;
         schedule->cpu_time += now - schedule->since;
         for (int nth = 0; nth < MAX_COUNTERS; nth++) schedule->counters[nth] += counts[nth] - schedule->bases[nth];
         schedule->runnable = (__u8)context[0] || !leaving->__state ? now : 0;
         schedule->since = now;
         schedule->switches++;
     }
-    if (in) {
-        // A thread's first run follows no absence, but tells where it starts.
-        if (!in->schedule.switches) in->schedule.since = in->schedule.runnable = now, in->schedule.cpu = cpu;
-        if (config->records_absences && !is_paused(in, config)) write_absence(in, config, now, cpu);
-        __builtin_memcpy(in->schedule.bases, counts, sizeof counts);
-        in->schedule.since = now;
-        in->schedule.cpu = cpu;
-    }
+    if (in) arrive(in, config, now, counts);
     return 0;
 }
 
@@ -93,7 +105,8 @@ int before_probe(struct registers *registers) {
         __u32 before = schedule->switches;
         read_counters(counts, config->counters);
         for (int nth = 0; nth < MAX_COUNTERS; nth++)
-            schedule->readings[nth] = schedule->counters[nth] + counts[nth] - schedule->bases[nth];
+            schedule->readings[nth] =
+                schedule->counters[nth] + (schedule->is_away ? 0 : counts[nth] - schedule->bases[nth]);
         if (before == schedule->switches) break;
     }
     return 0;

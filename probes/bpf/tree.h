@@ -35,6 +35,8 @@ static __always_inline struct thread *admit(struct task_struct *task, struct thr
     child->process = parent && task->pid != task->tgid ? parent->process : child->id;
     child->helper = parent && (parent->helper || parent->call.sp);
     child->schedule.since = bpf_ktime_get_ns();
+    child->schedule.runtime = task->se.sum_exec_runtime;
+    child->schedule.is_away = 1;
     child->mark = visible_id(task) % MARKS;
     __u32 pid = child->pid = visible_id(task->group_leader), origin = parent ? parent->process : 0;
     struct switched *found = bpf_map_lookup_elem(&switches, &origin), inherited = found ? *found : (struct switched){};

@@ -213,6 +213,7 @@ struct counters {
     __u32 unreadable_names;
     __u32 unreadable_counters;
     __u32 lost_dependencies;
+    __u32 uncounted_runs;
 };
 
 /// Names a file's contents, in the kernel's terms.

@@ -7,6 +7,7 @@
 
 #define FIRST_PYTHON 0x030b
 #define LAST_PYTHON 0x030f
+#define PYTHON_3_12 0x030c
 #define CACHED_CODES 2048
 /// A thread may return from frames that it was in before it was traced.
 #define FIRST_PYTHON_LEVEL (1 << 20)
@@ -30,12 +31,15 @@ struct method_definition {
 #define PYTHON_FUNCTIONS(F)                                                   \
     F(void, Py_DecRef, void *)                                                \
     F(void, Py_IncRef, void *)                                                \
+    F(const unsigned char *, PyBytes_AsString, void *)                        \
     F(void *, PyCFunction_NewEx, struct method_definition *, void *, void *)  \
+    F(void *, PyCode_GetCode, void *)                                         \
     F(void *, PyDict_GetItemString, void *, const char *)                     \
     F(void, PyErr_Clear, void)                                                \
     F(void, PyEval_SetProfile, int (*)(void *, void *, int, void *), void *)  \
     F(void *, PyFrame_GetCode, void *)                                        \
     F(void *, PyFrame_GetGlobals, void *)                                     \
+    F(int, PyFrame_GetLasti, void *)                                          \
     F(void *, PyImport_GetModuleDict, void)                                   \
     F(long, PyLong_AsLong, void *)                                            \
     F(void, PyMem_GetAllocator, int, struct allocator *)                      \
@@ -51,6 +55,8 @@ static struct {
 #define DECLARE(result, name, ...) result (*name)(__VA_ARGS__);
     PYTHON_FUNCTIONS(DECLARE)
     void *none;
+    /// It gives None as the result of a frame that an exception leaves.
+    int hides_exceptions;
 } python;
 
 static __thread struct {
@@ -118,6 +124,23 @@ static void enter_frame(struct thread *thread, struct script script, void *frame
         write_script(thread, ACT_ENTER, script, &known->titled);
 }
 
+/// By the opcodes of Python 3.12.
+static int stands_at_return(void *frame) {
+    enum { RETURN_VALUE = 83, RETURN_CONST = 121, YIELD_VALUE = 150 };
+    KEEP_ERRNO;
+    void *code = python.PyFrame_GetCode(frame), *bytes = python.PyCode_GetCode(code);
+    int at = python.PyFrame_GetLasti(frame),
+        opcode = bytes && at >= 0 ? python.PyBytes_AsString(bytes)[at] : RETURN_VALUE;
+    if (!bytes) python.PyErr_Clear();
+    python.Py_DecRef(bytes);
+    python.Py_DecRef(code);
+    return opcode == RETURN_VALUE || opcode == RETURN_CONST || opcode == YIELD_VALUE;
+}
+
+static int has_returned(void *frame, void *result) {
+    return result && (result != python.none || !python.hides_exceptions || stands_at_return(frame));
+}
+
 /// A generator is entered each time that it is resumed. A frame that an exception leaves has no result.
 static int on_python_event(void *unused, void *frame, int event, void *result) {
     if (event != PYTHON_CALL && event != PYTHON_RETURN) return 0;
@@ -127,7 +150,7 @@ static int on_python_event(void *unused, void *frame, int event, void *result) {
     if (thread && event == PYTHON_CALL)
         enter_frame(thread, script, frame);
     else
-        write_script(thread, result ? ACT_LEAVE : ACT_UNWIND, script, 0);
+        write_script(thread, has_returned(frame, result) ? ACT_LEAVE : ACT_UNWIND, script, 0);
     return 0;
 }
 
@@ -195,6 +218,7 @@ __attribute__((constructor)) static void watch_for_python(void) {
         PYTHON_FUNCTIONS(FIND)
         find_recorder();
         if (is_known && (python.none = dlsym(RTLD_DEFAULT, "_Py_NoneStruct"))) {
+            python.hides_exceptions = *version >> 16 == PYTHON_3_12;
             python.PyMem_GetAllocator(PYTHON_RAW_MEMORY, &raw_allocator);
             struct allocator once = raw_allocator;
             once.allocate = allocate_hook_entry;

@@ -31,8 +31,25 @@ pub struct Mpi {
 struct Reader<'a> {
     memory: &'a Memory,
     library: &'a Library,
-    /// Of a communicator's name, if that lies in the object.
-    name_offset: Option<usize>,
+    name: Option<Name>,
+}
+
+/// Where in a communicator its name is.
+#[derive(Clone, Copy)]
+enum Name {
+    At(u64),
+    /// The object has a pointer to it, as in Open MPI 5.
+    Behind(u64),
+}
+
+impl Name {
+    fn read(self, memory: &Memory, object: u64) -> Option<String> {
+        let bytes: [u8; 64] = match self {
+            Self::At(offset) => memory.read(object, offset)?,
+            Self::Behind(offset) => memory.read(memory.read(object, offset)?, 0)?,
+        };
+        Some(CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy().into_owned())
+    }
 }
 
 impl Mpi {
@@ -46,7 +63,7 @@ impl Mpi {
 
     /// `None` before `MPI_Init`, too.
     pub fn world(&self, memory: &Memory, bias: u64) -> Option<World> {
-        let mut reader = Reader { memory, library: &self.library, name_offset: None };
+        let mut reader = Reader { memory, library: &self.library, name: None };
         match self.abi? {
             Abi::OpenMpi => reader.open_mpi(bias, self.table),
             abi => reader.mpich(bias, abi == Abi::Standard),
@@ -63,8 +80,7 @@ impl Reader<'_> {
     fn comm(&self, object: u64, handle: u64, context: u32) -> Option<Comm> {
         let [rank, size, remote_size] =
             [self.library.rank, self.library.size, self.library.remote_size].map(|at| self.field(object, at));
-        let name = self.name_offset.and_then(|offset| self.memory.read::<[u8; 64]>(object, offset as u64));
-        let name = name.and_then(|name| Some(CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned()));
+        let name = self.name.and_then(|name| name.read(self.memory, object));
         let comm =
             Comm { handle, context, rank: rank?, size: size?, leader: 0, name: name.filter(|name| !name.is_empty()) };
         (comm.rank < comm.size && remote_size == size).then_some(comm)
@@ -72,9 +88,9 @@ impl Reader<'_> {
 
     /// Returns the world, if `own` is what `MPI_COMM_SELF` must be.
     fn begin(&mut self, world: (u64, u64), own: u64) -> Option<Comm> {
-        const NAME: &[u8] = b"MPI_COMM_WORLD\0";
         self.comm(own, 0, 0).filter(|own| own.size == 1)?;
-        self.name_offset = self.memory.bytes(world.0, 512)?.windows(NAME.len()).position(|bytes| bytes == NAME);
+        let mut places = (0..512).map(Name::At).chain((0..512).step_by(8).map(Name::Behind));
+        self.name = places.find(|name| name.read(self.memory, world.0).is_some_and(|name| name == "MPI_COMM_WORLD"));
         self.comm(world.0, world.1, 0)
     }
 

@@ -140,6 +140,10 @@ fn report(counters: &Counters, journal: &Journal) {
         (counters.unreadable_names, "annotations are lost, or regions unnamed: their names could not be read"),
         (counters.lost_dependencies, "lists of a task's predecessors are missing, or cut after 7,936"),
         (counters.unreadable_counters, "readings of perf counters failed, so those metrics are wrong; ask for fewer"),
+        (
+            counters.uncounted_runs,
+            "perf counters lack some turns on a processor, whose start the kernel did not report",
+        ),
     ];
     faults
         .iter()

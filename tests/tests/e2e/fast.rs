@@ -96,7 +96,10 @@ fn signals_forks_and_ignored_arguments_do_no_harm() {
             [0, 1].map(|process| scene.archive().outline(process)),
             ["MPI_Init MPI_Op_create MPI_Reduce_local MPI_Finalize", "MPI_Get_version"]
         );
-        scene.trace_unchanged("", &job("ignored")).is_clean();
+        // That library translates each handle, and crashes on an ignored one even untraced.
+        if !matches!(mpi, Mpi::Standard) {
+            scene.trace_unchanged("", &job("ignored")).is_clean();
+        }
     }
 }
 

@@ -54,7 +54,10 @@ fn a_sleeping_worker_still_leaves_its_region_with_its_team() {
 #[test]
 fn metrics_are_those_of_the_thread() {
     let scene = Scene::default();
-    let outcome = crowded(&scene, "--metrics cpu-time,page-faults,context-switches,minor-faults").is_clean();
+    // A recording says if the kernel has kept a switch from it, and its perf counters are then too low.
+    let mut recordings =
+        (0..5).map(|_| crowded(&scene, "--metrics cpu-time,page-faults,context-switches,minor-faults"));
+    let outcome = recordings.find(|outcome| !outcome.stderr.contains("did not report")).unwrap().is_clean();
     let (archive, ran) = (scene.archive(), outcome.figure("ran"));
     // The kernel leaves out the time that a hypervisor takes.
     let cpu_time = growth(&archive, "compute", "cpu-time");
@@ -68,6 +71,18 @@ fn metrics_are_those_of_the_thread() {
         assert!(growth(&archive, "compute", faults) < 20 && growth(&archive, "MPI_Init", faults) > 0, "{faults}");
     }
     assert_eq!(archive.all("METRIC").count(), 2 * archive.all("ENTER").count());
+}
+
+#[test]
+fn each_switch_that_the_kernel_counts_has_its_absence() {
+    let scene = Scene::default();
+    scene.compile("gcc", "naps.c", "-O1").trace("-f nap --sched --metrics context-switches ./app").is_clean();
+    let archive = scene.archive();
+    let (start, switches) = (archive.spans("nap")[0].enter.time, growth(&archive, "nap", "context-switches"));
+    // A switch inside the last probe is counted, and lies after the region.
+    let departures = ["off CPU: blocked", "off CPU: preempted"].into_iter().flat_map(|state| archive.spans(state));
+    let departures = departures.filter(|span| span.enter.time >= start).count() as u64;
+    assert!(switches > 5000 && (switches..switches + 50).contains(&departures), "{departures} of {switches}");
 }
 
 #[test]
