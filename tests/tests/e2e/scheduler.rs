@@ -54,10 +54,15 @@ fn a_sleeping_worker_still_leaves_its_region_with_its_team() {
 #[test]
 fn metrics_are_those_of_the_thread() {
     let scene = Scene::default();
-    // A recording says if the kernel has kept a switch from it, and its perf counters are then too low.
+    // Perf counters lack a turn whose start the kernel has not reported, and the summary says so. `touch` must have none.
+    const UNREPORTED: &str = "whose start the kernel did not report";
     let mut recordings =
         (0..5).map(|_| crowded(&scene, "--metrics cpu-time,page-faults,context-switches,minor-faults"));
-    let outcome = recordings.find(|outcome| !outcome.stderr.contains("did not report")).unwrap().is_clean();
+    let is_fit = |outcome: &Outcome| {
+        !outcome.stderr.contains(UNREPORTED) || growth(&scene.archive(), "touch", "minor-faults") >= 1000
+    };
+    let outcome = recordings.find(is_fit).unwrap().says(" 0 lost");
+    assert_eq!(outcome.stderr.matches("note:").count(), outcome.stderr.matches(UNREPORTED).count());
     let (archive, ran) = (scene.archive(), outcome.figure("ran"));
     // The kernel leaves out the time that a hypervisor takes.
     let cpu_time = growth(&archive, "compute", "cpu-time");
