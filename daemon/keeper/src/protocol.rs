@@ -49,7 +49,7 @@ pub enum Request {
     Leave,
     // The others have no answer.
     Set(Setting),
-    /// Lets go of a process. `last`, a thread that is stopped, is the last to run again.
+    /// Lets go of a process. `last`, a thread that is stopped, runs again once those that it may attach to are free.
     Release {
         pid: i32,
         last: Option<i32>,

@@ -65,9 +65,17 @@ fn a_debugger_works_inside_the_job() {
     scene.trace_ranks(Mpi::Mpich4, 2, "strace -ff -o calls -e trace=exit_group ./app").is_clean();
     assert_eq!(scene.run("cat calls.* | grep -c 'exit_group(0)'").stdout, "2\n");
     assert_eq!(scene.archive().traffic()[&(1, 0)], (3, 892));
+}
 
-    let attaches = "sleep 2 & strace -e trace=exit_group -p $! 2>&1 | grep -c exit_group";
-    assert_eq!(scene.trace(&format!("sh -c '{attaches}'")).exits(0).stdout, "1\n");
+#[test]
+fn a_debugger_attaches_to_a_process_of_the_job_however_late_that_stops() {
+    let scene = Scene::default();
+    scene.compile("gcc", "slow_to_stop.c", "");
+    let attaches = "strace -e trace=exit_group -p $! 2>&1 | (read attached; touch stop; grep -c exit_group)";
+    for pause in ["", "until [ -e ready ]; do sleep 0.01; done;"] {
+        let job = format!("sh -c 'rm -f ready stop; ./app & {pause} {attaches}'");
+        assert_eq!(scene.trace_unchanged("", &job).exits(0).stdout, "1\n");
+    }
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! The threads that are under `ptrace`, and letting a whole process go.
 
-use super::ptrace::{self, Resume};
+use super::{
+    interruptions::has_ended,
+    ptrace::{self, Resume},
+};
 use nix::unistd::Pid;
 use procfs::process::{Process, Status};
 use rustc_hash::FxHashMap;
@@ -12,7 +15,7 @@ const RECENT: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Tasks {
     process_of: FxHashMap<Pid, Pid>,
-    /// Processes on their way out, each with the thread that must not run until the others are free.
+    /// Processes on their way out. One that is about to attach to others has a thread that waits until they are free.
     leaving: FxHashMap<Pid, Option<Pid>>,
     resumed: FxHashMap<Pid, Instant>,
     /// The processes that have had a child under `ptrace`, each after its own parent.
@@ -77,8 +80,32 @@ impl Tasks {
         let Some(pid) = self.process_of.remove(&tid) else { return };
         self.resumed.remove(&tid);
         self.parents.retain(|&parent| parent != tid);
-        let Some(&last) = self.leaving.get(&pid) else { return };
-        if self.running_threads(pid).all(|other| Some(other) == last) {
+        if self.leaving.contains_key(&pid) {
+            self.finish_releases();
+        }
+    }
+
+    /// Lets a process go. `last`, a thread that is stopped, runs again only after its fellows and all processes that were
+    /// let go without such a thread.
+    pub fn release(&mut self, pid: Pid, last: Option<Pid>) {
+        let others: Vec<Pid> = self.running_threads(pid).filter(|&tid| Some(tid) != last).collect();
+        others.iter().copied().for_each(ptrace::interrupt);
+        if !others.is_empty() || last.is_some() {
+            self.leaving.insert(pid, last);
+        }
+    }
+
+    /// For a process that is on its way out.
+    fn must_wait(&self, pid: Pid, last: Option<Pid>) -> bool {
+        let targets = self.leaving.iter().filter(|(_, its_last)| last.is_some() && its_last.is_none());
+        let awaited = targets.map(|(&target, _)| target).chain([pid]);
+        awaited.flat_map(|process| self.running_threads(process)).any(|tid| Some(tid) != last)
+    }
+
+    fn finish_releases(&mut self) {
+        let free =
+            self.leaving.iter().map(|(&pid, &last)| (pid, last)).filter(|&(pid, last)| !self.must_wait(pid, last));
+        for (pid, last) in free.collect::<Vec<_>>() {
             self.leaving.remove(&pid);
             if let Some(last) = last.filter(|last| self.process_of.remove(last).is_some()) {
                 ptrace::detach(last, Resume::With(0));
@@ -86,22 +113,13 @@ impl Tasks {
         }
     }
 
-    /// Lets a process go. `last`, a thread that is stopped, is the last to run again.
-    pub fn release(&mut self, pid: Pid, last: Option<Pid>) {
-        let others: Vec<Pid> = self.running_threads(pid).filter(|&tid| Some(tid) != last).collect();
-        others.iter().copied().for_each(ptrace::interrupt);
-        if !others.is_empty() || last.is_some() {
-            self.leaving.insert(pid, last.filter(|_| !others.is_empty()));
-        }
-    }
-
     pub fn resume(&mut self, tid: Pid, how: Resume) {
-        match self.process_of.get(&tid).and_then(|pid| self.leaving.get(pid)) {
+        match self.process_of(tid).and_then(|pid| Some((pid, *self.leaving.get(&pid)?))) {
             None => {
                 self.resumed.insert(tid, Instant::now());
                 ptrace::resume(tid, how);
             }
-            Some(&last) if last == Some(tid) => ptrace::take_stop(tid),
+            Some((pid, last)) if last == Some(tid) && self.must_wait(pid, last) => ptrace::take_stop(tid),
             Some(_) => {
                 ptrace::detach(tid, how);
                 self.remove(tid);
@@ -111,7 +129,6 @@ impl Tasks {
 
     /// A first thread that has exited stays as a zombie, and never stops again.
     fn running_threads(&self, pid: Pid) -> impl Iterator<Item = Pid> {
-        self.threads(pid)
-            .filter(move |&tid| tid != pid || status(tid).is_some_and(|status| !status.state.starts_with('Z')))
+        self.threads(pid).filter(move |&tid| tid != pid || !has_ended(tid))
     }
 }
