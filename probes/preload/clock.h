@@ -8,8 +8,9 @@
 #include "x86_64.h"
 
 #define WINDOW_TICKS (1 << 18)
-/// A reading that took longer has been interrupted.
-#define MAX_READING_TICKS 500
+/// Nobody knows where in a reading the clock was read. One that took this much longer than the quickest is not carried
+/// forward, since a message between two cores may take less time than it is off by.
+#define MAX_DELAY_TICKS 64
 /// The rate is measured over a span between these.
 #define MIN_SPAN_NS 1000000
 #define MAX_SPAN_NS 100000000
@@ -24,19 +25,32 @@ struct clock {
     __u64 window;
     /// Nanoseconds a tick, times 2^32.
     __u64 rate;
+    /// The ticks that a reading takes at best. It creeps up, in case the processor has slowed down.
+    __u64 quickest;
     __u64 latest;
     int has_steady_ticks;
 };
 
-static __attribute__((noinline)) __u64 anchor_clock(struct clock *clock) {
+/// Returns the ticks that it took.
+static inline __u64 read_both(struct instant *now) {
     struct timespec time;
     __u64 before = read_ticks();
     clock_gettime(CLOCK_MONOTONIC, &time);
     __u64 taken = read_ticks() - before;
-    struct instant now = clock->anchor =
-        (struct instant){before + taken / 2, time.tv_sec * 1000000000ull + time.tv_nsec};
+    *now = (struct instant){before + taken / 2, time.tv_sec * 1000000000ull + time.tv_nsec};
+    return taken;
+}
+
+static __attribute__((noinline)) __u64 anchor_clock(struct clock *clock) {
+    struct instant now;
+    __u64 taken = read_both(&now), limit = clock->quickest + MAX_DELAY_TICKS;
     clock->window = 0;
-    if (!clock->has_steady_ticks || taken > MAX_READING_TICKS) return now.ns;
+    if (!clock->has_steady_ticks) return now.ns;
+    // The first reading has filled the caches.
+    if (taken > limit) taken = read_both(&now);
+    clock->quickest = taken <= clock->quickest ? taken : clock->quickest + 1;
+    if (taken > limit) return now.ns;
+    clock->anchor = now;
     __u64 span = now.ns - clock->start.ns;
     // The counter may have started anew while the machine slept.
     int has_span = clock->start.ns && span >= MIN_SPAN_NS && span < 10 * MAX_SPAN_NS && now.ticks > clock->start.ticks;

@@ -133,8 +133,10 @@ impl Inbox<'_> {
             );
         };
         let Some(lane) = self.lanes.get_mut(&source) else { return Ok(Verdict::Unmatched) };
-        let Some((place, sent)) = lane.first(pattern.tag, time)? else { return Ok(Verdict::Unmatched) };
-        let is_contradicted = sent.bytes().zip(reported_bytes).is_some_and(|(sent, received)| sent != received);
+        let latest = time.saturating_add(lane.sends.clock_error);
+        let Some((place, sent)) = lane.first(pattern.tag, latest)? else { return Ok(Verdict::Unmatched) };
+        let is_contradicted = sent.time > time.saturating_add(lane.sends.slack)
+            || sent.bytes().zip(reported_bytes).is_some_and(|(sent, received)| sent != received);
         let bytes = sent.bytes().filter(|_| is_shown && !sent.is_hidden() && !is_contradicted);
         lane.take(place, bytes.is_some())?;
         self.last_send = (lane.sends.host, sent.time);

@@ -29,6 +29,8 @@ pub struct Sends<'a> {
     pub clock: Option<&'a Clock>,
     /// One may seem to be so much later than its receive.
     pub slack: u64,
+    /// One that is later by up to this much more is still that receive's, but the two cannot be written.
+    pub clock_error: u64,
 }
 
 impl Sends<'_> {

@@ -28,6 +28,9 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
+/// In nanoseconds, how far the clocks of two feeds may differ while the kernel slews its own.
+const FEED_CLOCK_ERROR: u64 = 1000;
+
 /// One process's.
 #[derive(Default)]
 pub struct Verdicts {
@@ -112,7 +115,9 @@ impl<'a> Receiver<'a> {
     fn sends(&self, from: &Incoming) -> Sends<'a> {
         let (host, list) = (self.host(from.sender), &self.matcher.surveys[from.sender.0].sends[from.lane]);
         let slack = if host == self.host(self.process) { 0 } else { self.slack };
-        Sends { unread: list.read(self.matcher.scratch), host, clock: self.clocks.of(host), slack }
+        let has_feed = |process| self.matcher.tree.process(process).threads.iter().any(|thread| !thread.fed.is_empty());
+        let clock_error = if has_feed(from.sender) || has_feed(self.process) { FEED_CLOCK_ERROR } else { 0 };
+        Sends { unread: list.read(self.matcher.scratch), host, clock: self.clocks.of(host), slack, clock_error }
     }
 
     fn for_each_receive(&self, mut visit: impl FnMut(Option<CommIndex>, &Posted) -> io::Result<()>) -> io::Result<()> {

@@ -31,6 +31,14 @@ fn lanes_longer_than_a_page_of_scratch_stay_in_order() {
 }
 
 #[test]
+fn a_send_that_a_feeds_clock_puts_after_its_receive_does_not_go_to_the_next() {
+    let mut job = Script::new(2, 2);
+    job.rank(1).feed().recv(0, 5).rank(0).feed().send(1, 5, 10).send(1, 5, 20).rank(1).recv(0, 5);
+    let (summary, archive) = job.assemble();
+    assert_eq!((&*archive.transcript(1), summary.dropped.messages), ("recv [0,1] peer=0 tag=5 bytes=20\n", 2));
+}
+
+#[test]
 fn a_wildcard_is_derived_where_only_one_send_fits() {
     let mut job = Script::new(3, 3);
     job.rank(2).send(0, 1, 22).rank(0).recv(ANY_SOURCE, 1);

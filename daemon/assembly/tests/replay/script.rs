@@ -73,6 +73,13 @@ impl Script {
         self.record(Kind::BIRTH, 0, &Birth { process: self.process, pid, tid: pid, ..Birth::new_zeroed() })
     }
 
+    /// Gives the current rank a feed, as `--fast` does.
+    pub fn feed(&mut self) -> &mut Self {
+        let pid = 99 + self.process;
+        self.spool.state(&Fact::Feed { id: 2000 + self.process, pid, tid: pid, time: self.time }).unwrap();
+        self
+    }
+
     /// Starts a second thread of the current process, and goes on with that.
     pub fn thread(&mut self) -> &mut Self {
         let birth = Birth { parent: self.process, process: self.process, ..Birth::new_zeroed() };
