@@ -1,34 +1,115 @@
 //! Lists that grow with the trace, and are therefore kept on disk.
 
-use std::{
-    fs::File,
-    io,
-    os::unix::fs::FileExt,
-    path::Path,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-};
+use parking_lot::Mutex;
+use std::{fs::File, io, os::unix::fs::FileExt, path::Path};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-const PAGE_ENTRIES: usize = 512;
+const PAGE_ENTRIES: usize = 448;
+/// So many entries stay in memory when a page is written, since the latest are those that get replaced.
+const KEPT_ENTRIES: usize = 64;
+/// The kernel takes much less time over a few large writes.
+const WRITE_BYTES: usize = 1 << 20;
 
 /// A file without a name, shared by all lists.
 pub struct Scratch {
     file: File,
-    end: AtomicU64,
+    tail: Mutex<Tail>,
+}
+
+/// What has not reached the file yet.
+#[derive(Default)]
+struct Tail {
+    offset: u64,
+    bytes: Vec<u8>,
+}
+
+impl Tail {
+    fn write_to(&mut self, file: &File) -> io::Result<()> {
+        file.write_all_at(&self.bytes, self.offset)?;
+        self.offset += self.bytes.len() as u64;
+        self.bytes.clear();
+        Ok(())
+    }
 }
 
 impl Scratch {
     pub fn new(folder: &Path) -> io::Result<Self> {
-        Ok(Self { file: tempfile::tempfile_in(folder)?, end: AtomicU64::new(0) })
+        Ok(Self { file: tempfile::tempfile_in(folder)?, tail: Mutex::default() })
+    }
+
+    fn append(&self, bytes: &[u8]) -> io::Result<u64> {
+        let mut tail = self.tail.lock();
+        if tail.bytes.len() >= WRITE_BYTES {
+            tail.write_to(&self.file)?;
+        }
+        let offset = tail.offset + tail.bytes.len() as u64;
+        tail.bytes.extend_from_slice(bytes);
+        Ok(offset)
+    }
+
+    fn file_with(&self, page: Page) -> io::Result<&File> {
+        let mut tail = self.tail.lock();
+        if page.offset >= tail.offset {
+            tail.write_to(&self.file)?;
+        }
+        Ok(&self.file)
+    }
+
+    fn read<T: Entry>(&self, page: Page, entries: &mut [T]) -> io::Result<()> {
+        let file = self.file_with(page)?;
+        let Some(bytes) = page.packed_bytes else { return file.read_exact_at(entries.as_mut_bytes(), page.offset) };
+        let mut packed = vec![0; bytes as usize];
+        file.read_exact_at(&mut packed, page.offset)?;
+        unpack(&packed, entries).ok_or(io::ErrorKind::InvalidData.into())
     }
 }
 
+/// It consists of eight whole words at most.
 pub trait Entry: Copy + FromBytes + IntoBytes + Immutable {}
 impl<T: Copy + FromBytes + IntoBytes + Immutable> Entry for T {}
 
+#[derive(Clone, Copy)]
+struct Page {
+    offset: u64,
+    /// `None` once an entry has been replaced in it.
+    packed_bytes: Option<u32>,
+}
+
+/// Each entry as a mask of the words in which it differs from the last, and those words. That takes less time than the
+/// kernel would for the others.
+fn pack<T: Entry>(entries: &[T]) -> Vec<u8> {
+    const { assert!(size_of::<T>().is_multiple_of(8) && size_of::<T>() <= 64) };
+    let (mut packed, mut end, mut last) = (vec![0; size_of_val(entries) + entries.len()], 0, &T::new_zeroed());
+    for entry in entries {
+        let (room, mut used, mut mask) = (&mut packed[end..][..=size_of::<T>()], 1, 0);
+        for (nth, (word, known)) in entry.as_bytes().chunks_exact(8).zip(last.as_bytes().chunks_exact(8)).enumerate() {
+            if word != known {
+                room[used..][..8].copy_from_slice(word);
+                (used, mask) = (used + 8, mask | 1 << nth);
+            }
+        }
+        (room[0], end, last) = (mask, end + used, entry);
+    }
+    packed.truncate(end);
+    packed
+}
+
+fn unpack<T: Entry>(mut packed: &[u8], entries: &mut [T]) -> Option<()> {
+    let mut last = [[0; 8]; 8];
+    for entry in entries {
+        let mask = *packed.split_off_first()?;
+        for (nth, (word, known)) in entry.as_mut_bytes().as_chunks_mut().0.iter_mut().zip(&mut last).enumerate() {
+            if mask & 1 << nth != 0 {
+                *known = *packed.split_off(..8)?.first_chunk()?;
+            }
+            *word = *known;
+        }
+    }
+    Some(())
+}
+
 pub struct List<T> {
-    /// Offsets in the file.
-    pages: Vec<u64>,
+    pages: Vec<Page>,
     unwritten: Vec<T>,
     length: usize,
 }
@@ -42,7 +123,7 @@ impl<T> Default for List<T> {
 impl<T: Entry> List<T> {
     #[inline(always)]
     pub fn push(&mut self, scratch: &Scratch, entry: T) -> io::Result<()> {
-        if self.unwritten.len() == PAGE_ENTRIES {
+        if self.unwritten.len() == PAGE_ENTRIES + KEPT_ENTRIES {
             self.write_page(scratch)?;
         }
         self.unwritten.push(entry);
@@ -53,17 +134,29 @@ impl<T: Entry> List<T> {
     /// Replaces an entry that has been pushed.
     #[inline(always)]
     pub fn set(&mut self, scratch: &Scratch, index: usize, entry: T) -> io::Result<()> {
-        let within = index % PAGE_ENTRIES;
-        match self.pages.get(index / PAGE_ENTRIES) {
-            Some(page) => scratch.file.write_all_at(entry.as_bytes(), page + (within * size_of::<T>()) as u64)?,
-            None => self.unwritten[within] = entry,
+        match index.checked_sub(self.pages.len() * PAGE_ENTRIES) {
+            Some(within) => self.unwritten[within] = entry,
+            None => self.set_written(scratch, index, entry)?,
         }
         Ok(())
     }
 
-    /// Makes the list readable, and frees its memory. Nothing is pushed afterwards.
+    #[cold]
+    fn set_written(&mut self, scratch: &Scratch, index: usize, entry: T) -> io::Result<()> {
+        let (page, within) = (&mut self.pages[index / PAGE_ENTRIES], index % PAGE_ENTRIES);
+        if page.packed_bytes.is_some() {
+            let mut entries = vec![entry; PAGE_ENTRIES];
+            scratch.read(*page, &mut entries)?;
+            *page = Page { offset: scratch.append(entries.as_bytes())?, packed_bytes: None };
+        }
+        scratch.file_with(*page)?.write_all_at(entry.as_bytes(), page.offset + (within * size_of::<T>()) as u64)
+    }
+
+    /// Makes the list readable, and frees its memory. Nothing is pushed or set afterwards.
     pub fn finish(&mut self, scratch: &Scratch) -> io::Result<()> {
-        self.write_page(scratch)?;
+        while !self.unwritten.is_empty() {
+            self.write_page(scratch)?;
+        }
         self.unwritten = vec![];
         Ok(())
     }
@@ -74,11 +167,8 @@ impl<T: Entry> List<T> {
 
     #[inline(never)]
     fn write_page(&mut self, scratch: &Scratch) -> io::Result<()> {
-        let bytes = self.unwritten.as_bytes();
-        let offset = scratch.end.fetch_add(bytes.len() as u64, Relaxed);
-        scratch.file.write_all_at(bytes, offset)?;
-        self.pages.push(offset);
-        self.unwritten.clear();
+        let packed = pack(self.unwritten.drain(..PAGE_ENTRIES.min(self.unwritten.len())).as_slice());
+        self.pages.push(Page { offset: scratch.append(&packed)?, packed_bytes: Some(packed.len() as u32) });
         Ok(())
     }
 }
@@ -115,7 +205,34 @@ impl<T: Entry> Reader<'_, T> {
     fn turn_page(&mut self) -> io::Result<()> {
         (self.start, self.within) = (self.index(), 0);
         self.page.resize(PAGE_ENTRIES.min(self.list.length - self.start), T::new_zeroed());
-        let offset = self.list.pages.get(self.start / PAGE_ENTRIES);
-        offset.map_or(Ok(()), |&offset| self.scratch.file.read_exact_at(self.page.as_mut_bytes(), offset))
+        let page = self.list.pages.get(self.start / PAGE_ENTRIES).filter(|_| !self.page.is_empty());
+        page.map_or(Ok(()), |&page| self.scratch.read(page, &mut self.page))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_reads_as_it_was_pushed_and_set() {
+        let folder = tempfile::tempdir().unwrap();
+        let scratch = Scratch::new(folder.path()).unwrap();
+        for length in [0, 1, PAGE_ENTRIES, PAGE_ENTRIES + 1, 2 * PAGE_ENTRIES + KEPT_ENTRIES, 5000] {
+            let (mut list, mut expected) = (List::default(), vec![]);
+            for nth in 0..length {
+                let entry = [nth, nth / 7, 0, nth % 2, usize::MAX];
+                expected.push(entry);
+                list.push(&scratch, entry).unwrap();
+                for earlier in [nth.saturating_sub(3), nth / 3].into_iter().filter(|_| nth % 100 == 0) {
+                    expected[earlier] = entry;
+                    list.set(&scratch, earlier, entry).unwrap();
+                }
+            }
+            list.finish(&scratch).unwrap();
+            let mut reader = list.read(&scratch);
+            assert_eq!(std::iter::from_fn(|| reader.next().unwrap()).collect::<Vec<_>>(), expected);
+            assert_eq!((reader.next().unwrap(), reader.index()), (None, length));
+        }
     }
 }

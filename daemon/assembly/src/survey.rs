@@ -16,7 +16,7 @@ use crate::{
 use anyhow::Result;
 use rtrace_probes::layout::{Act, Annotation, Frame, Kind, Note, Part, Script, Step, Title};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::mem::{offset_of, take};
+use std::mem::{offset_of, replace, take};
 
 #[derive(Default)]
 pub struct Survey {
@@ -72,6 +72,7 @@ impl Survey {
         survey.active_threads.extend((0..process.threads.len()).filter(|&at| process.threads[at].blocked.is_some()));
         let host = source.host(process);
         let mut unborn = process.threads.iter().enumerate().peekable();
+        let mut was_called = [false; 1 << u16::BITS];
         stream::for_each(source, process, |thread, item| {
             let is_active = match item {
                 Item::Aside(aside) => survey.note_aside(host, thread, aside),
@@ -83,7 +84,7 @@ impl Survey {
                             .helpers
                             .extend(born.filter(|(_, other)| other.creator == Some(thread)).map(|(at, _)| at));
                     }
-                    if !survey.calls.contains(&call.id) {
+                    if !replace(&mut was_called[usize::from(call.id.0)], true) {
                         survey.calls.insert(call.id);
                     }
                     survey.has_hidden_calls |= call.is_hidden();

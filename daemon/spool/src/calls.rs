@@ -72,11 +72,14 @@ impl<'a> Calls<'a> {
     }
 
     fn load(&mut self, frame: &Frame) -> Result<(), Error> {
-        let begun = if self.are_packed { self.bytes[self.offset..].to_vec() } else { vec![] };
-        self.spool.read(*frame, &mut self.bytes)?;
+        let begun = if self.are_packed && frame.is_packed() { self.bytes.len() - self.offset } else { 0 };
+        self.bytes.copy_within(self.offset..self.offset + begun, 0);
+        self.spool.read_after(*frame, begun, &mut self.bytes)?;
         (self.are_packed, self.offset, self.whole_until) = (frame.is_packed(), 0, 0);
         if self.are_packed {
-            self.bytes.splice(..size_of::<u32>(), begun);
+            // The record that was begun moves up over the frame's count, and so joins its rest.
+            self.offset = size_of::<u32>();
+            self.bytes.copy_within(..begun, self.offset);
             let goes_on = self.frames.as_slice().first().is_some_and(Frame::is_packed);
             self.whole_until = self.bytes.len().saturating_sub(if goes_on { MAX_RECORD_BYTES } else { 0 });
         }

@@ -127,7 +127,13 @@ impl Spool {
 
     /// Replaces what `payload` holds.
     pub fn read(&self, frame: Frame, payload: &mut Vec<u8>) -> Result<(), Error> {
-        payload.resize(frame.bytes as usize, 0);
+        self.read_after(frame, 0, payload)
+    }
+
+    /// Replaces what `bytes` holds after the first `kept`.
+    pub(crate) fn read_after(&self, frame: Frame, kept: usize, bytes: &mut Vec<u8>) -> Result<(), Error> {
+        bytes.resize(kept + frame.bytes as usize, 0);
+        let payload = &mut bytes[kept..];
         self.read_at(payload, frame.offset + FRAME_HEADER_BYTES)?;
         if crc32fast::hash(payload) == frame.checksum { Ok(()) } else { Err(self.damaged(frame.offset)) }
     }

@@ -115,6 +115,7 @@ impl Inbox<'_> {
         Ok(senders.pop().filter(|_| senders.is_empty() && time < self.horizon))
     }
 
+    #[inline(always)]
     fn take(
         &mut self,
         pattern: Pattern,

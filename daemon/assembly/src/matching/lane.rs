@@ -77,7 +77,7 @@ impl<'a> Lane<'a> {
     /// Takes what `first` has just returned.
     #[inline(always)]
     pub fn take(&mut self, place: usize, is_matched: bool) -> io::Result<()> {
-        match self.waiting.remove(&place) {
+        match if self.waiting.is_empty() { None } else { self.waiting.remove(&place) } {
             Some(sent) => _ = self.waiting_by_tag.remove(&(sent.tag, place)),
             None => _ = self.sends.unread.next()?,
         }
@@ -99,6 +99,7 @@ impl<'a> Lane<'a> {
     #[inline(always)]
     fn first_untaken(&mut self, tag: Option<u32>, time: u64) -> io::Result<Option<(usize, Sent)>> {
         let overtaken = match tag {
+            _ if self.waiting.is_empty() => None,
             Some(tag) => self.waiting_by_tag.range((tag, 0)..=(tag, usize::MAX)).next().map(|&(_, place)| place),
             None => self.waiting.keys().next().copied(),
         };

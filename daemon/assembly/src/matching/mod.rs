@@ -20,13 +20,12 @@ use crate::{
 };
 use backlog::Backlog;
 use inbox::Inbox;
+use indexmap::IndexMap;
 use lane::{Lane, Sends};
+use parking_lot::Mutex;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
-use std::{
-    io,
-    sync::{Mutex, PoisonError},
-};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::io;
 
 /// In nanoseconds, how far the clocks of two feeds may differ while the kernel slews its own.
 const FEED_CLOCK_ERROR: u64 = 1000;
@@ -75,7 +74,7 @@ impl Matcher<'_> {
             let mut own = blank.clone();
             let outcome =
                 Receiver { matcher: self, process: ProcessIndex(at), lanes, clocks, slack }.receive_all(&mut own);
-            evidence.lock().unwrap_or_else(PoisonError::into_inner).absorb(own);
+            evidence.lock().absorb(own);
             outcome
         };
         let outcomes: Vec<_> = incoming.par_iter().enumerate().map(receive).collect::<io::Result<_>>()?;
@@ -86,7 +85,7 @@ impl Matcher<'_> {
             verdicts[at].receives = receives;
             lanes.iter().zip(received).for_each(|(from, received)| verdicts[from.sender.0].sends[from.lane] = received);
         }
-        Ok((verdicts, evidence.into_inner().unwrap_or_else(PoisonError::into_inner)))
+        Ok((verdicts, evidence.into_inner()))
     }
 }
 
@@ -120,15 +119,16 @@ impl<'a> Receiver<'a> {
         Sends { unread: list.read(self.matcher.scratch), host, clock: self.clocks.of(host), slack, clock_error }
     }
 
-    fn for_each_receive(&self, mut visit: impl FnMut(Option<CommIndex>, &Posted) -> io::Result<()>) -> io::Result<()> {
-        let Matcher { surveys, comms, scratch, .. } = self.matcher;
+    fn shared(&self, comm: LocalComm) -> Option<CommIndex> {
+        self.matcher.comms.seat((self.process, comm)).map(|seat| seat.comm)
+    }
+
+    fn for_each_receive(&self, mut visit: impl FnMut(&Posted) -> io::Result<()>) -> io::Result<()> {
+        let Matcher { surveys, scratch, .. } = self.matcher;
         let (mut receives, clock) =
             (surveys[self.process.0].receives.read(scratch), self.clocks.of(self.host(self.process)));
         while let Some(posted) = receives.next()? {
-            visit(
-                comms.seat((self.process, posted.comm())).map(|seat| seat.comm),
-                &clock.map_or(posted, |clock| posted.by(clock)),
-            )?;
+            visit(&clock.map_or(posted, |clock| posted.by(clock)))?;
         }
         Ok(())
     }
@@ -139,8 +139,8 @@ impl<'a> Receiver<'a> {
             .map(LocalComm)
             .zip(&self.matcher.surveys[self.process.0].objects.comms)
             .filter(|(_, comm)| comm.was_found);
-        let seats = found.filter_map(|(local, _)| self.matcher.comms.seat((self.process, local)));
-        let mut all: FxHashMap<_, _> = seats.map(|seat| (seat.comm, Backlog::default())).collect();
+        let mut all: FxHashMap<_, _> =
+            found.filter_map(|(local, _)| Some((self.shared(local)?, Backlog::default()))).collect();
         for from in self.lanes {
             let (Some(backlog), mut sends) = (all.get_mut(&from.comm), self.sends(from)) else { continue };
             let sender = self.matcher.tree.process(from.sender);
@@ -155,8 +155,11 @@ impl<'a> Receiver<'a> {
             }
         }
         if !all.is_empty() {
-            self.for_each_receive(|comm, posted| {
-                comm.and_then(|comm| all.get_mut(&comm)).into_iter().for_each(|backlog| backlog.add_receive(posted));
+            self.for_each_receive(|posted| {
+                self.shared(posted.comm())
+                    .and_then(|comm| all.get_mut(&comm))
+                    .into_iter()
+                    .for_each(|backlog| backlog.add_receive(posted));
                 Ok(())
             })?;
         }
@@ -164,8 +167,8 @@ impl<'a> Receiver<'a> {
     }
 
     fn receive_all(&self, evidence: &mut Evidence) -> io::Result<(List<StoredVerdict>, Vec<Received>)> {
-        let (Matcher { comms, scratch, .. }, host) = (self.matcher, self.host(self.process));
-        let (mut inboxes, mut verdicts) = (FxHashMap::<CommIndex, Inbox<'_>>::default(), List::default());
+        let (Matcher { surveys, comms, scratch, .. }, host) = (self.matcher, self.host(self.process));
+        let (mut inboxes, mut verdicts) = (IndexMap::<CommIndex, Inbox<'_>, FxBuildHasher>::default(), List::default());
         for from in self.lanes {
             let inbox = inboxes.entry(from.comm).or_default();
             inbox.horizon = comms.get(from.comm).horizon;
@@ -174,8 +177,15 @@ impl<'a> Receiver<'a> {
         for (comm, backlog) in self.backlogs()? {
             inboxes.entry(comm).or_default().start_with(&backlog);
         }
-        self.for_each_receive(|comm, posted| {
-            let Some(inbox) = comm.map(|comm| inboxes.entry(comm).or_default()) else {
+        let mut places = vec![None; surveys[self.process.0].objects.comms.len()];
+        self.for_each_receive(|posted| {
+            let place = &mut places[posted.comm().0];
+            if place.is_none() {
+                *place = self.shared(posted.comm()).map(|comm| {
+                    inboxes.get_index_of(&comm).unwrap_or_else(|| inboxes.insert_full(comm, Inbox::default()).0)
+                });
+            }
+            let Some(inbox) = place.map(|place| &mut inboxes[place]) else {
                 return verdicts.push(scratch, Verdict::Unmatched.into());
             };
             let verdict = inbox.receive(posted)?;

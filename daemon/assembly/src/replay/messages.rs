@@ -45,6 +45,7 @@ impl Delivery {
     #[inline(always)]
     fn at_return(call: &Decoded<'_>) -> Option<Self> {
         Some(match call.call.end {
+            End::Returned(0) if call.call.outputs.is_empty() => Self::Unreported,
             End::Returned(0) => call.requests().next().map_or(Self::Unreported, |status| Self::of(call, &status)),
             End::Returned(_) => Self::Failed,
             End::Escaped => Self::Doubtful,

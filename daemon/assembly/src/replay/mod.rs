@@ -78,6 +78,7 @@ impl<'a> Replay<'a> {
     }
 
     /// What happened at the call's entry comes first.
+    #[inline(always)]
     pub fn interpret(&mut self, function: &Function, call: &Call) -> &[Action] {
         self.actions.clear();
         match &function.meaning {
@@ -134,7 +135,7 @@ impl<'a> Replay<'a> {
         self.last_id
     }
 
-    #[inline]
+    #[inline(always)]
     fn comm(&self, call: &Decoded<'_>, arg: Arg) -> LocalComm {
         self.comms.named_by(call, arg).unwrap_or(LocalComm::UNKNOWN)
     }

@@ -160,6 +160,8 @@ pub struct Objects {
     pub synchronised: IndexSet<LocalGroup, FxBuildHasher>,
     /// With the number of messages sent.
     pub lanes: IndexMap<Lane, usize, FxBuildHasher>,
+    /// The place of the one that was last used.
+    last_lane: usize,
     pub file_names: IndexSet<String>,
 }
 
@@ -173,6 +175,7 @@ impl Default for Objects {
             groups: IndexSet::default(),
             synchronised: IndexSet::default(),
             lanes: IndexMap::default(),
+            last_lane: 0,
             file_names: IndexSet::new(),
         }
     }
@@ -182,11 +185,12 @@ impl Objects {
     /// Returns the lane's place, and the message's in it.
     #[inline(always)]
     pub fn count_send(&mut self, lane: Lane) -> (usize, usize) {
-        let Some((index, _, sent)) = self.lanes.get_full_mut(&lane) else {
-            return (self.lanes.insert_full(lane, 1).0, 0);
-        };
+        if self.lanes.get_index(self.last_lane).is_none_or(|(last, _)| *last != lane) {
+            self.last_lane = self.lanes.get_index_of(&lane).unwrap_or_else(|| self.lanes.insert_full(lane, 0).0);
+        }
+        let sent = &mut self.lanes[self.last_lane];
         *sent += 1;
-        (index, *sent - 1)
+        (self.last_lane, *sent - 1)
     }
 
     pub fn comm(&self, comm: LocalComm) -> &Comm {

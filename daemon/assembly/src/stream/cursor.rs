@@ -11,7 +11,7 @@ use rtrace_probes::{
     Record,
     layout::{self, Frame, Kind, Leave, Lost, Metrics, Outcome, Polls, Step},
 };
-use zerocopy::{FromBytes, FromZeros, IntoBytes};
+use zerocopy::{FromBytes, FromZeros};
 
 #[derive(Clone, Copy)]
 enum Current {
@@ -21,6 +21,7 @@ enum Current {
     Aside,
     Polls(Polls),
     Gap(Gap),
+    Done,
 }
 
 pub struct Cursor<'a> {
@@ -31,7 +32,7 @@ pub struct Cursor<'a> {
     call: Call,
     /// Those of the current aside, or of the next record.
     metrics: Option<Metrics>,
-    /// The end of the last item.
+    /// The end of the last item, or the last time that is known within a call.
     latest: u64,
     end: u64,
 }
@@ -54,6 +55,7 @@ impl<'a> Cursor<'a> {
             }
             Current::Polls(polls) => Item::Polls(polls),
             Current::Gap(gap) => Item::Gap(gap),
+            Current::Done => Item::Done,
         }
     }
 
@@ -62,6 +64,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Moves on, and returns when the new item starts.
+    #[inline(always)]
     pub fn advance(&mut self) -> Result<Option<u64>> {
         if let Current::Aside = self.current {
             self.current = Current::Call;
@@ -69,81 +72,102 @@ impl<'a> Cursor<'a> {
         }
         self.metrics = None;
         while let Some((record, is_fed)) = self.records.peek() {
-            let time = record.header.time;
             self.is_fed = is_fed;
-            let found = match record.header.kind {
-                Kind::CALL | Kind::ENTER => {
-                    begin(&mut self.call, record);
-                    self.call.metrics = [self.metrics, None];
-                    (self.call.leave, self.call.end) = self.read_to_leave()?;
-                    (self.current, self.latest) = (Current::Call, self.call.leave);
-                    return Ok(Some(time));
-                }
-                Kind::FRAME | Kind::NOTE | Kind::JOIN | Kind::SCRIPT | Kind::GRAPH => {
-                    (self.current, self.latest) = (Current::Aside, time);
-                    return Ok(Some(time));
-                }
-                Kind::METRICS => {
-                    self.metrics = Some(record.read_padded());
-                    None
-                }
-                Kind::POLLS => {
-                    let mut polls: Polls = record.read_padded();
-                    // The probes end a fold before a function's event; this holds even if they could not see that.
-                    polls.last = polls.last.min(self.records.limit()).max(polls.first);
-                    Some((Current::Polls(polls), polls.first, polls.last))
-                }
-                Kind::LOST => Some(gap(self.latest, record.read_padded(), time)),
-                // The kernel's probes have seen the exception land, which has ended the call already.
-                Kind::LEAVE
-                    if record.read_padded::<Leave>().outcome == Outcome::UNWOUND && self.call.end == End::Escaped =>
-                {
-                    None
-                }
-                // Its ENTER was lost, and without it this is lost too.
-                Kind::LEAVE => Some(gap(self.latest, Lost { since: self.latest, events: 1 }, time)),
-                _ => None,
-            };
-            self.records.skip()?;
-            if let Some((current, start, end)) = found {
-                (self.current, self.latest) = (current, end);
+            if matches!(record.header.kind, Kind::CALL | Kind::ENTER) {
+                begin(&mut self.call, record);
+                self.call.metrics = [self.metrics, None];
+                (self.call.leave, self.call.end) = self.read_to_leave()?;
+                (self.current, self.latest) = (Current::Call, self.call.leave);
+                return Ok(Some(self.call.enter));
+            }
+            if let Some(start) = self.read_between_calls()? {
                 return Ok(Some(start));
             }
         }
+        self.current = Current::Done;
         Ok(None)
+    }
+
+    /// If the next record is an item, returns when that starts.
+    #[inline(never)]
+    fn read_between_calls(&mut self) -> Result<Option<u64>> {
+        let Some((record, _)) = self.records.peek() else { return Ok(None) };
+        let time = record.header.time;
+        let found = match record.header.kind {
+            Kind::FRAME | Kind::NOTE | Kind::JOIN | Kind::SCRIPT | Kind::GRAPH => {
+                (self.current, self.latest) = (Current::Aside, time);
+                return Ok(Some(time));
+            }
+            Kind::METRICS => {
+                self.metrics = Some(record.read_padded());
+                None
+            }
+            Kind::POLLS => {
+                let mut polls: Polls = record.read_padded();
+                // The probes end a fold before a function's event; this holds even if they could not see that.
+                polls.last = polls.last.min(self.records.limit()).max(polls.first);
+                Some((Current::Polls(polls), polls.first, polls.last))
+            }
+            Kind::LOST => Some(gap(self.latest, record.read_padded(), time)),
+            // The kernel's probes have seen the exception land, which has ended the call already.
+            Kind::LEAVE
+                if record.read_padded::<Leave>().outcome == Outcome::UNWOUND && self.call.end == End::Escaped =>
+            {
+                None
+            }
+            // Its ENTER was lost, and without it this is lost too.
+            Kind::LEAVE => Some(gap(self.latest, Lost { since: self.latest, events: 1 }, time)),
+            _ => None,
+        };
+        self.records.skip()?;
+        let Some((current, start, end)) = found else { return Ok(None) };
+        (self.current, self.latest) = (current, end);
+        Ok(Some(start))
     }
 
     /// The next record is the call's first.
     #[inline(always)]
     fn read_to_leave(&mut self) -> Result<(u64, End)> {
-        let mut latest = self.call.enter;
+        self.latest = self.call.enter;
         loop {
             self.records.skip()?;
-            let Some((record, is_fed)) = self.records.peek() else { return Ok((self.end.max(latest), End::Unseen)) };
-            let time = record.header.time;
-            if record.header.kind == Kind::LEAVE {
-                let Leave { result, outcome } = record.read().unwrap_or_else(Leave::new_zeroed);
+            if let Some((record, _)) = self.records.peek()
+                && record.header.kind == Kind::LEAVE
+            {
+                let (time, Leave { result, outcome }) =
+                    (record.header.time, record.read().unwrap_or_else(Leave::new_zeroed));
                 self.records.skip()?;
                 return Ok((time, if outcome == Outcome::RETURNED { End::Returned(result) } else { End::Escaped }));
             }
-            let lands_above = || is_fed != self.is_fed && record.read_padded::<Frame>().place > self.call.place;
-            match (record.header.kind, record.header.detail) {
-                (Kind::LOST, _) => return Ok((record.read_padded::<Lost>().since.max(latest), End::Unseen)),
-                (Kind::FRAME, Step::UNWOUND) if lands_above() => return Ok((time, End::Escaped)),
-                (Kind::FRAME, Step::REPLACED) | (Kind::CALL | Kind::ENTER | Kind::POLLS, _) => {
-                    return Ok((time, End::Unseen));
-                }
-                (Kind::METRICS, _) => {
-                    self.call.metrics[1] = Some(record.read_padded());
-                    record.append_to(&mut self.call.inner);
-                }
-                (Kind::FRAME | Kind::NOTE | Kind::JOIN | Kind::SCRIPT | Kind::GRAPH, _) => {
-                    (self.call.metrics[1], latest) = (None, time);
-                    record.append_to(&mut self.call.inner);
-                }
-                _ => record.append_to(&mut self.call.outputs),
+            if let Some(end) = self.read_within_call() {
+                return Ok(end);
             }
         }
+    }
+
+    /// Adds the next record to the call, unless it shows that the call has ended without a LEAVE.
+    #[inline(never)]
+    fn read_within_call(&mut self) -> Option<(u64, End)> {
+        let Some((record, is_fed)) = self.records.peek() else { return Some((self.end.max(self.latest), End::Unseen)) };
+        let time = record.header.time;
+        let lands_above = || is_fed != self.is_fed && record.read_padded::<Frame>().place > self.call.place;
+        match (record.header.kind, record.header.detail) {
+            (Kind::LOST, _) => return Some((record.read_padded::<Lost>().since.max(self.latest), End::Unseen)),
+            (Kind::FRAME, Step::UNWOUND) if lands_above() => return Some((time, End::Escaped)),
+            (Kind::FRAME, Step::REPLACED) | (Kind::CALL | Kind::ENTER | Kind::POLLS, _) => {
+                return Some((time, End::Unseen));
+            }
+            (Kind::METRICS, _) => {
+                self.call.metrics[1] = Some(record.read_padded());
+                record.append_to(&mut self.call.inner);
+            }
+            (Kind::FRAME | Kind::NOTE | Kind::JOIN | Kind::SCRIPT | Kind::GRAPH, _) => {
+                (self.call.metrics[1], self.latest) = (None, time);
+                record.append_to(&mut self.call.inner);
+            }
+            _ => record.append_to(&mut self.call.outputs),
+        }
+        None
     }
 }
 
@@ -151,9 +175,9 @@ impl<'a> Cursor<'a> {
 fn begin(call: &mut Call, record: Record<'_>) {
     let origin = layout::Call::read_from_prefix(record.body).ok().filter(|_| record.header.kind == Kind::CALL);
     let (origin, given) = origin.unwrap_or((layout::Call::new_zeroed(), record.body));
-    let arguments = call.arguments.as_mut_bytes();
-    let length = arguments.len().min(given.len());
-    arguments[..length].copy_from_slice(&given[..length]);
+    // Word by word, since wider loads would stall on the words that have just been unpacked.
+    let given = given.as_chunks().0;
+    call.arguments = std::array::from_fn(|nth| given.get(nth).copied().map_or(0, u64::from_le_bytes));
     (call.id, call.enter) = (CallId(record.header.detail), record.header.time);
     (call.place, call.caller) = (origin.place, origin.caller);
     call.outputs.clear();

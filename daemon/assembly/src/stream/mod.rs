@@ -53,30 +53,27 @@ pub fn for_each(
     }
     let has_several_callers = count_callers(source, process, cursors.len())? > 1;
     let (mut ends, mut switchboard) = (BTreeSet::new(), Switchboard::new(&source.tree, process));
-    while let Some(Reverse((mut time, at))) = queue.pop() {
-        let (place, cursor) = &mut cursors[at];
+    while let Some(Reverse((time, at))) = queue.pop() {
+        let ((place, cursor), mut next) = (&mut cursors[at], Some(time));
         let others = queue.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
-        loop {
-            let is_hidden = cursor.is_fed && !switchboard.is_on(time);
+        while next.is_none_or(|time| time <= others) {
+            let is_hidden = cursor.is_fed && next.is_some_and(|time| !switchboard.is_on(time));
             if let Some(call) = cursor.call_mut() {
                 call.place |= if is_hidden { Place::HIDDEN } else { 0 };
                 call.is_crossed = has_several_callers && is_crossed(call, others, &mut ends);
             }
             let item = cursor.item();
             switchboard.see(item);
+            // It is called in this one place, and so gets inlined.
             if !(is_hidden && matches!(item, Item::Polls(_))) {
                 visit(*place, item)?;
             }
-            match cursor.advance()? {
-                Some(next) if next <= others => {
-                    time = next;
-                    continue;
-                }
-                Some(time) => queue.push(Reverse((time, at))),
-                None => visit(*place, Item::Done)?,
+            if next.is_none() {
+                break;
             }
-            break;
+            next = cursor.advance()?;
         }
+        queue.extend(next.map(|time| Reverse((time, at))));
     }
     Ok(())
 }

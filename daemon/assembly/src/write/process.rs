@@ -88,8 +88,10 @@ pub fn write(job: &Job<'_>, refs: &Refs, archive: &Archive, group: &Group) -> Re
         written,
     };
     writer.replay.adopt(process.adoption.as_ref(), &job.surveys[index.0].first_collectives);
+    let nths: Vec<_> = (0..process.threads.len()).map(|place| group.threads.binary_search(&place).ok()).collect();
     stream::for_each(job.source, process, |place, item| {
-        group.threads.binary_search(&place).map_or(Ok(()), |nth| writer.item(nth, item))
+        let Some(nth) = nths[place] else { return Ok(()) };
+        writer.item(nth, item)
     })?;
     for nth in 0..group.threads.len() {
         if writer.written.locations[nth].events == 0 {
@@ -117,6 +119,7 @@ impl<'a> Writer<'a> {
         Ok(Box::new(timeline))
     }
 
+    #[inline(always)]
     fn item(&mut self, nth: usize, item: Item<'_>) -> Result<()> {
         let (mut timeline, refs) = (self.take(nth)?, self.stage.refs);
         match item {
@@ -151,6 +154,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
+    #[inline(never)]
     fn call(&mut self, timeline: &mut Timeline<'a>, call: &Call) -> Result<()> {
         let [entry, end] = [(call.enter, &call.metrics[0]), (call.leave, &call.metrics[1])]
             .map(|(time, metrics)| Moment { time, metrics: metrics.as_ref() });
@@ -169,11 +173,15 @@ impl<'a> Writer<'a> {
         }
         let actions = self.replay.interpret(self.stage.host.calls.get(call.id), call);
         let (early, late) = actions.split_at(actions.iter().take_while(|action| action.is_at_entry()).count());
-        early.iter().try_for_each(|action| self.records.write(&mut timeline.location, call, action))?;
+        for action in early {
+            self.records.write(&mut timeline.location, call, action)?;
+        }
         if is_nested {
             timeline.inside_call(call, end)?;
         }
-        late.iter().try_for_each(|action| self.records.write(&mut timeline.location, call, action))?;
+        for action in late {
+            self.records.write(&mut timeline.location, call, action)?;
+        }
         if !call.is_hidden() {
             let events = timeline.edge(end)?;
             if !matches!(call.end, End::Returned(_)) {

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Dropped,
     call::Call,
-    matching::{StoredVerdict, Verdict},
+    matching::{Received, StoredVerdict, Verdict},
     replay::{Action, Collective, Effect, Family, FileAccess, Io, LocalComm, Receive, Rma, Send, SendEnd},
     resolve::CommIndex,
     scratch::Reader,
@@ -30,6 +30,9 @@ pub struct Records<'a> {
     process: ProcessIndex,
     /// By local communicator.
     comms: Vec<Option<CommIndex>>,
+    comm_refs: Vec<Option<CommRef>>,
+    /// By lane.
+    received: &'a [Received],
     verdicts: Reader<'a, StoredVerdict>,
     /// Of the receives that are posted and will be written, by number.
     expected: FxHashMap<usize, Verdict>,
@@ -43,7 +46,7 @@ pub struct Records<'a> {
 impl<'a> Records<'a> {
     pub fn new(job: &'a Job<'a>, refs: &'a Refs, process: ProcessIndex) -> Self {
         let seat = |at| job.comms.seat((process, LocalComm(at))).map(|seat| seat.comm);
-        let comms = (0..job.surveys[process.0].objects.comms.len()).map(seat).collect();
+        let comms: Vec<_> = (0..job.surveys[process.0].objects.comms.len()).map(seat).collect();
         let verdicts = job.verdicts[process.0].receives.read(job.scratch);
         let (dropped, expected, hidden) = Default::default();
         Self {
@@ -51,7 +54,9 @@ impl<'a> Records<'a> {
             job,
             refs,
             process,
+            comm_refs: comms.iter().map(|comm| comm.map(|comm| refs.comm(comm))).collect(),
             comms,
+            received: &job.verdicts[process.0].sends,
             verdicts,
             expected,
             latest: None,
@@ -60,6 +65,7 @@ impl<'a> Records<'a> {
         }
     }
 
+    #[inline(always)]
     pub fn write(&mut self, location: &mut Location<'_>, call: &Call, action: &Action) -> Result<()> {
         if call.is_hidden() {
             return self.pass_over(call, action);
@@ -98,6 +104,7 @@ impl<'a> Records<'a> {
     }
 
     /// For a call that was made while the recording was off.
+    #[inline(never)]
     fn pass_over(&mut self, call: &Call, action: &Action) -> Result<()> {
         match *action {
             Action::Send(send) => _ = self.kinds.of(call, &send),
@@ -111,12 +118,13 @@ impl<'a> Records<'a> {
     }
 
     fn comm(&self, comm: LocalComm) -> Option<CommRef> {
-        Some(self.refs.comm(self.comms[comm.0]?))
+        self.comm_refs[comm.0]
     }
 
+    #[inline(always)]
     fn is_written(&self, send: &Send) -> bool {
         let is_cancelled = || self.job.surveys[self.process.0].cancelled.contains(&send.place);
-        let is_received = self.job.verdicts[self.process.0].sends[send.place.0].contains(send.place.1);
+        let is_received = self.received[send.place.0].contains(send.place.1);
         send.bytes.is_some() && self.comm(send.lane.comm).is_some() && (is_received || is_cancelled())
     }
 
@@ -161,6 +169,7 @@ impl<'a> Records<'a> {
         self.comms[collective.comm.0].filter(|&comm| self.job.comms.get(comm).all_saw(collective.number))
     }
 
+    #[inline(never)]
     fn start_collective(&mut self, events: &mut Events<'_>, time: u64, collective: Collective) -> otf2::Result {
         match (self.seen_by_all(&collective), collective.request) {
             (Some(comm), _) if self.refs.window(comm).is_some() => events.rma_collective_begin(time)?,
@@ -171,6 +180,7 @@ impl<'a> Records<'a> {
         Ok(())
     }
 
+    #[inline(never)]
     fn end_collective(&mut self, events: &mut Events<'_>, time: u64, collective: Collective) -> otf2::Result {
         let Some(index) = self.seen_by_all(&collective) else { return Ok(()) };
         let Collective { operation, root, effect, request, .. } = collective;
@@ -191,6 +201,7 @@ impl<'a> Records<'a> {
         }
     }
 
+    #[inline(never)]
     fn one_sided(&mut self, events: &mut Events<'_>, time: u64, local: LocalComm, action: Rma) -> otf2::Result {
         let Some(window) = self.comms[local.0].and_then(|comm| self.refs.window(comm)) else {
             self.dropped.accesses += u64::from(!matches!(action, Rma::Done { .. }));
@@ -216,6 +227,7 @@ impl<'a> Records<'a> {
         }
     }
 
+    #[inline(never)]
     fn file(&mut self, events: &mut Events<'_>, time: u64, local: LocalComm, action: Io) -> otf2::Result {
         let Some(handle) = self.comms[local.0].and_then(|comm| self.refs.handle(comm)) else {
             self.dropped.accesses += u64::from(!matches!(action, Io::Issued { .. } | Io::Done { .. }));

@@ -5,8 +5,9 @@ use crate::{
     call::{Call, CallId},
     tree::Mapping,
 };
+use indexmap::IndexMap;
 use rtrace_otf2::{RegionRef, StringRef};
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
 use std::ops::Range;
 
 /// One function, as it is called from one address.
@@ -17,30 +18,48 @@ pub struct Site {
     holds: Range<u64>,
     pub calls: u64,
     pub time: u64,
+    /// The place of the one that followed it last time. In a loop, trying that is quicker than a lookup.
+    next: usize,
 }
 
 pub struct Sites<'a> {
     stage: Stage<'a>,
     mappings: Vec<Mapping>,
-    known: FxHashMap<(CallId, u64), Site>,
+    known: IndexMap<(CallId, u64), Site, FxBuildHasher>,
+    last: usize,
 }
 
 impl<'a> Sites<'a> {
     pub fn new(stage: Stage<'a>) -> Self {
-        Self { stage, mappings: stage.job.source.tree.mappings(stage.process.index), known: FxHashMap::default() }
+        Self {
+            stage,
+            mappings: stage.job.source.tree.mappings(stage.process.index),
+            known: IndexMap::default(),
+            last: 0,
+        }
     }
 
     #[inline(always)]
     pub fn of(&mut self, call: &Call) -> &mut Site {
-        let Self { stage, mappings, known } = self;
-        let site = known.entry((call.id, call.caller)).or_insert_with(|| {
-            let region = stage.refs.call_region(stage.process.host, call.id);
-            Site { region, name: None, holds: 0..0, calls: 0, time: 0 }
-        });
+        let guess = self.known.get_index(self.last).map_or(0, |(_, last)| last.next);
+        let is_right = self.known.get_index(guess).is_some_and(|(key, _)| *key == (call.id, call.caller));
+        self.last = if is_right { guess } else { self.look_up(call) };
+        let site = &mut self.known[self.last];
         if !site.holds.contains(&call.enter) {
-            rename(site, stage, mappings, call);
+            rename(site, &self.stage, &self.mappings, call);
         }
         site
+    }
+
+    fn look_up(&mut self, call: &Call) -> usize {
+        let entry = self.known.entry((call.id, call.caller));
+        let found = entry.index();
+        entry.or_insert_with(|| {
+            let region = self.stage.refs.call_region(self.stage.process.host, call.id);
+            Site { region, name: None, holds: 0..0, calls: 0, time: 0, next: 0 }
+        });
+        self.known[self.last].next = found;
+        found
     }
 
     /// Its place among all call sites.
