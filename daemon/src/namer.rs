@@ -139,8 +139,12 @@ impl Module {
     /// Without a line, the offset tells two calls in one function apart.
     fn call_sites(&self, module: u32, callers: &[u64], lines: Option<&Lines<'_>>) -> Vec<Fact> {
         self.binary.with_symbols(|symbols| {
-            let calls: BTreeSet<u64> = callers.iter().map(|address| address.saturating_sub(1)).collect();
-            let mut functions: Vec<_> = symbols.functions_where(|code| calls.range(code).next().is_some()).collect();
+            let mut calls: Vec<u64> = callers.iter().map(|address| address.saturating_sub(1)).collect();
+            calls.sort_unstable();
+            let has_call = |code: Range<u64>| {
+                calls.get(calls.partition_point(|&call| call < code.start)).is_some_and(|&call| call < code.end)
+            };
+            let mut functions: Vec<_> = symbols.functions_where(has_call).collect();
             functions.sort_by_key(|symbol| (symbol.address, std::cmp::Reverse(symbol.name.len())));
             let site = |&address: &u64| {
                 let call = address.saturating_sub(1);

@@ -50,6 +50,22 @@ __noinline int report_hazard(struct thread *thread) {
     return notify(&(struct notice){.reason = REASON_HAZARD, .detail = plan->hazard});
 }
 
+/// The return address and the stack's arguments come in one read. The former takes the last register's place.
+static __always_inline __u64 read_stack(struct open_call *call, const struct plan *plan) {
+    __u64 *stack = &call->arguments[REGISTER_ARGUMENTS - 1];
+    __u64 words = plan->arguments > REGISTER_ARGUMENTS ? plan->arguments - REGISTER_ARGUMENTS : 0;
+    opaque(words);
+    if (words > 1) {
+        read_user(stack, 8 + (words & 7) * 8, call->sp);
+        return *stack;
+    }
+    // A hardened kernel checks a read into a map at length, and one onto the stack hardly at all.
+    __u64 near[2] = {};
+    read_user(near, 8 + words * 8, call->sp);
+    stack[1] = near[1];
+    return near[0];
+}
+
 static __always_inline void enter(struct thread *thread, struct registers *registers) {
     struct cookie cookie = count_trap(thread, registers);
     struct settings *config = entry(&settings, 0);
@@ -71,12 +87,7 @@ static __always_inline void enter(struct thread *thread, struct registers *regis
         check_layouts(thread, 0);
     }
 
-    // The return address and the stack's arguments come in one read, into the place of the last register's.
-    __u64 *stack = &call->arguments[REGISTER_ARGUMENTS - 1];
-    __u64 words = plan->arguments > REGISTER_ARGUMENTS ? plan->arguments - REGISTER_ARGUMENTS : 0;
-    opaque(words);
-    read_user(stack, 8 + (words & 7) * 8, call->sp);
-    call->return_address = call->origin.caller = *stack;
+    call->return_address = call->origin.caller = read_stack(call, plan);
     if (config->has_bindings) skip_bindings(thread, registers->bp);
     copy_register_arguments(call->arguments, registers);
     read_inputs(thread, library, plan);

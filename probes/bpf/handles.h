@@ -39,7 +39,10 @@ __noinline int save_handles(struct thread *thread) {
     struct thread *context = thread;
     thread->call.request_count = count > 0 ? count : 0;
     __u64 bytes = (__u64)thread->call.request_count * library->handle_bytes;
-    repeat((bytes + CHUNK_BYTES - 1) / CHUNK_BYTES, next_save, &context);
+    if (count == 1)
+        *(__u64 *)thread->handles = read_handle(library, argument(thread, plan->at.requests));
+    else
+        repeat((bytes + CHUNK_BYTES - 1) / CHUNK_BYTES, next_save, &context);
     return 0;
 }
 

@@ -149,7 +149,7 @@ int on_exit(__u64 *context) {
     return 0;
 }
 
-/// Every `mmap` passes here, whichever loader makes it, and no system call other than those that change mappings.
+/// Every `mmap` passes here, whichever loader makes it. So does each message that MPI copies with `process_vm_readv`.
 SEC("tp_btf/mmap_lock_released")
 int on_mapping(__u64 *context) {
     struct task_struct *task = bpf_get_current_task_btf();
@@ -159,6 +159,7 @@ int on_mapping(__u64 *context) {
     __u32 descriptor = descriptor_mapped_as_code(task, &unmapped.address);
     if (unmapped.address && !bpf_map_delete_elem(&watches, &unmapped))
         notify(&(struct notice){.reason = REASON_UNMAPPED, .address = unmapped.address});
+    if (descriptor == ~0u) return 0;
     struct fdtable *table = BPF_CORE_READ(task, files, fdt);
     struct file *file = 0;
     if (descriptor >= BPF_CORE_READ(table, max_fds)) return 0;

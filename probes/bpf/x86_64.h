@@ -25,11 +25,10 @@ static __always_inline void copy_register_arguments(__u64 *to, const struct regi
 /// The descriptor that the task is mapping as code, or -1. If it is unmapping, that address goes to `unmapped`.
 static __always_inline int descriptor_mapped_as_code(struct task_struct *task, __u64 *unmapped) {
     enum { PROT_EXEC = 4, MAP_ANONYMOUS = 0x20 };
-    struct registers registers;
-    if (bpf_probe_read_kernel(&registers, sizeof registers, (void *)bpf_task_pt_regs(task))) return -1;
-    if (registers.syscall == SYSCALL_MUNMAP) *unmapped = registers.di;
-    if (registers.syscall != SYSCALL_MMAP || !(registers.dx & PROT_EXEC) || registers.r10 & MAP_ANONYMOUS) return -1;
-    return registers.r8;
+    const struct registers *registers = (void *)bpf_task_pt_regs(task);
+    if (registers->syscall == SYSCALL_MUNMAP) *unmapped = registers->di;
+    int is_code = registers->syscall == SYSCALL_MMAP && registers->dx & PROT_EXEC && !(registers->r10 & MAP_ANONYMOUS);
+    return is_code ? registers->r8 : -1;
 }
 
 /// By the number that instructions give it.
