@@ -12,15 +12,21 @@ use std::{
     fs::{self, File},
     os::unix::fs::MetadataExt,
     path::PathBuf,
+    thread::sleep,
+    time::Duration,
 };
 
 /// So many links add a tenth to a hit.
 const CROWD: usize = 4;
 /// A copy lies in memory.
 const MAX_COPY_BYTES: u64 = 512 << 20;
+/// While a link closes, the kernel can keep the files of a process that has just ended. So many pauses outlast that.
+const PAUSES: usize = 50;
+const PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub struct Crowds {
+    /// Of a copy, those that were seen to take it. Others may use it too.
     members: FxHashMap<FileId, FxHashSet<Pid>>,
     mounted: Vec<Mounted>,
 }
@@ -36,10 +42,14 @@ impl Crowds {
     pub fn links(&mut self) -> impl Iterator<Item = &mut Links> {
         self.mounted.iter_mut().flat_map(|mounted| &mut mounted.calls)
     }
+
+    pub fn is_copy(&self, file: &File) -> bool {
+        self.mounted.iter().any(|mounted| file.metadata().is_ok_and(|file| FileId::from(&file) == mounted.copy))
+    }
 }
 
 impl Attacher<'_> {
-    /// The process has links of its own in the file.
+    /// The process has links of its own in the file, or that is a copy.
     pub(super) fn join_crowd(&mut self, pid: Pid, file: &File, known: &Known) {
         let Ok(id) = file.metadata().map(|file| FileId::from(&file)) else { return };
         let members = self.crowds.members.entry(id).or_default();
@@ -56,11 +66,17 @@ impl Attacher<'_> {
     /// The job may want to replace the file, so a copy stays only for as long as it is in use.
     pub(super) fn leave_crowds(&mut self, pid: Pid) {
         let Crowds { members, mounted } = &mut self.crowds;
-        members.retain(|_, members| {
+        let mut emptied = vec![];
+        members.retain(|&file, members| {
             members.remove(&pid);
+            emptied.extend(members.is_empty().then_some(file));
             !members.is_empty()
         });
-        let is_over = |copy: &mut Mounted| !members.contains_key(&copy.original) && umount(&copy.path).is_ok();
+        let is_over = |Mounted { path, original, copy, .. }: &mut Mounted| {
+            let was_last = !members.contains_key(copy) && (emptied.contains(original) || emptied.contains(copy));
+            let mut pauses = (0..if was_last { PAUSES } else { 0 }).map(|_| sleep(PAUSE));
+            !members.contains_key(original) && (umount(path).is_ok() || pauses.any(|()| umount(path).is_ok()))
+        };
         for Mounted { copy, calls, .. } in mounted.extract_if(.., is_over) {
             keeper::close_later(calls.into_iter().flat_map(Links::into_links).collect());
             self.files.remove(&copy);

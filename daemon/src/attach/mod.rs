@@ -123,7 +123,7 @@ impl<'a> Attacher<'a> {
         }
         let had_probes = self.functions.has_probes(pid);
         coverage.cleared &= !self.functions.cover(pid, file.try_clone()?, &mut self.control)?;
-        if coverage.attached || self.functions.has_own_probes_in(&file) {
+        if coverage.attached || self.functions.has_own_probes_in(&file) || self.crowds.is_copy(&file) {
             self.join_crowd(pid, &file, &known);
         }
         coverage.attached |= !had_probes && self.functions.has_probes(pid);
