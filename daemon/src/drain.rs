@@ -19,14 +19,14 @@ use rtrace_spool::{Stream, ThreadId};
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
 
-const FRAME_BYTES: usize = 256 << 10;
+/// A frame stays in the processor's cache while it is packed and written.
+const FRAME_BYTES: usize = 64 << 10;
 /// Of a spool that has a limit, this much is kept for the last facts.
 pub const RESERVE_BYTES: u64 = 128 << 10;
-/// How long a record may stay in a ring that is not filling up, and in a frame that is not.
-pub const RING_PATIENCE: Duration = Duration::from_millis(100);
-pub const FRAME_PATIENCE: Duration = Duration::from_millis(400);
-/// In a ring, while the budget waits for it.
-const IMPATIENT_MILLISECONDS: u8 = 10;
+/// How long a record may take to reach the spool. On a full node, each visit of the drain holds up a rank.
+pub const PATIENCE: Duration = Duration::from_millis(400);
+/// How long it may stay in a ring while the budget waits for it.
+const BUDGET_PATIENCE: Duration = Duration::from_millis(10);
 /// A busy ring gives way to the others after this many items.
 const TURN: usize = 2048;
 
@@ -68,10 +68,10 @@ impl<'a> Drain<'a> {
             epoll.add(ring, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
         }
         let (mut events, mut written, mut busy) = ([EpollEvent::empty(); 64], Instant::now(), false);
-        let patience =
-            if self.observer.is_impatient() { IMPATIENT_MILLISECONDS } else { RING_PATIENCE.as_millis() as u8 };
+        let longest = if self.observer.is_impatient() { BUDGET_PATIENCE } else { PATIENCE };
         loop {
-            let ready = match epoll.wait(&mut events, if busy { 0 } else { patience }) {
+            let pause = if busy { Duration::ZERO } else { longest.min(PATIENCE.saturating_sub(written.elapsed())) };
+            let ready = match epoll.wait(&mut events, pause.as_micros().div_ceil(1000) as u16) {
                 Err(Errno::EINTR) => 0,
                 ready => ready?,
             };
@@ -86,7 +86,7 @@ impl<'a> Drain<'a> {
                 self.write_all();
                 return Ok(());
             }
-            if written.elapsed() >= FRAME_PATIENCE {
+            if written.elapsed() >= PATIENCE {
                 let tallies = self.tallies();
                 self.frames.tree.extend(tallies);
                 self.write_all();

@@ -58,8 +58,11 @@ __noinline int note_start(struct thread *thread, __u64 handle) {
 
 static __always_inline void copy_status(struct request *record, const struct library *library, __u64 object) {
     __u64 status = object + (library->family == FAMILY_OPEN_MPI ? OMPI_REQUEST_STATUS : library->request_status);
-    if (object && library->found.checked & CHECKED_REQUESTS && !read_user(record->status, STATUS_BYTES, status))
-        record->origin = ORIGIN_LIBRARY;
+    // A read onto the stack is the cheaper, as in `read_stack`.
+    __u64 copy[STATUS_BYTES / 8];
+    if (!object || !(library->found.checked & CHECKED_REQUESTS) || read_user(copy, sizeof copy, status)) return;
+    __builtin_memcpy(record->status, copy, sizeof copy);
+    record->origin = ORIGIN_LIBRARY;
 }
 
 /// For a request that has just completed. It is looked at again afterwards, since another thread may have taken it.

@@ -2,7 +2,7 @@
 
 use super::{Board, Served, Stage, census, feed::Feed};
 use crate::{
-    drain::{FRAME_PATIENCE, RESERVE_BYTES, RING_PATIENCE},
+    drain::{PATIENCE, RESERVE_BYTES},
     journal::now,
     observe::Observer,
 };
@@ -23,8 +23,8 @@ pub fn run(board: &Board, arrivals: &Receiver<Feed>, stage: Stage<'_>) -> Served
         Drain { stage, observer: Observer::new(stage.namer.clone(), None, None), max_bytes, is_full: false };
     let (mut feeds, mut tallied, mut has_seen_calls) = (vec![], Instant::now(), false);
     loop {
-        board.await_bell(RING_PATIENCE);
-        let (is_last, is_due) = (board.is_stopped(), tallied.elapsed() >= FRAME_PATIENCE);
+        board.await_bell(PATIENCE.saturating_sub(tallied.elapsed()));
+        let (is_last, is_due) = (board.is_stopped(), tallied.elapsed() >= PATIENCE);
         feeds.extend(arrivals.try_iter());
         has_seen_calls |= !feeds.is_empty();
         feeds.retain_mut(|feed| drain.take_turn(feed, is_due, is_last));
