@@ -136,7 +136,7 @@ pub fn run(project: &Project, parts: &[String]) -> Result<()> {
     for (_, part) in all.iter().filter(|(name, _)| parts.is_empty() || parts.iter().any(|part| part == name)) {
         part(&mut bench)?;
     }
-    bench.execute("rm -rf out ez uf")?;
+    bench.execute("rm -rf out spools ez uf")?;
     ensure!(bench.missed == 0, "{} targets are missed", bench.missed);
     Ok(())
 }

@@ -50,25 +50,31 @@ impl Bench<'_> {
 
     pub(super) fn assembly(&mut self) -> Result<()> {
         println!("\nAssembly of a ping-pong with ignored statuses");
-        let mut seconds = vec![];
-        for (millions, ranks) in [(2_u32, 4), (20, 4), (20, 40)] {
+        let sizes = [(2_u32, 4), (20, 4), (20, 40)];
+        let mut events = vec![];
+        for (nth, (millions, ranks)) in sizes.into_iter().enumerate() {
             // Each call gives three events.
             let calls = millions * 1_000_000 / (3 * ranks) / 2 * 2;
             let recorded = self.trace(&format!("--fast --keep-spool {LAUNCHER} -n {ranks} ./flood pairs {calls}"))?;
-            let events = recorded.events()?;
-            let [rate, memory] = by_turns(|| {
-                self.execute("rm -rf out/traces out/traces.def out/traces.otf2")?;
-                let ran = self.execute("env time --format %M \"$RTRACE\" recover --keep-spool out")?;
-                Ok([events / 1e6 / ran.seconds, ran.megabytes()?])
-            })?;
+            events.push(recorded.events()?);
+            if ranks == 40 {
+                self.size_of_archive("the archive of 40 ranks, with lines,", &recorded)?;
+            }
+            self.execute(&format!("mkdir -p spools; rm -r out/traces*; mv out spools/{nth}; sync -f spools"))?;
+        }
+        let assemble = |nth: usize| {
+            let ran = self.execute(&format!("env time --format %M \"$RTRACE\" recover --keep-spool spools/{nth}"))?;
+            self.execute(&format!("rm -r spools/{nth}/traces*"))?;
+            anyhow::Ok([events[nth] / 1e6 / ran.seconds, ran.megabytes()?])
+        };
+        let samples: [_; 6] = by_turns(|| Ok([assemble(0)?, assemble(1)?, assemble(2)?].as_flattened().try_into()?))?;
+        let mut seconds = vec![];
+        for (((millions, ranks), events), [rate, memory]) in sizes.into_iter().zip(events).zip(samples.as_chunks().0) {
             seconds.push(events / 1e6 / rate.median());
             let verdict = self.judge(rate.median() >= 10.0 && memory.median() < 256.0, "10 million, under 256 MB");
             println!(
                 "  {millions:2} million events of {ranks:2} ranks: {rate:.1} million a second, in {memory} MB; {verdict}"
             );
-            if ranks == 40 {
-                self.size_of_archive("the last, with lines,", &recorded)?;
-            }
         }
         for (what, ratio) in [("events", seconds[1] / seconds[0]), ("ranks and events", seconds[2] / seconds[0])] {
             println!("  ten times the {what} take {ratio:.1} times as long; {}", self.judge(ratio <= 12.0, "12"));
