@@ -77,9 +77,10 @@ impl<'a> Lane<'a> {
     /// Takes what `first` has just returned.
     #[inline(always)]
     pub fn take(&mut self, place: usize, is_matched: bool) -> io::Result<()> {
-        match if self.waiting.is_empty() { None } else { self.waiting.remove(&place) } {
-            Some(sent) => _ = self.waiting_by_tag.remove(&(sent.tag, place)),
-            None => _ = self.sends.unread.next()?,
+        if place == self.sends.unread.index() {
+            self.sends.unread.next()?;
+        } else if let Some(sent) = self.waiting.remove(&place) {
+            self.waiting_by_tag.remove(&(sent.tag, place));
         }
         if !is_matched {
             self.dropped.insert(place);
