@@ -37,6 +37,13 @@ fn later_ranks_share_a_copy_of_the_program_and_the_job_can_replace_it_afterwards
 }
 
 #[test]
+fn a_copy_goes_even_if_it_is_busy_when_its_last_user_ends() {
+    let scene = Scene::default();
+    scene.compile("gcc", "ticks.c", "");
+    scene.trace(&format!("-f 'tick@app' /usr/bin/python3 {}", program("busy_copy.py"))).exits(0);
+}
+
+#[test]
 fn a_statically_linked_mpi_is_shared_too() {
     let scene = Scene::default();
     let libraries = "-l:libmpich.a -l:libucp.so.0 -l:libucs.so.0 -l:libhwloc.so.15 -lm -pthread";
