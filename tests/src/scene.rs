@@ -78,6 +78,8 @@ impl Outcome {
 
 pub struct Scene {
     folder: TempDir,
+    /// Open MPI's launchers remove each other's files if they share this.
+    temporary: TempDir,
     /// What `trace` always passes.
     options: &'static str,
 }
@@ -88,9 +90,12 @@ impl Default for Scene {
             nix::unistd::Uid::effective().is_root(),
             "these tests load probes, and need root; use `cargo xtask test`"
         );
-        let folder = TempDir::new().unwrap();
-        fs::set_permissions(folder.path(), Permissions::from_mode(0o755)).unwrap();
-        Self { folder, options: "" }
+        let [folder, temporary] = [0o755, 0o1777].map(|mode| {
+            let folder = TempDir::new().unwrap();
+            fs::set_permissions(folder.path(), Permissions::from_mode(mode)).unwrap();
+            folder
+        });
+        Self { folder, temporary, options: "" }
     }
 }
 
@@ -130,6 +135,7 @@ impl Scene {
             .current_dir(self.folder.path())
             .envs(ENVIRONMENT)
             .env("PATH", path)
+            .env("TMPDIR", self.temporary.path())
             .env_remove("SUDO_UID");
         shell.env("RTRACE_SOCKET", self.path("socket")).env("XDG_CACHE_HOME", self.path(".cache"));
         shell

@@ -118,3 +118,13 @@ fn the_recorder_has_all_processors_and_the_rank_its_own_and_each_signal_once() {
     });
     scene.run("rtrace exec true").exits(125).says("name it with -o");
 }
+
+/// Their host names and process ids are the same, and Open MPI names its folders after those.
+#[test]
+fn two_test_clusters_keep_their_temporary_files_apart() {
+    let [first, second] = [Scene::default(), Scene::default()].map(|scene| {
+        let job = format!("{} printenv OMPI_MCA_orte_top_session_dir", Cluster::mpirun(Mpi::OpenMpi4));
+        Cluster::start(&scene, "").run(&job).exits(0).stdout
+    });
+    assert!(!first.is_empty() && first.lines().all(|folder| !second.contains(folder)), "{first}{second}");
+}
