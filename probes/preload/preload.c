@@ -51,6 +51,7 @@ static __always_inline void enter(struct thread *thread, const struct hook *hook
         write_leave(thread, 0, OUTCOME_UNWOUND);
     }
     const struct plan *plan = thread->plan = &hook->plan;
+    if (plan->duty == DUTY_INITIALISE) claim_pages(thread);
     call->sp = call->origin.place = (__u64)&arrival->return_address;
     call->return_address = call->origin.caller = arrival->return_address;
     call->id = hook->call, call->load_address = table->load_address, call->announced = 0;

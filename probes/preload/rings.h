@@ -11,6 +11,16 @@
 #define PATIENCE_NS 1000000000
 #define PREFETCH_BYTES 256
 #define NAP_NS 50000
+/// A larger ring takes the rest of its memory only if it comes to use it.
+#define CLAIMED_BYTES (2 << 20)
+
+/// A page fault in the middle of the job's work costs as much as dozens of calls. Before Linux 5.14 this does nothing.
+COLD void claim_pages(const struct thread *thread) {
+    enum { POPULATE_WRITE = 23 };
+    KEEP_ERRNO;
+    __u64 bytes = thread->feed.ring_bytes < CLAIMED_BYTES ? thread->feed.ring_bytes : CLAIMED_BYTES;
+    madvise((void *)thread, FEED_STATE_BYTES + bytes, POPULATE_WRITE);
+}
 
 static inline __u8 *ring_head(const struct thread *thread) {
     return thread->ring + (thread->tally.written_bytes & (thread->feed.ring_bytes - 1));

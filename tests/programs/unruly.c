@@ -1,10 +1,12 @@
-// Does what an in-process tracer could trip over. usage: unruly signals|forks|ignored|polls|dies
+// Does what an in-process tracer could trip over. usage: unruly signals|forks|ignored|pages|polls|dies
+#define _GNU_SOURCE
 #include <errno.h>
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -44,6 +46,14 @@ static void ignored(void) {
     printf("errno: %d\n", errno);
 }
 
+static void count_page_faults(void) {
+    struct rusage before, after;
+    getrusage(RUSAGE_THREAD, &before);
+    for (int sent = 0; sent < SENDS; sent++) MPI_Send(&value, 1, MPI_INT, MPI_PROC_NULL, 0, MPI_COMM_WORLD);
+    getrusage(RUSAGE_THREAD, &after);
+    printf("page faults: %ld\n", after.ru_minflt - before.ru_minflt);
+}
+
 __attribute__((noinline)) void look(void) {
     for (int nth = 0; nth < 3; nth++) MPI_Iprobe(0, 0, MPI_COMM_WORLD, &flag, MPI_STATUS_IGNORE);
 }
@@ -55,6 +65,7 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "signals")) interrupted();
     if (!strcmp(argv[1], "forks")) forks();
     if (!strcmp(argv[1], "ignored")) ignored();
+    if (!strcmp(argv[1], "pages")) count_page_faults();
     if (!strcmp(argv[1], "polls")) look(), look();
     if (!strcmp(argv[1], "dies")) {
         MPI_Errhandler handler;

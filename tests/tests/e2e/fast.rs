@@ -104,6 +104,14 @@ fn signals_forks_and_ignored_arguments_do_no_harm() {
 }
 
 #[test]
+fn a_rank_takes_no_page_faults_on_its_ring() {
+    let (scene, mpi) = (Scene::fast(), Mpi::Mpich4);
+    let outcome = scene.build(mpi, "unruly.c", "").trace_ranks(mpi, 1, "./app pages").is_clean();
+    // The calls go round all of the ring's 512 pages.
+    assert!(outcome.figure("page faults:") < 50, "{}", outcome.stdout);
+}
+
+#[test]
 fn address_sanitizer_has_no_complaint() {
     let (scene, mpi) = (Scene::fast(), Mpi::OpenMpi4);
     scene.build(mpi, "collectives.c", "-fsanitize=address");
