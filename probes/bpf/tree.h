@@ -153,10 +153,11 @@ int on_exit(__u64 *context) {
 SEC("tp_btf/mmap_lock_released")
 int on_mapping(__u64 *context) {
     struct task_struct *task = bpf_get_current_task_btf();
-    struct thread *thread = thread_of(task);
-    if (!thread) return 0;
-    struct watch_key unmapped = {0, thread->pid};
+    struct watch_key unmapped = {};
     __u32 descriptor = descriptor_mapped_as_code(task, &unmapped.address);
+    struct thread *thread = descriptor != ~0u || unmapped.address ? thread_of(task) : 0;
+    if (!thread) return 0;
+    unmapped.pid = thread->pid;
     if (unmapped.address && !bpf_map_delete_elem(&watches, &unmapped))
         notify(&(struct notice){.reason = REASON_UNMAPPED, .address = unmapped.address});
     if (descriptor == ~0u) return 0;
