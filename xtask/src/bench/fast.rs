@@ -3,6 +3,7 @@
 use super::{
     Bench, Ran, by_turns,
     mpi::{CALLS, LAUNCHER, OPEN_MPI},
+    until_clear,
 };
 use anyhow::{Context, Result, ensure};
 
@@ -61,8 +62,8 @@ impl Bench<'_> {
                 ran.stdout.split_once("Loop time of ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
             time.context("LAMMPS gave no loop time")
         };
-        let mut round = 0;
-        let [plain, fast, uprobes] = super::by_many_turns(|| {
+        let (mut round, [fast_target, uprobes_target]) = (0, [1.02, 1.04]);
+        let [plain, fast, uprobes] = until_clear([None, Some(fast_target), Some(uprobes_target)], || {
             let mut times = [0.0; 3];
             round += 1;
             // Each takes each place in the order equally often.
@@ -75,9 +76,12 @@ impl Bench<'_> {
             }
             Ok([times[0], times[1] / times[0], times[2] / times[0]])
         })?;
-        println!("\nLAMMPS melt, loop time against that of the untraced run beside it, {plain:.2} s");
-        println!("  --fast  {fast:.3}, {}; {}", fast.confidence(), self.judge(fast.median() <= 1.02, "1.02"));
-        println!("  uprobes {uprobes:.3}, {}; {}", uprobes.confidence(), self.judge(uprobes.median() <= 1.04, "1.04"));
+        println!("\nLAMMPS melt, {round} rounds, loop time against that of the untraced run beside it, {plain:.2} s");
+        for (title, ratio, target) in [("--fast", fast, fast_target), ("uprobes", uprobes, uprobes_target)] {
+            let (low, high) = ratio.confidence().into_inner();
+            let verdict = self.judge(ratio.median() <= target, &target.to_string());
+            println!("  {title:7} {ratio:.3}, the median within {low:.3} to {high:.3}; {verdict}");
+        }
         self.size_of_archive("its archive", &self.trace(&job)?)
     }
 

@@ -12,11 +12,13 @@ use crate::{
     project::{MPI_AS_ROOT, Project},
 };
 use anyhow::{Context, Result, ensure};
-use std::{fmt, path::PathBuf, time::Instant};
+use std::{fmt, ops::RangeInclusive, path::PathBuf, time::Instant};
 use xshell::cmd;
 
 const ROUNDS: usize = 5;
-const MANY_ROUNDS: usize = 153;
+/// A multiple of three, so that three rivals can take each place in the order equally often.
+const BATCH_ROUNDS: usize = 153;
+const MAX_BATCHES: usize = 5;
 
 /// Measurements, in ascending order.
 struct Sample(Vec<f64>);
@@ -27,9 +29,9 @@ impl Sample {
     }
 
     /// Where the true median lies, with 95% confidence. It takes a few dozen measurements.
-    fn confidence(&self) -> String {
+    fn confidence(&self) -> RangeInclusive<f64> {
         let (middle, reach) = (self.0.len() / 2, self.0.len().isqrt());
-        format!("the median within {:.3} to {:.3}", self.0[middle - reach], self.0[middle + reach])
+        self.0[middle - reach]..=self.0[middle + reach]
     }
 }
 
@@ -40,22 +42,35 @@ impl fmt::Display for Sample {
     }
 }
 
-fn by_turns<const N: usize>(round: impl FnMut() -> Result<[f64; N]>) -> Result<[Sample; N]> {
-    sample(ROUNDS, round)
+fn by_turns<const N: usize>(mut round: impl FnMut() -> Result<[f64; N]>) -> Result<[Sample; N]> {
+    Ok(samples_of(&(0..ROUNDS).map(|_| round()).collect::<Result<Vec<_>>>()?))
 }
 
-/// For a difference that is smaller than the machine's noise.
-fn by_many_turns<const N: usize>(round: impl FnMut() -> Result<[f64; N]>) -> Result<[Sample; N]> {
-    sample(MANY_ROUNDS, round)
+/// For differences that are smaller than the machine's noise. It goes on while a median may lie on either side of its target.
+fn until_clear<const N: usize>(
+    targets: [Option<f64>; N],
+    mut round: impl FnMut() -> Result<[f64; N]>,
+) -> Result<[Sample; N]> {
+    let is_clear =
+        |(sample, target): (&Sample, Option<f64>)| target.is_none_or(|at| !sample.confidence().contains(&at));
+    let mut rounds = vec![];
+    for _ in 0..MAX_BATCHES {
+        for _ in 0..BATCH_ROUNDS {
+            rounds.push(round()?);
+        }
+        if samples_of(&rounds).iter().zip(targets).all(is_clear) {
+            break;
+        }
+    }
+    Ok(samples_of(&rounds))
 }
 
-fn sample<const N: usize>(rounds: usize, mut round: impl FnMut() -> Result<[f64; N]>) -> Result<[Sample; N]> {
-    let rounds = (0..rounds).map(|_| round()).collect::<Result<Vec<_>>>()?;
-    Ok(std::array::from_fn(|rival| {
+fn samples_of<const N: usize>(rounds: &[[f64; N]]) -> [Sample; N] {
+    std::array::from_fn(|rival| {
         let mut values: Vec<f64> = rounds.iter().map(|round| round[rival]).collect();
         values.sort_by(f64::total_cmp);
         Sample(values)
-    }))
+    })
 }
 
 struct Ran {
