@@ -1,0 +1,1 @@
+//! Launchers' command lines and the names of their jobs.

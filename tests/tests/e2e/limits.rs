@@ -1,0 +1,1 @@
+//! Jobs under resource limits and system call filters.

@@ -1,0 +1,1 @@
+//! What is there stays until what replaces it is whole.

@@ -1,0 +1,1 @@
+//! Wrong requests to the daemon.
