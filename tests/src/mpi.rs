@@ -6,8 +6,17 @@ use std::{env, path::PathBuf};
 pub enum Mpi {
     OpenMpi4,
     Mpich4,
+    /// Open MPI 4 over UCX, as on InfiniBand.
+    Ucx4,
+    Intel,
+    /// Open MPI 4 with its CM layer over libfabric, as on Omni-Path, Slingshot and EFA.
+    Cm4,
     OpenMpi5,
+    Ucx5,
+    /// It has the objects of Cray MPICH 8.
+    Mpich3,
     Mpich5,
+    Mvapich,
     /// MPICH 5 through the standard ABI.
     Standard,
 }
@@ -17,24 +26,43 @@ pub(crate) fn conda() -> Option<PathBuf> {
     env::var_os("RTRACE_TEST_CONDA").map(PathBuf::from)
 }
 
+/// Where `cargo xtask test` has put Intel MPI.
+pub(crate) fn intel() -> PathBuf {
+    crate::rtrace().parent().unwrap().with_file_name("intel")
+}
+
 impl Mpi {
     pub const DEBIAN: [Self; 2] = [Self::OpenMpi4, Self::Mpich4];
 
-    /// Each is named as its turn comes, so that a failure says which it was.
+    /// Each is named as its turn comes, so that a failure says which it was. `RTRACE_TEST_MPI` chooses some by name.
     pub fn all() -> impl Iterator<Item = Self> {
-        let newer = conda().map(|_| [Self::OpenMpi5, Self::Mpich5, Self::Standard]);
-        Self::DEBIAN.into_iter().chain(newer.into_iter().flatten()).inspect(|mpi| println!("with {mpi:?}"))
+        use Mpi::*;
+        let more = conda().map(|_| [Cm4, OpenMpi5, Ucx5, Mpich3, Mpich5, Mvapich, Standard]);
+        let chosen = env::var("RTRACE_TEST_MPI").ok();
+        let is_chosen = move |mpi: &Self| {
+            chosen.as_ref().is_none_or(|names| names.split(',').any(|name| name == format!("{mpi:?}")))
+        };
+        let all = [OpenMpi4, Mpich4, Ucx4, Intel].into_iter().chain(more.into_iter().flatten());
+        all.filter(is_chosen).inspect(|mpi| println!("with {mpi:?}"))
     }
 
     pub fn is_open_mpi(self) -> bool {
-        matches!(self, Self::OpenMpi4 | Self::OpenMpi5)
+        matches!(self, Self::OpenMpi4 | Self::Ucx4 | Self::Cm4 | Self::OpenMpi5 | Self::Ucx5)
+    }
+
+    /// Sessions, large counts and persistent collectives.
+    pub fn has_mpi_4(self) -> bool {
+        !matches!(self, Self::OpenMpi4 | Self::Ucx4 | Self::Cm4 | Self::Mpich3)
     }
 
     fn prefix(self) -> Option<PathBuf> {
         match self {
-            Self::OpenMpi4 | Self::Mpich4 => None,
-            Self::OpenMpi5 => Some(conda()?.join("openmpi")),
+            Self::OpenMpi4 | Self::Ucx4 | Self::Cm4 | Self::Mpich4 => None,
+            Self::Intel => Some(intel()),
+            Self::OpenMpi5 | Self::Ucx5 => Some(conda()?.join("openmpi")),
+            Self::Mpich3 => Some(conda()?.join("mpich3")),
             Self::Mpich5 | Self::Standard => Some(conda()?.join("mpich")),
+            Self::Mvapich => Some(conda()?.join("mvapich")),
         }
     }
 
@@ -53,31 +81,40 @@ impl Mpi {
 
     pub fn library(self) -> String {
         let name = match self {
-            Self::OpenMpi4 | Self::OpenMpi5 => "libmpi.so.40",
+            _ if self.is_open_mpi() => "libmpi.so.40",
             Self::Mpich4 => "libmpich.so.12",
-            Self::Mpich5 => "libmpi.so.12",
+            Self::Mvapich => "libmpi.so.0",
             Self::Standard => "libmpi_abi.so",
+            _ => "libmpi.so.12",
         };
         self.prefix().map_or(name.into(), |prefix| format!("{}/lib/{name}", prefix.display()))
     }
 
     /// Keeps the job's traffic on shared memory, and on loopback between worlds.
     pub fn launcher(self, ranks: usize) -> String {
-        let options = match self {
-            Self::OpenMpi4 => "--oversubscribe --mca btl self,vader,tcp --mca btl_tcp_if_include lo",
-            Self::OpenMpi5 => "--oversubscribe --mca btl self,sm,tcp --mca btl_tcp_if_include lo",
+        let layer = match self {
+            Self::Ucx4 | Self::Ucx5 => "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any",
+            Self::Cm4 => "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include 'tcp;ofi_rxm'",
             _ => "",
         };
-        format!("{} {options} -n {ranks}", self.tool("mpirun"))
+        let options = match self {
+            Self::OpenMpi5 | Self::Ucx5 => "--oversubscribe --mca btl self,sm,tcp --mca btl_tcp_if_include lo",
+            _ if self.is_open_mpi() => "--oversubscribe --mca btl self,vader,tcp --mca btl_tcp_if_include lo",
+            _ => "",
+        };
+        format!("{} {options} {layer} -n {ranks}", self.tool("mpirun"))
     }
 }
 
-pub const ENVIRONMENT: [(&str, &str); 11] = [
+pub const ENVIRONMENT: [(&str, &str); 13] = [
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
-    ("OMPI_MCA_pml", "^ucx"),
+    // The launchers for UCX and CM override it.
+    ("OMPI_MCA_pml", "ob1"),
     ("OMPI_MCA_oob_tcp_if_include", "lo"),
     ("UCX_TLS", "self,sm"),
+    ("FI_TCP_IFACE", "lo"),
+    ("I_MPI_FABRICS", "shm"),
     ("OMPI_CC", "gcc"),
     ("OMPI_CXX", "g++"),
     ("OMPI_FC", "gfortran"),

@@ -1,6 +1,9 @@
 //! A folder in which a test builds programs and runs them.
 
-use crate::{Archive, Mpi, Running, mpi::ENVIRONMENT};
+use crate::{
+    Archive, Mpi, Running,
+    mpi::{ENVIRONMENT, intel},
+};
 use std::{
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
@@ -128,13 +131,16 @@ impl Scene {
 
     /// A line of shell, which finds `rtrace` on its path.
     pub fn command(&self, line: &str) -> Command {
-        let path = format!("{}:{}", rtrace().parent().map(Path::display).unwrap(), std::env::var("PATH").unwrap());
+        // Intel's `mpirun` takes `mpiexec.hydra` from the path, where Debian has MPICH's.
+        let (own, intel) = (rtrace().parent().map(Path::to_owned).unwrap(), intel());
+        let path = format!("{}:{}/path:{}", own.display(), intel.display(), std::env::var("PATH").unwrap());
         let mut shell = Command::new("sh");
         shell
             .args(["-c", line])
             .current_dir(self.folder.path())
             .envs(ENVIRONMENT)
             .env("PATH", path)
+            .env("I_MPI_ROOT", intel)
             .env("TMPDIR", self.temporary.path())
             .env_remove("SUDO_UID");
         shell.env("RTRACE_SOCKET", self.path("socket")).env("XDG_CACHE_HOME", self.path(".cache"));

@@ -2,7 +2,7 @@
 
 use crate::project::Project;
 use anyhow::{Context, Result};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use xshell::cmd;
 
 pub const BUILD: &[&str] = &["clang", "libclang-dev", "libbpf-dev", "pkg-config", "libotf2-trace-dev"];
@@ -76,9 +76,12 @@ pub fn install(project: &Project, lists: &[&[&str]]) -> Result<()> {
 
 /// Those from PyPI, for Debian's Python. They need none of their dependencies.
 const WHEELS: &[&str] = &["perfetto==0.59.1", "protobuf~=6.33", "pyarrow==27.0.0", "systemds==3.4.0"];
-const ENVIRONMENTS: [(&str, &str); 5] = [
+const INTEL_MPI: &[&str] = &["impi-rt==2021.19.3", "impi-devel==2021.19.0"];
+const ENVIRONMENTS: [(&str, &str); 7] = [
     ("openmpi", "openmpi=5"),
     ("mpich", "mpich=5"),
+    ("mpich3", "mpich=3.4"),
+    ("mvapich", "mvapich=4"),
     ("r", "r-base=4.5"),
     ("python3.12", "python=3.12"),
     ("python", "python=3.15"),
@@ -93,14 +96,26 @@ pub fn pip(project: &Project) -> Result<PathBuf> {
     Ok(folder.join("bin/pip"))
 }
 
-pub fn install_wheels(project: &Project) -> Result<()> {
-    let (shell, folder) = (&project.shell, project.target.join("wheels"));
-    if shell.read_file(folder.join("list")).ok() != Some(WHEELS.join(" ")) {
+/// Installs `wheels` without their dependencies, unless `folder` has them already. `option` is pip's for such a folder.
+fn install_into(project: &Project, option: &str, folder: &Path, wheels: &[&str]) -> Result<()> {
+    let (shell, list) = (&project.shell, folder.join("list"));
+    if shell.read_file(&list).ok() != Some(wheels.join(" ")) {
         let pip = pip(project)?;
-        cmd!(shell, "{pip} install --quiet --upgrade --no-deps --no-compile --target {folder} {WHEELS...}").run()?;
-        shell.write_file(folder.join("list"), WHEELS.join(" "))?;
+        shell.remove_path(folder)?;
+        cmd!(shell, "{pip} install --quiet --no-deps --no-compile {option} {folder} {wheels...}").run()?;
+        shell.write_file(list, wheels.join(" "))?;
     }
     Ok(())
+}
+
+pub fn install_wheels(project: &Project) -> Result<()> {
+    install_into(project, "--target", &project.target.join("wheels"), WHEELS)?;
+    let intel = project.target.join("intel");
+    install_into(project, "--prefix", &intel, INTEL_MPI)?;
+    // The tests put this folder on their path, and not Intel's `mpirun` and `mpicc`.
+    let path = project.shell.create_dir(intel.join("path"))?;
+    let hydra = ["../bin/mpiexec.hydra", "../bin/hydra_bstrap_proxy", "../bin/hydra_pmi_proxy"];
+    Ok(cmd!(project.shell, "ln --symbolic --force {hydra...} {path}").quiet().run()?)
 }
 
 /// Returns its folder.

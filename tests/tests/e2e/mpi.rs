@@ -80,7 +80,7 @@ fn collectives() {
 
 #[test]
 fn sessions() {
-    for (scene, mpi) in Scene::all().filter(|&(_, mpi)| mpi != Mpi::OpenMpi4) {
+    for (scene, mpi) in Scene::all().filter(|(_, mpi)| mpi.has_mpi_4()) {
         scene.build(mpi, "sessions.c", "").trace_ranks(mpi, 3, "./app").is_clean();
         scene.meets_expectations(3, true);
     }
