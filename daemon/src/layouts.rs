@@ -83,10 +83,11 @@ fn remote_size_beside(abi: Abi, rank: Field, size: Field) -> Field {
 
 /// MPICH exports none of its object pools, but a function that takes a handle has to name them.
 fn pool_candidates(named: impl Iterator<Item = u64>) -> impl Iterator<Item = u32> {
-    /// Code may name a pool only by its `kind` field, at this offset.
-    const KIND: u64 = 36;
+    /// Code may name a pool only by its `kind` field, which MPICH 4 and MPICH 3 have at these offsets.
+    const KIND: [u64; 2] = [36, 28];
     let mut seen = FxHashSet::default();
-    let starts = named.map(|address| if address % 8 == KIND % 8 { address.saturating_sub(KIND) } else { address });
+    let starts = named
+        .flat_map(|address| if address % 8 == 4 { KIND.map(|at| address.saturating_sub(at)) } else { [address; 2] });
     starts
         .filter(move |&address| address % 8 == 0 && seen.insert(address))
         .filter_map(|address| address.try_into().ok())

@@ -11,15 +11,15 @@ __noinline int try_candidate(struct thread *thread, __u32 index) {
     opaque(at);
     if (at >= MAX_CANDIDATES || !library->candidates[at]) return 1;
     __u32 candidate = library->candidates[at];
-    if (read_user(&pool, sizeof pool, thread->call.load_address + candidate)) return 0;
+    if (read_pool(&pool, thread->call.load_address + candidate)) return 0;
     if ((__u32)pool.free == MPICH_WORLD) library->found.builtin_comms = candidate;
     if ((__u32)pool.free == MPICH_FIRST_PAIR_TYPE) library->found.pair_types = candidate;
     // A pool's first objects, if it has any, lie in the library's data, and none is smaller than a few words.
-    if ((pool.direct && pool.direct - thread->call.load_address >= 1ull << 32) || pool_object_bytes(&pool) - 64 > 16384)
+    if ((pool.direct && pool.direct - thread->call.load_address >= 1ull << 32) || pool.object_bytes - 64 > 16384)
         return 0;
-    if (pool_kind(&pool) == MPICH_COMM) library->found.comm_pool = candidate;
-    if (pool_kind(&pool) == MPICH_TYPE) library->found.type_pool = candidate;
-    if (pool_kind(&pool) == MPICH_REQUEST) library->found.request_pool = candidate;
+    if (pool.kind == MPICH_COMM) library->found.comm_pool = candidate;
+    if (pool.kind == MPICH_TYPE) library->found.type_pool = candidate;
+    if (pool.kind == MPICH_REQUEST) library->found.request_pool = candidate;
     return 0;
 }
 

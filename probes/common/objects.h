@@ -19,26 +19,32 @@ enum {
 
 // MPICH. A handle says how it is stored (2 bits) and what it is (4 bits); each object starts with its own handle.
 enum { MPICH_BUILTIN = 1, MPICH_DIRECT, MPICH_INDIRECT };
-enum { MPICH_COMM = 1, MPICH_TYPE = 3, MPICH_REQUEST = 11 };
+enum { MPICH_COMM = 1, MPICH_TYPE = 3, MPICH_REQUEST = 11, MPICH_KINDS = 15 };
 enum { MPICH_REFERENCES = 4, MPICH_TYPE_SIZE = 8, MPICH_NEXT_FREE = 8 };
 enum { MPICH_WORLD = 0x44000000, MPICH_FIRST_PAIR_TYPE = 0x8c000000, MPICH_DOUBLE_INT };
 
+/// `MPIR_Object_alloc_t`, in the form of MPICH 5. `read_pool` brings the older ones into it.
 struct mpich_pool {
     __u64 free;
     __u32 initialised, padding;
     __u64 blocks;
-    __u32 block_count, allocated, available;
-    /// The objects' kind and then their size: in the first two of these in MPICH 4, and in the last two in MPICH 5.
-    __u32 shape[3];
+    __u32 block_count, counts[3];
+    __u32 kind, object_bytes;
     __u64 direct;
 };
 
-static __always_inline __u32 pool_kind(const struct mpich_pool *pool) {
-    return pool->shape[2] ? pool->shape[1] : pool->shape[0];
-}
-
-static __always_inline __u32 pool_object_bytes(const struct mpich_pool *pool) {
-    return pool->shape[2] ?: pool->shape[1];
+/// Nonzero if it is unreadable.
+static __always_inline int read_pool(struct mpich_pool *pool, __u64 address) {
+    if (read_user(pool, sizeof *pool, address)) return 1;
+    if (!pool->counts[2] && pool->counts[0] - 1 < MPICH_KINDS) {
+        // MPICH 3, Intel MPI and Cray MPICH 8 have none of the counts.
+        pool->direct = pool->kind | (__u64)pool->object_bytes << 32;
+        pool->kind = pool->counts[0], pool->object_bytes = pool->counts[1];
+    } else if (!pool->object_bytes) {
+        // MPICH 4.0 has two.
+        pool->object_bytes = pool->kind, pool->kind = pool->counts[2];
+    }
+    return 0;
 }
 
 // The standard ABI.
@@ -61,8 +67,8 @@ static __always_inline __u64 resolve(const struct thread *thread, const struct a
 /// The object behind one of MPICH's handles, or 0. Predefined objects lie outside the pool, at `fixed_address`.
 __noinline __u64 mpich_object(struct thread *thread, __u32 handle, __u32 pool_address, __u32 fixed_address) {
     struct mpich_pool pool;
-    if (!thread || !pool_address || read_user(&pool, sizeof pool, thread->call.load_address + pool_address)) return 0;
-    __u32 index = handle & 0x3ffffff, bytes = pool_object_bytes(&pool);
+    if (!thread || !pool_address || read_pool(&pool, thread->call.load_address + pool_address)) return 0;
+    __u32 index = handle & 0x3ffffff, bytes = pool.object_bytes;
     __u64 object = 0;
     if (fixed_address && handle >> 30 == (pool.direct ? MPICH_BUILTIN : MPICH_DIRECT))
         object = thread->call.load_address + fixed_address + index * bytes;
