@@ -12,6 +12,7 @@ pub mod requirements;
 mod service;
 mod session;
 mod spawn;
+mod validation;
 mod wire;
 mod x86_64;
 

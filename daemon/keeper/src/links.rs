@@ -4,19 +4,16 @@ use crate::{
     bpf::{Link, Programs, Scope, close, close_later, has_single_probes},
     protocol::{Program, Site},
 };
-use anyhow::{Result, bail, ensure};
-use nix::{
-    errno::Errno,
-    fcntl::{FcntlArg, OFlag, fcntl},
-    unistd::Pid,
-};
+use anyhow::{Result, ensure};
+use nix::{errno::Errno, unistd::Pid};
 use rustc_hash::FxHashMap;
 use std::{fs::File, thread::JoinHandle};
 
 struct Entry {
-    link: Link,
+    links: Vec<Link>,
     scope: Scope,
     sites: usize,
+    semaphores: usize,
     returns_from_functions: bool,
 }
 
@@ -43,15 +40,26 @@ pub struct Wish<'a> {
     pub sites: &'a [Site],
 }
 
+impl Wish<'_> {
+    pub fn semaphores(&self) -> usize {
+        self.sites.iter().filter(|site| site.semaphore != 0).count()
+    }
+}
+
 impl Links {
-    /// `None` if the process has ended.
-    pub fn add(&mut self, programs: &Programs, wish: &Wish<'_>, max_sites: usize) -> Result<Option<u64>> {
+    /// `None` if the process has ended. The kernel is given the process's id, so `is_same_process` is asked just before
+    /// and after each time.
+    pub fn add(
+        &mut self,
+        programs: &Programs,
+        wish: &Wish<'_>,
+        max_sites: usize,
+        is_same_process: impl Fn() -> bool,
+    ) -> Result<Option<u64>> {
         let &Wish { program, on_return, scope, file, sites } = wish;
-        let flags = OFlag::from_bits_retain(fcntl(file, FcntlArg::F_GETFL)?);
-        ensure!(
-            !flags.intersects(OFlag::O_PATH | OFlag::O_WRONLY),
-            "the request is malformed: its file is not readable"
-        );
+        if sites.is_empty() {
+            return Ok(None);
+        }
         // An old probe beside its successor would record all twice.
         let lingering: usize = self.closing.iter().map(|closing| closing.sites).sum();
         self.settle((self.sites + lingering + sites.len() <= max_sites).then_some(scope));
@@ -59,14 +67,23 @@ impl Links {
             self.sites + sites.len() <= max_sites,
             "a recording may have {max_sites} probes, counted for each process; choose fewer functions"
         );
-        let link = match programs.get(program)?.attach(file, sites, scope, on_return) {
-            Ok(link) => link,
-            Err(Errno::ESRCH) => return Ok(None),
-            Err(error) => bail!("the kernel refuses them: {}", std::io::Error::from(error)),
-        };
+        let (loaded, mut links) = (programs.get(program)?, vec![]);
+        let confirm = || if is_same_process() { Ok(()) } else { Err(Errno::ESRCH) };
+        let outcome = confirm().and_then(|()| {
+            sites.chunks(if has_single_probes() { 1 } else { sites.len() }).try_for_each(|some| {
+                links.push(loaded.attach(file, some, scope, on_return)?);
+                confirm()
+            })
+        });
+        if let Err(error) = outcome {
+            close(links);
+            ensure!(error == Errno::ESRCH, "the kernel refuses them: {}", std::io::Error::from(error));
+            return Ok(None);
+        }
         let returns_from_functions = on_return && program == Program::Site;
         (self.last_id, self.sites) = (self.last_id + 1, self.sites + sites.len());
-        self.all.insert(self.last_id, Entry { link, scope, sites: sites.len(), returns_from_functions });
+        let entry = Entry { links, scope, sites: sites.len(), semaphores: wish.semaphores(), returns_from_functions };
+        self.all.insert(self.last_id, entry);
         Ok(Some(self.last_id))
     }
 
@@ -75,7 +92,7 @@ impl Links {
         self.sites -= entries.iter().map(|entry| entry.sites).sum::<usize>();
         let (scopes, sites) =
             (entries.iter().map(|entry| entry.scope).collect(), entries.iter().map(|entry| entry.sites).sum());
-        let links = entries.into_iter().map(|entry| entry.link).collect();
+        let links = entries.into_iter().flat_map(|entry| entry.links).collect();
         if wait {
             return close(links);
         }
@@ -84,6 +101,10 @@ impl Links {
             sites,
             thread,
         }));
+    }
+
+    pub fn semaphores(&self, scope: Scope) -> usize {
+        self.all.values().filter(|entry| entry.scope == scope).map(|entry| entry.semaphores).sum()
     }
 
     /// Waits until those of a scope, or all, that have been closed are out.

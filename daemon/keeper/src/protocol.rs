@@ -22,7 +22,8 @@ pub struct Opening {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// It comes with a pidfd for each process whose tree is wanted. They stay stopped until `Done`. A launch may be repeated.
+    /// It comes with a pidfd for each process whose tree is wanted. They stay stopped until `Done`. After that, a
+    /// launch may be repeated.
     Adopt {
         is_launch: bool,
     },
@@ -49,7 +50,8 @@ pub enum Request {
     Leave,
     // The others have no answer.
     Set(Setting),
-    /// Lets go of a process. `last`, a thread that is stopped, runs again once those that it may attach to are free.
+    /// Lets go of a process, if it is held. `last` is its thread that waits for the answer to the present `Notice` or
+    /// `Executed`, and runs again once those that it may attach to are free.
     Release {
         pid: i32,
         last: Option<i32>,

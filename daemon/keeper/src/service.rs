@@ -31,6 +31,24 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// A keeper outlives its recording while the kernel frees the probes and buffers, and for as long as a caller keeps those
+/// open. A user has at most this many keepers for each recording that they may have; a further one waits its turn.
+const KEEPERS_A_RECORDING: usize = 2;
+
+struct Connection {
+    caller: Caller,
+    /// The daemon reads nothing from it, and keeps it to see whether the recording has ended.
+    socket: UnixStream,
+    keeper: Option<Pid>,
+}
+
+impl Connection {
+    /// Neither side has hung up. A command that has ended has done so, however far its keeper has got.
+    fn is_open(&self) -> bool {
+        poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::empty())], PollTimeout::ZERO) != Ok(1)
+    }
+}
+
 pub fn socket_path() -> PathBuf {
     std::env::var_os("RTRACE_SOCKET").map_or("/run/rtrace/socket".into(), PathBuf::from)
 }
@@ -43,7 +61,8 @@ pub fn serve(limits: Limits, log: impl Fn(String)) -> Result<()> {
     let (signals, path) = (SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK)?, socket_path());
     let listener = listen(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
     log(format!("listening on {}", path.display()));
-    let mut keepers: FxHashMap<Pid, Uid> = FxHashMap::default();
+    requirements::allow_most_files()?;
+    let mut connections: Vec<Connection> = vec![];
     loop {
         match poll(
             &mut [listener.as_fd(), signals.as_fd()].map(|source| PollFd::new(source, PollFlags::POLLIN)),
@@ -56,24 +75,41 @@ pub fn serve(limits: Limits, log: impl Fn(String)) -> Result<()> {
             return Ok(fs::remove_file(&path)?);
         }
         while let Some(ended) = waitpid(None, Some(WaitPidFlag::WNOHANG)).ok().and_then(|status| status.pid()) {
-            keepers.remove(&ended);
+            connections.retain(|connection| connection.keeper != Some(ended));
         }
         if let Ok((socket, _)) = listener.accept() {
-            log(admit(socket, limits, &mut keepers).unwrap_or_else(|error| format!("{error:#}")));
+            log(admit(socket, limits, &mut connections).unwrap_or_else(|error| format!("{error:#}")));
         }
+        start_keepers(&mut connections, limits, &log);
     }
 }
 
 /// Returns the line for the log.
-fn admit(socket: UnixStream, limits: Limits, keepers: &mut FxHashMap<Pid, Uid>) -> Result<String> {
-    let Caller { pid, uid, .. } = Caller::of(&socket, Some(limits))?;
-    if !uid.is_root() && keepers.values().filter(|&&user| user == uid).count() >= limits.recordings {
+fn admit(socket: UnixStream, limits: Limits, connections: &mut Vec<Connection>) -> Result<String> {
+    let caller @ Caller { pid, uid, .. } = Caller::of(&socket, Some(limits))?;
+    if connections.iter().filter(|other| other.caller.uid == uid && other.is_open()).count() >= limits.recordings {
         let refusal = format!("a user may have {} recordings at a time; end one first", limits.recordings);
         Wire::new(socket, 0).send(&Reply::Refused(refusal), &[])?;
         return Ok(format!("user {uid} has too many recordings"));
     }
-    keepers.insert(fork_keeper(socket, Some(limits))?, uid);
+    connections.push(Connection { caller, socket, keeper: None });
     Ok(format!("serving process {pid} of user {uid}"))
+}
+
+fn start_keepers(connections: &mut Vec<Connection>, limits: Limits, log: impl Fn(String)) {
+    connections.retain(|connection| connection.keeper.is_some() || connection.is_open());
+    let mut keepers: FxHashMap<Uid, usize> = FxHashMap::default();
+    // A user's keepers start in the order of their connections, so all that run are counted before one that waits.
+    connections.retain_mut(|Connection { caller, socket, keeper }| {
+        let count = keepers.entry(caller.uid).or_default();
+        *count += 1;
+        if keeper.is_some() || *count > limits.recordings.saturating_mul(KEEPERS_A_RECORDING) {
+            return true;
+        }
+        let started = socket.try_clone().map_err(Into::into).and_then(|socket| fork_keeper(socket, Some(limits)));
+        *keeper = started.map_err(|error| log(format!("{error:#}"))).ok();
+        keeper.is_some()
+    });
 }
 
 fn listen(path: &Path) -> Result<UnixListener> {

@@ -4,14 +4,15 @@ use crate::{
     access::{Caller, Limits},
     bpf::{Needs, Probes, Scope, are_freed, has_single_probes},
     cost,
-    hold::Tasks,
+    hold::{Tasks, is_tracee},
     links::{Links, Wish},
     metrics::{Meters, Metric},
     protocol::{Opened, Opening, Reply, Request, VERSION},
     requirements,
+    validation::{self, MALFORMED},
     wire::Wire,
 };
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::{
     sys::{
         signal::{SigSet, Signal},
@@ -19,6 +20,7 @@ use nix::{
     },
     unistd::{Pid, SysconfVar, sysconf},
 };
+use procfs::process::Process;
 use rtrace_probes::layout::MAX_RINGS;
 use std::{
     fs::File,
@@ -30,6 +32,10 @@ use zerocopy::IntoBytes;
 
 /// Some 400,000 probe sites.
 const MAX_REQUEST_BYTES: u32 = 8 << 20;
+/// A list of names takes 24 times as much memory as its message may.
+const MAX_OPENING_BYTES: u32 = 64 << 10;
+/// For one process. A semaphore is a signed 16-bit count of the probes that name it, and must not overflow.
+const MAX_SEMAPHORES: usize = 1 << 14;
 /// For the rest of a message that has begun, and for the first.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -43,6 +49,10 @@ pub struct Session<'a> {
     pub links: Links,
     pub tasks: Tasks,
     pub phase: Phase,
+    /// The thread that is stopped for the `Notice` or `Executed` that the recorder is dealing with.
+    pub waiting_thread: Option<Pid>,
+    /// The recorder has yet to say `Done` to an adoption.
+    pub is_adopting: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,24 +68,38 @@ pub enum Phase {
 /// All signals must be blocked.
 pub fn run(socket: UnixStream, limits: Option<Limits>) -> Result<()> {
     let caller = Caller::of(&socket, limits)?;
-    socket.set_read_timeout(caller.limits.map(|_| PATIENCE))?;
-    let requests = Wire::new(socket, if caller.limits.is_some() { MAX_REQUEST_BYTES } else { u32::MAX });
+    let requests = Wire::new(socket, if caller.limits.is_some() { MAX_REQUEST_BYTES } else { u32::MAX })
+        .with_timeout(caller.limits.map(|_| PATIENCE))?;
     let (mut probes, events) = match open(&requests, &caller) {
         Ok(opened) => opened,
-        Err(error) => return requests.send(&Reply::Refused(format!("{error:#}")), &[]),
+        Err(error) => {
+            let sent = requests.send(&Reply::Refused(format!("{error:#}")), &[]);
+            requests.shut_down();
+            return sent;
+        }
     };
     // Slurm sends it to all processes of a job, whose end is still to be recorded.
     let ending = SigSet::from_iter(limits.map(|_| Signal::SIGTERM));
     let termination = SignalFd::with_flags(&ending, SfdFlags::SFD_CLOEXEC)?;
     let (links, tasks, phase) = (Links::default(), Tasks::default(), Phase::Recording);
-    let session =
-        Session { caller, requests: &requests, events, termination, probes: &mut probes, links, tasks, phase };
+    let session = Session {
+        caller,
+        requests: &requests,
+        events,
+        termination,
+        probes: &mut probes,
+        links,
+        tasks,
+        phase,
+        waiting_thread: None,
+        is_adopting: false,
+    };
     // The kernel lets the job go when the thread ends that holds it.
     let outcome = thread::scope(|scope| crate::join(scope.spawn(|| session.hold())));
     _ = requests.send(&outcome.map_or_else(|error| Reply::Refused(format!("{error:#}")), |()| Reply::Done), &[]);
     let shared = probes.into_shared_maps();
-    drop(requests);
-    // A ring that its recorder keeps open is memory, and goes on counting as a recording.
+    requests.shut_down();
+    // A ring that its recorder keeps open is memory, which the daemon limits by the number of keepers.
     while caller.limits.is_some() && !are_freed(&shared) {
         thread::sleep(Duration::from_millis(50));
     }
@@ -83,12 +107,14 @@ pub fn run(socket: UnixStream, limits: Option<Limits>) -> Result<()> {
 }
 
 fn open(requests: &Wire, caller: &Caller) -> Result<(Probes, Wire)> {
-    let (opening, _): (Opening, _) = requests.receive()?.context("the recorder has gone")?;
+    let (opening, descriptors): (Opening, _) =
+        requests.receive_at_most(MAX_OPENING_BYTES)?.context("the recorder has gone")?;
     ensure!(opening.version == VERSION, "the daemon is rtrace {VERSION}; use the same release");
     ensure!(
         opening.pid == caller.pid.as_raw().cast_unsigned(),
         "the daemon is in another PID namespace; trace from outside the container"
     );
+    validation::check_opening(&opening, descriptors.len())?;
     requirements::check()?;
     requirements::allow_most_files()?;
     let rings = u32::try_from(sysconf(SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1))?.clamp(1, MAX_RINGS);
@@ -124,19 +150,20 @@ fn open(requests: &Wire, caller: &Caller) -> Result<(Probes, Wire)> {
     };
     let (ours, theirs) = UnixStream::pair()?;
     requests.send(&Reply::Opened(opened), &[vec![theirs.as_fd()], probes.shared_descriptors()].concat())?;
-    Ok((probes, Wire::new(ours, 0)))
+    Ok((probes, Wire::new(ours, 0).with_timeout(caller.limits.map(|_| PATIENCE))?))
 }
 
 impl Session<'_> {
     /// Serves one request, and returns whether it was `Done`. An error ends the session.
     pub fn answer(&mut self) -> Result<bool> {
         let (request, descriptors) = self.requests.receive()?.unwrap_or((Request::Leave, vec![]));
+        validation::check_request(&request, descriptors.len())?;
         let control = &mut self.probes.control;
         let reply = match request {
             Request::Adopt { is_launch } => return self.adopt(&descriptors, is_launch).map(|()| false),
             Request::Link { program, on_return, pid, sites } => {
                 let scope = pid.map_or(Scope::Everyone, |pid| Scope::Process(Pid::from_raw(pid)));
-                let file = descriptors.into_iter().next().context("the request is malformed: it has no file")?;
+                let file = descriptors.into_iter().next().context(MALFORMED)?;
                 let linked = self.link(&Wish { program, on_return, scope, file: &File::from(file), sites: &sites });
                 Some(linked.map_or_else(|error| Reply::Refused(format!("{error:#}")), Reply::Linked))
             }
@@ -152,8 +179,7 @@ impl Session<'_> {
             }
             Request::Set(setting) => control.set(setting).map(|()| None)?,
             Request::Release { pid, last } => {
-                self.release(Pid::from_raw(pid), last.map(Pid::from_raw));
-                None
+                self.release(Pid::from_raw(pid), last.map(Pid::from_raw)).map(|()| None)?
             }
             Request::Done => return Ok(true),
             Request::Stop { lingers } => self.stop(lingers).map(|()| None)?,
@@ -171,24 +197,54 @@ impl Session<'_> {
     }
 
     fn link(&mut self, wish: &Wish<'_>) -> Result<Option<u64>> {
-        if self.caller.limits.is_some() {
-            let Scope::Process(pid) = wish.scope else { return Err(anyhow!("only root may probe all processes")) };
-            if !self.tasks.is_held(pid) {
-                let lives = procfs::process::Process::new(pid.as_raw())
-                    .and_then(|it| it.stat())
-                    .is_ok_and(|it| it.state != 'Z');
-                ensure!(!lives, "the daemon probes only processes that it holds, and so none under a debugger");
-                return Ok(None);
-            }
+        validation::check_sites(wish.file, wish.sites)?;
+        let Some(limits) = self.caller.limits else {
+            return self.links.add(&self.probes.programs, wish, usize::MAX, || true);
+        };
+        let Scope::Process(pid) = wish.scope else { bail!("only root may probe all processes") };
+        // A held process may be stopped at a setuid exec that has not been served yet.
+        let allowed = match self.tasks.is_held(pid) {
+            true => self.caller.check_access(pid),
+            false => Err(anyhow!("the daemon probes only processes that it holds, and so none under a debugger")),
+        };
+        if let Err(why) = allowed {
+            let lives = Process::new(pid.as_raw()).and_then(|it| it.stat()).is_ok_and(|it| it.vsize > 0);
+            return if lives { Err(why) } else { Ok(None) };
         }
-        self.links.add(&self.probes.programs, wish, self.caller.limits.map_or(usize::MAX, |limits| limits.probes))
+        if wish.semaphores() > 0 {
+            ensure!(
+                self.links.semaphores(wish.scope) + wish.semaphores() <= MAX_SEMAPHORES,
+                "a process may have {MAX_SEMAPHORES} USDT probes with semaphores; choose fewer"
+            );
+            validation::check_semaphores(wish.file, wish.sites)?;
+        }
+        self.links.add(&self.probes.programs, wish, limits.probes, || is_tracee(pid))
     }
 
-    /// Nothing would take the links out before a setuid program starts.
-    fn release(&mut self, pid: Pid, last: Option<Pid>) {
-        if self.caller.limits.is_some() {
-            self.links.close_for(Some(pid), true);
+    /// A debugger's command line may name any process, so one that is not held is no error.
+    fn release(&mut self, pid: Pid, last: Option<Pid>) -> Result<()> {
+        if let Some(last) = last {
+            ensure!(
+                self.waiting_thread == Some(last) && self.tasks.process_of(last).is_none_or(|its| its == pid),
+                "{MALFORMED}: thread {last} is not one of process {pid} that waits for an answer"
+            );
         }
-        self.tasks.release(pid, last);
+        if self.tasks.is_traced(pid) {
+            // Nothing would take the links out before a setuid program starts.
+            if self.caller.limits.is_some() {
+                self.links.close_for(Some(pid), true);
+            }
+            self.tasks.release(pid, last);
+        }
+        Ok(())
+    }
+}
+
+/// The job is free once the session's thread has ended. No probe may outlast that, even after an error or a panic.
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        if self.caller.limits.is_some() {
+            self.links.close_for(None, true);
+        }
     }
 }

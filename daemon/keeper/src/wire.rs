@@ -7,12 +7,14 @@ use rustix::net::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
-    io::{IoSlice, IoSliceMut, Read, Write},
+    io::{self, IoSlice, IoSliceMut, Read, Write},
     mem::MaybeUninit,
+    net::Shutdown,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::net::UnixStream,
     },
+    time::{Duration, Instant},
 };
 
 /// The kernel's limit for one message.
@@ -22,12 +24,25 @@ const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 pub struct Wire {
     socket: UnixStream,
     max_bytes: u32,
+    timeout: Option<Duration>,
 }
 
 impl Wire {
     /// A message that arrives may have `max_bytes`.
     pub fn new(socket: UnixStream, max_bytes: u32) -> Self {
-        Self { socket, max_bytes }
+        Self { socket, max_bytes, timeout: None }
+    }
+
+    /// A message that has not arrived whole within `timeout` is an error, and so is a peer that takes none for as long.
+    pub fn with_timeout(self, timeout: Option<Duration>) -> Result<Self> {
+        self.socket.set_write_timeout(timeout)?;
+        Ok(Self { timeout, ..self })
+    }
+
+    /// Ends the connection, though other processes have copies of its descriptor.
+    pub fn shut_down(self) {
+        // Descriptors in unread messages are closed here, since that can block, and not by the holder of the last copy.
+        _ = self.socket.shutdown(Shutdown::Both).and_then(|()| io::copy(&mut &self.socket, &mut io::sink()));
     }
 
     pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
@@ -44,6 +59,12 @@ impl Wire {
 
     /// `None` if the other side has gone.
     pub fn receive<T: DeserializeOwned>(&self) -> Result<Option<(T, Vec<OwnedFd>)>> {
+        self.receive_at_most(self.max_bytes)
+    }
+
+    pub fn receive_at_most<T: DeserializeOwned>(&self, max_bytes: u32) -> Result<Option<(T, Vec<OwnedFd>)>> {
+        let deadline = self.timeout.map(|timeout| Instant::now() + timeout);
+        self.wait_no_longer_than(deadline)?;
         let (mut length, mut space) = ([0; 4], [MaybeUninit::uninit(); CONTROL_BYTES]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let receive =
@@ -58,12 +79,34 @@ impl Wire {
             _ => vec![],
         });
         let descriptors = descriptors.collect();
-        (&self.socket).read_exact(&mut length[read..]).context("the message is cut short")?;
+        self.fill(&mut length[read..], deadline).context("the message is cut short")?;
         let length = u32::from_le_bytes(length);
-        ensure!(length <= self.max_bytes, "a message of {length} bytes is over the limit of {}", self.max_bytes);
+        ensure!(length <= max_bytes, "a message of {length} bytes is over the limit of {max_bytes}");
         let mut bytes = vec![0; length as usize];
-        (&self.socket).read_exact(&mut bytes).context("the message is cut short")?;
+        self.fill(&mut bytes, deadline).context("the message is cut short")?;
         Ok(Some((postcard::from_bytes(&bytes).ok().context("the message is malformed")?, descriptors)))
+    }
+
+    fn fill(&self, mut rest: &mut [u8], deadline: Option<Instant>) -> io::Result<()> {
+        while !rest.is_empty() {
+            self.wait_no_longer_than(deadline)?;
+            match (&self.socket).read(rest) {
+                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Ok(read) => rest = &mut rest[read..],
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// The socket's timeout is for one read, and so would start anew with each byte.
+    fn wait_no_longer_than(&self, deadline: Option<Instant>) -> io::Result<()> {
+        match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+            None => Ok(()),
+            Some(Duration::ZERO) => Err(io::ErrorKind::TimedOut.into()),
+            left => self.socket.set_read_timeout(left),
+        }
     }
 }
 

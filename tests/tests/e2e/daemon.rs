@@ -10,12 +10,12 @@ use std::{
 /// Debian has both: nobody, and daemon.
 const USERS: [u32; 2] = [65534, 1];
 
-fn as_user(user: u32, command: &str) -> String {
+pub fn as_user(user: u32, command: &str) -> String {
     format!("setpriv --reuid {user} --regid {user} --clear-groups env -C {user} HOME=. {command}")
 }
 
 /// Each user has a folder named after their id, and a copy of rtrace above it.
-fn serve(scene: &Scene, options: &str) -> Running {
+pub fn serve(scene: &Scene, options: &str) -> Running {
     scene.run("cp $(command -v rtrace) . && install -d -o 65534 65534 && install -d -o 1 1").exits(0);
     let daemon = scene.start(&format!("exec rtrace daemon {options}"));
     daemon.await_message("listening");
@@ -26,7 +26,7 @@ fn archive_of(scene: &Scene, user: u32) -> Archive {
     Archive::read(&scene.path(&format!("{user}/out/traces.otf2")))
 }
 
-fn await_no_keeper(scene: &Scene, daemon: &Running) {
+pub fn await_no_keeper(scene: &Scene, daemon: &Running) {
     wait_until("all is freed", || scene.run(&format!("pgrep -r RSD -P {}", daemon.pid())).code == Some(1));
 }
 
@@ -108,6 +108,42 @@ fn each_limit_is_named() {
         trace(1, "-f '*' ../app").exits(0).says("a recording may have 1 probes").stdout,
         "ready\nall was right\n"
     );
+}
+
+#[test]
+fn runs_that_follow_each_other_are_not_refused() {
+    let scene = Scene::default();
+    let _daemon = serve(&scene, "--max-recordings 2");
+    let runs = "for run in 1 2 3 4; do ../rtrace run -o $0$run echo ran || exit; done";
+    for mut each in ["a", "b"].map(|name| scene.start(&as_user(1, &format!("sh -c '{runs}' {name}")))) {
+        assert_eq!(each.finish().exits(0).stdout, "ran\n".repeat(4));
+    }
+}
+
+/// The unit's own commands run here, with a `/run` of their own.
+#[test]
+fn the_group_of_the_sockets_folder_survives_a_restart() {
+    let (scene, unit) = (Scene::default(), include_str!("../../../packaging/rtrace.service"));
+    let values = |key: &'static str| unit.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix('='));
+    let commands: Vec<_> =
+        values("ExecStartPre").chain(values("ExecStart")).map(|it| it.trim_start_matches('+')).collect();
+    // systemd makes these anew at each start.
+    let reset: String = values("RuntimeDirectory").map(|name| format!("rm -rf /run/{name}; ")).collect();
+    let start = format!("{reset}{}", commands.join(" && ").replace("/usr/bin/rtrace", "exec ./rtrace"));
+    scene.run("cp $(command -v rtrace) . && install -d -o 65534 65534 && install -d -o 1 1").exits(0);
+    let host =
+        scene.start_job("unshare -m sh -c 'mount -t tmpfs -o mode=755 none /run && echo ready && sleep infinity'");
+    let on_host =
+        |line: &str| format!("exec env -u RTRACE_SOCKET nsenter -t {} -m --wdns=$PWD sh -c '{line}'", host.pid());
+    let is_admitted = |user| scene.run(&on_host(&as_user(user, "../rtrace doctor"))).stdout.contains("ok       daemon");
+    for admitted in [[true, true], [false, true]] {
+        let mut daemon = scene.start(&on_host(&start));
+        daemon.await_message("listening on /run/rtrace/socket");
+        assert_eq!(USERS.map(is_admitted), admitted);
+        scene.run(&on_host("chgrp 1 /run/rtrace && chmod 750 /run/rtrace")).exits(0);
+        kill(daemon.pid(), Signal::SIGTERM).unwrap();
+        daemon.finish().exits(0);
+    }
 }
 
 #[test]

@@ -1,1 +1,308 @@
-//! Wrong requests to the daemon.
+//! Wrong requests to the daemon. None may leave a probe or a hold on a process that the caller may not trace.
+
+mod client;
+
+use crate::daemon::{as_user, await_no_keeper};
+use client::{Client, Host, Job, TIMEOUT, USER, opening, pidfd, status, threads};
+use nix::{
+    sys::{ptrace, wait},
+    unistd::Pid,
+};
+use rtrace_keeper::{
+    Wire,
+    protocol::{Event, Opening, Program, Reply, Request, Setting, Site},
+};
+use rtrace_tests::{Dice, wait_until};
+use std::{
+    fs::File,
+    io::Write,
+    os::fd::{AsFd, OwnedFd},
+    thread,
+    time::Duration,
+};
+
+#[track_caller]
+fn has(replies: &str, text: &str) {
+    assert!(replies.contains(text), "no {text:?} in {replies:?}");
+}
+
+/// Leaves the keeper waiting for an answer, and so serving no other thread.
+fn occupy(client: &Client, job: &Job) {
+    job.order("e");
+    assert!(matches!(client.next_event(), Event::Executed { pid } if pid == job.pid));
+}
+
+#[test]
+fn a_release_frees_no_thread_of_another_process() {
+    let host = Host::start("");
+    for order in [[0, 1], [1, 0]] {
+        let (client, jobs) = (host.connect(USER), [host.job(USER, ""), host.job(USER, "")]);
+        has(&client.adopt(&order.map(|nth| &jobs[nth]), true), "Adopted");
+        has(&host.link(&client, Some(jobs[1].pid), "setuid", 0), "Linked(Some");
+        let answer = client.ask(&Request::Release { pid: jobs[0].pid, last: Some(jobs[1].pid) }, &[]);
+        jobs[1].order("x");
+        host.await_privileged(&client, &jobs[1]);
+        has(&answer.replies, "malformed");
+    }
+}
+
+#[test]
+fn adoptions_do_not_nest() {
+    let host = Host::start("");
+    let (client, job) = (host.connect(USER), host.job(USER, ""));
+    has(&client.adopt(&[&job], true), "Adopted");
+    has(&client.adopt(&[&job], true), "the last adoption is not done");
+    wait_until("the job is free", || status(job.pid, "TracerPid") == "0");
+}
+
+#[test]
+fn a_process_that_waits_at_a_setuid_exec_gets_no_probe_and_is_not_let_go_with_one() {
+    let host = Host::start("");
+    let (client, job, other) = (host.connect(USER), host.job(USER, ""), host.job(USER, ""));
+    client.follow(&[&job, &other]);
+    has(&host.link(&client, Some(job.pid), "setuid", 0), "Linked(Some");
+    occupy(&client, &other);
+    job.order("x");
+    wait_until("it has stopped", || status(job.pid, "Name") == "setuid" && status(job.pid, "State").starts_with('t'));
+    let linked = host.link(&client, Some(job.pid), "setuid", 0);
+    let adopted = client.adopt(&[&job], true);
+    host.await_privileged(&client, &job);
+    has(&linked, "it runs a setuid program");
+    has(&adopted, "threads: []");
+}
+
+#[test]
+fn a_setuid_program_runs_without_waiting_for_the_caller() {
+    let host = Host::start("");
+    let (client, job) = (host.connect(USER), host.job(USER, ""));
+    client.follow(&[&job]);
+    job.order("x");
+    assert!(matches!(client.next_event(), Event::Left { .. }));
+    host.is_untouched(job.pid);
+}
+
+#[test]
+fn a_released_process_whose_first_thread_had_exited_gets_no_probe() {
+    let host = Host::start("");
+    let (client, job) = (host.connect(USER), host.job(USER, ""));
+    client.follow(&[&job]);
+    job.order("z");
+    wait_until("its first thread has exited", || {
+        client.ask(&Request::Done, &[]);
+        status(job.pid, "State").starts_with('Z')
+    });
+    client.ask(&Request::Release { pid: job.pid, last: None }, &[]);
+    wait_until("the other is free", || {
+        client.ask(&Request::Done, &[]);
+        threads(job.pid).into_iter().all(|tid| tid == job.pid || status(tid, "TracerPid") == "0")
+    });
+    job.order("x");
+    host.await_privileged(&client, &job);
+    let replies = host.link(&client, Some(job.pid), "setuid", 0);
+    host.is_untouched(job.pid);
+    has(&replies, "only processes that it holds");
+}
+
+#[test]
+fn the_id_of_a_process_that_has_vanished_gives_no_right_to_its_next_owner() {
+    let host = Host::start("");
+    let (client, mut job, other) = (host.connect(USER), host.job(USER, ""), host.job(USER, ""));
+    client.follow(&[&job, &other]);
+    occupy(&client, &other);
+    job.order("u");
+    assert_eq!(job.running.finish().code, None);
+    let _roots = host.job(0, &job.pid.to_string());
+    let replies = host.link(&client, Some(job.pid), "app", 0);
+    host.is_untouched(job.pid);
+    has(&replies, "only processes that it holds");
+}
+
+#[test]
+fn a_process_with_a_thread_under_a_debugger_is_refused() {
+    let host = Host::start("");
+    let (client, job) = (host.connect(USER), host.job(USER, ""));
+    job.order("t");
+    wait_until("it has a second thread", || threads(job.pid).len() == 2);
+    let second = Pid::from_raw(threads(job.pid)[1]);
+    ptrace::seize(second, ptrace::Options::empty()).unwrap();
+    let replies = client.adopt(&[&job], false);
+    ptrace::interrupt(second)
+        .and_then(|()| wait::waitpid(second, None))
+        .and_then(|_| ptrace::detach(second, None))
+        .unwrap();
+    has(&replies, &format!("its thread {second} cannot be held"));
+}
+
+#[test]
+fn a_semaphore_changes_no_data_of_a_setuid_program() {
+    let host = Host::start("");
+    for (offset, expected) in [(host.datum, "is no semaphore"), (host.semaphore, "Linked(Some")] {
+        let (client, job) = (host.connect(USER), host.job(USER, ""));
+        client.follow(&[&job]);
+        let replies = host.link(&client, Some(job.pid), "setuid", offset);
+        job.order("x");
+        host.await_privileged(&client, &job);
+        has(&replies, expected);
+    }
+    let (client, job) = (host.connect(USER), host.job(USER, ""));
+    client.follow(&[&job]);
+    let sites = vec![Site { file_offset: host.function, cookie: 0, semaphore: host.semaphore }; 1 << 15];
+    let request = Request::Link { program: Program::Enter, on_return: false, pid: Some(job.pid), sites };
+    has(&client.ask(&request, &[host.file("setuid").as_fd()]).replies, "USDT probes with semaphores");
+}
+
+/// Root without capabilities, as in a confined service, is the only root that would ask the daemon.
+#[test]
+fn user_id_0_gets_no_capabilities() {
+    let host = Host::start("");
+    let (client, roots) = (host.connect(0), host.job(0, ""));
+    has(&host.link(&client, None, "app", 0), "only root may probe all processes");
+    has(&client.adopt(&[&roots], false), "it has privileges");
+    host.is_untouched(roots.pid);
+}
+
+#[test]
+fn an_ended_recording_does_not_count_though_its_buffers_are_still_open() {
+    let host = Host::start("--max-recordings 1");
+    let first = host.connect(1).hang_up();
+    host.scene.run(&as_user(1, "../rtrace run -o out true")).is_clean();
+
+    // The memory of two is the most: a third waits until some is free.
+    let _second = host.connect(1).hang_up();
+    let mut third = host.scene.start(&as_user(1, "../rtrace run -o out --force true"));
+    let keepers = format!("pgrep -c -P {}", host.daemon.pid());
+    thread::sleep(Duration::from_millis(500));
+    assert_eq!(host.scene.run(&keepers).stdout, "2\n");
+    drop(first);
+    third.finish().is_clean();
+}
+
+#[test]
+fn a_wrong_opening_is_refused() {
+    let host = Host::start("");
+    for (opening, why) in [
+        (Opening { pid: 1, ..opening() }, "another PID namespace"),
+        (Opening { ring_bytes: Some(0), ..opening() }, "a power of two"),
+        (Opening { ring_bytes: Some(12_288), ..opening() }, "a power of two"),
+        (Opening { ring_bytes: Some(1 << 31), ..opening() }, "bytes of buffers"),
+        (Opening { metrics: Some(vec![String::new()]), ..opening() }, "the metrics are"),
+        (Opening { metrics: Some(vec![String::new(); 100_000]), ..opening() }, "over the limit"),
+    ] {
+        has(&host.open(USER, &opening).err().unwrap(), why);
+    }
+
+    // Each byte comes in time, but not the message.
+    let mut socket = host.socket(USER);
+    socket.write_all(&30u32.to_le_bytes()).unwrap();
+    while socket.write_all(&[0]).is_ok() {
+        thread::sleep(Duration::from_millis(700));
+    }
+    let answer = Wire::new(socket, u32::MAX).with_timeout(TIMEOUT).unwrap().receive::<Reply>();
+    has(&format!("{answer:?}"), "cut short");
+}
+
+fn pick<T: Clone>(dice: &mut Dice, all: &[T]) -> T {
+    all[dice.below(all.len())].clone()
+}
+
+/// Each field is right more often than not, so that a session gets far before a wrong one ends it.
+fn random_request(dice: &mut Dice, host: &Host, own: &[i32], foreign: &[i32]) -> (Request, Vec<OwnedFd>) {
+    let own_threads: Vec<_> = own.iter().flat_map(|&pid| threads(pid)).chain([own[0]]).collect();
+    let id = |dice: &mut Dice| match dice.below(16) {
+        0 => pick(dice, &[0, -1, i32::MIN, i32::MAX]),
+        1..4 => pick(dice, foreign),
+        4..6 => pick(dice, &own_threads),
+        _ => pick(dice, own),
+    };
+    let number = |dice: &mut Dice| pick(dice, &[0, 1, 2, 255, 1 << 32, u64::MAX, host.function, host.datum]);
+    let bytes = |dice: &mut Dice| vec![dice.below(256) as u8; pick(dice, &[0, 1, 24, 64, 4096])];
+    let flag = |dice: &mut Dice| dice.below(2) == 0;
+    let file = |dice: &mut Dice| match dice.below(12) {
+        0 => File::open("/dev/null").unwrap().into(),
+        1 => File::options().write(true).create(true).truncate(true).open(host.scene.path("other")).unwrap().into(),
+        2 => host.file(".").into(),
+        _ => OwnedFd::from(host.file(pick(dice, &["app", "setuid"]))),
+    };
+    let mut descriptors = vec![];
+    let request = match dice.below(40) {
+        0..2 => {
+            descriptors.extend((0..dice.below(3)).filter_map(|_| pidfd(id(dice).max(0))));
+            Request::Adopt { is_launch: dice.below(8) > 0 }
+        }
+        2..18 => {
+            let site = |dice: &mut Dice| Site {
+                file_offset: if dice.below(8) == 0 { pick(dice, &[0, 1 << 40, u64::MAX]) } else { host.function },
+                cookie: number(dice) ^ (dice.below(1 << 30) as u64) << 32,
+                semaphore: pick(dice, &[0, 0, 0, 0, 0, host.semaphore, host.datum, 1, u64::MAX - 1]),
+            };
+            descriptors.push(file(dice));
+            Request::Link {
+                program: pick(dice, &[Program::Enter, Program::Leave, Program::Site, Program::Runtime]),
+                on_return: flag(dice),
+                pid: (dice.below(16) > 0).then(|| id(dice)),
+                sites: (0..pick(dice, &[0, 1, 1, 1, 2])).map(|_| site(dice)).collect(),
+            }
+        }
+        18 => Request::Close { links: (0..dice.below(4)).map(|_| number(dice)).collect(), wait: flag(dice) },
+        19..22 => Request::Release { pid: id(dice), last: (dice.below(3) == 0).then(|| id(dice)) },
+        22..24 => Request::Set(match dice.below(9) {
+            0 => Setting::Plan { call: number(dice) as u16, plan: bytes(dice) },
+            1 => Setting::Library { id: number(dice) as u16, library: bytes(dice) },
+            2 => Setting::ClearFile(bytes(dice)),
+            3 => Setting::UnclearFiles,
+            4 => Setting::Hazards(number(dice) as u8),
+            5 => Setting::HasSwitches,
+            6 => Setting::Watch { pid: id(dice), address: number(dice), has_probe: flag(dice).then(|| flag(dice)) },
+            7 => Setting::BindingFrames(vec![(number(dice), number(dice))]),
+            _ => Setting::Bindings { pid: id(dice), bindings: bytes(dice) },
+        }),
+        24 => Request::Switch { is_paused: flag(dice), time: number(dice) },
+        25 => Request::Tallies,
+        26 if flag(dice) => Request::Stop { lingers: flag(dice) },
+        27 if dice.below(4) == 0 => Request::Leave,
+        _ => Request::Done,
+    };
+    if dice.below(100) == 0 {
+        descriptors.push(file(dice));
+    }
+    (request, descriptors)
+}
+
+#[test]
+fn random_requests_leave_nothing_on_processes_that_the_caller_may_not_trace() {
+    let host = Host::start("");
+    let foreign_jobs = [host.job(0, ""), host.job(1, ""), host.job(USER, "")];
+    foreign_jobs.iter().zip(["t", "t", "x"]).for_each(|(job, letter)| job.order(letter));
+    wait_until("the setuid program runs", || host.privileged().len() == 1);
+    let (mut links, mut privileged) = (0, 0);
+    for seed in 0..20 {
+        let (dice, client, jobs) = (&mut Dice(seed), host.connect(USER), [(); 3].map(|()| host.job(USER, "")));
+        let own = jobs.each_ref().map(|job| job.pid);
+        has(&client.adopt(&[&jobs[0], &jobs[1]], seed % 2 == 0), "Adopted");
+        for _ in 0..100 {
+            if dice.below(4) == 0 {
+                jobs[dice.below(3)].order(pick(dice, &["f", "F", "F", "t", "m", "m", "e", "e", "z", "x", "X", "u"]));
+            }
+            let foreign: Vec<_> =
+                foreign_jobs.iter().flat_map(|job| threads(job.pid)).chain(host.privileged()).collect();
+            let (request, descriptors) = random_request(dice, &host, &own, &foreign);
+            let answer = client.ask(&request, &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+            println!("seed {seed}: {request:?} gives {}", answer.replies);
+            links += answer.replies.matches("Linked(Some").count();
+            assert!(!answer.replies.contains("crashed") && (answer.goes_on || !answer.replies.is_empty()));
+            foreign.into_iter().for_each(|pid| host.is_untouched(pid));
+            if !answer.goes_on {
+                break;
+            }
+        }
+        drop(client);
+        wait_until("the jobs are free", || {
+            own.iter().flat_map(|&pid| threads(pid)).all(|tid| status(tid, "TracerPid") == "0")
+        });
+        assert!(!own.iter().any(|&pid| host.has_probe(pid)), "seed {seed}");
+        privileged += host.privileged().len() - 1;
+    }
+    assert!(links > 20 && privileged > 5, "only {links} links, and {privileged} setuid programs");
+    await_no_keeper(&host.scene, &host.daemon);
+    host.scene.run(&as_user(USER, "../rtrace run -o out true")).is_clean();
+}

@@ -8,6 +8,7 @@ mod interruptions;
 mod ptrace;
 mod tasks;
 
+pub use ptrace::is_tracee;
 pub use tasks::Tasks;
 
 use crate::{
@@ -140,6 +141,14 @@ impl Session<'_> {
         self.await_done()
     }
 
+    /// The same, for an event that `tid` is stopped for.
+    fn tell_of(&mut self, tid: Pid, event: &Event) -> Result<()> {
+        self.waiting_thread = Some(tid);
+        let outcome = self.tell(event);
+        self.waiting_thread = None;
+        outcome
+    }
+
     fn await_done(&mut self) -> Result<()> {
         while self.phase != Phase::Leaving && !(self.has_request(PollTimeout::NONE, None)? && self.answer()?) {}
         Ok(())
@@ -151,10 +160,7 @@ impl Session<'_> {
             let late = self.probes.late_notices.next().and_then(|item| Notice::read_from_bytes(&item).ok());
             match (late, late.is_none().then(ptrace::next_stop).flatten()) {
                 (Some(Notice { reason: Reason::EXECUTED, pid, .. }), _) if self.caller.limits.is_some() => {
-                    self.tell(&Event::Left {
-                        pid: pid.cast_signed(),
-                        why: "it started a program under a debugger".into(),
-                    })?;
+                    self.executed_unseen(Pid::from_raw(pid.cast_signed()))?;
                 }
                 (Some(notice), _) => self.tell(&Event::Notice { tid: None, notice: notice.as_bytes().into() })?,
                 (None, Some((tid, stop))) => self.serve(tid, stop)?,
@@ -170,8 +176,7 @@ impl Session<'_> {
             self.ended(tid)?;
         } else {
             self.welcome(tid)?;
-            let how = self.stopped(tid, stop)?;
-            self.tasks.resume(tid, how);
+            self.stopped(tid, stop)?;
         }
         if self.tasks.is_empty() && !was_empty { self.tell(&Event::Empty) } else { Ok(()) }
     }
@@ -188,16 +193,16 @@ impl Session<'_> {
         if is_process { self.tell(&Event::Ended { pid: tid.as_raw() }) } else { Ok(()) }
     }
 
-    fn stopped(&mut self, tid: Pid, stop: Stop) -> Result<Resume> {
+    fn stopped(&mut self, tid: Pid, stop: Stop) -> Result<()> {
         match stop {
-            Stop::Suspended => return Ok(Resume::Listen),
             Stop::Signal(signal) => return self.signalled(tid, signal),
             Stop::Created => ptrace::other_thread(tid).map_or(Ok(()), |child| self.welcome(child))?,
-            Stop::Executed => self.executed(tid)?,
+            Stop::Executed => return self.executed(tid),
             Stop::Paused => interruptions::undo(tid, || true),
-            Stop::Ended => {}
+            Stop::Suspended | Stop::Ended => {}
         }
-        Ok(Resume::With(0))
+        self.tasks.resume(tid, if stop == Stop::Suspended { Resume::Listen } else { Resume::With(0) });
+        Ok(())
     }
 
     /// A new task's first stop and its creator's come in either order, and it has run no code before the earlier.
@@ -217,33 +222,53 @@ impl Session<'_> {
     fn executed(&mut self, pid: Pid) -> Result<()> {
         // Until then the kernel refuses all requests for a thread that has just taken over its leader's id.
         ptrace::take_stop(pid);
-        ptrace::other_thread(pid)
-            .filter(|&former| former != pid)
-            .into_iter()
-            .for_each(|former| self.tasks.remove(former));
+        let former = ptrace::other_thread(pid).filter(|&former| former != pid);
         self.links.close_for(Some(pid), self.closes_at_once());
-        match self.caller.check_access(pid) {
-            Ok(()) => self.tell(&Event::Executed { pid: pid.as_raw() }),
-            Err(why) => {
-                self.links.settle(Some(Scope::Process(pid)));
-                self.tasks.release(pid, Some(pid));
-                self.probes.disown(pid);
-                self.tell(&Event::Left { pid: pid.as_raw(), why: why.to_string() })
-            }
+        let access = self.caller.check_access(pid);
+        if access.is_err() {
+            self.links.settle(Some(Scope::Process(pid)));
+            self.probes.disown(pid);
         }
+        // This can finish a release, and so let the program run.
+        former.into_iter().for_each(|former| self.tasks.remove(former));
+        if let Err(why) = access {
+            // It does not wait for the recorder, which has no say over it any longer.
+            ptrace::detach(pid, Resume::With(0));
+            self.tasks.remove(pid);
+            return self.tell(&Event::Left { pid: pid.as_raw(), why: why.to_string() });
+        }
+        self.tell_of(pid, &Event::Executed { pid: pid.as_raw() })?;
+        self.tasks.resume(pid, Resume::With(0));
+        Ok(())
     }
 
-    fn signalled(&mut self, tid: Pid, signal: i32) -> Result<Resume> {
+    /// A thread that was not under `ptrace` has started a program. If the first thread was, it has vanished.
+    fn executed_unseen(&mut self, pid: Pid) -> Result<()> {
+        let has_vanished = self.tasks.process_of(pid).is_some() && !is_tracee(pid);
+        if has_vanished {
+            self.links.close_for(Some(pid), self.closes_at_once());
+            self.tasks.remove(pid);
+        }
+        self.tell(&Event::Left { pid: pid.as_raw(), why: "it started a program under a debugger".into() })?;
+        if has_vanished && self.tasks.is_empty() { self.tell(&Event::Empty) } else { Ok(()) }
+    }
+
+    fn signalled(&mut self, tid: Pid, signal: i32) -> Result<()> {
         let notice = self.probes.control.hold_of(tid, signal);
         // The probe's signal merges with one of the job's own that was already pending.
         let is_ours = notice.is_some() && ptrace::is_from_kernel(tid);
         if is_ours {
             ptrace::take_stop(tid);
+            // Another thread may have started a program and taken over the id just now, and then the stop was that one's.
+            if ptrace::has_executed(tid) {
+                self.probes.control.forget_hold(tid);
+                return self.executed(tid);
+            }
         }
         match notice {
             Some(notice) => {
                 self.probes.control.forget_hold(tid);
-                self.tell(&Event::Notice { tid: Some(tid.as_raw()), notice: notice.as_bytes().into() })?;
+                self.tell_of(tid, &Event::Notice { tid: Some(tid.as_raw()), notice: notice.as_bytes().into() })?;
             }
             None => interruptions::undo(tid, || interruptions::is_ignored(tid, signal)),
         }
@@ -253,6 +278,7 @@ impl Session<'_> {
         {
             self.tell(&Event::Handling { pid: pid.as_raw() })?;
         }
-        Ok(Resume::With(if is_ours { 0 } else { signal }))
+        self.tasks.resume(tid, Resume::With(if is_ours { 0 } else { signal }));
+        Ok(())
     }
 }

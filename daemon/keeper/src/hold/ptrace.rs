@@ -61,6 +61,14 @@ fn next(kinds: i32) -> Option<(Pid, Stop)> {
     Some((tid, stop))
 }
 
+/// A tracee's id is not reused, even after its end, until its tracer has taken that. The one exception is a first
+/// thread's, which passes without notice to any other thread of the process that starts a program.
+pub fn is_tracee(tid: Pid) -> bool {
+    let flags = libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT | libc::WNOHANG | libc::__WALL;
+    // SAFETY: all-zero is a valid `siginfo_t`, which `waitid` fills in.
+    unsafe { libc::waitid(libc::P_PID, tid.as_raw().cast_unsigned(), &mut std::mem::zeroed(), flags) == 0 }
+}
+
 /// Or has ended.
 pub fn has_stopped(tid: Pid) -> bool {
     wait(libc::P_PID, tid.as_raw(), libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT).is_some()
@@ -84,6 +92,20 @@ pub fn take_end(tid: Pid) {
 
 pub fn is_from_kernel(tid: Pid) -> bool {
     ptrace::getsiginfo(tid).is_ok_and(|info| info.si_code == libc::SI_KERNEL)
+}
+
+/// For a thread that has stopped.
+pub fn has_executed(tid: Pid) -> bool {
+    is_at_event(tid, &[libc::PTRACE_EVENT_EXEC])
+}
+
+/// For a thread that has stopped.
+pub fn has_created(tid: Pid) -> bool {
+    is_at_event(tid, &[libc::PTRACE_EVENT_FORK, libc::PTRACE_EVENT_VFORK, libc::PTRACE_EVENT_CLONE])
+}
+
+fn is_at_event(tid: Pid, events: &[i32]) -> bool {
+    ptrace::getsiginfo(tid).is_ok_and(|info| events.iter().any(|event| info.si_code == libc::SIGTRAP | event << 8))
 }
 
 /// The thread that was created, or the id that the thread had before its exec.

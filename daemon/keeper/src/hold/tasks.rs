@@ -4,7 +4,7 @@ use super::{
     interruptions::has_ended,
     ptrace::{self, Resume},
 };
-use nix::unistd::Pid;
+use nix::unistd::{Pid, gettid};
 use procfs::process::{Process, Status};
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
@@ -27,8 +27,11 @@ pub enum Newcomer {
     ThreadOf(Pid),
 }
 
-fn status(tid: Pid) -> Option<Status> {
-    Process::new(tid.as_raw()).and_then(|task| task.status()).ok()
+fn status_of_tracee(tid: Pid) -> Option<Status> {
+    Process::new(tid.as_raw())
+        .and_then(|task| task.status())
+        .ok()
+        .filter(|status| status.tracerpid == gettid().as_raw())
 }
 
 impl Tasks {
@@ -36,9 +39,14 @@ impl Tasks {
         self.process_of.is_empty()
     }
 
+    /// It is a process under `ptrace`. The kernel is asked too, since a first thread can vanish without notice.
+    pub fn is_traced(&self, pid: Pid) -> bool {
+        self.process_of(pid) == Some(pid) && status_of_tracee(pid).is_some_and(|status| status.tgid == pid.as_raw())
+    }
+
     /// It is a process under `ptrace`, and stays so.
     pub fn is_held(&self, pid: Pid) -> bool {
-        self.process_of(pid) == Some(pid) && !self.leaving.contains_key(&pid)
+        !self.leaving.contains_key(&pid) && self.is_traced(pid)
     }
 
     pub fn process_of(&self, tid: Pid) -> Option<Pid> {
@@ -51,7 +59,7 @@ impl Tasks {
             return None;
         }
         // A short-lived child may have come and gone before its creator's stop is served.
-        let status = status(tid).filter(|status| status.tracerpid != 0)?;
+        let status = status_of_tracee(tid)?;
         self.process_of.insert(tid, Pid::from_raw(status.tgid));
         if status.tgid != tid.as_raw() {
             return Some(Newcomer::ThreadOf(Pid::from_raw(status.tgid)));
@@ -91,7 +99,9 @@ impl Tasks {
         let others: Vec<Pid> = self.running_threads(pid).filter(|&tid| Some(tid) != last).collect();
         others.iter().copied().for_each(ptrace::interrupt);
         if !others.is_empty() || last.is_some() {
-            self.leaving.insert(pid, last);
+            // An earlier `last` is waiting, and nothing else would let it go.
+            let waiting = self.leaving.entry(pid).or_default();
+            *waiting = waiting.or(last);
         }
     }
 
@@ -110,6 +120,8 @@ impl Tasks {
             if let Some(last) = last.filter(|last| self.process_of.remove(last).is_some()) {
                 ptrace::detach(last, Resume::With(0));
             }
+            // A first thread that has exited cannot be detached, and must not make the process seem held.
+            self.process_of.remove(&pid);
         }
     }
 
@@ -129,6 +141,6 @@ impl Tasks {
 
     /// A first thread that has exited stays as a zombie, and never stops again.
     fn running_threads(&self, pid: Pid) -> impl Iterator<Item = Pid> {
-        self.threads(pid).filter(move |&tid| tid != pid || !has_ended(tid))
+        self.threads(pid).filter(move |&tid| tid != pid || !has_ended(tid) && ptrace::is_tracee(tid))
     }
 }
