@@ -49,6 +49,8 @@ pub enum Command {
     #[command(hide = true)]
     Hook {
         errand: String,
+        #[arg(long, allow_hyphen_values = true)]
+        file: Option<OsString>,
         #[arg(last = true)]
         command: Vec<OsString>,
     },

@@ -55,7 +55,7 @@ fn dispatch(mut command: Command) -> anyhow::Result<ExitCode> {
             None => attach::attach(*arguments, caller.as_ref()),
         },
         Command::Exec(arguments) => cluster::exec(&arguments),
-        Command::Hook { errand, command } => cluster::carry_out(&errand, command),
+        Command::Hook { errand, file, command } => cluster::carry_out(&errand, file.as_deref(), command),
         Command::Merge(arguments) => archive::merge(&arguments.folder, arguments.archive).map(|()| ExitCode::SUCCESS),
         Command::Completions { shell } => {
             let mut text = vec![];

@@ -1,6 +1,6 @@
 //! What rtrace has a launcher pass to the rtrace on each host, as one word that no shell changes.
 
-use super::{exec::exec_at, place::Place, slurm};
+use super::{audit::Original, exec::exec_at, place::Place, slurm};
 use crate::{
     arguments::{Cli, Command, Exec, Tracing},
     run::job,
@@ -11,7 +11,7 @@ use clap::Parser;
 use serde::{Deserialize, Serialize};
 use std::{
     env,
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     path::{Path, PathBuf},
     process::ExitCode,
     time::SystemTime,
@@ -35,7 +35,8 @@ pub fn prefix(words: &[OsString], folder: &Path) -> Result<[OsString; 4]> {
     Ok([env::current_exe()?.into(), "hook".into(), hex::encode(postcard::to_stdvec(&errand)?).into(), "--".into()])
 }
 
-pub fn carry_out(errand: &str, mut command: Vec<OsString>) -> Result<ExitCode> {
+/// With a `file`, the launcher had started that, and the audit library has put rtrace in its place.
+pub fn carry_out(errand: &str, file: Option<&OsStr>, mut command: Vec<OsString>) -> Result<ExitCode> {
     let errand = hex::decode(errand).ok().and_then(|bytes| postcard::from_bytes(&bytes).ok());
     let Errand { mut words, origin, folder, job } =
         errand.context("this host has another release of rtrace; install the same on all")?;
@@ -44,6 +45,7 @@ pub fn carry_out(errand: &str, mut command: Vec<OsString>) -> Result<ExitCode> {
         (tracing.output, tracing.archive.force) = (Some(origin.join(&folder)), false);
         tracing.choice.debug_file.iter_mut().for_each(|file| *file = origin.join(&file));
     };
+    let original = file.map(|file| Original::recover(file, &mut command)).transpose()?;
     // Launchers also look for a program in the working folder.
     if let Some(program) =
         command.first_mut().filter(|program| job::find(program).is_err() && Path::new(program).is_file())
@@ -54,7 +56,7 @@ pub fn carry_out(errand: &str, mut command: Vec<OsString>) -> Result<ExitCode> {
     match Cli::try_parse_from(words)?.command {
         Command::Run(mut run) => {
             localise(&mut run.tracing);
-            exec_at(&Exec { no_assemble: true, spool_dir: None, run: *run }, &place, |error| {
+            exec_at(&Exec { no_assemble: true, spool_dir: None, run: *run }, &place, original.as_ref(), |error| {
                 tell(format_args!("rank {} runs untraced: {error:#}", Place::find().rank));
                 Ok(())
             })

@@ -1,6 +1,7 @@
 //! `rtrace exec`. It stands in for one rank, as `run` does for a job.
 
 use super::{
+    audit::Original,
     place::Place,
     station::{self, Word},
 };
@@ -34,11 +35,16 @@ use std::{
 };
 
 pub fn exec(arguments: &Exec) -> Result<ExitCode> {
-    exec_at(arguments, &Place::find(), Err)
+    exec_at(arguments, &Place::find(), None, Err)
 }
 
 /// `without` says whether the rank is to run if it cannot be traced.
-pub fn exec_at(arguments: &Exec, place: &Place, without: fn(anyhow::Error) -> Result<()>) -> Result<ExitCode> {
+pub fn exec_at(
+    arguments: &Exec,
+    place: &Place,
+    original: Option<&Original>,
+    without: fn(anyhow::Error) -> Result<()>,
+) -> Result<ExitCode> {
     let command = &arguments.run.command;
     let (program, inherited) = (job::find(&command[0])?, Inherited::take_over()?);
     let witness = Witness::fork()?;
@@ -55,12 +61,13 @@ pub fn exec_at(arguments: &Exec, place: &Place, without: fn(anyhow::Error) -> Re
         _ = set_ptracer(PTracer::None);
         io::Result::Ok(())
     };
-    let status =
-        stand_in::wait_for(job::start(job::command(command, None, preload.as_ref()), inherited, wait)?, witness)?;
+    let mut rank = job::command(command, None, preload.as_ref());
+    original.inspect(|original| original.restore(&mut rank));
+    let status = stand_in::wait_for(job::start(rank, inherited, wait)?, witness)?;
     let code =
         run::exit_code(status, line.map_or(Ok(()), |line| say(&line, &Word::Ended { has_failed: !status.success() })));
     // MPICH's launcher ends the ranks on other hosts only for one that has died of a signal.
-    status.signal().filter(|_| place.size > 1).into_iter().for_each(signals::die_of);
+    status.signal().filter(|_| place.size != Some(1)).into_iter().for_each(signals::die_of);
     code
 }
 

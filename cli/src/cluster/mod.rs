@@ -1,5 +1,6 @@
 //! Jobs on many hosts. The cluster's own launcher starts rtrace on each, and a folder is all that they share.
 
+mod audit;
 mod errand;
 mod exec;
 mod launcher;

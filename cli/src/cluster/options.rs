@@ -1,17 +1,33 @@
 //! Enough of the launchers' command lines to tell their hosts, and their options from their programs.
+//!
+//! For Slurm and Hydra nothing is guessed. An option that is not listed, or is abbreviated, makes the whole line unknown. So
+//! do those that give the program another meaning, such as `--bcast`, `--multi-prog`, `--container` and `-configfile`.
 
 use std::{ffi::OsString, path::Path};
 
-/// All others take a value.
-const SLURM_FLAGS: &str = "bcast compress contiguous disable-status exact exclusive hold immediate interactive \
-    kill-on-bad-exit label nice no-allocate no-kill overcommit overlap oversubscribe preserve-env propagate pty quiet \
-    quit-on-interrupt reboot send-libs spread-job test-only unbuffered use-min-nodes verbose x11";
-const SLURM_LETTERS: &str = "EHlOQsuvXZ";
+/// These have no value, or have it in the same word.
+const SLURM_FLAGS: &str = "contiguous disable-status exact exclusive hold immediate kill-on-bad-exit label nice no-allocate \
+    no-kill oom-kill-step overcommit overlap oversubscribe preserve-env propagate pty quiet quit-on-interrupt reboot \
+    resv-ports spread-job unbuffered use-min-nodes verbose wait-for-children whole x11";
+const SLURM_VALUES: &str = "accel-bind account acctg-freq begin chdir clusters comment constraint core-spec cores-per-socket \
+    cpu-bind cpu-freq cpu_bind cpus-per-gpu cpus-per-task deadline dependency distribution epilog error exclude export \
+    extra-node-info gpu-bind gpu-freq gpus gpus-per-node gpus-per-socket gpus-per-task gres gres-flags het-group hint input \
+    job-name jobid licenses mail-type mail-user mem mem-bind mem-per-cpu mem-per-gpu mincpus mpi msg-timeout network \
+    nodefile nodelist nodes ntasks ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket open-mode output \
+    partition prefer priority profile prolog qos relative reservation signal slurmd-debug sockets-per-node switches \
+    task-epilog task-prolog tasks-per-node thread-spec threads threads-per-core time time-min tmp tres-bind tres-per-task \
+    wait wckey";
+const SLURM_FLAG_LETTERS: &str = "EHlOQsuvXZ";
+const SLURM_VALUE_LETTERS: &str = "ABbCcDdeFGiJLMmNnopqrSTtWwx";
 /// These may have a value, but only in the same word.
-const SLURM_OPTIONAL: &str = "IkK";
-const HYDRA_FLAGS: &str = "disable-auto-cleanup disable-hostname-propagation disable-x enable-auto-cleanup \
-    enable-hostname-propagation enable-x envall envnone genvall genvnone hybrid-hosts l nolocal ordered-output \
-    prepend-rank print-all-exitcodes print-rank-map profile v verbose";
+const SLURM_OPTIONAL_LETTERS: &str = "IkK";
+const HYDRA_FLAGS: &str = "debug disable-auto-cleanup disable-hostname-propagation disable-x enable-auto-cleanup \
+    enable-hostname-propagation enable-x envall envnone genvall genvnone hybrid-hosts l nolocal ordered-output pmi-port \
+    prepend-rank prepend-timestamp print-all-exitcodes print-rank-map report-bindings silent-abort skip-launch-node v verbose";
+const HYDRA_VALUES: &str = "bind-to binding bootstrap bootstrap-exec demux envlist errfile errfile-pattern f genvlist \
+    gpus-per-proc host hostfile hostlist hosts hosts-group iface launcher launcher-exec localhost machine machinefile \
+    machinelist machines map-by membind n nameserver np order-nodes outfile outfile-pattern perhost ppn prepend-pattern rmk \
+    topolib usize wdir";
 const OPEN_MPI_FLAGS: &str = "allow-run-as-root display-allocation display-map nolocal nooversubscribe oversubscribe pernode q \
     quiet report-bindings tag-output timestamp-output use-hwthread-cpus v verbose";
 
@@ -19,43 +35,61 @@ fn is_among(list: &str, name: &str) -> bool {
     list.split_whitespace().any(|known| known == name)
 }
 
+/// The words that a long option has after it.
+fn look_up(option: &str, flags: &str, values: &str) -> Option<usize> {
+    match option.split_once('=') {
+        Some((name, _)) => (is_among(flags, name) || is_among(values, name)).then_some(0),
+        None if is_among(flags, option) => Some(0),
+        None => is_among(values, option).then_some(1),
+    }
+}
+
 /// The words that an option has after it, given the next.
-pub fn slurm(option: &str, _: &str) -> usize {
-    match option.strip_prefix("--") {
-        Some(name) => usize::from(!name.is_empty() && !name.contains('=') && !is_among(SLURM_FLAGS, name)),
-        None => {
-            let rest = option[1..].trim_start_matches(|letter| SLURM_LETTERS.contains(letter));
-            usize::from(rest.len() == 1 && !SLURM_OPTIONAL.contains(rest))
-        }
+pub fn slurm(option: &str, next: &str) -> Option<usize> {
+    if let Some(name) = option.strip_prefix("--") {
+        return if name.is_empty() {
+            (!next.starts_with('-')).then_some(0)
+        } else {
+            look_up(name, SLURM_FLAGS, SLURM_VALUES)
+        };
+    }
+    let mut rest = option[1..].trim_start_matches(|letter| SLURM_FLAG_LETTERS.contains(letter)).chars();
+    match rest.next() {
+        None => (option != "-").then_some(0),
+        Some(letter) if SLURM_VALUE_LETTERS.contains(letter) => Some(usize::from(rest.next().is_none())),
+        Some(letter) => SLURM_OPTIONAL_LETTERS.contains(letter).then_some(0),
     }
 }
 
-pub fn hydra(option: &str, next: &str) -> usize {
+pub fn hydra(option: &str, next: &str) -> Option<usize> {
     match option.trim_start_matches('-') {
-        "env" | "genv" if !next.contains('=') => 2,
-        name => usize::from(!name.contains('=') && !is_among(HYDRA_FLAGS, name)),
+        "env" | "genv" => Some(if next.contains('=') { 1 } else { 2 }),
+        // After a flag, Hydra takes what follows an equals sign for the next word.
+        name => look_up(name, if name.contains('=') { "" } else { HYDRA_FLAGS }, HYDRA_VALUES),
     }
 }
 
-pub fn open_mpi(option: &str, next: &str) -> usize {
-    match option.trim_start_matches('-') {
+/// This is a guess, and serves only to tell where to stop looking for hosts.
+pub fn open_mpi(option: &str, next: &str) -> Option<usize> {
+    Some(match option.trim_start_matches('-') {
         name if name.ends_with("mca") => 2,
         name => usize::from(!name.contains('=') && !next.starts_with('-') && !is_among(OPEN_MPI_FLAGS, name)),
-    }
+    })
 }
 
-/// The places of the programs, of which there are several if `:` stands between them.
-pub fn programs(command: &[OsString], values: fn(&str, &str) -> usize) -> Vec<usize> {
+/// The places of the programs, of which there are several if `:` stands between them. `None` if an option is unknown.
+pub fn programs(command: &[OsString], values: fn(&str, &str) -> Option<usize>) -> Option<Vec<usize>> {
     let (word, mut places, mut at) = (|at: usize| command.get(at).map(|word| word.to_string_lossy()), vec![], 1);
     while let Some(own) = word(at) {
         if own.starts_with('-') {
-            at += 1 + values(&own, &word(at + 1).unwrap_or_default());
+            at += 1 + values(&own, &word(at + 1).unwrap_or_default())?;
         } else {
-            places.push(at);
+            // A part without a program has the next one's.
+            places.extend((own != ":").then_some(at));
             at += 1 + command[at..].iter().take_while(|&word| word != ":").count();
         }
     }
-    places
+    Some(places)
 }
 
 fn is_other(host: &str, own: &str) -> bool {
@@ -77,10 +111,20 @@ pub fn name_other_hosts(command: &[OsString], own: &str) -> bool {
     let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
     words.array_windows().filter(|[option, _]| option.starts_with('-')).any(|[option, next]| {
         let (name, value) = option.split_once('=').unwrap_or((option, next));
-        match name.trim_start_matches('-') {
-            "H" | "host" | "hosts" | "hostlist" => value.split(',').any(|host| is_other(host, own)),
+        match &*name.trim_start_matches('-').to_lowercase() {
+            "configfile" => std::fs::read_to_string(value).is_ok_and(|text| {
+                let words: Vec<_> = text
+                    .split_whitespace()
+                    .filter(|word| !word.to_lowercase().contains("configfile"))
+                    .map(Into::into)
+                    .collect();
+                name_other_hosts(&words, own)
+            }),
+            "h" | "host" | "hosts" | "hostlist" | "hosts-group" | "machines" | "machinelist" => {
+                value.split(',').any(|host| is_other(host, own))
+            }
             name => {
-                is_among("f hostfile machinefile rankfile rf default-hostfile", name)
+                is_among("f hostfile machine machinefile rankfile rf default-hostfile", name)
                     && lists_other_hosts(value.as_ref(), own)
             }
         }
@@ -99,9 +143,22 @@ mod tests {
     fn programs_are_told_from_the_values_of_options() {
         assert_eq!(
             programs(&words("srun -J test -n4 -ul -K --mpi pmix --overlap --time=3 -uN 2 ./a -n x : -n 1 b"), slurm),
-            [12, 18]
+            Some(vec![12, 18])
         );
-        assert_eq!(programs(&words("mpirun -l -genv A env -env B=1 -n 2 ./a : -np 1 b c"), hydra), [9, 13]);
+        assert_eq!(programs(&words("mpirun -l -genv A env -env B=1 -n 2 ./a : -np 1 b c"), hydra), Some(vec![9, 13]));
+        assert_eq!(programs(&words("srun --whole -D dir -n1 : -n1 -- python3 ./s.py"), slurm), Some(vec![8]));
+    }
+
+    #[test]
+    fn nothing_is_guessed() {
+        for option in
+            ["--excl", "--bcast", "--bcast=/x", "--multi-prog", "--container=x", "--new", "--new=1", "-uY", "-"]
+        {
+            assert_eq!(programs(&words(&format!("srun {option} a b")), slurm), None, "{option}");
+        }
+        for option in ["-configfile", "-gtool", "-new", "-l=a", "-genv=A"] {
+            assert_eq!(programs(&words(&format!("mpirun {option} a b")), hydra), None, "{option}");
+        }
     }
 
     #[test]

@@ -58,7 +58,7 @@ impl Place {
     pub fn merge_if_last(&self, folder: &Path, options: ArchiveOptions) -> Result<bool> {
         let ranks: Option<Vec<u32>> = self.spools(folder).into_iter().map(|(_, ranks)| ranks).collect();
         let claim = folder.join(format!(".{}merging", self.kin()));
-        if ranks.unwrap_or_default().into_iter().fold(0, u32::saturating_add) < self.size
+        if self.size.is_none_or(|size| ranks.unwrap_or_default().into_iter().fold(0, u32::saturating_add) < size)
             || File::create_new(&claim).is_err()
         {
             return Ok(false);
@@ -94,8 +94,9 @@ pub fn merge_all(folder: &Path, options: ArchiveOptions) -> Result<()> {
     }
     ensure!(
         !spools_in(folder).is_empty(),
-        "no rank was traced; all hosts must see {} and rtrace at the same paths, or launch as `mpirun ... rtrace exec -o DIR \
-         -- PROGRAM`, and copy the spools together for `rtrace merge`",
+        "no rank was traced; all hosts must see {} and rtrace at the same paths, and the program must be linked \
+         dynamically and get LD_AUDIT from its launcher; or launch as `mpirun ... rtrace exec -o DIR -- PROGRAM`, and copy \
+         the spools together for `rtrace merge`",
         folder.display()
     );
     archive::merge(folder, options)

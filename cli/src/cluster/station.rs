@@ -159,10 +159,11 @@ fn serve(listener: UnixListener, arguments: &Exec, path: &Path, place: &Place) -
     let finish = || {
         spools::close(folder, local.as_deref(), ranks)?;
         if !arguments.no_assemble && !place.merge_if_last(path, arguments.run.tracing.archive)? && place.rank < ranks {
-            tell(format_args!(
-                "the last host to finish writes the archive; if none does, run `rtrace merge {}`",
-                quoted(path)
-            ));
+            let when = match place.size {
+                Some(_) => "the last host to finish writes the archive; if none does",
+                None => "the launcher does not say how many ranks there are; when the job has ended",
+            };
+            tell(format_args!("{when}, run `rtrace merge {}`", quoted(path)));
         }
         anyhow::Ok(())
     };

@@ -1,0 +1,18 @@
+//! Compiles the library that puts rtrace in front of a rank.
+
+use std::{env, error::Error, path::PathBuf, process::Command};
+
+const OPTIONS: &str = "-O2 -Wall -Werror -shared -fPIC -fvisibility=hidden -fno-builtin -fno-stack-protector -nostdlib \
+                       -fcf-protection -Wl,-z,defs,-z,noexecstack audit/audit.c -o";
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=audit");
+    println!("cargo::rerun-if-env-changed=CLANG");
+    let clang = env::var("CLANG").unwrap_or_else(|_| "clang".into());
+    let status = Command::new(&clang)
+        .args(OPTIONS.split_whitespace())
+        .arg(PathBuf::from(env::var("OUT_DIR")?).join("audit.so"))
+        .status()
+        .map_err(|error| format!("cannot run {clang}: {error}; run `cargo xtask setup`, which installs it"))?;
+    status.success().then_some(()).ok_or("audit/audit.c does not compile".into())
+}
