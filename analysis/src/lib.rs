@@ -4,12 +4,14 @@
 mod critical_path;
 pub mod export;
 mod messages;
+mod names;
 mod page;
 pub mod report;
 mod tasks;
 mod trace;
 mod waits;
 
+pub use names::{CallSite, ShortNames};
 pub use report::Report;
 pub use rtrace_otf2::read::exit_on_crash;
 pub use trace::Detail;

@@ -131,13 +131,8 @@ fn in_collectives(trace: &Trace, warnings: &mut Vec<String>) -> Found {
             "a communicator's members differ in their collectives, so the later ones have no wait states".into()
         }),
     );
-    let last_call = |(location, timeline): (u32, &crate::trace::Timeline)| {
-        let state =
-            timeline.states.iter().rposition(|state| trace.region(state.path).style == crate::trace::Style::Mpi)?;
-        (trace.region(timeline.states[state].path).name == "MPI_Finalize")
-            .then_some(Visit { location, state: state as u32 })
-    };
-    let finishers: Vec<_> = trace.all().filter_map(last_call).collect();
+    let finishers: Vec<_> =
+        trace.all().filter_map(|(location, own)| Some(Visit { location, state: trace.finalize_of(own)? })).collect();
     if let Some(&last) = finishers.iter().max_by_key(|&&visit| trace.state(visit).start) {
         let end = trace.state(last).start;
         finishers

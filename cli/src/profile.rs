@@ -1,9 +1,13 @@
 //! What `--profile` prints and writes.
 
-use crate::text::{counted, list, printable, quoted, shortened};
-use anyhow::{Context, Result};
+use crate::{
+    folder::replace_file,
+    text::{counted, list, printable, quoted},
+};
+use anyhow::Result;
 use bytesize::ByteSize;
 use indicatif::HumanCount;
+use rtrace_analysis::ShortNames;
 use rtrace_assembly::{Line, Profile};
 use rtrace_daemon::Pattern;
 use serde_json::json;
@@ -55,7 +59,7 @@ impl Report<'_> {
             "lost_events": self.profile.lost,
             "exclude": self.needless().iter().map(|line| Pattern::escape(&line.name)).collect::<Vec<_>>(),
         });
-        std::fs::write(self.path, format!("{all:#}\n")).with_context(|| format!("cannot write {}", self.path.display()))
+        replace_file(self.path, |new| Ok(std::fs::write(new, format!("{all:#}\n"))?))
     }
 }
 
@@ -63,15 +67,21 @@ impl Display for Report<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let Profile { lines, lost, warnings, over_budget } = self.profile;
         let calls = lines.iter().fold(0u64, |all, line| all.saturating_add(line.calls));
-        write!(out, "a profile of {}, {} lost", counted(calls, "call", "calls"), HumanCount(*lost))?;
+        write!(
+            out,
+            "a profile of {}, {} lost; times are summed over all threads",
+            counted(calls, "call", "calls"),
+            HumanCount(*lost)
+        )?;
         write!(out, "\n  {:>12}  {:>12}  {:>13}  region", "by itself", "with callees", "calls")?;
+        let names = ShortNames::for_tables(lines.iter().map(|line| &*line.name));
         for line in lines.iter().take(TOP_LINES) {
             let [own, all] = [line.exclusive, line.inclusive].map(|time| time.as_secs_f64());
             write!(
                 out,
                 "\n  {own:10.3} s  {all:10.3} s  {:>13}  {}",
                 HumanCount(line.calls).to_string(),
-                shortened(&line.name)
+                printable(&names.get(&line.name))
             )?;
         }
         write!(out, "\n  a full trace would take about {}", ByteSize(bytes(lines)).display().si())?;

@@ -3,12 +3,12 @@
 pub use rtrace_assembly::list;
 use std::path::Path;
 
-const NAME_WIDTH: usize = 60;
-
 /// As a shell takes it.
 pub fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    shlex::try_quote(&text).unwrap_or_default().into()
+    match path.to_str() {
+        Some(text) => shlex::try_quote(text).unwrap_or_default().into(),
+        None => format!("$'{}'", path.as_os_str().as_encoded_bytes().escape_ascii()),
+    }
 }
 
 /// A program's name may hold anything, and must not steer the terminal.
@@ -23,6 +23,5 @@ pub fn counted(count: impl TryInto<u64>, one: &str, many: &str) -> String {
 
 /// For a column of a table.
 pub fn shortened(name: &str) -> String {
-    let cut = name.char_indices().nth(NAME_WIDTH).map(|(at, _)| format!("{}...", &name[..at]));
-    printable(cut.as_deref().unwrap_or(name))
+    printable(&rtrace_analysis::ShortNames::for_tables([name]).get(name))
 }

@@ -54,7 +54,7 @@ pub fn list(subject: &Subject<'_>, selection: &Selection) -> Result<Listing> {
         let is_shown = nth == 0 || Origin::of(&binary.path) < Origin::Runtime;
         binary.add_debug_file(&selection.debug_files);
         let mut entries =
-            if takes_all && !is_shown { BTreeSet::new() } else { functions(&binary, &mut chooser, takes_all) };
+            if takes_all && !is_shown { BTreeSet::new() } else { functions(&mut binary, &mut chooser, takes_all) };
         binary.with(|image| {
             let entry = |kind, name| Entry { kind, name, source: None, why_skipped: None };
             let calls = image.imports().filter_map(call_name).filter(|_| is_shown);
@@ -75,7 +75,7 @@ pub fn list(subject: &Subject<'_>, selection: &Selection) -> Result<Listing> {
     Ok(listing)
 }
 
-fn functions(binary: &Binary, chooser: &mut Chooser<'_>, takes_all: bool) -> BTreeSet<Entry> {
+fn functions(binary: &mut Binary, chooser: &mut Chooser<'_>, takes_all: bool) -> BTreeSet<Entry> {
     let choices = if takes_all || chooser.is_interested(binary) { chooser.choose(binary, takes_all) } else { vec![] };
     if choices.is_empty() {
         return BTreeSet::new();

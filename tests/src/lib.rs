@@ -18,4 +18,4 @@ pub use mpi::Mpi;
 pub use running::{Running, wait_until};
 pub use scene::{Outcome, Scene, annotations, program, rtrace, rustc};
 pub use spans::Span;
-pub use tools::{builds, wheels};
+pub use tools::{builds, python, python_with_wheels, wheels};

@@ -9,6 +9,20 @@ pub fn wheels() -> String {
     folder.display().to_string()
 }
 
+/// Debian's Python, with the standard library and Debian's modules alone. `-S` keeps out what `pip` has installed.
+pub fn python() -> String {
+    python_with("/usr/lib/python3/dist-packages")
+}
+
+/// With the standard library and the wheels alone: pyarrow imports any NumPy that it finds, and refuses an old one.
+pub fn python_with_wheels() -> String {
+    python_with(&wheels())
+}
+
+fn python_with(modules: &str) -> String {
+    format!("env -u PYTHONHOME PYTHONPATH='{modules}' /usr/bin/python3 -S")
+}
+
 /// Debian's build of a program, and with `--conda` those in these environments. Each is named as its turn comes.
 pub fn builds(program: &str, environments: &[&str]) -> impl Iterator<Item = String> {
     let newer = conda()

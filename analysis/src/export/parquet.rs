@@ -73,7 +73,7 @@ pub fn write_table<'a, const N: usize>(
         }
         anyhow::Ok(file.close().map(drop)?)
     };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    write().with_context(|| path.file_name().unwrap_or_default().display().to_string())
 }
 
 fn write_column<'a>(column: &mut ColumnWriter<'_>, cells: impl Iterator<Item = Cell<'a>>) -> Result<usize> {

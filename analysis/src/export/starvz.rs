@@ -33,7 +33,7 @@ fn write_csv(path: &Path, header: &str, rows: impl IntoIterator<Item = Vec<Strin
             fill(&mut file)
         }
     };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    write().with_context(|| path.file_name().unwrap_or_default().display().to_string())
 }
 
 pub fn write(analysis: &Analysis, folder: &Path) -> Result<()> {

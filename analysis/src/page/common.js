@@ -19,7 +19,7 @@ const PALETTES = {
 const scales = Object.fromEntries(Object.entries(PALETTES).map(([family, all]) => [family, d3.scaleOrdinal(all)]));
 /** @type {(region: {name: string, kind: string}) => string} */
 const colourOf = ({ name, kind }) => (scales[kind] ?? scales.work)(name);
-const isEdge = ({ name }) => /^MPI_(Init|Finalize)/.test(name);
+const isEdge = ({ name }) => /^MPI_(Init|Init_thread|Finalize|Session_init|Session_finalize)$/.test(name);
 [...data.profile.filter((region) => !isEdge(region)), ...data.profile].forEach(colourOf);
 
 /** @type {(event: MouseEvent, lines?: string[]) => void} */
@@ -34,5 +34,5 @@ function showTooltip(event, lines) {
 /** @type {(selection: d3.Selection) => void} */
 function addSwatchAndName(selection) {
   selection.append("span").attr("class", "swatch").style("background", colourOf);
-  selection.append("span").text((region) => region.name);
+  selection.attr("title", (region) => region.fullName).append("span").text((region) => region.name);
 }

@@ -2,7 +2,7 @@
 
 mod blocks;
 
-use crate::{Analysis, Report, critical_path::Stretch, trace::Trace};
+use crate::{Analysis, Report, ShortNames, critical_path::Stretch, trace::Trace};
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
@@ -10,7 +10,10 @@ const MAX_ARROWS: usize = 60_000;
 const MAX_STRETCHES: usize = 20_000;
 const MAX_PROFILE_ROWS: usize = 2000;
 const MAX_NAMES: usize = 10_000;
-const MAX_NAME_BYTES: usize = 200;
+/// For the name of a thread, a process or a node.
+const MAX_LABEL_BYTES: usize = 200;
+/// The regions' full names share this many bytes.
+const NAME_BYTES: usize = 4_000_000;
 /// More ranks share the rows and columns of the matrix.
 const MAX_MATRIX_SIDE: usize = 64;
 const SCRIPTS: [&str; 5] = [
@@ -22,12 +25,14 @@ const SCRIPTS: [&str; 5] = [
 ];
 
 fn short(name: &str) -> &str {
-    &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
+    &name[..name.floor_char_boundary(MAX_LABEL_BYTES)]
 }
 
 impl Analysis {
     pub fn page(&self, report: &Report) -> String {
-        let regions = report.profile.regions.iter().take(MAX_PROFILE_ROWS);
+        let all = &report.profile.regions;
+        let full = ShortNames::new(all.iter().map(|region| &*region.name), NAME_BYTES / all.len().clamp(1, MAX_NAMES));
+        let regions = all.iter().take(MAX_PROFILE_ROWS);
         let data = json!({
             "archive": report.archive,
             "seconds": report.seconds,
@@ -43,26 +48,29 @@ impl Analysis {
                 "area": tasks.area_bound_seconds, "chain": tasks.critical_path_bound_seconds,
             })),
             "profile": regions.map(|region| json!({
-                "name": short(&region.name), "kind": region.kind, "calls": region.calls,
+                "name": report.names.get(&region.name), "fullName": full.get(&region.name), "kind": region.kind,
+                "calls": region.calls,
                 "inclusive": region.inclusive.seconds, "exclusive": region.exclusive,
             })).collect::<Vec<_>>(),
+            "regionSum": report.region_sum.label,
+            "mpiSum": report.mpi_sum.label,
             "regionCount": report.profile.regions.len(),
             "matrix": matrix(report),
-            "timeline": self.timeline(),
+            "timeline": self.timeline(&report.names, &full),
         });
         // In JSON these occur only within strings, where the escapes mean the same.
         let data = data.to_string().replace('<', r"\u003c").replace('>', r"\u003e").replace('&', r"\u0026");
         format!(include_str!("page.html"), style = include_str!("page.css"), data = data, scripts = SCRIPTS.join("\n"))
     }
 
-    fn timeline(&self) -> Value {
+    fn timeline(&self, brief: &ShortNames, full: &ShortNames) -> Value {
         let (trace, definitions) = (&self.trace, &self.trace.definitions);
         let ((mut lanes, grain), mut shown) = (blocks::lanes(trace), IndexSet::new());
         for region in lanes.iter_mut().flatten().flat_map(|lane| &mut lane.regions) {
             *region = shown.insert_full(*region).0.min(MAX_NAMES) as u32;
         }
         let names = shown.iter().take(MAX_NAMES).map(|&region| &definitions.regions[region as usize]);
-        let names = names.map(|region| json!({ "name": short(&region.name), "kind": region.style }));
+        let names = names.map(|region| { json!({ "name": brief.get(&region.name), "fullName": full.get(&region.name), "kind": region.style }) });
         let threads = (0..).zip(lanes).filter(|(_, lanes)| !lanes.is_empty()).map(|(location, lanes): (u32, _)| {
             let (own, process) = (&definitions.locations[location as usize], trace.process(location));
             let span =

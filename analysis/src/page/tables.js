@@ -1,6 +1,6 @@
 // The findings, the profile and the traffic matrix.
 (() => {
-  const capital = (text) => text.replace(/^(ranks?|the|threads|garbage|tracing|starting) /, (word) => word[0].toUpperCase() + word.slice(1));
+  const capital = (text) => text.replace(/^(ranks?|other|the|threads|garbage|tracing|starting) /, (word) => word[0].toUpperCase() + word.slice(1));
   const who = data.ranks ? `${formatCount(data.ranks)} ranks` : `${formatCount(data.processes)} ${data.processes === 1 ? "process" : "processes"}`;
   document.title = `rtrace: ${data.archive}`;
   d3.select("#subject").text(`${data.archive} · ${who} · ${formatTime(data.seconds)} · ${formatCount(data.events)} events`);
@@ -13,7 +13,7 @@
     efficiency && ["Load balance", formatShare(efficiency.load_balance)],
     efficiency && ["Communication efficiency", formatShare(efficiency.communication)],
     ...d3.sort(data.waits.filter(([, seconds]) => seconds > 0), ([, seconds]) => -seconds).slice(0, 3)
-      .map(([name, seconds]) => [name[0].toUpperCase() + name.slice(1), formatTime(seconds)]),
+      .map(([name, seconds]) => [name[0].toUpperCase() + name.slice(1) + data.mpiSum, formatTime(seconds)]),
     tasks && ["Tasks", formatCount(tasks.count)],
     tasks && ["Their span", formatTime(tasks.span)],
     tasks && ["Area bound", formatTime(tasks.area)],
@@ -35,7 +35,7 @@
   ];
   const headings = d3.select("#profile").append("thead").append("tr").selectAll("th").data(COLUMNS).join("th");
   const rows = d3.select("#profile").append("tbody").selectAll("tr").data(data.profile).join("tr");
-  rows.append("td").attr("title", (region) => region.name).call(addSwatchAndName);
+  rows.append("td").call(addSwatchAndName);
   COLUMNS.slice(1).forEach(({ value, format }) => rows.append("td").text((region) => format(value(region))));
 
   function sortBy(column) {
@@ -46,9 +46,10 @@
   }
   headings.append("button").text((column) => column.title).on("click", (_, column) => sortBy(column));
   sortBy(COLUMNS[2]);
-  if (data.profile.length < data.regionCount) {
-    d3.select("#profile-note").text(`The ${formatCount(data.profile.length)} longest of ${formatCount(data.regionCount)} regions.`);
-  }
+  d3.select("#profile-note").text([
+    data.regionSum && `Exclusive and inclusive times are${data.regionSum}.`,
+    data.profile.length < data.regionCount && `The ${formatCount(data.profile.length)} longest of ${formatCount(data.regionCount)} regions.`,
+  ].filter(Boolean).join(" "));
 
   const { ranks, step, cells } = data.matrix, SIDE = 290, MARGIN = 42;
   d3.select("#traffic-section").property("hidden", !cells.length);

@@ -167,7 +167,7 @@
     for (const lane of lanes?.reverse() ?? []) {
       const time = x.invert(left), nth = d3.bisectLeft(lane.ends, time - reach);
       if (!(lane.starts[nth] <= time + reach)) continue;
-      const { name } = regions[lane.regions[nth]], count = lane.counts[nth];
+      const region = regions[lane.regions[nth]], name = region.fullName ?? region.name, count = lane.counts[nth];
       return [
         count > 1 ? `${formatCount(count)} regions, mostly ${name}, filling ${lane.fills[nth]}%` : name,
         `${formatTime(lane.lengths[nth] / 1e9)}, from ${(lane.starts[nth] / 1e9).toFixed(6)} s`,

@@ -102,17 +102,13 @@ impl Trace {
             .filter(|timeline| timeline.span.is_some())
     }
 
-    /// From the end of the last `MPI_Init` to the start of the last `MPI_Finalize`.
+    /// From when the last rank has started MPI to when the last begins to end it. Any thread may do either.
     pub(crate) fn working_time(&self) -> Option<(i64, i64)> {
-        let is_mpi = |state: &&crate::trace::State| self.region(state.path).style == Style::Mpi;
-        let starts = |state: &crate::trace::State, name: &str| self.region(state.path).name.starts_with(name);
-        let inits = self
-            .masters()
-            .filter_map(|own| own.states.iter().filter(is_mpi).take(16).find(|state| starts(state, "MPI_Init")));
-        let ends = self.masters().filter_map(|own| {
-            own.states.iter().rev().filter(is_mpi).take(16).find(|state| starts(state, "MPI_Finalize"))
-        });
-        inits.map(|init| init.end).max().zip(ends.map(|end| end.start).max()).filter(|(start, end)| start < end)
+        let ranks =
+            self.all().filter(|&(location, _)| self.definitions.processes[self.process(location) as usize].is_rank);
+        let inits = ranks.clone().filter_map(|(_, own)| Some(own.states[self.init_of(own)? as usize].end));
+        let ends = ranks.filter_map(|(_, own)| Some(own.states[self.finalize_of(own)? as usize].start));
+        inits.max().zip(ends.max()).filter(|(start, end)| start < end)
     }
 }
 

@@ -6,6 +6,7 @@ mod findings;
 mod health;
 mod profile;
 mod stealing;
+mod sums;
 mod tasks;
 mod traffic;
 mod waits;
@@ -16,11 +17,12 @@ pub use findings::{Finding, duration};
 pub use health::{Counter, Preemption, Quality};
 pub use profile::{PathProfile, Profile, RegionProfile, Spread};
 pub use stealing::MessageKinds;
+pub use sums::Sum;
 pub use tasks::TaskFigures;
 pub use traffic::Traffic;
 pub use waits::{Cause, WaitState, WaitStates};
 
-use crate::{Analysis, seconds};
+use crate::{Analysis, CallSite, ShortNames, seconds};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -45,6 +47,14 @@ pub struct Report {
     pub counters: Vec<Counter>,
     pub preemption: Option<Preemption>,
     pub quality: Quality,
+    /// What the times of all regions, and those of MPI's calls, are summed over.
+    #[serde(skip)]
+    pub region_sum: Sum,
+    #[serde(skip)]
+    pub mpi_sum: Sum,
+    /// Of regions, callers and counters.
+    #[serde(skip)]
+    pub names: ShortNames,
 }
 
 #[derive(Serialize)]
@@ -83,7 +93,15 @@ impl Analysis {
             wait_states,
             critical_path,
             quality,
+            region_sum: Sum::of(trace, |_| true),
+            mpi_sum: Sum::of(trace, |style| style == Style::Mpi),
+            names: ShortNames::default(),
         };
+        let sites = report.profile.call_paths.iter().filter_map(|path| path.call_site.as_deref());
+        let names = (report.profile.regions.iter().map(|region| &*region.name))
+            .chain(sites.map(|site| CallSite::parse(site).function))
+            .chain(report.counters.iter().map(|counter| &*counter.name));
+        report.names = ShortNames::for_tables(names);
         report.findings = findings::find(&report);
         report
     }

@@ -31,6 +31,9 @@ pub struct Cause {
     pub call_site: Option<String>,
     /// The call in which most of the time was lost.
     pub waiting_in: String,
+    /// Whether all of it was.
+    #[serde(skip)]
+    pub is_one_call: bool,
     pub seconds: f64,
     pub count: u64,
 }
@@ -70,6 +73,7 @@ pub fn sum_up(Analysis { trace, waits, .. }: &Analysis) -> WaitStates {
                     call_path: trace.names(path),
                     call_site: trace.call_site(path),
                     waiting_in: trace.definitions.regions[region as usize].name.clone(),
+                    is_one_call: group.len() == 1,
                     seconds: group.iter().map(|(_, (time, _))| seconds(*time)).sum(),
                     count: group.iter().map(|(_, (_, count))| count).sum(),
                 }

@@ -25,8 +25,33 @@ pub enum Style {
 pub struct Region {
     pub name: String,
     pub style: Style,
+    pub lifecycle: Option<Lifecycle>,
     pub file: Option<String>,
     pub line: u32,
+}
+
+/// A call that starts or ends MPI. `MPI_Initialized` and `MPI_Finalized` only ask.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lifecycle {
+    Init,
+    Finalize,
+    SessionInit,
+    SessionFinalize,
+}
+
+impl Lifecycle {
+    /// Other tracers may have Fortran's names.
+    pub fn of(name: &str) -> Option<Self> {
+        let calls = [
+            ("MPI_Init", Self::Init),
+            ("MPI_Init_thread", Self::Init),
+            ("MPI_Finalize", Self::Finalize),
+            ("MPI_Session_init", Self::SessionInit),
+            ("MPI_Session_finalize", Self::SessionFinalize),
+        ];
+        let name = name.trim_end_matches('_');
+        calls.into_iter().find(|(call, _)| call.eq_ignore_ascii_case(name)).map(|(_, lifecycle)| lifecycle)
+    }
 }
 
 /// MPI's ranks come first, in their order.
@@ -55,6 +80,8 @@ pub struct Counter {
 pub struct Definitions {
     pub nanoseconds_a_tick: f64,
     pub first_tick: u64,
+    /// The length of the run.
+    pub ticks: u64,
     pub strings: FxHashMap<u32, String>,
     pub processes: Vec<Process>,
     /// By process.
@@ -98,7 +125,8 @@ impl Definitions {
     pub fn read(reader: &Reader) -> Result<Self> {
         let (mut all, mut raw) = (Self { nanoseconds_a_tick: 1.0, ..Self::default() }, Raw::default());
         reader.definitions(|definition| match definition {
-            Definition::Clock { ticks_per_second, offset } => {
+            Definition::Clock { ticks_per_second, offset, length } => {
+                all.ticks = length;
                 (all.nanoseconds_a_tick, all.first_tick) = (1e9 / ticks_per_second.max(1) as f64, offset);
             }
             Definition::String(id, text) => _ = all.strings.insert(id.0, text.to_string_lossy().into()),
@@ -207,7 +235,13 @@ impl Definitions {
 
     fn add_regions(&mut self, raw: &Raw) {
         let mut numbers = FxHashMap::default();
-        self.regions.push(Region { name: "undefined region".into(), style: Style::Function, file: None, line: 0 });
+        self.regions.push(Region {
+            name: "undefined region".into(),
+            style: Style::Function,
+            lifecycle: None,
+            file: None,
+            line: 0,
+        });
         for &(id, name, role, paradigm, file, line) in &raw.regions {
             let name = self.text(name);
             let style = match role {
@@ -223,7 +257,8 @@ impl Definitions {
             };
             let file = Some(self.text(file)).filter(|_| line > 0);
             let number = *numbers.entry((name.clone(), style)).or_insert_with(|| {
-                self.regions.push(Region { name, style, file, line });
+                let lifecycle = Lifecycle::of(&name).filter(|_| style == Style::Mpi);
+                self.regions.push(Region { name, style, lifecycle, file, line });
                 self.regions.len() as u32 - 1
             });
             self.region_numbers.insert(id, number);

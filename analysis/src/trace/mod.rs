@@ -4,7 +4,7 @@ mod definitions;
 mod paths;
 mod timeline;
 
-pub use definitions::{Definitions, Process, Region, Style};
+pub use definitions::{Definitions, Lifecycle, Process, Region, Style};
 pub use paths::{CallPath, Paths};
 pub use timeline::{End, State, Timeline};
 
@@ -49,10 +49,17 @@ impl Trace {
         let anchor = find_anchor(archive)?;
         let reader = Reader::open(&anchor)?;
         let definitions = Definitions::read(&reader)?;
+        let creator = reader.creator().unwrap_or_default();
+        let is_own = creator.starts_with("rtrace ");
+        let busy = definitions.locations.iter().filter(|location| location.events > 0);
+        reader.check_files(busy.map(|location| location.id), is_own)?;
         reader.select(definitions.locations.iter().map(|location| location.id))?;
         let all =
             definitions.locations.par_iter().map(|location| Timeline::read(&reader, &definitions, location, detail));
         let (mut timelines, own): (Vec<_>, Vec<_>) = all.collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        if is_own {
+            check_times(&reader, &definitions, &timelines)?;
+        }
         let mut paths = Paths::default();
         let numbers: Vec<_> = own.iter().map(|own| paths.adopt(own)).collect();
         timelines.par_iter_mut().zip(numbers).for_each(|(timeline, numbers)| timeline.renumber(&numbers));
@@ -61,7 +68,6 @@ impl Trace {
             (spans().map(|span| span.0).min().unwrap_or(0), spans().map(|span| span.1).max().unwrap_or(0));
         let [overhead, clock_uncertainty] =
             [c"RTRACE::OVERHEAD", c"RTRACE::CLOCK_UNCERTAINTY"].map(|name| reader.property(name)?.parse().ok());
-        let creator = reader.creator().unwrap_or_default();
         reader.close();
         Ok(Self { anchor, creator, definitions, timelines, paths, start, end, overhead, clock_uncertainty })
     }
@@ -95,9 +101,37 @@ impl Trace {
         names
     }
 
+    /// The state in which a location starts MPI: its `MPI_Init`, or else its first session's.
+    pub fn init_of(&self, timeline: &Timeline) -> Option<u32> {
+        [Lifecycle::Init, Lifecycle::SessionInit].into_iter().find_map(|call| self.visits(timeline, call).next())
+    }
+
+    /// The state in which a location ends MPI: its `MPI_Finalize`, or else its last session's.
+    pub fn finalize_of(&self, timeline: &Timeline) -> Option<u32> {
+        let calls = [Lifecycle::Finalize, Lifecycle::SessionFinalize];
+        calls.into_iter().find_map(|call| self.visits(timeline, call).next_back())
+    }
+
+    fn visits(&self, timeline: &Timeline, call: Lifecycle) -> impl DoubleEndedIterator<Item = u32> {
+        let is_call = move |path| self.region(path).lifecycle == Some(call);
+        // The totals are few, and save a search through all states.
+        let count = if timeline.totals.iter().any(|total| is_call(total.path)) { timeline.states.len() } else { 0 };
+        (0..count as u32).filter(move |&state| is_call(timeline.states[state as usize].path))
+    }
+
     pub fn call_site(&self, path: u32) -> Option<String> {
         self.definitions.strings.get(&self.paths.get(path).site).cloned()
     }
+}
+
+/// OTF2 has no checksums, but rtrace states the span of the run, which a damaged time or clock offset mostly leaves.
+fn check_times(reader: &Reader, definitions: &Definitions, timelines: &[Timeline]) -> Result<()> {
+    // In nanoseconds. The threads of a running process are noted one after the other.
+    const TOLERANCE: i64 = 100_000_000;
+    let length = (definitions.ticks as f64 * definitions.nanoseconds_a_tick) as i64;
+    let is_outside = |(start, end): (i64, i64)| start < -TOLERANCE || end > length.saturating_add(TOLERANCE);
+    let outside = definitions.locations.iter().zip(timelines).find(|(_, own)| own.span.is_some_and(is_outside));
+    outside.map_or(Ok(()), |(location, _)| Err(reader.wrong_times(location.id).into()))
 }
 
 /// EZTrace puts its anchor in a folder of its own, inside the one that it is given.
@@ -105,17 +139,22 @@ fn find_anchor(archive: &Path) -> Result<PathBuf> {
     if !archive.metadata().with_context(|| format!("cannot read {}", archive.display()))?.is_dir() {
         return Ok(archive.into());
     }
-    let entries =
-        |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect::<Vec<_>>();
-    let is_anchor = |path: &PathBuf| {
-        path.extension().is_some_and(|kind| kind == "otf2")
-            && !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    // Hidden entries are unfinished archives, or what copying on macOS leaves.
+    let entries = |folder: &Path| {
+        let all = folder.read_dir().into_iter().flatten().flatten();
+        let visible = all.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+        visible.map(|entry| entry.path()).collect::<Vec<_>>()
     };
+    let is_anchor = |path: &PathBuf| path.extension().is_some_and(|kind| kind == "otf2");
     let (own, others): (Vec<_>, Vec<_>) = entries(archive).into_iter().partition(is_anchor);
     let anchors =
         if own.is_empty() { others.iter().flat_map(|folder| entries(folder)).filter(is_anchor).collect() } else { own };
     match &anchors[..] {
         [anchor] => Ok(anchor.clone()),
+        [] if archive.join("traces.def").exists() => bail!(
+            "{} is missing; copy the whole archive again, or if a recording there was cut short, run `rtrace recover` on it",
+            archive.join("traces.otf2").display()
+        ),
         [] => bail!(
             "{} holds no .otf2 file; if a recording there was cut short, run `rtrace recover` on it",
             archive.display()

@@ -6,6 +6,7 @@ mod table;
 use crate::{
     FAILURE,
     arguments::{Export, Format, Report},
+    folder::{is_being_replaced, replace_file, replace_files, spools_in},
     tell,
     text::{printable, quoted},
 };
@@ -24,6 +25,13 @@ fn analyse(archive: &Path, detail: Detail, output: Option<&Path>) -> Result<Anal
             output.extension().is_some_and(|kind| ["otf2", "def", "evt", "spool"].iter().any(|known| kind == *known));
         ensure!(!is_part, "{} is part of a recording; choose another name", output.display());
     }
+    let folder = if archive.is_dir() { archive } else { archive.parent().unwrap_or(archive) };
+    if is_being_replaced(folder) && !spools_in(folder).is_empty() {
+        tell(format_args!(
+            "note: this is the earlier archive; a later recording is still running, or needs `rtrace recover {}`",
+            printable(&quoted(folder))
+        ));
+    }
     rtrace_analysis::exit_on_crash("rtrace: ", FAILURE);
     Analysis::of(archive, detail)
 }
@@ -32,7 +40,7 @@ pub fn report(Report { archive, json, html }: &Report) -> Result<ExitCode> {
     let analysis = analyse(archive, Detail::Summary, html.as_deref())?;
     let (report, mut out) = (analysis.report(), BufWriter::new(io::stdout().lock()));
     if let Some(path) = html {
-        fs::write(path, analysis.page(&report)).with_context(|| format!("cannot write {}", path.display()))?;
+        replace_file(path, |new| Ok(fs::write(new, analysis.page(&report))?))?;
     }
     let printed = match json {
         true => serde_json::to_writer_pretty(&mut out, &report).map_err(io::Error::from).and_then(|()| writeln!(out)),
@@ -53,10 +61,10 @@ pub fn export(Export { archive, format, output }: &Export) -> Result<ExitCode> {
         Format::Parquet => export::Format::Parquet,
         Format::Starvz => export::Format::StarVz,
     };
-    if format != export::Format::Perfetto {
-        fs::create_dir_all(output).with_context(|| format!("cannot make the folder {}", output.display()))?;
+    match format {
+        export::Format::Perfetto => replace_file(output, |new| analysis.export(format, new))?,
+        _ => replace_files(output, |new| analysis.export(format, new))?,
     }
-    analysis.export(format, output)?;
     analysis.warnings().iter().for_each(|warning| tell(format_args!("note: {warning}")));
     Ok(ExitCode::SUCCESS)
 }

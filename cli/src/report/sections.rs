@@ -1,17 +1,20 @@
 //! The report as text.
 
 use super::table::table;
-use crate::text::{counted, list, printable, shortened};
+use crate::text::{counted, list, printable};
 use bytesize::ByteSize;
 use indicatif::HumanCount;
 use rtrace_analysis::{
-    Report,
+    CallSite, Report, ShortNames,
     report::{Efficiency, PathProfile, TaskFigures, duration},
 };
 use std::{
     collections::BTreeMap,
     io::{Result, Write},
 };
+
+/// A longer call path loses its outer regions.
+const PATH_WIDTH: usize = 110;
 
 fn count(number: u64) -> String {
     HumanCount(number).to_string()
@@ -25,16 +28,20 @@ fn size(bytes: u64) -> String {
     ByteSize(bytes).display().si().to_string()
 }
 
-fn call_path<'a>(names: impl Iterator<Item = &'a String>, site: Option<&String>) -> String {
-    let path = names.map(|name| shortened(name)).collect::<Vec<_>>().join(" > ");
-    site.map_or(path.clone(), |site| {
-        format!(
-            "{path} in {}",
-            site.rsplit_once(", /").map_or(site.clone(), |(function, file)| {
-                format!("{function}, {}", file.rsplit('/').next().unwrap_or(file))
-            })
-        )
-    })
+/// `outwards` starts with the innermost region.
+fn call_path<'a>(names: &ShortNames, mut outwards: impl Iterator<Item = &'a String>, site: Option<&String>) -> String {
+    let mut path = outwards.next().map(|name| names.get(name)).unwrap_or_default();
+    if let Some(CallSite { function, offset, source }) = site.map(|site| CallSite::parse(site)) {
+        path += &format!(" in {}{offset}", names.get(function));
+        path.extend(source.map(|source| format!(", {source}")));
+    }
+    for outer in outwards.map(|name| names.get(name)) {
+        if outer.len() + path.len() > PATH_WIDTH {
+            return format!("... > {path}");
+        }
+        path = format!("{outer} > {path}");
+    }
+    path
 }
 
 pub fn print(out: &mut impl Write, report: &Report) -> Result<()> {
@@ -61,33 +68,45 @@ pub fn print(out: &mut impl Write, report: &Report) -> Result<()> {
     profile(out, report)?;
     communication(out, report)?;
     balance(out, report)?;
-    report.tasks.iter().try_for_each(|figures| tasks(out, figures))?;
+    report.tasks.iter().try_for_each(|figures| tasks(out, figures, &report.names))?;
     stealing_and_counters(out, report)?;
     health(out, report)
 }
 
-fn profile(out: &mut impl Write, Report { profile, .. }: &Report) -> Result<()> {
+fn profile(out: &mut impl Write, Report { profile, names, region_sum, .. }: &Report) -> Result<()> {
     let rows = profile.regions.iter().map(|region| {
         let (own, times) = (region.exclusive, [region.exclusive.seconds, region.inclusive.seconds].map(duration));
         let ([exclusive, inclusive], [min, mean, max]) = (times, [own.min, own.mean, own.max].map(duration));
-        [exclusive, inclusive, count(region.calls), min, mean, max, own.max_rank.to_string(), shortened(&region.name)]
+        [exclusive, inclusive, count(region.calls), min, mean, max, own.max_rank.to_string(), names.get(&region.name)]
     });
     let header = ["exclusive", "inclusive", "calls", "least", "mean", "most", "in rank", "region"];
-    table(out, "Regions, and the spread of their exclusive time over processes", header, rows)?;
+    let title = format!("Regions{}, and the spread of their exclusive time over processes", region_sum.label);
+    table(out, &title, header, rows)?;
     let mut paths: Vec<_> = profile.call_paths.iter().collect();
     paths.sort_by(|one, other| other.exclusive.seconds.total_cmp(&one.exclusive.seconds));
     let rows = paths.into_iter().map(|path| {
         let outwards =
             std::iter::successors(Some(path), |inner: &&PathProfile| profile.call_paths.get(inner.parent? as usize));
-        let names: Vec<_> = outwards.take(8).map(|path| &path.name).collect();
         let [exclusive, inclusive, min, max] =
             [path.exclusive.seconds, path.inclusive.seconds, path.exclusive.min, path.exclusive.max].map(duration);
-        [exclusive, inclusive, count(path.calls), min, max, call_path(names.into_iter().rev(), path.call_site.as_ref())]
+        [
+            exclusive,
+            inclusive,
+            count(path.calls),
+            min,
+            max,
+            call_path(names, outwards.map(|path| &path.name), path.call_site.as_ref()),
+        ]
     });
-    table(out, "Call paths", ["exclusive", "inclusive", "calls", "least", "most", "path"], rows)
+    table(
+        out,
+        &format!("Call paths{}", region_sum.label),
+        ["exclusive", "inclusive", "calls", "least", "most", "path"],
+        rows,
+    )
 }
 
-fn communication(out: &mut impl Write, Report { traffic, wait_states, processes, .. }: &Report) -> Result<()> {
+fn communication(out: &mut impl Write, Report { traffic, wait_states, processes, names, .. }: &Report) -> Result<()> {
     let name = |rank: u32| &processes[rank as usize].name;
     let title =
         format!("Traffic: {}, {} bytes", counted(traffic.messages, "message", "messages"), count(traffic.bytes));
@@ -108,7 +127,7 @@ fn communication(out: &mut impl Write, Report { traffic, wait_states, processes,
     table(out, "Message sizes", ["messages", "size", "each"], rows)?;
     let rows = wait_states.all().into_iter().filter_map(|(kind, state)| {
         let cause = state.causes.first()?;
-        let place = call_path(cause.call_path.iter(), cause.call_site.as_ref());
+        let place = call_path(names, cause.call_path.iter().rev(), cause.call_site.as_ref());
         Some([
             kind.into(),
             duration(state.seconds),
@@ -120,13 +139,16 @@ fn communication(out: &mut impl Write, Report { traffic, wait_states, processes,
     table(out, "Wait states, summed over ranks", ["kind", "time", "calls", "of which", "are caused by"], rows)
 }
 
-fn balance(out: &mut impl Write, Report { critical_path: path, efficiency, processes, .. }: &Report) -> Result<()> {
+fn balance(
+    out: &mut impl Write,
+    Report { critical_path: path, efficiency, processes, names, .. }: &Report,
+) -> Result<()> {
     let Some(efficiency) = efficiency else { return Ok(()) };
     let share = |seconds: f64| percent(seconds / path.seconds.max(f64::MIN_POSITIVE));
     let ranks = list(
         path.ranks.iter().map(|rank| format!("{} on {}", share(rank.seconds), processes[rank.rank as usize].name)),
     );
-    let mut parts: Vec<_> = path.regions.iter().map(|region| (region.seconds, shortened(&region.name))).collect();
+    let mut parts: Vec<_> = path.regions.iter().map(|region| (region.seconds, names.get(&region.name))).collect();
     parts.insert(
         parts.partition_point(|part| part.0 > path.outside_regions_seconds),
         (path.outside_regions_seconds, "(outside all regions)".into()),
@@ -149,7 +171,7 @@ fn balance(out: &mut impl Write, Report { critical_path: path, efficiency, proce
     table(out, "Efficiency", ["parallel", "load balance", "communication", "over"], rows)
 }
 
-fn tasks(out: &mut impl Write, tasks: &TaskFigures) -> Result<()> {
+fn tasks(out: &mut impl Write, tasks: &TaskFigures, names: &ShortNames) -> Result<()> {
     let [span, area, chain] =
         [tasks.span_seconds, tasks.area_bound_seconds, tasks.critical_path_bound_seconds].map(duration);
     let title = format!(
@@ -179,7 +201,7 @@ fn tasks(out: &mut impl Write, tasks: &TaskFigures) -> Result<()> {
                 run.id.to_string(),
                 format!("{:.6} s", run.start_seconds),
                 duration(run.seconds),
-                format!("{} on {}", shortened(&run.name), run.worker),
+                format!("{} on {}", names.get(&run.name), run.worker),
             ]
         });
         table(out, title, ["id", "start", "time", "task"], rows)?;
@@ -205,23 +227,29 @@ fn stealing_and_counters(out: &mut impl Write, report: &Report) -> Result<()> {
         [
             value(counter.peak),
             value(counter.last),
-            format!("{}, highest in {}", shortened(&counter.name), counter.location),
+            format!("{}, highest in {}", report.names.get(&counter.name), counter.location),
         ]
     });
     table(out, "Counters", ["peak", "last", "counter"], rows)
 }
 
-fn health(out: &mut impl Write, Report { preemption, quality, .. }: &Report) -> Result<()> {
+fn health(out: &mut impl Write, Report { preemption, quality, region_sum, .. }: &Report) -> Result<()> {
     if let Some(preemption) = preemption {
         let rows =
             preemption.locations.iter().map(|own| [duration(own.seconds), count(own.count), own.location.clone()]);
-        table(out, &format!("Preemption: {}", duration(preemption.seconds)), ["time", "times", "location"], rows)?;
+        table(
+            out,
+            &format!("Preemption: {} summed over threads", duration(preemption.seconds)),
+            ["time", "times", "location"],
+            rows,
+        )?;
     }
     let parts = [
         Some(format!("{} lost", counted(quality.lost_events, "event", "events"))),
         Some(format!("{} whose begin or end was inferred", counted(quality.inferred_events, "region", "regions"))),
         quality.overhead.map(|share| format!("estimated overhead {:.1}%", 100.0 * share)),
-        (quality.flush_seconds > 0.0).then(|| format!("{} spent writing buffers", duration(quality.flush_seconds))),
+        (quality.flush_seconds > 0.0)
+            .then(|| format!("{}{} spent writing buffers", duration(quality.flush_seconds), region_sum.label)),
         quality.clock_uncertainty_seconds.map(|seconds| format!("clocks agree within {}", duration(seconds))),
     ];
     writeln!(out, "\nThe trace itself: {}", parts.into_iter().flatten().collect::<Vec<_>>().join(", "))

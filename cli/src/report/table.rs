@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use tabwriter::{Alignment, TabWriter};
 
 const MAX_ROWS: usize = 12;
-const NAME_WIDTH: usize = 110;
 
 /// The last column is for a name, and the others are for figures. Without rows, nothing is printed.
 pub fn table<const N: usize>(
@@ -21,10 +20,7 @@ pub fn table<const N: usize>(
     writeln!(out, "\n{title}")?;
     let mut columns = TabWriter::new(&mut *out).alignment(Alignment::Right).padding(1);
     for row in [header.map(String::from)].into_iter().chain(rows.by_ref().take(MAX_ROWS)) {
-        let cells = row.map(|cell| match cell.char_indices().nth_back(NAME_WIDTH) {
-            Some((at, _)) => format!(" ...{}", printable(&cell[at..])),
-            None => format!(" {}", printable(&cell)),
-        });
+        let cells = row.map(|cell| format!(" {}", printable(&cell)));
         writeln!(columns, " {}", cells.join("\t"))?;
     }
     columns.flush()?;

@@ -31,12 +31,11 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 use rtrace_spool::Fact;
 use std::{
-    fs,
     path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-/// The archive's parts, in the order in which they appear; the last is what readers open.
+/// The archive's parts: the folder of the locations' files, the global definitions, and the anchor that readers open.
 pub const ARCHIVE_PARTS: [&str; 3] = ["traces", "traces.def", "traces.otf2"];
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -74,7 +73,7 @@ impl Source<'_> {
     }
 }
 
-/// Writes `folder/traces.otf2`, which appears only when it is whole. `progress` is told the share that is done.
+/// Writes `folder/traces.otf2`, which must not exist yet, and after an error is incomplete. `progress` is told the share that is done.
 pub fn assemble(
     spools: &[PathBuf],
     folder: &Path,
@@ -87,7 +86,7 @@ pub fn assemble(
     let (bytes, tree) = (frames.map(|frame| frame.bytes()).sum::<u64>(), tree::Tree::read(&hosts)?);
     let languages = languages::Languages::new(&hosts[0].spool.facts);
     let source = Source { hosts, languages, tree, bytes_read: AtomicU64::new(0), bytes_to_read: 2 * bytes, progress };
-    let cannot_write = || format!("cannot write in {}", folder.display());
+    let cannot_write = || "cannot write the archive";
     let scratch = scratch::Scratch::new(folder).with_context(cannot_write)?;
 
     let survey_all = |firsts: Vec<replay::Firsts>| {
@@ -105,7 +104,6 @@ pub fn assemble(
     let (verdicts, clocks) = clock::match_and_fit(&source, matcher)?;
     let locations = locations::Locations::assign(&source, &surveys, &worlds, options);
 
-    let partial = tempfile::Builder::new().prefix(".partial-").tempdir_in(folder).with_context(cannot_write)?;
     let job = write::Job {
         source: &source,
         scratch: &scratch,
@@ -117,9 +115,5 @@ pub fn assemble(
         locations: &locations,
         message_kinds: write::rules(&source.hosts[0].spool.facts),
     };
-    let summary = job.write(partial.path()).with_context(cannot_write)?;
-    for part in ARCHIVE_PARTS {
-        fs::rename(partial.path().join(part), folder.join(part)).with_context(cannot_write)?;
-    }
-    Ok(summary)
+    job.write(folder).with_context(cannot_write)
 }

@@ -5,19 +5,27 @@
 use crate::{elf::Image, launch::Environment};
 use nix::unistd::Pid;
 use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
-use std::path::{Path, PathBuf};
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
 
 const SYSTEM_FOLDERS: [&str; 4] = ["/usr/local/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
 
 pub fn dependencies(pid: Pid, image: &Image<'_>, path: &Path, is_wanted: fn(&&str) -> bool) -> Vec<PathBuf> {
-    let names: Vec<&str> = image.dynamic_strings(DT_NEEDED).filter(is_wanted).collect();
+    let names = image.dynamic_bytes(DT_NEEDED).map(OsStr::from_bytes);
+    let names: Vec<_> = names.filter(|name| is_wanted(&&*name.to_string_lossy())).collect();
     if names.is_empty() {
         return vec![];
     }
-    let origin = path.parent().unwrap_or(path).to_string_lossy();
+    let origin = path.parent().unwrap_or(path).as_os_str().as_bytes();
+    let expand = |folder: &[u8]| {
+        let rest = folder.strip_prefix(b"${ORIGIN}").or(folder.strip_prefix(b"$ORIGIN"));
+        PathBuf::from(OsStr::from_bytes(&rest.map_or(folder.into(), |rest| [origin, rest].concat())))
+    };
     let listed = |tag| -> Vec<PathBuf> {
-        let folders = image.dynamic_strings(tag).flat_map(|list| list.split(':'));
-        folders.map(|folder| folder.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin).into()).collect()
+        image.dynamic_bytes(tag).flat_map(|list| list.split(|&byte| byte == b':')).map(expand).collect()
     };
     let from_environment = Environment::of(pid).folders("LD_LIBRARY_PATH");
     let folders =

@@ -79,7 +79,7 @@ impl<'a> Image<'a> {
     }
 
     pub fn is_shared_library(&self) -> bool {
-        self.dynamic_strings(elf::DT_SONAME).next().is_some()
+        self.dynamic_bytes(elf::DT_SONAME).next().is_some()
     }
 
     /// A library's exports; of a program, in which MPI may be linked statically, all its global symbols.
@@ -98,12 +98,17 @@ impl<'a> Image<'a> {
 
     /// The values of the dynamic section's entries with this tag.
     pub fn dynamic_strings(&self, tag: u32) -> impl Iterator<Item = &'a str> {
+        self.dynamic_bytes(tag).filter_map(|bytes| str::from_utf8(bytes).ok())
+    }
+
+    /// The same for paths, which need not be UTF-8.
+    pub fn dynamic_bytes(&self, tag: u32) -> impl Iterator<Item = &'a [u8]> {
         let (endian, strings) = (self.file.endian(), self.file.elf_dynamic_symbol_table().strings());
         let headers = self.file.elf_program_headers().iter();
         let entries = headers.filter_map(move |header| header.dynamic(endian, self.file.data()).ok()?).flatten();
         entries
             .filter(move |entry| entry.tag32(endian) == Some(tag))
-            .filter_map(move |entry| str::from_utf8(entry.string(endian, strings).ok()?).ok())
+            .filter_map(move |entry| entry.string(endian, strings).ok())
     }
 
     pub fn slots(&self) -> &FxHashMap<u64, Slot<'a>> {

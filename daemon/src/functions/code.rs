@@ -81,7 +81,7 @@ impl Code {
         register: &mut Register<'_>,
     ) -> Result<Option<Self>> {
         let mut choices = vec![];
-        if chooser.is_interested(&binary) {
+        if chooser.is_interested(&mut binary) {
             binary.add_debug_file(&chooser.selection.debug_files);
             choices = chooser.choose(&binary, false);
         }

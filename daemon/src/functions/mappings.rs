@@ -2,11 +2,11 @@
 
 use crate::elf::Binary;
 use nix::unistd::Pid;
-use procfs::process::{MMPermissions, MMapPath, Process};
 use std::{
-    fs::File,
+    ffi::OsString,
+    fs::{self, File},
     ops::Range,
-    os::unix::fs::MetadataExt,
+    os::unix::{ffi::OsStringExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -21,15 +21,29 @@ pub struct Mapping {
 impl Mapping {
     /// None if the process has gone.
     pub fn all(pid: Pid) -> Vec<Self> {
-        let maps = Process::new(pid.as_raw()).and_then(|process| process.maps());
-        let code = maps.into_iter().flatten().filter(|map| map.perms.contains(MMPermissions::EXECUTE));
-        code.filter_map(|map| match map.pathname {
-            MMapPath::Path(path) => {
-                Some(Self { range: map.address.0..map.address.1, offset: map.offset, inode: map.inode, path })
-            }
-            _ => None,
+        Self::executable(pid).into_iter().filter(|mapping| mapping.path.is_absolute()).collect()
+    }
+
+    /// Also those without a file, such as `[vdso]`. The crate `procfs` fails on the whole list if one path is not UTF-8.
+    pub fn executable(pid: Pid) -> Vec<Self> {
+        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+        maps.split(|&byte| byte == b'\n').filter_map(Self::parse).collect()
+    }
+
+    /// From `START-END PERMISSIONS OFFSET DEVICE INODE PATH`, if it is executable.
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut text = || str::from_utf8(fields.next()?).ok();
+        let ((start, end), permissions, offset, _, inode) =
+            (text()?.split_once('-')?, text()?, text()?, text()?, text()?);
+        let hex = |number| u64::from_str_radix(number, 16).ok();
+        let path = fields.next().filter(|_| permissions.contains('x'))?.trim_ascii_start();
+        Some(Self {
+            range: hex(start)?..hex(end)?,
+            offset: hex(offset)?,
+            inode: inode.parse().ok()?,
+            path: unescape(path),
         })
-        .collect()
     }
 
     /// By how much the process has moved the file, for each time that it has loaded it.
@@ -59,7 +73,17 @@ impl Mapping {
     }
 }
 
+/// The kernel escapes line breaks, and nothing else.
+fn unescape(mut text: &[u8]) -> PathBuf {
+    let mut bytes = vec![];
+    while let Some(at) = memchr::memmem::find(text, br"\012") {
+        bytes.extend(text[..at].iter().chain(b"\n"));
+        text = &text[at + 4..];
+    }
+    OsString::from_vec([&bytes, text].concat()).into()
+}
+
 /// A device is left alone.
 fn open_file(path: &Path) -> Option<File> {
-    path.metadata().ok().filter(std::fs::Metadata::is_file).and_then(|_| File::open(path).ok())
+    path.metadata().ok().filter(fs::Metadata::is_file).and_then(|_| File::open(path).ok())
 }

@@ -1,6 +1,6 @@
 //! Finds the functions of a file that are asked for, and how each can be probed.
 
-use super::{Names, Selection, UsdtRule};
+use super::{Names, Pattern, Selection, UsdtRule, applications::Applications};
 use crate::{
     elf::{Binary, FunctionSymbol, Image},
     x86_64::{Body, Closures, Entrance, Exit, Neighbours, Spot, Unfit, after_mark, is_marked},
@@ -72,11 +72,13 @@ pub struct Chooser<'a> {
     pub(super) matched_probes: FxHashSet<(usize, bool)>,
     /// The files that have been looked at, for finding near names.
     pub(super) files: Vec<PathBuf>,
+    pub(super) applications: Applications,
 }
 
 impl<'a> Chooser<'a> {
     pub fn new(selection: &'a Selection) -> Self {
-        Self { selection, matched: FxHashSet::default(), matched_probes: FxHashSet::default(), files: vec![] }
+        let (matched, matched_probes, files, applications) = Default::default();
+        Self { selection, matched, matched_probes, files, applications }
     }
 
     pub fn note_file(&mut self, path: &Path) {
@@ -85,9 +87,16 @@ impl<'a> Chooser<'a> {
         }
     }
 
-    /// Whether anything in the file can be chosen by name or by attribute.
-    pub fn is_interested(&self, binary: &Binary) -> bool {
-        self.selection.include.iter().any(|pattern| pattern.reaches(&binary.path))
+    pub(super) fn reaches(&self, pattern: &Pattern, path: &Path) -> bool {
+        pattern.reaches(path, self.applications.origin(path))
+    }
+
+    /// Whether anything in the file can be chosen by name or by attribute. A program must come before its libraries.
+    pub fn is_interested(&mut self, binary: &mut Binary) -> bool {
+        if !self.selection.include.is_empty() {
+            self.applications.examine(binary, &self.selection.debug_files);
+        }
+        self.selection.include.iter().any(|pattern| self.reaches(pattern, &binary.path))
             || binary.with(|image| image.has_section(HEADER_SECTION))
     }
 
@@ -96,7 +105,8 @@ impl<'a> Chooser<'a> {
         let names = Names { shown: name.into(), ..Names::default() };
         let patterns = self.selection.include.iter().enumerate();
         let matching = patterns.filter(|(_, pattern)| pattern.allows(path) && pattern.matches(&names));
-        matching.map(|(nth, _)| self.matched.insert(nth)).count() > 0
+        // Whoever passes `*` wants the program's functions, and must be told if it finds none.
+        matching.map(|(nth, pattern)| pattern.is_everything() || self.matched.insert(nth)).count() > 0
     }
 
     pub fn excludes(&self, names: &Names, path: &Path) -> bool {
@@ -127,7 +137,7 @@ impl<'a> Chooser<'a> {
 
     fn choose_in(&mut self, path: &Path, image: &Image<'_>, symbols: &Image<'_>, takes_all: bool) -> Vec<Choice> {
         let include = self.selection.include.iter().enumerate();
-        let patterns: Vec<_> = include.filter(|(_, pattern)| pattern.reaches(path)).collect();
+        let patterns: Vec<_> = include.filter(|(_, pattern)| self.reaches(pattern, path)).collect();
         let (has_marks, neighbours) = (image.has_section(HEADER_SECTION), neighbours(image, symbols));
         let (has_fortran, mut closures) = (has_fortran(image, symbols), Closures::new(image, &neighbours));
         let has_register_abi = symbols.functions().any(|symbol| symbol.name == "runtime.morestack.abi0");

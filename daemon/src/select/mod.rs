@@ -1,5 +1,6 @@
 //! What the user has asked to have traced, and which functions and probes of a file that comes to.
 
+mod applications;
 mod choice;
 mod names;
 mod origin;

@@ -6,6 +6,8 @@ use cpp_demangle::{DemangleOptions, Symbol};
 const COPIES: [&str; 5] = [".constprop.", ".isra.", ".lto_priv.", ".llvm.", ".__uniq."];
 /// A template's name can run to megabytes.
 const MAX_BYTES: usize = 2000;
+/// A longer symbol stays mangled.
+const MAX_SYMBOL_BYTES: usize = 16_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Names {
@@ -20,12 +22,12 @@ pub struct Names {
 impl Names {
     /// C may also have names that end as Fortran's do, so those change only in a file that `has_fortran`.
     pub fn of(symbol: &str, has_fortran: bool) -> Self {
-        let symbol = &symbol[..symbol.floor_char_boundary(MAX_BYTES)];
         let whole = COPIES.iter().fold(symbol, |name, suffix| name.split(suffix).next().unwrap_or(name));
-        let names = Self::rust(whole).or_else(|| Self::cpp(whole)).or_else(|| Self::fortran(whole, has_fortran));
-        let mut names = names.unwrap_or_else(|| Self { shown: whole.into(), ..Self::default() });
-        names.shown.truncate(names.shown.floor_char_boundary(MAX_BYTES));
-        Self { symbol: symbol.into(), ..names }
+        let names = Some(whole).filter(|whole| whole.len() <= MAX_SYMBOL_BYTES).and_then(|whole| {
+            Self::rust(whole).or_else(|| Self::cpp(whole)).or_else(|| Self::fortran(whole, has_fortran))
+        });
+        let names = names.unwrap_or_else(|| Self { shown: whole.into(), ..Self::default() });
+        Self { shown: limited(names.shown), symbol: limited(symbol.into()), ..names }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &str> {
@@ -63,6 +65,16 @@ impl Names {
         let shown = if has_fortran { name } else { symbol }.into();
         Some(Self { shown, others: vec![name.into()], ignores_case: true, ..Self::default() })
     }
+}
+
+/// A checksum takes the place of the middle, so that two functions do not get one name.
+fn limited(name: String) -> String {
+    if name.len() <= MAX_BYTES {
+        return name;
+    }
+    let keep = (MAX_BYTES - "...#12345678...".len()) / 2;
+    let (start, end) = (&name[..name.floor_char_boundary(keep)], &name[name.ceil_char_boundary(name.len() - keep)..]);
+    format!("{start}...#{:08x}...{end}", crc32fast::hash(name.as_bytes()))
 }
 
 /// `sum` for `sum<int>`.

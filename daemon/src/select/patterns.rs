@@ -78,15 +78,20 @@ impl Pattern {
                 .any(|stem| library.is_match(stem))
     }
 
+    /// It is `*`, which stands for all of the job's own code.
+    pub(super) fn is_everything(&self) -> bool {
+        self.text == "*"
+    }
+
     /// The broader the pattern, the closer it keeps to the user's own code.
-    pub(super) fn reaches(&self, path: &Path) -> bool {
+    pub(super) fn reaches(&self, path: &Path, origin: Origin) -> bool {
         let farthest = match self.name() {
             _ if self.has_library() => return self.allows(path),
             "*" => Origin::Own,
             name if name.contains(WILDCARDS) => Origin::Installed,
             _ => Origin::Runtime,
         };
-        Origin::of(path) <= farthest
+        origin <= farthest
     }
 
     pub(super) fn matches(&self, names: &Names) -> bool {
@@ -128,7 +133,7 @@ mod tests {
 
     fn selects(pattern: &str, symbol: &str, path: &str) -> bool {
         let pattern: Pattern = pattern.parse().unwrap();
-        pattern.reaches(path.as_ref()) && pattern.matches(&Names::of(symbol, false))
+        pattern.reaches(path.as_ref(), Origin::of(path.as_ref())) && pattern.matches(&Names::of(symbol, false))
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use super::{
     Chooser, Names, Origin, Pattern,
+    applications::is_program,
     choice::{candidates, has_fortran},
 };
 use crate::elf::Binary;
@@ -15,7 +16,10 @@ const NEAR: f64 = 0.85;
 #[derive(Default)]
 struct Offer {
     files: Vec<(PathBuf, Vec<Names>)>,
+    /// The job's own files that have no symbols, and the installed programs that have none.
     stripped: Vec<String>,
+    stripped_tools: Vec<String>,
+    has_own_symbols: bool,
     unreadable: Vec<String>,
 }
 
@@ -26,6 +30,11 @@ impl Chooser<'_> {
         let offer = if unmatched.is_empty() { Offer::default() } else { self.offer() };
         let functions =
             unmatched.iter().map(|(_, pattern)| format!("-f '{pattern}' {}", self.explain(pattern, &offer)));
+        let has_everything = (self.selection.include.iter().enumerate())
+            .any(|(nth, pattern)| pattern.is_everything() && self.matched.contains(&nth));
+        let stripped = self.applications.stripped().filter(|_| has_everything).map(|name| {
+            format!("{name} is stripped, so -f '*' finds only the functions that it exports; pass --debug-file")
+        });
         let is_whole = |nth, has_end: bool| {
             self.matched_probes.contains(&(nth, false)) && (!has_end || self.matched_probes.contains(&(nth, true)))
         };
@@ -36,7 +45,7 @@ impl Chooser<'_> {
         let debug_files = debug_files.map(|path| {
             format!("--debug-file {} was not used: it belongs to another build, or none was needed", path.display())
         });
-        functions.chain(probes).chain(debug_files).collect()
+        functions.chain(stripped).chain(probes).chain(debug_files).collect()
     }
 
     fn offer(&self) -> Offer {
@@ -55,9 +64,12 @@ impl Chooser<'_> {
                 let (all, has_fortran) = binary.with(|image| (candidates(image, symbols), has_fortran(image, symbols)));
                 let names = all.values().flatten().map(|symbol| Names::of(symbol.name, has_fortran));
                 offer.files.push((path.clone(), names.collect()));
-                offer
-                    .stripped
-                    .extend((symbols.is_stripped() && Origin::of(path) == Origin::Own).then(|| binary.name()));
+                match (self.applications.origin(path), symbols.is_stripped()) {
+                    (Origin::Own, true) => offer.stripped.push(binary.name()),
+                    (Origin::Own, false) => offer.has_own_symbols |= is_program(&binary),
+                    (Origin::Installed, true) if is_program(&binary) => offer.stripped_tools.push(binary.name()),
+                    _ => {}
+                }
             });
         }
         offer
@@ -65,7 +77,7 @@ impl Chooser<'_> {
 
     fn explain(&self, pattern: &Pattern, offer: &Offer) -> String {
         let has_match = |names: &Vec<Names>| names.iter().any(|names| pattern.matches(names));
-        if offer.files.iter().any(|(path, names)| pattern.reaches(path) && has_match(names)) {
+        if offer.files.iter().any(|(path, names)| self.reaches(pattern, path) && has_match(names)) {
             return "matches only functions that -x excludes".into();
         }
         let mut reasons = vec!["matches no function".to_owned()];
@@ -76,12 +88,18 @@ impl Chooser<'_> {
         }
         let near = near_names(pattern, offer);
         reasons.extend((!near.is_empty()).then(|| format!("near names: {}", near.join(", "))));
-        if !offer.stripped.is_empty() {
-            reasons.push(format!("{} is stripped, so pass --debug-file", offer.stripped.join(" and ")));
+        // Beside a program of the user's own, an installed one is only a tool such as `env` or `grep`.
+        let stripped =
+            if offer.stripped.is_empty() && !offer.has_own_symbols { &offer.stripped_tools } else { &offer.stripped };
+        if !stripped.is_empty() {
+            let verb = if stripped.len() == 1 { "is" } else { "are" };
+            reasons.push(format!("{} {verb} stripped, so pass --debug-file", stripped.join(" and ")));
         }
         reasons.extend(offer.unreadable.iter().cloned());
         if reasons.len() == 1 {
-            reasons.push("it may have been inlined, and `rtrace list` shows what there is".into());
+            reasons.push(
+                "it may have been inlined, or be local to a stripped library; `rtrace list` shows what there is".into(),
+            );
         }
         reasons.join("; ")
     }

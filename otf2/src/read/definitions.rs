@@ -9,6 +9,7 @@ pub enum Definition<'a> {
     Clock {
         ticks_per_second: u64,
         offset: u64,
+        length: u64,
     },
     String(StringRef, &'a CStr),
     Attribute(AttributeRef, StringRef),
@@ -80,8 +81,8 @@ macro_rules! callbacks {
 }
 
 callbacks! {
-    OTF2_GlobalDefReaderCallbacks_SetClockPropertiesCallback(ticks_per_second: u64, offset: u64, _length: u64, _date: u64)
-        => Definition::Clock { ticks_per_second, offset };
+    OTF2_GlobalDefReaderCallbacks_SetClockPropertiesCallback(ticks_per_second: u64, offset: u64, length: u64, _date: u64)
+        => Definition::Clock { ticks_per_second, offset, length };
     OTF2_GlobalDefReaderCallbacks_SetStringCallback(id: u32, text: *const c_char)
         => Definition::String(StringRef(id), CStr::from_ptr(text));
     OTF2_GlobalDefReaderCallbacks_SetAttributeCallback(id: u32, name: u32, _description: u32, _kind: u8)

@@ -12,7 +12,8 @@ use crate::{LocationRef, callbacks, check, non_null};
 use otf2_sys::*;
 use std::{
     ffi::{CStr, CString},
-    os::unix::ffi::OsStrExt,
+    fs::File,
+    os::unix::{ffi::OsStrExt, fs::FileExt},
     path::{Path, PathBuf},
     ptr::null_mut,
 };
@@ -40,6 +41,18 @@ fn reading<T>(file: PathBuf, work: impl FnOnce(u64) -> crate::Result<T>) -> Resu
     let damaged =
         |cause: &dyn std::fmt::Display| error(format!("it is damaged, or is no part of an OTF2 archive ({cause})"));
     crash::during(&damaged(&"libotf2 has crashed on it").to_string(), || work(bytes)).map_err(|cause| damaged(&cause))
+}
+
+/// The library takes the end of a file that is cut short for the end of its records.
+fn check_end(file: &Path) -> Result<(), Error> {
+    const END_OF_FILE: [u8; 2] = [2, 1];
+    let (error, mut end) = (|cause: String| Error { file: file.into(), cause }, [0; 2]);
+    let mut read = |file: File| match file.metadata()?.len().checked_sub(2) {
+        Some(offset) => file.read_exact_at(&mut end, offset),
+        None => Ok(()),
+    };
+    File::open(file).and_then(&mut read).map_err(|cause| error(cause.to_string()))?;
+    if end == END_OF_FILE { Ok(()) } else { Err(error("it is cut short, or is no part of an OTF2 archive".into())) }
 }
 
 fn check_count(read: u64, expected: std::ops::Range<u64>) -> crate::Result {
@@ -78,6 +91,7 @@ impl Reader {
 
     /// The global ones, in the order of the file.
     pub fn definitions(&self, mut visit: impl FnMut(Definition<'_>)) -> Result<(), Error> {
+        check_end(&self.anchor.with_extension("def"))?;
         reading(self.anchor.with_extension("def"), |most| {
             let (mut read, mut expected) = (0, 0);
             // SAFETY: the reader is open, and `visit` outlives the reader of definitions.
@@ -90,6 +104,34 @@ impl Reader {
             }
             check_count(read, expected..most)
         })
+    }
+
+    /// A location's local definitions and its events.
+    fn files(&self, location: LocationRef) -> [PathBuf; 2] {
+        ["def", "evt"].map(|kind| self.anchor.with_extension("").join(format!("{}.{kind}", location.0)))
+    }
+
+    /// Fails if a file of these locations is missing or cut short. Local definitions hold the clock's offsets and the
+    /// mappings of references. A tracer may write none at all, so they are required only if that is known or some exist.
+    pub fn check_files(
+        &self,
+        locations: impl Iterator<Item = LocationRef>,
+        has_local_definitions: bool,
+    ) -> Result<(), Error> {
+        let files: Vec<_> = locations.map(|location| self.files(location)).collect();
+        let has_local_definitions = has_local_definitions || files.iter().any(|[definitions, _]| definitions.exists());
+        files.iter().flat_map(|both| &both[usize::from(!has_local_definitions)..]).try_for_each(|file| check_end(file))
+    }
+
+    /// For a location whose events lie outside the span that the global definitions give.
+    pub fn wrong_times(&self, location: LocationRef) -> Error {
+        let [definitions, file] = self.files(location);
+        let cause = format!(
+            "its times lie outside the run, so it, {} or {} is damaged or belongs to another archive",
+            definitions.display(),
+            self.anchor.with_extension("def").display()
+        );
+        Error { file, cause }
     }
 
     /// It must be called once, before any events are read.
@@ -112,8 +154,7 @@ impl Reader {
         expected: u64,
         mut visit: impl FnMut(u64, Event<'_>, Attributes<'_>),
     ) -> Result<u64, Error> {
-        let [own, events] =
-            ["def", "evt"].map(|kind| self.anchor.with_extension("").join(format!("{}.{kind}", location.0)));
+        let [own, events] = self.files(location);
         if expected == 0 && !events.exists() {
             return Ok(0);
         }

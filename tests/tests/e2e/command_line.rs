@@ -63,7 +63,7 @@ fn a_recording_is_replaced_only_by_force_and_nothing_else_is() {
     assert_eq!(scene.run("rtrace run -o out echo ran").exits(125).says("--force").stdout, "");
     scene.trace("false").exits(1);
     assert_eq!(scene.run("ls -A out").stdout, "notes\ntraces\ntraces.def\ntraces.otf2\n");
-    scene.run("mkdir -p work/traces; echo mine > work/traces/notes; rtrace run -o work --force true").exits(125);
+    scene.run("mkdir -p work/traces; echo mine > work/traces/notes; rtrace run -o work --force true").exits(0);
     assert_eq!(scene.read("work/traces/notes"), "mine\n");
 }
 

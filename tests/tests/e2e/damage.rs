@@ -29,12 +29,13 @@ fn damaged_spools_give_an_archive_or_a_message() {
     keep(scene.attach(&job, "--keep-spool --duration 100ms"));
     scene.stop_job(job);
 
+    let mut archives = 0;
     for round in 0..std::env::var("RTRACE_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap()) * 15 {
         let spool = damage(&samples[round % samples.len()], &mut dice);
         std::fs::write(scene.path("out/rtrace.spool"), spool).unwrap();
-        let outcome = scene.run("ulimit -v 2000000; RAYON_NUM_THREADS=2 timeout 20 rtrace recover --force out");
-        assert!(matches!(outcome.code, Some(0 | 125)), "round {round}: {outcome:?}");
+        archives += usize::from(assemble(&scene, "recover", round));
     }
+    assert!(archives > 50, "only {archives} archives were read");
 }
 
 #[test]
@@ -42,12 +43,30 @@ fn a_damaged_spool_among_several_gives_an_archive_or_a_message() {
     let (scene, mut dice) = (Scene::default(), Dice(4));
     let samples =
         [&include_bytes!("../../spools/version-2-a.spool")[..], include_bytes!("../../spools/version-2-b.spool")];
+    std::fs::create_dir(scene.path("out")).unwrap();
+    let mut archives = 0;
     for round in 0..100 {
-        std::fs::write(scene.path("whole.spool"), samples[round % 2]).unwrap();
-        std::fs::write(scene.path("damaged.spool"), damage(samples[1 - round % 2], &mut dice)).unwrap();
-        let outcome = scene.run("ulimit -v 2000000; RAYON_NUM_THREADS=2 timeout 20 rtrace merge --force .");
-        assert!(matches!(outcome.code, Some(0 | 125)), "round {round}: {outcome:?}");
+        std::fs::write(scene.path("out/whole.spool"), samples[round % 2]).unwrap();
+        std::fs::write(scene.path("out/damaged.spool"), damage(samples[1 - round % 2], &mut dice)).unwrap();
+        archives += usize::from(assemble(&scene, "merge", round));
     }
+    assert!(archives > 10, "only {archives} archives were read");
+}
+
+/// Returns whether there is a new archive, which must pass all checks and give a report. If not, the old one must stay.
+fn assemble(scene: &Scene, command: &str, round: usize) -> bool {
+    println!("round {round}");
+    let anchor = || std::fs::read(scene.path("out/traces.otf2")).ok();
+    let old = anchor();
+    let outcome = scene.run(&format!("ulimit -v 2000000; RAYON_NUM_THREADS=2 timeout 20 rtrace {command} --force out"));
+    if outcome.code != Some(0) {
+        outcome.exits(125).says("the spool is kept");
+        assert_eq!(anchor(), old);
+        return false;
+    }
+    let events = scene.archive().events.len();
+    assert_eq!(scene.run("rtrace report out --json").json()["events"], events);
+    true
 }
 
 /// Cuts it, or changes it. Mostly the checksums are made to fit, so that the damage gets as far as it can.

@@ -1,17 +1,17 @@
 //! `rtrace export`, and the report's page, as other people's programs see them.
 
 use crate::report::write_graph;
-use rtrace_tests::{Mpi, Scene, program, wheels};
+use rtrace_tests::{Mpi, Scene, program, python, python_with_wheels};
 use serde_json::{Value, json};
 
 fn read(scene: &Scene, format: &str) -> Value {
-    let reader = format!("PYTHONPATH={} /usr/bin/python3 {}", wheels(), program("read_export.py"));
+    let reader = format!("{} {}", python_with_wheels(), program("read_export.py"));
     scene.run(&format!("rtrace export out --format {format} -o {format} && {reader} {format} {format}")).json()
 }
 
-fn use_page(scene: &Scene) -> Value {
+pub fn use_page(scene: &Scene) -> Value {
     scene.run("rtrace report out --html page.html").exits(0);
-    let shown = scene.run(&format!("HOME=$PWD /usr/bin/python3 {} page.html", program("use_page.py"))).json();
+    let shown = scene.run(&format!("HOME=$PWD {} {} page.html", python(), program("use_page.py"))).json();
     let windows = [0, 1, 2].map(|nth| shown["windows"][nth].as_f64().unwrap());
     assert!(windows.is_sorted_by(|wider, closer| wider > closer) && shown["has_panned"] == true, "{shown}");
     assert_eq!(shown["console"], json!([]));
@@ -56,6 +56,18 @@ fn tasks_reach_each_format_with_their_graph_and_their_names() {
     );
     assert_eq!(scene.run("zcat vz/dag.csv.gz | tail -2").stdout, "7,5\n7,6\n");
     scene.run("rtrace export out --format perfetto -o out/traces.def").exits(125).says("is part of a recording");
+}
+
+#[test]
+fn the_readers_see_no_other_installed_modules() {
+    let scene = Scene::default();
+    write_graph(&scene).run("rtrace export out --format parquet -o tables").exits(0);
+    let user = "export PYTHONUSERBASE=$PWD/user; site=$(/usr/bin/python3 -m site --user-site); export PYTHONPATH=$site";
+    let broken = "mkdir -p $site; echo 'raise SystemExit(9)' | tee $site/numpy.py > $site/otf2.py";
+    let read = |reader: String| scene.run(&format!("{user}; {broken}; {reader}"));
+    let tables = read(format!("{} {} parquet tables", python_with_wheels(), program("read_export.py"))).json();
+    assert_eq!(tables["tasks"].as_array().unwrap().len(), 7);
+    assert_eq!(read(format!("{} {} out/traces.otf2", python(), program("read_archive.py"))).exits(0).stdout, "25\n");
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! `rtrace report`.
 
-use rtrace_tests::{Dice, Mpi, Scene, annotations, program};
+use rtrace_tests::{Dice, Mpi, Scene, annotations, program, python};
 use serde_json::{Value, json};
 
 pub fn write_graph(scene: &Scene) -> &Scene {
-    scene.run(&format!("/usr/bin/python3 {}", program("write_graph.py"))).exits(0);
+    scene.run(&format!("{} {}", python(), program("write_graph.py"))).exits(0);
     scene
 }
 

@@ -7,7 +7,7 @@ use crate::{
     messages::Place,
     trace::{NONE, Timeline, Visit},
 };
-use anyhow::{Context, Result};
+use anyhow::Result;
 use prost::Message;
 use schema::*;
 use std::{
@@ -30,12 +30,9 @@ struct Writer<'a> {
 }
 
 pub fn write(analysis: &Analysis, path: &Path) -> Result<()> {
-    let write = || {
-        let mut writer = Writer { analysis, file: BufWriter::new(File::create(path)?), last_track: 0, last_flow: 0 };
-        writer.all()?;
-        writer.file.flush()
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    let mut writer = Writer { analysis, file: BufWriter::new(File::create(path)?), last_track: 0, last_flow: 0 };
+    writer.all()?;
+    Ok(writer.file.flush()?)
 }
 
 fn number(name: &str, number: u64) -> Annotation {

@@ -1,8 +1,16 @@
-//! The folder that a recording goes to.
+//! The folder that a recording goes to. What it holds stays until the new result is complete and on disk.
 
-use anyhow::{Context, Result, bail, ensure};
+mod archive_files;
+mod replaced;
+mod staging;
+
+pub use archive_files::anchor_in;
+pub use replaced::is_pending as is_being_replaced;
+pub use staging::{replace_file, replace_files};
+
+use anyhow::{Context, Result, ensure};
 use nix::unistd::{AccessFlags, eaccess};
-use rtrace_assembly::ARCHIVE_PARTS;
+use staging::Staging;
 use std::{
     borrow::Cow,
     fs::{self, File, TryLockError},
@@ -32,12 +40,15 @@ pub fn spools_in(folder: &Path) -> Vec<PathBuf> {
     spools
 }
 
-pub fn file_name(path: &Path) -> Cow<'_, str> {
-    path.file_name().unwrap_or_default().to_string_lossy()
+/// Those that have the names that rtrace gave them. Any other is a copy that the user has made.
+fn own_spools_in(folder: &Path) -> Vec<PathBuf> {
+    let mut spools = spools_in(folder);
+    spools.retain(|spool| file_name(spool) == SPOOL || file_name(spool).matches('@').count() == 2);
+    spools
 }
 
-pub fn anchor_in(folder: &Path) -> PathBuf {
-    folder.join(ARCHIVE_PARTS[2])
+pub fn file_name(path: &Path) -> Cow<'_, str> {
+    path.file_name().unwrap_or_default().to_string_lossy()
 }
 
 pub fn is_being_written(spool: &Path) -> bool {
@@ -56,12 +67,17 @@ pub fn prepare(path: Option<PathBuf>, force: bool, kin: Option<&str>) -> Result<
     fs::create_dir_all(&path)
         .and_then(|()| Ok(eaccess(&path, AccessFlags::W_OK)?))
         .with_context(|| unwritable(&path))?;
-    let mut earlier = spools_in(&path);
-    let is_rtraces = |name: &str| name == SPOOL || name.matches('@').count() == 2;
-    earlier.retain(|spool| is_rtraces(&file_name(spool)) && kin.is_none_or(|kin| !file_name(spool).starts_with(kin)));
+    let mut earlier = own_spools_in(&path);
+    earlier.retain(|spool| kin.is_none_or(|kin| !file_name(spool).starts_with(kin)));
     ensure!(!earlier.iter().any(|spool| is_being_written(spool)), busy(&path));
-    earlier.extend([PROFILE].iter().chain(&ARCHIVE_PARTS).map(|name| path.join(name)));
-    make_room(&path, &earlier, force).map(|()| (path, is_new))
+    archive_files::check_names_are_free(&path)?;
+    let is_pending = replaced::is_pending(&path);
+    if is_pending || !earlier.is_empty() || path.join(PROFILE).exists() || !archive_files::own(&path).is_empty() {
+        // A host's recorder follows the command that has prepared the folder for all of them.
+        ensure!(force || is_pending && kin.is_some() && earlier.is_empty(), occupied(&path));
+        replaced::begin(&path, &earlier).with_context(|| unwritable(&path))?;
+    }
+    Ok((path, is_new))
 }
 
 impl Folder {
@@ -79,6 +95,9 @@ impl Folder {
 
     /// Opens a folder that has spools, to make its archive.
     pub fn open(path: &Path, force: bool) -> Result<Self> {
+        if spools_in(path).is_empty() {
+            replaced::undo(path).with_context(|| format!("cannot move the spools back to {}", path.display()))?;
+        }
         let spools = spools_in(path);
         let first = spools.first().with_context(|| format!("{} holds no spool", path.display()))?;
         let spool = File::options().read(true).write(true).open(first).or_else(|_| File::open(first));
@@ -86,7 +105,7 @@ impl Folder {
         let is_taken = matches!(spool.try_lock(), Err(TryLockError::WouldBlock));
         ensure!(!is_taken && !spools[1..].iter().any(|other| is_being_written(other)), busy(path));
         // Without its anchor an archive is only the remains of an assembly that was killed.
-        make_room(path, &ARCHIVE_PARTS.map(|name| path.join(name)), force || !anchor_in(path).exists())?;
+        ensure!(force || replaced::is_pending(path) || !anchor_in(path).exists(), occupied(path));
         Ok(Self { path: path.into(), spools, spool, is_new: false })
     }
 
@@ -103,9 +122,38 @@ impl Folder {
         self.path.join(PROFILE)
     }
 
+    /// Has `write` make an archive in the folder that it is given, and puts that in place of the earlier recording.
+    pub fn store_archive<T>(&self, write: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+        archive_files::check_names_are_free(&self.path)?;
+        archive_files::remove_unfinished(&self.path);
+        let staging = Staging::new(&self.path).with_context(|| format!("cannot write to {}", self.path.display()))?;
+        let outcome = write(&staging.folder())?;
+        archive_files::replace(&self.path, staging, &self.spools)?;
+        Ok(outcome)
+    }
+
+    /// Removes what is left of a recording that `--force` replaces, once the archive or else the profile is stored.
+    pub fn remove_replaced(&self, has_archive: bool) -> Result<()> {
+        let remove = || {
+            match has_archive {
+                true => unless_gone(fs::remove_file(self.profile()))?,
+                false => archive_files::remove(&self.path)?,
+            }
+            anyhow::Ok(replaced::finish(&self.path)?)
+        };
+        if replaced::is_pending(&self.path) {
+            remove().with_context(|| format!("cannot remove the earlier recording in {}", self.path.display()))?;
+        }
+        Ok(())
+    }
+
     /// For a job that never started.
     pub fn discard(self) {
         _ = fs::remove_file(&self.spools[0]);
+        // One host of several does not know whether the others will record.
+        if file_name(&self.spools[0]) == SPOOL {
+            _ = replaced::undo(&self.path);
+        }
         if self.is_new {
             _ = fs::remove_dir(&self.path);
         }
@@ -116,33 +164,8 @@ fn busy(folder: &Path) -> String {
     format!("another rtrace is still writing to {}; wait for it, or choose another folder", folder.display())
 }
 
-/// Removes nothing but what rtrace itself writes, the last first. Other hosts may be doing the same.
-fn make_room(folder: &Path, parts: &[PathBuf], force: bool) -> Result<()> {
-    for path in parts.iter().rev().filter(|path| path.symlink_metadata().is_ok()) {
-        if !force {
-            bail!(
-                "{} holds a recording already; pass --force to replace it, or choose another folder",
-                folder.display()
-            );
-        }
-        let removed = match fs::remove_file(path) {
-            Err(error) if error.kind() == ErrorKind::IsADirectory => remove_event_files(path),
-            removed => removed,
-        };
-        unless_gone(removed).with_context(|| format!("cannot replace {}", path.display()))?;
-    }
-    Ok(())
-}
-
-/// "traces" is also a name that users give to folders of their own, which must survive.
-fn remove_event_files(folder: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
-        if path.extension().is_some_and(|kind| kind == "evt" || kind == "def") {
-            unless_gone(fs::remove_file(path))?;
-        }
-    }
-    fs::remove_dir(folder)
+fn occupied(folder: &Path) -> String {
+    format!("{} holds a recording already; pass --force to replace it, or choose another folder", folder.display())
 }
 
 fn unless_gone(removed: io::Result<()>) -> io::Result<()> {
