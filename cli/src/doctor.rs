@@ -46,6 +46,8 @@ pub fn doctor() -> Result<ExitCode> {
             "mounts need root and may be forbidden in a container, so a call costs more the more ranks there are";
         report("private copies of libraries", (!recorder.isolate_mounts()).then_some(slower), false)?;
         let missed = "other threads' calls are missed in functions and some MPI libraries; use Linux 6.10 or later";
+        let filtered = "a job with a seccomp filter gets none, and may lack some messages; use --fast, or Linux 6.12.14, 6.13.3 or later";
+        report("return probes", (!requirements::return_probes_are_safe()).then_some(filtered), false)?;
         report("probes for one process", (!filters_by_process).then_some(missed), false)?;
     }
     Ok(if works { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -78,6 +78,7 @@ fn dispatch(mut command: Command) -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
+    rtrace_daemon::limits::adapt();
     dispatch(Cli::parse().command).unwrap_or_else(|error| {
         tell(format_args!("{error:#}"));
         ExitCode::from(error.downcast_ref().map_or(FAILURE, run::NotStarted::status))

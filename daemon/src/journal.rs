@@ -28,6 +28,12 @@ impl Journal {
         self.state(&Fact::Warning { text });
     }
 
+    /// The archive then does not claim to have all communication.
+    pub fn warn_of_missing_calls(&self, text: String) {
+        self.warn(text);
+        self.state(&Fact::MissingCalls);
+    }
+
     /// Its length so far.
     pub fn bytes(&self) -> u64 {
         self.0.lock().as_ref().map_or(0, Writer::bytes)

@@ -13,6 +13,7 @@ mod journal;
 mod keeper;
 mod launch;
 mod layouts;
+pub mod limits;
 pub mod list;
 mod namer;
 mod observe;

@@ -78,10 +78,17 @@ struct {
         __type(value, value_type);        \
     } name SEC(".maps")
 
+#ifndef PLAIN
+#define HASH_FLAGS BPF_F_NO_PREALLOC
+#else
+// Before Linux 6.1, a probe that allocates memory for a map is unsafe, and the kernel prints a warning when it loads one.
+#define HASH_FLAGS 0
+#endif
+
 #define HASH(name, key_type, value_type, entries) \
     struct {                                      \
         __uint(type, BPF_MAP_TYPE_HASH);          \
-        __uint(map_flags, BPF_F_NO_PREALLOC);     \
+        __uint(map_flags, HASH_FLAGS);            \
         __uint(max_entries, entries);             \
         __type(key, key_type);                    \
         __type(value, value_type);                \

@@ -3,6 +3,7 @@
 #include "frames.h"
 #include "runtimes.h"
 #include "schedule.h"
+#include "seccomp.h"
 #include "tree.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -12,6 +12,7 @@
 #define METHODS_VARIABLE "RTRACE_JAVA_METHODS"
 #define WARNING_BYTES 240
 #define MAX_HOOKS 2048
+#define MAX_FAULTS 500
 #define MARKS 1024
 /// A feed has its thread's state, a hash set of the return addresses of its calls, and a ring of packed records.
 #define FEED_CALLERS_AT 12288
@@ -42,6 +43,11 @@ struct hello {
     __u8 warning[WARNING_BYTES];
 };
 
+/// A process that could not start recording, by the id that it knows, and the `errno`.
+struct fault {
+    __u32 pid, error;
+};
+
 /// For the whole job.
 struct board {
     /// A futex that the drain waits on.
@@ -50,6 +56,9 @@ struct board {
     /// Counts the switches of the recording, none of which may lie in a fold of polls.
     __u32 switches;
     __u32 has_steady_ticks;
+    /// Of processes that cannot reach the socket. The count goes on when the list is full.
+    __u32 fault_count, reserved;
+    struct fault faults[MAX_FAULTS];
 };
 
 /// How often the threads with this mark have hit a probe on a function. It fills a cache line.

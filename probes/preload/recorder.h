@@ -37,13 +37,20 @@ static void find_recorder(void) {
 
 struct answer {
     int count, descriptors[MAX_DESCRIPTORS];
+    /// Why it is missing or cut short, if the recorder does not know that.
+    int error;
 };
+
+static void close_answer(const struct answer *answer) {
+    for (int nth = 0; nth < answer->count; nth++) syscall(SYS_close, answer->descriptors[nth]);
+}
 
 /// By system calls, since the C library's functions for them are points at which a thread can be cancelled.
 static struct answer exchange(struct hello hello) {
     struct answer answer = {};
-    int line = recorder_bytes ? socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0) : -1;
-    if (line < 0) return answer;
+    if (!recorder_bytes) return answer;
+    int line = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (line < 0) return (struct answer){.error = errno};
     hello.pid = getpid(), hello.tid = syscall(SYS_gettid);
     memcpy(hello.key, recorder_key, KEY_BYTES);
     struct timeval patience = {ANSWER_SECONDS};
@@ -56,19 +63,35 @@ static struct answer exchange(struct hello hello) {
     struct iovec byte = {&(char){0}, 1};
     struct msghdr message = {
         .msg_iov = &byte, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
-    if (!RETRY(syscall(SYS_connect, line, &recorder, recorder_bytes)) &&
-        RETRY(syscall(SYS_sendto, line, &hello, sizeof hello, MSG_NOSIGNAL, 0, 0)) == sizeof hello &&
-        RETRY(syscall(SYS_recvmsg, line, &message, MSG_CMSG_CLOEXEC)) == 1 && control.header.cmsg_type == SCM_RIGHTS) {
+    if (RETRY(syscall(SYS_connect, line, &recorder, recorder_bytes)) < 0 ||
+        RETRY(syscall(SYS_sendto, line, &hello, sizeof hello, MSG_NOSIGNAL, 0, 0)) < 0 ||
+        RETRY(syscall(SYS_recvmsg, line, &message, MSG_CMSG_CLOEXEC)) < 0) {
+        answer.error = errno;
+    } else if (control.header.cmsg_type == SCM_RIGHTS) {
         answer.count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
         answer.count = answer.count < MAX_DESCRIPTORS ? answer.count : MAX_DESCRIPTORS;
         memcpy(answer.descriptors, CMSG_DATA(&control.header), sizeof answer.descriptors);
     }
     syscall(SYS_close, line);
-    return answer;
+    if (!(message.msg_flags & MSG_CTRUNC)) return answer;
+    close_answer(&answer);
+    return (struct answer){.error = EMFILE};
+}
+
+/// Tells the recorder that calls of this process go unrecorded. The board serves where no socket can be had.
+COLD void report_fault(int error) {
+    static pid_t reported;
+    pid_t pid = getpid();
+    if (__atomic_exchange_n(&reported, pid, __ATOMIC_RELAXED) == pid) return;
+    if (!exchange((struct hello){.purpose = PURPOSE_FAULT, .detail = error}).error || !board) return;
+    __u32 nth = __sync_fetch_and_add(&board->fault_count, 1);
+    if (nth < MAX_FAULTS) board->faults[nth] = (struct fault){pid, error};
 }
 
 static struct answer ask(enum purpose purpose, __u32 detail) {
-    return exchange((struct hello){.purpose = purpose, .detail = detail});
+    struct answer answer = exchange((struct hello){.purpose = purpose, .detail = detail});
+    if (answer.error && purpose != PURPOSE_EXIT) report_fault(answer.error);
+    return answer;
 }
 
 /// It appears in the summary.
@@ -80,10 +103,6 @@ __attribute__((format(printf, 1, 2))) COLD void warn(const char *format, ...) {
     vsnprintf((char *)hello.warning, sizeof hello.warning, format, values);
     va_end(values);
     exchange(hello);
-}
-
-static void close_answer(const struct answer *answer) {
-    for (int nth = 0; nth < answer->count; nth++) syscall(SYS_close, answer->descriptors[nth]);
 }
 
 #define ANSWER ON_LEAVING(close_answer) const struct answer

@@ -14,12 +14,15 @@
 /// A larger ring takes the rest of its memory only if it comes to use it.
 #define CLAIMED_BYTES (2 << 20)
 
-/// A page fault in the middle of the job's work costs as much as dozens of calls. Before Linux 5.14 this does nothing.
+/// A page fault in the middle of the job's work costs as much as dozens of calls.
 COLD void claim_pages(const struct thread *thread) {
     enum { POPULATE_WRITE = 23 };
     KEEP_ERRNO;
     __u64 bytes = thread->feed.ring_bytes < CLAIMED_BYTES ? thread->feed.ring_bytes : CLAIMED_BYTES;
-    madvise((void *)thread, FEED_STATE_BYTES + bytes, POPULATE_WRITE);
+    if (!madvise((void *)thread, FEED_STATE_BYTES + bytes, POPULATE_WRITE) || errno != EINVAL) return;
+    // Linux has that advice from 5.14 on. The recorder may be writing to the same words.
+    for (__u64 at = 0; at < FEED_STATE_BYTES + bytes; at += PAGE_BYTES)
+        __sync_val_compare_and_swap((volatile __u64 *)((__u8 *)thread + at), 0, 0);
 }
 
 static inline __u8 *ring_head(const struct thread *thread) {

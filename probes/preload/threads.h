@@ -32,8 +32,9 @@ static void close_feed(void *value) {
     unmap_feed(thread);
 }
 
+/// With eBPF the recorder sees the exit itself, and a seccomp filter that the job has by now may forbid a socket.
 static void report_exit(int status, void *unused) {
-    if (*generation) ask(PURPOSE_EXIT, status);
+    if (*generation && !marks) ask(PURPOSE_EXIT, status);
 }
 
 static int prepare_threads(void) {
@@ -66,9 +67,10 @@ COLD struct thread *open_feed(void) {
     fence();
     own.generation = *generation;
     ANSWER answer = ask(PURPOSE_FEED, 0);
-    struct thread *thread = answer.count ? map_feed(answer.descriptors[0]) : 0;
+    if (!answer.count) return 0;
+    struct thread *thread = map_feed(answer.descriptors[0]);
     if (!thread) {
-        ask(PURPOSE_FAULT, errno);
+        report_fault(errno);
         return 0;
     }
     thread->id = thread->feed.id;

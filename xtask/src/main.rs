@@ -38,6 +38,9 @@ enum Task {
     Dist,
     /// Run tests on one of Debian's kernels, in QEMU
     Vm {
+        /// Take the kernel from this Debian release, such as bullseye for 5.10 [default: this machine's]
+        #[arg(long)]
+        suite: Option<String>,
         /// The package [default: that of linux-image-amd64, which is 6.1 in Debian 12]
         #[arg(long)]
         kernel: Option<String>,
@@ -61,7 +64,7 @@ fn main() -> Result<()> {
         Task::Test { conda, seeds, kills, names } => test(&project, conda, [seeds, kills], &names),
         Task::Lint => lint(&project),
         Task::Dist => dist::run(&project),
-        Task::Vm { kernel, names } => vm::run(&project, kernel.as_deref(), &names),
+        Task::Vm { suite, kernel, names } => vm::run(&project, suite.as_deref(), kernel.as_deref(), &names),
         Task::Bench { parts } => bench::run(&project, &parts),
     }
 }

@@ -3,11 +3,22 @@
 use crate::{packages, project::Project};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
-use xshell::cmd;
+use xshell::{Shell, cmd};
 
-const PACKAGES: &[&str] = &["busybox-static", "cpio", "libmpich-dev", "mpich", "procps", "qemu-system-x86"];
+const PACKAGES: &[&str] = &["busybox-static", "cpio", "libmpich-dev", "mpich", "procps", "qemu-system-x86", "xz-utils"];
 const MODULES: [&str; 6] = ["drivers/virtio", "net/9p", "fs/9p", "fs/fscache", "fs/netfs", "fs/overlayfs"];
+/// A release moves from the first to the second when its support ends.
+const MIRRORS: [&str; 2] = ["http://deb.debian.org/debian", "http://archive.debian.org/debian"];
+const KEYS: &str = "/usr/share/keyrings/debian-archive-keyring.gpg,/usr/share/keyrings/debian-archive-removed-keys.gpg";
+const MACHINE: &str = "-smp 2 -m 4G -nic none -display none -no-reboot";
+const KVM: &str = "-accel kvm -cpu host";
+/// With a thread for each processor, the guest locks up under QEMU 7.2.
+const EMULATION: &str = "-accel tcg,thread=single -cpu max";
+/// Only a guest that hangs takes this long.
+const TIMEOUT: &str = "30m";
 const PASSED: &str = "all tests have passed";
+/// The kernel prints this before each of its warnings.
+const KERNEL_WARNING: &str = "[ cut here ]";
 
 const INIT: &str = r#"#!/bin/busybox sh
 /bin/busybox --install -s /bin
@@ -24,63 +35,105 @@ cp /bin/busybox /tests /root
 exec switch_root /root /bin/sh -c 'uname -r; sh /tests; /busybox poweroff -f'
 "#;
 
+/// Fetches a release's package lists into `folder`, and returns the options with which apt uses those alone.
+fn use_suite(shell: &Shell, folder: &Path, suite: &str) -> Result<Vec<String>> {
+    shell.create_dir(folder.join("lists/partial"))?;
+    let places = [("Etc::SourceList", "sources.list"), ("State::Lists", "lists"), ("Cache", "cache")];
+    let places = places.map(|(option, name)| format!("Dir::{option}={}", folder.join(name).display()));
+    let others = ["Dir::Etc::SourceParts=-", "Acquire::Retries=3", "APT::Sandbox::User=root"].map(String::from);
+    let options: Vec<_> = places.into_iter().chain(others).map(|option| format!("--option={option}")).collect();
+    let has_suite = |mirror: &&str| {
+        let source = format!("deb [arch=amd64 target=Packages signed-by={KEYS}] {mirror} {suite} main\n");
+        shell.write_file(folder.join("sources.list"), source).is_ok()
+            && cmd!(shell, "apt-get --quiet --error-on=any update").args(&options).quiet().run().is_ok()
+    };
+    MIRRORS.into_iter().find(has_suite).with_context(|| format!("cannot fetch the package lists of Debian {suite}"))?;
+    Ok(options)
+}
+
 /// Returns the folder that Debian's package is unpacked in.
-fn fetch_kernel(project: &Project, folder: &Path, package: Option<&str>) -> Result<PathBuf> {
-    let shell = &project.shell;
-    let stock = cmd!(shell, "apt-cache depends linux-image-amd64").read()?;
-    let package = package.or(stock.split_whitespace().nth(2)).context("apt knows no kernel; run `apt-get update`")?;
+fn fetch_kernel(shell: &Shell, folder: &Path, suite: Option<&str>, package: Option<&str>) -> Result<PathBuf> {
+    let scratch = tempfile::tempdir_in(folder)?;
+    let _there = shell.push_dir(scratch.path());
+    let options = &suite.map_or(Ok(vec![]), |suite| use_suite(shell, scratch.path(), suite))?;
+    let stock = cmd!(shell, "apt-cache {options...} depends linux-image-amd64").ignore_status().read()?;
+    let stock = stock.split_whitespace().skip(1).find(|word| word.starts_with("linux-image-"));
+    let package = package.or(stock).context("apt knows no kernel; run `apt-get update`")?;
     let unpacked = folder.join(package);
     if !unpacked.exists() {
-        let download = shell.create_temp_dir()?;
-        let _there = shell.push_dir(download.path());
-        cmd!(shell, "apt-get download {package}").run()?;
-        cmd!(shell, "dpkg-deb --extract").args(shell.read_dir(".")?).arg(&unpacked).run()?;
+        let _there = shell.push_dir(shell.create_dir("download")?);
+        cmd!(shell, "apt-get --quiet {options...} download {package}").quiet().run()?;
+        cmd!(shell, "dpkg-deb --extract").args(shell.read_dir(".")?).arg("files").quiet().run()?;
+        std::fs::rename(shell.current_dir().join("files"), &unpacked)?;
     }
     Ok(unpacked)
 }
 
-pub fn run(project: &Project, package: Option<&str>, names: &[String]) -> Result<()> {
+/// Writes `initramfs` in `folder`, with the modules that mount this machine's files and the `script` to run on them.
+fn make_initramfs(shell: &Shell, folder: &Path, modules: &Path, script: &str) -> Result<()> {
+    let files = folder.join("files");
+    shell.remove_path(&files)?;
+    shell.copy_file("/bin/busybox", shell.create_dir(files.join("bin"))?)?;
+    let own = shell.create_dir(files.join("lib/modules").join(modules.file_name().unwrap_or_default()))?;
+    let parts = MODULES.iter().map(|part| modules.join("kernel").join(part)).filter(|part| part.exists());
+    cmd!(shell, "cp -r {parts...} {own}").quiet().run()?;
+    // Newer kernels have compressed modules, which busybox cannot load.
+    cmd!(shell, "find {own} -name '*.xz' -exec unxz '{}' +").quiet().run()?;
+    shell.write_file(files.join("tests"), script)?;
+    shell.write_file(files.join("init"), INIT)?;
+    let pack = "cd \"$0\" && chmod +x init && find . | cpio --quiet -o -H newc > ../initramfs";
+    Ok(cmd!(shell, "sh -c {pack} {files}").quiet().run()?)
+}
+
+/// Inside another virtual machine, /dev/kvm may open and yet be unable to boot a kernel.
+fn has_kvm(shell: &Shell, image: &Path) -> bool {
+    let processor = shell.read_file("/proc/cpuinfo").unwrap_or_default();
+    if !processor.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm")) {
+        return false;
+    }
+    let (machine, options) = (KVM.split(' ').chain(MACHINE.split(' ')), "console=ttyS0 quiet panic=-1");
+    let boot = cmd!(shell, "timeout 8 qemu-system-x86_64 {machine...} -serial stdio -kernel {image} -append {options}");
+    boot.stdin("").ignore_stderr().read().is_ok_and(|console| console.contains("Unable to mount root"))
+}
+
+pub fn run(project: &Project, suite: Option<&str>, package: Option<&str>, names: &[String]) -> Result<()> {
     packages::install(project, &[packages::BUILD, packages::DEMO, PACKAGES])?;
     let (shell, cargo, folder) = (&project.shell, &project.cargo, project.shell.create_dir(project.target.join("vm"))?);
-    let (kernel, files, rtrace) = (fetch_kernel(project, &folder, package)?, folder.join("files"), project.build()?);
+    let (kernel, rtrace) = (fetch_kernel(shell, &folder, suite, package)?, project.build()?);
     let built =
         cmd!(shell, "{cargo} test --release --locked --workspace --test e2e --no-run --message-format json").read()?;
     let tests = built
         .split("\"executable\":\"")
         .filter_map(|rest| rest.split('"').next())
-        .find(|path| path.contains("/deps/e2e-"));
-    let modules = shell.read_dir(kernel.join("lib/modules"))?.pop().context("the package has no modules")?;
-    let release = modules.file_name().context("the package has no release")?;
+        .find(|path| path.contains("/deps/e2e-"))
+        .context("the tests were not built")?;
+    let listed = cmd!(shell, "{tests} --list {names...}").read()?;
+    ensure!(listed.contains(": test"), "no test's name contains {}", names.join(" or "));
 
-    shell.remove_path(&files)?;
-    shell.copy_file("/bin/busybox", shell.create_dir(files.join("bin"))?)?;
-    let own = shell.create_dir(files.join("lib/modules").join(release))?;
-    cmd!(shell, "cp -r")
-        .args(MODULES.iter().map(|part| modules.join("kernel").join(part)).filter(|part| part.exists()))
-        .arg(own)
-        .quiet()
-        .run()?;
-    let (tests, names) = (tests.context("the tests were not built")?, names.join(" "));
+    let mut places = ["lib/modules", "usr/lib/modules"].into_iter().map(|place| shell.read_dir(kernel.join(place)));
+    let modules = places.find_map(|found| found.ok()?.pop()).context("the package has no modules")?;
+    let release = modules.file_name().unwrap_or_default().display();
     let script = format!(
-        "export PATH=/usr/sbin:/usr/bin RTRACE_TEST_PROBES=\n'{}' doctor && '{tests}' --test-threads 1 {names} && echo {PASSED}",
-        rtrace.display()
+        "export PATH=/usr/sbin:/usr/bin RTRACE_TEST_PROBES=\n'{}' doctor\n'{tests}' --test-threads 1 {} && echo {PASSED}",
+        rtrace.display(),
+        names.join(" ")
     );
-    shell.write_file(files.join("tests"), script)?;
-    shell.write_file(files.join("init"), INIT)?;
-    let pack = "cd \"$0\" && chmod +x init && find . | cpio --quiet -o -H newc > ../initramfs";
-    cmd!(shell, "sh -c {pack} {files}").quiet().run()?;
+    make_initramfs(shell, &folder, &modules, &script)?;
 
-    let options = "console=ttyS0 loglevel=5 softlockup_panic=1 panic=-1";
-    // With a thread for each processor, the guest locks up under QEMU 7.2.
-    let machine =
-        "-accel tcg,thread=single -cpu max -smp 2 -m 4G -nic none -display none -no-reboot -serial chardev:console \
-        -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"
-            .split_whitespace();
-    let (console, image) = (
-        format!("stdio,id=console,logfile={}/log", folder.display()),
-        kernel.join(format!("boot/vmlinuz-{}", release.display())),
-    );
-    cmd!(shell, "qemu-system-x86_64 {machine...} -chardev {console} -kernel {image} -initrd {folder}/initramfs -append {options}").run()?;
-    ensure!(shell.read_file(folder.join("log"))?.contains(PASSED), "the tests have failed on {}", release.display());
+    let image = kernel.join(format!("boot/vmlinuz-{release}"));
+    let accelerator = if has_kvm(shell, &image) { KVM } else { EMULATION };
+    let machine = accelerator.split(' ').chain(MACHINE.split(' '));
+    let files = "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap";
+    let console = format!("stdio,id=console,logfile={}/log", folder.display());
+    // On a busy machine, an emulated timer can miss the kernel's check at boot.
+    let options = "console=ttyS0 loglevel=5 no_timer_check softlockup_panic=1 panic=-1";
+    cmd!(shell, "timeout --foreground {TIMEOUT} qemu-system-x86_64 {machine...} -virtfs {files} -chardev {console}")
+        .args(["-serial", "chardev:console", "-append", options, "-kernel"])
+        .args([image, "-initrd".into(), folder.join("initramfs")])
+        .run()?;
+    let log = String::from_utf8_lossy(&shell.read_binary_file(folder.join("log"))?).into_owned();
+    ensure!(log.contains(PASSED), "the tests have failed on {release}");
+    let (_, since_boot) = log.split_once(&format!("\n{release}")).unwrap_or(("", &log));
+    ensure!(!since_boot.contains(KERNEL_WARNING), "Linux {release} has printed a warning during the tests");
     Ok(())
 }

@@ -25,7 +25,8 @@ pub fn wait_for(job: Pid, mut witness: Witness) -> Result<ExitStatus> {
         }
         let Some(info) = incoming.read_signal()? else { continue };
         let (signal, sender) = (info.ssi_signo.cast_signed(), Pid::from_raw(info.ssi_pid.cast_signed()));
-        if signal == libc::SIGCHLD || sender == witness.pid {
+        // The kernel names this process as the sender of the SIGXFSZ or SIGPIPE that one of its own writes has caused.
+        if signal == libc::SIGCHLD || sender == witness.pid || sender == Pid::this() {
             continue;
         }
         // Twice is not harmless: mpirun takes a second interrupt as the order to kill the ranks at once.

@@ -1,11 +1,12 @@
 //! What recording needs of the machine, and the fix for each thing that is missing.
 
-pub use crate::bpf::filters_by_process;
+pub use crate::bpf::{filters_by_process, return_probes_are_safe};
 
 use crate::bpf;
 use anyhow::{Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use procfs::process::Process;
+use rustix::process::{PidfdFlags, getpid, pidfd_open};
 use std::path::Path;
 
 pub const NO_PTRACE: &str = "cannot follow the job with ptrace; start rtrace outside any debugger or tracer, and \
@@ -19,7 +20,7 @@ pub struct Requirement {
 }
 
 /// Each can be tested only if those before it hold.
-pub const REQUIREMENTS: [Requirement; 4] = [
+pub const REQUIREMENTS: [Requirement; 5] = [
     Requirement {
         name: "/proc",
         holds: || Process::myself().is_ok_and(|me| me.pid.cast_unsigned() == std::process::id()),
@@ -31,9 +32,15 @@ pub const REQUIREMENTS: [Requirement; 4] = [
         remedy: "probes need root (CAP_SYS_ADMIN and CAP_SYS_PTRACE); run rtrace with sudo, and the job still runs as you, or ask an administrator to start `rtrace daemon`; until then `run` records MPI calls alone",
     },
     Requirement {
+        name: "process descriptors",
+        holds: || pidfd_open(getpid(), PidfdFlags::empty()).is_ok(),
+        remedy: "the kernel has no pidfd_open(), or a container forbids it; use Linux 5.15 or later, or a privileged \
+            container, or record MPI calls alone with --fast",
+    },
+    Requirement {
         name: "kernel type information",
         holds: || Path::new("/sys/kernel/btf/vmlinux").exists(),
-        remedy: "/sys/kernel/btf/vmlinux is missing; mount /sys, or boot a kernel built with CONFIG_DEBUG_INFO_BTF",
+        remedy: "/sys/kernel/btf/vmlinux is missing; mount /sys, or boot a kernel built with CONFIG_DEBUG_INFO_BTF, or record MPI calls alone with --fast",
     },
     Requirement {
         name: "uprobes",

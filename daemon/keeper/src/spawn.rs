@@ -14,9 +14,9 @@ use nix::{
 use procfs::process::Process;
 use std::{
     ffi::CStr,
-    fs::File,
+    fs::{self, File},
     os::{
-        fd::{AsFd, AsRawFd, BorrowedFd},
+        fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
         unix::{fs::FileExt, net::UnixStream},
     },
 };
@@ -50,14 +50,28 @@ pub fn detach(socket: BorrowedFd<'_>, name: &CStr) -> Result<()> {
     let nothing = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(&nothing).and_then(|()| dup2_stdout(&nothing)).and_then(|()| dup2_stderr(&nothing))?;
     drop(nothing);
-    let own = socket.as_raw_fd().cast_unsigned();
-    // SAFETY: the owners of the other descriptors never run again in this process, and the handler runs no code. The
-    // process must get its turn even when the ranks outnumber the processors; without the privilege, it is as any other.
+    close_all_but(socket.as_raw_fd())?;
+    // SAFETY: the handler runs no code. The process must get its turn even when the ranks outnumber the processors;
+    // without the privilege, it is as any other.
     unsafe {
-        libc::syscall(libc::SYS_close_range, 3, own - 1, 0);
-        libc::syscall(libc::SYS_close_range, own + 1, u32::MAX, 0);
         libc::setpriority(libc::PRIO_PROCESS, 0, -15);
         signal(Signal::SIGCHLD, SigHandler::SigDfl)?;
+    }
+    Ok(())
+}
+
+/// The standard streams stay too. The owners of the others must never run again in this process.
+fn close_all_but(own: RawFd) -> Result<()> {
+    // SAFETY: the caller vouches that nothing uses them again.
+    let close_range = |first: RawFd, last: RawFd| {
+        first > last || unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0
+    };
+    if !(close_range(3, own - 1) && close_range(own + 1, RawFd::MAX)) {
+        // Linux has that call from 5.9 on. The listing's own descriptor is closed before the others.
+        let entries = fs::read_dir("/proc/self/fd").context("cannot list the open files")?;
+        let open: Vec<RawFd> = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+        // SAFETY: as above.
+        open.into_iter().filter(|&other| other > 2 && other != own).for_each(|other| _ = unsafe { libc::close(other) });
     }
     Ok(())
 }

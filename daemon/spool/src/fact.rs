@@ -119,6 +119,8 @@ pub enum Fact {
     Warning {
         text: String,
     },
+    /// Some process's MPI calls were not recorded. A warning says which, and why.
+    MissingCalls,
     /// The spool has reached its limit, so the last records of any thread may be missing.
     Full,
     /// Missing if the recorder was killed.

@@ -27,7 +27,8 @@ use catalogue::{Catalogue, Target};
 
 use links::Links;
 use nix::unistd::Pid;
-use rtrace_keeper::protocol::Setting;
+use procfs::process::Process;
+use rtrace_keeper::{protocol::Setting, requirements::return_probes_are_safe};
 use rtrace_probes::layout::Hazard;
 use rustc_hash::FxHashMap;
 use std::{
@@ -72,6 +73,8 @@ pub struct Attacher<'a> {
     hazards: Hazard::Type,
     /// Some code that may be above an MPI call catches exceptions. Until then a throw ends the process either way.
     catches: bool,
+    /// Some process has a seccomp filter that would see its return probes.
+    has_filter: bool,
     warned_of_threads: bool,
 }
 
@@ -100,12 +103,14 @@ impl<'a> Attacher<'a> {
             crowds: crowds::Crowds::default(),
             hazards: 0,
             catches: false,
+            has_filter: false,
             warned_of_threads: programs.filters_by_process,
         }
     }
 
     /// Sees to it that the process has probes in a file that it has mapped.
     pub fn cover(&mut self, pid: Pid, file: File) -> Result<Coverage> {
+        self.guard_against_filter(pid)?;
         let known = self.learn(pid, file.try_clone()?)?;
         let Known { traits, mut target } = known.clone();
         let is_cleared = target.is_none();
@@ -155,8 +160,9 @@ impl<'a> Attacher<'a> {
         self.leave_crowds(pid);
     }
 
-    /// Takes the return probes out of the calls that an exception may now pass through.
+    /// Takes the return probes out of the calls that an exception may now pass through, or a seccomp filter may see.
     pub fn guard_against(&mut self, pid: Pid, hazards: Hazard::Type) -> Result<()> {
+        self.guard_against_filter(pid)?;
         self.hazards |= hazards;
         if let Ok(program) = File::open(format!("/proc/{pid}/exe")) {
             self.catches |= self.learn(pid, program)?.traits.catches;
@@ -166,12 +172,26 @@ impl<'a> Attacher<'a> {
         Ok(())
     }
 
+    fn guard_against_filter(&mut self, pid: Pid) -> Result<()> {
+        if return_probes_are_safe() || !has_seccomp_filter(pid) {
+            return Ok(());
+        }
+        self.has_filter = true;
+        // A failure of the one must not leave the other's return probes in.
+        self.functions.fear_returns(pid).and(self.make_unwindable())
+    }
+
     fn all_links(&mut self) -> (impl Iterator<Item = &mut Links>, &reach::Reach) {
         (self.shared.iter_mut().chain(self.crowds.links()).chain(self.own.values_mut().flatten()), &self.reach)
     }
 
     fn unwindable(&self) -> Hazard::Type {
-        if self.catches { self.hazards } else { 0 }
+        match (self.has_filter, self.catches) {
+            // Every call is exposed to one of these, so none gets a return probe.
+            (true, _) => Hazard::Type::MAX,
+            (false, true) => self.hazards,
+            (false, false) => 0,
+        }
     }
 
     /// All links on a file change together: the kernel arms a return probe if any link there asks for one.
@@ -255,4 +275,10 @@ impl<'a> Attacher<'a> {
         self.shared.push(links);
         copy.mount_over(&target.path)
     }
+}
+
+/// Each thread has filters of its own.
+fn has_seccomp_filter(pid: Pid) -> bool {
+    let threads = Process::new(pid.as_raw()).and_then(|process| process.tasks()).into_iter().flatten();
+    threads.filter_map(|thread| thread.ok()?.status().ok()?.seccomp).any(|mode| mode != 0)
 }

@@ -1,6 +1,6 @@
 //! The processes that have come to the door. Without eBPF, this is all that is known of the process tree.
 
-use super::Stage;
+use super::{Stage, exits::ExitWatch};
 use crate::{
     journal::{Journal, now},
     launch,
@@ -14,10 +14,10 @@ use rtrace_probes::{
 };
 use rtrace_spool::{Fact, Stream, ThreadId};
 use rustc_hash::FxHashMap;
-use rustix::process::{PidfdFlags, pidfd_open};
 use std::{
-    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    os::unix::ffi::OsStrExt,
     sync::{Arc, OnceLock},
+    time::{Duration, Instant},
 };
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
@@ -25,7 +25,8 @@ use zerocopy::{FromZeros, Immutable, IntoBytes};
 pub type Ending = Arc<OnceLock<u64>>;
 
 pub struct Member {
-    pub pidfd: OwnedFd,
+    pub watch: ExitWatch,
+    polled: Instant,
     id: ThreadId,
     ending: Ending,
     status: u32,
@@ -56,17 +57,17 @@ impl<'a> Census<'a> {
     /// Its ancestors are taken in too, since they tell which ranks belong together.
     pub fn admit(&mut self, pid: Pid) -> Result<&mut Member> {
         if !self.living.contains_key(&pid) {
-            let pidfd = pidfd_open(
-                rustix::process::Pid::from_raw(pid.as_raw()).context("it is in another PID namespace")?,
-                PidfdFlags::empty(),
-            )?;
+            let watch = ExitWatch::new(pid)?;
             let parent_of = |&pid: &Pid| Some(Pid::from_raw(Process::new(pid.as_raw()).ok()?.stat().ok()?.ppid));
             let is_below_job =
                 self.states_tree && std::iter::successors(parent_of(&pid), parent_of).any(|above| above == self.job);
             let parent = parent_of(&pid).filter(|_| is_below_job).and_then(|parent| Some(self.admit(parent).ok()?.id));
             let id = self.state_birth(parent, None, pid, pid.as_raw().cast_unsigned());
             self.state_program(pid, id);
-            self.living.insert(pid, Member { pidfd, id, ending: Ending::default(), status: UNKNOWN_STATUS });
+            self.living.insert(
+                pid,
+                Member { watch, polled: Instant::now(), id, ending: Ending::default(), status: UNKNOWN_STATUS },
+            );
         }
         self.living.get_mut(&pid).context("it has ended")
     }
@@ -92,8 +93,24 @@ impl<'a> Census<'a> {
     }
 
     pub fn note_exit(&mut self, pid: Pid, code: u32) -> Result<()> {
-        self.admit(pid)?.status = (code & 0xff) << 8;
+        let member = self.admit(pid)?;
+        member.status = (code & 0xff) << 8;
+        member.watch.expect_end();
         Ok(())
+    }
+
+    /// Looks at the processes that have no pidfd: those whose turn it is, or `all`. Returns the time until the next turn.
+    pub fn poll_exits(&mut self, all: bool) -> Option<Duration> {
+        let (now, mut ended) = (Instant::now(), vec![]);
+        for (&pid, member) in &mut self.living {
+            if member.watch.interval().is_some_and(|interval| all || now >= member.polled + interval) {
+                member.polled = now;
+                ended.extend(member.watch.is_seen_to_have_ended().then_some(pid));
+            }
+        }
+        ended.into_iter().for_each(|pid| self.bury(pid));
+        // All wait for the shortest interval, so that they come to share their turns.
+        self.living.values().filter_map(|member| member.watch.interval()).min()
     }
 
     pub fn bury(&mut self, pid: Pid) {

@@ -1,8 +1,8 @@
 //! The socket at which the job's processes ask for their shared memory.
 
-use super::{Board, Stage, census::Census, feed::Feed, tables::Tables};
-use crate::journal::now;
-use anyhow::{Result, bail};
+use super::{Board, Stage, census::Census, failures::Failures, feed::Feed, memory, tables::Tables};
+use crate::{functions::Mapping, journal::now};
+use anyhow::{Context, Result, ensure};
 use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
@@ -12,7 +12,7 @@ use nix::{
     },
     unistd::Pid,
 };
-use rtrace_probes::layout::{Hello, KEY_BYTES, Purpose};
+use rtrace_probes::layout::{Hello, KEY_BYTES, Purpose, Table};
 use rtrace_spool::{Fact, ThreadId};
 use rustix::{
     net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg},
@@ -21,12 +21,16 @@ use rustix::{
 use std::{
     collections::VecDeque,
     ffi::CStr,
+    fs::File,
     io::{self, IoSlice},
-    mem::MaybeUninit,
+    mem::{MaybeUninit, offset_of},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         linux::net::SocketAddrExt,
-        unix::net::{SocketAddr, UnixListener, UnixStream},
+        unix::{
+            fs::FileExt,
+            net::{SocketAddr, UnixListener, UnixStream},
+        },
     },
     sync::mpsc::Sender,
     time::{Duration, Instant},
@@ -50,6 +54,7 @@ pub struct Door {
 pub struct Reception<'a> {
     pub census: Census<'a>,
     pub tables: Tables<'a>,
+    pub failures: Failures,
     pub board: &'a Board,
     pub marks: Option<&'a OwnedFd>,
     pub ring_bytes: u32,
@@ -81,14 +86,17 @@ impl Door {
         // With eBPF the keeper has waited already.
         let grace = if reception.census.states_tree { GRACE } else { Duration::ZERO };
         loop {
+            let next_turn = reception.census.poll_exits(stopped.is_some());
+            let timeout = stopped.map(|_| Duration::from_millis(1)).or(next_turn);
+            let members = reception.census.living.iter();
             let (pids, pidfds): (Vec<Pid>, Vec<_>) =
-                reception.census.living.iter().map(|(pid, member)| (*pid, member.pidfd.as_fd())).unzip();
+                members.filter_map(|(pid, member)| Some((*pid, member.watch.descriptor()?))).unzip();
             let sources = pidfds.into_iter().chain(silent.iter().map(AsFd::as_fd)).chain([self.listener.as_fd()]);
             let mut all: Vec<_> = sources
                 .chain(stopped.is_none().then(|| stop.as_fd()))
                 .map(|source| PollFd::new(source, PollFlags::POLLIN))
                 .collect();
-            match poll(&mut all, stopped.map_or(PollTimeout::NONE, |_| 1u8.into())) {
+            match poll(&mut all, timeout.map_or(Ok(PollTimeout::NONE), PollTimeout::try_from)?) {
                 Err(Errno::EINTR) => continue,
                 outcome => outcome?,
             };
@@ -100,7 +108,7 @@ impl Door {
             silent.extend(self.listener.accept().map(|(line, _)| line));
             silent.drain(..silent.len().saturating_sub(MAX_SILENT));
             if stopped.is_some_and(|since| reception.census.living.is_empty() || since.elapsed() >= grace) {
-                return Ok(());
+                return Ok(reception.failures.report(reception.board, reception.stage.journal)?);
             }
             stopped = stopped.or((ready.nth(1) == Some(true)).then(Instant::now));
         }
@@ -113,7 +121,7 @@ impl Door {
             && hello.key == self.key.as_bytes()
             && let Err(error) = reception.attend(line, pid, &hello, ids)
         {
-            reception.stage.journal.warn(format!("calls of process {pid} are missing: {error:#}"));
+            reception.failures.add(hello.pid, format!("{error:#}"));
         }
     }
 }
@@ -126,25 +134,29 @@ impl Reception<'_> {
         hello: &Hello,
         ids: &mut impl Iterator<Item = u32>,
     ) -> Result<()> {
+        if matches!(hello.purpose, Purpose::TABLE | Purpose::BOARD | Purpose::FAULT) {
+            self.failures.learn_name(hello.pid, pid);
+        }
         match hello.purpose {
             Purpose::TABLE => {
                 self.census.readmit(pid)?;
                 let table = self.tables.make(pid)?;
+                ensure!(has_hooks(&table)? || self.has_uprobes(pid), "rtrace cannot find or read its MPI library");
                 let all = [Some(table.as_fd()), Some(self.board.file.as_fd()), self.marks.map(AsFd::as_fd)];
-                send(line, &all.into_iter().flatten().collect::<Vec<_>>());
+                send(line, &all.into_iter().flatten().collect::<Vec<_>>())?;
             }
             Purpose::FEED => {
                 let (visitor, id) = (self.census.identify(pid, hello)?, ids.next().unwrap_or_default());
                 let fact = Fact::Feed { id, pid: pid.as_raw().cast_unsigned(), tid: visitor.tid, time: now() };
-                let (feed, file) = Feed::new(ThreadId(id), self.ring_bytes, visitor)?;
+                let (feed, file) = Feed::new(ThreadId(id), memory::ring_bytes_within_limits(self.ring_bytes), visitor)?;
                 self.stage.journal.state(&fact);
                 self.note_callers(pid);
                 _ = self.feeds.send(feed);
-                send(line, &[file.as_fd()]);
+                send(line, &[file.as_fd()])?;
             }
             Purpose::BOARD => {
                 self.census.readmit(pid)?;
-                send(line, &[self.board.file.as_fd()]);
+                send(line, &[self.board.file.as_fd()])?;
             }
             Purpose::WARNING => {
                 let text = CStr::from_bytes_until_nul(&hello.warning).unwrap_or_default();
@@ -154,9 +166,15 @@ impl Reception<'_> {
                 self.census.note_exit(pid, hello.detail)?;
                 self.note_callers(pid);
             }
-            _ => bail!("it could not set up its probes: {}", io::Error::from_raw_os_error(hello.detail.cast_signed())),
+            _ => self.failures.add_errno(hello.pid, hello.detail),
         }
         Ok(())
+    }
+
+    /// eBPF covers an MPI library that is not named as one, since the process cannot redirect calls to that.
+    fn has_uprobes(&self, pid: Pid) -> bool {
+        let is_named = |mapping: &Mapping| mapping.path.to_string_lossy().contains("/libmpi");
+        self.marks.is_some() && !Mapping::all(pid).iter().any(is_named)
     }
 
     fn note_callers(&mut self, pid: Pid) {
@@ -166,10 +184,18 @@ impl Reception<'_> {
     }
 }
 
-/// It fails only for a process that has been killed meanwhile.
-fn send(line: &UnixStream, descriptors: &[BorrowedFd<'_>]) {
+fn has_hooks(table: &File) -> io::Result<bool> {
+    let mut count = [0; 4];
+    table.read_exact_at(&mut count, offset_of!(Table, hook_count) as u64).map(|()| count != [0; 4])
+}
+
+fn send(line: &UnixStream, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(descriptors));
-    _ = sendmsg(line, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL);
+    match sendmsg(line, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL) {
+        // The process has been killed meanwhile, or has given up and reports that itself.
+        Ok(_) | Err(rustix::io::Errno::PIPE) => Ok(()),
+        Err(error) => Err(error).context("cannot pass it the shared memory"),
+    }
 }

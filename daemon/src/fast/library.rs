@@ -82,9 +82,12 @@ fn write_to(folder: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// The loader maps it before all other libraries.
+/// Whether the process has the library, which the loader maps before all others, and can reach the recorder from it.
 pub fn is_preloaded(pid: Pid) -> bool {
+    // An abstract socket belongs to a network namespace.
+    let network = |pid: Pid| fs::read_link(format!("/proc/{pid}/ns/net")).ok();
     Environment::of(pid).get(&ADDRESS_VARIABLE.to_string_lossy()).is_some()
+        && network(pid) == network(Pid::this())
         && Mapping::all(pid).iter().any(|mapping| is_own(&mapping.path))
 }
 

@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use crate::limits;
+use rtrace_probes::layout::FEED_STATE_BYTES;
 use rustix::{
     fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create},
     mm::{MapFlags, ProtFlags, mmap, munmap},
@@ -13,8 +15,26 @@ use std::{
 };
 use zerocopy::{FromBytes, IntoBytes};
 
+/// A ring must hold a few batches.
+pub const MIN_RING_BYTES: u32 = 16 << 10;
+/// Of the address space that the recorder has left, a ring takes no more than one part in this many.
+const SHARES: u64 = 32;
+
+/// The largest size of a thread's ring, up to `wanted`, that `ulimit -f` and `ulimit -v` allow.
+pub fn ring_bytes_within_limits(wanted: u32) -> u32 {
+    let in_file = limits::file_bytes().map(|bytes| bytes.saturating_sub(FEED_STATE_BYTES.into()));
+    // It is mapped twice.
+    let in_memory = limits::free_address_space().map(|bytes| bytes / SHARES / 2);
+    let most = in_file.into_iter().chain(in_memory).fold(wanted.into(), u64::min);
+    1 << most.max(MIN_RING_BYTES.into()).ilog2()
+}
+
 /// A file in memory, whose length nobody can change.
 pub fn file(name: &str, bytes: usize) -> io::Result<File> {
+    if limits::file_bytes().is_some_and(|most| most < bytes as u64) {
+        let text = format!("rtrace needs {bytes} bytes of shared memory, more than a file may have; raise `ulimit -f`");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, text));
+    }
     let file = File::from(memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
     file.set_len(bytes as u64)?;
     fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;

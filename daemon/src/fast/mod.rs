@@ -5,6 +5,8 @@ mod board;
 mod census;
 mod door;
 mod drain;
+mod exits;
+mod failures;
 mod feed;
 mod library;
 mod memory;
@@ -17,6 +19,7 @@ use crate::{journal::Journal, namer::Newsdesk, orders::Remote, recorder::Options
 use anyhow::{Context, Result};
 use census::Census;
 use door::{Door, Reception};
+use failures::Failures;
 use nix::{sys::eventfd::EventFd, unistd::Pid};
 use rtrace_keeper::join;
 use std::{
@@ -27,8 +30,6 @@ use std::{
 use tables::Tables;
 
 const RING_BYTES: u32 = 2 << 20;
-/// A ring must hold a few batches.
-const MIN_RING_BYTES: u32 = 16 << 10;
 
 pub struct Fast {
     door: Door,
@@ -66,11 +67,12 @@ impl Fast {
     pub fn serve<T>(self, job: Pid, stage: Stage<'_>, meanwhile: impl FnOnce() -> T) -> Result<(T, Served)> {
         let (stop, (feeds, arrivals)) = (EventFd::new()?, channel());
         let (board, marks) = (&*self.board, self.marks.as_ref());
-        let ring_bytes = stage.options.ring_bytes.unwrap_or(RING_BYTES).max(MIN_RING_BYTES);
+        let ring_bytes = stage.options.ring_bytes.unwrap_or(RING_BYTES).max(memory::MIN_RING_BYTES);
         thread::scope(|scope| {
             let received = scope.spawn(|| {
                 let (census, tables) = (Census::new(job, marks.is_none(), stage), Tables::new(stage));
-                self.door.serve(Reception { census, tables, board, marks, ring_bytes, feeds, stage }, &stop)
+                let failures = Failures::default();
+                self.door.serve(Reception { census, tables, failures, board, marks, ring_bytes, feeds, stage }, &stop)
             });
             let drained = scope.spawn(move || Ok(drain::run(board, &arrivals, stage)));
             let outcome = meanwhile();

@@ -103,6 +103,10 @@ impl<'a> Holder<'a> {
     }
 
     pub fn report<T>(&self, pid: Pid, outcome: Result<T>) -> Option<T> {
-        outcome.map_err(|error| self.journal.warn(format!("calls of process {pid} may be missing: {error:#}"))).ok()
+        outcome
+            .map_err(|error| {
+                self.journal.warn_of_missing_calls(format!("calls of process {pid} may be missing: {error:#}"))
+            })
+            .ok()
     }
 }

@@ -10,6 +10,7 @@ use crate::{
     hold::Holder,
     journal::{Journal, now},
     keeper::{Control, Keeper, LOST, Programs},
+    limits,
     observe::{Budget, Observer, Profile},
     orders::Orders,
 };
@@ -20,13 +21,13 @@ use nix::{
         eventfd::EventFd,
         signal::{Signal, kill},
     },
-    unistd::Pid,
+    unistd::{Pid, SysconfVar, sysconf},
 };
 use rtrace_keeper::{
     Holds, Wire, join,
     protocol::{Opened, Opening, Reply, Request, VERSION},
 };
-use rtrace_probes::layout::Counters;
+use rtrace_probes::layout::{Counters, MAX_RINGS};
 use rtrace_spool::Fact;
 use std::{
     os::fd::{BorrowedFd, OwnedFd},
@@ -50,7 +51,7 @@ impl Kernel {
         let opening = Opening {
             version: VERSION.into(),
             pid: std::process::id(),
-            ring_bytes: options.ring_bytes,
+            ring_bytes: options.ring_bytes.or_else(ring_bytes_within_limit),
             sched: options.sched,
             metrics: options.metrics.as_ref().map(|all| all.iter().map(|metric| metric.name().into()).collect()),
             starts_paused: options.starts_paused,
@@ -122,6 +123,13 @@ impl Kernel {
             Ok(Followed { outcome: held?.and(drained.map(drop)), cut, relies_on_fast, stopped })
         })
     }
+}
+
+/// Set if the usual rings, one for each processor and each mapped twice, might take over a third of what `ulimit -v` leaves.
+fn ring_bytes_within_limit() -> Option<u32> {
+    let processors = sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(1).cast_unsigned();
+    let most = limits::free_address_space()? / 3 / 2 / processors.clamp(1, MAX_RINGS.into());
+    (most < 16 << 20).then(|| 1 << most.max(64 << 10).ilog2())
 }
 
 /// A thread that blocks all harmless signals is held with SIGSTOP, and a keeper that is killed cannot swallow it.

@@ -199,7 +199,7 @@ impl Recorder {
             let (followed, served) = fast.serve(pid, stage, follow)?;
             let followed = followed?;
             if followed.relies_on_fast && !served.has_seen_calls {
-                journal.warn(NOTHING_SEEN.into());
+                journal.warn_of_missing_calls(NOTHING_SEEN.into());
             }
             Ok(Followed { cut: followed.cut.max(served.cut), stopped: now(), ..followed })
         })?;

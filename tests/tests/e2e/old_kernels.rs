@@ -68,3 +68,53 @@ fn the_daemon_serves_a_user_and_lets_a_setuid_program_go() {
     assert!(outcome.says("runs a setuid program").stdout.ends_with("1 0\n"));
     assert_eq!(scene.archive().traffic()[&(0, 1)], (3, 892));
 }
+
+/// Before Linux 6.1, the kernel prints a warning for a hash map that allocates.
+#[test]
+fn the_plain_probes_preallocate_their_hash_maps() {
+    let scene = Scene::default();
+    let maps = "cat /proc/$(pgrep -P $PPID rt-keeper)/fdinfo/* | grep -A4 -x \"map_type:.1\" | grep map_flags";
+    let flags = scene.run(&format!("{} rtrace run -o out sh -c '{maps}'", WAYS[1])).exits(0).stdout;
+    assert!(flags.lines().count() >= 10 && flags.lines().all(|line| line.ends_with("\t0x0")), "{flags}");
+}
+
+/// `cargo xtask vm --suite bullseye without_ebpf::` runs these on Linux 5.10.
+mod without_ebpf {
+    use rtrace_tests::{Mpi, Scene, program};
+
+    const USERS: [&str; 2] =
+        ["./linux_4_18", "./linux_4_18 setpriv --reuid 65534 --regid 65534 --clear-groups env HOME=$PWD"];
+
+    fn scene_with(source: &str) -> Scene {
+        let (scene, filter) = (Scene::default(), program("linux_4_18.c"));
+        let rest = format!("-g && gcc {filter} -o linux_4_18 && cp $(command -v rtrace) . && chown 65534 .");
+        scene.build(Mpi::Mpich4, source, &rest);
+        scene
+    }
+
+    #[test]
+    fn fast_needs_nothing_that_linux_4_18_lacks() {
+        let (scene, launcher) = (scene_with("ring.c"), Mpi::Mpich4.launcher(2));
+        let (run, exec) =
+            (format!("./rtrace run --fast -o out {launcher}"), format!("{launcher} ./rtrace exec --fast -o out"));
+        // The last has all that the running kernel has.
+        for (user, line) in [(USERS[0], &run), (USERS[0], &exec), (USERS[1], &run), (USERS[1], &exec), ("", &run)] {
+            scene.run(&format!("rm -rf out; {user} {line} ./app")).is_clean();
+            let archive = scene.archive();
+            assert_eq!(archive.traffic(), [((0, 1), (3, 892)), ((1, 0), (3, 892))].into());
+            assert_eq!(archive.all("PROGRAM_END").map(|end| end.number("Exit status")).collect::<Vec<_>>(), [0, 0]);
+            assert!(archive.all("ENTER").any(|call| call.text.contains("ring.c:")));
+        }
+        scene.run("./linux_4_18 ./rtrace run -o other true").exits(125).says("no pidfd_open()").says("--fast");
+    }
+
+    #[test]
+    fn the_end_of_a_killed_rank_is_seen_while_the_job_goes_on() {
+        let (scene, launcher) = (scene_with("unruly.c"), Mpi::Mpich4.launcher(1));
+        let job = format!("sh -c '{launcher} ./app dies; sleep 1; {launcher} ./app pages'");
+        let outcome = scene.run(&format!("{} ./rtrace run -o out {job}", USERS[1])).exits(0);
+        assert!(outcome.figure("page faults:") < 50, "{}", outcome.stdout);
+        let report = scene.run("otf2-print out/traces.otf2 | grep ^PROGRAM_ | cut -d' ' -f1").exits(0).stdout;
+        assert_eq!(report, "PROGRAM_BEGIN\nPROGRAM_END\nPROGRAM_BEGIN\nPROGRAM_END\n");
+    }
+}

@@ -31,7 +31,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 use refs::Refs;
 use rtrace_otf2::Archive;
-use rtrace_spool::MessageKind;
+use rtrace_spool::{Fact, MessageKind};
 use std::path::Path;
 
 pub struct Job<'a> {
@@ -65,6 +65,7 @@ impl Job<'_> {
             c"OTF2::MPI_COMMUNICATION_COMPLETE",
             is_whole
                 && !self.surveys.iter().any(|survey| survey.has_hidden_calls)
+                && !self.source.facts().any(|fact| *fact == Fact::MissingCalls)
                 && dropped == 0
                 && is_understood
                 && has_all_ranks,

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::ffi::CStr;
 use zerocopy::{FromBytes, IntoBytes, native_endian::U32};
 
-const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
+pub const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 /// The magic number, and version 1.
 const MAGIC: u32 = 0x1_eb9f;
 const HEADER_BYTES: u32 = 24;

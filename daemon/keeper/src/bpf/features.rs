@@ -4,7 +4,7 @@ use super::{multi, single};
 use nix::errno::Errno;
 use std::sync::LazyLock;
 
-fn is_asked_for(ways: &[&str]) -> bool {
+pub fn is_asked_for(ways: &[&str]) -> bool {
     std::env::var("RTRACE_PROBES").is_ok_and(|way| ways.contains(&&*way))
 }
 
@@ -27,7 +27,7 @@ pub fn filters_by_process() -> bool {
 
 /// The build of the probes to load, and one to try if the kernel refuses that.
 pub fn builds() -> (&'static [u8], Option<&'static [u8]>) {
-    match is_asked_for(&["plain"]) {
+    match is_asked_for(&["plain"]) || has_single_probes() && !multi::may_allocate_in_maps() {
         true => (rtrace_probes::plain_object(), None),
         false => (rtrace_probes::object(), has_single_probes().then(rtrace_probes::plain_object)),
     }

@@ -5,6 +5,7 @@ mod control;
 mod excerpt;
 mod features;
 mod multi;
+mod return_probes;
 mod rings;
 mod single;
 mod syscall;
@@ -13,6 +14,7 @@ pub use closing::{close, close_later};
 pub use control::{Control, Holds, Plain};
 pub use features::{filters_by_process, has_probes, has_single_probes};
 pub use multi::{Link, Program, Scope};
+pub use return_probes::return_probes_are_safe;
 pub use rings::are_freed;
 
 use crate::{metrics::Counter, protocol};
@@ -198,7 +200,8 @@ impl Probes {
 
 fn load_for_tasks(object: &mut Ebpf, btf: &Btf, needs: &Needs<'_>) -> Result<()> {
     let scheduler = SCHEDULER.iter().filter(|_| needs.follows_scheduler);
-    for &(name, tracepoint) in TRACEPOINTS.iter().chain(scheduler) {
+    let seccomp = (!return_probes_are_safe()).then_some(&("on_system_call", "sys_enter"));
+    for &(name, tracepoint) in TRACEPOINTS.iter().chain(scheduler).chain(seccomp) {
         let program: &mut BtfTracePoint = object.program_mut(name).context(name)?.try_into()?;
         program.load(tracepoint, btf).with_context(|| format!("the probe for {tracepoint}"))?;
         program.attach()?;

@@ -6,10 +6,18 @@ use super::syscall::{CreateLink, LoadBtf, LoadProgram, bpf};
 use super::{has_single_probes, single};
 use crate::protocol::Site;
 use anyhow::{Context, Result, bail};
-use aya::{Btf, Ebpf, maps::Map};
+use aya::{
+    Btf, Ebpf,
+    maps::{Map, MapData},
+};
 use aya_obj::{
     Function, Object, ProgramSection,
-    generated::{bpf_attach_type::BPF_TRACE_UPROBE_MULTI, bpf_cmd, bpf_prog_type::BPF_PROG_TYPE_KPROBE},
+    generated::{
+        bpf_attach_type::BPF_TRACE_UPROBE_MULTI,
+        bpf_cmd,
+        bpf_map_type::BPF_MAP_TYPE_HASH,
+        bpf_prog_type::{BPF_PROG_TYPE_KPROBE, BPF_PROG_TYPE_SYSCALL},
+    },
 };
 use nix::{errno::Errno, unistd::Pid};
 
@@ -179,4 +187,22 @@ pub(super) fn has_cookies() -> bool {
     // SAFETY: the instructions and the licence are static.
     unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &LoadProgram { attach_type: 0, ..program_request(&RETURN_COOKIE, c"GPL") }) }
         .is_ok()
+}
+
+/// Whether a hash map may allocate its entries as they are needed (Linux 6.1). An earlier kernel prints a warning when it
+/// sees a uprobe program with such a map, even one that it then refuses. A program of this type it refuses in silence.
+pub(super) fn may_allocate_in_maps() -> bool {
+    const NO_PREALLOCATION: u32 = 1;
+    const LOAD_MAP: u64 = 0x1118;
+    let definition = aya_obj::Map::new_from_params(BPF_MAP_TYPE_HASH as u32, 4, 4, 1, NO_PREALLOCATION);
+    let Ok(map) = MapData::create(definition, "trial", None) else { return false };
+    let code = [(map.fd().as_fd().as_raw_fd() as u64) << 32 | LOAD_MAP, 0, 0xb7, 0x95];
+    let request = LoadProgram {
+        kind: BPF_PROG_TYPE_SYSCALL as u32,
+        attach_type: 0,
+        flags: SLEEPABLE,
+        ..program_request(&code, c"GPL")
+    };
+    // SAFETY: the instructions outlive the call, and the licence is static.
+    unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &request) }.is_ok()
 }

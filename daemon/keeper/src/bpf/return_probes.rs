@@ -1,0 +1,62 @@
+//! From Linux 6.11 on, a function with a return probe returns through the system call `uretprobe`. Until 6.12.14 and
+//! 6.13.3, seccomp filters see that call, and one that does not know it kills the process or makes it crash.
+
+#![allow(unsafe_code)]
+
+use super::{excerpt::KERNEL_TYPES, features::is_asked_for};
+use std::{
+    io::{Read, pipe},
+    os::fd::AsRawFd,
+    sync::LazyLock,
+};
+
+const URETPROBE: u32 = 335;
+
+/// Whether a process with a seccomp filter may have them.
+pub fn return_probes_are_safe() -> bool {
+    static ANSWER: LazyLock<bool> =
+        LazyLock::new(|| !is_asked_for(&["seccomp"]) && (passes_filters().unwrap_or(false) || !has_system_call()));
+    *ANSWER
+}
+
+/// Making the call would not tell, since a container's filter answers as a kernel without it does.
+fn has_system_call() -> bool {
+    std::fs::read(KERNEL_TYPES).map_or(true, |types| memchr::memmem::find(&types, b"sys_uretprobe\0").is_some())
+}
+
+/// Makes the call in a child whose filter forbids it. The kernel answers with SIGILL a call that gets through, since no
+/// probe has made it.
+fn passes_filters() -> std::io::Result<bool> {
+    extern "C" fn do_nothing(_: i32) {}
+    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, URETPROBE, 1),
+        step(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::EDOM as u32, 0),
+        step(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    let (mut reader, writer) = pipe()?;
+    // SAFETY: the child of a process with threads makes only system calls, with pointers to its own stack, and exits.
+    let child = unsafe {
+        let child = nix::errno::Errno::result(libc::fork())?;
+        if child == 0 {
+            libc::prctl(libc::PR_SET_DUMPABLE, 0usize);
+            libc::signal(libc::SIGILL, do_nothing as *const () as libc::sighandler_t);
+            _ = nix::sys::signal::SigSet::from(nix::sys::signal::SIGILL).thread_unblock();
+            if libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize) == 0
+                && libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, &raw const filter) == 0
+                && (libc::syscall(URETPROBE.into()) != -1 || nix::errno::Errno::last_raw() != libc::EDOM)
+            {
+                libc::write(writer.as_raw_fd(), c"".as_ptr().cast(), 1);
+            }
+            libc::_exit(0);
+        }
+        child
+    };
+    drop(writer);
+    // Its exit status would be lost where SIGCHLD is ignored.
+    let has_passed = reader.read_exact(&mut [0]).is_ok();
+    _ = nix::sys::wait::waitpid(nix::unistd::Pid::from_raw(child), None);
+    Ok(has_passed)
+}

@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// Stops a thread that installs a seccomp filter. It is attached only on kernels whose filters see return probes.
+#pragma once
+#include "hold.h"
+
+/// The thread stops when the call returns. The recorder then finds the filter, and takes the return probes out.
+SEC("tp_btf/sys_enter")
+int on_system_call(__u64 *context) {
+    enum { SYSCALL_PRCTL = 157, SYSCALL_SECCOMP = 317, PR_SET_SECCOMP = 22, SECCOMP_SET_MODE_FILTER = 1 };
+    __u64 number = context[1];
+    if (number != SYSCALL_PRCTL && number != SYSCALL_SECCOMP) return 0;
+    struct task_struct *task = bpf_get_current_task_btf();
+    const struct registers *registers = (void *)bpf_task_pt_regs(task);
+    __u32 request = registers->di;
+    int installs = number == SYSCALL_PRCTL ? request == PR_SET_SECCOMP : request <= SECCOMP_SET_MODE_FILTER;
+    if (installs && thread_of(task)) notify(&(struct notice){.reason = REASON_HAZARD});
+    return 0;
+}
