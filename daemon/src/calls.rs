@@ -8,7 +8,7 @@ use crate::{
 };
 use rtrace_probes::{
     abi::Abi,
-    calls::{FORTRAN_ONLY, Role, Signature, call_name, is_trivial},
+    calls::{FORTRAN_ONLY, Role, Signature, call_name, is_trivial, needs_no_record},
     layout::{Library, Peek, Plan},
 };
 use rtrace_spool::Fact;
@@ -87,7 +87,7 @@ impl Calls {
 /// Without the others' records, communicators or the order of messages would be unknown.
 fn can_be_left_out(name: &str, signature: Option<&Signature>, plan: &Plan) -> bool {
     let is_edge = name.starts_with("MPI_Init") || name == "MPI_Finalize";
-    signature.is_none_or(|signature| signature.role == Role::Probe) && plan.hazard == 0 && !is_edge
+    signature.map_or(needs_no_record(name), |signature| signature.role == Role::Probe) && plan.hazard == 0 && !is_edge
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

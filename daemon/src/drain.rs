@@ -21,8 +21,6 @@ use std::time::{Duration, Instant};
 
 /// A frame stays in the processor's cache while it is packed and written.
 const FRAME_BYTES: usize = 64 << 10;
-/// Of a spool that has a limit, this much is kept for the last facts.
-pub const RESERVE_BYTES: u64 = 128 << 10;
 /// How long a record may take to reach the spool. On a full node, each visit of the drain holds up a rank.
 pub const PATIENCE: Duration = Duration::from_millis(400);
 /// How long it may stay in a ring while the budget waits for it.
@@ -47,8 +45,9 @@ pub struct Drain<'a> {
 }
 
 impl<'a> Drain<'a> {
-    pub fn new(rings: Rings, keeper: Keeper, observer: Observer, journal: &'a Journal, max_bytes: u64) -> Self {
-        let frames = Frames { journal, tree: vec![], threads: FxHashMap::default(), max_bytes, room: max_bytes };
+    pub fn new(rings: Rings, keeper: Keeper, observer: Observer, journal: &'a Journal) -> Self {
+        let frames =
+            Frames { journal, tree: vec![], threads: FxHashMap::default(), room: journal.room(), is_full: false };
         Self { rings, keeper, observer, frames, cut: None }
     }
 
@@ -125,7 +124,7 @@ impl<'a> Drain<'a> {
                 _ => {}
             });
         }
-        self.cut = self.cut.or((self.frames.room < RESERVE_BYTES).then(crate::journal::now));
+        self.cut = self.cut.or(self.frames.is_full.then(crate::journal::now));
         let more = more && self.cut.is_none();
         more | take(&mut self.rings.tree, until, |_, record| self.frames.tree.extend_from_slice(record))
     }
@@ -146,14 +145,14 @@ struct Frames<'a> {
     journal: &'a Journal,
     tree: Vec<u8>,
     threads: FxHashMap<Stream, Vec<u8>>,
-    max_bytes: u64,
     /// What the spool may still take, if the records that wait could not be packed.
     room: u64,
+    is_full: bool,
 }
 
 impl Frames<'_> {
     fn add(&mut self, stream: Stream, records: &[u8]) {
-        if self.room < RESERVE_BYTES {
+        if self.is_full {
             return;
         }
         self.room = self.room.saturating_sub(records.len() as u64);
@@ -163,7 +162,7 @@ impl Frames<'_> {
             self.journal.append(stream, frame);
             frame.clear();
         }
-        if self.room < RESERVE_BYTES {
+        if self.room == 0 {
             self.write_threads();
         }
     }
@@ -189,6 +188,8 @@ impl Frames<'_> {
             self.journal.append(stream, frame);
             frame.clear();
         }
-        self.room = self.max_bytes.saturating_sub(self.journal.bytes());
+        // A record that has been dropped must not be followed by later ones.
+        self.room = Some(self.journal.room()).filter(|&room| room >= FRAME_BYTES as u64 && !self.is_full).unwrap_or(0);
+        self.is_full = self.room == 0;
     }
 }

@@ -1,15 +1,30 @@
 //! The spool, shared by the recorder's threads. Once a write has failed, it takes nothing more and the job goes on.
 
+use crate::room::Room;
 use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
 use rtrace_spool::{Fact, Stream, Writer};
-use std::{io, time::Duration};
+use std::{
+    fs::File,
+    io::{self, ErrorKind},
+    time::Duration,
+};
 
-pub struct Journal(Mutex<io::Result<Writer>>);
+/// Of a spool that has a limit, this much is kept for the last facts.
+const RESERVE_BYTES: u64 = 128 << 10;
+/// A shorter wait for the recorder is not worth a note.
+const NOTABLE_WAIT: Duration = Duration::from_millis(250);
+
+pub struct Journal {
+    writer: Mutex<io::Result<Writer>>,
+    room: Mutex<Room>,
+    max_bytes: Option<u64>,
+}
 
 impl Journal {
-    pub fn new(writer: Writer) -> Self {
-        Self(Mutex::new(Ok(writer)))
+    pub fn new(file: File, max_bytes: Option<u64>) -> io::Result<Self> {
+        let room = Mutex::new(Room::new(file.try_clone()?, max_bytes.is_none()));
+        Ok(Self { writer: Mutex::new(Ok(Writer::new(file)?)), room, max_bytes })
     }
 
     pub fn append(&self, stream: Stream, records: &[u8]) {
@@ -34,18 +49,51 @@ impl Journal {
         self.state(&Fact::MissingCalls);
     }
 
-    /// Its length so far.
-    pub fn bytes(&self) -> u64 {
-        self.0.lock().as_ref().map_or(0, Writer::bytes)
+    /// `time` is what the job's threads have waited for room in their rings.
+    pub fn note_wait(&self, time: Duration) {
+        if time >= NOTABLE_WAIT {
+            self.warn(format!(
+                "threads waited {time:.1?} in all for the recorder, which lengthens their calls; raise --buffer-size, or \
+                 write to a faster disk"
+            ));
+        }
+    }
+
+    fn bytes(&self) -> u64 {
+        self.writer.lock().as_ref().map_or(0, Writer::bytes)
+    }
+
+    /// How many more bytes of records it may take.
+    pub fn room(&self) -> u64 {
+        let bytes = self.bytes();
+        let limit = self.room.lock().limit(bytes).min(self.max_bytes.unwrap_or(u64::MAX));
+        limit.saturating_sub(RESERVE_BYTES).saturating_sub(bytes)
+    }
+
+    /// For a recording that has ended for lack of room.
+    pub fn state_full(&self) {
+        let on_disk = self.room.lock().limit(self.bytes());
+        self.state(&Fact::Full);
+        self.warn(match self.max_bytes {
+            Some(most) if most <= on_disk => "the recording stopped at --max-size, and the job went on".into(),
+            _ => "the recording stopped to leave room on the disk or in your quota, and the job went on; choose a folder \
+                  with more room"
+                .into(),
+        });
     }
 
     pub fn failure(&self) -> Option<String> {
-        self.0.lock().as_ref().err().map(ToString::to_string)
+        self.writer.lock().as_ref().err().map(ToString::to_string)
     }
 
     fn write(&self, write: impl FnOnce(&mut Writer) -> io::Result<()>) {
-        let mut state = self.0.lock();
-        if let Ok(Err(error)) = state.as_mut().map(write) {
+        let mut state = self.writer.lock();
+        let Ok(writer) = state.as_mut() else { return };
+        if let Err(error) = write(writer) {
+            // The quotas of NFS, Lustre and GPFS cannot be read ahead, and the job needs room more than the trace does.
+            if matches!(error.kind(), ErrorKind::QuotaExceeded | ErrorKind::StorageFull) {
+                _ = writer.truncate(writer.bytes() - writer.bytes() / 10);
+            }
             *state = Err(error);
         }
     }

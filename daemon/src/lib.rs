@@ -19,6 +19,7 @@ mod namer;
 mod observe;
 mod orders;
 mod recorder;
+mod room;
 mod runtimes;
 mod select;
 mod x86_64;

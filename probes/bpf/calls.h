@@ -73,6 +73,10 @@ static __always_inline void enter(struct thread *thread, struct registers *regis
     struct library *library = entry(&libraries, cookie.library % MAX_LIBRARIES);
     struct open_call *call = &thread->call;
     if (!config || !plan || !library) return;
+    if (cookie.library & SITE_WAIT) {
+        thread->awaited_request = read_word(registers->di);
+        return;
+    }
     if (call->sp) {
         if (is_nested(thread, registers->sp, cookie.call)) return;
         abandon_call(thread);
@@ -82,7 +86,9 @@ static __always_inline void enter(struct thread *thread, struct registers *regis
     call->library = cookie.library % MAX_LIBRARIES;
     call->load_address = registers->ip - cookie.address;
     call->announced = 0;
-    if (config->is_attached && !thread->has_checked_layouts) {
+    // At an earlier call, the process may still have been initialising MPI.
+    int writes_world = config->is_attached && !thread->has_written_world && plan->at.comm != ABSENT;
+    if (writes_world || (config->is_attached && !thread->has_checked_layouts)) {
         thread->has_checked_layouts = 1;
         check_layouts(thread, 0);
     }
@@ -92,11 +98,13 @@ static __always_inline void enter(struct thread *thread, struct registers *regis
     copy_register_arguments(call->arguments, registers);
     read_inputs(thread, library, plan);
     if (plan->hazard) report_hazard(thread);
+    if (plan->at.send_buffer != ABSENT && plan->at.status != ABSENT) prepare_exchange(thread);
 
     call->entered = thread->now = bpf_ktime_get_ns();
     call->origin.place = place_of(call->sp) | (is_paused(thread, config) ? PLACE_HIDDEN : 0);
     if (config->metrics_bytes) read_metrics(thread, &call->metrics);
-    if (!plan->poll) write_enter(thread, plan);
+    if (!plan->poll || writes_world) write_enter(thread, plan);
+    if (writes_world) thread->has_written_world = 1, write_world(thread);
 }
 
 static __always_inline void leave(struct thread *thread, struct registers *registers) {
@@ -119,6 +127,7 @@ static __always_inline void leave(struct thread *thread, struct registers *regis
         work(thread, registers);                                       \
         fence();                                                       \
         thread->version++;                                             \
+        if (thread->needs_room) wait_for_room(thread);                 \
         return 0;                                                      \
     }
 

@@ -53,3 +53,13 @@ __noinline int notify(struct notice *notice) {
     if (bpf_ringbuf_output(&late_notices, notice, sizeof *notice, BPF_RB_FORCE_WAKEUP)) count(lost_notices);
     return 0;
 }
+
+/// Has the keeper stop the thread until the recorder has emptied its ring somewhat, so that no record is lost.
+__noinline int wait_for_room(struct thread *thread) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    __u32 tid = visible_id(task);
+    // A thread has one notice at a time. The next flush asks again.
+    if (!thread || !is_held(task) || bpf_map_lookup_elem(&holds, &tid)) return 0;
+    thread->needs_room = 0;
+    return notify(&(struct notice){.reason = REASON_FULL, .detail = thread->ring - 1});
+}

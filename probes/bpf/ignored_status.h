@@ -2,7 +2,7 @@
 // The status that a caller asked not to be given. The library has freed the request by now, but keeps it in a pool,
 // where it stays intact until it is used again.
 #pragma once
-#include "objects.h"
+#include "open_mpi_status.h"
 
 /// How much of the stack that a call has just left is searched for its request. Sendrecv_replace has a buffer there.
 #define DEAD_STACK_WORDS 192
@@ -56,15 +56,6 @@ __noinline int note_start(struct thread *thread, __u64 handle) {
     return 0;
 }
 
-static __always_inline void copy_status(struct request *record, const struct library *library, __u64 object) {
-    __u64 status = object + (library->family == FAMILY_OPEN_MPI ? OMPI_REQUEST_STATUS : library->request_status);
-    // A read onto the stack is the cheaper, as in `read_stack`.
-    __u64 copy[STATUS_BYTES / 8];
-    if (!object || !(library->found.checked & CHECKED_REQUESTS) || read_user(copy, sizeof copy, status)) return;
-    __builtin_memcpy(record->status, copy, sizeof copy);
-    record->origin = ORIGIN_LIBRARY;
-}
-
 /// For a request that has just completed. It is looked at again afterwards, since another thread may have taken it.
 __noinline int recover_from_request(struct thread *thread, struct request *record) {
     WITH_LIBRARY(thread, 0);
@@ -74,7 +65,10 @@ __noinline int recover_from_request(struct thread *thread, struct request *recor
     if (library->family == FAMILY_OPEN_MPI) {
         copy_status(record, library, object);
         __u64 state_and_persistence = read_word(object + OMPI_REQUEST_STATE);
-        if ((__u32)state_and_persistence && !(__u8)(state_and_persistence >> 32)) record->origin = ORIGIN_NONE;
+        int is_in_use = (__u32)state_and_persistence && !(__u8)(state_and_persistence >> 32);
+        // UCX's requests count as active even when they are free, but not as complete.
+        if (is_in_use && (!ucx_depth(thread, library, layer_of(thread, library)) || read_word(object + OMPI_REQUEST_COMPLETE)))
+            record->origin = ORIGIN_NONE;
         return 0;
     }
     if (read_int(object + MPICH_REFERENCES)) {
@@ -88,51 +82,54 @@ __noinline int recover_from_request(struct thread *thread, struct request *recor
     return 0;
 }
 
-/// For a matched probe of Open MPI, whose message points to a live request. MPICH may not have filled in its own yet.
-__noinline int recover_from_message(struct thread *thread, struct request *record) {
+static __always_inline __u64 status_digest(const struct library *library, __u64 object) {
+    __u64 status = object + library->request_status;
+    return read_word(status) * 31 + read_word(status + 8);
+}
+
+/// On entry to a `Sendrecv`.
+__noinline int prepare_exchange(struct thread *thread) {
     WITH_PLAN(thread, 0);
-    if (!record || library->family != FAMILY_OPEN_MPI) return 0;
-    __u64 message = read_word(argument(thread, plan->at.new_handle));
-    if (read_word(message + OMPI_MESSAGE_COMM) == argument(thread, plan->at.comm))
-        copy_status(record, library, read_word(message + OMPI_MESSAGE_REQUEST));
+    if (argument(thread, plan->at.status) != library->status_ignore || !has_wildcard(thread, library, plan)) return 0;
+    if (library->family == FAMILY_OPEN_MPI) {
+        prepare_ompi_exchange(thread, library);
+        return 0;
+    }
+    __u64 *free = thread->free_requests;
+    free[0] = read_word(thread->call.load_address + library->found.request_pool);
+    free[1] = read_word(free[0] + MPICH_NEXT_FREE);
+    free[2] = read_word(free[1] + MPICH_NEXT_FREE);
+    thread->free_status = status_digest(library, free[0]);
     return 0;
 }
 
-/// Takes the status if `object` is an Open MPI request with this call's arguments, and the latest such.
-__noinline int try_ompi_request(struct thread *thread, struct request *record, __u64 object) {
-    // These fields follow the datatype convertor, whose size differs between releases.
-    enum { FIRST_WORD = 48, LAST_WORD = 72, SOURCE_AND_TAG = 2, SEQUENCE = 4 };
-    enum { FIRST_COMM_WORD = 16, LAST_COMM_WORD = 26, ALIGNMENT = 64 };
+static __always_inline int was_free(const struct thread *thread, __u64 object) {
+    return object == thread->free_requests[0] || object == thread->free_requests[1] ||
+           object == thread->free_requests[2];
+}
+
+/// The request with which an MPICH call has received. A `Sendrecv` frees that of its send too, which still has the
+/// status of some earlier receive. Its own receive takes the first free request, unless the message had one already.
+__noinline __u64 freed_receive(struct thread *thread) {
     WITH_PLAN(thread, 0);
-    if (!record || object % ALIGNMENT || object < PAGE_BYTES || object >= USER_ADDRESS_END) return 0;
-    __u64 *words = thread->scratch, buffer = argument(thread, plan->at.buffer);
-    __u64 wanted = (__u32)argument(thread, plan->at.source) | argument(thread, plan->at.tag) << 32;
-    if (bpf_probe_read_user(words, SCRATCH_BYTES, (void *)object)) return 0;
-    // Sequence numbers count a communicator's receives, and mean nothing for another.
-    __u64 comm = argument(thread, plan->at.comm), is_foreign = 1;
-    for (int at = FIRST_COMM_WORD; at < LAST_COMM_WORD; at++) is_foreign &= (words[at] ^ comm) != 0;
-    for (int at = FIRST_WORD; at < LAST_WORD && !is_foreign; at++) {
-        if (words[at] != buffer || words[at + SOURCE_AND_TAG] != wanted) continue;
-        // Until the record is committed, its handle holds the best sequence number so far.
-        if ((record->origin && words[at + SEQUENCE] <= record->handle) ||
-            (__u32)words[OMPI_REQUEST_STATE / 8] >= OMPI_REQUEST_ACTIVE)
-            break;
-        record->handle = words[at + SEQUENCE];
-        record->origin = ORIGIN_LIBRARY;
-        __builtin_memcpy(record->status, &words[OMPI_REQUEST_STATUS / 8], STATUS_BYTES);
-        break;
-    }
-    return 0;
+    __u64 last = read_word(thread->call.load_address + library->found.request_pool), first = thread->free_requests[0];
+    if (plan->at.send_buffer == ABSENT) return last;
+    __u64 before = read_word(last + MPICH_NEXT_FREE);
+    int is_first_freed = first && (last == first || before == first);
+    if (is_first_freed && status_digest(library, first) != thread->free_status) return first;
+    if (!was_free(thread, last)) return last;
+    if (before && !was_free(thread, before)) return before;
+    return is_first_freed ? first : 0;
 }
 
 struct search {
     struct thread *thread;
     struct request *record;
-    /// MPICH's two most recently freed requests: a Sendrecv frees two.
-    __u64 freed[2];
+    /// MPICH's request, which counts only if the call has had a pointer to it.
+    __u64 freed;
 };
 
-__noinline int try_stack_word(struct thread *thread, struct request *record, __u32 depth, __u64 last, __u64 before) {
+__noinline int try_stack_word(struct thread *thread, struct request *record, __u32 depth, __u64 freed) {
     WITH_LIBRARY(thread, 1);
     enum { WORDS = CHUNK_BYTES / 8 };
     // A call that takes no requests has no other use for this buffer.
@@ -140,14 +137,14 @@ __noinline int try_stack_word(struct thread *thread, struct request *record, __u
     if (!record || (depth % WORDS == 0 && bpf_probe_read_user(words, CHUNK_BYTES, (void *)below))) return 1;
     __u64 word = words[~depth % WORDS];
     if (library->family == FAMILY_OPEN_MPI) return try_ompi_request(thread, record, word);
-    if (!word || (word != last && word != before)) return 0;
+    if (!word || word != freed) return 0;
     copy_status(record, library, word);
     if (read_int(word + MPICH_REFERENCES)) record->origin = ORIGIN_NONE;
     return 1;
 }
 
 static long next_stack_word(__u32 depth, struct search *search) {
-    return try_stack_word(search->thread, search->record, depth, search->freed[0], search->freed[1]) != 0;
+    return try_stack_word(search->thread, search->record, depth, search->freed) != 0;
 }
 REPEATABLE(next_stack_word)
 
@@ -155,13 +152,16 @@ REPEATABLE(next_stack_word)
 __noinline int recover_from_stack(struct thread *thread, struct request *record) {
     WITH_PLAN(thread, 0);
     if (!record || !(library->found.checked & CHECKED_REQUESTS)) return 0;
-    struct search search = {thread, record};
-    if (library->family != FAMILY_OPEN_MPI) {
-        search.freed[0] = read_word(thread->call.load_address + library->found.request_pool);
-        if (plan->at.send_buffer != ABSENT) search.freed[1] = read_word(search.freed[0] + MPICH_NEXT_FREE);
-    }
+    if (library->family == FAMILY_OPEN_MPI && recover_from_other_layer(thread, record)) return 0;
+    struct search search = {thread, record, library->family == FAMILY_OPEN_MPI ? 0 : freed_receive(thread)};
     __u32 words = plan->at.send_buffer == plan->at.buffer ? DEAD_STACK_WORDS_WITH_BUFFER : DEAD_STACK_WORDS;
     repeat(words, next_stack_word, &search);
+    // MPICH 4.3 copies the status from a waiting message's request to a new one.
+    __u64 first = thread->free_requests[0];
+    if (!record->origin && search.freed && plan->at.send_buffer != ABSENT && read_word(first + MPICH_NEXT_FREE) == search.freed) {
+        search.freed = first;
+        repeat(words, next_stack_word, &search);
+    }
     record->handle = 0;
     return 0;
 }

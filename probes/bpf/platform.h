@@ -42,13 +42,19 @@ struct thread {
     __u32 helper;
     /// It is not under `ptrace`, though its process is.
     __u32 has_escaped;
-    __u32 has_checked_layouts;
+    /// After an attach: it has checked the library's layouts, and it has done so when MPI was sure to be initialised.
+    __u16 has_checked_layouts, has_written_world;
+    /// Its ring was nearly full at the last flush.
+    __u32 needs_room;
     /// Odd while a probe runs, for readers on other processors.
     __u32 version;
     __u32 batch_bytes;
     __u32 spilled_chunks;
     __u32 mark;
     __u64 now;
+    /// For a `Sendrecv`: the request that Open MPI has last waited for, and MPICH's first free requests on entry, with a
+    /// digest of the first one's status.
+    __u64 awaited_request, free_requests[3], free_status;
     struct tally tally;
     struct open_call call;
     struct frames frames;

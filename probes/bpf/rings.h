@@ -51,6 +51,7 @@ __noinline int flush(struct thread *thread) {
         thread->tally.written_bytes += bytes;
     }
     thread->batch_bytes = thread->tally.unwritten_events = 0;
+    thread->needs_room = bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) >= config->wait_at;
     return 0;
 }
 

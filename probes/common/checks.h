@@ -76,14 +76,19 @@ __noinline int check_layouts(struct thread *thread, int is_session) {
     return 0;
 }
 
-__noinline int initialise(struct thread *thread) {
-    WITH_PLAN(thread, 0);
-    set_wary(1);
-    check_layouts(thread, plan->at.new_handle != ABSENT);
+__noinline int write_world(struct thread *thread) {
+    WITH_LIBRARY(thread, 0);
     struct world *record = begin_record(thread);
     describe_comm(thread, library, resolve(thread, &library->world), &record->world);
     record->self_handle = resolve(thread, &library->self_comm);
     record->checked = library->found.checked;
     commit_record(thread, record, KIND_WORLD, sizeof *record);
     return 0;
+}
+
+__noinline int initialise(struct thread *thread) {
+    WITH_PLAN(thread, 0);
+    set_wary(1);
+    check_layouts(thread, plan->at.new_handle != ABSENT);
+    return write_world(thread);
 }

@@ -57,7 +57,11 @@ struct board {
     __u32 switches;
     __u32 has_steady_ticks;
     /// Of processes that cannot reach the socket. The count goes on when the list is full.
-    __u32 fault_count, reserved;
+    __u32 fault_count;
+    /// A thread has given up waiting for the recorder. That clears it when it is back.
+    __u32 has_stalled;
+    /// A robust mutex that the recorder holds. The kernel marks its first word if the recorder dies.
+    __u64 recorder_lock[8];
     struct fault faults[MAX_FAULTS];
 };
 

@@ -11,10 +11,14 @@ enum {
     OMPI_GROUP_MEMBERS = 32,
     OMPI_PROC_NAME = 40,
     OMPI_REQUEST_STATUS = 64,
+    OMPI_REQUEST_COMPLETE = 88,
     OMPI_REQUEST_STATE = 96,
     OMPI_REQUEST_ACTIVE = 2,
     OMPI_MESSAGE_COMM = 64,
     OMPI_MESSAGE_REQUEST = 72,
+    OMPI_MESSAGE_SOURCE = 80,
+    OMPI_MESSAGE_BYTES = 88,
+    OMPI_COMPONENT_NAME = 84,
 };
 
 // MPICH. A handle says how it is stored (2 bits) and what it is (4 bits); each object starts with its own handle.

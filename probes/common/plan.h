@@ -6,6 +6,8 @@
 #define MAX_CALLS 8192
 #define MAX_LIBRARIES 1024
 #define MAX_RINGS 32
+/// A thread waits for room in its ring until the recorder has taken nothing from that for so long.
+#define STALL_SECONDS 30
 #define MAX_TYPES 2
 #define MAX_OUTPUTS 6
 #define MAX_CANDIDATES 192
@@ -29,6 +31,8 @@ enum site : uint16_t {
     SITE_RET = 0x4000,
     /// On a jump that leaves the function.
     SITE_JUMP = 0x2000,
+    /// On the function in which Open MPI waits for a request of its own.
+    SITE_WAIT = 0x1000,
 };
 
 /// How to read an argument once the call has returned.
@@ -159,6 +163,10 @@ struct findings {
 struct library {
     struct address world, self_comm, int_type, double_type, empty_request, no_op;
     struct address plain_errhandlers[3];
+    /// Open MPI's table of its point-to-point layer's functions, and that layer's description.
+    struct address pml, pml_component;
+    /// Where that table has the blocking receive, and the size of `MPI_Recv`'s frame when it calls that.
+    __u32 pml_receive, receive_frame_bytes;
     __u64 in_place, status_ignore;
     __s32 any_source, any_tag, proc_null, root;
     struct field rank, size, remote_size;
@@ -197,7 +205,11 @@ struct settings {
     __u32 metrics_bytes;
     __u32 counters;
     __u32 records_absences;
-    __u32 has_budget, reserved;
+    __u32 has_budget;
+    /// Open MPI's libraries have a SITE_WAIT probe.
+    __u32 follows_waits;
+    /// A thread whose ring holds this many bytes is stopped until there is room again.
+    __u32 wait_at, reserved;
 };
 
 /// Every way in which a probe gives up has a counter.
@@ -214,6 +226,8 @@ struct counters {
     __u32 unreadable_counters;
     __u32 lost_dependencies;
     __u32 uncounted_runs;
+    /// For how long threads were stopped for room in their rings, summed. The keeper counts this one.
+    __u32 waited_milliseconds;
 };
 
 /// Names a file's contents, in the kernel's terms.
@@ -244,6 +258,10 @@ enum reason : uint32_t {
     /// A runtime is beginning its start-up, or has finished it.
     REASON_STARTING,
     REASON_STARTED,
+    /// It is making a `Sendrecv` whose sender only a SITE_WAIT probe can tell.
+    REASON_WAITS,
+    /// The ring with the index in `detail` is filling up.
+    REASON_FULL,
 };
 
 /// Why a thread needs the recorder.

@@ -161,6 +161,8 @@ enum origin : uint32_t {
     ORIGIN_CALLER,
     /// Read from the library's request, since the caller ignored it. Assembly checks it against the senders.
     ORIGIN_LIBRARY,
+    /// The same, without the tag.
+    ORIGIN_LIBRARY_UNTAGGED,
 };
 
 /// A request that the call acted on. With slot 0, the status of a call that takes no request.
@@ -173,7 +175,7 @@ struct request {
     __u32 failed;
 };
 
-/// Written when the library is initialised.
+/// Written when the library is initialised, and after an attach in each thread's first call on a communicator.
 struct world {
     struct comm world;
     __u64 self_handle;

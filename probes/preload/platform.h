@@ -31,8 +31,6 @@ struct thread {
     __u8 *ring;
     /// The head may get this far before the recorder is looked at again.
     __u64 checked_until;
-    /// The tail at which the recorder was given up on, plus one.
-    __u64 stalled_at;
     __u64 now;
     struct clock clock;
     __u64 marks_seen, type_changes_seen;

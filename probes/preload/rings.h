@@ -7,8 +7,7 @@
 
 /// More than one batch can take, with a LOST record before it.
 #define BATCH_ROOM (2 * BATCH_BYTES + RECORD_BYTES)
-/// A thread whose ring is full waits for the recorder, unless that has taken nothing for this long.
-#define PATIENCE_NS 1000000000
+#define SECOND_NS 1000000000ull
 #define PREFETCH_BYTES 256
 #define NAP_NS 50000
 /// A larger ring takes the rest of its memory only if it comes to use it.
@@ -41,18 +40,20 @@ COLD int find_room(struct thread *thread) {
     for (__u64 head = thread->tally.written_bytes, waited = 0;;) {
         __u64 tail = __atomic_load_n(&thread->feed.tail, __ATOMIC_ACQUIRE);
         __u64 limit = tail + thread->feed.ring_bytes - BATCH_ROOM, next = head + thread->feed.ring_bytes / 4;
-        if (thread->stalled_at == tail + 1 || board->stopped) return 0;
+        if (*(volatile __u32 *)board->recorder_lock & FUTEX_OWNER_DIED) board->stopped = 1;
+        if (board->stopped) return 0;
         if (head != tail && !__atomic_exchange_n(&board->bell, 1, __ATOMIC_SEQ_CST))
             syscall(SYS_futex, &board->bell, FUTEX_WAKE, 1);
         thread->checked_until = next < limit ? next : limit;
         if (head <= limit) return 1;
-        if (waited > PATIENCE_NS) thread->stalled_at = tail + 1;
+        if (waited > STALL_SECONDS * SECOND_NS) board->has_stalled = 1;
+        if (board->has_stalled) return 0;
         __u64 before = anchor_clock(&thread->clock);
         // The C library's functions for this are points at which a thread can be cancelled.
         syscall(SYS_nanosleep, &(struct timespec){0, NAP_NS}, 0);
         __u64 nap = anchor_clock(&thread->clock) - before;
         // A job that is suspended has not been kept waiting by its recorder.
-        if (nap < PATIENCE_NS / 4) waited += nap, thread->feed.waited += nap;
+        if (nap < SECOND_NS / 4) waited += nap, thread->feed.waited += nap;
     }
 }
 

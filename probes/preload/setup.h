@@ -1,10 +1,20 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Sets the probes up: when the process starts, if it is linked to MPI, and else when it initialises MPI.
+// Sets the probes up: when the process starts, if it is linked to MPI, and else when it initialises MPI or looks
+// up one of its functions.
 #pragma once
 #include <dlfcn.h>
 
 #include "redirect.h"
 #include "threads.h"
+
+typedef void *lookup(void *handle, const char *name);
+
+/// The `dlsym` that this library's own stands in front of. That may be called before the constructor.
+static lookup *next_lookup(void) {
+    static lookup *volatile next;
+    if (!next) next = ((lookup *)dlvsym(RTLD_NEXT, "dlsym", FIRST_GLIBC))(RTLD_NEXT, "dlsym");
+    return next;
+}
 
 struct nth_object {
     int left;
@@ -26,12 +36,12 @@ static int is_stub(void *function) { return (__u64)function - (__u64)stubs < siz
 
 /// What the name would mean without this library. A module that is loaded on its own, as in Python, has its own scope.
 static void *find_next(const char *name) {
-    void *function = dlsym(RTLD_NEXT, name);
+    void *function = next_lookup()(RTLD_NEXT, name);
     for (int nth = 1; !function; nth++) {
         struct nth_object object = {nth};
         if (!dl_iterate_phdr(find_object, &object)) break;
         void *handle = dlopen(object.path, RTLD_LAZY | RTLD_NOLOAD);
-        function = handle ? dlsym(handle, name) : 0;
+        function = handle ? next_lookup()(handle, name) : 0;
         if (is_own(function) && !is_stub(function)) function = 0;
         if (handle) dlclose(handle);
     }
@@ -56,20 +66,37 @@ static void set_up(void) {
 /// A program may call this library's `MPI_Init` only because it has found it by name.
 static int fail_without_mpi(void) { return -1; }
 
-/// Returns the function that the caller of one of this library's symbols has meant.
-__attribute__((used)) static void *prepare(const char *name) {
+static void set_up_if_loaded(void) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    KEEP_ERRNO;
     pthread_mutex_lock(&lock);
     void *initialiser = find_next("PMPI_Init") ?: find_next("MPI_Init");
     if (initialiser && !is_stub(initialiser)) set_up();
     pthread_mutex_unlock(&lock);
+}
+
+/// Returns the function that the caller of one of this library's MPI functions has meant.
+__attribute__((used)) static void *prepare(const char *name) {
+    KEEP_ERRNO;
+    set_up_if_loaded();
     return find_next(name) ?: (void *)fail_without_mpi;
+}
+
+/// A sanitizer looks functions up before its versions of the C library's can run.
+static int is_mpi_name(const char *name) {
+    name += *name == 'P';
+    return name[0] == 'M' && name[1] == 'P' && name[2] == 'I';
+}
+
+/// Returns the `dlsym` to go on to. A tool that asks for the next definition is itself called through a known one.
+__attribute__((used)) static lookup *prepare_lookup(void *handle, const char *name) {
+    KEEP_ERRNO;
+    if (handle != RTLD_NEXT && name && is_mpi_name(name) && !is_stub(next_lookup()(handle, name))) set_up_if_loaded();
+    return next_lookup();
 }
 
 __attribute__((constructor)) static void start(void) {
     KEEP_ERRNO;
     find_recorder();
-    if (!table && dlsym(RTLD_NEXT, "PMPI_Init")) set_up();
+    if (!table && next_lookup()(RTLD_NEXT, "PMPI_Init")) set_up();
     dlerror();
 }

@@ -7,6 +7,8 @@
 
 #define REGISTER_ARGUMENTS 6
 #define STUB_BYTES 16
+/// The version of a symbol that every release of glibc has.
+#define FIRST_GLIBC "GLIBC_2.2.5"
 #define TEXT(value) #value
 #define NUMBER(value) TEXT(value)
 
@@ -88,24 +90,31 @@ asm(".macro arrive\n"
     "  ret\n"
     "  .cfi_endproc\n"
 
-    // The library's only symbols. Each asks `prepare` where to go on, and leaves no frame behind.
-    ".irp name, MPI_Init, PMPI_Init, MPI_Init_thread, PMPI_Init_thread, MPI_Session_init, PMPI_Session_init\n"
-    "  .pushsection .rodata\n"
-    "2:.asciz \"\\name\"\n"
-    "  .popsection\n"
+    // The library's only symbols. Each asks a function where to go on, and leaves no frame behind: what `dlsym` finds
+    // depends on who calls it.
+    ".macro forward name, function, text=0\n"
     "  .globl \\name\n"
     "  .type \\name, @function\n"
     "\\name:\n"
     "  .cfi_startproc\n"
     "  endbr64\n"
     "  arrive\n"
-    "  lea 2b(%rip), %rdi\n"
-    "  call prepare\n"
+    "  .if \\text\n"
+    "    .pushsection .rodata\n"
+    "2:  .asciz \"\\name\"\n"
+    "    .popsection\n"
+    "    lea 2b(%rip), %rdi\n"
+    "  .endif\n"
+    "  call \\function\n"
     "  .irp register, rbp, rdi, rsi, rdx, rcx, r8, r9\n"
     "    pop %\\register\n"
     "    .cfi_adjust_cfa_offset -8\n"
     "  .endr\n"
     "  jmp *%rax\n"
     "  .cfi_endproc\n"
-    ".endr\n");
+    ".endm\n"
+    ".irp name, MPI_Init, PMPI_Init, MPI_Init_thread, PMPI_Init_thread, MPI_Session_init, PMPI_Session_init\n"
+    "  forward \\name, prepare, 1\n"
+    ".endr\n"
+    "forward dlsym, prepare_lookup\n");
 // clang-format on

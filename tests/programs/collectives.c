@@ -100,8 +100,13 @@ int main(void) {
     MPI_Intercomm_create(side, 0, WORLD, rank == 0, 1, &inter), expect_created(inter);
     MPI_Cart_create(WORLD, 1, &size, (int[]){0}, 0, &line), expect_created(line);
     MPI_Cart_shift(line, 0, 1, &left, &right);
-    MPI_Dist_graph_create(WORLD, rank != 0, &hub, (int[]){1}, &rank, &size, MPI_INFO_NULL, 0, &star),
-        expect_created(star);
+#ifndef DIST_GRAPH_HANGS
+    MPI_Dist_graph_create(WORLD, rank != 0, &hub, (int[]){1}, &rank, &size, MPI_INFO_NULL, 0, &star);
+#else
+    MPI_Dist_graph_create_adjacent(WORLD, rank != 0, &hub, MPI_UNWEIGHTED, rank ? 0 : size - 1, rising, MPI_UNWEIGHTED,
+                                   MPI_INFO_NULL, 0, &star);
+#endif
+    expect_created(star);
     MPI_Dist_graph_neighbors_count(star, &sources, &destinations, &weighted);
     MPI_Graph_create(WORLD, 3, (int[]){2, 3, 4}, (int[]){1, 2, 0, 0}, 0, &graph), expect_created(graph);
 

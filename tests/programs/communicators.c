@@ -48,7 +48,9 @@ static void topologies(void) {
     MPI_Graph_create(WORLD, 3, (int[]){2, 3, 4}, (int[]){1, 2, 0, 0}, 1, &comm), use_and_free(comm);
     MPI_Dist_graph_create_adjacent(WORLD, 1, &previous, &size, 1, &next, &size, MPI_INFO_NULL, 1, &comm);
     use_and_free(comm);
+#ifndef DIST_GRAPH_HANGS
     MPI_Dist_graph_create(WORLD, 1, &rank, (int[]){1}, &next, &size, MPI_INFO_NULL, 0, &comm), use_and_free(comm);
+#endif
 }
 
 static void intercommunicators(void) {

@@ -6,13 +6,16 @@
 
 enum { EACH = 40, WAYS = 5 };
 
+static int threads;
+
 static void *receive_all(void *argument) {
     int tag = *(int *)argument, sender, unused = 0;
     MPI_Request request;
     MPI_Message message;
     for (int at = 0; at < EACH * (size - 1); at++) {
-        int way = at % WAYS;
-        if (way == 0) MPI_Recv(&sender, 1, MPI_INT, MPI_ANY_SOURCE, tag, WORLD, MPI_STATUS_IGNORE);
+        // No sender has got to another tag by then.
+        int way = at % WAYS, wanted = threads == 1 && at < EACH ? MPI_ANY_TAG : tag;
+        if (way == 0) MPI_Recv(&sender, 1, MPI_INT, MPI_ANY_SOURCE, wanted, WORLD, MPI_STATUS_IGNORE);
         if (way == 1)
             MPI_Sendrecv(&unused, 1, MPI_INT, MPI_PROC_NULL, 0, &sender, 1, MPI_INT, MPI_ANY_SOURCE, tag, WORLD,
                          MPI_STATUS_IGNORE);
@@ -21,7 +24,7 @@ static void *receive_all(void *argument) {
         if (way == 3)
             MPI_Irecv(&sender, 1, MPI_INT, MPI_ANY_SOURCE, tag, WORLD, &request), MPI_Wait(&request, MPI_STATUS_IGNORE);
         if (way == 4)
-            MPI_Mprobe(MPI_ANY_SOURCE, tag, WORLD, &message, MPI_STATUS_IGNORE),
+            MPI_Mprobe(MPI_ANY_SOURCE, wanted, WORLD, &message, MPI_STATUS_IGNORE),
                 MPI_Mrecv(&sender, 1, MPI_INT, &message, MPI_STATUS_IGNORE);
         expect_recv(WORLD, sender, tag, 4);
     }
@@ -45,11 +48,14 @@ static void receive_while_sending(void) {
 }
 
 int main(int argc, char **argv) {
-    int tags[] = {0, 1}, threads = argc;
+    int tags[] = {0, 1};
     pthread_t other;
+    threads = argc;
     begin(threads > 1 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
     for (int at = 0; rank && at < EACH * threads; at++)
         MPI_Send(&rank, 1, MPI_INT, 0, at % threads, WORLD), expect_send(WORLD, 0, at % threads, 4);
+    // All messages are there before the first receive, so their times tell nothing.
+    if (threads == 1) barrier(WORLD);
     if (rank == 0 && threads > 1) pthread_create(&other, NULL, receive_all, &tags[1]);
     if (rank == 0) receive_all(&tags[0]);
     if (rank == 0 && threads > 1) pthread_join(other, NULL);

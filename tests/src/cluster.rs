@@ -3,7 +3,8 @@
 use crate::{Mpi, Outcome, Running, Scene, program};
 
 const ENVIRONMENT: &str = "env SLURM_CONF=$PWD/slurm.conf OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=eth0 \
-    OMPI_MCA_oob_tcp_if_include=eth0 OMPI_MCA_mpi_yield_when_idle=1 UCX_TLS=self,tcp UCX_NET_DEVICES=eth0";
+    OMPI_MCA_oob_tcp_if_include=eth0 OMPI_MCA_mpi_yield_when_idle=1 UCX_TLS=self,tcp UCX_NET_DEVICES=eth0 \
+    I_MPI_FABRICS=shm:ofi FI_PROVIDER=tcp FI_TCP_IFACE=eth0";
 
 pub struct Cluster<'a> {
     scene: &'a Scene,
@@ -39,8 +40,9 @@ impl<'a> Cluster<'a> {
     /// Two ranks on each host.
     pub fn mpirun(mpi: Mpi) -> String {
         let options = match mpi {
-            Mpi::OpenMpi4 => "--mca plm_rsh_agent $PWD/on --bind-to none --host a:2,b:2",
-            Mpi::OpenMpi5 => "--prtemca plm_ssh_agent $PWD/on --bind-to none --host a:2,b:2",
+            Mpi::OpenMpi4 | Mpi::Ucx4 | Mpi::Cm4 => "--mca plm_rsh_agent $PWD/on --bind-to none --host a:2,b:2",
+            Mpi::OpenMpi5 | Mpi::Ucx5 => "--prtemca plm_ssh_agent $PWD/on --bind-to none --host a:2,b:2",
+            Mpi::Intel => "-bootstrap rsh -bootstrap-exec $PWD/on -hosts a,b -ppn 2",
             _ => "-launcher rsh -launcher-exec $PWD/on -hosts a:2,b:2",
         };
         format!("{} {options} -n 4", mpi.tool("mpirun"))

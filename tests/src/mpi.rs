@@ -9,7 +9,8 @@ pub enum Mpi {
     /// Open MPI 4 over UCX, as on InfiniBand.
     Ucx4,
     Intel,
-    /// Open MPI 4 with its CM layer over libfabric, as on Omni-Path, Slingshot and EFA.
+    /// Open MPI 4 with its CM layer over libfabric, as on Omni-Path, Slingshot and EFA. Over TCP it hangs on some of
+    /// the test programs by itself, so it is not among `all`.
     Cm4,
     OpenMpi5,
     Ucx5,
@@ -37,7 +38,7 @@ impl Mpi {
     /// Each is named as its turn comes, so that a failure says which it was. `RTRACE_TEST_MPI` chooses some by name.
     pub fn all() -> impl Iterator<Item = Self> {
         use Mpi::*;
-        let more = conda().map(|_| [Cm4, OpenMpi5, Ucx5, Mpich3, Mpich5, Mvapich, Standard]);
+        let more = conda().map(|_| [OpenMpi5, Ucx5, Mpich3, Mpich5, Mvapich, Standard]);
         let chosen = env::var("RTRACE_TEST_MPI").ok();
         let is_chosen = move |mpi: &Self| {
             chosen.as_ref().is_none_or(|names| names.split(',').any(|name| name == format!("{mpi:?}")))
@@ -50,9 +51,8 @@ impl Mpi {
         matches!(self, Self::OpenMpi4 | Self::Ucx4 | Self::Cm4 | Self::OpenMpi5 | Self::Ucx5)
     }
 
-    /// Sessions, large counts and persistent collectives.
-    pub fn has_mpi_4(self) -> bool {
-        !matches!(self, Self::OpenMpi4 | Self::Ucx4 | Self::Cm4 | Self::Mpich3)
+    pub fn has_sessions(self) -> bool {
+        !matches!(self, Self::OpenMpi4 | Self::Ucx4 | Self::Ucx5 | Self::Cm4 | Self::Mpich3)
     }
 
     fn prefix(self) -> Option<PathBuf> {
@@ -75,8 +75,29 @@ impl Mpi {
         }
     }
 
-    pub fn link_flags(self) -> Option<String> {
-        self.prefix().map(|prefix| format!("-Wl,-rpath,{}/lib", prefix.display()))
+    /// How many of `mpif.h`, `use mpi` and `use mpi_f08` Debian's gfortran can use. It cannot read the others' modules.
+    pub fn fortran_bindings(self) -> usize {
+        match self {
+            Self::Standard => 0,
+            Self::Intel | Self::Mpich3 | Self::Mpich5 | Self::Mvapich => 1,
+            _ => 3,
+        }
+    }
+
+    /// Threads that the library starts when it is loaded, outside any MPI call, and so have locations.
+    pub fn own_threads(self) -> usize {
+        (self == Self::Mvapich).into()
+    }
+
+    /// Whether a blocked call still has its peer and tag where the machine code shows them.
+    pub fn keeps_arguments(self) -> bool {
+        !matches!(self, Self::Intel | Self::Ucx4 | Self::Ucx5 | Self::Cm4)
+    }
+
+    pub fn compiler_flags(self) -> Option<String> {
+        // conda-forge's MVAPICH never returns from `MPI_Dist_graph_create`, also when it is not traced.
+        let quirk = if self == Self::Mvapich { " -DDIST_GRAPH_HANGS" } else { "" };
+        self.prefix().map(|prefix| format!("-Wl,-rpath,{}/lib{quirk}", prefix.display()))
     }
 
     pub fn library(self) -> String {

@@ -163,7 +163,7 @@ impl Scene {
             Some("F90") => "mpif90",
             _ => "mpicc",
         };
-        let (compiler, link) = (mpi.tool(compiler), mpi.link_flags().unwrap_or_default());
+        let (compiler, link) = (mpi.tool(compiler), mpi.compiler_flags().unwrap_or_default());
         self.run(&format!("{compiler} -O1 -w -pthread {link} {} -o app {flags}", program(source))).exits(0);
         self
     }
@@ -214,6 +214,13 @@ impl Scene {
     /// The archive, which has passed all checks.
     pub fn archive(&self) -> Archive {
         Archive::read(&self.path("out/traces.otf2"))
+    }
+
+    /// The archive's property `OTF2::MPI_COMMUNICATION_COMPLETE`.
+    pub fn claims_all_communication(&self) -> bool {
+        let anchor = self.run("otf2-print -I out/traces.otf2").exits(0).stdout;
+        let (_, rest) = anchor.split_once("OTF2::MPI_COMMUNICATION_COMPLETE").unwrap();
+        rest.split_whitespace().find_map(|word| word.parse().ok()).unwrap()
     }
 
     /// Compares the archive with what each rank wrote down. Threads' records have no order among each other.

@@ -20,7 +20,7 @@ enum Task {
     Demo,
     /// Run all tests, with real probes and real MPI
     Test {
-        /// Also test the CM layer, and conda-forge's MPIs, R 4.5 and newer Pythons; needs micromamba
+        /// Also test conda-forge's MPIs, R 4.5 and newer Pythons; needs micromamba
         #[arg(long)]
         conda: bool,
         /// The number of random programs for each library

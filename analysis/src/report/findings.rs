@@ -81,7 +81,22 @@ pub fn find(report: &Report) -> Vec<Finding> {
     });
     let edges = edges.iter().fold(0.0, |sum, region| sum + region.inclusive.seconds);
     let edges = finding(edges, in_mpi, |cost| format!("starting and ending MPI takes {cost}"));
-    all.into_iter().chain(hottest).chain(Some(edges).filter(|edges| edges.share >= 0.1)).collect()
+    unknown_waits(report)
+        .into_iter()
+        .chain(all)
+        .chain(hottest)
+        .chain(Some(edges).filter(|edges| edges.share >= 0.1))
+        .collect()
+}
+
+/// It comes first, since the other findings may then be missing the main one.
+fn unknown_waits(Report { quality, .. }: &Report) -> Option<Finding> {
+    let text = format!(
+        "the waits in {:.0}% of the sends, receives and collectives are unknown: {} have no record of their other side",
+        100.0 * quality.share_without_records,
+        quality.calls_without_records
+    );
+    (quality.share_without_records >= 0.05).then_some(Finding { text, seconds: 0.0, share: 0.0 })
 }
 
 fn waits(report: &Report, whole: Whole) -> impl Iterator<Item = Finding> {

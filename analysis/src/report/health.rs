@@ -1,7 +1,10 @@
 //! Counters, preemption, and how far the trace can be trusted.
 
 use super::longest_first;
-use crate::{seconds, trace::Trace};
+use crate::{
+    ratio, seconds,
+    trace::{Timeline, Trace},
+};
 use serde::Serialize;
 
 const PREEMPTED: &str = "off CPU: preempted";
@@ -39,6 +42,11 @@ pub struct Quality {
     /// Regions whose begin or end was not seen.
     pub inferred_events: u64,
     pub empty_ranks: usize,
+    /// Sends, receives and collectives that are regions alone, since their other side is unknown.
+    pub calls_without_records: u64,
+    /// Their share of all.
+    #[serde(skip)]
+    pub share_without_records: f64,
     /// rtrace's estimate, as a share of the run.
     pub overhead: Option<f64>,
     /// The time in which another tracer wrote out its buffers.
@@ -76,12 +84,16 @@ pub fn preemption(trace: &Trace) -> Option<Preemption> {
 
 pub fn quality(trace: &Trace) -> Quality {
     let (timelines, ranks) = (&trace.timelines, trace.definitions.processes.iter().filter(|process| process.is_rank));
+    let recorded = |own: &Timeline| own.sends.len() + own.receives.len() + own.collectives.len();
+    let missing = trace.calls_without_records as f64;
     Quality {
         lost_events: timelines.iter().fold(0, |sum, timeline| sum.saturating_add(timeline.lost)),
         inferred_events: timelines.iter().map(|timeline| timeline.inferred).sum(),
         empty_ranks: ranks
             .filter(|rank| rank.locations.clone().all(|location| timelines[location as usize].events == 0))
             .count(),
+        calls_without_records: trace.calls_without_records,
+        share_without_records: ratio(missing, missing + timelines.iter().map(recorded).sum::<usize>() as f64),
         overhead: trace.overhead,
         flush_seconds: timelines.iter().fold(0.0, |sum, timeline| sum + seconds(timeline.flushing)),
         clock_uncertainty_seconds: trace.clock_uncertainty,

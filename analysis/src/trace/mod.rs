@@ -42,6 +42,8 @@ pub struct Trace {
     /// As rtrace has estimated them: a share of the run, and seconds.
     pub overhead: Option<f64>,
     pub clock_uncertainty: Option<f64>,
+    /// Sends, receives and collectives that are regions alone.
+    pub calls_without_records: u64,
 }
 
 impl Trace {
@@ -66,10 +68,22 @@ impl Trace {
         let spans = || timelines.iter().filter_map(|timeline| timeline.span);
         let (start, end) =
             (spans().map(|span| span.0).min().unwrap_or(0), spans().map(|span| span.1).max().unwrap_or(0));
-        let [overhead, clock_uncertainty] =
-            [c"RTRACE::OVERHEAD", c"RTRACE::CLOCK_UNCERTAINTY"].map(|name| reader.property(name)?.parse().ok());
+        let [overhead, clock_uncertainty, unrecorded] =
+            [c"RTRACE::OVERHEAD", c"RTRACE::CLOCK_UNCERTAINTY", c"RTRACE::CALLS_WITHOUT_RECORDS"]
+                .map(|name| reader.property(name)?.parse().ok());
         reader.close();
-        Ok(Self { anchor, creator, definitions, timelines, paths, start, end, overhead, clock_uncertainty })
+        Ok(Self {
+            anchor,
+            creator,
+            definitions,
+            timelines,
+            paths,
+            start,
+            end,
+            overhead,
+            clock_uncertainty,
+            calls_without_records: unrecorded.unwrap_or(0.0) as u64,
+        })
     }
 
     #[inline]

@@ -1,7 +1,9 @@
 //! Works out which collective calls belong together where the recording began in the middle of the job.
 //!
-//! Some members may have been in a collective already, or past it. But in a barrier, and in any call in which all need
-//! the data of all, there is a moment when every member is inside. Only one shift of the calls may make that so.
+//! Some members may have been in a collective already, or past it. But no member leaves a call before those whose data
+//! it needs have entered it. In a barrier, and in any call in which all need the data of all, only one shift of the calls
+//! may make that so. Where data flows one way only, the shift is the tightest that does, which is the true one if the
+//! receivers catch up with the senders at least once.
 
 use crate::{
     clock::ATTACHED_SKEW,
@@ -21,20 +23,37 @@ const MAX_SHIFT: i64 = SAMPLE as i64;
 pub struct Sighting {
     operation: CollectiveOp,
     root: Root,
-    /// By the wall clock, if every member must be inside at once.
-    span: Option<(u64, u64)>,
+    /// What each member of a broadcast, or each but the root of a reduction, must agree on.
+    bytes: Option<u64>,
+    /// By the wall clock: its entry if others need its data, and its end if it needs theirs.
+    gives: Option<u64>,
+    takes: Option<u64>,
 }
 
 impl Sighting {
     pub fn new(collective: &Collective, [enter, leave]: [u64; 2]) -> Self {
         use CollectiveOp as Op;
-        let needs_all = match collective.operation {
-            Op::BARRIER | Op::CREATE => true,
-            Op::ALLREDUCE | Op::ALLGATHER | Op::ALLTOALL => collective.bytes.is_some_and(|(sent, _)| sent > 0),
-            _ => false,
+        let (sent, received) = collective.bytes.filter(|_| collective.request.is_none()).unwrap_or_default();
+        let (gives, takes) = match collective.operation {
+            Op::BARRIER | Op::CREATE => (collective.request.is_none(), collective.request.is_none()),
+            Op::ALLREDUCE | Op::ALLGATHER | Op::ALLTOALL => (sent > 0, sent > 0),
+            // The root's own share is in both figures.
+            Op::BCAST | Op::SCATTER => (sent > 0, sent == 0 && received > 0),
+            Op::REDUCE | Op::GATHER => (received == 0 && sent > 0, received > 0),
+            _ => (false, false),
         };
-        let span = (needs_all && collective.request.is_none()).then_some((enter, leave));
-        Self { operation: collective.operation, root: collective.root, span }
+        let bytes = match collective.operation {
+            Op::BCAST => received,
+            Op::REDUCE => sent,
+            _ => 0,
+        };
+        let (bytes, gives, takes) = ((bytes > 0).then_some(bytes), gives.then_some(enter), takes.then_some(leave));
+        Self { operation: collective.operation, root: collective.root, bytes, gives, takes }
+    }
+
+    fn is_at_root(&self) -> bool {
+        let is_spread = matches!(self.operation, CollectiveOp::BCAST | CollectiveOp::SCATTER);
+        self.root != Root::NONE && if is_spread { self.gives } else { self.takes }.is_some()
     }
 }
 
@@ -50,7 +69,9 @@ pub fn align(tree: &Tree, surveys: &[Survey], comms: &Comms) -> Option<Vec<First
     }
     let mut firsts = vec![Firsts::default(); surveys.len()];
     for all in members.values() {
-        let &((leader, _), reference) = all.iter().max_by_key(|(_, sightings)| sightings.len())?;
+        // Only a root is tied to every other member.
+        let ties = |sightings: &[Sighting]| (sightings.iter().any(Sighting::is_at_root), sightings.len());
+        let &((leader, _), reference) = all.iter().max_by_key(|(_, sightings)| ties(sightings))?;
         let shift_of = |&((process, _), own): &(Local, &[Sighting])| match tree.process(process).host
             == tree.process(leader).host
         {
@@ -67,23 +88,35 @@ pub fn align(tree: &Tree, surveys: &[Survey], comms: &Comms) -> Option<Vec<First
     (!members.is_empty()).then_some(firsts)
 }
 
-/// The place among the `reference`'s calls of a member's first, if exactly one fits. Its clock may be off by `skew`.
+/// The place among the `reference`'s calls of a member's first, if that is known. Its clock may be off by `skew`.
 fn shift(reference: &[Sighting], own: &[Sighting], skew: i64) -> Option<i64> {
-    own.iter().find(|sighting| sighting.span.is_some())?;
-    let fits = |&shift: &i64| {
-        let pairs = || reference.iter().skip(shift.max(0) as usize).zip(own.iter().skip((-shift).max(0) as usize));
-        let mut offsets = (-skew, skew);
-        let agree = |(one, other): (&Sighting, &Sighting)| {
-            if let Some((one, other)) = one.span.zip(other.span) {
-                let [least, most] = [one.0.wrapping_sub(other.1), one.1.wrapping_sub(other.0)].map(u64::cast_signed);
-                offsets = (offsets.0.max(least), offsets.1.min(most));
-            }
-            one.operation == other.operation && one.root == other.root && offsets.0 <= offsets.1
-        };
-        pairs().all(agree) && pairs().any(|(one, other)| one.span.is_some() && other.span.is_some())
+    let fitting = |offsets| (-MAX_SHIFT..=MAX_SHIFT).filter(move |&shift| fits(reference, own, shift, offsets));
+    // Whatever the clock's offset is, it must lead to the same shift.
+    let agreed = |[one, other]: [Option<i64>; 2]| one.filter(|_| one == other);
+    match (own.iter().any(|own| own.gives.is_some()), own.iter().any(|own| own.takes.is_some())) {
+        (false, false) => None,
+        (false, true) => agreed([-skew, skew].map(|offset| fitting((offset, offset)).next_back())),
+        (true, false) => agreed([-skew, skew].map(|offset| fitting((offset, offset)).next())),
+        (true, true) => {
+            let mut shifts = fitting((-skew, skew));
+            shifts.next().filter(|_| shifts.next().is_none())
+        }
+    }
+}
+
+/// `offsets` are the least and the most that the reference's clock may be ahead.
+fn fits(reference: &[Sighting], own: &[Sighting], shift: i64, mut offsets: (i64, i64)) -> bool {
+    let mut pairs = reference.iter().skip(shift.max(0) as usize).zip(own.iter().skip((-shift).max(0) as usize));
+    let mut is_tied = false;
+    let agree = |(one, other): (&Sighting, &Sighting)| {
+        let difference = |(one, other): (u64, u64)| one.wrapping_sub(other).cast_signed();
+        let (least, most) = (one.gives.zip(other.takes).map(difference), one.takes.zip(other.gives).map(difference));
+        offsets = (offsets.0.max(least.unwrap_or(i64::MIN)), offsets.1.min(most.unwrap_or(i64::MAX)));
+        is_tied |= least.or(most).is_some();
+        let has_same_size = one.bytes.zip(other.bytes).is_none_or(|(one, other)| one == other);
+        one.operation == other.operation && one.root == other.root && has_same_size && offsets.0 <= offsets.1
     };
-    let mut shifts = (-MAX_SHIFT..=MAX_SHIFT).filter(fits);
-    shifts.next().filter(|_| shifts.next().is_none())
+    pairs.all(agree) && is_tied
 }
 
 /// The collectives that came before a member's first are not seen by all.

@@ -67,7 +67,7 @@ impl Survey {
     pub fn of(source: &Source<'_>, process: &Process, first_collectives: Firsts, scratch: &Scratch) -> Result<Self> {
         let mut replay = Replay::new(&source.tree.program(process.index).placement, None);
         let (mut survey, mut last_active) = (Self::default(), None);
-        replay.adopt(process.adoption.as_ref(), &first_collectives);
+        replay.adopt(&source.tree, process.adoption.as_ref(), &first_collectives);
         survey.spoiled.extend(alignment::unseen(&first_collectives));
         survey.active_threads.extend((0..process.threads.len()).filter(|&at| process.threads[at].blocked.is_some()));
         let host = source.host(process);

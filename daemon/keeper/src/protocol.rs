@@ -102,6 +102,11 @@ pub enum Setting {
     UnclearFiles,
     Hazards(u8),
     HasSwitches,
+    FollowsWaits,
+    UcxReceive {
+        offset_in_page: u32,
+        depth: u32,
+    },
     Watch {
         pid: i32,
         address: u64,

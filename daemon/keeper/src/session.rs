@@ -4,7 +4,7 @@ use crate::{
     access::{Caller, Limits},
     bpf::{Needs, Probes, Scope, are_freed, has_single_probes},
     cost,
-    hold::{Tasks, is_tracee},
+    hold::{Tasks, Throttle, is_tracee},
     links::{Links, Wish},
     metrics::{Meters, Metric},
     protocol::{Opened, Opening, Reply, Request, VERSION},
@@ -21,7 +21,7 @@ use nix::{
     unistd::{Pid, SysconfVar, sysconf},
 };
 use procfs::process::Process;
-use rtrace_probes::layout::MAX_RINGS;
+use rtrace_probes::layout::{Counters, MAX_RINGS};
 use std::{
     fs::File,
     os::{fd::AsFd, unix::net::UnixStream},
@@ -48,6 +48,7 @@ pub struct Session<'a> {
     pub probes: &'a mut Probes,
     pub links: Links,
     pub tasks: Tasks,
+    pub throttle: Throttle,
     pub phase: Phase,
     /// The thread that is stopped for the `Notice` or `Executed` that the recorder is dealing with.
     pub waiting_thread: Option<Pid>,
@@ -90,6 +91,7 @@ pub fn run(socket: UnixStream, limits: Option<Limits>) -> Result<()> {
         probes: &mut probes,
         links,
         tasks,
+        throttle: Throttle::default(),
         phase,
         waiting_thread: None,
         is_adopting: false,
@@ -172,7 +174,10 @@ impl Session<'_> {
                 wait.then_some(Reply::Done)
             }
             Request::Tallies => Some(Reply::Bytes(self.probes.visit_threads()?)),
-            Request::Counters => Some(Reply::Bytes(control.counters()?.as_bytes().into())),
+            Request::Counters => {
+                let waited_milliseconds = self.throttle.waited.as_millis().try_into().unwrap_or(u32::MAX);
+                Some(Reply::Bytes(Counters { waited_milliseconds, ..control.counters()? }.as_bytes().into()))
+            }
             Request::Switch { is_paused, time } => {
                 control.configure(|settings| (settings.paused, settings.switched) = (is_paused.into(), time))?;
                 Some(Reply::Done)

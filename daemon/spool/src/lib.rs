@@ -19,11 +19,11 @@ pub use writer::Writer;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const MAGIC: &[u8; 12] = b"rtrace spool";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const ABSENCES: u32 = 1 << 31;
 /// In a frame's length: its records are packed.
 const PACKED: u32 = 1 << 31;
-/// A reader takes a longer frame for damage.
+/// A reader takes a longer frame of records for damage.
 pub const MAX_FRAME_BYTES: usize = 4 << 20;
 
 /// A thread's id within one recording. A process has the id of its first thread.
@@ -43,6 +43,11 @@ pub enum Stream {
 }
 
 impl Stream {
+    /// A fact may list all of a process's communicators or a file's functions.
+    fn max_frame_bytes(self) -> usize {
+        if self == Self::Facts { !PACKED as usize } else { MAX_FRAME_BYTES }
+    }
+
     fn encode(self) -> u32 {
         match self {
             Self::Facts => u32::MAX,

@@ -1,6 +1,6 @@
 //! Indexes a spool, and reads its frames on demand from any thread.
 
-use crate::{Fact, FrameHeader, MAGIC, MAX_FRAME_BYTES, PACKED, Stream, ThreadId, VERSION};
+use crate::{Fact, FrameHeader, MAGIC, PACKED, Stream, ThreadId, VERSION};
 use std::{
     collections::BTreeMap,
     fs::File,
@@ -69,7 +69,8 @@ impl Spool {
             let mut header = FrameHeader::new_zeroed();
             spool.read_at(header.as_mut_bytes(), offset)?;
             let mut frame = Frame { offset, bytes: header.bytes & !PACKED, checksum: header.checksum, packed: None };
-            if header.header_checksum != header.own_checksum() || frame.bytes as usize > MAX_FRAME_BYTES {
+            let stream = Stream::decode(header.stream);
+            if header.header_checksum != header.own_checksum() || frame.bytes as usize > stream.max_frame_bytes() {
                 return Err(spool.damaged(offset));
             }
             offset += FRAME_HEADER_BYTES + frame.bytes();
@@ -81,7 +82,7 @@ impl Spool {
                 spool.read_at(bytes.as_mut_bytes(), frame.offset + FRAME_HEADER_BYTES)?;
                 frame.packed = Some(bytes);
             }
-            match Stream::decode(header.stream) {
+            match stream {
                 Stream::Facts => {
                     spool.read(frame, &mut text)?;
                     spool.facts.push(serde_json::from_slice(&text).map_err(|_| spool.damaged(frame.offset))?);
@@ -170,6 +171,16 @@ mod tests {
             assert_eq!(spool.calls(ThreadId(1)).len(), usize::from(length >= 64));
             assert_eq!(spool.facts.len(), usize::from(length == whole.len()));
         }
+    }
+
+    #[test]
+    fn the_writer_makes_no_frame_that_the_reader_refuses() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut writer = Writer::new(file.reopen().unwrap()).unwrap();
+        let long = Fact::Warning { text: "x".repeat(2 * crate::MAX_FRAME_BYTES) };
+        writer.state(&long).unwrap();
+        assert!(writer.append(Stream::Tree, &vec![0; crate::MAX_FRAME_BYTES + 1]).is_err());
+        assert!(Spool::open(file.path()).unwrap().facts == [long]);
     }
 
     #[test]

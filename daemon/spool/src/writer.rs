@@ -25,6 +25,11 @@ impl Writer {
         self.bytes
     }
 
+    /// Gives back the room past `bytes`. Nothing more may be appended.
+    pub fn truncate(&self, bytes: u64) -> io::Result<()> {
+        self.file.set_len(bytes.min(self.file.metadata()?.len()))
+    }
+
     /// `records` holds whole records, of half of `MAX_FRAME_BYTES` at most.
     pub fn append(&mut self, stream: Stream, records: &[u8]) -> io::Result<()> {
         self.begin_packed(records);
@@ -50,6 +55,9 @@ impl Writer {
 
     fn write_frame(&mut self, stream: Stream, flags: u32) -> io::Result<()> {
         let (head, payload) = self.frame.split_at_mut(size_of::<FrameHeader>());
+        if payload.len() > stream.max_frame_bytes() {
+            return Err(io::Error::other(format!("a frame of {} bytes is too long", payload.len())));
+        }
         let (bytes, checksum) = (payload.len() as u32 | flags, crc32fast::hash(payload));
         let mut header = FrameHeader { stream: stream.encode(), bytes, checksum, header_checksum: 0 };
         header.header_checksum = header.own_checksum();

@@ -1,18 +1,19 @@
 //! Finds the communicators that a library holds. Each layout is tried on `MPI_COMM_WORLD` and `MPI_COMM_SELF` first.
 
-use super::memory::Memory;
+use super::{memory::Memory, mpich::Pool};
 use crate::{
     elf::Image,
     layouts::{self, Symbols},
 };
 use rtrace_probes::{
-    abi::Abi,
+    abi::{Abi, Predefined},
     layout::{Address, Addressing, Field, Library},
 };
 use rtrace_spool::{Comm, World};
 use std::ffi::CStr;
 
-const MAX_COMMS: u32 = 1 << 16;
+/// More than any library allows, and so a sign that the memory is something else.
+const MAX_COMMS: u32 = 1 << 24;
 const MPICH_WORLD: u32 = 0x4400_0000;
 const MPICH_DIRECT: u32 = 0x8400_0000;
 const MPICH_INDIRECT: u32 = 0xc400_0000;
@@ -25,7 +26,7 @@ pub struct Mpi {
     pub abi: Option<Abi>,
     library: Library,
     /// Open MPI's list of its communicators.
-    table: Option<u64>,
+    table: Address,
 }
 
 struct Reader<'a> {
@@ -58,7 +59,11 @@ impl Mpi {
         let symbols: Symbols<'_> = image.definitions().map(|symbol| (symbol.name, symbol.address)).collect();
         let abi = layouts::recognise(image, &symbols);
         let library = abi.map_or_else(zerocopy::FromZeros::new_zeroed, |abi| layouts::describe(image, &symbols, abi));
-        Some(Self { abi, library, table: symbols.get("ompi_mpi_communicators").copied() })
+        Some(Self {
+            abi,
+            library,
+            table: layouts::address_of(image, &symbols, Predefined::AddressOf("ompi_mpi_communicators")),
+        })
     }
 
     /// `None` before `MPI_Init`, too.
@@ -94,7 +99,7 @@ impl Reader<'_> {
         self.comm(world.0, world.1, 0)
     }
 
-    fn open_mpi(&mut self, bias: u64, table: Option<u64>) -> Option<World> {
+    fn open_mpi(&mut self, bias: u64, table: Address) -> Option<World> {
         let (memory, library) = (self.memory, self.library);
         let resolve = |Address { value, addressing }| match addressing {
             Addressing::INDIRECT => memory.read(bias, value),
@@ -109,8 +114,8 @@ impl Reader<'_> {
         let leader = |object| self.open_mpi_member(group(object, library.size)?, 0).filter(|_| has_names);
 
         // The list's length lies three words before the pointer to its entries, and the first of those is the world.
-        let list = table.and_then(|table| {
-            let words: [u64; 32] = memory.read(bias, table)?;
+        let list = resolve(table).and_then(|table| {
+            let words: [u64; 32] = memory.read(table, 0)?;
             let at = (3..words.len()).find(|&at| memory.read(words[at], 0) == Some(handle))?;
             Some((words[at], (words[at - 3] as u32).min(MAX_COMMS)))
         });
@@ -134,17 +139,14 @@ impl Reader<'_> {
         if member & 1 == 0 { self.memory.read(member, 40) } else { Some(member & !0xffff | member >> 1 & 0x7fff) }
     }
 
-    /// The pools are those that `objects.h` in the probes describes.
     fn mpich(&mut self, bias: u64, is_standard: bool) -> Option<World> {
         let memory = self.memory;
         let candidates =
             || self.library.candidates.iter().take_while(|&&at| at != 0).map(|&at| bias.wrapping_add(at.into()));
         let builtin = candidates().find(|&at| memory.read(at, 0) == Some(MPICH_WORLD))?;
-        let (pool, bytes) = candidates().find_map(|at| {
-            let shape: [u32; 3] = memory.read(at, 36)?;
-            let [kind, bytes] = if shape[2] == 0 { [shape[0], shape[1]] } else { [shape[1], shape[2]] };
-            (kind == 1 && memory.read(builtin, bytes.into()) == Some(MPICH_WORLD + 1)).then_some((at, u64::from(bytes)))
-        })?;
+        let is_comms = |pool: &Pool| pool.kind == 1 && memory.read(builtin, pool.object_bytes) == Some(MPICH_WORLD + 1);
+        let Pool { blocks, block_count, object_bytes: bytes, direct, .. } =
+            candidates().filter_map(|at| Pool::read(memory, at)).find(is_comms)?;
         let [handle, self_handle] =
             if is_standard { [0x101, 0x102] } else { [MPICH_WORLD, MPICH_WORLD + 1].map(u64::from) };
         let world = self.begin((builtin, handle), builtin + bytes)?;
@@ -159,10 +161,9 @@ impl Reader<'_> {
             .zip(halves(&predefined[1]))
             .position(|pair| pair == (0, MPICH_SELF_CONTEXT));
 
-        let (blocks, block_count): (u64, u32) = (memory.read(pool, 16)?, memory.read(pool, 24)?);
-        let indirect = (0..block_count.min(MAX_COMMS / 256))
+        let indirect = (0..block_count.min(MAX_COMMS / MPICH_BLOCK))
             .map(|nth| (memory.read(blocks, 8 * u64::from(nth)), MPICH_INDIRECT + nth * MPICH_BLOCK));
-        let objects = [(memory.read(pool, 48), MPICH_DIRECT)].into_iter().chain(indirect).flat_map(
+        let objects = [(Some(direct), MPICH_DIRECT)].into_iter().chain(indirect).flat_map(
             |(start, first): (Option<u64>, u32)| {
                 let all = (0..MPICH_BLOCK)
                     .map(move |nth| (start.unwrap_or(0).wrapping_add(bytes * u64::from(nth)), first + nth));

@@ -1,8 +1,8 @@
 //! Reads a stopped process's memory.
 
+use crate::functions::Mapping;
 use nix::unistd::Pid;
-use procfs::process::{MMapPath, Process};
-use std::{fs::File, os::unix::fs::FileExt};
+use std::{fs::File, ops::Range, os::unix::fs::FileExt};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// All reads fail if the process has been killed.
@@ -28,8 +28,7 @@ impl Memory {
 
     /// The kernel's own library, which has no file: its address and its bytes.
     pub fn vdso(&self) -> Option<(u64, Vec<u8>)> {
-        let maps = Process::new(self.pid.as_raw()).ok()?.maps().ok()?;
-        let (start, end) = maps.iter().find(|map| map.pathname == MMapPath::Vdso)?.address;
+        let Range { start, end } = Mapping::executable(self.pid).into_iter().find(|map| map.path == *"[vdso]")?.range;
         Some((start, self.bytes(start, (end - start) as usize)?))
     }
 }

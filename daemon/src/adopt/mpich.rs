@@ -1,4 +1,4 @@
-//! Where an MPICH communicator says who its members are.
+//! Where MPICH keeps its objects, and where a communicator says who its members are.
 
 use super::memory::Memory;
 use rtrace_spool::Comm;
@@ -12,6 +12,34 @@ const BLOCKS: u32 = 7;
 const TABLE: u32 = 8;
 const OWN_TABLE: u32 = 9;
 const GROUP_KIND: u32 = 2;
+
+/// A pool of objects, as `read_pool` in the probes reads it.
+pub struct Pool {
+    pub blocks: u64,
+    pub block_count: u32,
+    pub kind: u32,
+    pub object_bytes: u64,
+    pub direct: u64,
+}
+
+impl Pool {
+    pub fn read(memory: &Memory, address: u64) -> Option<Self> {
+        let (blocks, [block_count, fields @ ..]): (u64, [u32; 6]) =
+            (memory.read(address, 16)?, memory.read(address, 24)?);
+        let (kind, object_bytes, direct_at) = match fields {
+            // MPICH 3, 4.0, and later ones.
+            [kind @ 1..=15, object_bytes, 0, ..] => (kind, object_bytes, 40),
+            [.., kind, object_bytes, 0] | [.., kind, object_bytes] => (kind, object_bytes, 48),
+        };
+        Some(Self {
+            blocks,
+            block_count,
+            kind,
+            object_bytes: object_bytes.into(),
+            direct: memory.read(address, direct_at)?,
+        })
+    }
+}
 
 pub enum Layout {
     /// Up to version 4: the offset of the map from ranks to those in the world.

@@ -6,13 +6,14 @@ use crate::{
     elf::{self, Image},
     journal::Journal,
     keeper::{Control, Site},
+    layouts::OPEN_MPI_WAIT,
     select::Chooser,
     x86_64::{Place, entry_place, exit_places},
 };
 use anyhow::{Context, Result};
 use rtrace_probes::{
     calls::hazards_of,
-    layout::{Cookie, Hazard},
+    layout::{self, Cookie, Hazard},
 };
 use std::{fs::File, path::PathBuf};
 
@@ -31,6 +32,8 @@ pub struct Target {
     /// Its callers are in the same file.
     is_linked_in: bool,
     functions: Vec<Function>,
+    /// On the function in which Open MPI waits for a request of its own.
+    pub wait: Option<Site>,
 }
 
 impl Target {
@@ -94,7 +97,12 @@ impl Catalogue {
                 None => journal.warn(format!("{name} in {} is not traced: its code cannot be read", path.display())),
             }
         }
+        let wait = image
+            .definitions()
+            .find(|symbol| symbol.name == OPEN_MPI_WAIT)
+            .and_then(|symbol| site(image, entry_place(image, symbol.address, 1)?, 0, library | layout::Site::WAIT));
         (!functions.is_empty()).then_some(Target {
+            wait,
             file,
             path,
             library,

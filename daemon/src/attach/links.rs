@@ -17,6 +17,7 @@ pub struct Links {
     chosen: Vec<usize>,
     entries: Vec<Link>,
     ends: Vec<Link>,
+    has_wait: bool,
 }
 
 impl Links {
@@ -27,7 +28,8 @@ impl Links {
         scope: Scope,
         (reach, hazards): (&Reach, Hazard::Type),
     ) -> Result<Self> {
-        let mut links = Self { target, copy, scope, hazards, chosen: vec![], entries: vec![], ends: vec![] };
+        let mut links =
+            Self { target, copy, scope, hazards, chosen: vec![], entries: vec![], ends: vec![], has_wait: false };
         links.widen(programs, reach).map(|()| links)
     }
 
@@ -45,6 +47,10 @@ impl Links {
             ))?);
             self.chosen.extend(more);
             self.chosen.sort_unstable();
+        }
+        if let Some(wait) = self.target.wait.filter(|_| reach.has_waits && !self.has_wait) {
+            self.has_wait = true;
+            self.entries.extend(self.checked(programs.enter.attach(self.file(), &[wait], self.scope))?);
         }
         Ok(())
     }

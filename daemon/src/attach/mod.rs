@@ -21,6 +21,7 @@ use crate::{
     functions::Functions,
     journal::Journal,
     keeper::{self, Control, Programs, Scope},
+    layouts,
 };
 use anyhow::{Context, Result};
 use catalogue::{Catalogue, Target};
@@ -172,6 +173,19 @@ impl<'a> Attacher<'a> {
         Ok(())
     }
 
+    /// Adds the probe that shows which request Open MPI's `Sendrecv` has received with.
+    pub fn follow_waits(&mut self) -> Result<()> {
+        self.reach.has_waits = true;
+        let outcome = self.widen();
+        self.control.set(Setting::FollowsWaits);
+        outcome
+    }
+
+    fn widen(&mut self) -> Result<()> {
+        let (programs, (mut all, reach)) = (self.programs, self.all_links());
+        all.try_for_each(|links| links.widen(programs, reach))
+    }
+
     fn guard_against_filter(&mut self, pid: Pid) -> Result<()> {
         if return_probes_are_safe() || !has_seccomp_filter(pid) {
             return Ok(());
@@ -240,8 +254,10 @@ impl<'a> Attacher<'a> {
         self.files.insert(id, known.clone());
 
         if !traits.defines_calls && !fast::is_own(&path) && self.reach.add(&image, &bytes) {
-            let (programs, (mut all, reach)) = (self.programs, self.all_links());
-            all.try_for_each(|links| links.widen(programs, reach))?;
+            self.widen()?;
+        }
+        if let Some((offset_in_page, depth)) = layouts::ucx_receive(&image) {
+            self.control.set(Setting::UcxReceive { offset_in_page, depth });
         }
         if traits.catches && traits.calls_mpi && !self.catches {
             self.catches = true;

@@ -10,6 +10,8 @@ pub struct Reach {
     /// In the text of files that look functions up.
     named: FxHashSet<String>,
     is_limited: bool,
+    /// The job needs the probe on Open MPI's own waits, which slows down its collectives.
+    pub has_waits: bool,
 }
 
 /// What a call's names in C and in all Fortran bindings have in common.

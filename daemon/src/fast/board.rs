@@ -39,6 +39,16 @@ impl Board {
         _ = futex::wake(self.bell(), futex::Flags::empty(), 1);
     }
 
+    /// Lets the probes see when this thread has ended, so that none waits for a recorder that has been killed.
+    pub(super) fn tie_to_this_thread(&self) {
+        self.memory.lock_for_life(offset_of!(layout::Board, recorder_lock));
+    }
+
+    /// Threads with a full ring wait for the recorder again.
+    pub(super) fn end_stall(&self) {
+        self.memory.half_word(offset_of!(layout::Board, has_stalled)).store(0, SeqCst);
+    }
+
     pub(super) fn is_stopped(&self) -> bool {
         self.memory.half_word(offset_of!(layout::Board, stopped)).load(SeqCst) != 0
     }

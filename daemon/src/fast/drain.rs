@@ -1,26 +1,29 @@
 //! Moves records from the feeds to the spool.
 
 use super::{Board, Served, Stage, census, feed::Feed};
-use crate::{
-    drain::{PATIENCE, RESERVE_BYTES},
-    journal::now,
-    observe::Observer,
-};
+use crate::{drain::PATIENCE, journal::now, observe::Observer};
 use rtrace_spool::Stream;
-use std::{sync::mpsc::Receiver, time::Instant};
+use std::{
+    sync::mpsc::Receiver,
+    time::{Duration, Instant},
+};
 
 struct Drain<'a> {
     stage: Stage<'a>,
     observer: Observer,
-    max_bytes: u64,
+    waited: Duration,
     is_full: bool,
 }
 
 /// Runs until the board is stopped, and then takes what is left. If no more can be kept, it has the recording ended.
 pub fn run(board: &Board, arrivals: &Receiver<Feed>, stage: Stage<'_>) -> Served {
-    let max_bytes = stage.options.max_spool_bytes.unwrap_or(u64::MAX).saturating_sub(RESERVE_BYTES);
-    let mut drain =
-        Drain { stage, observer: Observer::new(stage.namer.clone(), None, None), max_bytes, is_full: false };
+    board.tie_to_this_thread();
+    let mut drain = Drain {
+        stage,
+        observer: Observer::new(stage.namer.clone(), None, None),
+        waited: Duration::ZERO,
+        is_full: false,
+    };
     let (mut feeds, mut tallied, mut has_seen_calls) = (vec![], Instant::now(), false);
     loop {
         board.await_bell(PATIENCE.saturating_sub(tallied.elapsed()));
@@ -28,6 +31,7 @@ pub fn run(board: &Board, arrivals: &Receiver<Feed>, stage: Stage<'_>) -> Served
         feeds.extend(arrivals.try_iter());
         has_seen_calls |= !feeds.is_empty();
         feeds.retain_mut(|feed| drain.take_turn(feed, is_due, is_last));
+        board.end_stall();
         if is_due {
             tallied = Instant::now();
         }
@@ -36,6 +40,7 @@ pub fn run(board: &Board, arrivals: &Receiver<Feed>, stage: Stage<'_>) -> Served
             stage.remote.stop();
         }
         if is_last {
+            stage.journal.note_wait(drain.waited);
             return Served { has_seen_calls, cut: drain.is_full.then(now) };
         }
     }
@@ -48,7 +53,7 @@ impl Drain<'_> {
         let is_over = is_last || ended.is_some();
         let tally = (is_due || is_over).then(|| feed.tally(ended)).flatten();
         let keep = |records: &[u8]| {
-            self.is_full |= journal.bytes() + records.len() as u64 > self.max_bytes;
+            self.is_full |= records.len() as u64 > journal.room();
             (!self.is_full).then(|| journal.append_packed(stream, records)).is_some()
         };
         let head = tally.as_ref().map_or_else(|| feed.head(), |&(head, _)| head);
@@ -64,6 +69,7 @@ impl Drain<'_> {
         }
         if is_over {
             journal.state(&feed.cost());
+            self.waited = self.waited.saturating_add(feed.waited());
         }
         if let Some((thread, time)) = feed.thread.zip(ended) {
             census::state_exit(journal, thread, time, None);

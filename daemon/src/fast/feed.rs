@@ -15,6 +15,7 @@ use std::{
     io,
     mem::offset_of,
     sync::atomic::Ordering::{Acquire, Release},
+    time::Duration,
 };
 use zerocopy::IntoBytes;
 
@@ -106,6 +107,11 @@ impl Feed {
             &mut record,
         );
         Some((tally.written_bytes, record))
+    }
+
+    /// For how long its thread has waited for room.
+    pub fn waited(&self) -> Duration {
+        Duration::from_nanos(self.memory.word(offset_of!(layout::Feed, waited)).load(Acquire))
     }
 
     pub fn cost(&self) -> Fact {

@@ -11,6 +11,7 @@ use rustix::{
 use std::{
     fs::File,
     io,
+    mem::MaybeUninit,
     sync::atomic::{AtomicU32, AtomicU64, Ordering::Acquire},
 };
 use zerocopy::{FromBytes, IntoBytes};
@@ -86,6 +87,21 @@ impl Shared {
     pub fn half_word(&self, offset: usize) -> &AtomicU32 {
         // SAFETY: it is within the mapping, and aligned.
         unsafe { AtomicU32::from_ptr(self.at(offset, 4)) }
+    }
+
+    /// Locks a new robust mutex there for the rest of this thread's life. The kernel marks it when the thread ends.
+    pub fn lock_for_life(&self, offset: usize) {
+        let mutex = self.at::<libc::pthread_mutex_t>(offset, size_of::<libc::pthread_mutex_t>());
+        let mut attributes = MaybeUninit::uninit();
+        // SAFETY: both are initialised before they are used, and nothing else locks the mutex. It is never unlocked,
+        // so the C library never follows the pointers in it, which the job could overwrite.
+        unsafe {
+            libc::pthread_mutexattr_init(attributes.as_mut_ptr());
+            libc::pthread_mutexattr_setpshared(attributes.as_mut_ptr(), libc::PTHREAD_PROCESS_SHARED);
+            libc::pthread_mutexattr_setrobust(attributes.as_mut_ptr(), libc::PTHREAD_MUTEX_ROBUST);
+            libc::pthread_mutex_init(mutex, attributes.as_ptr());
+            libc::pthread_mutex_lock(mutex);
+        }
     }
 
     /// Word by word, so the caller must find out whether the job has changed it meanwhile.

@@ -59,6 +59,7 @@ impl Holder<'_> {
         let Attacher { functions, control, .. } = &mut self.attacher;
         let outcome = match notice.reason {
             Reason::HAZARD => return self.guard_against(pid, notice.detail as Hazard::Type),
+            Reason::WAITS => self.attacher.follow_waits(),
             Reason::RETURNS => return functions.watch_return(pid, notice.address, control),
             Reason::FORKS => functions.watch_team(pid, notice.address, control),
             Reason::UNMAPPED => return functions.unload(pid, notice.address, control),

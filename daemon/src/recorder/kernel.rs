@@ -32,6 +32,7 @@ use rtrace_spool::Fact;
 use std::{
     os::fd::{BorrowedFd, OwnedFd},
     thread,
+    time::Duration,
 };
 
 pub struct Kernel {
@@ -97,8 +98,7 @@ impl Kernel {
         let programs = Programs::new(&keeper, &opened);
         let budget = options.budget.zip(opened.cost.ok()).map(|(share, cost)| Budget::new(share, cost, remote.clone()));
         let observer = Observer::new(namer.clone(), budget, options.profile.then(Profile::default));
-        let mut drain =
-            Drain::new(rings, keeper.clone(), observer, journal, options.max_spool_bytes.unwrap_or(u64::MAX));
+        let mut drain = Drain::new(rings, keeper.clone(), observer, journal);
         let drain_stop = EventFd::new()?;
         thread::scope(|scope| {
             let functions = Functions::new(&options.selection, &programs, journal, namer.clone());
@@ -140,6 +140,7 @@ fn continue_the_held(holds: &Holds) {
 }
 
 fn report(counters: &Counters, journal: &Journal) {
+    journal.note_wait(Duration::from_millis(counters.waited_milliseconds.into()));
     let faults = [
         (counters.untracked_threads, "processes or threads are missing: the kernel had no memory to follow them"),
         (counters.lost_tree_records, "starts or ends of processes and threads are lost: they came too fast"),

@@ -19,7 +19,7 @@ use nix::{
 };
 use rtrace_keeper::protocol::Opened;
 use rtrace_keeper::{Metric, requirements};
-use rtrace_spool::{Fact, Writer};
+use rtrace_spool::Fact;
 use std::{
     fs::File,
     os::fd::{AsFd, BorrowedFd},
@@ -27,8 +27,8 @@ use std::{
     time::SystemTime,
 };
 
-const NOTHING_SEEN: &str = "no MPI call was seen in the process, which cannot see those of a static program, or those made \
-                            through `dlsym`; use eBPF for them, as root or with the daemon, and without --fast";
+const NOTHING_SEEN: &str = "no MPI call was seen in the process, which cannot see those of a program that has MPI linked \
+                            statically; use eBPF for that, as root or with the daemon, and without --fast";
 
 #[derive(Debug, Default)]
 pub struct Options {
@@ -170,7 +170,7 @@ impl Recorder {
     pub fn record(self, job: &Job<'_>, spool: File, start: impl FnOnce(), stop: BorrowedFd<'_>) -> Result<Recording> {
         // Each file that has probes takes a descriptor.
         requirements::allow_most_files()?;
-        let journal = &Journal::new(Writer::new(spool).context("cannot write the spool")?);
+        let journal = &Journal::new(spool, self.options.max_spool_bytes).context("cannot write the spool")?;
         self.state_beginning(journal)?;
 
         let Self { kernel, fast, options, remote, orders } = self;
@@ -204,8 +204,7 @@ impl Recorder {
             Ok(Followed { cut: followed.cut.max(served.cut), stopped: now(), ..followed })
         })?;
         if followed.cut.is_some() {
-            journal.state(&Fact::Full);
-            journal.warn("the recording stopped at --max-size, and the job went on".into());
+            journal.state_full();
         }
         let (time, date) = clocks();
         journal.state(&Fact::Date { time, date });

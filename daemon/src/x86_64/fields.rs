@@ -9,7 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 const MAX_STEPS: usize = 20_000;
 const MAX_CALL_DEPTH: u8 = 3;
-const MOVES: [Mnemonic; 5] = [Mnemonic::Mov, Mnemonic::Movdqu, Mnemonic::Movups, Mnemonic::Vmovdqu, Mnemonic::Vmovups];
+const MOVES: [Mnemonic; 9] = {
+    use Mnemonic::*;
+    [Mov, Movdqa, Movdqu, Movaps, Movups, Vmovdqa, Vmovdqu, Vmovaps, Vmovups]
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Value {

@@ -8,6 +8,7 @@ mod entrances;
 mod escapes;
 mod exits;
 mod fields;
+mod frames;
 mod instructions;
 mod sites;
 mod tables;
@@ -20,6 +21,7 @@ pub use entrances::{Entrance, after_mark, is_marked};
 pub use escapes::{continuation, landings, return_addresses};
 pub use exits::Exit;
 pub use fields::{data_used_by, field_returned_by, struct_returned_by};
+pub use frames::{only_table_call, variable_passed_to};
 pub use instructions::{is_nop_at, register_number};
 pub use sites::{Place, certain_exits, entry_place, exit_places};
 

@@ -5,7 +5,7 @@ mod plan;
 mod role;
 mod table;
 
-pub use names::{FORTRAN_ONLY, POLLS, call_name, changes_types, hazards_of, is_trivial};
+pub use names::{FORTRAN_ONLY, POLLS, call_name, changes_types, hazards_of, is_trivial, needs_no_record};
 pub use role::*;
 
 use crate::layout::ABSENT;
@@ -103,7 +103,8 @@ impl Signature {
     /// `None` for a call that is a region and no more.
     pub fn of(name: &str) -> Option<Self> {
         static TABLE: LazyLock<HashMap<String, Signature>> = LazyLock::new(table::build);
-        let name = name.strip_prefix("MPI_")?;
+        // Open MPI 4 has the persistent collectives as an extension.
+        let name = name.strip_prefix("MPI_").or(name.strip_prefix("MPIX_").filter(|name| name.ends_with("_init")))?;
         let small = name.strip_suffix("_c");
         Some(Self { large: small.is_some(), ..TABLE.get(small.unwrap_or(name))?.clone() })
     }

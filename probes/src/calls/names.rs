@@ -67,6 +67,27 @@ pub fn is_trivial(name: &str) -> bool {
     QUERIES.contains(&query) || name.rsplit('_').next().is_some_and(|last| CONVERSIONS.contains(&last))
 }
 
+/// Whether a call without a signature is known to send nothing, and to make no communicator or window.
+pub fn needs_no_record(name: &str) -> bool {
+    const FAMILIES: &str = "T_ Type_ Info_ Group_ Op_ Status_ Errhandler_ Error_ Add_error_ Remove_error_ Attr_ Keyval_ \
+        Abi_ Buffer_ Pack Unpack Get_ Grequest_ Request_get_status Session_ File_";
+    const ENDINGS: &str = "_attr _keyval _errhandler _get_info _set_info _name _buffer _port _mem";
+    const CALLS: &str = "Abort Address Cart_coords Cart_get Cart_map Cart_rank Cart_shift Comm_compare Dims_create \
+        Dist_graph_neighbors Dist_graph_neighbors_count Finalize Finalized Graph_get Graph_map Graph_neighbors \
+        Graph_neighbors_count Graphdims_get Initialized Is_thread_main Pcontrol Query_thread Reduce_local \
+        Register_datarep Test_cancelled Topo_test Win_attach Win_detach Win_shared_query";
+    const EXTENSIONS: &str = "Query_ GPU_query_ Grequest_ Info_ Type_ Delete_error_ Request_is_complete";
+    let starts = |name: &str, list: &str| list.split(' ').any(|start| name.starts_with(start));
+    let is_standard = |name: &str| {
+        starts(name, FAMILIES)
+            || ENDINGS.split(' ').any(|end| name.ends_with(end))
+            || CALLS.split(' ').any(|call| call == name)
+    };
+    is_trivial(name)
+        || name.strip_prefix("MPI_").is_some_and(|name| is_standard(name.strip_suffix("_c").unwrap_or(name)))
+        || name.strip_prefix("MPIX_").is_some_and(|name| starts(name, EXTENSIONS))
+}
+
 /// Whether a datatype's handle may stand for another type afterwards.
 pub fn changes_types(name: &str) -> bool {
     name.starts_with("MPI_Type_") || name.starts_with("MPI_File_get_view")
@@ -110,6 +131,16 @@ mod tests {
         for symbol in ["MPI_SEND", "mpi_send_", "MPI_Send_f08", "MPIR_Dup_fn", "PMPI_Send.cold"] {
             assert_eq!(call_name(symbol), None, "{symbol}");
         }
+    }
+
+    #[test]
+    fn a_call_may_communicate_unless_it_is_known_not_to() {
+        let local =
+            ["MPI_Type_commit", "MPI_Comm_get_attr", "MPI_Reduce_local_c", "MPI_Wtime", "MPIX_Query_cuda_support"];
+        assert!(local.into_iter().all(needs_no_record));
+        let others = ["MPI_Psend_init", "MPIX_Stream_send", "MPIX_Get_notify", "MPIX_Comm_shrink", "MPI_Teleport"];
+        assert!(!others.into_iter().any(|name| needs_no_record(name) || Signature::of(name).is_some()));
+        assert_eq!(Signature::of("MPIX_Bcast_init").unwrap().mode, crate::calls::Mode::Persistent);
     }
 
     #[test]

@@ -42,8 +42,8 @@ pub fn is_steady_within(archive: &Archive, edges: usize) {
 #[test]
 fn communicators_and_datatypes_from_before_give_the_right_peers_and_bytes() {
     let scene = Scene::default();
-    // Which of its communicators of one size belong together is not known for MPICH 5.
-    for mpi in Mpi::all().filter(|mpi| !matches!(mpi, Mpi::Mpich5 | Mpi::Standard)) {
+    // Which of its communicators of one size belong together is not known for MPICH 5, and nothing for the device `ch3`.
+    for mpi in Mpi::all().filter(|mpi| !matches!(mpi, Mpi::Mpich3 | Mpi::Mpich5 | Mpi::Standard)) {
         let job = scene.build(mpi, "steady.c", "").start_job(&format!("{} ./app", mpi.launcher(4)));
         for _ in 0..2 {
             scene.attach(&job, "--duration 2s -f check").exits(0).says("4 ranks").says(" 0 lost");
@@ -116,12 +116,19 @@ fn one_attach_explains_a_deadlock() {
         for flags in ["-g -O0", "-g -O2"] {
             let job = scene.build(mpi, "deadlock.c", flags).start_job(&format!("{} ./app recv", mpi.launcher(2)));
             let outcome = scene.attach(&job, "--duration 100ms").exits(0);
-            let outcome = outcome.says("MPI Rank 0  MPI_Recv from 1 tag 40 on MPI_COMM_WORLD in main, ");
-            outcome.says("MPI Rank 1  MPI_Recv from 0 tag 41 on MPI_COMM_WORLD in main, ").says("deadlock.c:13");
+            // Where an argument is gone, none may be made up.
+            let is_known = |peer: &str| mpi.keeps_arguments() || outcome.stderr.contains(peer);
+            let [first, second] =
+                [" from 1 tag 40", " from 0 tag 41"].map(|peer| if is_known(peer) { peer } else { "" });
+            let outcome = outcome.says(&format!("MPI Rank 0  MPI_Recv{first} on MPI_COMM_WORLD in main, "));
+            outcome.says(&format!("MPI Rank 1  MPI_Recv{second} on MPI_COMM_WORLD in main, ")).says("deadlock.c:13");
             let archive = scene.archive();
             assert_eq!([0, 1].map(|rank| archive.outline(rank)), ["MPI_Recv?"; 2]);
             let enter = archive.all("ENTER").find(|enter| enter.location == 0).unwrap();
-            assert_eq!(["BeginUnseen", "Peer", "Tag"].map(|name| enter.attribute(name)), [1, 1, 40].map(Some));
+            assert_eq!(
+                ["BeginUnseen", "Peer", "Tag"].map(|name| enter.attribute(name)),
+                if first.is_empty() { [Some(1), None, None] } else { [1, 1, 40].map(Some) }
+            );
             kill(job.pid(), Signal::SIGTERM).unwrap();
         }
     }
@@ -135,7 +142,7 @@ fn a_call_from_before_ends_when_it_returns_and_the_recording_when_the_job_does()
         scene
             .attach(&job, "--duration 0")
             .exits(0)
-            .says("Rank 0  MPI_Ssend to 1 tag 22")
+            .says(if mpi.keeps_arguments() { "Rank 0  MPI_Ssend to 1 tag 22" } else { "Rank 0  MPI_Ssend " })
             .says("Rank 1  not stuck in MPI");
         let mut attached = scene.start(&format!("rtrace attach -o out --force -p {}", job.pid()));
         attached.await_message("attached");
@@ -221,5 +228,61 @@ fn an_mpi_job_in_a_container_whose_library_is_gone() {
     scene.run(&format!("rm /proc/{}/root$PWD/lib/* app", job.pid())).exits(0);
     scene.attach(&job, "--duration 2s").exits(0);
     is_steady(&scene.archive());
+    scene.stop_job(job);
+}
+
+#[test]
+fn a_rank_that_is_inside_mpi_init_has_all_its_records() {
+    let scene = Scene::default();
+    for mpi in Mpi::all() {
+        let mut job = scene.build(mpi, "early.c", "; rm -f go").start_job(&format!("{} ./app init", mpi.launcher(2)));
+        let mut attached = scene.start(&format!("rtrace attach -o out --force -p {}", job.pid()));
+        attached.await_message("attached");
+        scene.run("touch go");
+        job.finish().exits(0);
+        attached.finish().is_clean();
+        let archive = scene.archive();
+        assert_eq!(archive.traffic(), [((0, 1), (1, 12)), ((1, 0), (1, 12))].into());
+        assert_eq!(archive.all("MPI_COLLECTIVE_END").count(), 4);
+    }
+}
+
+#[test]
+fn a_loop_of_broadcasts_alone_gets_its_records() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    scene.build(mpi, "early.c", "");
+    for sizes in ["", "differ"] {
+        let job = scene.start_job(&format!("{} --mca mpi_yield_when_idle 1 ./app broadcasts {sizes}", mpi.launcher(3)));
+        scene.attach(&job, "--duration 1s").exits(0);
+        let archive = scene.archive();
+        let ends = |rank| archive.all("MPI_COLLECTIVE_END").filter(move |end| end.location == rank);
+        let begins = archive.all("MPI_COLLECTIVE_BEGIN").filter(|begin| begin.location == 0);
+        assert!(ends(0).count() > archive.calls("MPI_Bcast") / 4, "{}", ends(0).count());
+        for ((begin, root), (one, other)) in begins.zip(ends(0)).zip(ends(1).zip(ends(2))) {
+            assert!(begin.time < one.time.min(other.time));
+            assert_eq!([one, other].map(|end| end.number("Received")), [root.number("Received"); 2]);
+        }
+        scene.stop_job(job);
+    }
+}
+
+#[test]
+fn the_findings_say_when_many_calls_have_no_record() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    let job = scene.build(mpi, "steady.c", "").start_job(&format!("{} ./app", mpi.launcher(2)));
+    scene.run(&format!("rtrace attach -o out --duration 300ms -p $(pgrep -n -P {})", job.pid())).exits(0);
+    let report = scene.run("rtrace report out --json").json();
+    assert!(report["findings"][0]["text"].as_str().unwrap().contains("have no record of their other side"), "{report}");
+    assert!(report["quality"]["calls_without_records"].as_u64() > Some(0));
+    scene.stop_job(job);
+}
+
+#[test]
+fn forty_thousand_communicators_fit_into_the_spool() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    let job = scene.build(mpi, "early.c", "").start_job(&format!("{} ./app communicators", mpi.launcher(1)));
+    scene.attach(&job, "--duration 300ms --keep-spool").exits(0);
+    assert!(std::fs::metadata(scene.path("out/rtrace.spool")).unwrap().len() > 5 << 20);
+    assert!(scene.archive().all("MPI_COLLECTIVE_END").next().unwrap().name("Communicator").starts_with("a name that"));
     scene.stop_job(job);
 }

@@ -34,8 +34,8 @@ fn two_allreduces_are_told_apart_with_or_without_debug_information() {
 
 #[test]
 fn fortran_callers_are_found_past_the_binding() {
-    for (scene, mpi) in Scene::all().filter(|&(_, mpi)| mpi != Mpi::Standard) {
-        for binding in ["HEADER", "MODULE", "F08"].into_iter().take(if mpi == Mpi::Mpich5 { 1 } else { 3 }) {
+    for (scene, mpi) in Scene::all() {
+        for binding in ["HEADER", "MODULE", "F08"].into_iter().take(mpi.fortran_bindings()) {
             scene
                 .build(mpi, "fortran.F90", &format!("-g -ffree-line-length-none -fallow-argument-mismatch -D{binding}"))
                 .trace_ranks(mpi, 2, "./app")

@@ -1,13 +1,11 @@
 //! Languages, ways of linking, and libraries that rtrace does not know.
 
-use rtrace_tests::{Mpi, Scene, program};
+use rtrace_tests::{Mpi, Scene, program, python};
 
 #[test]
 fn each_fortran_call_is_recorded_once() {
-    // The standard ABI has no Fortran binding yet.
-    for (scene, mpi) in Scene::all().filter(|&(_, mpi)| mpi != Mpi::Standard) {
-        // Debian's gfortran cannot read the modules of conda-forge's MPICH.
-        for binding in ["-DHEADER", "-DMODULE", ""].into_iter().take(if mpi == Mpi::Mpich5 { 1 } else { 3 }) {
+    for (scene, mpi) in Scene::all() {
+        for binding in ["-DHEADER", "-DMODULE", ""].into_iter().take(mpi.fortran_bindings()) {
             scene.build(mpi, "fortran.F90", &format!("-ffree-line-length-none -fallow-argument-mismatch {binding}"));
             let message = scene.trace_ranks(mpi, 2, "./app").is_clean().stdout;
             let archive = scene.archive();
@@ -71,4 +69,45 @@ fn an_unknown_library_gives_regions_and_says_so() {
     scene.run(&format!("{library} && gcc -DPROGRAM {source} ./libother.so -o app")).exits(0);
     scene.trace("./app").exits(0).says("libother.so is not an MPI library that rtrace knows");
     assert_eq!(scene.archive().regions(0), ["MPI_Init", "MPI_Send", "MPI_Finalize"]);
+}
+
+#[test]
+fn a_program_that_looks_up_all_its_calls() {
+    for mpi in Mpi::DEBIAN {
+        let scene = Scene::default();
+        let flags = "-D_GNU_SOURCE -Wl,--as-needed && cp $(command -v rtrace) . && chown 1 .";
+        assert!(!scene.build(mpi, "looks_up.c", flags).run("ldd app").stdout.contains("mpi"));
+        let user = "setpriv --reuid 1 --regid 1 --clear-groups env HOME=$PWD";
+        for (user, option, scope) in [("", "", ""), ("", "--fast", ""), (user, "", ""), (user, "", "global")] {
+            let job = format!("{} ./app {} {scope}", mpi.launcher(2), mpi.library());
+            let traced = scene.run(&format!("rm -rf out; {user} ./rtrace run {option} -o out {job}")).is_clean();
+            assert_eq!(traced.stdout, scene.run(&job).stdout);
+            assert_eq!(scene.archive().regions(0), ["MPI_Init", "MPI_Send", "MPI_Finalize"]);
+            assert_eq!(scene.archive().traffic(), [((0, 1), (1, 4))].into());
+        }
+    }
+}
+
+/// Open MPI 6 is so, and has no package yet.
+#[test]
+fn an_open_mpi_whose_objects_are_in_another_library() {
+    let mpi = Mpi::OpenMpi4;
+    let split = format!(
+        "cp -L /usr/lib/x86_64-linux-gnu/libmpi.so.40 . && {} {} libmpi.so.40 ompi_mpi_comm_world ompi_mpi_comm_self \
+         ompi_mpi_communicators ompi_request_empty | gcc -shared -fPIC -xc - -o libopen_mpi.so",
+        python(),
+        program("import_symbols.py")
+    );
+    for scene in Scene::both() {
+        scene.run(&split).exits(0);
+        let flags = "./libopen_mpi.so ./libmpi.so.40 -Wl,-rpath,$PWD";
+        scene.build(mpi, "random.c", flags).trace_ranks(mpi, 3, "./app 1").is_clean();
+        scene.meets_expectations(3, true);
+        if !scene.is_fast() {
+            let job = scene.build(mpi, "steady.c", flags).start_job(&format!("{} ./app", mpi.launcher(4)));
+            scene.attach(&job, "--duration 2s").exits(0);
+            crate::attach::is_steady(&scene.archive());
+            scene.stop_job(job);
+        }
+    }
 }

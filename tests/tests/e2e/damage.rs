@@ -31,9 +31,9 @@ fn damaged_spools_give_an_archive_or_a_message() {
 
     let mut archives = 0;
     for round in 0..std::env::var("RTRACE_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap()) * 15 {
-        let spool = damage(&samples[round % samples.len()], &mut dice);
+        let (spool, is_forged) = damage(&samples[round % samples.len()], &mut dice);
         std::fs::write(scene.path("out/rtrace.spool"), spool).unwrap();
-        archives += usize::from(assemble(&scene, "recover", round));
+        archives += usize::from(assemble(&scene, "recover", round, is_forged));
     }
     assert!(archives > 50, "only {archives} archives were read");
 }
@@ -47,14 +47,15 @@ fn a_damaged_spool_among_several_gives_an_archive_or_a_message() {
     let mut archives = 0;
     for round in 0..100 {
         std::fs::write(scene.path("out/whole.spool"), samples[round % 2]).unwrap();
-        std::fs::write(scene.path("out/damaged.spool"), damage(samples[1 - round % 2], &mut dice)).unwrap();
-        archives += usize::from(assemble(&scene, "merge", round));
+        let (spool, is_forged) = damage(samples[1 - round % 2], &mut dice);
+        std::fs::write(scene.path("out/damaged.spool"), spool).unwrap();
+        archives += usize::from(assemble(&scene, "merge", round, is_forged));
     }
     assert!(archives > 10, "only {archives} archives were read");
 }
 
-/// Returns whether there is a new archive, which must pass all checks and give a report. If not, the old one must stay.
-fn assemble(scene: &Scene, command: &str, round: usize) -> bool {
+/// Returns whether there is a new archive, which libotf2 must accept and which must give a report. If not, the old one must stay.
+fn assemble(scene: &Scene, command: &str, round: usize, is_forged: bool) -> bool {
     println!("round {round}");
     let anchor = || std::fs::read(scene.path("out/traces.otf2")).ok();
     let old = anchor();
@@ -64,20 +65,27 @@ fn assemble(scene: &Scene, command: &str, round: usize) -> bool {
         assert_eq!(anchor(), old);
         return false;
     }
-    let events = scene.archive().events.len();
-    assert_eq!(scene.run("rtrace report out --json").json()["events"], events);
+    let report = scene.run("rtrace report out --json").json();
+    if is_forged {
+        // Changed times and ranks can contradict each other, and nothing tells which are right.
+        scene.run("otf2-print --silent -Werror out/traces.otf2").exits(0);
+    } else {
+        assert_eq!(report["events"], scene.archive().events.len());
+    }
     true
 }
 
 /// Cuts it, or changes it. Mostly the checksums are made to fit, so that the damage gets as far as it can.
-fn damage(whole: &[u8], dice: &mut Dice) -> Vec<u8> {
+/// Returns whether they were.
+fn damage(whole: &[u8], dice: &mut Dice) -> (Vec<u8>, bool) {
     let (mut spool, mut frames, mut at) = (whole.to_vec(), vec![], 16);
     while at < whole.len() {
         let length = u32::from_le_bytes(whole[at + 4..at + 8].try_into().unwrap()) as usize % (1 << 31);
         frames.push((at, at + 16..at + 16 + length));
         at += 16 + length;
     }
-    match dice.below(10) {
+    let way = dice.below(10);
+    match way {
         0 => spool.truncate(dice.below(whole.len())),
         1 => spool[dice.below(whole.len())] ^= 1 << dice.below(8),
         _ => {
@@ -99,5 +107,5 @@ fn damage(whole: &[u8], dice: &mut Dice) -> Vec<u8> {
             }
         }
     }
-    spool
+    (spool, way > 1)
 }

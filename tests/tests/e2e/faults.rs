@@ -28,6 +28,19 @@ fn a_crashed_or_aborted_job_leaves_a_whole_archive() {
 }
 
 #[test]
+fn a_full_ring_loses_nothing() {
+    let mpi = Mpi::OpenMpi4;
+    for scene in Scene::both() {
+        let job = format!("exec {} ./app 60000 {RECORDER} 2", mpi.launcher(2));
+        let outcome = scene.build(mpi, "overflow.c", "").trace(&format!("--buffer-size 64K sh -c '{job}'")).exits(0);
+        outcome.says(" 0 lost").says("in all for the recorder");
+        assert_eq!(scene.archive().traffic()[&(0, 1)].0, 30_000);
+        assert!(scene.claims_all_communication());
+    }
+}
+
+/// The job stops its recorder, and would wait for ever.
+#[test]
 fn loss_is_counted_and_marked_and_leaves_no_half_message() {
     const CALLS: u64 = 6000;
     let scene = Scene::default();
@@ -86,19 +99,37 @@ fn polls_reach_the_spool_while_their_thread_is_busy_elsewhere() {
 }
 
 #[test]
-fn a_full_disk_stops_the_recording_and_not_the_job() {
-    let scene = Scene::default();
-    scene.build(Mpi::Mpich4, "flood.c", "");
-    let job = format!("{} ./app null 100000", Mpi::Mpich4.launcher(2));
-    let script =
-        format!("mount -t tmpfs -o size=1m none small; rtrace run -o small {job}; echo status $?; cp -r small out");
-    let outcome = scene
-        .run(&format!("mkdir small; unshare -m sh -c '{script}'"))
-        .says("No space left")
-        .says("rtrace recover small");
-    assert_eq!(outcome.stdout.lines().skip(2).collect::<Vec<_>>(), ["status 125"]);
-    scene.run("rtrace recover out").exits(0).says("cut short");
-    assert!(scene.archive().calls("MPI_Send") > 1000);
+fn the_recording_stops_while_the_job_and_the_archive_have_room() {
+    let mpi = Mpi::Mpich4;
+    for scene in Scene::both() {
+        let job = format!("{} ./app null 1000000 && head -c 200k /dev/zero > small/result", mpi.launcher(2));
+        let trace = format!("rtrace run -o small {} sh -c \"{job}\"", if scene.is_fast() { "--fast" } else { "" });
+        let script = format!("mount -t tmpfs -o size=5m none small && {trace} && cp -r small out");
+        let outcome = scene.build(mpi, "flood.c", "").run(&format!("mkdir small; unshare -m sh -c '{script}'"));
+        outcome.exits(0).says("stopped to leave room on the disk");
+        assert!(scene.archive().calls("MPI_Send") > 10_000);
+    }
+}
+
+#[test]
+#[ignore = "needs a kernel with CONFIG_TMPFS_QUOTA: cargo xtask vm --kernel PACKAGE-OF-6.12 -- --include-ignored within_a_quota"]
+fn the_recording_stops_within_a_quota() {
+    let (scene, mpi) = (Scene::default(), Mpi::Mpich4);
+    let job = format!("{} ./app null 300000 && head -c 200k /dev/zero > small/result", mpi.launcher(1));
+    let trace = format!("setpriv --reuid 1 --regid 1 --clear-groups ./rtrace run -o small sh -c \"{job}\"");
+    let script = format!("mount -t tmpfs -o usrquota,usrquota_block_hardlimit=2m none small && {trace}");
+    scene.build(mpi, "flood.c", "&& cp $(command -v rtrace) . && mkdir small");
+    scene.run(&format!("unshare -m sh -c '{script}'")).exits(0).says("stopped to leave room");
+}
+
+#[test]
+fn a_quota_that_cannot_be_read_gets_room_back() {
+    let (scene, mpi) = (Scene::default(), Mpi::Mpich4);
+    scene.build(mpi, "flood.c", "").compile("gcc", "quota.c", "-shared -fPIC -o quota.so");
+    let line = format!("LD_PRELOAD=./quota.so rtrace run --keep-spool -o out {} ./app null 300000", mpi.launcher(2));
+    assert_eq!(scene.run(&line).says("quota exceeded").says("cut short").stdout.lines().count(), 2);
+    assert!(std::fs::metadata(scene.path("out/rtrace.spool")).unwrap().len() < 1_900_000);
+    assert!(scene.archive().calls("MPI_Send") > 10_000);
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn every_event_of_2_and_8_ranks_is_exact() {
             assert_eq!(outcome.stdout, format!("the token went round {ranks} ranks\n"));
             let archive = scene.archive();
             assert_eq!(archive.processes(), (0..ranks).map(|rank| format!("MPI Rank {rank}")).collect::<Vec<_>>());
-            assert_eq!(archive.defined("LOCATION").count(), ranks);
+            assert_eq!(archive.defined("LOCATION").count(), ranks * (1 + mpi.own_threads()));
             for rank in 0..ranks {
                 assert_eq!(archive.listing(rank as u64, &["ENTER", "LEAVE", "MPI"]), ring_events(rank, ranks));
             }
@@ -57,7 +57,7 @@ fn two_hundred_children_of_a_late_loader_give_a_call_each() {
     for mpi in Mpi::all() {
         scene.trace(&format!("./forks {} 200", mpi.library())).is_clean();
         let archive = scene.archive();
-        assert_eq!(archive.regions(1 << 32), ["MPI_Get_version"]);
+        assert_eq!(archive.regions((1 + mpi.own_threads() as u64) << 32), ["MPI_Get_version"]);
         (1..=200).for_each(|child| assert_eq!(archive.regions(child), ["MPI_Get_version"]));
     }
 }

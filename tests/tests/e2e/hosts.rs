@@ -17,7 +17,8 @@ pub fn is_ring(scene: &Scene) {
 
 #[test]
 fn exec_and_run_give_one_archive_with_two_nodes() {
-    for (scene, mpi) in Scene::all() {
+    // The point-to-point layer makes no difference to the launcher.
+    for (scene, mpi) in Scene::all().filter(|(_, mpi)| !matches!(mpi, Mpi::Ucx4 | Mpi::Cm4 | Mpi::Ucx5)) {
         let (cluster, mpirun) = (Cluster::start(&scene, ""), Cluster::mpirun(mpi));
         cluster.build_ring(mpi);
         let options = format!("-o out --force {} -f \"mai[n ]\"", if scene.is_fast() { "--fast" } else { "" });
@@ -30,7 +31,7 @@ fn exec_and_run_give_one_archive_with_two_nodes() {
             assert_eq!(scene.archive().calls("main"), 4);
         }
         let offsets = scene.run("otf2-print -C out/traces.otf2").exits(0).stdout;
-        assert_eq!(offsets.matches("CLOCK_OFFSET").count(), 8);
+        assert_eq!(offsets.matches("CLOCK_OFFSET").count(), 8 * (1 + mpi.own_threads()));
         scene.run("rtrace merge out").exits(0).says("nothing more to merge");
         assert!(scene.run("rtrace report out --json").json()["quality"]["clock_uncertainty_seconds"].is_f64());
         cluster.run(&format!("{mpirun} rtrace exec -o out -- ./app")).says("pass --force");

@@ -14,12 +14,6 @@ fn scene_with(mpi: Mpi, source: &str) -> Scene {
     scene
 }
 
-fn claims_all_communication(scene: &Scene) -> bool {
-    let anchor = scene.run("otf2-print -I out/traces.otf2").exits(0).stdout;
-    let (_, rest) = anchor.split_once("OTF2::MPI_COMMUNICATION_COMPLETE").unwrap();
-    rest.split_whitespace().find_map(|word| word.parse().ok()).unwrap()
-}
-
 #[test]
 fn calls_are_recorded_with_little_address_space() {
     for mpi in Mpi::DEBIAN {
@@ -30,7 +24,7 @@ fn calls_are_recorded_with_little_address_space() {
                 .run(&format!("rm -rf out; ulimit -v 500000; {user} ./rtrace run -o out {options} {job} ./app"))
                 .is_clean();
             assert_eq!(scene.archive().traffic()[&(0, 1)], (3, 892));
-            assert!(claims_all_communication(&scene));
+            assert!(scene.claims_all_communication());
         }
     }
 }
@@ -118,10 +112,10 @@ fn a_process_in_which_recording_cannot_start_is_named() {
             let text = format!(", rank 1) are missing: recording could not start in the process: {cause}");
             let outcome = outcome.says("note: calls of app (process ").says(&text);
             assert_eq!((&*outcome.stdout, outcome.stderr.matches("note:").count()), ("sum 6\n", 1));
-            assert!(!claims_all_communication(&scene));
+            assert!(!scene.claims_all_communication());
         }
     }
     let line = format!("rm -rf out; {SMALL_FILES}; ulimit -f 200; rtrace run --fast -o out {job} ./app calls");
     scene.run(&line).exits(0).says(", rank 0)").says(", rank 1)").says("raise `ulimit -f`");
-    assert!(!claims_all_communication(&scene));
+    assert!(!scene.claims_all_communication());
 }

@@ -7,6 +7,7 @@ fn holds_on_all(source: &str, ranks: usize, also: impl Fn(Archive)) {
     for (scene, mpi) in Scene::all() {
         scene.build(mpi, source, "").trace_ranks(mpi, ranks, "./app").is_clean();
         also(scene.meets_expectations(ranks, true));
+        assert!(scene.claims_all_communication());
     }
 }
 
@@ -48,6 +49,21 @@ fn truncated_messages_are_dropped_and_counted() {
 #[test]
 fn wildcards_with_ignored_statuses() {
     holds_on_all("wildcards.c", 4, drop);
+    let (scene, mpi) = (Scene::default(), Mpi::Cm4);
+    scene.build(mpi, "wildcards.c", "").trace_ranks(mpi, 4, "./app").is_clean();
+    scene.meets_expectations(4, true);
+}
+
+#[test]
+fn extensions_give_records_or_withdraw_the_claim_to_have_all() {
+    for scene in Scene::both() {
+        scene.build(Mpi::OpenMpi4, "extensions.c", "").trace_ranks(Mpi::OpenMpi4, 2, "./app").is_clean();
+        scene.meets_expectations(2, true);
+        assert!(scene.claims_all_communication());
+        let outcome = scene.build(Mpi::Mpich4, "extensions.c", "").trace_ranks(Mpi::Mpich4, 2, "./app").exits(0);
+        outcome.says("rtrace does not follow MPI_Pready_range, MPI_Precv_init");
+        assert!(!scene.claims_all_communication());
+    }
 }
 
 /// One thread may reuse the other's request before it is read. That costs records, but never gives a wrong one.
@@ -69,7 +85,7 @@ fn wildcards_with_ignored_statuses_in_two_threads() {
 fn threads() {
     for (scene, mpi) in Scene::all() {
         scene.build(mpi, "threads.c", "").trace_ranks(mpi, 2, "./app").is_clean();
-        assert_eq!(scene.meets_expectations(2, false).defined("LOCATION").count(), 8);
+        assert_eq!(scene.meets_expectations(2, false).defined("LOCATION").count(), 8 + 2 * mpi.own_threads());
     }
 }
 
@@ -80,7 +96,7 @@ fn collectives() {
 
 #[test]
 fn sessions() {
-    for (scene, mpi) in Scene::all().filter(|(_, mpi)| mpi.has_mpi_4()) {
+    for (scene, mpi) in Scene::all().filter(|(_, mpi)| mpi.has_sessions()) {
         scene.build(mpi, "sessions.c", "").trace_ranks(mpi, 3, "./app").is_clean();
         scene.meets_expectations(3, true);
     }
@@ -104,8 +120,8 @@ fn random_programs() {
 
 #[test]
 fn spawned_and_connected_worlds_join_the_archive() {
-    // Debian's MPICH cannot spawn, and conda-forge's often hangs after it has.
-    for (scene, mpi) in Scene::all().filter(|(_, mpi)| mpi.is_open_mpi()) {
+    // Debian's MPICH cannot spawn, and conda-forge's often hangs after it has. Open MPI 5 cannot over UCX's shared memory.
+    for (scene, mpi) in Scene::all().filter(|&(_, mpi)| mpi.is_open_mpi() && mpi != Mpi::Ucx5) {
         let printed = scene.build(mpi, "spawns.c", "").trace_ranks(mpi, 2, "./app").is_clean().stdout;
         let archive = scene.archive();
         let all: String = (0..4).map(|rank| archive.transcript(rank)).collect();

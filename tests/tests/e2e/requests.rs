@@ -245,7 +245,7 @@ fn random_request(dice: &mut Dice, host: &Host, own: &[i32], foreign: &[i32]) ->
         }
         18 => Request::Close { links: (0..dice.below(4)).map(|_| number(dice)).collect(), wait: flag(dice) },
         19..22 => Request::Release { pid: id(dice), last: (dice.below(3) == 0).then(|| id(dice)) },
-        22..24 => Request::Set(match dice.below(9) {
+        22..24 => Request::Set(match dice.below(11) {
             0 => Setting::Plan { call: number(dice) as u16, plan: bytes(dice) },
             1 => Setting::Library { id: number(dice) as u16, library: bytes(dice) },
             2 => Setting::ClearFile(bytes(dice)),
@@ -254,6 +254,8 @@ fn random_request(dice: &mut Dice, host: &Host, own: &[i32], foreign: &[i32]) ->
             5 => Setting::HasSwitches,
             6 => Setting::Watch { pid: id(dice), address: number(dice), has_probe: flag(dice).then(|| flag(dice)) },
             7 => Setting::BindingFrames(vec![(number(dice), number(dice))]),
+            8 => Setting::FollowsWaits,
+            9 => Setting::UcxReceive { offset_in_page: number(dice) as u32, depth: number(dice) as u32 },
             _ => Setting::Bindings { pid: id(dice), bindings: bytes(dice) },
         }),
         24 => Request::Switch { is_paused: flag(dice), time: number(dice) },
@@ -275,7 +277,7 @@ fn random_requests_leave_nothing_on_processes_that_the_caller_may_not_trace() {
     foreign_jobs.iter().zip(["t", "t", "x"]).for_each(|(job, letter)| job.order(letter));
     wait_until("the setuid program runs", || host.privileged().len() == 1);
     let (mut links, mut privileged) = (0, 0);
-    for seed in 0..20 {
+    for seed in 0..80 {
         let (dice, client, jobs) = (&mut Dice(seed), host.connect(USER), [(); 3].map(|()| host.job(USER, "")));
         let own = jobs.each_ref().map(|job| job.pid);
         has(&client.adopt(&[&jobs[0], &jobs[1]], seed % 2 == 0), "Adopted");

@@ -20,10 +20,7 @@ fn srun_starts_exec_and_run_starts_srun() {
             is_ring(&scene);
         }
     }
-    cluster
-        .run("rtrace run -o out --force -- srun --multi-prog missing.conf")
-        .exits(125)
-        .says("put `rtrace exec -o DIR --`");
+    cluster.run("rtrace run -o out --force -- srun --multi-prog missing.conf").exits(1).says("no rank was traced");
     is_ring(&scene);
     let hidden = cluster.run("rtrace run -o out --force -- sh -c \"srun true; true\"").exits(0);
     hidden.says("the ranks that srun started are not traced").says("rtrace exec -o DIR");

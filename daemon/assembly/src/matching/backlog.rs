@@ -5,7 +5,7 @@
 //! all known lengths agree. It is the true one if the receiver catches up with the sender at least once.
 
 use super::{Posted, Sent};
-use crate::replay::Delivery;
+use crate::replay::{Delivery, Envelope};
 use rustc_hash::FxHashMap;
 
 /// So many of a channel's first messages are compared.
@@ -37,7 +37,9 @@ pub fn arrival(posted: &Posted) -> Option<(Channel, u64, Option<u64>)> {
     match (delivery, pattern.source.zip(pattern.tag)) {
         (Delivery::Known(found), _) => Some(((found.source, found.tag), time, Some(found.bytes))),
         (Delivery::Hinted(_) | Delivery::Unreported | Delivery::Failed, Some(channel)) => Some((channel, time, None)),
-        (Delivery::Hinted(hint), None) => Some(((hint.source, hint.tag), time, None)),
+        (Delivery::Hinted(hint), None) if hint.tag != Envelope::UNKNOWN_TAG => {
+            Some(((hint.source, hint.tag), time, None))
+        }
         _ => None,
     }
 }

@@ -65,7 +65,8 @@ impl Inbox<'_> {
                 self.take(Pattern::exactly(source, tag), time, Some(bytes), is_shown)
             }
             Delivery::Hinted(hint) if pattern.source.is_none() && self.fits(pattern, hint, time)? => {
-                self.take(Pattern::exactly(hint.source, hint.tag), time, None, is_shown)
+                let tag = Some(hint.tag).filter(|&tag| tag != Envelope::UNKNOWN_TAG);
+                self.take(Pattern { source: Some(hint.source), tag }, time, None, is_shown)
             }
             Delivery::Hinted(_) | Delivery::Unreported => self.take(pattern, time, None, is_shown),
         }
@@ -101,9 +102,9 @@ impl Inbox<'_> {
     /// Whether the message that the library names is the one that its sender has next for this pattern.
     fn fits(&mut self, pattern: Pattern, hint: Envelope, time: u64) -> io::Result<bool> {
         let Some(lane) = self.lanes.get_mut(&hint.source) else { return Ok(false) };
-        Ok(lane
-            .first(pattern.tag, time)?
-            .is_some_and(|(_, sent)| sent.tag == hint.tag && sent.bytes() == Some(hint.bytes)))
+        Ok(lane.first(pattern.tag, time)?.is_some_and(|(_, sent)| {
+            [sent.tag, Envelope::UNKNOWN_TAG].contains(&hint.tag) && sent.bytes() == Some(hint.bytes)
+        }))
     }
 
     /// The sender, if only one has a message that fits.

@@ -89,6 +89,11 @@ pub struct Envelope {
     pub bytes: u64,
 }
 
+impl Envelope {
+    /// In a hint that has no tag.
+    pub const UNKNOWN_TAG: u32 = u32::MAX;
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Delivery {
     /// As the caller's status has it.

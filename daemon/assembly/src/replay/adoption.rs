@@ -1,7 +1,10 @@
 //! The communicators that a process had before the recording began.
 
 use super::{Comm, Insight, LocalComm, Origin, Replay, Shape, comms::shape_of};
-use crate::{call::Decoded, tree::Adoption};
+use crate::{
+    call::Decoded,
+    tree::{Adoption, Process, Tree},
+};
 use rtrace_probes::{calls::Arg, layout};
 use rustc_hash::FxHashMap;
 use zerocopy::FromZeros;
@@ -22,9 +25,11 @@ fn shape(comm: &rtrace_spool::Comm) -> Option<Shape> {
 }
 
 impl<'a> Replay<'a> {
-    pub fn adopt(&mut self, adoption: Option<&'a Adoption>, first_collectives: &'a Firsts) {
+    pub fn adopt(&mut self, tree: &Tree, adoption: Option<&'a Adoption>, first_collectives: &'a Firsts) {
         let Some(adoption) = adoption.filter(|adoption| adoption.has_mpi) else { return };
         self.first_collectives = Some(first_collectives);
+        let has_world = |process: &Process| process.adoption.as_ref().is_some_and(|found| found.world.is_some());
+        self.may_have_missed = !adoption.was_initialising || tree.processes.iter().any(has_world);
         match adoption.world.as_ref().and_then(|found| Some((found, shape(&found.world)?))) {
             Some((found, shape)) => {
                 self.join_world(shape, found.world.leader, Insight::Objects);
@@ -37,6 +42,17 @@ impl<'a> Replay<'a> {
             None if self.placement.rank.is_some() => self.join_world(self.placed(), 0, Insight::Names),
             None => {}
         }
+    }
+
+    /// For a process whose `MPI_Init` was under way when the recording began, so that its end has no record.
+    pub(super) fn join_late(&mut self, call: &Decoded<'_>) -> Option<()> {
+        let record: layout::World = call.record(layout::Kind::WORLD)?;
+        self.join_world(shape_of(&record.world)?, record.world.leader, Insight::of(&record));
+        self.comms.assume(record.world.handle, LocalComm::WORLD);
+        self.comms.assume(record.self_handle, LocalComm::SELF);
+        self.objects.comms[LocalComm::WORLD.0].was_found = self.may_have_missed;
+        self.align(LocalComm::WORLD);
+        None
     }
 
     /// A library has communicators of its own too, so each is taken in only when the program uses it.

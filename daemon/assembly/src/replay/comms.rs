@@ -19,6 +19,12 @@ pub(super) fn shape_of(comm: &layout::Comm) -> Option<Shape> {
     (rank < size && size <= MAX_RANKS && (1..=MAX_RANKS).contains(&peers)).then_some(Shape { rank, size, peers })
 }
 
+impl Insight {
+    pub(super) fn of(record: &World) -> Self {
+        if !record.checked & (Checked::COMMS | Checked::TYPES) == 0 { Self::Objects } else { Self::Arguments }
+    }
+}
+
 impl Replay<'_> {
     /// The process's place in its world according to the launcher; without one, it is alone.
     pub(super) fn placed(&self) -> Shape {
@@ -36,9 +42,7 @@ impl Replay<'_> {
 
     pub(super) fn initialise(&mut self, call: &Decoded<'_>) -> Option<()> {
         let record: World = call.record(Kind::WORLD)?;
-        let (is_session, unchecked) =
-            (call.signature.has(Arg::NewHandle), !record.checked & (Checked::COMMS | Checked::TYPES));
-        let insight = if unchecked == 0 { Insight::Objects } else { Insight::Arguments };
+        let (is_session, insight) = (call.signature.has(Arg::NewHandle), Insight::of(&record));
         if is_session {
             return self.objects.init.is_none().then(|| self.join_world(self.placed(), 0, insight));
         }

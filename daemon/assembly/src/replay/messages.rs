@@ -37,6 +37,9 @@ impl Delivery {
             {
                 Self::Hinted(Envelope { source, tag, bytes: status.bytes })
             }
+            (Ok(source), _, Origin::LIBRARY_UNTAGGED) if call.signature.role == Role::MatchedProbe => {
+                Self::Hinted(Envelope { source, tag: Envelope::UNKNOWN_TAG, bytes: status.bytes })
+            }
             _ => Self::Unreported,
         }
     }

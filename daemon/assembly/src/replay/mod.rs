@@ -48,6 +48,8 @@ pub struct Replay<'a> {
     found: FxHashMap<u64, &'a rtrace_spool::Comm>,
     /// The number of each one's first collective, where that is not 0.
     first_collectives: Option<&'a Firsts>,
+    /// Some rank may have used `MPI_COMM_WORLD` before the recording began.
+    may_have_missed: bool,
 }
 
 impl<'a> Replay<'a> {
@@ -69,6 +71,7 @@ impl<'a> Replay<'a> {
             actions: vec![],
             found: FxHashMap::default(),
             first_collectives: None,
+            may_have_missed: false,
         }
     }
 
@@ -98,6 +101,9 @@ impl<'a> Replay<'a> {
 
     /// The handlers stop, with `None`, at the first thing that shows the call to have done nothing more.
     fn dispatch(&mut self, call: &Decoded<'_>) -> Option<()> {
+        if call.signature.role != Role::Init && self.objects.init.is_none_or(|init| init.insight == Insight::Names) {
+            self.join_late(call);
+        }
         if !self.found.is_empty() {
             self.recall(call);
         }

@@ -43,14 +43,23 @@ impl Branch {
                     process
                         .programs
                         .insert(0, Program { since: process.born, path: program.clone(), ..Program::default() });
-                    process.adoption = Some(Adoption { has_mpi: *has_mpi, world: world.clone() });
+                    process.adoption =
+                        Some(Adoption { has_mpi: *has_mpi, world: world.clone(), was_initialising: false });
                 }
                 Fact::Blocked(blocked) => {
-                    let threads = self.processes.iter_mut().flat_map(|process| &mut process.threads);
-                    threads
-                        .filter(|thread| thread.tid == blocked.tid)
-                        .take(1)
-                        .for_each(|thread| thread.blocked = Some(blocked.clone()));
+                    for process in &mut self.processes {
+                        let Some(thread) = process.threads.iter_mut().find(|thread| thread.tid == blocked.tid) else {
+                            continue;
+                        };
+                        thread.blocked = Some(blocked.clone());
+                        if let ("MPI_Init" | "MPI_Init_thread", Some(adoption)) =
+                            (&*blocked.call, &mut process.adoption)
+                        {
+                            // What the library had built by then may be incomplete.
+                            (adoption.world, adoption.was_initialising) = (None, true);
+                        }
+                        break;
+                    }
                 }
                 &Fact::Left { pid, time } => {
                     let Some(process) = bearer(&self.processes, pid, time) else { continue };

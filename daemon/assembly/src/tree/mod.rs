@@ -87,6 +87,8 @@ pub struct Process {
 pub struct Adoption {
     pub has_mpi: bool,
     pub world: Option<World>,
+    /// It was inside `MPI_Init`.
+    pub was_initialising: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -68,8 +68,12 @@ impl Job<'_> {
                 && !self.source.facts().any(|fact| *fact == Fact::MissingCalls)
                 && dropped == 0
                 && is_understood
+                && warnings::unknown_calls(self).is_empty()
                 && has_all_ranks,
         )?;
+        if dropped > 0 {
+            archive.set_number(c"RTRACE::CALLS_WITHOUT_RECORDS", dropped as f64)?;
+        }
         summary.overhead.map_or(Ok(()), |share| archive.set_number(c"RTRACE::OVERHEAD", share))?;
         let uncertainty = summary.clock_uncertainty.map(|time| time.as_secs_f64());
         uncertainty.map_or(Ok(()), |seconds| archive.set_number(c"RTRACE::CLOCK_UNCERTAINTY", seconds))?;

@@ -87,7 +87,7 @@ pub fn write(job: &Job<'_>, refs: &Refs, archive: &Archive, group: &Group) -> Re
         open: FxHashSet::default(),
         written,
     };
-    writer.replay.adopt(process.adoption.as_ref(), &job.surveys[index.0].first_collectives);
+    writer.replay.adopt(tree, process.adoption.as_ref(), &job.surveys[index.0].first_collectives);
     let nths: Vec<_> = (0..process.threads.len()).map(|place| group.threads.binary_search(&place).ok()).collect();
     stream::for_each(job.source, process, |place, item| {
         let Some(nth) = nths[place] else { return Ok(()) };
@@ -209,6 +209,8 @@ impl<'a> Writer<'a> {
         written.locations[nth].stuck = blocked.map(|_| site);
         timeline.cut_off(timeline.location.thread_end(stopped))?;
         let ended = timeline.location.end(stopped)?;
+        // With a clock's offset added, such a time would overflow.
+        anyhow::ensure!(ended.time < 1 << 62, "a spool is damaged: it has a time that lies centuries ahead");
         let totals = &mut written.locations[nth];
         (totals.events, totals.ended) =
             (ended.events, self.stage.job.clocks.global(self.stage.process.host, ended.time));

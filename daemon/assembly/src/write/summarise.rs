@@ -19,7 +19,7 @@ impl Job<'_> {
         let births = groups
             .filter_map(|group| group.process)
             .map(|index| tree.process(index))
-            .map(|process| self.clocks.global(process.host, process.born));
+            .flat_map(|process| process.threads.iter().map(|thread| self.clocks.global(process.host, thread.born)));
         births.min().unwrap_or(self.clocks.global(0, self.source.hosts[0].started))
     }
 }

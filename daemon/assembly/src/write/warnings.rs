@@ -3,8 +3,9 @@
 use super::Job;
 use crate::{hosts, list, replay::Insight};
 use indexmap::IndexSet;
+use rtrace_probes::calls::needs_no_record;
 use rtrace_spool::Fact;
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 const OPAQUE: &str = "this build of MPI keeps its objects where rtrace cannot find them, so only predefined \
     communicators and datatypes give records";
@@ -33,6 +34,9 @@ pub fn all(job: &Job<'_>) -> Vec<String> {
         (!missing.is_empty()).then(|| format!("the archive is partial: there is no spool from {}", list(missing))),
         untraced(job).or_else(|| started_elsewhere(job)),
         has_opaque_library.then(|| OPAQUE.into()),
+        Some(unknown_calls(job)).filter(|names| !names.is_empty()).map(|names| {
+            format!("rtrace does not follow {}, so any messages or collectives of theirs have no records", list(names))
+        }),
         (hosts.len() > 1 && clocks.uncertainty.is_none()).then(|| UNTIED.into()),
         (clocks.contradiction > 0).then(|| {
             let most = Duration::from_nanos(clocks.contradiction);
@@ -40,6 +44,14 @@ pub fn all(job: &Job<'_>) -> Vec<String> {
         }),
     ];
     recorded.chain(found.into_iter().flatten()).collect::<IndexSet<_>>().into_iter().collect()
+}
+
+/// The calls that may have communicated, and are regions alone. A library that is unknown has a warning of its own.
+pub fn unknown_calls<'a>(Job { source, surveys, .. }: &Job<'a>) -> BTreeSet<&'a str> {
+    let known = source.tree.processes.iter().zip(*surveys);
+    let known = known.filter(|(_, survey)| survey.objects.init.is_none_or(|init| init.insight != Insight::Names));
+    let calls = known.flat_map(|(process, survey)| survey.calls.iter().map(|&id| source.host(process).calls.get(id)));
+    calls.filter(|call| call.meaning.is_none() && !needs_no_record(&call.name)).map(|call| &*call.name).collect()
 }
 
 fn untraced(Job { worlds, source, .. }: &Job<'_>) -> Option<String> {

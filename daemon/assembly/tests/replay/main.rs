@@ -159,13 +159,15 @@ fn two_bearers_of_one_pid_are_two_processes() {
 }
 
 #[test]
-fn a_spool_of_format_1_opens_whole() {
-    let folder = tempfile::tempdir().unwrap();
-    let spool = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/spools/version-1.spool");
-    let summary = rtrace_assembly::assemble(&[spool.into()], folder.path(), Default::default(), &|_| ()).unwrap();
-    let archive = rtrace_tests::Archive::read(&folder.path().join("traces.otf2"));
-    assert_eq!((summary.ranks, summary.events, summary.dropped), (2, 68, Default::default()));
-    assert_eq!(archive.traffic(), [((0, 1), (3, 892)), ((1, 0), (3, 892))].into());
+fn spools_of_formats_1_and_3_open_whole() {
+    for version in [1, 3] {
+        let folder = tempfile::tempdir().unwrap();
+        let spool = format!("{}/../../tests/spools/version-{version}.spool", env!("CARGO_MANIFEST_DIR"));
+        let summary = rtrace_assembly::assemble(&[spool.into()], folder.path(), Default::default(), &|_| ()).unwrap();
+        let archive = rtrace_tests::Archive::read(&folder.path().join("traces.otf2"));
+        assert_eq!((summary.ranks, summary.events, summary.dropped), (2, 68, Default::default()));
+        assert_eq!(archive.traffic(), [((0, 1), (3, 892)), ((1, 0), (3, 892))].into());
+    }
 }
 
 /// Those of two hosts, one with uprobes and one in the process.

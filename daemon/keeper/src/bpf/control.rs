@@ -35,12 +35,18 @@ pub struct Control {
     watches: HashMap<MapData, Plain<WatchKey>, Plain<Watch>>,
     bindings: HashMap<MapData, i32, Plain<Bindings>>,
     binding_frames: HashMap<MapData, u64, u64>,
+    ucx_receives: HashMap<MapData, u32, u32>,
 }
 
 impl Control {
     pub(super) fn new(object: &mut Ebpf, needs: &Needs<'_>) -> Result<Self> {
         Ok(Self {
-            current: Settings { rings: needs.rings, wake_at: needs.ring_bytes / 4, ..Settings::new_zeroed() },
+            current: Settings {
+                rings: needs.rings,
+                wake_at: needs.ring_bytes / 4,
+                wait_at: needs.ring_bytes / 2,
+                ..Settings::new_zeroed()
+            },
             settings: take(object, "settings")?,
             counters: take(object, "counters")?,
             plans: take(object, "plans")?,
@@ -51,11 +57,17 @@ impl Control {
             watches: take(object, "watches")?,
             bindings: take(object, "bindings")?,
             binding_frames: take(object, "binding_frames")?,
+            ucx_receives: take(object, "ucx_receives")?,
         })
     }
     pub fn configure(&mut self, change: impl FnOnce(&mut Settings)) -> Result<()> {
         change(&mut self.current);
         Ok(self.settings.set(0, Plain(self.current), 0)?)
+    }
+
+    /// The recorder is woken when a ring holds this many bytes.
+    pub fn wake_at(&self) -> u32 {
+        self.current.wake_at
     }
 
     pub fn counters(&self) -> Result<Counters> {
@@ -81,6 +93,8 @@ impl Control {
             }
             Setting::Hazards(hazards) => self.configure(|settings| settings.hazards = hazards.into())?,
             Setting::HasSwitches => self.configure(|settings| settings.has_switches = 1)?,
+            Setting::FollowsWaits => self.configure(|settings| settings.follows_waits = 1)?,
+            Setting::UcxReceive { offset_in_page, depth } => _ = self.ucx_receives.insert(offset_in_page, depth, 0),
             Setting::Watch { pid, address, has_probe } => {
                 let key = Plain(WatchKey { address, pid: pid as u64 });
                 _ = match has_probe {

@@ -81,6 +81,9 @@ impl Programs {
     }
 }
 
+/// The maps that the recorder gets, ahead of the rings.
+const SHARED: [&str; 3] = ["marks", "holds", "tree"];
+
 pub struct Probes {
     pub programs: Programs,
     pub control: Control,
@@ -135,7 +138,7 @@ impl Probes {
         }
 
         let mut shared = vec![];
-        for name in ["marks", "holds", "tree"] {
+        for name in SHARED {
             if let Some(Map::Array(map) | Map::HashMap(map) | Map::RingBuf(map)) = object.map(name) {
                 shared.push(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?);
             }
@@ -157,6 +160,11 @@ impl Probes {
 
     pub fn shared_descriptors(&self) -> Vec<BorrowedFd<'_>> {
         self.shared.iter().map(|map| map.fd().as_fd()).collect()
+    }
+
+    /// As `rings::positions`, for the ring with an index that the probes have given.
+    pub fn ring_positions(&self, index: u32) -> Result<[u64; 2]> {
+        rings::positions(self.shared.get(SHARED.len() + index as usize).context("there is no such ring")?)
     }
 
     /// Takes all out of the kernel, and returns the ids of the maps that the recorder may still hold.

@@ -7,9 +7,11 @@ mod adopt;
 mod interruptions;
 mod ptrace;
 mod tasks;
+mod throttle;
 
 pub use ptrace::is_tracee;
 pub use tasks::Tasks;
+pub use throttle::Throttle;
 
 use crate::{
     bpf::{Scope, has_single_probes},
@@ -95,6 +97,9 @@ impl Session<'_> {
         while self.phase != Phase::Leaving {
             stops.read_signal()?;
             let mut patience = if self.serve_some()? { PollTimeout::ZERO } else { PollTimeout::NONE };
+            if patience.is_none() && !self.throttle.is_empty() {
+                patience = PollTimeout::from(1u8);
+            }
             if let Phase::Lingering(until) = self.phase {
                 patience = PollTimeout::from(1u8);
                 if self.tasks.is_empty() || Instant::now() >= until {
@@ -156,12 +161,23 @@ impl Session<'_> {
 
     /// Returns whether there may be more.
     fn serve_some(&mut self) -> Result<bool> {
+        let outcome = self.serve_stops();
+        let (is_recording, probes) = (self.phase == Phase::Recording, &self.probes);
+        let positions = |ring| is_recording.then(|| probes.ring_positions(ring).ok())?;
+        for tid in self.throttle.take_free(probes.control.wake_at().into(), positions) {
+            self.tasks.resume(tid, Resume::With(0));
+        }
+        outcome
+    }
+
+    fn serve_stops(&mut self) -> Result<bool> {
         for _ in 0..TURN {
             let late = self.probes.late_notices.next().and_then(|item| Notice::read_from_bytes(&item).ok());
             match (late, late.is_none().then(ptrace::next_stop).flatten()) {
                 (Some(Notice { reason: Reason::EXECUTED, pid, .. }), _) if self.caller.limits.is_some() => {
                     self.executed_unseen(Pid::from_raw(pid.cast_signed()))?;
                 }
+                (Some(Notice { reason: Reason::FULL, .. }), _) => {}
                 (Some(notice), _) => self.tell(&Event::Notice { tid: None, notice: notice.as_bytes().into() })?,
                 (None, Some((tid, stop))) => self.serve(tid, stop)?,
                 (None, None) => return Ok(false),
@@ -172,6 +188,7 @@ impl Session<'_> {
 
     fn serve(&mut self, tid: Pid, stop: Stop) -> Result<()> {
         let was_empty = self.tasks.is_empty();
+        self.throttle.forget(tid);
         if stop == Stop::Ended {
             self.ended(tid)?;
         } else {
@@ -266,6 +283,13 @@ impl Session<'_> {
             }
         }
         match notice {
+            Some(Notice { reason: Reason::FULL, detail: ring, .. }) => {
+                self.probes.control.forget_hold(tid);
+                if is_ours {
+                    self.throttle.add(tid, ring);
+                    return Ok(());
+                }
+            }
             Some(notice) => {
                 self.probes.control.forget_hold(tid);
                 self.tell_of(tid, &Event::Notice { tid: Some(tid.as_raw()), notice: notice.as_bytes().into() })?;
