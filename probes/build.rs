@@ -62,7 +62,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     compile(PRELOAD, &out.join("preload.so"))?;
     bindgen::builder()
         .clang_args(["-I", "common"])
-        .header("common/feed.h")
+        .header("common/thread_buffer.h")
         .header("bpf/sites.h")
         .allowlist_file(".*(common/.*|sites).h")
         .generate_cstr(true)

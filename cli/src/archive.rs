@@ -8,7 +8,7 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
-use rtrace_assembly::{Options, Summary, assemble};
+use rtrace_merge::{Options, Summary, assemble};
 use std::{
     fs,
     os::unix::fs::MetadataExt,
@@ -17,8 +17,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// A shorter assembly shows no progress.
-const PATIENCE: Duration = Duration::from_millis(300);
+/// A shorter the merge shows no progress.
+const TIMEOUT: Duration = Duration::from_millis(300);
 
 pub fn recover(arguments: &Recover) -> Result<ExitCode> {
     write(&Folder::open(&arguments.folder, arguments.archive.force)?, arguments.archive).map(|()| ExitCode::SUCCESS)
@@ -40,9 +40,9 @@ pub fn merge(path: &Path, options: ArchiveOptions) -> Result<()> {
 /// The spools are removed only once the archive, or the profile, is whole and on disk.
 pub fn write(folder: &Folder, options: ArchiveOptions) -> Result<()> {
     // Each host, and each thread that a process has running at once, has a file open.
-    rtrace_daemon::requirements::allow_most_files()?;
+    rtrace_recorder::requirements::allow_most_files()?;
     // A spool that cannot be read is reported below.
-    if let Ok(Some(profile)) = rtrace_assembly::profile(&folder.spools) {
+    if let Ok(Some(profile)) = rtrace_merge::profile(&folder.spools) {
         let report = profile::Report { profile: &profile, path: &folder.profile() };
         tell(&report);
         report.write().with_context(|| kept(folder, "no profile was written"))?;
@@ -75,7 +75,7 @@ fn write_archive(folder: &Folder, options: ArchiveOptions) -> Result<Summary> {
         ProgressBar::new(1000).with_style(ProgressStyle::with_template("rtrace: assembling {bar:30} {percent}%")?);
     let started = Instant::now();
     let progress = |share: f64| {
-        if started.elapsed() > PATIENCE {
+        if started.elapsed() > TIMEOUT {
             bar.set_position((share * 1000.0) as u64);
         }
     };

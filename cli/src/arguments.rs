@@ -3,7 +3,7 @@
 use crate::values::{DEFAULT, Metrics, buffer_size, duration, metrics, share, spool_size};
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use rtrace_daemon::{Language, MessageKinds, Pattern, UsdtRule};
+use rtrace_recorder::{Language, MessageKinds, Pattern, UsdtRule};
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 /// Traces unmodified MPI programs through eBPF, and writes OTF2 archives

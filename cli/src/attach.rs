@@ -17,7 +17,7 @@ use nix::{
     },
     unistd::Pid,
 };
-use rtrace_daemon::{Job, Recorder, Recording};
+use rtrace_recorder::{Job, Recorder, Recording};
 use std::{os::fd::AsFd, process::ExitCode, time::Duration};
 
 pub fn refuse_in_process(tracing: &Tracing) -> Result<()> {

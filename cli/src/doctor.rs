@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use nix::{sys::ptrace, unistd::Pid};
-use rtrace_daemon::{Options, Recorder, requirements};
-use rtrace_keeper::protocol::Opened;
+use rtrace_daemon::protocol::Opened;
+use rtrace_recorder::{Options, Recorder, requirements};
 use std::{
     io::{Write, stdout},
     os::unix::net::UnixStream,
@@ -19,7 +19,7 @@ pub fn doctor() -> Result<ExitCode> {
         }
         .map(|()| fault.is_none() || !is_needed)
     };
-    let uses_daemon = !requirements::is_privileged() && UnixStream::connect(rtrace_keeper::socket_path()).is_ok();
+    let uses_daemon = !requirements::is_privileged() && UnixStream::connect(rtrace_daemon::socket_path()).is_ok();
     if uses_daemon {
         report("daemon", None, true)?;
     }

@@ -3,7 +3,7 @@
 use crate::{arguments::List, tell, text::printable};
 use anyhow::Result;
 use nix::unistd::Pid;
-use rtrace_daemon::list::{self, Entry, Kind, Listing, Subject};
+use rtrace_recorder::list::{self, Entry, Kind, Listing, Subject};
 use std::{
     env,
     io::{self, BufWriter, ErrorKind, Write},

@@ -20,7 +20,7 @@ mod values;
 
 use arguments::{Cli, Command, Daemon};
 use clap::{CommandFactory, Parser};
-use rtrace_keeper::Limits;
+use rtrace_daemon::Limits;
 use std::{io::Write, process::ExitCode};
 use user::Caller;
 
@@ -71,14 +71,14 @@ fn dispatch(mut command: Command) -> anyhow::Result<ExitCode> {
         Command::Recover(arguments) => archive::recover(&arguments),
         Command::Daemon(Daemon { max_recordings, max_probes, max_buffers }) => {
             let limits = Limits { recordings: max_recordings, probes: max_probes, buffer_bytes: max_buffers.as_u64() };
-            rtrace_keeper::serve(limits, tell).map(|()| ExitCode::SUCCESS)
+            rtrace_daemon::serve(limits, tell).map(|()| ExitCode::SUCCESS)
         }
         Command::Doctor => doctor::doctor(),
     }
 }
 
 fn main() -> ExitCode {
-    rtrace_daemon::limits::adapt();
+    rtrace_recorder::limits::adapt();
     dispatch(Cli::parse().command).unwrap_or_else(|error| {
         tell(format_args!("{error:#}"));
         ExitCode::from(error.downcast_ref().map_or(FAILURE, run::NotStarted::status))

@@ -8,8 +8,8 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use indicatif::HumanCount;
 use rtrace_analysis::ShortNames;
-use rtrace_assembly::{Line, Profile};
-use rtrace_daemon::Pattern;
+use rtrace_merge::{Line, Profile};
+use rtrace_recorder::Pattern;
 use serde_json::json;
 use std::{
     cmp::Reverse,

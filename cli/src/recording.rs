@@ -5,7 +5,7 @@ use crate::{
     user::Caller,
 };
 use anyhow::{Result, ensure};
-use rtrace_daemon::{DebugFiles, Options, Selection};
+use rtrace_recorder::{DebugFiles, Options, Selection};
 use std::collections::BTreeSet;
 
 impl Choice {

@@ -2,7 +2,7 @@
 
 use crate::text::{counted, list, printable, quoted, shortened};
 use nix::sys::signal::Signal;
-use rtrace_assembly::{Stuck, Summary};
+use rtrace_merge::{Stuck, Summary};
 use std::{
     fmt::{self, Display, Formatter},
     path::Path,

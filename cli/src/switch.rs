@@ -3,7 +3,7 @@
 use crate::{folder::spools_in, tell};
 use anyhow::{Result, ensure};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
-use rtrace_daemon::Remote;
+use rtrace_recorder::Remote;
 use std::{
     fs::{self, File, Metadata},
     io::{self, Read, Write},
@@ -19,7 +19,7 @@ use std::{
     time::Duration,
 };
 
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// It has no file, so it leaves none behind, and a folder's path may be of any length.
 fn address(spool: &Metadata) -> io::Result<SocketAddr> {
@@ -60,7 +60,7 @@ fn bind(spool: &File, remote: Remote) -> io::Result<impl FnOnce() + Send + use<>
     let serve = move |mut caller: UnixStream| {
         ensure!([0, spool.uid()].contains(&getsockopt(&caller, PeerCredentials)?.uid()));
         let mut on = [0];
-        caller.set_read_timeout(Some(PATIENCE))?;
+        caller.set_read_timeout(Some(TIMEOUT))?;
         caller.read_exact(&mut on)?;
         remote.switch(on != [0])?;
         Ok(caller.write_all(&on)?)

@@ -1,6 +1,6 @@
 //! Users' names and numbers, made fit for a terminal.
 
-pub use rtrace_assembly::list;
+pub use rtrace_merge::list;
 use std::path::Path;
 
 /// As a shell takes it.

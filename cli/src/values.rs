@@ -1,7 +1,7 @@
 //! The values that options take.
 
 use bytesize::ByteSize;
-use rtrace_daemon::Metric;
+use rtrace_recorder::Metric;
 use std::time::Duration;
 
 /// The value of an option that may have one, where it has none.

@@ -1,33 +1,28 @@
-//! Records a job: decides which probes go into the programs and libraries that it loads, and drains the probes' rings to
-//! a spool. Its keeper does what needs privilege. `docs/architecture.md` gives the reasons for the way it does so.
+//! The helper: all of rtrace that needs privilege. One serves each recording. It loads the probes, makes their links, and
+//! holds the job, at the request of a recorder that it need not trust. `docs/security.md` has the rules.
 
-mod adopt;
-mod attach;
-mod calls;
-mod drain;
-mod elf;
-mod fast;
-mod functions;
-mod hold;
-mod journal;
-mod keeper;
-mod launch;
-mod layouts;
-pub mod limits;
-pub mod list;
-mod namer;
-mod observe;
-mod orders;
-mod recorder;
-mod room;
-mod runtimes;
-mod select;
+mod access;
+mod bpf;
+mod cost;
+mod links;
+mod metrics;
+pub mod protocol;
+pub mod requirements;
+mod service;
+mod session;
+mod spawn;
+mod stops;
+mod validation;
+mod wire;
 mod x86_64;
 
-pub use elf::DebugFiles;
-pub use fast::Preload;
-pub use orders::Remote;
-pub use recorder::{Job, Membership, Options, Recorder, Recording};
-pub use rtrace_keeper::{Metric, requirements};
-pub use runtimes::{Language, MessageKinds};
-pub use select::{Pattern, Selection, UsdtRule};
+pub use access::Limits;
+pub use bpf::{PendingStops, Plain};
+pub use metrics::Metric;
+pub use service::{serve, socket_path};
+pub use spawn::{detach, spawn, take_name};
+pub use wire::Wire;
+
+pub fn join<T>(thread: std::thread::ScopedJoinHandle<'_, anyhow::Result<T>>) -> anyhow::Result<T> {
+    thread.join().map_err(|_| anyhow::anyhow!("a thread of rtrace has crashed"))?
+}

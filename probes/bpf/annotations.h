@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // The USDT probes of `rtrace.h`, and those of other programs.
 #pragma once
-#include "asides.h"
+#include "user_events.h"
 #include "switches.h"
 
 #define MAX_LENGTH (1 << 24)

@@ -2,7 +2,7 @@
 // The two programs that sit on MPI's functions. Only a thread's outermost call is the user's, and is recorded.
 #pragma once
 #include "callers.h"
-#include "hold.h"
+#include "stops.h"
 #include "results.h"
 #include "switches.h"
 

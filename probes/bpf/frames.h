@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// The program that sits on functions and annotations. It reports places on the stack, and assembly does the nesting.
+// The program that sits on functions and annotations. It reports places on the stack, and the merge does the nesting.
 #pragma once
 #include "annotations.h"
 #include "calls.h"

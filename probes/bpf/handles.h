@@ -57,7 +57,7 @@ static __always_inline void forget_handles(struct thread *thread) {
     repeat(thread->spilled_chunks, next_deletion, &id);
 }
 
-/// 0 if there was no room to save it; assembly then counts the request as unresolved.
+/// 0 if there was no room to save it; the merge then counts the request as unresolved.
 static __always_inline __u64 saved_handle(struct thread *thread, const struct library *library, __u32 index) {
     __u64 offset = (__u64)index * library->handle_bytes;
     struct chunk_key key = {thread->id, offset / CHUNK_BYTES};

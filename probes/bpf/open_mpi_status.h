@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // Where Open MPI leaves the ignored status of a blocking receive. That depends on its point-to-point layer, the PML.
 #pragma once
-#include "hold.h"
+#include "stops.h"
 #include "objects.h"
 
 /// From the offset of `mca_pml_ucx_recv` in its page to how far below its frame's top it keeps what UCX has received.

@@ -2,7 +2,7 @@
 // The maps, and what the probes remember of each thread.
 #pragma once
 #include "call.h"
-#include "feed.h"
+#include "thread_buffer.h"
 #include "sites.h"
 #include "x86_64.h"
 
@@ -11,7 +11,7 @@
 
 /// What is kept up at each switch of the processor.
 struct schedule {
-    /// The start of the thread's absence, or of its run.
+    /// The start of the thread's off-CPU interval, or of its run.
     __u64 since;
     __u64 runnable;
     __u64 cpu_time;

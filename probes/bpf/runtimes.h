@@ -5,8 +5,8 @@
 #include "r.h"
 #include "starpu.h"
 
-static __always_inline __u64 read_variable(__u64 address, __u8 errand) {
-    return read_word(errand & ERRAND_INDIRECT ? read_word(address) : address);
+static __always_inline __u64 read_variable(__u64 address, __u8 action) {
+    return read_word(action & ACTION_INDIRECT ? read_word(address) : address);
 }
 
 __noinline int mark_part(struct thread *thread, enum act act, __u32 runtime, __u32 part) {
@@ -15,52 +15,52 @@ __noinline int mark_part(struct thread *thread, enum act act, __u32 runtime, __u
                         &(struct region){{0, part == PART_COLLECTION ? COLLECTION_LEVEL : 0, runtime}, .part = part});
 }
 
-static __always_inline void run_errand(struct thread *thread, struct registers *registers) {
+static __always_inline void run_action(struct thread *thread, struct registers *registers) {
     thread->now = bpf_ktime_get_ns();
     __s64 cookie = bpf_get_attach_cookie(registers);
     __s64 first = cookie << OPERAND_BITS >> (64 - OPERAND_BITS), second = cookie >> (64 - OPERAND_BITS);
-    __u8 errand = cookie;
+    __u8 action = cookie;
     __u64 arguments[REGISTER_ARGUMENTS], ip = registers->ip, sp = registers->sp;
     copy_register_arguments(arguments, registers);
     struct hits *hits = entry(&marks, thread->mark);
     if (hits) hits->count++;
     thread->tally.traps++;
-    thread->tally.steps += (errand & ERRAND_STEPPED) != 0;
-    switch (errand % ERRAND_INDIRECT) {
-        case ERRAND_R_ENTER:
-            r_enter(thread, read_variable(ip + first, errand), read_variable(ip + second, errand));
+    thread->tally.steps += (action & ACTION_STEPPED) != 0;
+    switch (action % ACTION_INDIRECT) {
+        case ACTION_R_ENTER:
+            r_enter(thread, read_variable(ip + first, action), read_variable(ip + second, action));
             break;
-        case ERRAND_R_LEAVE:
-            r_leave(thread, read_variable(ip + first, errand));
+        case ACTION_R_LEAVE:
+            r_leave(thread, read_variable(ip + first, action));
             break;
-        case ERRAND_BEGIN_PART:
+        case ACTION_BEGIN_PART:
             mark_part(thread, ACT_ENTER, first, second);
             break;
-        case ERRAND_END_PART:
+        case ACTION_END_PART:
             mark_part(thread, ACT_LEAVE, first, second);
             break;
-        case ERRAND_STARPU_START:
+        case ACTION_STARPU_START:
             starpu_run(thread, ACT_ENTER, arguments[1], first, second);
             break;
-        case ERRAND_STARPU_END:
+        case ACTION_STARPU_END:
             starpu_run(thread, ACT_LEAVE, arguments[1], 0, 0);
             break;
-        case ERRAND_STARPU_ACCESS:
+        case ACTION_STARPU_ACCESS:
             starpu_access(thread, arguments, first);
             break;
-        case ERRAND_STARPU_TAG:
+        case ACTION_STARPU_TAG:
             relate(thread, RELATION_TAGGED,
                    &(struct relation_words){read_word(arguments[1] + STARPU_JOB_TASK), arguments[0]}, 2);
             break;
-        case ERRAND_STARPU_TAG_LIST:
+        case ACTION_STARPU_TAG_LIST:
             starpu_tag_list(thread, arguments, sp);
             break;
-        case ERRAND_RELATE:
+        case ACTION_RELATE:
             relate(thread, first, &(struct relation_words){arguments[0]}, 1);
             break;
-        case ERRAND_RELATE_ARRAY:
+        case ACTION_RELATE_ARRAY:
             relate_to_all(thread, first, arguments[0], (__u32)arguments[1], arguments[2]);
     }
 }
 
-PROBE(on_runtime, run_errand)
+PROBE(on_runtime, run_action)

@@ -30,25 +30,25 @@ static __always_inline void read_counters(__u64 *to, __u32 in_use) {
     if (in_use > 3) to[3] = read_counter(&counter_3);
 }
 
-static __always_inline void write_absence(struct thread *thread, const struct settings *config, __u64 now, __u32 cpu) {
+static __always_inline void write_off_cpu(struct thread *thread, const struct settings *config, __u64 now, __u32 cpu) {
     struct schedule *schedule = &thread->schedule;
     struct {
         struct header header;
-        struct absence absence;
+        struct off_cpu_interval off_cpu_interval;
     } record = {
-        header_of(thread->id, now, KIND_ABSENCE, sizeof record.absence),
+        header_of(thread->id, now, KIND_OFF_CPU, sizeof record.off_cpu_interval),
         {schedule->since, schedule->runnable ?: now, schedule->cpu, cpu},
     };
     void *ring = entry(&rings, thread->id % config->rings);
-    if (!ring || push(ring, &record, sizeof record, config->wake_at)) count(lost_absences);
+    if (!ring || push(ring, &record, sizeof record, config->wake_at)) count(lost_off_cpu);
 }
 
 static __always_inline void arrive(struct thread *thread, struct settings *config, __u64 time, const __u64 *counts) {
     struct schedule *schedule = &thread->schedule;
     __u32 cpu = bpf_get_smp_processor_id();
-    // A thread's first run follows no absence, but tells where it starts.
+    // A thread's first run follows no off-CPU interval, but tells where it starts.
     if (!schedule->switches) schedule->since = schedule->runnable = time, schedule->cpu = cpu;
-    if (config->records_absences && !is_paused(thread, config)) write_absence(thread, config, time, cpu);
+    if (config->records_off_cpu && !is_paused(thread, config)) write_off_cpu(thread, config, time, cpu);
     __builtin_memcpy(schedule->bases, counts, sizeof schedule->bases);
     schedule->since = time;
     schedule->cpu = cpu;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // Stops a thread that installs a seccomp filter. It is attached only on kernels whose filters see return probes.
 #pragma once
-#include "hold.h"
+#include "stops.h"
 
 /// The thread stops when the call returns. The recorder then finds the filter, and takes the return probes out.
 SEC("tp_btf/sys_enter")

@@ -68,26 +68,26 @@ struct watch {
 };
 
 /// What a probe in a runtime does. Its cookie has this in the lowest byte, and above it two signed operands.
-enum errand : uint8_t {
+enum action : uint8_t {
     /// The operands lead from the probe to `R_GlobalContext` and `R_BaseNamespace`.
-    ERRAND_R_ENTER,
-    ERRAND_R_LEAVE,
+    ACTION_R_ENTER,
+    ACTION_R_LEAVE,
     /// The operands are a `runtime` and a `part`.
-    ERRAND_BEGIN_PART,
-    ERRAND_END_PART,
+    ACTION_BEGIN_PART,
+    ACTION_END_PART,
     /// The operands are where a codelet has its model and its name.
-    ERRAND_STARPU_START,
-    ERRAND_STARPU_END,
+    ACTION_STARPU_START,
+    ACTION_STARPU_END,
     /// The operand is where a handle says whether its accesses are kept in order.
-    ERRAND_STARPU_ACCESS,
-    ERRAND_STARPU_TAG,
-    ERRAND_STARPU_TAG_LIST,
+    ACTION_STARPU_ACCESS,
+    ACTION_STARPU_TAG,
+    ACTION_STARPU_TAG_LIST,
     /// The operand is a `relation`, of the first argument alone, or with the array that the next two describe.
-    ERRAND_RELATE,
-    ERRAND_RELATE_ARRAY,
+    ACTION_RELATE,
+    ACTION_RELATE_ARRAY,
     /// The operands lead to slots of the global offset table.
-    ERRAND_INDIRECT = 0x40,
-    ERRAND_STEPPED = 0x80,
+    ACTION_INDIRECT = 0x40,
+    ACTION_STEPPED = 0x80,
 };
 
 #define OPERAND_BITS 28

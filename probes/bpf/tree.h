@@ -2,9 +2,9 @@
 // Who belongs to the job, and what code it loads. These programs run for every task on the machine, and leave at once
 // for outsiders.
 #pragma once
-#include "asides.h"
+#include "user_events.h"
 #include "handles.h"
-#include "hold.h"
+#include "stops.h"
 #include "switches.h"
 
 #define TREE_RING_BYTES (1 << 22)
@@ -21,10 +21,10 @@ static __always_inline void write_tree_record(void *record, __u64 bytes) {
 }
 
 /// Threads that are to become members, by their ids, and whether the parent of their process is to be one too.
-HASH(adoptees, __u32, __u8, 65536);
+HASH(attach_targets, __u32, __u8, 65536);
 
-/// A thread that is adopted may be one of MPI's own, and so counts as a helper until it has something to show.
-static __always_inline struct thread *admit(struct task_struct *task, struct thread *parent, int is_adopted) {
+/// A thread that is attached may be one of MPI's own, and so counts as a helper until it has something to show.
+static __always_inline struct thread *admit(struct task_struct *task, struct thread *parent, int is_attached) {
     struct counters *all = entry(&counters, 0);
     struct thread *child = bpf_task_storage_get(&threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
     if (!all || !child) {
@@ -44,29 +44,29 @@ static __always_inline struct thread *admit(struct task_struct *task, struct thr
     if (child->process != child->id && !child->helper) bpf_map_update_elem(&threaded, &pid, &(__u8){0}, BPF_ANY);
     struct {
         struct header header;
-        struct birth birth;
+        struct creation creation;
     } record = {
-        header_of(child->id, child->schedule.since, KIND_BIRTH, sizeof record.birth),
-        {parent ? parent->id : 0, child->process, pid, visible_id(task), child->helper || is_adopted,
+        header_of(child->id, child->schedule.since, KIND_CREATION, sizeof record.creation),
+        {parent ? parent->id : 0, child->process, pid, visible_id(task), child->helper || is_attached,
          task->thread.fsbase, inherited.time, inherited.paused},
     };
     write_tree_record(&record, sizeof record);
     return child;
 }
 
-/// A thread waits for its process, and that for its parent. The keeper runs the iterator until none is left.
-static __always_inline void adopt(struct task_struct *task) {
+/// A thread waits for its process, and that for its parent. The helper runs the iterator until none is left.
+static __always_inline void attach(struct task_struct *task) {
     struct counters *all = entry(&counters, 0);
     if (!all) return;
     all->namespace_level = bpf_get_current_task_btf()->thread_pid->level;
     __u32 tid = visible_id(task);
-    __u8 *has_parent = bpf_map_lookup_elem(&adoptees, &tid);
+    __u8 *has_parent = bpf_map_lookup_elem(&attach_targets, &tid);
     if (!has_parent) return;
     int is_first = task->pid == task->tgid;
     struct thread *parent = is_first ? thread_of(task->real_parent) : thread_of(task->group_leader);
     if (!parent && (!is_first || *has_parent)) return;
     if (!thread_of(task)) admit(task, parent, 1);
-    bpf_map_delete_elem(&adoptees, &tid);
+    bpf_map_delete_elem(&attach_targets, &tid);
 }
 
 SEC("tp_btf/sched_process_fork")
@@ -74,7 +74,7 @@ int on_fork(__u64 *context) {
     struct task_struct *parent_task = (void *)context[0], *task = (void *)context[1];
     struct thread *parent = thread_of(parent_task), *child = parent ? admit(task, parent, 0) : 0;
     if (child && task->pid != task->tgid)
-        child->has_escaped = parent->has_escaped || (is_held(parent_task) && !task->ptrace);
+        child->has_escaped = parent->has_escaped || (is_ptraced(parent_task) && !task->ptrace);
     return 0;
 }
 
@@ -84,7 +84,7 @@ int on_clone(__u64 *context) {
     enum { CLONE_VM = 0x100, CLONE_THREAD = 0x10000, CLONE_UNTRACED = 0x800000 };
     struct task_struct *task = bpf_get_current_task_btf();
     if ((context[1] & (CLONE_VM | CLONE_THREAD | CLONE_UNTRACED)) != (CLONE_VM | CLONE_UNTRACED)) return 0;
-    if (thread_of(task) && is_held(task)) notify(&(struct notice){.reason = REASON_SELF_DEBUG});
+    if (thread_of(task) && is_ptraced(task)) notify(&(struct notice){.reason = REASON_SELF_DEBUG});
     return 0;
 }
 
@@ -112,9 +112,9 @@ int on_exec(__u64 *context) {
     bpf_probe_read_kernel_str(exec->path, sizeof exec->path, program->filename);
     write_tree_record(header, sizeof *header + sizeof *exec);
     struct settings *config = entry(&settings, 0);
-    if (!config || is_held(task)) return 0;
+    if (!config || is_ptraced(task)) return 0;
     notify(&(struct notice){.reason = REASON_EXECUTED});
-    // The program may have privileges, and the keeper is not there to see to it. A thread that has slipped away from
+    // The program may have privileges, and the helper is not there to see to it. A thread that has slipped away from
     // `ptrace` on purpose now bears the id of a process that its user may put probes into.
     if (config->is_restricted && thread->has_escaped) bpf_send_signal(SIGKILL);
     if (config->is_restricted) bpf_task_storage_delete(&threads, task);
@@ -191,8 +191,8 @@ SEC("iter/task")
 int visit_threads(struct bpf_iter__task *context) {
     struct task_struct *task = context->task;
     struct settings *config = entry(&settings, 0);
-    if (task && config && config->is_adopting) {
-        adopt(task);
+    if (task && config && config->is_attaching) {
+        attach(task);
         return 0;
     }
     struct thread *thread = task ? thread_of(task) : 0;

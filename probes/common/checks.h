@@ -26,8 +26,8 @@ __noinline int try_candidate(struct thread *thread, __u32 index) {
 static long next_candidate(__u32 index, struct thread **thread) { return try_candidate(*thread, index) != 0; }
 REPEATABLE(next_candidate)
 
-/// MPICH has no request with a known status. Assembly takes no status from either library unless a send agrees with it.
-__noinline int requests_hold(struct thread *thread) {
+/// MPICH has no request with a known status. The merge takes no status from either library unless a send agrees with it.
+__noinline int requests_pass_check(struct thread *thread) {
     WITH_LIBRARY(thread, 0);
     if (library->family != FAMILY_OPEN_MPI) return library->request_status && library->found.request_pool;
     __u64 request = resolve(thread, &library->empty_request), status = request + OMPI_REQUEST_STATUS;
@@ -35,7 +35,7 @@ __noinline int requests_hold(struct thread *thread) {
            read_int(request + OMPI_REQUEST_STATE) == OMPI_REQUEST_ACTIVE;
 }
 
-__noinline int types_hold(struct thread *thread) {
+__noinline int types_pass_check(struct thread *thread) {
     WITH_LIBRARY(thread, 0);
     if (library->family == FAMILY_OPEN_MPI)
         return read_int(resolve(thread, &library->int_type) + OMPI_TYPE_FLAGS) & OMPI_TYPE_PREDEFINED &&
@@ -45,8 +45,8 @@ __noinline int types_hold(struct thread *thread) {
     return read_word(pair + MPICH_TYPE_SIZE) == 12;
 }
 
-/// A process that uses sessions alone has no world to try; assembly then checks that the ranks add up.
-__noinline int comms_hold(struct thread *thread, struct comm *world, int is_session) {
+/// A process that uses sessions alone has no world to try; the merge then checks that the ranks add up.
+__noinline int comms_pass_check(struct thread *thread, struct comm *world, int is_session) {
     WITH_LIBRARY(thread, 0);
     struct comm self = {};
     if (!world || !library->rank.offset) return 0;
@@ -64,9 +64,9 @@ __noinline int check_layouts(struct thread *thread, int is_session) {
     struct comm world = {};
     __u64 handle = resolve(thread, &library->world), checked = 0;
     read_comm(thread, handle, &world);
-    if (comms_hold(thread, &world, is_session)) checked |= CHECKED_COMMS;
-    if (types_hold(thread)) checked |= CHECKED_TYPES;
-    if (requests_hold(thread)) checked |= CHECKED_REQUESTS;
+    if (comms_pass_check(thread, &world, is_session)) checked |= CHECKED_COMMS;
+    if (types_pass_check(thread)) checked |= CHECKED_TYPES;
+    if (requests_pass_check(thread)) checked |= CHECKED_REQUESTS;
     if (library->family == FAMILY_OPEN_MPI && checked & CHECKED_COMMS) {
         __u64 name = ompi_member(read_word(handle + library->size.via), world.rank);
         if (name && name >> 32 == world.rank) checked |= CHECKED_LEADERS;

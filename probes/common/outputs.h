@@ -103,7 +103,7 @@ __noinline int write_output(struct thread *thread, __u32 index) {
         describe_comm(thread, library, read_handle(library, from), comm);
         commit_record(thread, comm, KIND_COMM, sizeof *comm);
     } else if (output.reading == READING_STRING) {
-        // Assembly cuts it at the first NUL.
+        // The merge cuts it at the first NUL.
         write_bytes(thread, from, output.width * CHUNK_BYTES, output.argument);
     } else {
         __s32 length = array_length(thread, output.length, output.length_argument);

@@ -11,7 +11,7 @@
 #define MAX_TYPES 2
 #define MAX_OUTPUTS 6
 #define MAX_CANDIDATES 192
-/// A neighbourhood's size is hidden in the library, so this many entries are read and assembly takes what belongs.
+/// A neighbourhood's size is hidden in the library, so this many entries are read and the merge takes what belongs.
 #define MAX_NEIGHBOURS 128
 /// In place of an argument's position: the call has no such argument.
 #define ABSENT 0xff
@@ -184,9 +184,9 @@ struct settings {
     /// When `paused` was last set.
     __u64 switched;
     /// The process that holds the job. Its PID namespace is that of all ids in records.
-    __u32 keeper;
+    __u32 helper;
     /// The task iterator takes in new members, in place of its usual work.
-    __u32 is_adopting;
+    __u32 is_attaching;
     /// The job was running before, and may have initialised MPI.
     __u32 is_attached;
     /// The recording is that of a user without privilege.
@@ -204,7 +204,7 @@ struct settings {
     /// The length of a METRICS record's body; 0 without metrics.
     __u32 metrics_bytes;
     __u32 counters;
-    __u32 records_absences;
+    __u32 records_off_cpu;
     __u32 has_budget;
     /// Open MPI's libraries have a SITE_WAIT probe.
     __u32 follows_waits;
@@ -221,12 +221,12 @@ struct counters {
     __u32 untracked_threads;
     __u32 lost_tree_records;
     __u32 lost_notices;
-    __u32 lost_absences;
+    __u32 lost_off_cpu;
     __u32 unreadable_names;
     __u32 unreadable_counters;
     __u32 lost_dependencies;
     __u32 uncounted_runs;
-    /// For how long threads were stopped for room in their rings, summed. The keeper counts this one.
+    /// For how long threads were stopped for room in their rings, summed. The helper counts this one.
     __u32 waited_milliseconds;
 };
 

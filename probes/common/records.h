@@ -19,12 +19,12 @@
 
 enum kind : uint8_t {
     // The process tree. These have a ring of their own, so that a flood of calls cannot push them out.
-    KIND_BIRTH = 1,
+    KIND_CREATION = 1,
     KIND_EXEC,
     KIND_EXIT,
     KIND_TALLY,
     // A thread's times off its processor. They are a stream of their own, since a switch can interrupt any probe.
-    KIND_ABSENCE = 8,
+    KIND_OFF_CPU = 8,
     // One thread's MPI calls: a CALL, the call's outputs, a LEAVE. Format 1 has ENTER in place of CALL.
     KIND_ENTER = 16,
     KIND_LEAVE,
@@ -68,7 +68,7 @@ struct header {
     __u8 words;
 };
 
-struct birth {
+struct creation {
     /// The creating thread; 0 for the job's first.
     __u32 parent;
     /// The first thread of the process.
@@ -159,7 +159,7 @@ enum origin : uint32_t {
     ORIGIN_NONE,
     /// The status that the caller was given.
     ORIGIN_CALLER,
-    /// Read from the library's request, since the caller ignored it. Assembly checks it against the senders.
+    /// Read from the library's request, since the caller ignored it. The merge checks it against the senders.
     ORIGIN_LIBRARY,
     /// The same, without the tag.
     ORIGIN_LIBRARY_UNTAGGED,
@@ -275,7 +275,7 @@ struct metrics {
 };
 
 /// It ends at the record's time.
-struct absence {
+struct off_cpu_interval {
     __u64 since;
     /// When the thread could have run again. It equals `since` if the thread was preempted.
     __u64 runnable;

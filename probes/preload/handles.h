@@ -16,7 +16,7 @@ COLD int reserve_requests(struct thread *thread, __u64 count) {
     return 1;
 }
 
-/// Without memory for them, assembly counts the requests as unresolved.
+/// Without memory for them, the merge counts the requests as unresolved.
 static __always_inline void save_handles(struct thread *thread) {
     WITH_PLAN(thread, );
     __s32 count = plan->at.request_count == ABSENT ? 1 : argument(thread, plan->at.request_count);

@@ -42,14 +42,14 @@ static __always_inline __u8 *pack_group(__u8 *mask, const __u64 *words, __u64 *m
 }
 
 static __attribute__((noinline)) void note_caller(struct thread *thread, __u64 address) {
-    __u64 *set = (void *)thread + FEED_CALLERS_AT, *slot;
+    __u64 *set = (void *)thread + THREAD_BUFFER_CALLERS_AT, *slot;
     for (int attempt = 0; attempt < CALLER_ATTEMPTS; attempt++) {
-        slot = &set[(address + attempt) % FEED_CALLERS];
+        slot = &set[(address + attempt) % THREAD_BUFFER_CALLERS];
         if (*slot == address) return;
         if (!*slot) break;
     }
     *slot = address;
-    __atomic_store_n(&thread->feed.callers, thread->feed.callers + 1, __ATOMIC_RELEASE);
+    __atomic_store_n(&thread->thread_buffer.callers, thread->thread_buffer.callers + 1, __ATOMIC_RELEASE);
 }
 
 static __u8 *pack_record(struct thread *thread, __u8 *to, const struct header *header) {

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "clock.h"
-#include "feed.h"
+#include "thread_buffer.h"
 
 #define __noinline static
 #define COLD static __attribute__((cold, noinline))
@@ -22,7 +22,7 @@
 /// It lies in memory that is shared with the recorder, so that it outlives a crash.
 struct thread {
     union {
-        struct feed feed;
+        struct thread_buffer thread_buffer;
         struct tally tally;
     };
     struct open_call call;
@@ -50,10 +50,10 @@ struct thread {
     __u64 batch[(BATCH_BYTES + RECORD_BYTES) / 8];
 };
 
-_Static_assert(sizeof(struct thread) <= FEED_CALLERS_AT, "the ring would overlap the thread's state");
+_Static_assert(sizeof(struct thread) <= THREAD_BUFFER_CALLERS_AT, "the ring would overlap the thread's state");
 
 static struct table *table;
-static struct board *board;
+static struct control_block *control_block;
 /// Absent without eBPF.
 static const volatile struct hits *marks;
 

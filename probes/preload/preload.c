@@ -39,7 +39,7 @@ static int is_nested(const struct open_call *call, __u64 sp) {
 /// Whether something has happened since this was last asked that must not lie in a fold of polls.
 static __always_inline int is_fold_broken(struct thread *thread) {
     __u64 before = thread->marks_seen;
-    thread->marks_seen = *(volatile __u32 *)&board->switches + (marks ? marks[thread->feed.mark].count : 0);
+    thread->marks_seen = *(volatile __u32 *)&control_block->switches + (marks ? marks[thread->thread_buffer.mark].count : 0);
     return before != thread->marks_seen;
 }
 

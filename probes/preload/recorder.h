@@ -53,9 +53,9 @@ static struct answer exchange(struct hello hello) {
     if (line < 0) return (struct answer){.error = errno};
     hello.pid = getpid(), hello.tid = syscall(SYS_gettid);
     memcpy(hello.key, recorder_key, KEY_BYTES);
-    struct timeval patience = {ANSWER_SECONDS};
-    setsockopt(line, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-    setsockopt(line, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    struct timeval timeout = {ANSWER_SECONDS};
+    setsockopt(line, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+    setsockopt(line, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
     union {
         struct cmsghdr header;
         char bytes[CMSG_SPACE(sizeof answer.descriptors)];
@@ -78,14 +78,14 @@ static struct answer exchange(struct hello hello) {
     return (struct answer){.error = EMFILE};
 }
 
-/// Tells the recorder that calls of this process go unrecorded. The board serves where no socket can be had.
+/// Tells the recorder that calls of this process go unrecorded. The control block serves where no socket can be had.
 COLD void report_fault(int error) {
     static pid_t reported;
     pid_t pid = getpid();
     if (__atomic_exchange_n(&reported, pid, __ATOMIC_RELAXED) == pid) return;
-    if (!exchange((struct hello){.purpose = PURPOSE_FAULT, .detail = error}).error || !board) return;
-    __u32 nth = __sync_fetch_and_add(&board->fault_count, 1);
-    if (nth < MAX_FAULTS) board->faults[nth] = (struct fault){pid, error};
+    if (!exchange((struct hello){.purpose = PURPOSE_FAULT, .detail = error}).error || !control_block) return;
+    __u32 nth = __sync_fetch_and_add(&control_block->fault_count, 1);
+    if (nth < MAX_FAULTS) control_block->faults[nth] = (struct fault){pid, error};
 }
 
 static struct answer ask(enum purpose purpose, __u32 detail) {

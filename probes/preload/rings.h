@@ -17,15 +17,15 @@
 COLD void claim_pages(const struct thread *thread) {
     enum { POPULATE_WRITE = 23 };
     KEEP_ERRNO;
-    __u64 bytes = thread->feed.ring_bytes < CLAIMED_BYTES ? thread->feed.ring_bytes : CLAIMED_BYTES;
-    if (!madvise((void *)thread, FEED_STATE_BYTES + bytes, POPULATE_WRITE) || errno != EINVAL) return;
+    __u64 bytes = thread->thread_buffer.ring_bytes < CLAIMED_BYTES ? thread->thread_buffer.ring_bytes : CLAIMED_BYTES;
+    if (!madvise((void *)thread, THREAD_BUFFER_STATE_BYTES + bytes, POPULATE_WRITE) || errno != EINVAL) return;
     // Linux has that advice from 5.14 on. The recorder may be writing to the same words.
-    for (__u64 at = 0; at < FEED_STATE_BYTES + bytes; at += PAGE_BYTES)
+    for (__u64 at = 0; at < THREAD_BUFFER_STATE_BYTES + bytes; at += PAGE_BYTES)
         __sync_val_compare_and_swap((volatile __u64 *)((__u8 *)thread + at), 0, 0);
 }
 
 static inline __u8 *ring_head(const struct thread *thread) {
-    return thread->ring + (thread->tally.written_bytes & (thread->feed.ring_bytes - 1));
+    return thread->ring + (thread->tally.written_bytes & (thread->thread_buffer.ring_bytes - 1));
 }
 
 static __always_inline void publish(struct thread *thread, const __u8 *head, const __u8 *end) {
@@ -38,22 +38,22 @@ static __always_inline void publish(struct thread *thread, const __u8 *head, con
 COLD int find_room(struct thread *thread) {
     KEEP_ERRNO;
     for (__u64 head = thread->tally.written_bytes, waited = 0;;) {
-        __u64 tail = __atomic_load_n(&thread->feed.tail, __ATOMIC_ACQUIRE);
-        __u64 limit = tail + thread->feed.ring_bytes - BATCH_ROOM, next = head + thread->feed.ring_bytes / 4;
-        if (*(volatile __u32 *)board->recorder_lock & FUTEX_OWNER_DIED) board->stopped = 1;
-        if (board->stopped) return 0;
-        if (head != tail && !__atomic_exchange_n(&board->bell, 1, __ATOMIC_SEQ_CST))
-            syscall(SYS_futex, &board->bell, FUTEX_WAKE, 1);
+        __u64 tail = __atomic_load_n(&thread->thread_buffer.tail, __ATOMIC_ACQUIRE);
+        __u64 limit = tail + thread->thread_buffer.ring_bytes - BATCH_ROOM, next = head + thread->thread_buffer.ring_bytes / 4;
+        if (*(volatile __u32 *)control_block->recorder_lock & FUTEX_OWNER_DIED) control_block->stopped = 1;
+        if (control_block->stopped) return 0;
+        if (head != tail && !__atomic_exchange_n(&control_block->bell, 1, __ATOMIC_SEQ_CST))
+            syscall(SYS_futex, &control_block->bell, FUTEX_WAKE, 1);
         thread->checked_until = next < limit ? next : limit;
         if (head <= limit) return 1;
-        if (waited > STALL_SECONDS * SECOND_NS) board->has_stalled = 1;
-        if (board->has_stalled) return 0;
+        if (waited > STALL_SECONDS * SECOND_NS) control_block->has_stalled = 1;
+        if (control_block->has_stalled) return 0;
         __u64 before = anchor_clock(&thread->clock);
         // The C library's functions for this are points at which a thread can be cancelled.
         syscall(SYS_nanosleep, &(struct timespec){0, NAP_NS}, 0);
         __u64 nap = anchor_clock(&thread->clock) - before;
         // A job that is suspended has not been kept waiting by its recorder.
-        if (nap < SECOND_NS / 4) waited += nap, thread->feed.waited += nap;
+        if (nap < SECOND_NS / 4) waited += nap, thread->thread_buffer.waited += nap;
     }
 }
 

@@ -35,13 +35,13 @@ static int is_asked_for(const char *runtime) {
 static int join_recording(void) {
     KEEP_ERRNO;
     find_recorder();
-    ANSWER answer = ask(PURPOSE_BOARD, 0);
-    if (!board && answer.count) board = map(answer.descriptors[0], sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED);
-    return answer.count && board && prepare_threads();
+    ANSWER answer = ask(PURPOSE_CONTROL_BLOCK, 0);
+    if (!control_block && answer.count) control_block = map(answer.descriptors[0], sizeof *control_block, PROT_READ | PROT_WRITE, MAP_SHARED);
+    return answer.count && control_block && prepare_threads();
 }
 
 /// Room for a record of up to BATCH_BYTES that is no part of an MPI call. What came earlier has been sent.
-static __always_inline void *begin_aside(struct thread *thread) {
+static __always_inline void *begin_user_event(struct thread *thread) {
     begin_change(thread);
     thread->now = read_clock(&thread->clock);
     if (thread->call.sp && !thread->call.announced)
@@ -52,7 +52,7 @@ static __always_inline void *begin_aside(struct thread *thread) {
     return begin_record(thread);
 }
 
-static __always_inline void end_aside(struct thread *thread, void *body, enum kind kind, __u16 detail, __u32 bytes) {
+static __always_inline void end_user_event(struct thread *thread, void *body, enum kind kind, __u16 detail, __u32 bytes) {
     commit_record(thread, body, kind, bytes)->detail = detail;
     thread->tally.traps++;
     thread->tally.unwritten_events++;
@@ -61,16 +61,16 @@ static __always_inline void end_aside(struct thread *thread, void *body, enum ki
 
 static void write_script(struct thread *thread, enum act act, struct script script, const struct titled *titled) {
     if (!thread) return;
-    struct script *record = begin_aside(thread);
+    struct script *record = begin_user_event(thread);
     __u32 bytes = titled ? titled->bytes : 0;
     *record = script;
     if (titled) copy_words((__u64 *)(record + 1), (const __u64 *)&titled->title, (bytes + 7) / 8);
-    end_aside(thread, record, KIND_SCRIPT, act, sizeof script + bytes);
+    end_user_event(thread, record, KIND_SCRIPT, act, sizeof script + bytes);
 }
 
 static void write_switch(struct thread *thread, enum annotation which) {
-    struct note *note = begin_aside(thread);
+    struct note *note = begin_user_event(thread);
     *note = (struct note){};
-    end_aside(thread, note, KIND_NOTE, which, sizeof *note);
-    __sync_fetch_and_add(&board->switches, 1);
+    end_user_event(thread, note, KIND_NOTE, which, sizeof *note);
+    __sync_fetch_and_add(&control_block->switches, 1);
 }

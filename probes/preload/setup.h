@@ -55,9 +55,9 @@ static void set_up(void) {
     if (answer.count < 2) return;
     const int *given = answer.descriptors;
     struct table *fresh = map(given[0], length_of(given[0]), PROT_READ | PROT_WRITE, MAP_PRIVATE);
-    if (!board) board = map(given[1], sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED);
+    if (!control_block) control_block = map(given[1], sizeof *control_block, PROT_READ | PROT_WRITE, MAP_SHARED);
     if (!marks && answer.count > 2) marks = map(given[2], MARKS * sizeof *marks, PROT_READ, MAP_SHARED);
-    int is_ready = fresh && board && (marks || answer.count == 2) && prepare_threads();
+    int is_ready = fresh && control_block && (marks || answer.count == 2) && prepare_threads();
     if (is_ready) table = fresh;
     int fault = is_ready ? redirect() : errno;
     if (fault) ask(PURPOSE_FAULT, fault);

@@ -3,7 +3,7 @@
 #pragma once
 #include <elf.h>
 
-#include "feed.h"
+#include "thread_buffer.h"
 
 #define REGISTER_ARGUMENTS 6
 #define STUB_BYTES 16

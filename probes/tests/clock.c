@@ -25,6 +25,7 @@ static void read_made_up_clock(struct timespec *time) {
 // The stubs that come with it call these.
 void intercept(void) {}
 void prepare(void) {}
+void prepare_lookup(void) {}
 
 int main(void) {
     struct clock clock = {.has_steady_ticks = 1};

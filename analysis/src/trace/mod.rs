@@ -63,7 +63,7 @@ impl Trace {
             check_times(&reader, &definitions, &timelines)?;
         }
         let mut paths = Paths::default();
-        let numbers: Vec<_> = own.iter().map(|own| paths.adopt(own)).collect();
+        let numbers: Vec<_> = own.iter().map(|own| paths.attach(own)).collect();
         timelines.par_iter_mut().zip(numbers).for_each(|(timeline, numbers)| timeline.renumber(&numbers));
         let spans = || timelines.iter().filter_map(|timeline| timeline.span);
         let (start, end) =

@@ -44,7 +44,7 @@ impl Paths {
     }
 
     /// Returns the number that each of another tree's paths has here.
-    pub fn adopt(&mut self, other: &Self) -> Vec<u32> {
+    pub fn attach(&mut self, other: &Self) -> Vec<u32> {
         let mut numbers = vec![];
         for &path in &other.0 {
             let parent = numbers.get(path.parent as usize).copied().unwrap_or(NONE);

@@ -21,8 +21,8 @@ use nix::{
     sched::{CloneFlags, setns},
     unistd::{chroot, fchdir},
 };
-use rtrace_daemon::Preload;
-use rtrace_keeper::Wire;
+use rtrace_daemon::Wire;
+use rtrace_recorder::Preload;
 use rustix::process::{PTracer, set_ptracer};
 use std::{
     env, io,

@@ -17,7 +17,7 @@ use nix::{
     unistd::Pid,
 };
 use procfs::process::{Process, all_processes};
-use rtrace_daemon::{Membership, Options, Recorder};
+use rtrace_recorder::{Membership, Options, Recorder};
 use std::{
     env,
     ffi::{OsStr, OsString},

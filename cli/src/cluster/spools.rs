@@ -8,7 +8,7 @@ use crate::{
     folder::{self, Folder, file_name, is_being_written, spools_in},
 };
 use anyhow::{Context, Result, ensure};
-use rtrace_daemon::Membership;
+use rtrace_recorder::Membership;
 use std::{
     fs::{self, File},
     io,

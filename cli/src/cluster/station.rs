@@ -19,8 +19,8 @@ use nix::{
     },
     unistd::{ForkResult, Pid, Uid, dup2_stderr, fork},
 };
-use rtrace_daemon::{Job, Options, Recorder, Remote};
-use rtrace_keeper::Wire;
+use rtrace_daemon::Wire;
+use rtrace_recorder::{Job, Options, Recorder, Remote};
 use serde::{Deserialize, Serialize};
 use std::{
     fs::{self, File},
@@ -82,7 +82,7 @@ pub fn join(arguments: &Exec, folder: &Path, place: &Place) -> Result<(Wire, Wel
         if let Ok(listener) = listener {
             // SAFETY: this process has one thread.
             if let ForkResult::Child = unsafe { fork() }.context("cannot start the recorder")? {
-                _ = rtrace_keeper::detach(listener.as_fd(), c"rt-recorder")
+                _ = rtrace_daemon::detach(listener.as_fd(), c"rt-recorder")
                     .map(|()| serve(listener, arguments, folder, place));
                 // SAFETY: it ends the process, and runs nothing of the parent's.
                 unsafe { libc::_exit(0) }
@@ -150,7 +150,7 @@ fn serve(listener: UnixListener, arguments: &Exec, path: &Path, place: &Place) -
             _ = stop.write(1);
             attended
         });
-        (recorder.record(&Job::Coming, spool, || (), stop.as_fd()), rtrace_keeper::join(desk))
+        (recorder.record(&Job::Coming, spool, || (), stop.as_fd()), rtrace_daemon::join(desk))
     });
     let (ranks, last) = attended?;
     if let Some(failure) = recording.map_or_else(|error| Some(format!("{error:#}")), |recording| recording.failure) {
@@ -184,8 +184,8 @@ fn attend(
         let sources = lines.iter().map(AsFd::as_fd).chain([listener.as_fd()]);
         let mut all: Vec<_> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
         // A launcher must hear of a failure at once, to end the other ranks.
-        let patience = if has_failed || ranks >= expected { PollTimeout::ZERO } else { LATECOMERS.into() };
-        match poll(&mut all, if lines.is_empty() { patience } else { PollTimeout::NONE }) {
+        let timeout = if has_failed || ranks >= expected { PollTimeout::ZERO } else { LATECOMERS.into() };
+        match poll(&mut all, if lines.is_empty() { timeout } else { PollTimeout::NONE }) {
             Err(Errno::EINTR) => continue,
             outcome => outcome?,
         };

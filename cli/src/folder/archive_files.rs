@@ -2,7 +2,7 @@
 
 use super::staging::{Staging, names_in, sync};
 use anyhow::{Context, Result, ensure};
-use rtrace_assembly::ARCHIVE_PARTS;
+use rtrace_merge::ARCHIVE_PARTS;
 use std::{
     fs::{self, File},
     io::Read,

@@ -24,7 +24,7 @@ const PROFILE: &str = "rtrace-profile.json";
 pub struct Folder {
     pub path: PathBuf,
     pub spools: Vec<PathBuf>,
-    /// The first of them, locked for as long as the recording or its assembly goes on.
+    /// The first of them, locked for as long as the recording or its the merge goes on.
     spool: File,
     is_new: bool,
 }
@@ -104,7 +104,7 @@ impl Folder {
         let spool = spool.with_context(|| format!("cannot read {}", first.display()))?;
         let is_taken = matches!(spool.try_lock(), Err(TryLockError::WouldBlock));
         ensure!(!is_taken && !spools[1..].iter().any(|other| is_being_written(other)), busy(path));
-        // Without its anchor an archive is only the remains of an assembly that was killed.
+        // Without its anchor an archive is only the remains of an the merge that was killed.
         ensure!(force || replaced::is_pending(path) || !anchor_in(path).exists(), occupied(path));
         Ok(Self { path: path.into(), spools, spool, is_new: false })
     }
@@ -113,7 +113,7 @@ impl Folder {
         self.spool.try_clone()
     }
 
-    /// The keeper and the recorder may have descriptors of their own for a moment longer.
+    /// The helper and the recorder may have descriptors of their own for a moment longer.
     pub fn unlock(self) {
         _ = self.spool.unlock();
     }

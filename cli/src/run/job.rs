@@ -6,7 +6,7 @@ use super::signals::Inherited;
 use crate::user::Caller;
 use anyhow::{Result, ensure};
 use nix::unistd::{AccessFlags, Gid, Pid, Uid, eaccess};
-use rtrace_daemon::Preload;
+use rtrace_recorder::Preload;
 use std::{
     env,
     ffi::{OsStr, OsString},

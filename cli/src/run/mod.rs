@@ -12,7 +12,7 @@ pub use job::NotStarted;
 use crate::{archive, arguments::Run, folder::Folder, tell, user::Caller};
 use anyhow::Result;
 use recorder::RecorderProcess;
-use rtrace_daemon::{Options, Preload, Recorder};
+use rtrace_recorder::{Options, Preload, Recorder};
 use signals::Inherited;
 use std::{
     io::{Read, Write},

@@ -9,7 +9,7 @@ use nix::{
     sys::wait::waitpid,
     unistd::{ForkResult, Pid, dup2_stdin, dup2_stdout, fork},
 };
-use rtrace_daemon::{Job, Recorder, Recording};
+use rtrace_recorder::{Job, Recorder, Recording};
 use std::{
     fs::File,
     io::{self, Read, Write},
@@ -109,7 +109,7 @@ fn record(
     witness: UnixStream,
 ) -> Result<Recording> {
     // A signal to all that are called rtrace would pass for one to the job's group. Under its old name it still works.
-    _ = rtrace_keeper::take_name(c"rt-recorder");
+    _ = rtrace_daemon::take_name(c"rt-recorder");
     let nothing = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(&nothing)?;
     dup2_stdout(&nothing)?;

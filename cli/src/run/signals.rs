@@ -61,8 +61,8 @@ pub fn allow_interruption() -> nix::Result<()> {
 }
 
 /// The sender of a blocked signal that is pending, which it is not afterwards. The kernel is sender 0.
-pub fn take_pending(signal: i32, patience: Duration) -> Option<Pid> {
-    let (mut set, limit) = (*SigSet::empty().as_ref(), *TimeSpec::from(patience).as_ref());
+pub fn take_pending(signal: i32, timeout: Duration) -> Option<Pid> {
+    let (mut set, limit) = (*SigSet::empty().as_ref(), *TimeSpec::from(timeout).as_ref());
     // SAFETY: the set and the time are initialised, and all-zero is a valid `siginfo_t`.
     unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();

@@ -32,7 +32,7 @@ impl Witness {
             return Ok(Self { line, pid: child });
         }
         drop(line);
-        _ = rtrace_keeper::take_name(c"rt-witness");
+        _ = rtrace_daemon::take_name(c"rt-witness");
         _ = serve(theirs, ONE_BY_ONE);
         std::process::exit(0)
     }
@@ -50,7 +50,7 @@ impl Witness {
     }
 }
 
-pub fn serve(mut socket: UnixStream, patience: Duration) -> io::Result<()> {
+pub fn serve(mut socket: UnixStream, timeout: Duration) -> io::Result<()> {
     let (mut question, mut watched) = ([[0; 4]; 2], 0);
     loop {
         socket.set_read_timeout((watched != 0).then_some(WATCH_INTERVAL))?;
@@ -67,6 +67,6 @@ pub fn serve(mut socket: UnixStream, patience: Duration) -> io::Result<()> {
         if signal == WATCH {
             watched = pid;
         }
-        socket.write_all(&[(signals::take_pending(signal, patience) == Some(Pid::from_raw(pid))).into()])?;
+        socket.write_all(&[(signals::take_pending(signal, timeout) == Some(Pid::from_raw(pid))).into()])?;
     }
 }

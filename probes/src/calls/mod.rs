@@ -1,4 +1,4 @@
-//! The one description of MPI's calls, from which the probes' plans and assembly both derive.
+//! The one description of MPI's calls, from which the probes' plans and the merge both derive.
 
 mod names;
 mod plan;

@@ -1,4 +1,4 @@
-//! What a call does, in the terms that assembly acts on.
+//! What a call does, in the terms that the merge acts on.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {

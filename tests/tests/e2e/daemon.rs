@@ -26,7 +26,7 @@ fn archive_of(scene: &Scene, user: u32) -> Archive {
     Archive::read(&scene.path(&format!("{user}/out/traces.otf2")))
 }
 
-pub fn await_no_keeper(scene: &Scene, daemon: &Running) {
+pub fn await_no_helper(scene: &Scene, daemon: &Running) {
     wait_until("all is freed", || scene.run(&format!("pgrep -r RSD -P {}", daemon.pid())).code == Some(1));
 }
 
@@ -54,7 +54,7 @@ fn two_users_trace_their_own_jobs_at_the_same_time() {
     assert_eq!((own.processes().len(), own.calls("MPI_Init"), other.calls("check")), (2, 2, 0));
     assert!(own.calls("check") > 0 && own.calls("check") == own.calls("MPI_Allreduce"));
     assert_eq!(scene.run("find 1/out 65534/out -printf '%U\\n' | uniq").stdout, "1\n65534\n");
-    await_no_keeper(&scene, &daemon);
+    await_no_helper(&scene, &daemon);
     assert!(scene.run(&as_user(launcher, "../rtrace doctor")).exits(0).stdout.contains("ok       daemon"));
 }
 
@@ -102,7 +102,7 @@ fn each_limit_is_named() {
 
     // A recorder that dies frees all that it held.
     drop(first);
-    await_no_keeper(&scene, &daemon);
+    await_no_helper(&scene, &daemon);
     scene.run("touch 1/stop");
     assert_eq!(
         trace(1, "-f '*' ../app").exits(0).says("a recording may have 1 probes").stdout,
@@ -159,7 +159,7 @@ fn a_bad_request_is_refused_and_the_daemon_goes_on() {
         ("080000000139000000000000", "use the same release"),
     ] {
         scene.run(&as_user(1, &format!("/usr/bin/python3 -c '{send}' {request}"))).says(why);
-        await_no_keeper(&scene, &daemon);
+        await_no_helper(&scene, &daemon);
     }
     let (mut socket, mut answer) = (UnixStream::connect(scene.path("socket")).unwrap(), vec![]);
     socket.write_all(&[0; 4]).and_then(|()| socket.read_to_end(&mut answer)).unwrap();

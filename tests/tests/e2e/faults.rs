@@ -6,7 +6,7 @@ use std::time::Instant;
 
 /// As the job's first shell finds them.
 const RECORDER: &str = "$(pgrep -P $PPID rt-recorder)";
-const KEEPER: &str = "$(pgrep -P $PPID rt-keeper)";
+const HELPER: &str = "$(pgrep -P $PPID rt-helper)";
 
 #[test]
 fn a_crashed_or_aborted_job_leaves_a_whole_archive() {
@@ -65,7 +65,7 @@ fn loss_is_counted_and_marked_and_leaves_no_half_message() {
 
 #[test]
 fn the_job_outlives_a_killed_rtrace_and_its_spool_is_recovered() {
-    for victim in ["$PPID", RECORDER, KEEPER] {
+    for victim in ["$PPID", RECORDER, HELPER] {
         let scene = Scene::default();
         scene.build(Mpi::Mpich4, "ring.c", "");
         let ring = format!("{} ./app", Mpi::Mpich4.launcher(2));
@@ -168,7 +168,7 @@ fn whenever_rtrace_is_killed_the_job_finishes_and_the_spool_recovers() {
         scene.run("rm -rf out began ended");
         let mut traced = scene.start(&format!("exec rtrace run -o out -f main sh -c '{job}'"));
         let (own, helper) = (traced.pid().to_string(), |name| format!("$(pgrep -P {} {name})", traced.pid()));
-        let victims = [own.clone(), helper("rt-recorder"), helper("rt-keeper"), format!("{} {own}", helper("rt-"))];
+        let victims = [own.clone(), helper("rt-recorder"), helper("rt-helper"), format!("{} {own}", helper("rt-"))];
         std::thread::sleep(whole * dice.below(1000) as u32 / 1000);
         scene.run(&format!("kill -9 {}", victims[round % 4]));
         traced.finish();

@@ -73,7 +73,7 @@ fn the_daemon_serves_a_user_and_lets_a_setuid_program_go() {
 #[test]
 fn the_plain_probes_preallocate_their_hash_maps() {
     let scene = Scene::default();
-    let maps = "cat /proc/$(pgrep -P $PPID rt-keeper)/fdinfo/* | grep -A4 -x \"map_type:.1\" | grep map_flags";
+    let maps = "cat /proc/$(pgrep -P $PPID rt-helper)/fdinfo/* | grep -A4 -x \"map_type:.1\" | grep map_flags";
     let flags = scene.run(&format!("{} rtrace run -o out sh -c '{maps}'", WAYS[1])).exits(0).stdout;
     assert!(flags.lines().count() >= 10 && flags.lines().all(|line| line.ends_with("\t0x0")), "{flags}");
 }

@@ -139,7 +139,7 @@ fn a_kill_or_an_error_at_any_step_leaves_an_archive_or_a_spool_that_recovers() {
             assert_eq!((listing(&scene), recorded_status(&scene)), (ARCHIVE.into(), 0));
         }
     }
-    // An earlier release was killed during assembly.
+    // An earlier release was killed during the merge.
     scene.run("mkdir -p out/.partial-aB3dE9/traces; cp old/traces/* out/.partial-aB3dE9/traces").exits(0);
     scene.trace("true").is_clean();
     assert_eq!(listing(&scene), ARCHIVE);

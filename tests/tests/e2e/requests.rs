@@ -2,13 +2,13 @@
 
 mod client;
 
-use crate::daemon::{as_user, await_no_keeper};
+use crate::daemon::{as_user, await_no_helper};
 use client::{Client, Host, Job, TIMEOUT, USER, opening, pidfd, status, threads};
 use nix::{
     sys::{ptrace, wait},
     unistd::Pid,
 };
-use rtrace_keeper::{
+use rtrace_daemon::{
     Wire,
     protocol::{Event, Opening, Program, Reply, Request, Setting, Site},
 };
@@ -26,7 +26,7 @@ fn has(replies: &str, text: &str) {
     assert!(replies.contains(text), "no {text:?} in {replies:?}");
 }
 
-/// Leaves the keeper waiting for an answer, and so serving no other thread.
+/// Leaves the helper waiting for an answer, and so serving no other thread.
 fn occupy(client: &Client, job: &Job) {
     job.order("e");
     assert!(matches!(client.next_event(), Event::Executed { pid } if pid == job.pid));
@@ -37,7 +37,7 @@ fn a_release_frees_no_thread_of_another_process() {
     let host = Host::start("");
     for order in [[0, 1], [1, 0]] {
         let (client, jobs) = (host.connect(USER), [host.job(USER, ""), host.job(USER, "")]);
-        has(&client.adopt(&order.map(|nth| &jobs[nth]), true), "Adopted");
+        has(&client.attach(&order.map(|nth| &jobs[nth]), true), "Attached");
         has(&host.link(&client, Some(jobs[1].pid), "setuid", 0), "Linked(Some");
         let answer = client.ask(&Request::Release { pid: jobs[0].pid, last: Some(jobs[1].pid) }, &[]);
         jobs[1].order("x");
@@ -47,11 +47,11 @@ fn a_release_frees_no_thread_of_another_process() {
 }
 
 #[test]
-fn adoptions_do_not_nest() {
+fn attaches_do_not_nest() {
     let host = Host::start("");
     let (client, job) = (host.connect(USER), host.job(USER, ""));
-    has(&client.adopt(&[&job], true), "Adopted");
-    has(&client.adopt(&[&job], true), "the last adoption is not done");
+    has(&client.attach(&[&job], true), "Attached");
+    has(&client.attach(&[&job], true), "the last attach is not done");
     wait_until("the job is free", || status(job.pid, "TracerPid") == "0");
 }
 
@@ -65,10 +65,10 @@ fn a_process_that_waits_at_a_setuid_exec_gets_no_probe_and_is_not_let_go_with_on
     job.order("x");
     wait_until("it has stopped", || status(job.pid, "Name") == "setuid" && status(job.pid, "State").starts_with('t'));
     let linked = host.link(&client, Some(job.pid), "setuid", 0);
-    let adopted = client.adopt(&[&job], true);
+    let attached = client.attach(&[&job], true);
     host.await_privileged(&client, &job);
     has(&linked, "it runs a setuid program");
-    has(&adopted, "threads: []");
+    has(&attached, "threads: []");
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn a_process_with_a_thread_under_a_debugger_is_refused() {
     wait_until("it has a second thread", || threads(job.pid).len() == 2);
     let second = Pid::from_raw(threads(job.pid)[1]);
     ptrace::seize(second, ptrace::Options::empty()).unwrap();
-    let replies = client.adopt(&[&job], false);
+    let replies = client.attach(&[&job], false);
     ptrace::interrupt(second)
         .and_then(|()| wait::waitpid(second, None))
         .and_then(|_| ptrace::detach(second, None))
@@ -157,7 +157,7 @@ fn user_id_0_gets_no_capabilities() {
     let host = Host::start("");
     let (client, roots) = (host.connect(0), host.job(0, ""));
     has(&host.link(&client, None, "app", 0), "only root may probe all processes");
-    has(&client.adopt(&[&roots], false), "it has privileges");
+    has(&client.attach(&[&roots], false), "it has privileges");
     host.is_untouched(roots.pid);
 }
 
@@ -170,9 +170,9 @@ fn an_ended_recording_does_not_count_though_its_buffers_are_still_open() {
     // The memory of two is the most: a third waits until some is free.
     let _second = host.connect(1).hang_up();
     let mut third = host.scene.start(&as_user(1, "../rtrace run -o out --force true"));
-    let keepers = format!("pgrep -c -P {}", host.daemon.pid());
+    let helpers = format!("pgrep -c -P {}", host.daemon.pid());
     thread::sleep(Duration::from_millis(500));
-    assert_eq!(host.scene.run(&keepers).stdout, "2\n");
+    assert_eq!(host.scene.run(&helpers).stdout, "2\n");
     drop(first);
     third.finish().is_clean();
 }
@@ -227,7 +227,7 @@ fn random_request(dice: &mut Dice, host: &Host, own: &[i32], foreign: &[i32]) ->
     let request = match dice.below(40) {
         0..2 => {
             descriptors.extend((0..dice.below(3)).filter_map(|_| pidfd(id(dice).max(0))));
-            Request::Adopt { is_launch: dice.below(8) > 0 }
+            Request::Attach { is_launch: dice.below(8) > 0 }
         }
         2..18 => {
             let site = |dice: &mut Dice| Site {
@@ -280,7 +280,7 @@ fn random_requests_leave_nothing_on_processes_that_the_caller_may_not_trace() {
     for seed in 0..80 {
         let (dice, client, jobs) = (&mut Dice(seed), host.connect(USER), [(); 3].map(|()| host.job(USER, "")));
         let own = jobs.each_ref().map(|job| job.pid);
-        has(&client.adopt(&[&jobs[0], &jobs[1]], seed % 2 == 0), "Adopted");
+        has(&client.attach(&[&jobs[0], &jobs[1]], seed % 2 == 0), "Attached");
         for _ in 0..100 {
             if dice.below(4) == 0 {
                 jobs[dice.below(3)].order(pick(dice, &["f", "F", "F", "t", "m", "m", "e", "e", "z", "x", "X", "u"]));
@@ -305,6 +305,6 @@ fn random_requests_leave_nothing_on_processes_that_the_caller_may_not_trace() {
         privileged += host.privileged().len() - 1;
     }
     assert!(links > 20 && privileged > 5, "only {links} links, and {privileged} setuid programs");
-    await_no_keeper(&host.scene, &host.daemon);
+    await_no_helper(&host.scene, &host.daemon);
     host.scene.run(&as_user(USER, "../rtrace run -o out true")).is_clean();
 }

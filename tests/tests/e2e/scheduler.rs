@@ -79,7 +79,7 @@ fn metrics_are_those_of_the_thread() {
 }
 
 #[test]
-fn each_switch_that_the_kernel_counts_has_its_absence() {
+fn each_switch_that_the_kernel_counts_has_its_off_cpu_interval() {
     let scene = Scene::default();
     scene.compile("gcc", "naps.c", "-O1").trace("-f nap --sched --metrics context-switches ./app").is_clean();
     let archive = scene.archive();

@@ -55,9 +55,9 @@ fn rtrace_goes_on_when_the_job_alone_is_continued() {
 }
 
 #[test]
-fn the_keeper_does_not_go_by_the_name_of_rtrace() {
+fn the_helper_does_not_go_by_the_name_of_rtrace() {
     let show = "cd /proc/$(awk \"/TracerPid/ {print \\$2}\" /proc/$$/status); cat comm; tr -d \"\\0\" < cmdline";
-    assert_eq!(Scene::default().trace(&format!("sh -c '{show}'")).is_clean().stdout, "rt-keeper\nrt-keeper");
+    assert_eq!(Scene::default().trace(&format!("sh -c '{show}'")).is_clean().stdout, "rt-helper\nrt-helper");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A caller that sends the daemon whatever a test says, and the processes that it names.
 
 use crate::daemon::{as_user, serve};
-use rtrace_keeper::{
+use rtrace_daemon::{
     Wire,
     protocol::{Event, Opening, Program, Reply, Request, Site, VERSION},
 };
@@ -164,7 +164,7 @@ pub struct Answer {
 }
 
 impl Client {
-    /// Returns when the keeper has dealt with the request, as its answer to another one shows, or has hung up.
+    /// Returns when the helper has dealt with the request, as its answer to another one shows, or has hung up.
     pub fn ask(&self, request: &Request, descriptors: &[BorrowedFd<'_>]) -> Answer {
         _ = self.requests.send(request, descriptors).and_then(|()| self.requests.send(&Request::Counters, &[]));
         let (mut replies, mut its_own) = (String::new(), matches!(request, Request::Counters | Request::Tallies));
@@ -179,13 +179,13 @@ impl Client {
     }
 
     /// The jobs stay stopped until `Done`.
-    pub fn adopt(&self, jobs: &[&Job], is_launch: bool) -> String {
-        self.ask(&Request::Adopt { is_launch }, &jobs.iter().map(|job| job.pidfd.as_fd()).collect::<Vec<_>>()).replies
+    pub fn attach(&self, jobs: &[&Job], is_launch: bool) -> String {
+        self.ask(&Request::Attach { is_launch }, &jobs.iter().map(|job| job.pidfd.as_fd()).collect::<Vec<_>>()).replies
     }
 
     #[track_caller]
     pub fn follow(&self, jobs: &[&Job]) {
-        assert!(self.adopt(jobs, true).starts_with("Adopted"));
+        assert!(self.attach(jobs, true).starts_with("Attached"));
         self.ask(&Request::Done, &[]);
     }
 

@@ -1,0 +1,66 @@
+//! Source files and lines, from DWARF.
+
+use super::Image;
+use addr2line::{Context, Location};
+use gimli::{AttributeValue, DwarfSections, EndianSlice, LittleEndian, SectionId};
+use object::{Object, ObjectSection};
+use std::{borrow::Cow, convert::Infallible};
+
+pub struct Lines<'a>(Context<EndianSlice<'a, LittleEndian>>);
+
+impl Image<'_> {
+    /// `work` gets `None` if the debug information cannot be read.
+    pub fn with_lines<T>(&self, work: impl FnOnce(Option<&Lines<'_>>) -> T) -> T {
+        let section = |id: SectionId| {
+            let data = self.file.section_by_name(id.name()).and_then(|section| section.uncompressed_data().ok());
+            Ok::<Cow<'_, [u8]>, Infallible>(data.unwrap_or_default())
+        };
+        let Ok(sections) = DwarfSections::load(section);
+        let dwarf = sections.borrow(|section| EndianSlice::new(section, LittleEndian));
+        work(Context::from_dwarf(dwarf).ok().map(Lines).as_ref())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Source {
+    pub file: String,
+    pub line: u32,
+}
+
+fn source(location: Location<'_>) -> Option<Source> {
+    Some(Source { file: location.file?.into(), line: location.line? })
+}
+
+impl Lines<'_> {
+    pub fn source_at(&self, address: u64) -> Option<Source> {
+        source(self.0.find_location(address).ok()??)
+    }
+
+    /// The name of the function that has been inlined at `address`, if one has.
+    pub fn inlined_at(&self, address: u64) -> Option<String> {
+        let mut frames = self.0.find_frames(address).skip_all_loads().ok()?;
+        let innermost = frames.next().ok()??;
+        frames.next().ok()??;
+        Some(innermost.function?.raw_name().ok()?.into())
+    }
+
+    /// Where the function that starts at `address` is defined.
+    pub fn definition(&self, address: u64) -> Option<Source> {
+        let frames = self.0.find_frames(address).skip_all_loads().ok();
+        let outermost = frames.and_then(|mut frames| std::iter::from_fn(|| frames.next().ok()?).last())?;
+        let first_statement = source(outermost.location?)?;
+        let declared = outermost.dw_die_offset.and_then(|entry| self.declared_line(address, entry));
+        Some(Source { line: declared.unwrap_or(first_statement.line), ..first_statement })
+    }
+
+    fn declared_line(&self, address: u64, entry: gimli::UnitOffset) -> Option<u32> {
+        let unit = self.0.find_dwarf_and_unit(address).skip_all_loads()?;
+        let attribute = |entry, name| unit.entry(entry).ok()?.attr_value(name).ok()?;
+        let origin = match attribute(entry, gimli::DW_AT_abstract_origin) {
+            Some(AttributeValue::UnitRef(origin)) => origin,
+            _ => entry,
+        };
+        let line = attribute(entry, gimli::DW_AT_decl_line).or_else(|| attribute(origin, gimli::DW_AT_decl_line));
+        line?.udata_value()?.try_into().ok()
+    }
+}

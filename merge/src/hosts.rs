@@ -1,0 +1,92 @@
+//! The spools, each with what it says of its host. Ids and times mean something within one spool only.
+
+use crate::{call::Catalogue, clock::Clock, functions::Functions};
+use anyhow::{Result, ensure};
+use rayon::prelude::*;
+use rtrace_spool::{Metadata, Spool};
+use std::{collections::BTreeSet, path::PathBuf};
+
+pub struct Host {
+    pub spool: Spool,
+    pub calls: Catalogue,
+    pub functions: Functions,
+    pub name: String,
+    /// Set for a spool that is one of several.
+    pub job: Option<String>,
+    pub started: u64,
+    /// From its times to dates, by its own wall clock.
+    pub wall: Clock,
+}
+
+impl Host {
+    fn new(spool: Spool) -> Self {
+        let (mut name, mut job, mut dates) = (None, None, vec![]);
+        for metadata in &spool.metadata {
+            match metadata {
+                Metadata::Started { host, time, date } => {
+                    name.get_or_insert_with(|| host.clone());
+                    dates.push((*time, *date));
+                }
+                &Metadata::Date { time, date } => dates.push((time, date)),
+                Metadata::Job { id, host, .. } => (job, name) = (Some(id.clone()), Some(host.clone())),
+                _ => {}
+            }
+        }
+        let [first, last] = [dates.first(), dates.last()].map(|pair| pair.copied().unwrap_or_default());
+        let (calls, functions) = (Catalogue::new(&spool.metadata), Functions::new(&spool.metadata));
+        Self {
+            spool,
+            calls,
+            functions,
+            name: name.unwrap_or_default(),
+            job,
+            started: first.0,
+            wall: Clock::from_dates(first, last),
+        }
+    }
+}
+
+/// In the order of their names, and at least one.
+pub fn open(spools: &[PathBuf]) -> Result<Vec<Host>> {
+    let mut hosts =
+        spools.par_iter().map(|path| Ok((Host::new(Spool::open(path)?), path))).collect::<Result<Vec<_>>>()?;
+    ensure!(!hosts.is_empty(), "there is no spool");
+    // A host may have been lost before it began to record.
+    let has_begun =
+        |(host, _): &(Host, _)| host.spool.metadata.iter().any(|metadata| matches!(metadata, Metadata::Started { .. }));
+    if hosts.iter().any(has_begun) {
+        hosts.retain(has_begun)
+    } else {
+        hosts.truncate(1)
+    }
+    hosts.sort_by_key(|(host, _)| (host.name.clone(), host.started));
+    for [(one, its), (other, path)] in hosts.array_windows() {
+        let (its, path) = (its.display(), path.display());
+        ensure!(
+            one.job == other.job && one.job.is_some(),
+            "{its} and {path} are of different jobs; give each job a folder of its own"
+        );
+        ensure!(
+            (&one.name, one.started) != (&other.name, other.started),
+            "{its} and {path} are copies of one spool; remove one"
+        );
+    }
+    // Where a machine has fewer counters, the columns of its metrics are not those of the others.
+    let common = hosts[0].0.functions.metrics.clone();
+    let is_in_all =
+        |name: &str| hosts.iter().all(|(host, _)| host.functions.metrics.iter().any(|own| own.name == name));
+    let common: Vec<_> = common.into_iter().map(|metric| metric.name).filter(|name| is_in_all(name)).collect();
+    hosts.iter_mut().for_each(|(host, _)| host.functions.metrics.retain(|metric| common.contains(&metric.name)));
+    Ok(hosts.into_iter().map(|(host, _)| host).collect())
+}
+
+/// Those that the spools know of, and that have none.
+pub fn missing(hosts: &[Host]) -> Vec<&str> {
+    let named = hosts.iter().flat_map(|host| &host.spool.metadata).flat_map(|metadata| match metadata {
+        Metadata::Job { hosts, .. } => hosts.as_slice(),
+        _ => &[],
+    });
+    let mut names: BTreeSet<&str> = named.map(String::as_str).collect();
+    hosts.iter().for_each(|host| _ = names.remove(host.name.as_str()));
+    names.into_iter().collect()
+}

@@ -1,0 +1,116 @@
+//! Maps processes to location groups, and threads to locations.
+
+use crate::{
+    Options, Source,
+    survey::Survey,
+    tree::{Process, ProcessIndex},
+    worlds::Worlds,
+};
+use rtrace_otf2::{LocationGroupRef, LocationRef};
+use rtrace_spool::Language;
+use rustc_hash::FxHashMap;
+
+pub struct Group {
+    pub id: LocationGroupRef,
+    pub name: String,
+    /// `None` for a rank that was not traced, which has one empty location.
+    pub process: Option<ProcessIndex>,
+    /// The places of the threads that have a location, the first thread first.
+    pub threads: Vec<usize>,
+    /// For a worker: the nearest ancestor that runs the same language.
+    pub master: Option<LocationGroupRef>,
+}
+
+impl Group {
+    /// For the user.
+    pub fn location_name(&self, nth: usize) -> String {
+        if nth == 0 { self.name.clone() } else { format!("{}, thread {nth}", self.name) }
+    }
+
+    pub fn location(&self, nth: usize) -> LocationRef {
+        LocationRef((nth as u64) << 32 | u64::from(self.id.0))
+    }
+}
+
+pub struct Locations {
+    /// The ranks of all worlds, then other processes in the order of their creations.
+    pub groups: Vec<Group>,
+    by_process: FxHashMap<ProcessIndex, LocationGroupRef>,
+}
+
+impl Locations {
+    pub fn assign(source: &Source<'_>, surveys: &[Survey], worlds: &Worlds, options: Options) -> Self {
+        let tree = &source.tree;
+        let language = |process: ProcessIndex| {
+            let mut all = source.languages.0.iter().map(|policy| &policy.language);
+            all.find(|language| surveys[process.0].titles.contains_key(&language.runtime))
+        };
+        let has_scripts = tree.processes.iter().any(|process| language(process.index).is_some());
+        let keeps_all = options.all_processes || worlds.worlds.is_empty() && !has_scripts;
+        // A fork server's children have its arguments, and are workers.
+        let is_helper = |process: &Process| {
+            let arguments = || process.own_arguments().iter();
+            language(process.index).is_some_and(|language| {
+                language.helpers.iter().any(|text| arguments().any(|argument| argument.contains(text)))
+            })
+        };
+        let ranks = worlds.members().map(|member| match worlds.place(member) {
+            (0, rank) => (format!("MPI Rank {rank}"), worlds.process(member)),
+            (world, rank) => (format!("MPI Rank {rank} of world {}", world + 1), worlds.process(member)),
+        });
+        let is_kept = |process: &&Process| {
+            keeps_all || !surveys[process.index.0].active_threads.is_empty() && !is_helper(process)
+        };
+        let others = tree.processes.iter().filter(|process| worlds.member(process.index).is_none()).filter(is_kept);
+        let others = others
+            .map(|process| (format!("{} ({})", tree.program(process.index).name(), process.pid), Some(process.index)));
+
+        let threads = |process: ProcessIndex| {
+            let (all, Survey { helpers, active_threads, .. }) = (&tree.process(process).threads, &surveys[process.0]);
+            (0..all.len())
+                .filter(|at| *at == 0 || keeps_all || !helpers.contains(at) || active_threads.contains(at))
+                .collect()
+        };
+        let group = |(id, (name, process)): (u32, (String, Option<ProcessIndex>))| Group {
+            id: LocationGroupRef(id),
+            name,
+            process,
+            threads: process.map_or(vec![0], threads),
+            master: None,
+        };
+        let groups: Vec<Group> = (0..).zip(ranks.chain(others)).map(group).collect();
+        let by_process = groups.iter().filter_map(|group| Some((group.process?, group.id))).collect();
+        let mut locations = Self { groups, by_process };
+        locations.name_workers(source, worlds, language);
+        locations
+    }
+
+    /// Each master's are numbered in the order of their creations.
+    fn name_workers<'a>(
+        &mut self,
+        source: &Source<'_>,
+        worlds: &Worlds,
+        language: impl Fn(ProcessIndex) -> Option<&'a Language>,
+    ) {
+        let (parent, mut counts) = (|&child: &ProcessIndex| source.tree.process(child).parent, FxHashMap::default());
+        let worker = |group: &Group| {
+            let (process, own) = group.process.and_then(|process| Some((process, language(process)?)))?;
+            let mut ancestors =
+                std::iter::successors(parent(&process), parent).filter(|&above| language(above) == Some(own));
+            Some((group.id, ancestors.find_map(|above| self.of(above))?, own))
+        };
+        let workers: Vec<_> = self.groups[worlds.members().len()..].iter().filter_map(worker).collect();
+        let has_one_master = workers.iter().all(|(_, master, _)| *master == workers[0].1);
+        for (worker, master, language) in workers {
+            let number = *counts.entry(master).and_modify(|count| *count += 1).or_insert(1);
+            let whose =
+                if has_one_master { String::new() } else { format!(" of {}", self.groups[master.0 as usize].name) };
+            let group = &mut self.groups[worker.0 as usize];
+            (group.name, group.master) = (format!("{} worker {number}{whose}", language.name), Some(master));
+        }
+    }
+
+    pub fn of(&self, process: ProcessIndex) -> Option<LocationGroupRef> {
+        self.by_process.get(&process).copied()
+    }
+}

@@ -1,0 +1,86 @@
+//! The totals that `--profile` has kept, and what they say about a full trace.
+
+use crate::{
+    call::CallId,
+    hosts::{self, Host},
+    write::poll_region,
+};
+use anyhow::Result;
+use indexmap::IndexMap;
+use rtrace_spool::{Metadata, Role, Subject};
+use std::{cmp::Reverse, path::PathBuf, time::Duration};
+
+/// What a region's Enter and Leave take in an archive, with their times.
+const REGION_BYTES: u64 = 24;
+const TIME_BYTES: u64 = 9;
+/// A call site and a message or a collective.
+const MPI_BYTES: u64 = 24;
+const METRIC_BYTES: u64 = 6;
+
+#[derive(Clone, Debug, Default)]
+pub struct Line {
+    pub name: String,
+    /// It is a function that `-x` can leave out.
+    pub is_function: bool,
+    pub calls: u64,
+    pub inclusive: Duration,
+    pub exclusive: Duration,
+    /// In the archive of a full trace.
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    /// The longest by itself comes first.
+    pub lines: Vec<Line>,
+    pub lost: u64,
+    pub warnings: Vec<String>,
+    /// The functions whose probes the budget took out.
+    pub over_budget: Vec<String>,
+}
+
+/// `None` if the spools hold events.
+pub fn profile(spools: &[PathBuf]) -> Result<Option<Profile>> {
+    let hosts = hosts::open(spools)?;
+    let metadata = || hosts.iter().flat_map(|host| host.spool.metadata.iter().map(move |metadata| (host, metadata)));
+    if !metadata().any(|(_, metadata)| matches!(metadata, Metadata::Totals { .. })) {
+        return Ok(None);
+    }
+    let metrics = hosts[0].functions.metrics.len() as u64;
+    let metric_bytes = if metrics == 0 { 0 } else { 2 * METRIC_BYTES * (1 + metrics) };
+    let (mut profile, mut lines) = (Profile::default(), IndexMap::<String, Line>::new());
+    for (Host { calls, functions, .. }, metadata) in metadata() {
+        match metadata {
+            Metadata::Warning { text } => profile.warnings.push(text.clone()),
+            Metadata::Dropped { function, .. } => profile.over_budget.push(functions.name(*function)),
+            Metadata::Totals { totals, lost } => {
+                profile.lost = profile.lost.saturating_add(*lost);
+                for total in totals {
+                    let role =
+                        if let Subject::Function(id) = total.subject { Some(functions.get(id).role) } else { None };
+                    let (name, more_bytes) = match &total.subject {
+                        _ if role == Some(Role::Fork) => continue,
+                        Subject::Call(id) => (calls.get(CallId(*id)).name.clone(), MPI_BYTES),
+                        Subject::Polls(all) => (poll_region(*all), MPI_BYTES),
+                        // Its implicit barrier is a region too.
+                        Subject::Function(id) if role == Some(Role::Parallel) => (functions.name(*id), REGION_BYTES),
+                        Subject::Function(id) => (functions.name(*id), 0),
+                        Subject::Region(name) => (name.clone(), 0),
+                    };
+                    let line = lines.entry(name.clone()).or_insert(Line { name, ..Line::default() });
+                    line.is_function = role == Some(Role::Function);
+                    line.calls = line.calls.saturating_add(total.calls);
+                    line.inclusive += Duration::from_nanos(total.inclusive);
+                    line.exclusive += Duration::from_nanos(total.exclusive);
+                    let bytes = total.regions.saturating_mul(REGION_BYTES + more_bytes + metric_bytes);
+                    line.bytes =
+                        line.bytes.saturating_add(bytes).saturating_sub(total.instants.saturating_mul(TIME_BYTES));
+                }
+            }
+            _ => {}
+        }
+    }
+    profile.lines = lines.into_values().collect();
+    profile.lines.sort_by_key(|line| Reverse(line.exclusive));
+    Ok(Some(profile))
+}

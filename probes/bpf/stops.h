@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// Makes a thread wait for the recorder: any signal stops a thread under `ptrace`, and the helper swallows this one.
+#pragma once
+#include "platform.h"
+
+/// By the id of a thread that has been signalled.
+HASH(pending_stops, __u32, struct notice, 16384);
+/// The recorder enters an address once it has dealt with it, and the start of each library that has probes.
+HASH(watches, struct watch_key, struct watch, 1 << 16);
+/// From threads that could not be stopped.
+RING(late_notices, 1 << 18);
+
+enum { SIGKILL = 9, SIGCHLD = 17, SIGSTOP = 19, SIGURG = 23, SIGWINCH = 28 };
+
+static __always_inline int is_blocked(struct task_struct *task, int signal) {
+    __u64 blocked = 0;
+    bpf_core_read(&blocked, sizeof blocked, &task->blocked);
+    return blocked >> (signal - 1) & 1;
+}
+
+/// A signal that is ignored by default does nothing if the helper dies before it has swallowed it.
+static __always_inline int is_harmless(struct task_struct *task, int signal) {
+    void *actions = &BPF_CORE_READ(task, sighand)->action[0];
+    struct k_sigaction *action = actions + (signal - 1) * bpf_core_type_size(struct k_sigaction);
+    return !is_blocked(task, signal) && !BPF_CORE_READ(action, sa.sa_handler);
+}
+
+static __always_inline int is_ptraced(struct task_struct *task) {
+    struct settings *config = entry(&settings, 0);
+    return config && task->ptrace && visible_id(BPF_CORE_READ(task, parent, group_leader)) == config->helper;
+}
+
+/// Stops the current thread before it runs more user code and returns 1, or else tells the recorder that it could not.
+__noinline int notify(struct notice *notice) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct settings *config = entry(&settings, 0);
+    if (!notice || !config || config->stopped) return 0;
+    notice->pid = visible_id(task->group_leader);
+    if (is_ptraced(task)) {
+        __u32 tid = visible_id(task);
+        notice->signal = is_harmless(task, SIGURG)     ? SIGURG
+                         : is_harmless(task, SIGWINCH) ? SIGWINCH
+                         : is_harmless(task, SIGCHLD)  ? SIGCHLD
+                         : !is_blocked(task, SIGURG)   ? SIGURG
+                                                       : SIGSTOP;
+        // Before Linux 6.2 a map takes no value from a function's argument.
+        struct notice copy = *notice;
+        if (!bpf_map_update_elem(&pending_stops, &tid, &copy, BPF_ANY)) {
+            if (!bpf_send_signal_thread(notice->signal)) return 1;
+            bpf_map_delete_elem(&pending_stops, &tid);
+        }
+    }
+    if (bpf_ringbuf_output(&late_notices, notice, sizeof *notice, BPF_RB_FORCE_WAKEUP)) count(lost_notices);
+    return 0;
+}
+
+/// Has the helper stop the thread until the recorder has emptied its ring somewhat, so that no record is lost.
+__noinline int wait_for_room(struct thread *thread) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    __u32 tid = visible_id(task);
+    // A thread has one notice at a time. The next flush asks again.
+    if (!thread || !is_ptraced(task) || bpf_map_lookup_elem(&pending_stops, &tid)) return 0;
+    thread->needs_room = 0;
+    return notify(&(struct notice){.reason = REASON_FULL, .detail = thread->ring - 1});
+}

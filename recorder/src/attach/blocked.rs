@@ -1,0 +1,152 @@
+//! Finds the MPI call that a stopped thread is in, by unwinding its stack.
+
+use super::{Loaded, comms::Mpi, memory::Memory};
+use crate::select::Origin;
+use rtrace_binary::{
+    arch::{Whereabouts, argument_in_caller, called_before, copies_in_callee},
+    elf::{Image, Registers},
+};
+use rtrace_daemon::protocol::Thread;
+use rtrace_probes::calls::{Arg, Signature, call_name, is_trivial};
+use rtrace_spool::Blocked;
+use std::collections::BTreeSet;
+
+const MAX_FRAMES: usize = 1024;
+/// How many functions deep an argument is followed into the MPI library.
+const MAX_HELPERS: usize = 3;
+const SP: usize = 7;
+const IP: usize = 16;
+
+struct Frame<'a> {
+    file: Option<&'a Loaded>,
+    registers: Registers,
+    /// It has not made a call, so its instruction is the next to run.
+    is_innermost: bool,
+}
+
+impl Frame<'_> {
+    /// An address within its instruction, as linked.
+    fn address(&self, bias: u64) -> u64 {
+        self.registers[IP].wrapping_sub(bias).wrapping_sub((!self.is_innermost).into())
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&Image<'_>, u64) -> Option<T>) -> Option<T> {
+        self.file.and_then(|file| file.known.binary.with(|image| work(image, self.address(file.bias))))
+    }
+
+    /// The MPI call that it is the function of.
+    fn own_call(&self) -> Option<String> {
+        self.file?.known.mpi.as_ref()?;
+        self.with(|image, address| {
+            let start = image.function_around(address)?.start;
+            image
+                .definitions()
+                .filter(|symbol| symbol.address == start)
+                .find_map(|symbol| call_name(symbol.name))
+                .map(Into::into)
+        })
+    }
+
+    /// The MPI call that it has made, which may have gone on in a function without a name.
+    fn made_call(&self) -> Option<String> {
+        self.with(|image, address| {
+            call_name(called_before(image, address + 1).filter(|_| !self.is_innermost)?).map(Into::into)
+        })
+    }
+}
+
+/// The innermost first.
+fn unwind<'a>(registers: Registers, loaded: &'a [Loaded], memory: &Memory) -> Vec<Frame<'a>> {
+    let frame = |registers: Registers, is_innermost| Frame {
+        file: loaded.iter().find(|file| file.mapping.range.contains(&registers[IP])),
+        registers,
+        is_innermost,
+    };
+    let caller = |inner: &Frame<'a>| {
+        let step = |image: &Image<'_>, address| image.caller(address, &inner.registers, |at| memory.read(at, 0));
+        let in_vdso = || memory.vdso().and_then(|(start, bytes)| step(&Image::parse(&bytes)?, inner.address(start)));
+        let registers = if inner.file.is_some() { inner.with(step) } else { in_vdso() }?;
+        (registers[SP] > inner.registers[SP]).then(|| frame(registers, false))
+    };
+    std::iter::successors(Some(frame(registers, true)), caller).take(MAX_FRAMES).collect()
+}
+
+struct Stack<'a> {
+    frames: &'a [Frame<'a>],
+    memory: &'a Memory,
+}
+
+impl Stack<'_> {
+    fn read(&self, place: Whereabouts, at: usize) -> Option<u64> {
+        let registers = &self.frames[at].registers;
+        let address = match place {
+            Whereabouts::Constant(value) => return Some(value),
+            Whereabouts::Register(number) => return registers.get(number).copied(),
+            Whereabouts::Stack(offset) => self.frames.get(at + 1)?.registers[SP].checked_add_signed(offset)?,
+            Whereabouts::Field(base, offset) => registers.get(base)?.checked_add_signed(offset)?,
+        };
+        // An int may be the last thing in its mapping.
+        self.memory.read(address, 0).or_else(|| self.memory.read::<u32>(address, 0).map(u64::from))
+    }
+
+    /// An argument of the frame `outer`, as it or a function that it was passed on to keeps it in the frame `inner`.
+    fn kept_by_callee(&self, outer: usize, inner: usize, position: u8) -> Option<u64> {
+        let mut places = BTreeSet::from([Whereabouts::of_argument(position)]);
+        for at in (inner..=outer).rev() {
+            if at != outer {
+                let depth = (self.frames[at + 2].registers[SP] - self.frames[at + 1].registers[SP]).cast_signed();
+                places = places.into_iter().filter_map(|place| place.passed_on(depth)).collect();
+            }
+            places = self.frames[at].with(|image, address| copies_in_callee(image, address, places))?;
+        }
+        // What lies in its caller's frame does not show that a function has been given it.
+        places.retain(|place| inner == outer || !matches!(place, Whereabouts::Stack(0..)));
+        self.read(places.into_iter().find(|place| self.frames[inner].is_innermost || place.outlives_calls())?, inner)
+    }
+
+    fn kept_by_caller(&self, at: usize, position: u8) -> Option<u64> {
+        self.read(self.frames[at].with(|image, address| argument_in_caller(image, address, position))?, at)
+    }
+}
+
+pub fn find(thread: &Thread, loaded: &[Loaded], memory: &Memory, mpi: &Mpi) -> Option<Blocked> {
+    let frames = unwind(thread.registers?, loaded, memory);
+    let call_in = |at: usize| Some((at, frames[at].own_call().or_else(|| frames[at + 1].made_call())?));
+    let (at, call) = (0..frames.len() - 1).rev().find_map(call_in).filter(|(_, call)| !is_trivial(call))?;
+    let (callee, caller) = (&frames[at], &frames[at + 1]);
+    let top = caller.registers[SP];
+    let signature = mpi.abi.and_then(|_| Signature::of(&call));
+    let stack = Stack { frames: &frames, memory };
+    let position = |arg| signature.as_ref()?.position(arg);
+    let kept = |arg| {
+        let inside = callee.own_call().and_then(|_| stack.kept_by_callee(at, at, position(arg)?));
+        inside.or_else(|| stack.kept_by_caller(at + 1, position(arg)?))
+    };
+    // A tail call may lie between two frames. Where the communicator has come through, none has changed the arguments.
+    let is_sound = |&inner: &usize| {
+        let passed_on = position(Arg::Comm).and_then(|comm| stack.kept_by_callee(at, inner, comm));
+        passed_on.zip(kept(Arg::Comm)).is_some_and(|(one, other)| one as u32 == other as u32)
+    };
+    let helpers: Vec<usize> = (at.saturating_sub(MAX_HELPERS)..at).rev().filter(is_sound).collect();
+    let argument =
+        |arg| kept(arg).or_else(|| helpers.iter().find_map(|&inner| stack.kept_by_callee(at, inner, position(arg)?)));
+    let int = |arg| argument(arg).map(|word| word as i32);
+    let peer = |arg| int(arg).filter(|&peer| mpi.abi.is_some_and(|abi| peer != abi.constants().proc_null));
+    let is_program =
+        |frame: &&Frame<'_>| frame.file.is_none_or(|file| Origin::of(&file.known.binary.path) < Origin::Runtime);
+    Some(Blocked {
+        tid: thread.tid.cast_unsigned(),
+        place: top - 8,
+        return_address: caller.registers[IP],
+        caller: frames[at + 1..].iter().find(is_program).unwrap_or(caller).registers[IP],
+        source: peer(Arg::Source),
+        destination: peer(Arg::Dest),
+        tag: if signature.as_ref().is_some_and(|it| it.has(Arg::RecvTag)) {
+            int(Arg::RecvTag)
+        } else {
+            int(Arg::SendTag)
+        },
+        comm: argument(Arg::Comm).zip(mpi.abi).map(|(word, abi)| abi.constants().handle(word)),
+        call,
+    })
+}

@@ -1,0 +1,179 @@
+//! Finds the communicators that a library holds. Each layout is tried on `MPI_COMM_WORLD` and `MPI_COMM_SELF` first.
+
+use super::{memory::Memory, mpich::Pool};
+use crate::layouts::{self, Symbols};
+use rtrace_binary::elf::Image;
+use rtrace_probes::{
+    abi::{Abi, Predefined},
+    layout::{Address, Addressing, Field, Library},
+};
+use rtrace_spool::{Comm, World};
+use std::ffi::CStr;
+
+/// More than any library allows, and so a sign that the memory is something else.
+const MAX_COMMS: u32 = 1 << 24;
+const MPICH_WORLD: u32 = 0x4400_0000;
+const MPICH_DIRECT: u32 = 0x8400_0000;
+const MPICH_INDIRECT: u32 = 0xc400_0000;
+const MPICH_BLOCK: u32 = 1 << 12;
+/// That of `MPI_COMM_SELF`. `MPI_COMM_WORLD` has 0.
+const MPICH_SELF_CONTEXT: u16 = 0x10;
+
+/// Without an ABI, it is not one that rtrace knows.
+pub struct Mpi {
+    pub abi: Option<Abi>,
+    library: Library,
+    /// Open MPI's list of its communicators.
+    table: Address,
+}
+
+struct Reader<'a> {
+    memory: &'a Memory,
+    library: &'a Library,
+    name: Option<Name>,
+}
+
+/// Where in a communicator its name is.
+#[derive(Clone, Copy)]
+enum Name {
+    At(u64),
+    /// The object has a pointer to it, as in Open MPI 5.
+    Behind(u64),
+}
+
+impl Name {
+    fn read(self, memory: &Memory, object: u64) -> Option<String> {
+        let bytes: [u8; 64] = match self {
+            Self::At(offset) => memory.read(object, offset)?,
+            Self::Behind(offset) => memory.read(memory.read(object, offset)?, 0)?,
+        };
+        Some(CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy().into_owned())
+    }
+}
+
+impl Mpi {
+    pub fn of(image: &Image<'_>) -> Option<Self> {
+        image.definitions().find(|symbol| symbol.name == "PMPI_Init")?;
+        let symbols: Symbols<'_> = image.definitions().map(|symbol| (symbol.name, symbol.address)).collect();
+        let abi = layouts::recognise(image, &symbols);
+        let library = abi.map_or_else(zerocopy::FromZeros::new_zeroed, |abi| layouts::describe(image, &symbols, abi));
+        Some(Self {
+            abi,
+            library,
+            table: layouts::address_of(image, &symbols, Predefined::AddressOf("ompi_mpi_communicators")),
+        })
+    }
+
+    /// `None` before `MPI_Init`, too.
+    pub fn world(&self, memory: &Memory, bias: u64) -> Option<World> {
+        let mut reader = Reader { memory, library: &self.library, name: None };
+        match self.abi? {
+            Abi::OpenMpi => reader.open_mpi(bias, self.table),
+            abi => reader.mpich(bias, abi == Abi::Standard),
+        }
+    }
+}
+
+impl Reader<'_> {
+    fn field(&self, object: u64, field: Field) -> Option<u32> {
+        let holder = if field.via == 0 { object } else { self.memory.read(object, field.via.into())? };
+        self.memory.read(holder, field.offset.into())
+    }
+
+    fn comm(&self, object: u64, handle: u64, context: u32) -> Option<Comm> {
+        let [rank, size, remote_size] =
+            [self.library.rank, self.library.size, self.library.remote_size].map(|at| self.field(object, at));
+        let name = self.name.and_then(|name| name.read(self.memory, object));
+        let comm =
+            Comm { handle, context, rank: rank?, size: size?, leader: 0, name: name.filter(|name| !name.is_empty()) };
+        (comm.rank < comm.size && remote_size == size).then_some(comm)
+    }
+
+    /// Returns the world, if `own` is what `MPI_COMM_SELF` must be.
+    fn begin(&mut self, world: (u64, u64), own: u64) -> Option<Comm> {
+        self.comm(own, 0, 0).filter(|own| own.size == 1)?;
+        let mut places = (0..512).map(Name::At).chain((0..512).step_by(8).map(Name::Behind));
+        self.name = places.find(|name| name.read(self.memory, world.0).is_some_and(|name| name == "MPI_COMM_WORLD"));
+        self.comm(world.0, world.1, 0)
+    }
+
+    fn open_mpi(&mut self, bias: u64, table: Address) -> Option<World> {
+        let (memory, library) = (self.memory, self.library);
+        let resolve = |Address { value, addressing }| match addressing {
+            Addressing::INDIRECT => memory.read(bias, value),
+            _ => bias.checked_add(value),
+        };
+        let (handle, self_handle) = (resolve(library.world)?, resolve(library.self_comm)?);
+        let world = self.begin((handle, handle), self_handle)?;
+        let group = |object: u64, field: Field| memory.read::<u64>(object, field.via.into());
+        let has_names = self
+            .open_mpi_member(group(handle, library.size)?, world.rank)
+            .is_some_and(|name| name >> 32 == u64::from(world.rank));
+        let leader = |object| self.open_mpi_member(group(object, library.size)?, 0).filter(|_| has_names);
+
+        // The list's length lies three words before the pointer to its entries, and the first of those is the world.
+        let list = resolve(table).and_then(|table| {
+            let words: [u64; 32] = memory.read(table, 0)?;
+            let at = (3..words.len()).find(|&at| memory.read(words[at], 0) == Some(handle))?;
+            Some((words[at], (words[at - 3] as u32).min(MAX_COMMS)))
+        });
+        let other = |(entries, context): (u64, u32)| {
+            let object: u64 = memory.read(entries, 8 * u64::from(context))?;
+            let comm = self.comm(object, object, context).filter(|_| object != self_handle)?;
+            let is_intra = group(object, library.size) == group(object, library.remote_size);
+            is_intra.then(|| Comm { leader: leader(object).unwrap_or(0), ..comm })
+        };
+        let entries = list.into_iter().flat_map(|(entries, length)| (1..length).map(move |context| (entries, context)));
+        Some(World {
+            world: Comm { leader: leader(handle).unwrap_or(0), ..world },
+            self_handle,
+            others: entries.filter_map(other).collect(),
+        })
+    }
+
+    /// As `ompi_member` in the probes has it.
+    fn open_mpi_member(&self, group: u64, rank: u32) -> Option<u64> {
+        let member: u64 = self.memory.read(self.memory.read(group, 32)?, 8 * u64::from(rank))?;
+        if member & 1 == 0 { self.memory.read(member, 40) } else { Some(member & !0xffff | member >> 1 & 0x7fff) }
+    }
+
+    fn mpich(&mut self, bias: u64, is_standard: bool) -> Option<World> {
+        let memory = self.memory;
+        let candidates =
+            || self.library.candidates.iter().take_while(|&&at| at != 0).map(|&at| bias.wrapping_add(at.into()));
+        let builtin = candidates().find(|&at| memory.read(at, 0) == Some(MPICH_WORLD))?;
+        let is_comms = |pool: &Pool| pool.kind == 1 && memory.read(builtin, pool.object_bytes) == Some(MPICH_WORLD + 1);
+        let Pool { blocks, block_count, object_bytes: bytes, direct, .. } =
+            candidates().filter_map(|at| Pool::read(memory, at)).find(is_comms)?;
+        let [handle, self_handle] =
+            if is_standard { [0x101, 0x102] } else { [MPICH_WORLD, MPICH_WORLD + 1].map(u64::from) };
+        let world = self.begin((builtin, handle), builtin + bytes)?;
+        let predefined = [builtin, builtin + bytes]
+            .map(|object| memory.bytes(object, bytes.min(1 << 14) as usize).unwrap_or_default());
+        let layout = super::mpich::Layout::find(&predefined, &world, memory);
+        let halves = |object: &Vec<u8>| {
+            object.chunks_exact(2).map(|half| u16::from_le_bytes([half[0], half[1]])).collect::<Vec<_>>()
+        };
+        let context_offset = halves(&predefined[0])
+            .into_iter()
+            .zip(halves(&predefined[1]))
+            .position(|pair| pair == (0, MPICH_SELF_CONTEXT));
+
+        let indirect = (0..block_count.min(MAX_COMMS / MPICH_BLOCK))
+            .map(|nth| (memory.read(blocks, 8 * u64::from(nth)), MPICH_INDIRECT + nth * MPICH_BLOCK));
+        let objects = [(Some(direct), MPICH_DIRECT)].into_iter().chain(indirect).flat_map(
+            |(start, first): (Option<u64>, u32)| {
+                let all = (0..MPICH_BLOCK)
+                    .map(move |nth| (start.unwrap_or(0).wrapping_add(bytes * u64::from(nth)), first + nth));
+                all.take_while(|&(object, handle)| memory.read(object, 0) == Some(handle))
+            },
+        );
+        let other = |(object, handle): (u64, u32)| {
+            memory.read::<i32>(object, 4).filter(|&references| references > 0)?;
+            let context: u16 = memory.read(object, 2 * context_offset? as u64)?;
+            let comm = self.comm(object, if is_standard { object } else { handle.into() }, context.into())?;
+            Some(Comm { leader: layout.as_ref()?.leader(object, &comm, world.rank, memory)?, ..comm })
+        };
+        Some(World { others: objects.filter_map(other).collect(), world, self_handle })
+    }
+}

@@ -1,0 +1,59 @@
+//! StarPU. A stock library has no tracing built in, but exports the functions that run tasks and order them.
+
+use super::{Manner, Probes, Runtime, probes::address_of};
+use anyhow::{Result, bail, ensure};
+use rtrace_binary::{arch::offsets_used_by, elf::Binary};
+use rtrace_probes::layout::{self, Action, Relation};
+
+const START: &str = "_starpu_driver_start_job";
+
+pub struct StarPu;
+
+impl Runtime for StarPu {
+    fn id(&self) -> layout::Runtime::Type {
+        layout::Runtime::STARPU
+    }
+
+    fn name(&self) -> &'static str {
+        "StarPU"
+    }
+
+    fn manner(&self) -> Manner {
+        Manner::Detected(START)
+    }
+
+    fn probes(&self, binary: &Binary) -> Result<Probes> {
+        binary.with(|image| {
+            let name = image.dynamic_strings(object::elf::DT_SONAME).next().unwrap_or("linked statically");
+            ensure!(name.starts_with("libstarpu-1.3."), "it is {name}, and rtrace knows the shared library of 1.3");
+            // A build's options move these fields, so they are taken from the functions that read them.
+            let offsets = |function| address_of(image, function).map(|address| offsets_used_by(image, address));
+            let (codelet, handle) =
+                (offsets("_starpu_codelet_get_model_name")?, offsets("starpu_data_get_sequential_consistency_flag")?);
+            let ([model, 40, name], [consistency], [8, 8]) =
+                (&codelet[..], &handle[..], &offsets("_starpu_job_get_model_name")?[..])
+            else {
+                bail!("this build keeps its tasks' names and data where rtrace cannot find them");
+            };
+            let relation = |relation: Relation::Type| [relation.into(), 0];
+            let all = [
+                (START, Action::STARPU_START, [*model, *name]),
+                ("_starpu_driver_end_job", Action::STARPU_END, [0; 2]),
+                ("_starpu_detect_implicit_data_deps_with_handle", Action::STARPU_ACCESS, [*consistency, 0]),
+                ("_starpu_data_clear_implicit", Action::RELATE, relation(Relation::FORGET_DATA)),
+                ("_starpu_tag_declare", Action::STARPU_TAG, [0; 2]),
+                ("starpu_tag_declare_deps", Action::STARPU_TAG_LIST, [0; 2]),
+                ("starpu_tag_declare_deps_array", Action::RELATE_ARRAY, relation(Relation::AFTER_TAGS)),
+                ("starpu_tag_remove", Action::RELATE, relation(Relation::FORGET_TAG)),
+                ("starpu_task_init", Action::RELATE, relation(Relation::CREATED)),
+                ("starpu_task_submit", Action::RELATE, relation(Relation::SUBMITTED)),
+                ("starpu_task_declare_deps_array", Action::RELATE_ARRAY, relation(Relation::AFTER_TASKS)),
+            ];
+            let mut probes = Probes::default();
+            for (function, action, operands) in all {
+                probes.on_entry(image, address_of(image, function)?, action, operands)?;
+            }
+            Ok(probes)
+        })
+    }
+}
