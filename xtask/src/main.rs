@@ -45,7 +45,7 @@ enum Task {
         #[arg(long)]
         kernel: Option<String>,
         /// Run the tests whose names contain one of these
-        #[arg(default_value = "old_kernels::")]
+        #[arg(default_values = ["old_kernels::", "within_a_quota"])]
         names: Vec<String>,
     },
     /// Measure rtrace beside empty probes, EZTrace, bpftrace and uftrace

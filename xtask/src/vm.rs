@@ -5,8 +5,11 @@ use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use xshell::{Shell, cmd};
 
-const PACKAGES: &[&str] = &["busybox-static", "cpio", "libmpich-dev", "mpich", "procps", "qemu-system-x86", "xz-utils"];
-const MODULES: [&str; 6] = ["drivers/virtio", "net/9p", "fs/9p", "fs/fscache", "fs/netfs", "fs/overlayfs"];
+const PACKAGES: &[&str] =
+    &["busybox-static", "cpio", "e2fsprogs", "libmpich-dev", "mpich", "procps", "qemu-system-x86", "quota", "xz-utils"];
+/// The kernel modules that mount this machine's files, and a disk image with quotas.
+const MODULES: &str = "drivers/virtio net/9p fs/9p fs/fscache fs/netfs fs/overlayfs \
+    drivers/block/loop.ko fs/ext4 fs/jbd2 fs/mbcache.ko fs/quota lib/crc16.ko crypto/crc32c_generic.ko";
 /// A release moves from the first to the second when its support ends.
 const MIRRORS: [&str; 2] = ["http://deb.debian.org/debian", "http://archive.debian.org/debian"];
 const KEYS: &str = "/usr/share/keyrings/debian-archive-keyring.gpg,/usr/share/keyrings/debian-archive-removed-keys.gpg";
@@ -24,7 +27,7 @@ const INIT: &str = r#"#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mkdir -p /proc /host /changes /root
 mount -t proc none /proc
-depmod && modprobe -a virtio_pci 9pnet_virtio 9p overlay
+depmod && modprobe -a virtio_pci 9pnet_virtio 9p overlay loop crc32c_generic ext4 quota_v2
 mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 host /host
 mount -t tmpfs none /changes && mkdir /changes/files /changes/work
 mount -t overlay -o lowerdir=/host,upperdir=/changes/files,workdir=/changes/work none /root
@@ -75,7 +78,8 @@ fn make_initramfs(shell: &Shell, folder: &Path, modules: &Path, script: &str) ->
     shell.remove_path(&files)?;
     shell.copy_file("/bin/busybox", shell.create_dir(files.join("bin"))?)?;
     let own = shell.create_dir(files.join("lib/modules").join(modules.file_name().unwrap_or_default()))?;
-    let parts = MODULES.iter().map(|part| modules.join("kernel").join(part)).filter(|part| part.exists());
+    let parts = MODULES.split(' ').flat_map(|part| [part.into(), format!("{part}.xz")]);
+    let parts = parts.map(|part| modules.join("kernel").join(part)).filter(|part| part.exists());
     cmd!(shell, "cp -r {parts...} {own}").quiet().run()?;
     // Newer kernels have compressed modules, which busybox cannot load.
     cmd!(shell, "find {own} -name '*.xz' -exec unxz '{}' +").quiet().run()?;
@@ -114,7 +118,7 @@ pub fn run(project: &Project, suite: Option<&str>, package: Option<&str>, names:
     let modules = places.find_map(|found| found.ok()?.pop()).context("the package has no modules")?;
     let release = modules.file_name().unwrap_or_default().display();
     let script = format!(
-        "export PATH=/usr/sbin:/usr/bin RTRACE_TEST_PROBES=\n'{}' doctor\n'{tests}' --test-threads 1 {} && echo {PASSED}",
+        "export PATH=/usr/sbin:/usr/bin RTRACE_TEST_PROBES=\n'{}' doctor\n'{tests}' --test-threads 1 --include-ignored {} && echo {PASSED}",
         rtrace.display(),
         names.join(" ")
     );

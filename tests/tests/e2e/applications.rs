@@ -3,8 +3,8 @@
 use rtrace_tests::{Archive, Mpi, Scene, program};
 use std::collections::BTreeMap;
 
-const MONITOR: &str =
-    "--mca pml_monitoring_enable 2 --mca pml_monitoring_enable_output 3 --mca pml_monitoring_filename monitor";
+const MONITOR: &str = "--mca pml ob1,monitoring --mca pml_monitoring_enable 2 --mca pml_monitoring_enable_output 3 \
+    --mca pml_monitoring_filename monitor";
 
 #[track_caller]
 fn matches_the_monitor(scene: &Scene, command: &str) -> Archive {

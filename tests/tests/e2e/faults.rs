@@ -112,14 +112,14 @@ fn the_recording_stops_while_the_job_and_the_archive_have_room() {
 }
 
 #[test]
-#[ignore = "needs a kernel with CONFIG_TMPFS_QUOTA: cargo xtask vm --kernel PACKAGE-OF-6.12 -- --include-ignored within_a_quota"]
+#[ignore = "needs a kernel with quotas on ext4; `cargo xtask vm` runs it"]
 fn the_recording_stops_within_a_quota() {
     let (scene, mpi) = (Scene::default(), Mpi::Mpich4);
-    let job = format!("{} ./app null 300000 && head -c 200k /dev/zero > small/result", mpi.launcher(1));
+    let job = format!("{} ./app null 100000 && head -c 200k /dev/zero > small/result", mpi.launcher(1));
     let trace = format!("setpriv --reuid 1 --regid 1 --clear-groups ./rtrace run -o small sh -c \"{job}\"");
-    let script = format!("mount -t tmpfs -o usrquota,usrquota_block_hardlimit=2m none small && {trace}");
-    scene.build(mpi, "flood.c", "&& cp $(command -v rtrace) . && mkdir small");
-    scene.run(&format!("unshare -m sh -c '{script}'")).exits(0).says("stopped to leave room");
+    let limit = "mount -o loop,usrquota disk small && chown 1 small && setquota -u 1 0 1024 0 0 small";
+    scene.build(mpi, "flood.c", "&& cp $(command -v rtrace) . && mkdir small && mkfs.ext4 -qO quota disk 64M");
+    scene.run(&format!("unshare -m sh -c '{limit} && {trace}'")).exits(0).says("stopped to leave room");
 }
 
 #[test]
