@@ -61,3 +61,6 @@ if __name__ == "__main__":
         worker = kind(target=work)
         worker.start()
         worker.join()
+    # On a busy machine, multiprocessing's servers would outlive the program long enough to be reported.
+    multiprocessing.forkserver._forkserver._stop()
+    multiprocessing.resource_tracker._resource_tracker._stop()

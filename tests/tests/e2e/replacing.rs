@@ -91,7 +91,8 @@ fn the_old_recording_stays_while_the_job_runs_and_if_it_never_does() {
     scene.run("rtrace run -o out true").exits(125).says("--force");
     scene.run("rtrace recover out").exits(0);
     assert_eq!(listing(&scene), ARCHIVE);
-    assert_ne!(recorded_status(&scene), 1);
+    // The recording may have stopped before the shell's exit, which leaves its status undefined.
+    assert_ne!(scene.archive().all("PROGRAM_END").next().unwrap().word("Exit status"), "1");
 }
 
 #[test]
