@@ -1,4 +1,5 @@
-//! Compiles the BPF programs and the preloaded library, and generates Rust's view of the structs that they share with it.
+//! Compiles the BPF programs and the preloaded library, and generates the Rust bindings for the C headers that they
+//! share with the rest of rtrace.
 
 use bindgen::callbacks::{DeriveInfo, EnumVariantValue, ItemInfo, ItemKind, ParseCallbacks, TypeKind};
 use heck::ToUpperCamelCase;
@@ -9,10 +10,20 @@ use std::{
     process::Command,
 };
 
-/// Debian keeps `asm/types.h` here, where clang looks only when it compiles for the host.
-const HOST_HEADERS: &str = "/usr/include/x86_64-linux-gnu";
+/// What the build needs to know about a processor.
+struct Arch {
+    /// The first part of the target triple, and the name of the header in each `arch` folder.
+    name: &'static str,
+    /// Extra compiler options for the preloaded library.
+    preload_options: &'static str,
+}
+
+/// The supported processors. The C code includes `ARCH_HEADER`, and never tests for a processor itself.
+const ARCHES: [Arch; 1] = [Arch { name: "x86_64", preload_options: "-fcf-protection -mprfchw" }];
+
 const FIX: &str = "run `cargo xtask setup`, which installs clang and libbpf's headers";
 
+/// Turns `enum kind { KIND_CALL }` into `Kind::CALL`, and lets structs be read from bytes.
 #[derive(Debug)]
 struct RustNames;
 
@@ -32,15 +43,36 @@ impl ParseCallbacks for RustNames {
 }
 
 const BPF: &str = "-target bpf -mcpu=v3 -ffreestanding -g -fdebug-compilation-dir=. -I bpf -c bpf/rtrace.bpf.c";
-/// It is linked to no version of the C library, so that it loads beside any. Before glibc 2.34 it needs the two others.
-const PRELOAD: &str = "-shared -fPIC -fvisibility=hidden -ftls-model=initial-exec -fno-strict-aliasing -fcf-protection \
-                       -mprfchw -fno-slp-vectorize -fno-builtin -fno-stack-protector -nostdlib -Wl,-z,now,-z,noexecstack,--no-as-needed -I preload \
-                       preload/preload.c -l:libdl.so.2 -l:libpthread.so.0";
+/// The library names no symbol versions, so that it loads beside any C library. Before glibc 2.34, some of the
+/// functions that it calls are in libdl and libpthread.
+const PRELOAD: &str = "-shared -fPIC -fvisibility=hidden -ftls-model=initial-exec -fno-strict-aliasing \
+                       -fno-slp-vectorize -fno-builtin -fno-stack-protector -nostdlib \
+                       -Wl,-z,now,-z,noexecstack,--no-as-needed -I preload preload/preload.c \
+                       -l:libdl.so.2 -l:libpthread.so.0";
 
-fn compile(options: &str, output: &Path) -> Result<(), Box<dyn Error>> {
+impl Arch {
+    fn of(target: &str) -> Result<&'static Self, String> {
+        let arch = ARCHES.iter().find(|arch| target.split('-').next() == Some(arch.name) && target.contains("-linux"));
+        arch.ok_or(format!("rtrace runs on Linux on x86-64 only, and not on {target}"))
+    }
+
+    /// Options for every run of clang.
+    fn options(&self) -> [String; 3] {
+        [
+            "-Icommon".into(),
+            // A quoted include is looked up beside the including file, so each folder gets its own header.
+            format!("-DARCH_HEADER=\"arch/{}.h\"", self.name),
+            // Debian keeps `asm/types.h` here, where clang looks only when it compiles for the host.
+            format!("-idirafter/usr/include/{}-linux-gnu", self.name),
+        ]
+    }
+}
+
+fn compile(arch: &Arch, options: &str, output: &Path) -> Result<(), Box<dyn Error>> {
     let clang = env::var("CLANG").unwrap_or_else(|_| "clang".into());
     let status = Command::new(&clang)
-        .args(["-O2", "-Wall", "-Werror", "-I", "common", "-idirafter", HOST_HEADERS])
+        .args(["-O2", "-Wall", "-Werror"])
+        .args(arch.options())
         .args(options.split_whitespace())
         .arg("-o")
         .arg(output)
@@ -52,16 +84,14 @@ fn compile(options: &str, output: &Path) -> Result<(), Box<dyn Error>> {
 fn main() -> Result<(), Box<dyn Error>> {
     ["bpf", "common", "preload"].iter().for_each(|folder| println!("cargo::rerun-if-changed={folder}"));
     println!("cargo::rerun-if-env-changed=CLANG");
-    let target = env::var("TARGET")?;
-    if !target.starts_with("x86_64-") || !target.contains("-linux") {
-        return Err(format!("rtrace runs on Linux on x86-64 only, and not on {target}").into());
-    }
+    let arch = Arch::of(&env::var("TARGET")?)?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    compile(BPF, &out.join("rtrace.bpf.o"))?;
-    compile(&format!("{BPF} -DPLAIN"), &out.join("plain.bpf.o"))?;
-    compile(PRELOAD, &out.join("preload.so"))?;
+    compile(arch, BPF, &out.join("rtrace.bpf.o"))?;
+    compile(arch, &format!("{BPF} -DPLAIN"), &out.join("plain.bpf.o"))?;
+    compile(arch, &format!("{} {PRELOAD}", arch.preload_options), &out.join("preload.so"))?;
     bindgen::builder()
-        .clang_args(["-I", "common"])
+        .clang_args(arch.options())
+        .header("common/control.h")
         .header("common/thread_buffer.h")
         .header("bpf/sites.h")
         .allowlist_file(".*(common/.*|sites).h")

@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Finds where a Fortran program called MPI, by unwinding the frames of the binding in between.
+// Finds where a Fortran program called MPI, by unwinding the frames of the Fortran binding in between.
 #pragma once
 #include "arguments.h"
 
-#define MAX_BINDING_DEPTH 4
-
-/// By pid.
+/// The Fortran bindings of each process, by pid.
 HASH(bindings, __u32, struct bindings, 16384);
 HASH(binding_frames, __u64, struct binding_frame, 1 << 15);
 
@@ -22,12 +20,12 @@ __noinline int skip_bindings(struct thread *thread, __u64 frame_pointer) {
     if (!thread) return 0;
     __u32 pid = thread->pid;
     struct bindings *mapped = bpf_map_lookup_elem(&bindings, &pid);
-    __u64 sp = thread->call.sp + 8;
+    __u64 sp = thread->call.sp + RETURN_ADDRESS_BYTES;
     for (int depth = 0; mapped && depth < MAX_BINDING_DEPTH; depth++) {
         struct binding_frame *frame = binding_frame_at(mapped, thread->call.origin.caller);
         if (!frame) break;
         sp = (frame->from_frame_pointer ? frame_pointer : sp) + frame->bytes;
-        thread->call.origin.caller = read_word(sp - 8);
+        thread->call.origin.caller = read_word(sp - RETURN_ADDRESS_BYTES);
         if (frame->saved_frame_pointer) frame_pointer = read_word(sp - frame->saved_frame_pointer);
     }
     return 0;

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// The two programs that sit on MPI's functions. Only a thread's outermost call is the user's, and is recorded.
+// The entry and return probes on MPI's functions. Only a thread's outermost call is recorded: nested ones are MPI's
+// own.
 #pragma once
 #include "callers.h"
-#include "stops.h"
+#include "probe.h"
 #include "results.h"
+#include "stops.h"
 #include "switches.h"
 
 union cookie_bits {
@@ -18,17 +20,19 @@ static __always_inline struct cookie count_trap(struct thread *thread, struct re
     return cookie;
 }
 
-/// Whether the open call's frame is still there, or an exception or `longjmp` has carried the thread out of it.
+/// Whether the open call's frame still exists. If not, an exception or `longjmp` has taken the thread out of that call.
 __noinline int is_nested(struct thread *thread, __u64 sp, __u32 call) {
     if (!thread || sp > thread->call.sp) return 0;
     __u64 found = read_word(thread->call.sp);
     struct task_struct *task = bpf_get_current_task_btf();
-    // A return probe replaces the return address by that of the kernel's trampoline.
+    // A return probe has replaced the return address with that of the kernel's trampoline.
     if (found && found - BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr) < PAGE_BYTES) return 1;
-    // At the same depth, another function is a tail call, and the same one is the caller trying again.
+    // At the same depth, a different function is a tail call, while the same function is a new call from the same
+    // caller.
     return found == thread->call.return_address && (sp < thread->call.sp || call != thread->call.id);
 }
 
+/// Closes the open call, which an exception or `longjmp` has left.
 __noinline int abandon_call(struct thread *thread) {
     WITH_PLAN(thread, 0);
     thread->now = bpf_ktime_get_ns();
@@ -37,68 +41,53 @@ __noinline int abandon_call(struct thread *thread) {
     return 0;
 }
 
-/// A return probe hides the caller from the unwinder. The recorder replaces those before the callback can throw.
+/// A return probe hides the caller from the unwinder, so the recorder must replace return probes before a callback can
+/// throw.
 __noinline int report_hazard(struct thread *thread) {
     WITH_PLAN(thread, 0);
-    struct settings *config = entry(&settings, 0);
+    struct settings *config = array_entry(&settings, 0);
     if (!config || config->hazards & plan->hazard) return 0;
     if (plan->at.errhandler != ABSENT) {
         __u64 handler = handle_in(library, argument(thread, plan->at.errhandler));
         for (int at = 0; at < 3; at++)
             if (handler == resolve(thread, &library->plain_errhandlers[at])) return 0;
     }
-    return notify(&(struct notice){.reason = REASON_HAZARD, .detail = plan->hazard});
-}
-
-/// The return address and the stack's arguments come in one read. The former takes the last register's place.
-static __always_inline __u64 read_stack(struct open_call *call, const struct plan *plan) {
-    __u64 *stack = &call->arguments[REGISTER_ARGUMENTS - 1];
-    __u64 words = plan->arguments > REGISTER_ARGUMENTS ? plan->arguments - REGISTER_ARGUMENTS : 0;
-    opaque(words);
-    if (words > 1) {
-        read_user(stack, 8 + (words & 7) * 8, call->sp);
-        return *stack;
-    }
-    // A hardened kernel checks a read into a map at length, and one onto the stack hardly at all.
-    __u64 near[2] = {};
-    read_user(near, 8 + words * 8, call->sp);
-    stack[1] = near[1];
-    return near[0];
+    return notify_recorder(&(struct notice){.reason = REASON_HAZARD, .detail = plan->hazard});
 }
 
 static __always_inline void enter(struct thread *thread, struct registers *registers) {
     struct cookie cookie = count_trap(thread, registers);
-    struct settings *config = entry(&settings, 0);
-    struct plan *plan = entry(&plans, cookie.call);
-    struct library *library = entry(&libraries, cookie.library % MAX_LIBRARIES);
+    struct settings *config = array_entry(&settings, 0);
+    struct plan *plan = array_entry(&plans, cookie.call);
+    struct library *library = array_entry(&libraries, cookie.library % MAX_LIBRARIES);
     struct open_call *call = &thread->call;
     if (!config || !plan || !library) return;
     if (cookie.library & SITE_WAIT) {
-        thread->awaited_request = read_word(registers->di);
+        thread->awaited_request = read_word(argument_register(registers, 0));
         return;
     }
     if (call->sp) {
-        if (is_nested(thread, registers->sp, cookie.call)) return;
+        if (is_nested(thread, stack_pointer(registers), cookie.call)) return;
         abandon_call(thread);
     }
-    call->sp = registers->sp;
+    call->sp = stack_pointer(registers);
     call->id = cookie.call;
     call->library = cookie.library % MAX_LIBRARIES;
-    call->load_address = registers->ip - cookie.address;
+    call->load_address = instruction_pointer(registers) - cookie.address;
     call->announced = 0;
-    // At an earlier call, the process may still have been initialising MPI.
+    // After an attach, wait for a call on a communicator: at an earlier call, MPI may not have been initialised yet.
     int writes_world = config->is_attached && !thread->has_written_world && plan->at.comm != ABSENT;
     if (writes_world || (config->is_attached && !thread->has_checked_layouts)) {
         thread->has_checked_layouts = 1;
         check_layouts(thread, 0);
     }
 
-    call->return_address = call->origin.caller = read_stack(call, plan);
-    if (config->has_bindings) skip_bindings(thread, registers->bp);
+    call->return_address = call->origin.caller = read_stack_arguments(call, plan, registers);
+    if (config->has_bindings) skip_bindings(thread, frame_pointer(registers));
     copy_register_arguments(call->arguments, registers);
     read_inputs(thread, library, plan);
     if (plan->hazard) report_hazard(thread);
-    if (plan->at.send_buffer != ABSENT && plan->at.status != ABSENT) prepare_exchange(thread);
+    if (plan->at.send_buffer != ABSENT && plan->at.status != ABSENT) prepare_sendrecv(thread);
 
     call->entered = thread->now = bpf_ktime_get_ns();
     call->origin.place = place_of(call->sp) | (is_paused(thread, config) ? PLACE_HIDDEN : 0);
@@ -110,27 +99,17 @@ static __always_inline void enter(struct thread *thread, struct registers *regis
 static __always_inline void leave(struct thread *thread, struct registers *registers) {
     __u64 now = bpf_ktime_get_ns();
     __u16 site = count_trap(thread, registers).library;
-    struct plan *plan = entry(&plans, thread->call.id);
-    if (!plan || thread->call.sp != registers->sp - (site & (SITE_RET | SITE_JUMP) ? 0 : 8)) return;
+    struct plan *plan = array_entry(&plans, thread->call.id);
+    // A return probe fires after the return address has been popped.
+    if (!plan ||
+        thread->call.sp != stack_pointer(registers) - (site & (SITE_RET | SITE_JUMP) ? 0 : RETURN_ADDRESS_BYTES))
+        return;
     thread->now = now;
 
     enum outcome outcome = site & SITE_JUMP ? OUTCOME_JUMPED : OUTCOME_RETURNED;
-    finish_call(thread, plan, registers->ax, outcome);
+    finish_call(thread, plan, return_value(registers), outcome);
 }
 
-#define PROBE(name, work)                                              \
-    SEC(PROBE_SECTION) int name(struct registers *registers) {         \
-        struct thread *thread = thread_of(bpf_get_current_task_btf()); \
-        if (!thread) return 0;                                         \
-        thread->version++;                                             \
-        fence();                                                       \
-        work(thread, registers);                                       \
-        fence();                                                       \
-        thread->version++;                                             \
-        if (thread->needs_room) wait_for_room(thread);                 \
-        return 0;                                                      \
-    }
-
 PROBE(on_enter, enter)
-/// Runs as a return probe, or on each of a function's exits.
+/// Runs as a return probe, or as an ordinary probe on each of a function's exits.
 PROBE(on_leave, leave)

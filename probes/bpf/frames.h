@@ -1,25 +1,28 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// The program that sits on functions and annotations. It reports places on the stack, and the merge does the nesting.
+// The program for probes on functions and annotations. It keeps no call stack: it reports stack addresses, from which
+// `src/nesting.rs` derives the nesting.
 #pragma once
 #include "annotations.h"
 #include "calls.h"
 
-/// A probe at a return address is given up after this many hits in vain. Each tail call makes up for a few.
+/// A probe at a return address is removed after MAX_IDLE_HITS useless hits. Each tail call cancels HITS_PER_CALL of
+/// them.
 #define MAX_IDLE_HITS 1000
-#define HITS_A_CALL 8
+#define HITS_PER_CALL 8
 #define MARK_BITS 0x0f
+/// The offset of `stack.hi` in Go's descriptor of a goroutine.
 #define GO_STACK_TOP_OFFSET 8
 
-/// Has the recorder put a probe at the address. Returns whether one is there before the thread goes on.
-__noinline int watch(struct thread *thread, __u64 address, enum reason reason) {
+/// Asks the recorder for a probe at the address. Returns whether the probe will be there before the thread continues.
+__noinline int request_probe(struct thread *thread, __u64 address, enum reason reason) {
     if (!thread) return 0;
     struct watch_key key = {address, thread->pid};
     struct watch *known = bpf_map_lookup_elem(&watches, &key);
     if (known) {
-        known->idle_hits = known->idle_hits > HITS_A_CALL ? known->idle_hits - HITS_A_CALL : 0;
+        known->idle_hits = known->idle_hits > HITS_PER_CALL ? known->idle_hits - HITS_PER_CALL : 0;
         return known->has_probe;
     }
-    if (notify(&(struct notice){.reason = reason, .address = address})) return 1;
+    if (notify_recorder(&(struct notice){.reason = reason, .address = address})) return 1;
     bpf_map_update_elem(&watches, &key, &(struct watch){}, BPF_NOEXIST);
     return 0;
 }
@@ -27,12 +30,12 @@ __noinline int watch(struct thread *thread, __u64 address, enum reason reason) {
 static __always_inline void count_idle_hit(struct thread *thread, __u64 address) {
     struct watch *known = bpf_map_lookup_elem(&watches, &(struct watch_key){address, thread->pid});
     if (known && __sync_fetch_and_add(&known->idle_hits, 1) == MAX_IDLE_HITS)
-        notify(&(struct notice){.reason = REASON_IDLE, .address = address});
+        notify_recorder(&(struct notice){.reason = REASON_IDLE, .address = address});
 }
 
-/// While the recording is off, only what can end a recorded function is written.
+/// While the recording is off, writes only the events that can end a function whose entry was recorded.
 static __always_inline void write_step(struct thread *thread, enum step step, const struct frame *frame) {
-    struct settings *config = entry(&settings, 0);
+    struct settings *config = array_entry(&settings, 0);
     if (!config) return;
     int is_ordinary = !(frame->place & PLACE_SIGNAL_STACK) && !frame->goroutine && step < STEP_UNWOUND;
     if (is_paused(thread, config) && (step == STEP_ENTERED || (is_ordinary && frame->place < thread->frames.floor))) {
@@ -46,18 +49,18 @@ static __always_inline void write_step(struct thread *thread, enum step step, co
 
 __noinline int write_join(struct thread *thread) {
     if (!thread) return 0;
-    catch_up(thread);
+    write_deferred_records(thread);
     struct join *join = begin_record(thread);
     join->handle = thread->frames.joined_handle;
     commit_record(thread, join, KIND_JOIN, sizeof *join);
     return 0;
 }
 
-static __always_inline void begin(struct thread *thread, struct registers *registers, struct site_cookie site,
-                                  struct frame frame) {
-    __u64 first = registers->di, third = registers->dx;
-    opaque(first);
-    opaque(third);
+static __always_inline void handle_entry(struct thread *thread, struct registers *registers, struct site_cookie site,
+                                         struct frame frame) {
+    __u64 first = argument_register(registers, 0), third = argument_register(registers, 2);
+    hide_value(first);
+    hide_value(third);
     switch (site.entrance) {
         case ENTRANCE_NONE:
             return;
@@ -69,18 +72,18 @@ static __always_inline void begin(struct thread *thread, struct registers *regis
             write_step(thread, STEP_SUSPENDED, &frame);
             return;
         case ENTRANCE_CHECKED_FUNCTION:
-            if (!condition_holds(registers, CONDITION_ABOVE)) return;
+            if (!passes_go_stack_check(registers)) return;
             break;
         case ENTRANCE_FORK_FIRST:
         case ENTRANCE_FORK_THIRD:
-            watch(thread, site.entrance == ENTRANCE_FORK_FIRST ? first : third, REASON_FORKS);
+            request_probe(thread, site.entrance == ENTRANCE_FORK_FIRST ? first : third, REASON_FORKS);
     }
     frame.subject = site.subject | (__u64)(site.flags & MARK_BITS) << 32;
     write_step(thread, STEP_ENTERED, &frame);
 }
 
-static __always_inline void end(struct thread *thread, struct registers *registers, struct site_cookie site,
-                                struct frame frame, __u64 slot) {
+static __always_inline void handle_exit(struct thread *thread, struct registers *registers, struct site_cookie site,
+                                        struct frame frame, __u64 slot) {
     enum step step = STEP_RETURNED;
     switch (site.departure) {
         case DEPARTURE_NONE:
@@ -89,15 +92,15 @@ static __always_inline void end(struct thread *thread, struct registers *registe
         case DEPARTURE_RETURNED:
             break;
         case DEPARTURE_JOIN:
-            if (thread->frames.join_place == frame.place && !(__u32)registers->ax) write_join(thread);
+            if (thread->frames.join_place == frame.place && !(__u32)return_value(registers)) write_join(thread);
             thread->frames.join_place = 0;
             return;
         case DEPARTURE_JUMP:
             frame.subject = read_word(slot);
-            step = watch(thread, frame.subject, REASON_RETURNS) ? STEP_JUMPED : STEP_VANISHED;
+            step = request_probe(thread, frame.subject, REASON_RETURNS) ? STEP_JUMPED : STEP_VANISHED;
             break;
         case DEPARTURE_CONTINUE:
-            count_idle_hit(thread, registers->ip - site.subject);
+            count_idle_hit(thread, instruction_pointer(registers) - site.subject);
             step = STEP_CONTINUED;
             break;
         case DEPARTURE_UNWIND:
@@ -107,61 +110,63 @@ static __always_inline void end(struct thread *thread, struct registers *registe
             step = STEP_RESUMED;
             break;
         default:
-            if (!condition_holds(registers, site.departure)) return;
+            if (!is_condition_true(registers, site.departure)) return;
     }
     write_step(thread, step, &frame);
 }
 
-static __always_inline void note(struct thread *thread, struct registers *registers, struct site_cookie site) {
+static __always_inline void handle_annotation(struct thread *thread, struct registers *registers,
+                                              struct site_cookie site) {
     struct annotation_hit hit = {};
     if (site.entrance >= ENTRANCE_FOREIGN) {
         hit.note.function = site.subject;
     } else {
         hit.name = register_value(registers, site.subject);
-        hit.length = register_value(registers, site.subject >> 4);
-        hit.note.value = register_value(registers, site.subject >> 8);
+        hit.length = register_value(registers, site.subject >> REGISTER_NUMBER_BITS);
+        hit.note.value = register_value(registers, site.subject >> 2 * REGISTER_NUMBER_BITS);
     }
     annotate(thread, site.entrance % ENTRANCE_ANNOTATION, &hit);
 }
 
-/// Whether the hit has been seen just now, through the link that replaces this one. The newer link runs first.
-static __always_inline int is_echo(struct frames *last, struct registers *registers, __u8 edition) {
-    int is_older = last->edition == (__u8)(edition + (QUIRK_EDITION & -QUIRK_EDITION));
-    int is_same = last->ip == registers->ip && last->sp == registers->sp;
-    last->ip = registers->ip, last->sp = registers->sp, last->edition = edition;
+/// Whether this hit has just been recorded through the link that replaces this one. The kernel runs the newer link
+/// first.
+static __always_inline int is_duplicate_hit(struct frames *last, struct registers *registers, __u8 generation) {
+    int is_older = last->generation == (__u8)(generation + (QUIRK_EDITION & -QUIRK_EDITION));
+    int is_same = last->ip == instruction_pointer(registers) && last->sp == stack_pointer(registers);
+    last->ip = instruction_pointer(registers), last->sp = stack_pointer(registers), last->generation = generation;
     return is_same && is_older;
 }
 
-static __always_inline void hit(struct thread *thread, struct registers *registers) {
+static __always_inline void handle_site(struct thread *thread, struct registers *registers) {
     thread->now = bpf_ktime_get_ns();
     union {
         __u64 bits;
         struct site_cookie site;
     } cookie = {bpf_get_attach_cookie(registers)};
     struct site_cookie site = cookie.site;
-    struct hits *hits = entry(&marks, thread->mark);
+    struct hits *hits = array_entry(&marks, thread->mark);
     if (hits) hits->count++;
     thread->tally.traps++;
     thread->tally.steps += (site.flags & (site.entrance ? MARK_STEPS_IN : MARK_STEPS_OUT)) != 0;
-    if (site.entrance >= ENTRANCE_ANNOTATION) return note(thread, registers, site);
-    if (site.entrance && is_echo(&thread->frames, registers, site.flags & QUIRK_EDITION)) return;
+    if (site.entrance >= ENTRANCE_ANNOTATION) return handle_annotation(thread, registers, site);
+    if (site.entrance && is_duplicate_hit(&thread->frames, registers, site.flags & QUIRK_EDITION)) return;
     if (!site.entrance) thread->frames.ip = 0;
 
-    __u64 sp = registers->sp, bp = registers->bp;
-    opaque(sp);
-    opaque(bp);
-    __u64 slot = (site.flags & QUIRK_FRAME_POINTER ? bp : sp) + 8 * site.words;
-    if (site.departure == DEPARTURE_RETURNED) slot -= 8;
+    __u64 sp = stack_pointer(registers), fp = frame_pointer(registers);
+    hide_value(sp);
+    hide_value(fp);
+    __u64 slot = (site.flags & QUIRK_FRAME_POINTER ? fp : sp) + 8 * site.words;
+    if (site.departure == DEPARTURE_RETURNED) slot -= RETURN_ADDRESS_BYTES;
     struct frame frame = {place_of(slot)};
     if (site.flags & QUIRK_GO) {
-        frame.goroutine = registers->r14;
+        frame.goroutine = current_goroutine(registers);
         frame.place = USER_ADDRESS_END - (read_word(frame.goroutine + GO_STACK_TOP_OFFSET) - slot);
     } else if (site.departure == DEPARTURE_UNWIND && thread->call.sp && slot > thread->call.sp) {
         abandon_call(thread);
         thread->call.sp = 0;
     }
-    begin(thread, registers, site, frame);
-    end(thread, registers, site, frame, slot);
+    handle_entry(thread, registers, site, frame);
+    handle_exit(thread, registers, site, frame, slot);
 }
 
-PROBE(on_site, hit)
+PROBE(on_site, handle_site)

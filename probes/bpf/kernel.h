@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// The kernel's structures, as far as the probes read them. The loader fits the offsets to the running kernel.
+// The fields of the kernel's structures that the probes read. The loader relocates their offsets for the running kernel
+// (CO-RE).
 #pragma once
 #include <linux/bpf.h>
 #include <linux/types.h>
 
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
+
+#include ARCH_HEADER
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -79,10 +82,6 @@ struct mm_struct {
 typedef struct {
     unsigned long sig[1];
 } sigset_t;
-
-struct thread_struct {
-    unsigned long fsbase;
-};
 
 struct sched_entity {
     __u64 sum_exec_runtime;

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Where Open MPI leaves the ignored status of a blocking receive. That depends on its point-to-point layer, the PML.
+// Finds the ignored status of a blocking receive in Open MPI. Where it is depends on the point-to-point layer (PML):
+// `ob1`, `cm` or UCX.
 #pragma once
 #include "stops.h"
 #include "objects.h"
 
-/// From the offset of `mca_pml_ucx_recv` in its page to how far below its frame's top it keeps what UCX has received.
+/// The key is the offset of `mca_pml_ucx_recv` in its page. The value is how far below the top of its frame that
+/// function keeps the tag and length that UCX has received.
 HASH(ucx_receives, __u32, __u32, 16);
 
 enum layer { LAYER_UNKNOWN, LAYER_OB1, LAYER_CM, LAYER_OTHER };
@@ -16,7 +18,7 @@ struct ompi_status {
 
 static __always_inline void copy_status(struct request *record, const struct library *library, __u64 object) {
     __u64 status = object + (library->family == FAMILY_OPEN_MPI ? OMPI_REQUEST_STATUS : library->request_status);
-    // A read onto the stack is the cheaper, as in `read_stack`.
+    // On a hardened kernel, a read onto the BPF stack costs less than a read into a map.
     __u64 copy[STATUS_BYTES / 8];
     if (!object || !(library->found.checked & CHECKED_REQUESTS) || read_user(copy, sizeof copy, status)) return;
     __builtin_memcpy(record->status, copy, sizeof copy);
@@ -35,7 +37,7 @@ static __always_inline enum layer layer_of(const struct thread *thread, const st
     return (name & 0xffffff) == ('c' | 'm' << 8) ? LAYER_CM : LAYER_OTHER;
 }
 
-/// Its entry in `ucx_receives`, or 0 if the layer is not UCX.
+/// Returns the layer's value in `ucx_receives`, or 0 if the layer is not UCX.
 static __always_inline __u32 ucx_depth(const struct thread *thread, const struct library *library, enum layer layer) {
     if (layer == LAYER_OB1 || layer == LAYER_CM || !library->pml_receive) return 0;
     __u32 offset = read_word(resolve(thread, &library->pml) + library->pml_receive) % PAGE_BYTES;
@@ -43,7 +45,8 @@ static __always_inline __u32 ucx_depth(const struct thread *thread, const struct
     return depth ? *depth : 0;
 }
 
-/// For a matched probe, whose message is still alive. MPICH may not have filled in its own yet.
+/// Recovers the status of a matched probe, whose message object is still alive. This works only in Open MPI: MPICH may
+/// not have filled in the status yet.
 __noinline int recover_from_message(struct thread *thread, struct request *record) {
     WITH_PLAN(thread, 0);
     if (!record || library->family != FAMILY_OPEN_MPI) return 0;
@@ -57,9 +60,11 @@ __noinline int recover_from_message(struct thread *thread, struct request *recor
     return 0;
 }
 
-/// Takes the status if `object` is a request of the layer `ob1` with this call's arguments, and the latest such.
+/// Takes the status from `object` if that is a request of `ob1` with this call's arguments, and the latest such request
+/// so far.
 __noinline int try_ompi_request(struct thread *thread, struct request *record, __u64 object) {
-    // These fields follow the datatype convertor, whose size differs between releases.
+    // The buffer, source, tag and sequence number follow the datatype convertor, whose size differs between releases,
+    // so they are searched for.
     enum { FIRST_WORD = 48, LAST_WORD = 72, SOURCE_AND_TAG = 2, SEQUENCE = 4 };
     enum { FIRST_COMM_WORD = 16, LAST_COMM_WORD = 26, ALIGNMENT = 64 };
     WITH_PLAN(thread, 0);
@@ -67,12 +72,12 @@ __noinline int try_ompi_request(struct thread *thread, struct request *record, _
     __u64 *words = thread->scratch, buffer = argument(thread, plan->at.buffer);
     __u64 wanted = (__u32)argument(thread, plan->at.source) | argument(thread, plan->at.tag) << 32;
     if (bpf_probe_read_user(words, SCRATCH_BYTES, (void *)object)) return 0;
-    // Sequence numbers count a communicator's receives, and mean nothing for another.
+    // Sequence numbers count the receives of one communicator, so a request of another must be skipped.
     __u64 comm = argument(thread, plan->at.comm), is_foreign = 1;
     for (int at = FIRST_COMM_WORD; at < LAST_COMM_WORD; at++) is_foreign &= (words[at] ^ comm) != 0;
     for (int at = FIRST_WORD; at < LAST_WORD && !is_foreign; at++) {
         if (words[at] != buffer || words[at + SOURCE_AND_TAG] != wanted) continue;
-        // Until the record is committed, its handle holds the best sequence number so far.
+        // Until the record is committed, its `handle` stores the highest sequence number so far.
         if ((record->origin && words[at + SEQUENCE] <= record->handle) ||
             (__u32)words[OMPI_REQUEST_STATE / 8] >= OMPI_REQUEST_ACTIVE)
             break;
@@ -84,18 +89,20 @@ __noinline int try_ompi_request(struct thread *thread, struct request *record, _
     return 0;
 }
 
-/// The other layers leave no trace of a `Sendrecv`'s request, so a further probe has to see it while the call runs.
-static __always_inline void prepare_ompi_exchange(struct thread *thread, const struct library *library) {
-    struct settings *config = entry(&settings, 0);
+/// Layers other than `ob1` leave no pointer to the request of `MPI_Sendrecv`, so an extra probe has to see it during
+/// the call.
+static __always_inline void prepare_ompi_sendrecv(struct thread *thread, const struct library *library) {
+    struct settings *config = array_entry(&settings, 0);
     thread->awaited_request = 0;
     if (!config || config->follows_waits) return;
     enum layer layer = layer_of(thread, library);
-    if (layer >= LAYER_CM || ucx_depth(thread, library, layer)) notify(&(struct notice){.reason = REASON_WAITS});
+    if (layer >= LAYER_CM || ucx_depth(thread, library, layer))
+        notify_recorder(&(struct notice){.reason = REASON_WAITS});
 }
 
-/// The layer `cm` has its request on the stack, and below it a pointer to it.
+/// The layer `cm` keeps its request on the stack, and a pointer to the request further down.
 struct cm_search {
-    /// The top of that layer's frame.
+    /// The top of that layer's stack frame.
     __u64 top;
     __u64 request, found_at;
 };
@@ -107,7 +114,7 @@ __noinline int is_complete_request(__u64 word, __u64 address, __u64 top) {
            read_int(word + OMPI_REQUEST_STATE) == OMPI_REQUEST_ACTIVE;
 }
 
-/// A second request close to the first means that one of them is left from an earlier call.
+/// If a second request is found close to the first, one of them is left from an earlier call, and neither is used.
 static long next_cm_word(__u32 depth, struct cm_search *search) {
     if (search->request && depth > search->found_at + CM_STALE_WORDS) return 1;
     __u64 address = search->top - 8ull * (depth + 1), word = read_word(address);
@@ -116,14 +123,15 @@ static long next_cm_word(__u32 depth, struct cm_search *search) {
     search->found_at = depth;
     return !search->request;
 }
-REPEATABLE(next_cm_word)
+LOOP_BODY(next_cm_word)
 
-/// For a blocking receive. Returns 0 if the layer is `ob1`, or may be.
+/// Recovers the status of a blocking receive on `cm` or UCX. Returns 0 if the layer is `ob1`, or may be.
 __noinline int recover_from_other_layer(struct thread *thread, struct request *record) {
     enum { UCX_SOURCE_SHIFT = 20, UCX_SOURCE_MASK = 0xfffff, UCX_TAG_SHIFT = 40 };
     WITH_PLAN(thread, 0);
     enum layer layer = layer_of(thread, library);
-    __u64 depth = ucx_depth(thread, library, layer), top = thread->call.sp + 8 - library->receive_frame_bytes;
+    __u64 depth = ucx_depth(thread, library, layer),
+          top = thread->call.sp + RETURN_ADDRESS_BYTES - library->receive_frame_bytes;
     if (!record || (layer < LAYER_CM && !depth)) return 0;
     if (plan->at.send_buffer != ABSENT) {
         copy_status(record, library, thread->awaited_request);

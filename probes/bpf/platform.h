@@ -1,74 +1,77 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// The maps, and what the probes remember of each thread.
+// The state that the BPF programs keep for each thread, their global maps, and what `common/` needs from them.
 #pragma once
-#include "call.h"
-#include "thread_buffer.h"
+#include "control.h"
+#include "kernel.h"
 #include "sites.h"
-#include "x86_64.h"
+#include "thread_buffer.h"
+#include "verifier.h"
 
-/// Keeps the compiler from dropping a bounds check that only the verifier needs.
-#define opaque(value) asm volatile("" : "+r"(value))
-
-/// What is kept up at each switch of the processor.
+/// A thread's scheduling state, which is updated at each context switch.
 struct schedule {
-    /// The start of the thread's off-CPU interval, or of its run.
+    /// When the thread's current run, or its current off-CPU interval, began.
     __u64 since;
     __u64 runnable;
     __u64 cpu_time;
-    /// Of earlier runs; the processor's counts at the start of this one; the two together, when last read.
+    /// Perf counts: the sum over earlier runs, the processor's values at the start of this run, and the thread's total
+    /// when `before_probe` last ran.
     __u64 counters[MAX_COUNTERS], bases[MAX_COUNTERS], readings[MAX_COUNTERS];
-    /// The kernel's own count of the thread's time on a processor, when it last left one.
+    /// The kernel's `sum_exec_runtime` when the thread last left a processor.
     __u64 runtime;
     __u32 cpu, switches;
-    /// A thread that runs with this set has come back by a switch that the tracepoint did not report.
-    __u32 is_away;
+    /// If a running thread has this set, the tracepoint did not report the switch that resumed it.
+    __u32 is_off_cpu;
 };
 
-/// What the probe on functions remembers.
+/// A thread's state for the probes on functions and runtimes.
 struct frames {
-    /// The last hit.
-    __u64 ip, sp, edition;
-    /// No function that was recorded is open below this place.
+    /// The last hit, for detecting duplicates.
+    __u64 ip, sp, generation;
+    /// No recorded function is open below this stack address.
     __u64 floor;
+    /// The argument and the stack address of the `pthread_join` that is in progress.
     __u64 joined_handle, join_place;
-    /// No region of a runtime that was recorded is open at this level, or deeper.
+    /// No recorded region of a runtime is open at this level, or deeper.
     __u64 free_level;
 };
 
 struct thread {
     __u32 id, process, pid;
-    /// One more than the ring's index; 0 until the first record.
+    /// The ring's index plus one; 0 until the first flush.
     __u32 ring;
-    __u32 helper;
-    /// It is not under `ptrace`, though its process is.
-    __u32 has_escaped;
-    /// After an attach: it has checked the library's layouts, and it has done so when MPI was sure to be initialised.
+    /// The thread was created inside an MPI call, or by a thread that was.
+    __u32 is_mpi_internal;
+    /// The thread is not under ptrace, although its process is.
+    __u32 avoids_ptrace;
+    /// After an attach: the thread has checked the library's layouts, and has done so again once MPI was sure to be
+    /// initialised.
     __u16 has_checked_layouts, has_written_world;
-    /// Its ring was nearly full at the last flush.
+    /// The thread's ring was nearly full at the last flush.
     __u32 needs_room;
-    /// Odd while a probe runs, for readers on other processors.
+    /// A sequence lock for `visit_threads`, which runs on another processor: odd while a probe changes this struct.
     __u32 version;
     __u32 batch_bytes;
     __u32 spilled_chunks;
+    /// The thread's index in `marks`.
     __u32 mark;
     __u64 now;
-    /// For a `Sendrecv`: the request that Open MPI has last waited for, and MPICH's first free requests on entry, with a
-    /// digest of the first one's status.
+    /// For `MPI_Sendrecv`: the last request that Open MPI waited for; MPICH's first free requests on entry; and a hash
+    /// of the status in the first of those.
     __u64 awaited_request, free_requests[3], free_status;
     struct tally tally;
     struct open_call call;
     struct frames frames;
     struct schedule schedule;
-    /// Of Open MPI's predefined datatypes, which never change.
+    /// Caches the sizes of Open MPI's predefined datatypes, which never change.
     struct type_size type_sizes[CACHED_TYPES];
-    /// The call's first request handles, as they were on entry.
+    /// The first request handles of the open call, as they were on entry.
     __u8 handles[CHUNK_BYTES + 8];
     __u64 scratch[SCRATCH_BYTES / 8];
-    /// Records on their way to the ring.
+    /// Records that have not been sent to the ring yet.
     __u64 batch[(BATCH_BYTES + RECORD_BYTES) / 8];
 };
 
-/// The members of the job. The kernel ties each entry to its task, so a reused PID finds none.
+/// The threads of the job. The kernel ties each entry to its task, so a task that reuses a pid has none.
 struct {
     __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
     __uint(map_flags, BPF_F_NO_PREALLOC);
@@ -76,42 +79,12 @@ struct {
     __type(value, struct thread);
 } threads SEC(".maps");
 
-#define ARRAY(name, value_type, entries)  \
-    struct {                              \
-        __uint(type, BPF_MAP_TYPE_ARRAY); \
-        __uint(max_entries, entries);     \
-        __type(key, __u32);               \
-        __type(value, value_type);        \
-    } name SEC(".maps")
-
-#ifndef PLAIN
-#define HASH_FLAGS BPF_F_NO_PREALLOC
-#else
-// Before Linux 6.1, a probe that allocates memory for a map is unsafe, and the kernel prints a warning when it loads one.
-#define HASH_FLAGS 0
-#endif
-
-#define HASH(name, key_type, value_type, entries) \
-    struct {                                      \
-        __uint(type, BPF_MAP_TYPE_HASH);          \
-        __uint(map_flags, HASH_FLAGS);            \
-        __uint(max_entries, entries);             \
-        __type(key, key_type);                    \
-        __type(value, value_type);                \
-    } name SEC(".maps")
-
-#define RING(name, bytes)                   \
-    struct {                                \
-        __uint(type, BPF_MAP_TYPE_RINGBUF); \
-        __uint(max_entries, bytes);         \
-    } name SEC(".maps")
-
 ARRAY(settings, struct settings, 1);
 ARRAY(counters, struct counters, 1);
 ARRAY(plans, struct plan, MAX_CALLS);
 ARRAY(libraries, struct library, MAX_LIBRARIES);
 
-/// The in-process probes map this, to see when a thread has hit a probe on a function.
+/// Hit counters. The preloaded library maps them, to see when a thread has hit a probe on a function.
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(map_flags, BPF_F_MMAPABLE);
@@ -120,21 +93,31 @@ struct {
     __type(value, struct hits);
 } marks SEC(".maps");
 
-static __always_inline void *entry(void *array, __u32 index) { return bpf_map_lookup_elem(array, &index); }
-
-#define count(counter)                                   \
-    do {                                                 \
-        struct counters *all = entry(&counters, 0);      \
-        if (all) __sync_fetch_and_add(&all->counter, 1); \
+/// Increments a field of `struct counters`.
+#define increment(counter)                                \
+    do {                                                  \
+        struct counters *all = array_entry(&counters, 0); \
+        if (all) __sync_fetch_and_add(&all->counter, 1);  \
     } while (0)
 
 static __always_inline struct thread *thread_of(struct task_struct *task) {
     return bpf_task_storage_get(&threads, task, 0, 0);
 }
 
-/// The task's id as the recorder sees it.
+/// These two enclose all changes to the tally and the batch, so that `visit_threads` can detect a torn snapshot.
+static __always_inline void begin_update(struct thread *thread) {
+    thread->version++;
+    release_fence();
+}
+
+static __always_inline void end_update(struct thread *thread) {
+    release_fence();
+    thread->version++;
+}
+
+/// The task's id in the recorder's PID namespace.
 static __always_inline __u32 visible_id(struct task_struct *task) {
-    struct counters *all = entry(&counters, 0);
+    struct counters *all = array_entry(&counters, 0);
     struct upid id = {};
     if (!all) return 0;
     void *ids = &BPF_CORE_READ(task, thread_pid)->numbers[0];
@@ -142,50 +125,26 @@ static __always_inline __u32 visible_id(struct task_struct *task) {
     return id.nr;
 }
 
-/// A stack pointer as records have it.
+/// Turns a stack address into the `place` of a record.
 static __always_inline __u64 place_of(__u64 sp) {
     struct task_struct *task = bpf_get_current_task_btf();
     return sp - task->sas_ss_sp < task->sas_ss_size ? sp | PLACE_SIGNAL_STACK : sp;
 }
 
-#ifndef PLAIN
-#define PROBE_SECTION "uprobe.s"
-/// Unlike `bpf_probe_read_user` this takes page faults, which NUMA balancing causes on any page at any time.
-#define read_user(to, bytes, from) bpf_copy_from_user(to, bytes, (const void *)(from))
-#define repeat(rounds, step, context) bpf_loop(rounds, step, context, 0)
-#define REPEATABLE(step)
-#else
-// Before Linux 6.1 a uprobe cannot sleep, and before 5.17 the only loop of unknown length is that over a map.
-#define PROBE_SECTION "uprobe"
-#define read_user(to, bytes, from) bpf_probe_read_user(to, bytes, (const void *)(from))
-ARRAY(turns, __u8, 1 << 18);
-
-struct repetition {
-    __u64 rounds;
-    void *context;
-};
-
-#define repeat(rounds, step, context) \
-    bpf_for_each_map_elem(&turns, each_##step, &(struct repetition){(__u32)(rounds), context}, 0)
-#define REPEATABLE(step)                                                                    \
-    static long each_##step(void *map, __u32 *turn, void *value, struct repetition *loop) { \
-        return *turn >= loop->rounds || step(*turn, loop->context);                         \
-    }
-#endif
-
-/// Here no read can harm the job.
-#define set_wary(is_wary)
-#define WARILY
-/// A derived type can be freed unseen, by a thread that is inside another call.
+/// In BPF every read is checked, and none can harm the job.
+#define set_checked_reads(checks_reads)
+#define WITH_CHECKED_READS
+/// Sizes of derived datatypes are not cached: a thread inside another MPI call can free such a type unseen.
 #define CACHES_DERIVED_TYPES 0
 
-/// Opens a function that the verifier checks on its own, and so knows nothing about its arguments.
-#define WITH_LIBRARY(thread, otherwise)                                \
-    if (!thread) return otherwise;                                     \
-    struct library *library = entry(&libraries, thread->call.library); \
+/// These begin a global function, which the verifier checks on its own, knowing nothing about its arguments. They
+/// declare `library` and `plan`, or return `otherwise`.
+#define WITH_LIBRARY(thread, otherwise)                                      \
+    if (!thread) return otherwise;                                           \
+    struct library *library = array_entry(&libraries, thread->call.library); \
     if (!library) return otherwise
 
-#define WITH_PLAN(thread, otherwise)                    \
-    WITH_LIBRARY(thread, otherwise);                    \
-    struct plan *plan = entry(&plans, thread->call.id); \
+#define WITH_PLAN(thread, otherwise)                          \
+    WITH_LIBRARY(thread, otherwise);                          \
+    struct plan *plan = array_entry(&plans, thread->call.id); \
     if (!plan) return otherwise

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Reads R's contexts. A call's level is that of its caller's context, which also holds where an error has skipped some.
+// Records R's function calls by reading the interpreter's contexts. A call's level is derived from its caller's
+// context, so it stays right when an error has skipped some returns.
 #pragma once
 #include "scripts.h"
 
@@ -7,11 +8,12 @@ enum { R_SYMBOL = 1, R_CLOSURE = 3, R_PROMISE = 5, R_CALL = 6, R_BYTECODE = 21, 
 enum { R_FUNCTION_CONTEXT = 4, R_CONTEXT_DETAILS = 0xd8, R_DATA = 48 };
 enum { R_MAX_CONTEXTS = 16, R_MAX_ENCLOSURES = 16, R_MAX_ARGUMENTS = 6 };
 
+/// Eight characters as they lie in memory, for comparing strings without a loop.
 #define WORD(a, b, c, d, e, f, g, h) \
     (a | b << 8 | c << 16 | (__u64)d << 24 | (__u64)e << 32 | (__u64)f << 40 | (__u64)g << 48 | (__u64)h << 56)
 
-/// All objects but vectors. A symbol has its name first, a promise its value and its expression, an environment its
-/// enclosure second, and a closure its environment third.
+/// Any R object but a vector. In a symbol, `first` is the name. In a promise, `first` is the value and `second` the
+/// expression. In an environment, `second` is the enclosure. In a closure, `third` is the environment.
 struct r_node {
     __u64 header, attributes, links[2], first, second, third;
 };
@@ -24,12 +26,13 @@ struct r_context {
     } details;
 };
 
+/// Reads an object, and returns its type.
 static __always_inline int r_read(struct r_node *node, __u64 object) {
     read_user(node, sizeof *node, object);
     return node->header & R_TYPE_BITS;
 }
 
-/// Returns the environment of the closure that the context is a call of, or 0.
+/// Reads a context. If it belongs to a call of a closure, returns that closure's environment, and otherwise 0.
 __noinline __u64 r_read_context(struct r_context *context, __u64 address) {
     struct r_node function;
     if (!context || read_user(context, 16, address) || !(context->flags & R_FUNCTION_CONTEXT)) return 0;
@@ -37,7 +40,7 @@ __noinline __u64 r_read_context(struct r_context *context, __u64 address) {
     return r_read(&function, context->details.function) == R_CLOSURE ? function.third : 0;
 }
 
-/// That of the calls which are made under this context. R's start-up has level 0.
+/// Returns the level of the calls that are made under this context. R's start-up has level 0.
 __noinline __u32 r_level_under(__u64 address) {
     struct r_context context = {};
     for (int step = 0; step < 4 * R_MAX_CONTEXTS && address; step++, address = context.next)
@@ -45,7 +48,7 @@ __noinline __u32 r_level_under(__u64 address) {
     return 1;
 }
 
-/// The address of the name in `name`, `package::name` or `list$name`; else 0.
+/// Returns the address of the name in an expression of the form `name`, `package::name` or `list$name`; otherwise 0.
 __noinline __u64 r_name_in(__u64 expression) {
     struct r_node node;
     int type = r_read(&node, expression);
@@ -61,13 +64,13 @@ __noinline __u64 r_name_in(__u64 expression) {
     return type == R_SYMBOL ? node.first + R_DATA : 0;
 }
 
-/// `lapply` and its kin call whatever they are given by these names.
-static __always_inline int r_is_stand_in(__u64 start) {
+/// Whether a name is one by which `lapply` and similar functions call whatever function they are given.
+static __always_inline int r_is_placeholder(__u64 start) {
     return (__u32)start == WORD('F', 'U', 'N', 0, 0, 0, 0, 0) || (__u32)start == WORD('f', 'u', 'n', 0, 0, 0, 0, 0) ||
            (start & 0xffffff) == WORD('.', 'f', 0, 0, 0, 0, 0, 0);
 }
 
-/// The expression among a call's arguments that has given the closure, or 0.
+/// Returns the expression among a call's arguments that evaluated to the closure, or 0.
 __noinline __u64 r_argument_for(__u64 closure, __u64 arguments) {
     struct r_node cell, promise;
     for (int nth = 0; nth < R_MAX_ARGUMENTS && r_read(&cell, arguments); nth++, arguments = cell.second)
@@ -75,19 +78,20 @@ __noinline __u64 r_argument_for(__u64 closure, __u64 arguments) {
     return 0;
 }
 
-/// What a caller has called the closure when it passed it on.
-__noinline __u64 r_name_above(__u64 closure, __u64 address, __u64 otherwise) {
+/// Returns the name under which a caller passed the closure on, or `otherwise`.
+__noinline __u64 r_name_in_callers(__u64 closure, __u64 address, __u64 otherwise) {
     struct r_context context = {};
     for (int step = 0; step < R_MAX_CONTEXTS && address; step++, address = context.next) {
         __u64 expression = r_read_context(&context, address) ? r_argument_for(closure, context.details.arguments) : 0;
         if (!expression) continue;
         __u64 name = r_name_in(expression);
-        if (!name || !r_is_stand_in(read_word(name))) return name;
+        if (!name || !r_is_placeholder(read_word(name))) return name;
     }
     return otherwise;
 }
 
-/// A namespace is enclosed by its imports, which bear its name and are enclosed by that of `base`.
+/// Returns the name of the package that an environment belongs to. A package's namespace is enclosed by its imports,
+/// which have the package's name and are enclosed by the namespace of `base`.
 __noinline __u64 r_package_of(__u64 environment, __u64 base) {
     struct r_node node;
     for (int step = 0; step < R_MAX_ENCLOSURES; step++, environment = node.second) {
@@ -97,7 +101,7 @@ __noinline __u64 r_package_of(__u64 environment, __u64 base) {
         struct r_node attribute;
         r_read(&attribute, node.attributes);
         __u64 name = read_word(attribute.first + R_DATA) + R_DATA;
-        // Else it is the frame of one of the functions of `base`.
+        // Without that prefix, the environment is the frame of a function of `base`.
         return read_word(name) == WORD('i', 'm', 'p', 'o', 'r', 't', 's', ':') ? name + 8 : SCOPE_BASE;
     }
     return 0;
@@ -110,13 +114,14 @@ __noinline int r_enter(struct thread *thread, __u64 address, __u64 base) {
     struct r_node call;
     r_read(&call, context.details.call);
     __u64 name = r_name_in(call.first), start = name ? read_word(name) : 0;
+    // Calls of `rtrace_on` and `rtrace_off` switch the recording.
     if (start == WORD('r', 't', 'r', 'a', 'c', 'e', '_', 'o')) {
         __u32 rest = read_int(name + 8);
         int is_on = (__u16)rest == 'n', is_off = (rest & 0xffffff) == WORD('f', 'f', 0, 0, 0, 0, 0, 0);
         if (is_on || is_off)
             return annotate(thread, is_on ? ANNOTATION_ON : ANNOTATION_OFF, &(struct annotation_hit){});
     }
-    if (!name || r_is_stand_in(start)) name = r_name_above(context.details.function, context.next, name);
+    if (!name || r_is_placeholder(start)) name = r_name_in_callers(context.details.function, context.next, name);
     struct region region = {{0, r_level_under(context.next), RUNTIME_R}, r_package_of(environment, base), name};
     return write_script(thread, ACT_ENTER, &region);
 }

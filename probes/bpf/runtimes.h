@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// The program that sits in language and task runtimes.
+// The program for probes in language and task runtimes. The cookie selects an `action`.
 #pragma once
-#include "calls.h"
+#include "probe.h"
 #include "r.h"
 #include "starpu.h"
 
@@ -9,8 +9,9 @@ static __always_inline __u64 read_variable(__u64 address, __u8 action) {
     return read_word(action & ACTION_INDIRECT ? read_word(address) : address);
 }
 
-__noinline int mark_part(struct thread *thread, enum act act, __u32 runtime, __u32 part) {
-    if (part == PART_START_UP) notify(&(struct notice){.reason = act == ACT_ENTER ? REASON_STARTING : REASON_STARTED});
+__noinline int write_runtime_phase(struct thread *thread, enum act act, __u32 runtime, __u32 part) {
+    if (part == PART_START_UP)
+        notify_recorder(&(struct notice){.reason = act == ACT_ENTER ? REASON_STARTING : REASON_STARTED});
     return write_script(thread, act,
                         &(struct region){{0, part == PART_COLLECTION ? COLLECTION_LEVEL : 0, runtime}, .part = part});
 }
@@ -20,9 +21,9 @@ static __always_inline void run_action(struct thread *thread, struct registers *
     __s64 cookie = bpf_get_attach_cookie(registers);
     __s64 first = cookie << OPERAND_BITS >> (64 - OPERAND_BITS), second = cookie >> (64 - OPERAND_BITS);
     __u8 action = cookie;
-    __u64 arguments[REGISTER_ARGUMENTS], ip = registers->ip, sp = registers->sp;
+    __u64 arguments[REGISTER_ARGUMENTS], ip = instruction_pointer(registers), sp = stack_pointer(registers);
     copy_register_arguments(arguments, registers);
-    struct hits *hits = entry(&marks, thread->mark);
+    struct hits *hits = array_entry(&marks, thread->mark);
     if (hits) hits->count++;
     thread->tally.traps++;
     thread->tally.steps += (action & ACTION_STEPPED) != 0;
@@ -34,10 +35,10 @@ static __always_inline void run_action(struct thread *thread, struct registers *
             r_leave(thread, read_variable(ip + first, action));
             break;
         case ACTION_BEGIN_PART:
-            mark_part(thread, ACT_ENTER, first, second);
+            write_runtime_phase(thread, ACT_ENTER, first, second);
             break;
         case ACTION_END_PART:
-            mark_part(thread, ACT_LEAVE, first, second);
+            write_runtime_phase(thread, ACT_LEAVE, first, second);
             break;
         case ACTION_STARPU_START:
             starpu_run(thread, ACT_ENTER, arguments[1], first, second);
@@ -49,17 +50,17 @@ static __always_inline void run_action(struct thread *thread, struct registers *
             starpu_access(thread, arguments, first);
             break;
         case ACTION_STARPU_TAG:
-            relate(thread, RELATION_TAGGED,
-                   &(struct relation_words){read_word(arguments[1] + STARPU_JOB_TASK), arguments[0]}, 2);
+            write_relation(thread, RELATION_TAGGED,
+                           &(struct relation_words){read_word(arguments[1] + STARPU_JOB_TASK), arguments[0]}, 2);
             break;
         case ACTION_STARPU_TAG_LIST:
             starpu_tag_list(thread, arguments, sp);
             break;
         case ACTION_RELATE:
-            relate(thread, first, &(struct relation_words){arguments[0]}, 1);
+            write_relation(thread, first, &(struct relation_words){arguments[0]}, 1);
             break;
         case ACTION_RELATE_ARRAY:
-            relate_to_all(thread, first, arguments[0], (__u32)arguments[1], arguments[2]);
+            write_relation_array(thread, first, arguments[0], (__u32)arguments[1], arguments[2]);
     }
 }
 

@@ -1,61 +1,66 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// What the recorder tells the probes on functions and annotations. None of it is stored.
+// The cookies and map entries by which the recorder configures probes on functions, annotations and runtimes. Nothing
+// here is stored in a spool.
 #pragma once
 #include "records.h"
 
-/// What begins at a site.
+/// What begins at a probed instruction.
 enum entrance : uint8_t {
     ENTRANCE_NONE,
     ENTRANCE_FUNCTION,
-    /// On the branch of Go's stack check. If it is taken the stack grows, and the function starts again.
+    /// The branch of Go's stack check. If the branch is taken, the stack grows and the function starts again.
     ENTRANCE_CHECKED_FUNCTION,
-    /// An OpenMP team starts on the function that is the first argument, or the third.
+    /// An OpenMP team starts on the function in the first argument, or in the third.
     ENTRANCE_FORK_FIRST,
     ENTRANCE_FORK_THIRD,
     ENTRANCE_JOIN,
     ENTRANCE_SUSPEND,
-    /// Plus an `annotation`. The subject holds the numbers of three registers, four bits each: name, length, value.
+    /// An `annotation` is added to this. The subject has three register numbers of REGISTER_NUMBER_BITS each: name,
+    /// length and value.
     ENTRANCE_ANNOTATION = 0x10,
-    /// Plus an `annotation`. The subject is the id that names it.
+    /// An `annotation` is added to this. The subject is the id of another program's USDT probe.
     ENTRANCE_FOREIGN = 0x20,
 };
 
-/// What ends at a site.
+/// What ends at a probed instruction.
 enum departure : uint8_t {
     DEPARTURE_NONE,
-    /// Nothing but a few instructions that cannot fail lies between here and a `ret`.
+    /// Only a few instructions that cannot fault lie between the probe and a return instruction.
     DEPARTURE_RETURN,
-    /// The site has a return probe.
+    /// The probe is a return probe.
     DEPARTURE_RETURNED,
+    /// A tail call.
     DEPARTURE_JUMP,
-    /// A tail call has returned, to an address that lies `subject` bytes back.
+    /// A tail call has returned. Its return address lies `subject` bytes before the probe.
     DEPARTURE_CONTINUE,
     DEPARTURE_UNWIND,
     DEPARTURE_RESUME,
     DEPARTURE_JOIN,
-    /// Plus a condition, as the processor numbers them: RETURN if that holds.
+    /// A condition code, as the processor numbers them, is added to this. It acts as RETURN if the condition is true.
     DEPARTURE_RETURN_IF = 0x10,
 };
 
-/// These go above the `mark` bits.
+/// Flags of a site, in the bits above the `mark` flags.
 enum quirk : uint8_t {
+    /// `site_cookie.words` counts from the frame pointer, not from the stack pointer.
     QUIRK_FRAME_POINTER = 0x10,
     QUIRK_GO = 0x20,
-    /// Two bits that count the links which replace each other. Both are there for a moment, and one hit is one event.
+    /// A two-bit generation of the link. When one link replaces another, both exist for a moment, and a hit must still
+    /// give only one event.
     QUIRK_EDITION = 0xc0,
 };
 
-/// Handed to the probe at each hit, as 64 bits.
+/// The BPF cookie of a probe on a function or an annotation: 64 bits that the kernel hands to the program at each hit.
 struct site_cookie {
-    /// Unless said otherwise, the function's id.
+    /// The function's id, unless the `entrance` or `departure` gives it another meaning.
     __u32 subject;
-    /// From the stack pointer, or the frame pointer, to the return address.
+    /// The distance in words from the stack pointer, or the frame pointer, to the return address.
     __u8 words;
     __u8 entrance, departure;
     __u8 flags;
 };
 
-/// An address that only a running process can name.
+/// An address in one process that needs a probe and is known only at run time, such as a tail call's return address.
 struct watch_key {
     __u64 address;
     __u64 pid;
@@ -63,30 +68,32 @@ struct watch_key {
 
 struct watch {
     __u32 has_probe;
-    /// Hits that no tail call has made up for.
+    /// Hits by code that made no tail call, less a credit for each tail call.
     __u32 idle_hits;
 };
 
-/// What a probe in a runtime does. Its cookie has this in the lowest byte, and above it two signed operands.
+/// What a probe in a runtime does. The cookie has the action in its lowest byte, and two signed operands above that.
 enum action : uint8_t {
-    /// The operands lead from the probe to `R_GlobalContext` and `R_BaseNamespace`.
+    /// The operands are the distances from the probe to `R_GlobalContext` and `R_BaseNamespace`.
     ACTION_R_ENTER,
     ACTION_R_LEAVE,
     /// The operands are a `runtime` and a `part`.
     ACTION_BEGIN_PART,
     ACTION_END_PART,
-    /// The operands are where a codelet has its model and its name.
+    /// The operands are the offsets of the model and the name in a codelet.
     ACTION_STARPU_START,
     ACTION_STARPU_END,
-    /// The operand is where a handle says whether its accesses are kept in order.
+    /// The operand is the offset of the sequential consistency flag in a data handle.
     ACTION_STARPU_ACCESS,
     ACTION_STARPU_TAG,
     ACTION_STARPU_TAG_LIST,
-    /// The operand is a `relation`, of the first argument alone, or with the array that the next two describe.
+    /// The operand is a `relation`. Its subject is the first argument. For RELATE_ARRAY, the next two are a length and
+    /// an array.
     ACTION_RELATE,
     ACTION_RELATE_ARRAY,
-    /// The operands lead to slots of the global offset table.
+    /// A flag: the operands lead to slots of the global offset table, not to the variables themselves.
     ACTION_INDIRECT = 0x40,
+    /// A flag: the kernel has to single-step the probed instruction.
     ACTION_STEPPED = 0x80,
 };
 

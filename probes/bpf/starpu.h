@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Reads the tasks of StarPU 1.3, and what they wait for.
+// Records the tasks of StarPU 1.3, and their dependencies.
 #pragma once
 #include "scripts.h"
 
@@ -28,13 +28,17 @@ static __always_inline void starpu_access(struct thread *thread, const __u64 *ar
                            : mode & STARPU_W                        ? SHARING_EXCLUSIVE
                            : mode & STARPU_REDUX                    ? SHARING_REDUCE
                                                                     : SHARING_READ;
-    relate(thread, RELATION_ACCESS, &(struct relation_words){arguments[0], arguments[1], handle, sharing}, 4);
+    write_relation(thread, RELATION_ACCESS, &(struct relation_words){arguments[0], arguments[1], handle, sharing}, 4);
 }
 
-/// The tags are variadic arguments, of which four come in registers.
+/// The tags are variadic arguments. The first few follow the subject and the count in registers.
 static __always_inline void starpu_tag_list(struct thread *thread, const __u64 *arguments, __u64 sp) {
+    enum { IN_REGISTERS = REGISTER_ARGUMENTS - 2 };
     __u32 count = arguments[1];
-    struct relation_words words = {arguments[0], arguments[2], arguments[3], arguments[4], arguments[5]};
-    relate(thread, RELATION_AFTER_TAGS, &words, 1 + (count < 4 ? count : 4));
-    if (count > 4) relate_to_all(thread, RELATION_AFTER_TAGS, arguments[0], count - 4, sp + 8);
+    struct relation_words words = {arguments[0]};
+    for (int nth = 0; nth < IN_REGISTERS; nth++) words.all[1 + nth] = arguments[2 + nth];
+    write_relation(thread, RELATION_AFTER_TAGS, &words, 1 + (count < IN_REGISTERS ? count : IN_REGISTERS));
+    if (count > IN_REGISTERS)
+        write_relation_array(thread, RELATION_AFTER_TAGS, arguments[0], count - IN_REGISTERS,
+                             sp + RETURN_ADDRESS_BYTES);
 }

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Makes a thread wait for the recorder: any signal stops a thread under `ptrace`, and the helper swallows this one.
+// Makes a thread wait for the recorder. Any signal puts a traced thread into a ptrace stop, and the privileged helper
+// then suppresses that signal.
 #pragma once
 #include "platform.h"
 
-/// By the id of a thread that has been signalled.
+/// The notice of each thread that has been signalled, by thread id.
 HASH(pending_stops, __u32, struct notice, 16384);
-/// The recorder enters an address once it has dealt with it, and the start of each library that has probes.
+/// The recorder adds an address here once it has handled it. It also adds the start of each library that has probes.
 HASH(watches, struct watch_key, struct watch, 1 << 16);
-/// From threads that could not be stopped.
+/// Notices from threads that could not be stopped.
 RING(late_notices, 1 << 18);
 
 enum { SIGKILL = 9, SIGCHLD = 17, SIGSTOP = 19, SIGURG = 23, SIGWINCH = 28 };
@@ -18,22 +19,24 @@ static __always_inline int is_blocked(struct task_struct *task, int signal) {
     return blocked >> (signal - 1) & 1;
 }
 
-/// A signal that is ignored by default does nothing if the helper dies before it has swallowed it.
+/// A signal that is ignored by default has no effect if the helper dies before it can suppress the signal.
 static __always_inline int is_harmless(struct task_struct *task, int signal) {
     void *actions = &BPF_CORE_READ(task, sighand)->action[0];
     struct k_sigaction *action = actions + (signal - 1) * bpf_core_type_size(struct k_sigaction);
     return !is_blocked(task, signal) && !BPF_CORE_READ(action, sa.sa_handler);
 }
 
+/// Whether the task's tracer is the privileged helper.
 static __always_inline int is_ptraced(struct task_struct *task) {
-    struct settings *config = entry(&settings, 0);
+    struct settings *config = array_entry(&settings, 0);
     return config && task->ptrace && visible_id(BPF_CORE_READ(task, parent, group_leader)) == config->helper;
 }
 
-/// Stops the current thread before it runs more user code and returns 1, or else tells the recorder that it could not.
-__noinline int notify(struct notice *notice) {
+/// Stops the current thread before it runs more user code, and returns 1. If that is impossible, sends the notice
+/// through `late_notices` and returns 0.
+__noinline int notify_recorder(struct notice *notice) {
     struct task_struct *task = bpf_get_current_task_btf();
-    struct settings *config = entry(&settings, 0);
+    struct settings *config = array_entry(&settings, 0);
     if (!notice || !config || config->stopped) return 0;
     notice->pid = visible_id(task->group_leader);
     if (is_ptraced(task)) {
@@ -43,23 +46,23 @@ __noinline int notify(struct notice *notice) {
                          : is_harmless(task, SIGCHLD)  ? SIGCHLD
                          : !is_blocked(task, SIGURG)   ? SIGURG
                                                        : SIGSTOP;
-        // Before Linux 6.2 a map takes no value from a function's argument.
+        // Before Linux 6.2, the verifier refuses a map value that comes from a function's argument.
         struct notice copy = *notice;
         if (!bpf_map_update_elem(&pending_stops, &tid, &copy, BPF_ANY)) {
             if (!bpf_send_signal_thread(notice->signal)) return 1;
             bpf_map_delete_elem(&pending_stops, &tid);
         }
     }
-    if (bpf_ringbuf_output(&late_notices, notice, sizeof *notice, BPF_RB_FORCE_WAKEUP)) count(lost_notices);
+    if (bpf_ringbuf_output(&late_notices, notice, sizeof *notice, BPF_RB_FORCE_WAKEUP)) increment(lost_notices);
     return 0;
 }
 
-/// Has the helper stop the thread until the recorder has emptied its ring somewhat, so that no record is lost.
+/// Asks the helper to stop the thread until the recorder has made room in its ring, so that no record is lost.
 __noinline int wait_for_room(struct thread *thread) {
     struct task_struct *task = bpf_get_current_task_btf();
     __u32 tid = visible_id(task);
-    // A thread has one notice at a time. The next flush asks again.
+    // A thread can have only one pending notice. If it has one, the next flush asks again.
     if (!thread || !is_ptraced(task) || bpf_map_lookup_elem(&pending_stops, &tid)) return 0;
     thread->needs_room = 0;
-    return notify(&(struct notice){.reason = REASON_FULL, .detail = thread->ring - 1});
+    return notify_recorder(&(struct notice){.reason = REASON_FULL, .detail = thread->ring - 1});
 }

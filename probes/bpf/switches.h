@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Whether the recording is on. The user switches it for the job and an annotation for its process; the later one holds.
+// Tracks whether the recording is on. The user switches it for the whole job, and an annotation for its own process.
+// The later switch wins.
 #pragma once
 #include "platform.h"
 
@@ -7,7 +8,7 @@ struct switched {
     __u64 time, paused;
 };
 
-/// By the id of a process's first thread.
+/// The last switch by an annotation in each process, by the serial number of its first thread.
 HASH(switches, __u32, struct switched, 16384);
 
 static __always_inline int is_paused(const struct thread *thread, const struct settings *config) {

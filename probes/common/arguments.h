@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// The open call's arguments, and what they point to.
+// Reads the arguments of the current MPI call, and the job's memory that they point to.
 #pragma once
 #include "platform.h"
 
@@ -7,20 +7,21 @@ static __always_inline __u64 argument(const struct thread *thread, __u8 position
     return thread->call.arguments[position & 15];
 }
 
-/// 0 if unreadable.
+/// Returns 0 if the memory is unreadable.
 static __always_inline __u64 read_word(__u64 from) {
     __u64 word;
     read_user(&word, sizeof word, from);
     return word;
 }
 
-/// 0 if unreadable.
+/// Returns 0 if the memory is unreadable.
 static __always_inline __s32 read_int(__u64 from) {
     __s32 value;
     read_user(&value, sizeof value, from);
     return value;
 }
 
+/// Whether the call receives from `MPI_ANY_SOURCE` or with `MPI_ANY_TAG`.
 static __always_inline int has_wildcard(const struct thread *thread, const struct library *library,
                                         const struct plan *plan) {
     return plan->at.source != ABSENT && ((__s32)argument(thread, plan->at.source) == library->any_source ||

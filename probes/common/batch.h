@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Adds records to those that a thread is going to send.
+// Appends records to a thread's batch, which `flush` later sends to a ring buffer.
 #pragma once
 #include "rings.h"
 
-/// Room for one record's body, of CHUNK_BYTES at most. It counts only once committed.
+/// Returns room for the body of one record, of at most CHUNK_BYTES. The record joins the batch in `commit_record`.
 static __always_inline void *begin_record(struct thread *thread) {
     if (thread->batch_bytes >= BATCH_BYTES) flush(thread);
     return (void *)thread->batch + (thread->batch_bytes & (BATCH_BYTES - 8)) + sizeof(struct header);
@@ -16,6 +16,7 @@ static __always_inline struct header *commit_record(struct thread *thread, void 
     return header;
 }
 
+/// Commits a DATA record: bytes that the argument at `position` points to.
 static __always_inline void commit_data(struct thread *thread, void *body, __u8 position, __u32 bytes) {
     commit_record(thread, body, KIND_DATA, bytes)->detail = position | (-bytes & 7) << 8;
 }

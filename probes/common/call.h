@@ -1,36 +1,44 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// What both kinds of probe remember of the MPI call that a thread is in. The code in this folder serves both: each has
-// a `platform.h` with its `struct thread`, and its way to read memory and to send records.
+// The state of the MPI call that a thread is in.
+//
+// The code in this folder is compiled into both the BPF programs and the preloaded library. Each of the two supplies
+// the same headers for it: `platform.h` (`struct thread`, and reading the job's memory), `rings.h`, `metrics.h`,
+// `handles.h` and `ignored_status.h`.
 #pragma once
+#include ARCH_HEADER
+#include "library.h"
 #include "plan.h"
 
+/// The largest body of a record that `begin_record` has room for.
 #define CHUNK_BYTES 256
+/// A batch is flushed once it has this many bytes.
 #define BATCH_BYTES 1024
 #define RECORD_BYTES (sizeof(struct header) + CHUNK_BYTES)
 #define SCRATCH_BYTES 640
-#define PAGE_BYTES 4096
 #define CACHED_TYPES 16
-
-#define fence() asm volatile("" ::: "memory")
 
 /// The outermost MPI call that a thread is in.
 struct open_call {
-    /// Where the return address lies; 0 outside a call.
+    /// The stack address of the call's return address; 0 outside a call.
     __u64 sp;
     __u64 return_address;
 
+    /// When the call began.
     __u64 entered;
+    /// What to add to an address in the MPI library's file to get its address in this process.
     __u64 load_address;
-    /// These two are the body of its record.
+    /// `origin` and `arguments` must be adjacent: together they are the body of the CALL record.
     struct call origin;
     __u64 arguments[16];
     __u32 id, library;
-    /// A poll's ENTER waits until the poll turns out to be fruitful.
+    /// Whether the CALL record has been written. For a poll, that waits until the poll turns out to be successful.
     __u32 announced;
     __u32 request_count;
+    /// The thread's metrics when the call began.
     struct metrics metrics;
 };
 
+/// An entry of a thread's cache of datatype sizes.
 struct type_size {
     __u64 handle, bytes;
 };

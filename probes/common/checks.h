@@ -1,20 +1,22 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Tries a library's layouts on objects whose contents the MPI standard fixes, once it is initialised.
+// Checks the assumed layouts of an MPI library's objects after `MPI_Init`, on objects whose contents the MPI standard
+// fixes.
 #pragma once
 #include "objects.h"
 #include "events.h"
 
+/// Tests whether one of the library's candidate addresses is an object pool of MPICH. Returns 1 after the last.
 __noinline int try_candidate(struct thread *thread, __u32 index) {
     WITH_LIBRARY(thread, 1);
     struct mpich_pool pool;
     __u64 at = index;
-    opaque(at);
+    hide_value(at);
     if (at >= MAX_CANDIDATES || !library->candidates[at]) return 1;
     __u32 candidate = library->candidates[at];
     if (read_pool(&pool, thread->call.load_address + candidate)) return 0;
     if ((__u32)pool.free == MPICH_WORLD) library->found.builtin_comms = candidate;
     if ((__u32)pool.free == MPICH_FIRST_PAIR_TYPE) library->found.pair_types = candidate;
-    // A pool's first objects, if it has any, lie in the library's data, and none is smaller than a few words.
+    // A pool's preallocated objects, if any, lie in the library's own data, and no object is smaller than a few words.
     if ((pool.direct && pool.direct - thread->call.load_address >= 1ull << 32) || pool.object_bytes - 64 > 16384)
         return 0;
     if (pool.kind == MPICH_COMM) library->found.comm_pool = candidate;
@@ -24,9 +26,10 @@ __noinline int try_candidate(struct thread *thread, __u32 index) {
 }
 
 static long next_candidate(__u32 index, struct thread **thread) { return try_candidate(*thread, index) != 0; }
-REPEATABLE(next_candidate)
+LOOP_BODY(next_candidate)
 
-/// MPICH has no request with a known status. The merge takes no status from either library unless a send agrees with it.
+/// MPICH has no request with a known status to check. As a safeguard for both libraries, the merge accepts a recovered
+/// status only if a send agrees with it.
 __noinline int requests_pass_check(struct thread *thread) {
     WITH_LIBRARY(thread, 0);
     if (library->family != FAMILY_OPEN_MPI) return library->request_status && library->found.request_pool;
@@ -45,7 +48,7 @@ __noinline int types_pass_check(struct thread *thread) {
     return read_word(pair + MPICH_TYPE_SIZE) == 12;
 }
 
-/// A process that uses sessions alone has no world to try; the merge then checks that the ranks add up.
+/// A process that uses only MPI sessions has no `MPI_COMM_WORLD` to check. The merge then checks that the ranks add up.
 __noinline int comms_pass_check(struct thread *thread, struct comm *world, int is_session) {
     WITH_LIBRARY(thread, 0);
     struct comm self = {};
@@ -56,6 +59,7 @@ __noinline int comms_pass_check(struct thread *thread, struct comm *world, int i
            world->remote_size == world->size;
 }
 
+/// Sets the `checked` bit of each layout that gives the expected values.
 __noinline int check_layouts(struct thread *thread, int is_session) {
     WITH_LIBRARY(thread, 0);
     struct thread *context = thread;
@@ -71,8 +75,8 @@ __noinline int check_layouts(struct thread *thread, int is_session) {
         __u64 name = ompi_member(read_word(handle + library->size.via), world.rank);
         if (name && name >> 32 == world.rank) checked |= CHECKED_LEADERS;
     }
+    // Readers need no ordering here: each process runs this check itself, and all of them store the same values.
     __sync_fetch_and_or(&library->found.checked, checked);
-
     return 0;
 }
 
@@ -86,9 +90,10 @@ __noinline int write_world(struct thread *thread) {
     return 0;
 }
 
-__noinline int initialise(struct thread *thread) {
+/// Runs when `MPI_Init` or one of its variants has returned.
+__noinline int finish_initialisation(struct thread *thread) {
     WITH_PLAN(thread, 0);
-    set_wary(1);
+    set_checked_reads(1);
     check_layouts(thread, plan->at.new_handle != ABSENT);
     return write_world(thread);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// The records of a call's start and end.
+// Writes the records for the start and the end of an MPI call, and for folded polls.
 #pragma once
 #include "batch.h"
 #include "metrics.h"

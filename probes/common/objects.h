@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// From a handle to the library's object, and to the few facts in it that a trace needs.
+// Follows an MPI handle to the library's internal object, and reads a datatype's size or a communicator's rank and
+// size.
 #pragma once
 #include "arguments.h"
 
-// Open MPI, from the internal headers that it installs.
+// Offsets and values in Open MPI's objects, from the internal headers that it installs.
 enum {
     OMPI_TYPE_FLAGS = 16,
     OMPI_TYPE_PREDEFINED = 0x200,
@@ -21,13 +22,14 @@ enum {
     OMPI_COMPONENT_NAME = 84,
 };
 
-// MPICH. A handle says how it is stored (2 bits) and what it is (4 bits); each object starts with its own handle.
+// An MPICH handle encodes how the object is stored (2 bits) and its kind (4 bits). Each object starts with its own
+// handle.
 enum { MPICH_BUILTIN = 1, MPICH_DIRECT, MPICH_INDIRECT };
 enum { MPICH_COMM = 1, MPICH_TYPE = 3, MPICH_REQUEST = 11, MPICH_KINDS = 15 };
 enum { MPICH_REFERENCES = 4, MPICH_TYPE_SIZE = 8, MPICH_NEXT_FREE = 8 };
 enum { MPICH_WORLD = 0x44000000, MPICH_FIRST_PAIR_TYPE = 0x8c000000, MPICH_DOUBLE_INT };
 
-/// `MPIR_Object_alloc_t`, in the form of MPICH 5. `read_pool` brings the older ones into it.
+/// `MPIR_Object_alloc_t` as MPICH 5 lays it out. `read_pool` converts older layouts to this one.
 struct mpich_pool {
     __u64 free;
     __u32 initialised, padding;
@@ -37,23 +39,24 @@ struct mpich_pool {
     __u64 direct;
 };
 
-/// Nonzero if it is unreadable.
+/// Returns nonzero if the pool is unreadable.
 static __always_inline int read_pool(struct mpich_pool *pool, __u64 address) {
     if (read_user(pool, sizeof *pool, address)) return 1;
     if (!pool->counts[2] && pool->counts[0] - 1 < MPICH_KINDS) {
-        // MPICH 3, Intel MPI and Cray MPICH 8 have none of the counts.
+        // MPICH 3, Intel MPI and Cray MPICH 8 lack all three `counts`.
         pool->direct = pool->kind | (__u64)pool->object_bytes << 32;
         pool->kind = pool->counts[0], pool->object_bytes = pool->counts[1];
     } else if (!pool->object_bytes) {
-        // MPICH 4.0 has two.
+        // MPICH 4.0 has only two `counts`.
         pool->object_bytes = pool->kind, pool->kind = pool->counts[2];
     }
     return 0;
 }
 
-// The standard ABI.
+// Handle values of MPI 5's standard ABI.
 enum { STANDARD_WORLD = 0x101, STANDARD_SELF, STANDARD_FIRST_TYPE = 0x200, STANDARD_FIRST_POINTER = 0x1000 };
 
+/// Extracts a handle from a register's value, whose upper half is undefined if handles have 32 bits.
 static __always_inline __u64 handle_in(const struct library *library, __u64 word) {
     return library->handle_bytes == 4 ? (__u32)word : word;
 }
@@ -62,13 +65,15 @@ static __always_inline __u64 read_handle(const struct library *library, __u64 fr
     return library->handle_bytes == 4 ? (__u32)read_int(from) : read_word(from);
 }
 
+/// The value that a predefined handle or a symbol of the library has in this process.
 static __always_inline __u64 resolve(const struct thread *thread, const struct address *address) {
     if (address->addressing == ADDRESSING_CONSTANT) return address->value;
     __u64 loaded = thread->call.load_address + address->value;
     return address->addressing == ADDRESSING_INDIRECT ? read_word(loaded) : loaded;
 }
 
-/// The object behind one of MPICH's handles, or 0. Predefined objects lie outside the pool, at `fixed_address`.
+/// Returns the address of the object behind an MPICH handle, or 0. Predefined objects lie outside the pool, in an array
+/// at `fixed_address`.
 __noinline __u64 mpich_object(struct thread *thread, __u32 handle, __u32 pool_address, __u32 fixed_address) {
     struct mpich_pool pool;
     if (!thread || !pool_address || read_pool(&pool, thread->call.load_address + pool_address)) return 0;
@@ -83,17 +88,18 @@ __noinline __u64 mpich_object(struct thread *thread, __u32 handle, __u32 pool_ad
     return object && (__u32)read_int(object) == handle ? object : 0;
 }
 
-/// Open MPI's predefined datatypes lie 512 bytes apart, and MPICH's derived ones are numbered.
+/// The cache slot for a handle. The hash suits both libraries: Open MPI's predefined datatypes lie 512 bytes apart, and
+/// MPICH numbers its derived ones consecutively.
 #define CACHED_TYPE(thread, handle) (&(thread)->type_sizes[((handle) ^ (handle) / 512) % CACHED_TYPES])
 
-/// A datatype that the call ignores may be anything.
+/// Reads are checked, because a datatype argument that the call ignores may have any value.
 __noinline __u64 read_type_size(struct thread *thread, __u64 handle) {
     WITH_LIBRARY(thread, UNKNOWN_SIZE);
-    WARILY;
+    WITH_CHECKED_READS;
     __u64 object = handle;
     if (library->family == FAMILY_MPICH)
         object = mpich_object(thread, handle, library->found.type_pool, library->found.pair_types);
-    // Open MPI has its flags just ahead of the size.
+    // One read gets both the size and Open MPI's flags, which directly precede it.
     struct {
         __u64 flags, bytes;
     } type;
@@ -107,7 +113,7 @@ __noinline __u64 read_type_size(struct thread *thread, __u64 handle) {
     return type.bytes;
 }
 
-/// Reading the job's memory is the dearest thing that a probe does, and a predefined type needs none of it.
+/// Reading the job's memory is a probe's largest cost, so predefined and cached datatypes avoid it.
 static __always_inline __u64 type_size(struct thread *thread, const struct library *library, __u64 handle) {
     if (library->family == FAMILY_MPICH && (__u32)handle >> 26 == (MPICH_BUILTIN << 4 | MPICH_TYPE))
         return handle >> 8 & 0xff;
@@ -117,7 +123,7 @@ static __always_inline __u64 type_size(struct thread *thread, const struct libra
     return read_type_size(thread, handle);
 }
 
-/// 0 for the null communicator of MPICH and the standard ABI.
+/// Returns the address of a communicator's object, or 0 for the null communicator of MPICH and the standard ABI.
 __noinline __u64 comm_object(struct thread *thread, __u64 handle) {
     WITH_LIBRARY(thread, 0);
     if (library->family == FAMILY_OPEN_MPI) return handle;
@@ -133,15 +139,17 @@ static __always_inline __s32 read_field(__u64 object, struct field field) {
     return read_int((field.via ? read_word(object + field.via) : object) + field.offset);
 }
 
-/// Open MPI's name for a member of a group: its job in the low half, its world rank in the high half.
+/// Returns Open MPI's process name for a member of a group: the job id in the low half, the world rank in the high
+/// half.
 static __always_inline __u64 ompi_member(__u64 group, __u32 rank) {
     __u64 member = read_word(read_word(group + OMPI_GROUP_MEMBERS) + rank * 8ull);
-    // A peer that has not been contacted yet is stored as its name, packed, with the lowest bit set.
+    // For a peer that has not been contacted yet, the group stores the packed name with the lowest bit set, not a
+    // pointer.
     if (member & 1) return (member & ~0xffffull) | (member >> 1 & 0x7fff);
     return read_word(member + OMPI_PROC_NAME);
 }
 
-/// Reads without regard to `checked`, so that the check itself can use it.
+/// Does not test CHECKED_COMMS, so that the layout check itself can use this function.
 __noinline int read_comm(struct thread *thread, __u64 handle, struct comm *comm) {
     WITH_LIBRARY(thread, 0);
     if (!comm) return 0;
@@ -158,6 +166,7 @@ __noinline int read_comm(struct thread *thread, __u64 handle, struct comm *comm)
     return 0;
 }
 
+/// Reads the communicator if its layout has passed the check, and otherwise reports its rank and sizes as unknown.
 static __always_inline void describe_comm(struct thread *thread, const struct library *library, __u64 handle,
                                           struct comm *comm) {
     if (library->found.checked & CHECKED_COMMS)

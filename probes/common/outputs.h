@@ -1,24 +1,26 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// What a call's pointer arguments hold once it has returned.
+// Records what a call's pointer arguments point to, after the call has returned.
 #pragma once
 #include "objects.h"
 #include "events.h"
 
-/// `bpf_loop` refuses more rounds than this.
+/// The most iterations that `bpf_loop` accepts.
 #define MAX_ROUNDS (1 << 23)
 
+/// The state of a loop over an array in the job's memory.
 struct span {
     struct thread *thread;
     __u64 from, left;
     __u8 position;
 };
 
-/// Stops at a page's end, so that all that is readable of an array of unknown length arrives.
+/// Writes one DATA record and returns its length. A record stops at the end of a page, so that all the readable part of
+/// an array of unknown length is recorded.
 __noinline __u64 write_chunk(struct thread *thread, __u64 from, __u64 bytes, __u8 position) {
     __u64 in_page = PAGE_BYTES - from % PAGE_BYTES;
     if (!thread) return 0;
     if (bytes > in_page) bytes = in_page;
-    opaque(bytes);
+    hide_value(bytes);
     if (bytes > CHUNK_BYTES) bytes = CHUNK_BYTES;
     void *data = begin_record(thread);
     if (!bytes || read_user(data, bytes, from)) return 0;
@@ -32,7 +34,7 @@ static long next_chunk(__u32 index, struct span *span) {
     span->left -= bytes;
     return !bytes;
 }
-REPEATABLE(next_chunk)
+LOOP_BODY(next_chunk)
 
 __noinline int write_bytes(struct thread *thread, __u64 from, __u64 bytes, __u8 position) {
     struct span span = {thread, from, bytes, position};
@@ -40,7 +42,7 @@ __noinline int write_bytes(struct thread *thread, __u64 from, __u64 bytes, __u8 
     return 0;
 }
 
-/// Writes the size of one datatype of an array, joining it to the record of those before it.
+/// Writes the size of one datatype of an array. It extends the previous element's record until that record is full.
 __noinline int write_type(struct thread *thread, __u64 from, __u32 index, __u8 position) {
     WITH_LIBRARY(thread, 0);
     __u64 slot = index % (CHUNK_BYTES / 8);
@@ -55,7 +57,7 @@ static long next_type(__u32 index, struct span *span) {
     write_type(span->thread, span->from, index, span->position);
     return 0;
 }
-REPEATABLE(next_type)
+LOOP_BODY(next_type)
 
 static long next_degree(__u32 index, struct span *span) {
     __s32 degree = read_int(span->from + index * 4ull);
@@ -63,9 +65,9 @@ static long next_degree(__u32 index, struct span *span) {
     thread->scratch[0] += degree;
     return 0;
 }
-REPEATABLE(next_degree)
+LOOP_BODY(next_degree)
 
-/// Not positive if the call ignores the array on this rank, or its length is unknown.
+/// The result is not positive if the call ignores the array on this rank, or if the array's length is unknown.
 __noinline __s32 array_length(struct thread *thread, enum length length, __u8 position) {
     WITH_PLAN(thread, 0);
     __s32 given = argument(thread, position);
@@ -88,12 +90,12 @@ __noinline __s32 array_length(struct thread *thread, enum length length, __u8 po
 __noinline int write_output(struct thread *thread, __u32 index) {
     WITH_PLAN(thread, 0);
     __u64 at = index;
-    opaque(at);
+    hide_value(at);
     if (at >= MAX_OUTPUTS) return 0;
     struct output output = plan->outputs[at];
     __u64 from = argument(thread, output.argument);
 
-    set_wary(output.reading == READING_COMM || output.reading == READING_STRING);
+    set_checked_reads(output.reading == READING_COMM || output.reading == READING_STRING);
     if (output.reading == READING_INT || output.reading == READING_HANDLE) {
         __u64 *value = begin_record(thread);
         *value = output.reading == READING_INT ? read_int(from) : read_handle(library, from);
@@ -103,13 +105,13 @@ __noinline int write_output(struct thread *thread, __u32 index) {
         describe_comm(thread, library, read_handle(library, from), comm);
         commit_record(thread, comm, KIND_COMM, sizeof *comm);
     } else if (output.reading == READING_STRING) {
-        // The merge cuts it at the first NUL.
+        // The merge cuts the string at its first NUL.
         write_bytes(thread, from, output.width * CHUNK_BYTES, output.argument);
     } else {
         __s32 length = array_length(thread, output.length, output.length_argument);
         struct span span = {thread, from, 0, output.argument};
         if (length <= 0) return 0;
-        set_wary(output.length == LENGTH_NEIGHBOURS || output.length == LENGTH_PEERS_AT_ROOT);
+        set_checked_reads(output.length == LENGTH_NEIGHBOURS || output.length == LENGTH_PEERS_AT_ROOT);
         if (output.reading == READING_TYPES)
             repeat(length, next_type, &span);
         else

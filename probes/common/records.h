@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// What the probes write. These bytes go to the spool unchanged, so a layout here may only grow at its end.
+// The records that the probes write. These bytes go to the spool unchanged, so a layout here may only grow at its end.
 #pragma once
 #include <linux/types.h>
 #include <stdint.h>
@@ -7,25 +7,28 @@
 #define MAX_ARGUMENTS 13
 #define STATUS_BYTES 32
 #define PATH_BYTES 256
-/// The longest name of an annotation, with its NUL.
+/// The longest name of an annotation, including its NUL.
 #define NAME_BYTES 240
 #define MAX_COUNTERS 4
 #define THREAD_NAME_BYTES 16
-/// Stands where a datatype's size could not be read.
+/// Recorded for a datatype whose size could not be read.
 #define UNKNOWN_SIZE 0x7fffffffffffffff
 
-/// Stands where a process's exit status was not seen.
+/// Recorded for a process whose exit status was not seen.
 #define UNKNOWN_STATUS 0xffffffff
 
+/// A thread waits for room in its ring until the recorder has read nothing from the ring for this long.
+#define STALL_SECONDS 30
+
 enum kind : uint8_t {
-    // The process tree. These have a ring of their own, so that a flood of calls cannot push them out.
+    // The process tree. These records have their own ring, so that a flood of calls cannot displace them.
     KIND_CREATION = 1,
     KIND_EXEC,
     KIND_EXIT,
     KIND_TALLY,
-    // A thread's times off its processor. They are a stream of their own, since a switch can interrupt any probe.
+    // A thread's off-CPU intervals. They are a separate stream, since a context switch can interrupt any probe.
     KIND_OFF_CPU = 8,
-    // One thread's MPI calls: a CALL, the call's outputs, a LEAVE. Format 1 has ENTER in place of CALL.
+    // A thread's MPI calls: a CALL, then the call's outputs, then a LEAVE. Spool format 1 has ENTER in place of CALL.
     KIND_ENTER = 16,
     KIND_LEAVE,
     KIND_DATA,
@@ -35,30 +38,31 @@ enum kind : uint8_t {
     KIND_POLLS,
     KIND_LOST,
     KIND_CALL,
-    // These can come between calls, or inside one.
+    // Functions, annotations and thread joins. These can come between MPI calls, or inside one.
     KIND_FRAME,
     KIND_NOTE,
     KIND_JOIN,
-    /// Belongs to the next CALL, LEAVE, FRAME, NOTE or SCRIPT.
+    /// Belongs to the next CALL, LEAVE, FRAME, NOTE or SCRIPT record.
     KIND_METRICS,
-    // Of runtimes. These can come between calls too, or inside one.
+    // Regions and task graphs of language and task runtimes. These too can come between MPI calls, or inside one.
     KIND_SCRIPT,
     KIND_GRAPH,
 };
 
-/// A packed record is compared with the last one of its shape: the upper half of its header's second word.
+/// Packing stores only the words in which a record differs from its model: the last record of the same shape. The shape
+/// is the header's `detail`, `kind` and `words`. MODEL_HASH maps a shape to one of MODELS slots.
 #define MODELS 64
 #define MODEL_WORDS 16
 #define MODEL_HASH 0x9e3779b1
-/// In place of the time since the last record: the whole time follows.
+/// In a packed header, replaces a time difference that does not fit into 32 bits. The absolute time follows.
 #define FAR_STEP 0xffffffff
 
-/// Starts every record. ENTER is followed by one word an argument, DATA by bytes, the others by the struct of their
-/// name. Where a record ends before its struct does, the rest is zero.
+/// The start of every record. ENTER is followed by one word for each argument, DATA by raw bytes, and every other kind
+/// by the struct of the same name. If a record is shorter than its struct, the missing fields are zero.
 struct header {
     /// Nanoseconds on the monotonic clock.
     __u64 time;
-    /// Counted up from 1 for each recording, and so never reused as a kernel id is.
+    /// The thread's serial number. It counts from 1 in each recording, and unlike a kernel id is never reused.
     __u32 thread;
     /// CALL, ENTER: the call's id. DATA: the argument's position, and in the high byte the number of padding bytes.
     /// FRAME: a `step`. NOTE: an `annotation`. SCRIPT: an `act`. GRAPH: a `relation`.
@@ -68,18 +72,19 @@ struct header {
     __u8 words;
 };
 
+/// A new thread or process.
 struct creation {
-    /// The creating thread; 0 for the job's first.
+    /// The serial number of the creating thread; 0 for the job's first thread.
     __u32 parent;
-    /// The first thread of the process.
+    /// The serial number of the process's first thread.
     __u32 process;
     __u32 pid;
     __u32 tid;
-    /// Created inside an MPI call, or by a thread that was.
+    /// The thread is probably internal to MPI: it was created inside an MPI call, or by a thread that was.
     __u64 helper;
-    /// Its thread pointer, by which `pthread_join` names it.
+    /// The thread pointer, which is the `pthread_t` that `pthread_join` takes.
     __u64 handle;
-    /// An annotation in an ancestor has switched the recording on or off at this time; 0 if none has.
+    /// When an annotation in an ancestor last switched the recording on or off; 0 if none has.
     __u64 switched;
     __u64 paused;
 };
@@ -88,7 +93,7 @@ struct exec {
     __u8 path[PATH_BYTES];
 };
 
-/// Fruitless polls, folded.
+/// A run of unsuccessful polls, such as `MPI_Test`, folded into one record.
 struct polls {
     __u64 first;
     __u64 last;
@@ -99,45 +104,45 @@ struct polls {
     __u32 functions;
 };
 
-/// Enter and Leave events that found the ring full.
+/// Enter and Leave events that were dropped because the ring was full.
 struct lost {
     __u64 since;
     __u64 events;
 };
 
-/// What a thread has not yet written to its ring, and what it has cost so far. In a TALLY record, the thread's
-/// unwritten records follow it.
+/// What a thread has not yet written to its ring, and how many probes it has hit. In a TALLY record, the thread's
+/// unwritten records follow this struct.
 struct tally {
     struct polls polls;
     struct lost lost;
-    /// The length of the thread's stream, which the unwritten records continue.
+    /// How many bytes the thread has written to its ring. The unwritten records continue from there.
     __u64 written_bytes;
-    /// Enters and Leaves among those records.
+    /// The number of Enter and Leave events among the unwritten records.
     __u64 unwritten_events;
     __u64 traps;
-    /// Those of the traps in which the kernel had to single-step an instruction.
+    /// The number of traps in which the kernel had to single-step an instruction.
     __u64 steps;
 };
 
 struct exit {
     struct tally tally;
-    /// As `wait` reports it.
+    /// The exit status, as `wait` reports it.
     __u32 status;
-    /// The process has no other thread.
+    /// This was the last thread of its process.
     __u32 last;
-    /// Empty if it is that of the process.
+    /// The thread's name; empty if it equals the name of the process.
     __u8 name[THREAD_NAME_BYTES];
 };
 
 enum outcome : uint32_t {
     OUTCOME_RETURNED,
-    /// An exception or `longjmp` left the call at some time before this record's.
+    /// An exception or `longjmp` left the call, at some time before this record's timestamp.
     OUTCOME_UNWOUND,
     /// The call ended in a jump to code that has no probe, so its result is unknown.
     OUTCOME_JUMPED,
 };
 
-/// Left out where it is all zeros, as it is for nearly every call.
+/// Omitted from the record if it is all zeros, as it is for nearly every call.
 struct leave {
     __s32 result;
     __u32 outcome;
@@ -146,7 +151,7 @@ struct leave {
 /// A communicator as its library describes it. Sizes are 0 for the null communicator, and -1 if unreadable.
 struct comm {
     __u64 handle;
-    /// The library's own name for rank 0 of the local and of the remote group; 0 if it has none.
+    /// The library's own process name for rank 0 of the local and of the remote group; 0 if unknown.
     __u64 leader;
     __u64 remote_leader;
     __s32 rank;
@@ -155,19 +160,21 @@ struct comm {
     __u32 reserved;
 };
 
+/// Where a recorded status comes from.
 enum origin : uint32_t {
     ORIGIN_NONE,
-    /// The status that the caller was given.
+    /// The status that MPI returned to the caller.
     ORIGIN_CALLER,
-    /// Read from the library's request, since the caller ignored it. The merge checks it against the senders.
+    /// Read from the library's internal request, since the caller ignored the status. The merge checks it against the
+    /// sends.
     ORIGIN_LIBRARY,
-    /// The same, without the tag.
+    /// Like LIBRARY, but the tag is unknown.
     ORIGIN_LIBRARY_UNTAGGED,
 };
 
-/// A request that the call acted on. With slot 0, the status of a call that takes no request.
+/// A request that the call acted on. If `slot` is 0, this is the status of a call that takes no request.
 struct request {
-    /// The address of the caller's variable.
+    /// The address of the caller's request variable.
     __u64 slot;
     __u64 handle;
     __u8 status[STATUS_BYTES];
@@ -175,15 +182,15 @@ struct request {
     __u32 failed;
 };
 
-/// Written when the library is initialised, and after an attach in each thread's first call on a communicator.
+/// Written when MPI is initialised. After an attach, it is also written in each thread's first call on a communicator.
 struct world {
     struct comm world;
     __u64 self_handle;
-    /// The `checked` bits that hold for this library.
+    /// The `checked` bits of this library.
     __u64 checked;
 };
 
-/// Layouts that gave the known answers at run time. The probes read through no other.
+/// The object layouts that gave the expected values at run time. The probes use no other layout.
 enum checked : uint64_t {
     CHECKED_COMMS = 1,
     CHECKED_TYPES = 2,
@@ -191,56 +198,59 @@ enum checked : uint64_t {
     CHECKED_LEADERS = 8,
 };
 
-/// Bits above the stack pointer in a record's `place`.
+/// Flags in the bits above the stack address in a record's `place`.
 enum place : uint64_t {
     PLACE_SIGNAL_STACK = 1ull << 63,
-    /// The recording was off. What such a call did is followed, but not written.
+    /// The recording was off. The merge tracks the effects of such a call, but writes no event for it.
     PLACE_HIDDEN = 1ull << 62,
 };
 
-/// Followed by one word an argument.
+/// Followed by one word for each argument.
 struct call {
-    /// Where the return address lies.
+    /// The stack address of the call's return address, with `place` flags.
     __u64 place;
     /// The return address into the program, past any Fortran binding.
     __u64 caller;
 };
 
-/// What happened at a place on the stack. Whatever lay deeper is over.
+/// What happened at a stack address. Every function that was open deeper in the stack has ended.
 enum step : uint16_t {
     STEP_ENTERED,
     STEP_RETURNED,
-    /// The function has made a tail call, and ends when the thread continues at the return address in `subject`.
+    /// The function has made a tail call. It ends when the thread continues at the return address in `subject`.
     STEP_JUMPED,
-    /// The same, but there is no probe at the return address.
+    /// Like JUMPED, but there is no probe at the return address, so the end will not be seen.
     STEP_VANISHED,
+    /// The thread has reached the return address of a tail call.
     STEP_CONTINUED,
     /// An exception or `longjmp` has landed.
     STEP_UNWOUND,
-    /// The two halves of a switch of contexts.
+    /// The two halves of a switch between user-space contexts, such as `swapcontext`.
     STEP_SUSPENDED,
     STEP_RESUMED,
-    /// The process has started another program.
+    /// The process has called exec.
     STEP_REPLACED,
-    /// As ENTERED, while the recording was off. Only the budget has a use for it.
+    /// Like ENTERED, but the recording was off. Only `--budget` uses it.
     STEP_UNRECORDED,
 };
 
-/// What was known of a function when its probes were planned.
+/// Properties of a function that were known when its probes were planned.
 enum mark : uint8_t {
-    /// Another function can be entered in its place, as a tail call.
+    /// The function can make a tail call, so another function can be entered at the same stack address.
     MARK_JUMPS = 1,
-    /// The probed instruction can fault, and is run again if a handler mends the cause.
+    /// The probed instruction can fault, and runs again if a signal handler repairs the cause.
     MARK_RESTARTS = 2,
-    /// The kernel single-steps its entry, or its exits.
+    /// The kernel single-steps the function's entry, or its exits.
     MARK_STEPS_IN = 4,
     MARK_STEPS_OUT = 8,
 };
 
+/// An event of a traced function. The header's `detail` is a `step`.
 struct frame {
-    /// Where the return address lies. In Go it is counted from the top of the goroutine's stack, which can move.
+    /// The stack address of the return address. Go's stacks can move, so there it counts from the top of the
+    /// goroutine's stack.
     __u64 place;
-    /// ENTERED: the function's id, and above its 32 bits the function's marks.
+    /// For ENTERED: the function's id in the low 32 bits, and its `mark` flags above them.
     __u64 subject;
     __u64 goroutine;
 };
@@ -250,87 +260,91 @@ enum annotation : uint16_t {
     ANNOTATION_END,
     ANNOTATION_MARKER,
     ANNOTATION_COUNTER,
-    /// Its value is the bits of a double.
+    /// The value is the bit pattern of a double.
     ANNOTATION_REAL_COUNTER,
     ANNOTATION_ON,
     ANNOTATION_OFF,
 };
 
-/// Followed by the name and a NUL, unless `function` names it.
+/// An annotation. It is followed by its name and a NUL, unless `function` identifies it.
 struct note {
     __u64 value;
-    /// For another program's USDT probe; else 0.
+    /// The id of a USDT probe that does not come from `rtrace.h`; otherwise 0.
     __u32 function;
     __u32 hidden;
 };
 
+/// A successful `pthread_join` of the thread with this `creation.handle`.
 struct join {
     __u64 handle;
 };
 
-/// Totals since the thread began.
+/// A thread's totals since its creation.
 struct metrics {
     __u64 cpu_time, page_faults, context_switches;
     __u64 counters[MAX_COUNTERS];
 };
 
-/// It ends at the record's time.
+/// An interval in which a thread was not running. It ends at the record's timestamp.
 struct off_cpu_interval {
     __u64 since;
-    /// When the thread could have run again. It equals `since` if the thread was preempted.
+    /// When the thread became runnable. It equals `since` if the thread was preempted.
     __u64 runnable;
     __u32 from_cpu, to_cpu;
 };
 
 enum runtime : uint8_t { RUNTIME_R = 1, RUNTIME_PYTHON, RUNTIME_JAVA, RUNTIME_STARPU, RUNTIME_GHC };
 
-/// What has happened at a level of a runtime's own stack. Whatever lay deeper has been left by an exception.
+/// What happened at a level of a runtime's own call stack. Anything open at a deeper level has been left by an
+/// exception.
 enum act : uint16_t {
     ACT_ENTER,
-    /// The same, unless the region with this key is open at this level.
+    /// Like ENTER, unless the region with this key is already open at this level.
     ACT_ENTER_ONCE,
     ACT_LEAVE,
     ACT_UNWIND,
-    /// Nothing more will be seen of what is open.
+    /// Tracing of this thread has stopped, so the open regions will have no further events.
     ACT_CUT,
     ACT_NAME_THREAD,
 };
 
+/// The kind of a runtime's region. COLLECTION is a garbage collection.
 enum part : uint8_t { PART_FUNCTION, PART_COLLECTION, PART_TASK, PART_ITERATION, PART_START_UP };
 
-/// Deeper than all else.
+/// The level of garbage collections, which is deeper than every other.
 #define COLLECTION_LEVEL 0xffffffff
 
-/// On entering and naming, a `title` follows.
+/// An event of a runtime's region. For ENTER, ENTER_ONCE and NAME_THREAD, a `title` follows.
 struct script {
-    /// What the runtime knows the region by; a task's is its subject in GRAPH records.
+    /// The runtime's own identifier for the region. A task has the same key in GRAPH records.
     __u64 key;
     __u32 level;
     __u32 runtime;
 };
 
-/// Followed by a name and a file, each with its NUL.
+/// Followed by a name and a source file, each ending in a NUL.
 struct title {
     __u32 line;
     __u8 part;
     __u8 reserved[3];
 };
 
-/// A GRAPH record is a run of words, of which the first is the subject. Tasks and data go by their addresses.
+/// A GRAPH record is a list of words, of which the first is the subject. Tasks and data are identified by their
+/// addresses.
 enum relation : uint16_t {
     RELATION_CREATED,
     RELATION_SUBMITTED,
-    /// The task that starts the access, the one that ends it, the data, and a `sharing`.
+    /// The words are the task that starts the access, the task that ends it, the data, and a `sharing`.
     RELATION_ACCESS,
     /// The subject waits for the tasks that follow.
     RELATION_AFTER_TASKS,
-    /// The subject bears the tag that follows.
+    /// The subject has the tag that follows.
     RELATION_TAGGED,
-    /// The subject is a tag, and waits for those that follow.
+    /// The subject is a tag, and waits for the tags that follow.
     RELATION_AFTER_TAGS,
     RELATION_FORGET_TAG,
     RELATION_FORGET_DATA,
 };
 
-/// Accesses of the same kind in a row do not wait for each other, unless they are exclusive.
+/// Consecutive accesses of the same kind do not wait for each other, unless they are exclusive.
 enum sharing : uint64_t { SHARING_EXCLUSIVE, SHARING_READ, SHARING_COMMUTE, SHARING_REDUCE };

@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// What is read when a call begins, and written when it has ended.
+// The steps of recording an MPI call that both kinds of probe share: reading its inputs, folding polls, and writing its
+// results.
 #pragma once
 #include "checks.h"
 #include "outputs.h"
 #include "requests.h"
 
-/// Fruitless polls are folded while they follow each other this closely, for this long at most.
+/// Unsuccessful polls are folded into one record while their gaps are below POLL_GAP_NS, for POLL_SPAN_NS at most.
 #define POLL_GAP_NS 10000
 #define POLL_SPAN_NS 1000000000
 
-/// The first datatype's size is in place.
+/// Records one byte of the outgoing message. The first datatype argument must have been replaced by its size already.
 __noinline int peek_at_message(struct thread *thread) {
     WITH_PLAN(thread, 0);
-    WARILY;
+    WITH_CHECKED_READS;
     __u64 size = argument(thread, plan->types[0]), count = (__u32)argument(thread, plan->peek.count);
     __u8 byte;
     int is_read = size != UNKNOWN_SIZE && count * size > plan->peek.offset &&
@@ -22,7 +23,7 @@ __noinline int peek_at_message(struct thread *thread) {
     return 0;
 }
 
-/// Replaces the arguments that may mean nothing by the time the call returns.
+/// Replaces the arguments that may be invalid by the time the call returns, such as datatypes, by their values.
 static __always_inline void read_inputs(struct thread *thread, const struct library *library, const struct plan *plan) {
     __u64 *arguments = thread->call.arguments;
     for (int nth = 0; nth < MAX_TYPES && plan->types[nth] != ABSENT; nth++)
@@ -35,7 +36,7 @@ static __always_inline void read_inputs(struct thread *thread, const struct libr
     if (plan->peek.tag) peek_at_message(thread);
 }
 
-static __always_inline int is_fruitless(const struct thread *thread, const struct plan *plan) {
+static __always_inline int is_unsuccessful_poll(const struct thread *thread, const struct plan *plan) {
     if (plan->at.flag != ABSENT) return !read_int(argument(thread, plan->at.flag));
     return plan->selection == SELECTION_SOME && !read_int(argument(thread, plan->at.index));
 }
@@ -56,23 +57,23 @@ __noinline int write_results(struct thread *thread, __s32 result) {
     WITH_PLAN(thread, 0);
     if (plan->selection) write_requests(thread, result);
     if (result) return 0;
-    if (plan->duty == DUTY_INITIALISE) initialise(thread);
-    if (plan->duty == DUTY_PREPARE_RECEIVE) note_persistent_receive(thread);
+    if (plan->effect == EFFECT_INITIALISE) finish_initialisation(thread);
+    if (plan->effect == EFFECT_PREPARE_RECEIVE) note_persistent_receive(thread);
     if (!plan->selection && plan->at.status != ABSENT) write_status(thread);
     for (__u32 index = 0; index < MAX_OUTPUTS && index < plan->output_count; index++) write_output(thread, index);
-    set_wary(0);
+    set_checked_reads(0);
     return 0;
 }
 
 static __always_inline void finish_call(struct thread *thread, const struct plan *plan, __s32 result,
                                         enum outcome outcome) {
-    int fruitless = outcome == OUTCOME_RETURNED && !result && is_fruitless(thread, plan);
-    if (fruitless && !thread->call.announced) {
+    int is_unsuccessful = outcome == OUTCOME_RETURNED && !result && is_unsuccessful_poll(thread, plan);
+    if (is_unsuccessful && !thread->call.announced) {
         if (!(thread->call.origin.place & PLACE_HIDDEN)) fold_poll(thread, plan);
     } else {
         if (!thread->call.announced) write_enter(thread, plan);
-        int has_results = plan->selection || plan->duty || plan->output_count || plan->at.status != ABSENT;
-        if (has_results && outcome == OUTCOME_RETURNED && !fruitless) write_results(thread, result);
+        int has_results = plan->selection || plan->effect || plan->output_count || plan->at.status != ABSENT;
+        if (has_results && outcome == OUTCOME_RETURNED && !is_unsuccessful) write_results(thread, result);
         write_leave(thread, result, outcome);
     }
     thread->call.sp = 0;

@@ -1,81 +1,90 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// What the recorder and the in-process probes tell each other. None of it is stored.
+// The protocol and the shared memory between the preloaded library and the recorder. Nothing here is stored in a spool.
 #pragma once
+#include "bindings.h"
 #include "call.h"
 
-/// It holds the name of the recorder's abstract socket, a colon, and the key.
+/// The environment variable with the name of the recorder's abstract socket, a colon, and the key.
 #define ADDRESS_VARIABLE "RTRACE_RECORDER"
 #define KEY_BYTES 32
-/// The names of the runtimes that are traced in the process.
+/// The environment variable that lists the runtimes which the library is to trace.
 #define RUNTIMES_VARIABLE "RTRACE_RUNTIMES"
-/// A pattern a line, after a + to choose the methods that match, or a - to leave them out.
+/// The environment variable with one pattern on each line, after a + to select the Java methods that match, or a - to
+/// exclude them.
 #define METHODS_VARIABLE "RTRACE_JAVA_METHODS"
 #define WARNING_BYTES 240
 #define MAX_HOOKS 2048
 #define MAX_FAULTS 500
+/// The number of entries in the `marks` map of hit counters. A thread uses the entry at its id modulo this.
 #define MARKS 1024
-/// A thread buffer has its thread's state, a hash set of the return addresses of its calls, and a ring of packed records.
+/// A thread buffer consists of the thread's state, a hash set of its calls' return addresses, and a ring of packed
+/// records.
 #define THREAD_BUFFER_CALLERS_AT 12288
 #define THREAD_BUFFER_CALLERS 4096
 #define THREAD_BUFFER_STATE_BYTES (THREAD_BUFFER_CALLERS_AT + 8 * THREAD_BUFFER_CALLERS)
 
+/// Why a process connects to the recorder.
 enum purpose : uint32_t {
-    /// It has loaded MPI. The answer has a `table`, the `control_block`, and with eBPF the marks.
+    /// The process has loaded MPI. The reply has a `table`, the `control_block` and, with eBPF, the `marks` map.
     PURPOSE_TABLE,
-    /// The thread is making its first call. The answer has its thread buffer.
+    /// The thread is recording its first event. The reply has its thread buffer.
     PURPOSE_THREAD_BUFFER,
-    /// It is exiting, with the status in `detail`.
+    /// The process is exiting, with the status in `detail`.
     PURPOSE_EXIT,
-    /// It could not redirect calls, for the `errno` in `detail`.
+    /// The process could not redirect or record its calls. `detail` is the `errno`.
     PURPOSE_FAULT,
-    /// It has a runtime that is to be traced. The answer has the `control_block`.
+    /// The process has a runtime to trace. The reply has the `control_block`.
     PURPOSE_CONTROL_BLOCK,
     PURPOSE_WARNING,
 };
 
-/// A connection carries one of these, and then one byte with descriptors in return.
+/// The one request of a connection. The reply is one byte, with file descriptors attached.
 struct hello {
     __u8 key[KEY_BYTES];
     __u32 purpose;
     __u32 detail;
-    /// As the process knows them.
+    /// The ids in the process's own PID namespace.
     __u32 pid, tid;
     __u8 warning[WARNING_BYTES];
 };
 
-/// A process that could not start recording, by the id that it knows, and the `errno`.
+/// A process that could not start recording: its id in its own PID namespace, and the `errno`.
 struct fault {
     __u32 pid, error;
 };
 
-/// For the whole job.
+/// Shared between the recorder and all the job's processes on a host.
 struct control_block {
-    /// A futex that the drain waits on.
+    /// A futex on which the recorder's drain sleeps.
     __u32 bell;
+    /// The recording has ended, and calls go straight to MPI.
     __u32 stopped;
-    /// Counts the switches of the recording, none of which may lie in a fold of polls.
+    /// Counts how often the recording was switched on or off. A run of folded polls must not span a switch.
     __u32 switches;
+    /// The cycle counter runs at a constant rate, so the library may use it as a clock.
     __u32 has_steady_ticks;
-    /// Of processes that cannot reach the socket. The count goes on when the list is full.
+    /// Counts the processes that could not reach the socket, even when `faults` is full.
     __u32 fault_count;
-    /// A thread has given up waiting for the recorder. That clears it when it is back.
+    /// A thread has given up waiting for room in its ring. The recorder clears this when it reads rings again.
     __u32 has_stalled;
-    /// A robust mutex that the recorder holds. The kernel marks its first word if the recorder dies.
+    /// A robust mutex that the recorder keeps locked. The kernel sets FUTEX_OWNER_DIED in its first word if the
+    /// recorder dies.
     __u64 recorder_lock[8];
     struct fault faults[MAX_FAULTS];
 };
 
-/// How often the threads with this mark have hit a probe on a function. It fills a cache line.
+/// Counts the hits of BPF probes on functions, for the threads that share one entry of `marks`. It fills a cache line.
 struct hits {
     __u64 count, reserved[7];
 };
 
+/// An MPI function that the library intercepts.
 struct hook {
     __u64 function;
     __u32 call;
-    /// A datatype's handle may mean something else afterwards.
+    /// After this call, a datatype's handle may stand for a different type.
     __u8 changes_types;
-    /// It is there for that alone.
+    /// The call is intercepted only for `changes_types`, and is not recorded.
     __u8 is_silent;
     struct plan plan;
 };
@@ -85,7 +94,7 @@ struct binding_return {
     struct binding_frame frame;
 };
 
-/// One process's hooks and, after it, the return addresses in its Fortran bindings. Both are in ascending order.
+/// One process's hooks. An array of `binding_return` follows the struct. Both are sorted by address.
 struct table {
     struct library library;
     __u64 load_address;
@@ -93,18 +102,19 @@ struct table {
     struct hook hooks[MAX_HOOKS];
 };
 
-/// What the recorder reads of a thread; its open call follows. The ring's head is `tally.written_bytes`.
+/// The part of a thread's state that the recorder reads. The thread's `open_call` follows it. The head of the ring is
+/// `tally.written_bytes`.
 struct thread_buffer {
     struct tally tally;
-    /// Odd while the thread changes the tally or its call.
+    /// A sequence lock: odd while the thread changes the tally or its open call.
     __u64 version;
-    /// When the thread ended.
+    /// When the thread ended; 0 until then.
     __u64 closed;
-    /// Nanoseconds: what it has waited for room, and what reading the clock takes.
+    /// In nanoseconds: how long the thread has waited for room in its ring, and the cost of one reading of the clock.
     __u64 waited, clock_cost;
     /// Counts the additions to the set of callers.
     __u64 callers;
-    /// The recorder writes these.
+    /// The recorder writes the remaining fields. `mark` is the thread's index in `marks`.
     __u64 tail, ring_bytes, mark;
     __u32 id, reserved;
 };

@@ -1,17 +1,18 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// The monotonic clock, at the price of reading the cycle counter. Each thread carries a reading of both forward for a
-// tenth of a millisecond, in which the two cannot drift apart by more than a few nanoseconds.
+// Gives the time of the monotonic clock for the price of reading the cycle counter. Each thread reads both together
+// (the anchor), and extrapolates from there for about 0.1 ms, in which they drift apart by a few nanoseconds at most.
 #pragma once
 #include <linux/types.h>
 #include <time.h>
 
-#include "x86_64.h"
+#include ARCH_HEADER
 
+/// How long an anchor is used.
 #define WINDOW_TICKS (1 << 18)
-/// Nobody knows where in a reading the clock was read. One that took this much longer than the quickest is not carried
-/// forward, since a message between two cores may take less time than it is off by.
+/// The moment within `clock_gettime` at which the clock is read is unknown. A reading that took this much longer than
+/// the quickest is not used as an anchor, since its error could exceed the flight time of a message between two cores.
 #define MAX_DELAY_TICKS 64
-/// The rate is measured over a span between these.
+/// The counter's rate is measured over a span between these two lengths.
 #define MIN_SPAN_NS 1000000
 #define MAX_SPAN_NS 100000000
 
@@ -21,17 +22,18 @@ struct instant {
 
 struct clock {
     struct instant anchor, start;
-    /// 0 while the anchor is of no use.
+    /// For how many ticks the anchor is valid; 0 if there is no usable anchor.
     __u64 window;
-    /// Nanoseconds a tick, times 2^32.
+    /// Nanoseconds per tick, times 2^32.
     __u64 rate;
-    /// The ticks that a reading takes at best. It creeps up, in case the processor has slowed down.
+    /// The fewest ticks that a reading has taken. It rises slowly, in case the processor has slowed down.
     __u64 quickest;
+    /// The last time returned, so that time never goes backwards.
     __u64 latest;
     int has_steady_ticks;
 };
 
-/// Returns the ticks that it took.
+/// Reads the counter and the clock together, and returns how many ticks that took.
 static inline __u64 read_both(struct instant *now) {
     struct timespec time;
     __u64 before = read_ticks();
@@ -41,18 +43,19 @@ static inline __u64 read_both(struct instant *now) {
     return taken;
 }
 
+/// Returns the time from the kernel's clock, and makes it the new anchor if the reading was quick.
 static __attribute__((noinline)) __u64 anchor_clock(struct clock *clock) {
     struct instant now;
     __u64 taken = read_both(&now), limit = clock->quickest + MAX_DELAY_TICKS;
     clock->window = 0;
     if (!clock->has_steady_ticks) return now.ns;
-    // The first reading has filled the caches.
+    // Try again: the first reading has warmed the caches.
     if (taken > limit) taken = read_both(&now);
     clock->quickest = taken <= clock->quickest ? taken : clock->quickest + 1;
     if (taken > limit) return now.ns;
     clock->anchor = now;
     __u64 span = now.ns - clock->start.ns;
-    // The counter may have started anew while the machine slept.
+    // The counter may have been reset while the machine was suspended.
     int has_span = clock->start.ns && span >= MIN_SPAN_NS && span < 10 * MAX_SPAN_NS && now.ticks > clock->start.ticks;
     if (has_span) clock->rate = (span << 32) / (now.ticks - clock->start.ticks);
     if (span >= MAX_SPAN_NS) clock->start = now;

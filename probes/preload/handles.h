@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// The requests that a call was given, as they were on entry.
+// Saves a call's request handles on entry, because the library overwrites those that it completes.
 #pragma once
 #include "objects.h"
 
 #define REQUEST_BYTES (sizeof(__u64) + STATUS_BYTES)
 #define MIN_REQUESTS 1024
 
-/// The smaller buffer stays: a call that a fiber has left may still write its statuses there.
+/// Allocates room for `count` requests. The previous buffer is not freed: a call in a suspended fiber may still write
+/// its statuses there.
 COLD int reserve_requests(struct thread *thread, __u64 count) {
     KEEP_ERRNO;
     __u64 capacity = count > MIN_REQUESTS ? 2 * count : MIN_REQUESTS;
@@ -16,7 +17,7 @@ COLD int reserve_requests(struct thread *thread, __u64 count) {
     return 1;
 }
 
-/// Without memory for them, the merge counts the requests as unresolved.
+/// If there is no memory for the handles, the merge counts the requests as unresolved.
 static __always_inline void save_handles(struct thread *thread) {
     WITH_PLAN(thread, );
     __s32 count = plan->at.request_count == ABSENT ? 1 : argument(thread, plan->at.request_count);

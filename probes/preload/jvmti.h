@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// The part of the JVM's tool interface that the agent uses, and the lengths of its instructions.
+// The part of the JVM Tool Interface (JVMTI) that the agent uses, and a decoder for the lengths of bytecode
+// instructions.
 #pragma once
 #include <linux/types.h>
 
-/// An environment points to a table of functions. These are their numbers in the specification.
+/// A JVMTI environment points to a table of functions. These are their numbers in the specification.
 enum {
     JVMTI_SET_EVENT_MODE = 2,
     JVMTI_GET_THREAD_INFO = 9,
@@ -44,7 +45,8 @@ enum {
 
 typedef void ***environment;
 
-/// Returns 0, or an error. One of these functions is variadic, and the others do not mind being called so.
+/// Calls a JVMTI function, which returns 0 or an error. One of them is variadic, and the others tolerate a variadic
+/// call.
 #define JVMTI(env, function, ...) ((int (*)(environment, ...))(*(env))[function - 1])(env, __VA_ARGS__)
 
 struct thread_info {
@@ -68,14 +70,14 @@ static inline __s32 operand(const __u8 *at, int bytes) {
     return value;
 }
 
-/// Where a branch goes, or -1 for another instruction.
+/// Returns the target of a branch, or -1 for any other instruction.
 static long branch_target(const __u8 *code, long at) {
     __u8 op = code[at];
     if ((op >= 153 && op <= 168) || op == 198 || op == 199) return at + operand(code + at + 1, 2);
     return op == 200 || op == 201 ? at + operand(code + at + 1, 4) : -1;
 }
 
-/// The JVM has verified the code.
+/// Needs no bounds checks, because the JVM has verified the code.
 static long next_instruction(const __u8 *code, long at) {
     long table = (at + 4) & ~3;
     switch (code[at]) {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Only the kernel's probes can read metrics without a system call.
+// The preloaded library records no metrics: only BPF probes can read them without a system call.
 #pragma once
 
 #define add_metrics(thread, of_entry)

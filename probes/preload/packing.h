@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Packs records as the spool has them, so that the drain only has to copy. `docs/spool.md` has the format.
+// Packs records into the spool's format, so that the recorder only has to copy them. `docs/spool.md` describes the
+// format.
 #pragma once
 #include "platform.h"
 
@@ -27,7 +28,7 @@ static __always_inline __u64 *model_for(struct thread *thread, __u32 shape) {
     return model->words;
 }
 
-/// Eight words at most.
+/// Packs up to eight words: a mask of those that differ from the model, then those words.
 static __always_inline __u8 *pack_group(__u8 *mask, const __u64 *words, __u64 *model, __u32 count) {
     __u8 *to = mask + 1, changed = 0;
 #pragma unroll
@@ -41,6 +42,7 @@ static __always_inline __u8 *pack_group(__u8 *mask, const __u64 *words, __u64 *m
     return to;
 }
 
+/// Adds a return address to the set from which the recorder learns which call sites to look up.
 static __attribute__((noinline)) void note_caller(struct thread *thread, __u64 address) {
     __u64 *set = (void *)thread + THREAD_BUFFER_CALLERS_AT, *slot;
     for (int attempt = 0; attempt < CALLER_ATTEMPTS; attempt++) {
@@ -48,8 +50,8 @@ static __attribute__((noinline)) void note_caller(struct thread *thread, __u64 a
         if (*slot == address) return;
         if (!*slot) break;
     }
-    *slot = address;
-    __atomic_store_n(&thread->thread_buffer.callers, thread->thread_buffer.callers + 1, __ATOMIC_RELEASE);
+    store_relaxed(slot, address);
+    store_release(&thread->thread_buffer.callers, thread->thread_buffer.callers + 1);
 }
 
 static __u8 *pack_record(struct thread *thread, __u8 *to, const struct header *header) {
@@ -63,7 +65,7 @@ static __u8 *pack_record(struct thread *thread, __u8 *to, const struct header *h
     return to;
 }
 
-/// As `pack_record` would, without the record having been put together.
+/// Packs the open call's CALL record as `pack_record` would, without building the record first.
 static __always_inline __u8 *pack_call(struct thread *thread, __u8 *to, __u32 arguments) {
     const __u64 *body = (void *)&thread->call.origin;
     __u32 count = sizeof(struct call) / 8 + arguments, shape = shape_of(KIND_CALL, thread->call.id, count);

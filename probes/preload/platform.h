@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// What the in-process probes remember, and how they read the job's memory.
+// The state that the preloaded library keeps for each thread, how it reads the job's memory, and what `common/` needs
+// from it.
 #pragma once
 #include <errno.h>
 #include <string.h>
@@ -7,19 +8,22 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "arch/ordering.h"
 #include "clock.h"
 #include "thread_buffer.h"
 
 #define __noinline static
 #define COLD static __attribute__((cold, noinline))
-#define ON_LEAVING(function) __attribute__((cleanup(function), unused))
-#define opaque(value)
-#define REPEATABLE(step)
+#define ON_SCOPE_EXIT(function) __attribute__((cleanup(function), unused))
+// The BPF verifier needs these; here they are plain C.
+#define hide_value(value)
+#define LOOP_BODY(step)
 #define repeat(rounds, step, context) for (__u32 round = 0, all = rounds; round < all && !step(round, context); round++)
-/// Each call that may change them is seen.
+/// Sizes of derived datatypes can be cached, because the library intercepts every call that may change them.
 #define CACHES_DERIVED_TYPES 1
 
-/// It lies in memory that is shared with the recorder, so that it outlives a crash.
+/// A thread's state. It lies at the start of the thread buffer, which is shared with the recorder and so survives a
+/// crash.
 struct thread {
     union {
         struct thread_buffer thread_buffer;
@@ -29,16 +33,16 @@ struct thread {
     const struct plan *plan;
     __u32 id, batch_bytes;
     __u8 *ring;
-    /// The head may get this far before the recorder is looked at again.
+    /// The ring's head may advance this far before the thread reads the recorder's tail again.
     __u64 checked_until;
     __u64 now;
     struct clock clock;
     __u64 marks_seen, type_changes_seen;
     struct type_size type_sizes[CACHED_TYPES];
-    /// Private memory for this many requests: their handles, and statuses in place of ignored ones.
+    /// Private memory for `capacity` requests: their handles, and statuses to use in place of ignored ones.
     __u64 capacity;
     __u8 *handles, *statuses;
-    /// Private memory for what a runtime wants to remember.
+    /// Private memory for a runtime's cache.
     void *cache;
     __u64 cache_bytes;
     __u64 scratch[1];
@@ -46,7 +50,7 @@ struct thread {
     struct model {
         __u64 shape, words[MODEL_WORDS];
     } models[MODELS];
-    /// Records that are still to be packed.
+    /// Records that have not been packed yet.
     __u64 batch[(BATCH_BYTES + RECORD_BYTES) / 8];
 };
 
@@ -54,33 +58,35 @@ _Static_assert(sizeof(struct thread) <= THREAD_BUFFER_CALLERS_AT, "the ring woul
 
 static struct table *table;
 static struct control_block *control_block;
-/// Absent without eBPF.
-static const volatile struct hits *marks;
+/// The hit counters of the BPF probes; null without eBPF.
+static const struct hits *marks;
 
 #define WITH_LIBRARY(thread, otherwise) __attribute__((unused)) struct library *library = &table->library
 #define WITH_PLAN(thread, otherwise) \
     WITH_LIBRARY(thread, otherwise); \
     const struct plan *plan = thread->plan
 
-/// Memory that MPI itself has to read or write is there. All else is read warily, which takes a system call.
-static __thread int is_wary;
+/// Memory that MPI itself has to access is known to be mapped, and is read directly. While this is set, reads are
+/// checked first, which takes a system call.
+static __thread int checks_reads;
 
-static inline int set_wary(int now) {
-    int before = is_wary;
-    is_wary = now;
+static inline int set_checked_reads(int now) {
+    int before = checks_reads;
+    checks_reads = now;
     return before;
 }
 
-static inline void restore_wary(const int *before) { is_wary = *before; }
+static inline void restore_checked_reads(const int *before) { checks_reads = *before; }
 
-#define WARILY ON_LEAVING(restore_wary) const int was_wary = set_wary(1)
+/// Checks all reads until the end of the enclosing block.
+#define WITH_CHECKED_READS ON_SCOPE_EXIT(restore_checked_reads) const int checked_before = set_checked_reads(1)
 
 static inline void restore_errno(const int *before) { errno = *before; }
 
-/// The job must find it as MPI left it.
-#define KEEP_ERRNO ON_LEAVING(restore_errno) const int kept_errno = errno
+/// Restores `errno` at the end of the enclosing block, so that the job finds it as MPI left it.
+#define KEEP_ERRNO ON_SCOPE_EXIT(restore_errno) const int kept_errno = errno
 
-/// The kernel reads a new signal mask before it finds fault with the rest of the request.
+/// Probes each page with `rt_sigprocmask`: the kernel reads the new mask before it rejects the invalid first argument.
 COLD int is_readable(__u64 from, __u64 bytes) {
     KEEP_ERRNO;
     for (__u64 page = from & -(__u64)PAGE_BYTES; page < from + bytes; page += PAGE_BYTES)
@@ -88,9 +94,10 @@ COLD int is_readable(__u64 from, __u64 bytes) {
     return from + bytes >= from;
 }
 
-/// Gives zeros, and returns 1, if it is unreadable. A sanitizer would watch the C library's `memcpy`.
+/// If the memory is unreadable, fills in zeros and returns 1. It avoids the C library's `memcpy`, which a sanitizer
+/// would intercept.
 static __always_inline long read_user(void *to, __u32 bytes, __u64 from) {
-    if (__builtin_expect(from < PAGE_BYTES || (is_wary && !is_readable(from, bytes)), 0)) {
+    if (__builtin_expect(from < PAGE_BYTES || (checks_reads && !is_readable(from, bytes)), 0)) {
         __builtin_memset(to, 0, bytes);
         return 1;
     }

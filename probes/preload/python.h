@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Python's functions, through a profile function. It uses calls of the C API alone, and no object's layout.
+// Records Python's functions through a profile function. It uses only calls of the C API, and relies on no object's
+// layout.
 #pragma once
 #include <dlfcn.h>
 
@@ -9,7 +10,7 @@
 #define LAST_PYTHON 0x030f
 #define PYTHON_3_12 0x030c
 #define CACHED_CODES 2048
-/// A thread may return from frames that it was in before it was traced.
+/// Levels start high, because a thread may return from frames that it entered before tracing began.
 #define FIRST_PYTHON_LEVEL (1 << 20)
 
 enum { PYTHON_CALL = 0, PYTHON_RETURN = 3, PYTHON_RAW_MEMORY = 0, PYTHON_FAST_CALL = 0x80 };
@@ -55,7 +56,7 @@ static struct {
 #define DECLARE(result, name, ...) result (*name)(__VA_ARGS__);
     PYTHON_FUNCTIONS(DECLARE)
     void *none;
-    /// It gives None as the result of a frame that an exception leaves.
+    /// This Python reports None, not null, as the result of a frame that an exception leaves.
     int hides_exceptions;
 } python;
 
@@ -64,13 +65,14 @@ static __thread struct {
     int is_profiled;
 } interpreter;
 
-/// It holds a reference, so that no other code takes the address.
-struct known_code {
+/// An entry of a thread's cache of code objects. It owns a reference, so that no other code object can reuse the
+/// address.
+struct cached_code {
     void *code;
-    /// A function that switches the recording has that `annotation` here.
+    /// ANNOTATION_ON or ANNOTATION_OFF for a function that switches the recording; otherwise 0.
     __u32 switches;
     __u16 sets_profiler, starts_thread;
-    struct titled titled;
+    struct title_buffer titled;
 };
 
 static const char *python_text(void *object) {
@@ -79,20 +81,20 @@ static const char *python_text(void *object) {
     return text ?: "";
 }
 
-COLD void learn_code(struct known_code *known, void *code, void *frame) {
+COLD void cache_code(struct cached_code *known, void *code, void *frame) {
     KEEP_ERRNO;
     void *globals = python.PyFrame_GetGlobals(frame), *name = python.PyObject_GetAttrString(code, "co_qualname");
     void *file = python.PyObject_GetAttrString(code, "co_filename");
     void *line = python.PyObject_GetAttrString(code, "co_firstlineno"), *evicted = known->code;
     const char *module = python_text(python.PyDict_GetItemString(globals, "__name__")), *text = python_text(name);
     if (!strcmp(module, "__main__") || !strcmp(module, "__mp_main__")) module = "";
-    entitle(&known->titled, PART_FUNCTION, module, text, python_text(file), line ? python.PyLong_AsLong(line) : 0);
+    fill_title(&known->titled, PART_FUNCTION, module, text, python_text(file), line ? python.PyLong_AsLong(line) : 0);
     known->switches = !strcmp(text, "rtrace_on") ? ANNOTATION_ON : !strcmp(text, "rtrace_off") ? ANNOTATION_OFF : 0;
     python.Py_IncRef(known->code = code);
     void *names = python.PyObject_GetAttrString(code, "co_names");
     known->starts_thread = !strcmp(known->titled.text, "threading.Thread.start");
     known->sets_profiler = 0;
-    // That of `threading` is for threads that are still to come.
+    // `threading.setprofile` affects only future threads, so that module does not count.
     for (long nth = 0; names && strcmp(module, "threading") && nth < python.PyTuple_Size(names); nth++)
         known->sets_profiler |= !strcmp(python_text(python.PyTuple_GetItem(names, nth)), "setprofile");
     void *used[] = {globals, name, names, file, line, evicted};
@@ -104,18 +106,18 @@ static void profile_new_threads(void);
 static void enter_frame(struct thread *thread, struct script script, void *frame) {
     if (!thread->cache) {
         KEEP_ERRNO;
-        thread->cache_bytes = CACHED_CODES * sizeof(struct known_code);
+        thread->cache_bytes = CACHED_CODES * sizeof(struct cached_code);
         thread->cache = map(-1, thread->cache_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
         if (!thread->cache) return warn("Python's functions are missing: there was no memory for their names");
     }
     void *code = python.PyFrame_GetCode(frame);
-    struct known_code *known =
-        (struct known_code *)thread->cache + (__u32)((__u64)code / 16 * MODEL_HASH) / (0x100000000 / CACHED_CODES);
-    if (known->code != code) learn_code(known, code, frame);
+    struct cached_code *known =
+        (struct cached_code *)thread->cache + (__u32)((__u64)code / 16 * MODEL_HASH) / (0x100000000 / CACHED_CODES);
+    if (known->code != code) cache_code(known, code, frame);
     python.Py_DecRef(code);
     if (known->starts_thread) profile_new_threads();
-    // Under a profile function, the job's own would be told of the end of the call that sets it, which `profile` dies
-    // of.
+    // Remove rtrace's profile function first. Otherwise the job's own would be told of the return from the call that
+    // sets it, and Python's `profile` module fails on that.
     if (known->sets_profiler)
         python.PyEval_SetProfile(0, 0);
     else if (known->switches)
@@ -124,8 +126,8 @@ static void enter_frame(struct thread *thread, struct script script, void *frame
         write_script(thread, ACT_ENTER, script, &known->titled);
 }
 
-/// By the opcodes of Python 3.12.
-static int stands_at_return(void *frame) {
+/// Whether the frame is at an instruction that returns or yields. The opcodes are those of Python 3.12.
+static int is_at_return_opcode(void *frame) {
     enum { RETURN_VALUE = 83, RETURN_CONST = 121, YIELD_VALUE = 150 };
     KEEP_ERRNO;
     void *code = python.PyFrame_GetCode(frame), *bytes = python.PyCode_GetCode(code);
@@ -138,14 +140,15 @@ static int stands_at_return(void *frame) {
 }
 
 static int has_returned(void *frame, void *result) {
-    return result && (result != python.none || !python.hides_exceptions || stands_at_return(frame));
+    return result && (result != python.none || !python.hides_exceptions || is_at_return_opcode(frame));
 }
 
-/// A generator is entered each time that it is resumed. A frame that an exception leaves has no result.
+/// The profile function. A generator is entered each time it is resumed. A frame that an exception leaves has no
+/// result.
 static int on_python_event(void *unused, void *frame, int event, void *result) {
     if (event != PYTHON_CALL && event != PYTHON_RETURN) return 0;
     __u32 level = FIRST_PYTHON_LEVEL + (event == PYTHON_CALL ? interpreter.level++ : --interpreter.level);
-    struct thread *thread = own_thread();
+    struct thread *thread = current_thread();
     struct script script = {0, level, RUNTIME_PYTHON};
     if (thread && event == PYTHON_CALL)
         enter_frame(thread, script, frame);
@@ -159,7 +162,7 @@ static void profile_this_thread(void) {
     interpreter.is_profiled = 1;
 }
 
-/// `threading` makes this the profile function of each new thread, whose first event is the call of `run`.
+/// `threading` installs this as the profile function of each new thread. The thread's first event is the call of `run`.
 static void *on_first_event(void *unused, void **arguments, long count) {
     profile_this_thread();
     if (count == 3 && !strcmp(python_text(arguments[1]), "call")) on_python_event(0, arguments[0], PYTHON_CALL, 0);
@@ -178,14 +181,14 @@ static void profile_new_threads(void) {
     python.PyErr_Clear();
 }
 
-/// Python would free its list of audit hooks with the allocator that it has at the end, and under `-X dev` that is not
-/// the one it has at the start. So this hook's entry lies here, and is never freed.
+/// Python frees its list of audit hooks with the allocator that it has at exit. Under `-X dev`, that differs from the
+/// allocator at start-up. This hook's list entry therefore lives in static memory, and is never freed.
 static __u64 hook_entry[8];
 static struct allocator raw_allocator;
 
 static void *allocate_hook_entry(void *context, size_t bytes) { return bytes <= sizeof hook_entry ? hook_entry : 0; }
 
-static void free_all_else(void *context, void *memory) {
+static void free_unless_hook_entry(void *context, void *memory) {
     if (memory != hook_entry) raw_allocator.free(context, memory);
 }
 
@@ -196,12 +199,12 @@ static int on_audit(const char *event, void *arguments, void *unused) {
         if (has_started) profile_this_thread();
     } else if (interpreter.is_profiled && !strcmp(event, "sys.setprofile")) {
         interpreter.is_profiled = 0;
-        write_script(own_thread(), ACT_CUT, (struct script){.runtime = RUNTIME_PYTHON}, 0);
+        write_script(current_thread(), ACT_CUT, (struct script){.runtime = RUNTIME_PYTHON}, 0);
         warn("the job has set a Python profiler of its own, so that thread's later functions are missing");
     } else if (!strcmp(event, "cpython._PySys_ClearAuditHooks")) {
         python.PyMem_GetAllocator(PYTHON_RAW_MEMORY, &raw_allocator);
         struct allocator guarded = raw_allocator;
-        guarded.free = free_all_else;
+        guarded.free = free_unless_hook_entry;
         python.PyMem_SetAllocator(PYTHON_RAW_MEMORY, &guarded);
     }
     return 0;
@@ -210,7 +213,7 @@ static int on_audit(const char *event, void *arguments, void *unused) {
 /// Runs before the interpreter is initialised, which is when audit hooks are meant to be added.
 __attribute__((constructor)) static void watch_for_python(void) {
     KEEP_ERRNO;
-    const char *(*describe)(void) = is_asked_for("python") ? dlsym(RTLD_DEFAULT, "Py_GetVersion") : 0;
+    const char *(*describe)(void) = is_runtime_enabled("python") ? dlsym(RTLD_DEFAULT, "Py_GetVersion") : 0;
     if (describe) {
         const unsigned long *version = dlsym(RTLD_DEFAULT, "Py_Version");
         int is_known = version && *version >> 16 >= FIRST_PYTHON && *version >> 16 <= LAST_PYTHON;

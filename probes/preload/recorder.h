@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Asks the recorder for shared memory. No descriptor stays open, and nothing is printed if there is no recorder.
+// Sends requests to the recorder, which replies with shared memory. No file descriptor stays open, and nothing is
+// printed if there is no recorder.
 #pragma once
 #include <pthread.h>
 #include <stdarg.h>
@@ -12,21 +13,20 @@
 #include "platform.h"
 
 #define MAX_DESCRIPTORS 3
-/// The recorder may be reading the files of many ranks.
-#define ANSWER_SECONDS 120
-#define RETRY(call)                                      \
-    ({                                                   \
-        long outcome;                                    \
-        while ((outcome = (call)) < 0 && errno == EINTR) \
-            ;                                            \
-        outcome;                                         \
+/// The timeout is long, because the recorder may be busy reading the files of many ranks.
+#define REPLY_TIMEOUT_SECONDS 120
+#define RETRY(call)                                       \
+    ({                                                    \
+        long outcome;                                     \
+        while ((outcome = (call)) < 0 && errno == EINTR); \
+        outcome;                                          \
     })
 
 static struct sockaddr_un recorder = {AF_UNIX};
 static socklen_t recorder_bytes;
 static __u8 recorder_key[KEY_BYTES];
 
-/// The job may change its environment later.
+/// Saves the recorder's address early, since the job may change its environment later.
 static void find_recorder(void) {
     const char *name = getenv(ADDRESS_VARIABLE), *key = name ? strchr(name, ':') : 0;
     if (recorder_bytes || !key || key - name >= sizeof recorder.sun_path - 1 || strlen(key + 1) != KEY_BYTES) return;
@@ -35,66 +35,68 @@ static void find_recorder(void) {
     recorder_bytes = offsetof(struct sockaddr_un, sun_path) + 1 + (key - name);
 }
 
-struct answer {
+struct reply {
     int count, descriptors[MAX_DESCRIPTORS];
-    /// Why it is missing or cut short, if the recorder does not know that.
+    /// The `errno` if the reply is missing or truncated for a reason that the recorder cannot know.
     int error;
 };
 
-static void close_answer(const struct answer *answer) {
-    for (int nth = 0; nth < answer->count; nth++) syscall(SYS_close, answer->descriptors[nth]);
+static void close_reply(const struct reply *reply) {
+    for (int nth = 0; nth < reply->count; nth++) syscall(SYS_close, reply->descriptors[nth]);
 }
 
-/// By system calls, since the C library's functions for them are points at which a thread can be cancelled.
-static struct answer exchange(struct hello hello) {
-    struct answer answer = {};
-    if (!recorder_bytes) return answer;
-    int line = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (line < 0) return (struct answer){.error = errno};
+/// Uses raw system calls, because the C library's wrappers are thread cancellation points.
+static struct reply send_request(struct hello hello) {
+    struct reply reply = {};
+    if (!recorder_bytes) return reply;
+    int connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (connection < 0) return (struct reply){.error = errno};
     hello.pid = getpid(), hello.tid = syscall(SYS_gettid);
     memcpy(hello.key, recorder_key, KEY_BYTES);
-    struct timeval timeout = {ANSWER_SECONDS};
-    setsockopt(line, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
-    setsockopt(line, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    struct timeval timeout = {REPLY_TIMEOUT_SECONDS};
+    setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+    setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
     union {
         struct cmsghdr header;
-        char bytes[CMSG_SPACE(sizeof answer.descriptors)];
+        char bytes[CMSG_SPACE(sizeof reply.descriptors)];
     } control = {};
     struct iovec byte = {&(char){0}, 1};
     struct msghdr message = {
         .msg_iov = &byte, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
-    if (RETRY(syscall(SYS_connect, line, &recorder, recorder_bytes)) < 0 ||
-        RETRY(syscall(SYS_sendto, line, &hello, sizeof hello, MSG_NOSIGNAL, 0, 0)) < 0 ||
-        RETRY(syscall(SYS_recvmsg, line, &message, MSG_CMSG_CLOEXEC)) < 0) {
-        answer.error = errno;
+    if (RETRY(syscall(SYS_connect, connection, &recorder, recorder_bytes)) < 0 ||
+        RETRY(syscall(SYS_sendto, connection, &hello, sizeof hello, MSG_NOSIGNAL, 0, 0)) < 0 ||
+        RETRY(syscall(SYS_recvmsg, connection, &message, MSG_CMSG_CLOEXEC)) < 0) {
+        reply.error = errno;
     } else if (control.header.cmsg_type == SCM_RIGHTS) {
-        answer.count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
-        answer.count = answer.count < MAX_DESCRIPTORS ? answer.count : MAX_DESCRIPTORS;
-        memcpy(answer.descriptors, CMSG_DATA(&control.header), sizeof answer.descriptors);
+        reply.count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        reply.count = reply.count < MAX_DESCRIPTORS ? reply.count : MAX_DESCRIPTORS;
+        memcpy(reply.descriptors, CMSG_DATA(&control.header), sizeof reply.descriptors);
     }
-    syscall(SYS_close, line);
-    if (!(message.msg_flags & MSG_CTRUNC)) return answer;
-    close_answer(&answer);
-    return (struct answer){.error = EMFILE};
+    syscall(SYS_close, connection);
+    if (!(message.msg_flags & MSG_CTRUNC)) return reply;
+    close_reply(&reply);
+    return (struct reply){.error = EMFILE};
 }
 
-/// Tells the recorder that calls of this process go unrecorded. The control block serves where no socket can be had.
+/// Tells the recorder, once, that calls of this process go unrecorded. If no socket can be opened, the control block
+/// carries the report.
 COLD void report_fault(int error) {
     static pid_t reported;
     pid_t pid = getpid();
-    if (__atomic_exchange_n(&reported, pid, __ATOMIC_RELAXED) == pid) return;
-    if (!exchange((struct hello){.purpose = PURPOSE_FAULT, .detail = error}).error || !control_block) return;
-    __u32 nth = __sync_fetch_and_add(&control_block->fault_count, 1);
+    if (exchange_relaxed(&reported, pid) == pid) return;
+    if (!send_request((struct hello){.purpose = PURPOSE_FAULT, .detail = error}).error || !control_block) return;
+    // The count only reserves a slot. The recorder reads the slots when the job has ended.
+    __u32 nth = fetch_add_relaxed(&control_block->fault_count, 1);
     if (nth < MAX_FAULTS) control_block->faults[nth] = (struct fault){pid, error};
 }
 
-static struct answer ask(enum purpose purpose, __u32 detail) {
-    struct answer answer = exchange((struct hello){.purpose = purpose, .detail = detail});
-    if (answer.error && purpose != PURPOSE_EXIT) report_fault(answer.error);
-    return answer;
+static struct reply ask_recorder(enum purpose purpose, __u32 detail) {
+    struct reply reply = send_request((struct hello){.purpose = purpose, .detail = detail});
+    if (reply.error && purpose != PURPOSE_EXIT) report_fault(reply.error);
+    return reply;
 }
 
-/// It appears in the summary.
+/// Sends a warning, which appears in rtrace's summary.
 __attribute__((format(printf, 1, 2))) COLD void warn(const char *format, ...) {
     KEEP_ERRNO;
     struct hello hello = {.purpose = PURPOSE_WARNING};
@@ -102,12 +104,13 @@ __attribute__((format(printf, 1, 2))) COLD void warn(const char *format, ...) {
     va_start(values, format);
     vsnprintf((char *)hello.warning, sizeof hello.warning, format, values);
     va_end(values);
-    exchange(hello);
+    send_request(hello);
 }
 
-#define ANSWER ON_LEAVING(close_answer) const struct answer
+/// Declares a reply whose descriptors are closed at the end of the enclosing block.
+#define REPLY ON_SCOPE_EXIT(close_reply) const struct reply
 
-/// Null if it fails.
+/// Like `mmap`, but returns null on failure.
 static void *map(int descriptor, __u64 bytes, int protection, int flags) {
     void *memory = mmap(0, bytes, protection, flags, descriptor, 0);
     return memory == MAP_FAILED ? 0 : memory;

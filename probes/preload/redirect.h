@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Leads calls of MPI's functions to the stubs, without changing any code. The library's symbol table is changed for
-// what is linked from now on, and the addresses that the loader has stored already are replaced.
+// Redirects calls of MPI's functions to the stubs, without changing any code. It rewrites the MPI library's symbol
+// table, for references that are bound later, and the addresses that the loader has already stored.
 #pragma once
 #include <link.h>
 
@@ -8,7 +8,7 @@
 
 #define PAGE_OF(address) ((address) & -(__u64)PAGE_BYTES)
 
-/// The place of the first hook at or above an address.
+/// Returns the index of the first hook at or above an address.
 static __u32 hook_from(__u64 address) {
     __u32 low = 0, high = table->hook_count;
     while (low < high) {
@@ -21,13 +21,13 @@ static __u32 hook_from(__u64 address) {
     return low;
 }
 
-/// 0 for a function that has none.
+/// Returns 0 for a function that has no hook.
 static __u64 stub_for(__u64 function) {
     __u32 at = hook_from(function);
     return at < table->hook_count && table->hooks[at].function == function ? (__u64)stubs[at] : 0;
 }
 
-/// A loaded file, and the page of it that has been made writable for the moment.
+/// A loaded file, and the one page of it that is temporarily writable.
 struct object {
     const struct dl_phdr_info *info;
     __u64 tags[DT_NUM], gnu_hash;
@@ -62,10 +62,11 @@ static void store(struct object *object, __u64 *slot, __u64 value) {
         }
         object->open_page = page;
     }
-    __atomic_store_n(slot, value, __ATOMIC_RELAXED);
+    // Another thread may call through the slot at once, and must then find the library set up.
+    store_release(slot, value);
 }
 
-/// The loader has moved most of the addresses in the dynamic section, but not those of a read-only one.
+/// The loader has relocated most addresses in a dynamic section, but none in a read-only one.
 static void *loaded(const struct object *object, __u64 address) {
     return (void *)(address < object->info->dlpi_addr ? address + object->info->dlpi_addr : address);
 }
@@ -120,7 +121,7 @@ static int redirect_object(struct dl_phdr_info *info, size_t bytes, void *fault)
     return 0;
 }
 
-/// Returns 0, or why some calls will go unseen.
+/// Returns 0, or the `errno` that explains why some calls will not be intercepted.
 static int redirect(void) {
     int fault = 0;
     dl_iterate_phdr(redirect_object, &fault);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Sets the probes up: when the process starts, if it is linked to MPI, and else when it initialises MPI or looks
-// up one of its functions.
+// Sets up the interception of MPI. That happens at start-up if the process is linked to MPI, and otherwise when it
+// initialises MPI or looks up an MPI function.
 #pragma once
 #include <dlfcn.h>
 
@@ -9,11 +9,12 @@
 
 typedef void *lookup(void *handle, const char *name);
 
-/// The `dlsym` that this library's own stands in front of. That may be called before the constructor.
+/// Returns the `dlsym` that this library's `dlsym` interposes. It may be needed before the constructor has run.
 static lookup *next_lookup(void) {
-    static lookup *volatile next;
-    if (!next) next = ((lookup *)dlvsym(RTLD_NEXT, "dlsym", FIRST_GLIBC))(RTLD_NEXT, "dlsym");
-    return next;
+    static lookup *next;
+    if (!load_acquire(&next))
+        store_release(&next, ((lookup *)dlvsym(RTLD_NEXT, "dlsym", FIRST_GLIBC))(RTLD_NEXT, "dlsym"));
+    return load_acquire(&next);
 }
 
 struct nth_object {
@@ -34,7 +35,8 @@ static int is_own(void *function) {
 
 static int is_stub(void *function) { return (__u64)function - (__u64)stubs < sizeof stubs; }
 
-/// What the name would mean without this library. A module that is loaded on its own, as in Python, has its own scope.
+/// Returns what the name would resolve to without this library. It also searches each loaded file, since a module that
+/// is loaded with RTLD_LOCAL, as in Python, has its own scope.
 static void *find_next(const char *name) {
     void *function = next_lookup()(RTLD_NEXT, name);
     for (int nth = 1; !function; nth++) {
@@ -51,19 +53,19 @@ static void *find_next(const char *name) {
 
 static void set_up(void) {
     find_recorder();
-    ANSWER answer = ask(PURPOSE_TABLE, 0);
-    if (answer.count < 2) return;
-    const int *given = answer.descriptors;
+    REPLY reply = ask_recorder(PURPOSE_TABLE, 0);
+    if (reply.count < 2) return;
+    const int *given = reply.descriptors;
     struct table *fresh = map(given[0], length_of(given[0]), PROT_READ | PROT_WRITE, MAP_PRIVATE);
     if (!control_block) control_block = map(given[1], sizeof *control_block, PROT_READ | PROT_WRITE, MAP_SHARED);
-    if (!marks && answer.count > 2) marks = map(given[2], MARKS * sizeof *marks, PROT_READ, MAP_SHARED);
-    int is_ready = fresh && control_block && (marks || answer.count == 2) && prepare_threads();
+    if (!marks && reply.count > 2) marks = map(given[2], MARKS * sizeof *marks, PROT_READ, MAP_SHARED);
+    int is_ready = fresh && control_block && (marks || reply.count == 2) && prepare_threads();
     if (is_ready) table = fresh;
     int fault = is_ready ? redirect() : errno;
-    if (fault) ask(PURPOSE_FAULT, fault);
+    if (fault) ask_recorder(PURPOSE_FAULT, fault);
 }
 
-/// A program may call this library's `MPI_Init` only because it has found it by name.
+/// Replaces `MPI_Init` if no MPI is loaded: a program may have found this library's `MPI_Init` by name.
 static int fail_without_mpi(void) { return -1; }
 
 static void set_up_if_loaded(void) {
@@ -74,20 +76,21 @@ static void set_up_if_loaded(void) {
     pthread_mutex_unlock(&lock);
 }
 
-/// Returns the function that the caller of one of this library's MPI functions has meant.
+/// Called by this library's `MPI_Init` and its variants. Returns the function that their caller meant.
 __attribute__((used)) static void *prepare(const char *name) {
     KEEP_ERRNO;
     set_up_if_loaded();
     return find_next(name) ?: (void *)fail_without_mpi;
 }
 
-/// A sanitizer looks functions up before its versions of the C library's can run.
+/// Avoids `strncmp`, because a sanitizer calls `dlsym` before its replacements of the C library's functions can run.
 static int is_mpi_name(const char *name) {
     name += *name == 'P';
     return name[0] == 'M' && name[1] == 'P' && name[2] == 'I';
 }
 
-/// Returns the `dlsym` to go on to. A tool that asks for the next definition is itself called through a known one.
+/// Called by this library's `dlsym`, and returns the real one. RTLD_NEXT needs no set-up: a tool that asks for the next
+/// definition is itself called through a symbol that is already known.
 __attribute__((used)) static lookup *prepare_lookup(void *handle, const char *name) {
     KEEP_ERRNO;
     if (handle != RTLD_NEXT && name && is_mpi_name(name) && !is_stub(next_lookup()(handle, name))) set_up_if_loaded();

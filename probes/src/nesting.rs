@@ -1,12 +1,12 @@
-//! Which regions a thread has open, from the places on its stack that the probes report.
+//! Works out which regions a thread has open, from the stack addresses that the probes report.
 //!
-//! The probes keep no stack of their own. A region ends when its thread is seen at its place or above it, which holds
-//! for returns, tail calls, exceptions and `longjmp` alike.
+//! The probes keep no call stack of their own. A function has ended when its thread is seen at the function's stack
+//! address or above it. That one rule covers returns, tail calls, exceptions and `longjmp`.
 
-use crate::layout::{Frame, Mark, Place, Step};
+use crate::layout::{Frame, Mark, Place, RETURN_ADDRESS_BYTES, Step};
 use std::{cmp::Reverse, collections::VecDeque};
 
-/// Each of these lies on top of those before it, whatever their addresses.
+/// The kind of a stack. Frames on a later kind are deeper than all frames on an earlier one, whatever their addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Stack {
     Goroutine,
@@ -15,22 +15,24 @@ enum Stack {
     Signal,
 }
 
-/// Deeper is greater.
+/// A deeper frame compares greater.
 type Depth = (Stack, Reverse<u64>);
 
 const OUTERMOST: Depth = (Stack::Goroutine, Reverse(u64::MAX));
 const ADDRESS: u64 = !(Place::SIGNAL_STACK | Place::HIDDEN);
 
+/// How a region ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
+    /// A probe saw the end.
     Seen,
-    /// An exception or `longjmp` left it, at this very time.
+    /// An exception or `longjmp` left the region, at exactly this time.
     Unwound,
-    /// Its fiber or goroutine has given way to another, or its thread or program is no more.
+    /// The thread has switched to another fiber or goroutine, has exited, or has called exec.
     CutOff,
-    /// It was over by this time, or is about to be.
+    /// No probe saw the end. The region had ended by this time, or was about to.
     Inferred,
-    /// It is an annotated region that does not nest with its neighbours.
+    /// An annotated region that does not nest with the regions around it.
     Overlapped,
 }
 
@@ -40,7 +42,8 @@ enum Kind {
         may_jump: bool,
         has_jumped: bool,
     },
-    /// It has no place of its own, and lies in the function below it. Its end waits for what was opened inside it.
+    /// An annotated region. It has no stack address of its own, and takes that of the enclosing function. If it ends
+    /// while regions inside it are open, it closes after them.
     Region {
         has_ended: bool,
     },
@@ -53,11 +56,13 @@ struct Open<T> {
     kind: Kind,
 }
 
+/// One thread's stack of open regions. `T` is whatever the caller wants to keep for each.
 pub struct Nesting<T> {
     open: Vec<Open<T>>,
     closed: VecDeque<(T, Ending)>,
+    /// This many of the outermost regions cannot be closed.
     protected: usize,
-    /// Where the thread left its own stack, while it runs a fiber.
+    /// While the thread runs a fiber: the address at which it left its own stack.
     suspended: Option<u64>,
     goroutine: u64,
 }
@@ -79,17 +84,18 @@ impl Frame {
 }
 
 impl<T: Copy> Nesting<T> {
-    /// The regions that have ended, innermost first.
+    /// Takes the next region that has ended, innermost first.
     #[inline]
     pub fn next_closed(&mut self) -> Option<(T, Ending)> {
         self.closed.pop_front()
     }
 
-    /// Nothing closes the regions that are open now, until `close_inside`.
+    /// Keeps the currently open regions from being closed, until `close_inside` is called.
     pub fn protect(&mut self) {
         self.protected = self.open.len();
     }
 
+    /// Closes all regions that were opened since `protect`, and lifts the protection.
     pub fn close_inside(&mut self, ending: Ending) {
         self.close(|_| true, ending);
         self.protected = 0;
@@ -105,7 +111,7 @@ impl<T: Copy> Nesting<T> {
         Some(self.goroutine).filter(|&goroutine| goroutine != 0 && !self.open.is_empty())
     }
 
-    /// Whether the entry is that of the innermost function over again, after a fault.
+    /// Whether the entry is only the innermost function's probed instruction running again after a fault.
     pub fn is_restart(&self, frame: &Frame, is_same: impl FnOnce(&T) -> bool) -> bool {
         let is_here = |open: &&Open<T>| {
             open.depth == self.depth(frame) && matches!(open.kind, Kind::Function { has_jumped: false, .. })
@@ -113,21 +119,21 @@ impl<T: Copy> Nesting<T> {
         frame.has(Mark::RESTARTS) && self.open.last().filter(is_here).is_some_and(|open| is_same(&open.what))
     }
 
-    /// Opens the function for which `step` has just been told of an entry.
+    /// Opens a function. The caller must have passed the same frame to `step` first.
     #[inline]
     pub fn enter(&mut self, frame: &Frame, what: T) {
         let kind = Kind::Function { may_jump: frame.has(Mark::JUMPS), has_jumped: false };
         self.open.push(Open { what, depth: self.depth(frame), kind });
     }
 
-    /// Closes what the step shows to be over.
+    /// Closes the regions that this step shows to have ended.
     #[inline]
     pub fn step(&mut self, step: Step::Type, frame: &Frame) {
         if frame.goroutine != 0 && std::mem::replace(&mut self.goroutine, frame.goroutine) != frame.goroutine {
             self.cut_off();
         }
         if self.suspended.is_some() && step == Step::RETURNED {
-            // A fiber may also come back by a way that has no probe.
+            // The thread may have returned from a fiber to its own stack by a path that has no probe.
             let own = (Stack::Own, Reverse(frame.place));
             self.suspended.take_if(|_| self.open.iter().any(|open| open.depth == own));
         }
@@ -149,7 +155,7 @@ impl<T: Copy> Nesting<T> {
             Step::JUMPED => {
                 self.close(|open| open.depth > depth, Ending::Inferred);
                 for open in self.open.iter_mut().rev().take_while(|open| open.depth == depth) {
-                    // Those before it in the chain are marked already.
+                    // The earlier functions in this chain of tail calls are marked already.
                     if let Kind::Function { has_jumped, .. } = &mut open.kind
                         && std::mem::replace(has_jumped, true)
                     {
@@ -169,8 +175,8 @@ impl<T: Copy> Nesting<T> {
             Step::SUSPENDED => _ = self.suspended.get_or_insert(frame.place),
             Step::RESUMED if self.suspended.is_some() => {
                 self.close(|open| open.depth.0 >= Stack::Fiber, Ending::CutOff);
-                // The context goes on just above the return address of the call that suspended it.
-                self.suspended.take_if(|place| place.wrapping_add(8) == frame.place);
+                // A context resumes just above the return address of the call that suspended it.
+                self.suspended.take_if(|place| place.wrapping_add(RETURN_ADDRESS_BYTES.into()) == frame.place);
             }
             Step::UNWOUND | Step::RESUMED => self.close(|open| open.depth > depth, Ending::Unwound),
             Step::REPLACED => {
@@ -187,10 +193,10 @@ impl<T: Copy> Nesting<T> {
         self.open.push(Open { what, depth, kind: Kind::Region { has_ended: false } });
     }
 
-    /// Returns whether such a region was open.
-    pub fn end_region(&mut self, is_it: impl Fn(&T) -> bool) -> bool {
-        let is_meant = |open: &Open<T>| open.kind == Kind::Region { has_ended: false } && is_it(&open.what);
-        let Some(at) = self.open.iter().rposition(is_meant) else { return false };
+    /// Ends the innermost annotated region that matches. Returns whether there was one.
+    pub fn end_region(&mut self, matches: impl Fn(&T) -> bool) -> bool {
+        let is_target = |open: &Open<T>| open.kind == Kind::Region { has_ended: false } && matches(&open.what);
+        let Some(at) = self.open.iter().rposition(is_target) else { return false };
         self.open[at].kind = Kind::Region { has_ended: true };
         if at + 1 == self.open.len() {
             self.close_innermost(Ending::Seen);
@@ -198,7 +204,7 @@ impl<T: Copy> Nesting<T> {
         true
     }
 
-    /// From the innermost outwards.
+    /// The open regions, from the innermost outwards.
     pub fn all(&self) -> impl Iterator<Item = &T> {
         self.open.iter().rev().map(|open| &open.what)
     }
@@ -235,5 +241,58 @@ impl<T: Copy> Nesting<T> {
             _ => Stack::Own,
         };
         (stack, Reverse(frame.place & ADDRESS))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(place: u64) -> Frame {
+        Frame { place, subject: 0, goroutine: 0 }
+    }
+
+    fn with_open(functions: &[(&'static str, u64)]) -> Nesting<&'static str> {
+        let mut nesting = Nesting::default();
+        for &(name, place) in functions {
+            nesting.step(Step::ENTERED, &at(place));
+            nesting.enter(&at(place), name);
+        }
+        nesting
+    }
+
+    fn closed(nesting: &mut Nesting<&'static str>) -> Vec<(&'static str, Ending)> {
+        std::iter::from_fn(|| nesting.next_closed()).collect()
+    }
+
+    #[test]
+    fn a_return_also_closes_deeper_functions() {
+        let mut nesting = with_open(&[("main", 900), ("solve", 800), ("step", 700)]);
+        nesting.step(Step::RETURNED, &at(800));
+        assert_eq!(closed(&mut nesting), [("step", Ending::Inferred), ("solve", Ending::Seen)]);
+        assert_eq!(nesting.innermost(), Some(&"main"));
+    }
+
+    #[test]
+    fn an_exception_closes_the_functions_below_its_handler() {
+        let mut nesting = with_open(&[("main", 900), ("solve", 800), ("step", 700)]);
+        nesting.step(Step::UNWOUND, &at(850));
+        assert_eq!(closed(&mut nesting), [("step", Ending::Unwound), ("solve", Ending::Unwound)]);
+    }
+
+    #[test]
+    fn a_signal_stack_is_deeper_whatever_its_address() {
+        let mut nesting = with_open(&[("main", 900), ("handler", 5000 | Place::SIGNAL_STACK)]);
+        assert_eq!(closed(&mut nesting), []);
+        assert!(nesting.all().eq(&["handler", "main"]));
+    }
+
+    #[test]
+    fn a_region_that_ends_too_early_closes_after_the_one_inside_it() {
+        let mut nesting = with_open(&[]);
+        nesting.begin_region("outer");
+        nesting.begin_region("inner");
+        assert!(nesting.end_region(|&name| name == "outer") && nesting.end_region(|&name| name == "inner"));
+        assert_eq!(closed(&mut nesting), [("inner", Ending::Seen), ("outer", Ending::Overlapped)]);
     }
 }

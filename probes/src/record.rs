@@ -1,4 +1,4 @@
-//! Walks a run of records.
+//! Reads and writes records in their unpacked form: a `Header`, then a body.
 
 use crate::layout::{Header, Note, Script, Title};
 use std::{borrow::Cow, ffi::CStr};
@@ -11,7 +11,7 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// The first record of `bytes`, unless it is cut short.
+    /// The first record of `bytes`; `None` if it is truncated.
     #[inline]
     pub fn first(bytes: &'a [u8]) -> Option<Self> {
         let (header, _) = Header::read_from_prefix(bytes).ok()?;
@@ -28,7 +28,7 @@ impl<'a> Record<'a> {
         Body::read_from_prefix(self.body).ok().map(|(body, _)| body)
     }
 
-    /// For a body that may end early, as those of older spools do.
+    /// Reads a body that may be shorter than its struct, as in older spools. The missing fields are zero.
     #[inline]
     pub fn read_padded<Body: FromBytes + IntoBytes>(&self) -> Body {
         self.read().unwrap_or_else(|| {
@@ -44,7 +44,7 @@ impl<'a> Record<'a> {
         CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy()
     }
 
-    /// The bytes that follow a SCRIPT, which `Title::parse` takes.
+    /// The bytes that follow a SCRIPT's struct, for `Title::parse`.
     pub fn title(&self) -> &'a [u8] {
         self.body.get(size_of::<Script>()..).unwrap_or_default()
     }
@@ -61,7 +61,7 @@ impl<'a> Record<'a> {
         records.extend_from_slice(self.body);
     }
 
-    /// Appends a record as a probe would write it, whatever `header.words` says.
+    /// Appends a record as a probe would write it. `header.words` is computed from the body.
     pub fn encode(header: Header, body: &(impl IntoBytes + Immutable + ?Sized), to: &mut Vec<u8>) {
         let size = (size_of::<Header>() + size_of_val(body)).next_multiple_of(8);
         let end = to.len() + size;
@@ -72,7 +72,7 @@ impl<'a> Record<'a> {
 }
 
 impl Title {
-    /// With its name and its file.
+    /// Returns the title, the region's name and its source file.
     pub fn parse(bytes: &[u8]) -> (Self, [Cow<'_, str>; 2]) {
         let (title, text) = Self::read_from_prefix(bytes).unwrap_or((Self::new_zeroed(), &[]));
         let mut texts = text.split(|&byte| byte == 0);
@@ -80,6 +80,7 @@ impl Title {
     }
 }
 
+/// Iterates over consecutive records, and stops at a truncated one.
 pub struct Records<'a>(pub &'a [u8]);
 
 impl<'a> Iterator for Records<'a> {

@@ -1,9 +1,9 @@
-//! The clock of the in-process probes.
+//! Tests the preloaded library's clock on a simulated processor.
 
 use std::process::Command;
 
 #[test]
-fn a_delayed_reading_does_not_put_the_clock_off_by_a_messages_flight() {
+fn a_delayed_reading_causes_less_error_than_the_flight_time_of_a_message() {
     let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/clock");
     let options = ["-O2", "-I", "common", "-I", "preload", "tests/clock.c", "-o", program];
     assert!(Command::new("clang").args(options).status().unwrap().success());

@@ -1,6 +1,6 @@
-//! MPICH, and the libraries that keep to its ABI.
+//! MPICH, and the libraries that share its ABI.
 
-use super::{Constants, LengthLayout, Predefined::Value, ROMIO_MODES, StatusLayout};
+use super::constants::{Constants, LengthLayout, Predefined::Value, ROMIO_MODES, StatusLayout};
 
 pub static CONSTANTS: Constants = Constants {
     handle_bytes: 4,

@@ -1,6 +1,6 @@
 //! Open MPI 4 and 5.
 
-use super::{Constants, LengthLayout, Predefined::AddressOf, ROMIO_MODES, StatusLayout};
+use super::constants::{Constants, LengthLayout, Predefined::AddressOf, ROMIO_MODES, StatusLayout};
 
 pub static CONSTANTS: Constants = Constants {
     handle_bytes: 8,

@@ -1,6 +1,6 @@
-//! MPI 5's standard ABI. It leaves a status's length to the library; this is where MPICH keeps it.
+//! MPI 5's standard ABI. It lets each library choose where a status has the message's length; this is MPICH's choice.
 
-use super::{Constants, FileModes, LengthLayout, Predefined::Value, StatusLayout};
+use super::constants::{Constants, FileModes, LengthLayout, Predefined::Value, StatusLayout};
 
 pub static CONSTANTS: Constants = Constants {
     handle_bytes: 8,
@@ -30,12 +30,12 @@ pub static CONSTANTS: Constants = Constants {
     },
 };
 
-/// The sizes of the predefined datatypes on x86-64, by the low byte of the handle; 0 where there is none.
+/// The sizes of the predefined datatypes on 64-bit Linux, by the low byte of the handle; 0 for an unused handle.
 ///
-/// Fortran's default kinds are taken to have their usual sizes.
+/// Fortran's default kinds are assumed to have their usual sizes.
 pub fn type_sizes() -> [u8; 256] {
     std::array::from_fn(|low| match low {
-        // These carry the logarithm of their size.
+        // These handles encode the logarithm of their size.
         0x40..=0x7f | 0xc0..=0xff => 1 << (low >> 3 & 7),
         // packed, bool
         0x07 | 0x38 | 0x39 => 1,
@@ -55,7 +55,7 @@ pub fn type_sizes() -> [u8; 256] {
         0x2d => 20,
         // long double complex
         0x24 | 0x25 => 32,
-        // Fortran's character; logical, integer, real; complex, double precision, pairs; double complex and its like
+        // Fortran: character; logical, integer, real; complex, double precision, pairs; double complex and its pair
         0x1e => 1,
         0x18..=0x1a => 4,
         0x1b | 0x1c | 0x30 | 0x32 => 8,

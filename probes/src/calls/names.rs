@@ -1,9 +1,9 @@
-//! What follows from a call's name alone.
+//! Properties of an MPI call that follow from its name alone.
 
-use super::{Role, Signature};
+use super::{role::Role, signature::Signature};
 use crate::layout::Hazard;
 
-/// The calls that are folded when they find nothing. A call's place here is its bit in the spool.
+/// The calls that are folded when they are unsuccessful. A call's index here is its bit in the spool.
 pub const POLLS: [&str; 8] = [
     "MPI_Test",
     "MPI_Testany",
@@ -15,7 +15,7 @@ pub const POLLS: [&str; 8] = [
     "MPI_Win_test",
 ];
 
-/// Fortran's bindings of these do their work without the C function, so they are probed themselves.
+/// The Fortran bindings of these calls never call the C function, so the bindings themselves get probes.
 pub const FORTRAN_ONLY: [&str; 17] = [
     "MPI_Attr_get",
     "MPI_Attr_put",
@@ -36,7 +36,7 @@ pub const FORTRAN_ONLY: [&str; 17] = [
     "MPI_Session_create_errhandler",
 ];
 
-/// The call that a C symbol stands for: `MPI_Send` for `PMPI_Send`, and nothing for Fortran's `MPI_SEND`.
+/// The call that a C symbol implements: `MPI_Send` for `PMPI_Send`, and `None` for Fortran's `MPI_SEND`.
 pub fn call_name(symbol: &str) -> Option<&str> {
     let name = symbol.strip_prefix('P').unwrap_or(symbol);
     let rest = name.strip_prefix("MPI_").or_else(|| name.strip_prefix("MPIX_"))?;
@@ -44,7 +44,7 @@ pub fn call_name(symbol: &str) -> Option<&str> {
     (rest.starts_with(char::is_uppercase) && !is_fortran && !rest.contains('.')).then_some(name)
 }
 
-/// Queries that take far less time than a probe, and are traced only on request.
+/// Whether the call is a query that takes far less time than a probe. Such calls are traced only on request.
 pub fn is_trivial(name: &str) -> bool {
     const QUERIES: [&str; 14] = [
         "Wtime",
@@ -67,10 +67,10 @@ pub fn is_trivial(name: &str) -> bool {
     QUERIES.contains(&query) || name.rsplit('_').next().is_some_and(|last| CONVERSIONS.contains(&last))
 }
 
-/// Whether a call without a signature is known to send nothing, and to make no communicator or window.
+/// Whether a call without a signature is known to send nothing, and to create no communicator or window.
 pub fn needs_no_record(name: &str) -> bool {
-    const FAMILIES: &str = "T_ Type_ Info_ Group_ Op_ Status_ Errhandler_ Error_ Add_error_ Remove_error_ Attr_ Keyval_ \
-        Abi_ Buffer_ Pack Unpack Get_ Grequest_ Request_get_status Session_ File_";
+    const FAMILIES: &str = "T_ Type_ Info_ Group_ Op_ Status_ Errhandler_ Error_ Add_error_ Remove_error_ Attr_ \
+        Keyval_ Abi_ Buffer_ Pack Unpack Get_ Grequest_ Request_get_status Session_ File_";
     const ENDINGS: &str = "_attr _keyval _errhandler _get_info _set_info _name _buffer _port _mem";
     const CALLS: &str = "Abort Address Cart_coords Cart_get Cart_map Cart_rank Cart_shift Comm_compare Dims_create \
         Dist_graph_neighbors Dist_graph_neighbors_count Finalize Finalized Graph_get Graph_map Graph_neighbors \
@@ -88,12 +88,12 @@ pub fn needs_no_record(name: &str) -> bool {
         || name.strip_prefix("MPIX_").is_some_and(|name| starts(name, EXTENSIONS))
 }
 
-/// Whether a datatype's handle may stand for another type afterwards.
+/// Whether a datatype's handle may stand for a different type after this call.
 pub fn changes_types(name: &str) -> bool {
     name.starts_with("MPI_Type_") || name.starts_with("MPI_File_get_view")
 }
 
-/// The hazard that a call sets up, by handing the library a callback.
+/// The kind of callback that this call passes to the library, or 0.
 pub(super) fn hazard_from(name: &str) -> Hazard::Type {
     match name.trim_end_matches("_c") {
         "MPI_Op_create" => Hazard::OPERATOR,

@@ -1,15 +1,19 @@
-//! Turns a signature into the instructions that the probes follow.
+//! Turns a signature into the plan that the probes follow.
 
-use super::{Arg, Mode, Operation, POLLS, Role, Selection, Signature, names::hazard_from};
-use crate::layout::{self, ABSENT, Duty, Hazard, Length, Output, Peek, Plan, Positions, Reading};
+use super::{
+    names::{POLLS, hazard_from},
+    role::{Mode, Operation, Role, Selection},
+    signature::{Arg, Signature},
+};
+use crate::layout::{self, ABSENT, Effect, Hazard, Length, Output, Peek, Plan, Positions, Reading};
 use zerocopy::{FromZeros, IntoBytes};
 
-/// In chunks of 256 bytes: enough for any communicator's name, and for a file's path.
+/// How much of a string is read, in chunks of 256 bytes: enough for any communicator's name, and for a file's path.
 const NAME_CHUNKS: u8 = 1;
 const PATH_CHUNKS: u8 = 16;
 
 impl Plan {
-    /// Without a signature the call is recorded as a region alone.
+    /// A call without a signature is recorded only as a region.
     pub fn new(name: &str, signature: Option<&Signature>, fold_polls: bool) -> Self {
         let mut plan = Self { hazard: hazard_from(name), ..Self::new_zeroed() };
         plan.types.fill(ABSENT as u8);
@@ -19,7 +23,7 @@ impl Plan {
         plan.arguments = call.args.len() as u8;
         plan.at = positions(call);
         plan.selection = selection(call.role);
-        plan.duty = duty(call);
+        plan.effect = effect(call);
         if call.has(Arg::Errhandler) {
             plan.hazard = Hazard::ERROR_HANDLER;
         }
@@ -38,7 +42,7 @@ impl Plan {
 }
 
 impl Peek {
-    /// For a call that sends a message at once. A persistent one's is not there yet.
+    /// `None` unless the call sends a message immediately. A persistent send has no message yet when it is created.
     pub fn new(call: &Signature, offset: u8) -> Option<Self> {
         let (tag, count) = (call.position(Arg::SendTag)?, call.position(Arg::SendCount)?);
         let sends = call.role == Role::Message && call.mode != Mode::Persistent && call.has(Arg::Dest);
@@ -82,13 +86,13 @@ fn selection(role: Role) -> layout::Selection::Type {
     }
 }
 
-fn duty(call: &Signature) -> Duty::Type {
+fn effect(call: &Signature) -> Effect::Type {
     match call.role {
-        Role::Init => Duty::INITIALISE,
-        Role::MatchedProbe => Duty::MATCH_MESSAGE,
-        Role::MatchedReceive => Duty::RECEIVE_MESSAGE,
-        Role::Start => Duty::START,
-        Role::Message if call.mode == Mode::Persistent && call.has(Arg::Source) => Duty::PREPARE_RECEIVE,
+        Role::Init => Effect::INITIALISE,
+        Role::MatchedProbe => Effect::MATCH_MESSAGE,
+        Role::MatchedReceive => Effect::RECEIVE_MESSAGE,
+        Role::Start => Effect::START,
+        Role::Message if call.mode == Mode::Persistent && call.has(Arg::Source) => Effect::PREPARE_RECEIVE,
         _ => 0,
     }
 }
@@ -117,7 +121,7 @@ fn output(call: &Signature, argument: u8, arg: Arg) -> Option<Output> {
     })
 }
 
-/// How many entries a collective's array has, where the call reads it at all.
+/// How many entries a collective's array argument has, on the ranks where the call reads it.
 fn peers(role: Role, arg: Arg) -> Length::Type {
     match role {
         Role::Neighbourhood(_) => Length::NEIGHBOURS,

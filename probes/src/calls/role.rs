@@ -1,4 +1,4 @@
-//! What a call does, in the terms that the merge acts on.
+//! What an MPI call does, in the terms that the merge acts on.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -14,9 +14,9 @@ pub enum Role {
     Init,
     /// Sends if it has a `Dest`, and receives if it has a `Source`.
     Message,
-    /// Looks for a message, and leaves it where it is.
+    /// Looks for a message without removing it from the queue.
     Probe,
-    /// Takes a message, for a later `MatchedReceive`.
+    /// Removes a message from the queue, for a later `MatchedReceive`.
     MatchedProbe,
     MatchedReceive,
     Start,
@@ -31,10 +31,11 @@ pub enum Role {
     NewGroup(GroupOperation),
     Rma(Rma),
     Io(Io),
-    /// Needs its arguments read, but gives no record.
+    /// The probes need the call's arguments, but the archive gets only its region.
     Other,
 }
 
+/// Which of its requests a call completes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Selection {
     All,
@@ -63,13 +64,14 @@ pub enum Operation {
     Exscan,
 }
 
+/// How a call derives a new communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Derivation {
     Dup,
     Split,
     SplitType,
     Create,
-    /// Collective over the group alone, with or without a parent.
+    /// Collective over the group only, with or without a parent communicator.
     CreateGroup,
     Cart,
     CartSub,
@@ -112,7 +114,7 @@ pub enum Rma {
     FetchAndOp,
     CompareAndSwap,
     Fence,
-    /// These four act on all ranks if they have no `Dest`.
+    /// This and the next three act on all ranks if the call has no `Dest`.
     Lock,
     Unlock,
     Flush,

@@ -1,7 +1,22 @@
-//! The calls whose arguments matter. Non-blocking, persistent and large-count forms derive from the plain one.
+//! The signatures of the calls whose arguments matter. Non-blocking, persistent and large-count forms are derived from
+//! the blocking one.
 
-use super::{Arg, Arg::*, Derivation, GroupOperation, Io, Mode, Operation, Rma, Role, Selection, Signature};
-use std::collections::HashMap;
+use super::{
+    role::{Derivation, GroupOperation, Io, Mode, Operation, Rma, Role, Selection},
+    signature::{Arg, Arg::*, Signature},
+};
+use std::{collections::HashMap, sync::LazyLock};
+
+impl Signature {
+    /// `None` for a call that is recorded only as a region.
+    pub fn of(name: &str) -> Option<Self> {
+        static TABLE: LazyLock<HashMap<String, Signature>> = LazyLock::new(build);
+        // Open MPI 4 has the persistent collectives as an extension.
+        let name = name.strip_prefix("MPI_").or(name.strip_prefix("MPIX_").filter(|name| name.ends_with("_init")))?;
+        let small = name.strip_suffix("_c");
+        Some(Self { large: small.is_some(), ..TABLE.get(small.unwrap_or(name))?.clone() })
+    }
+}
 
 #[derive(Default)]
 struct Table(HashMap<String, Signature>);
@@ -15,7 +30,7 @@ impl Table {
         self.add(name, role, Mode::Blocking, args, &[]);
     }
 
-    /// The form that is named by a letter in front, and returns a request in place of a status.
+    /// Adds the non-blocking form, whose name starts with `letter`, and which returns a request in place of a status.
     fn immediate(&mut self, letter: &str, name: &str, role: Role, args: &[Arg]) {
         let args = args.strip_suffix(&[Status]).unwrap_or(args);
         self.add(&format!("{letter}{}", name.to_lowercase()), role, Mode::Immediate, args, &[NewHandle]);

@@ -1,27 +1,27 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// All that the in-process probes know of the processor: its counter, its relocations, and the ways into the library.
+// Everything that the preloaded library knows about x86-64: the cycle counter, relocation types, the calling
+// convention, and the hand-written entry points. A header for another processor must define the same names.
 #pragma once
 #include <elf.h>
 
 #include "thread_buffer.h"
 
-#define REGISTER_ARGUMENTS 6
 #define STUB_BYTES 16
-/// The version of a symbol that every release of glibc has.
+/// The oldest symbol version, which every release of glibc has on this processor.
 #define FIRST_GLIBC "GLIBC_2.2.5"
 #define TEXT(value) #value
 #define NUMBER(value) TEXT(value)
 
 static inline __u64 read_ticks(void) { return __builtin_ia32_rdtsc(); }
 
-/// Whether the loader has stored a symbol's address there.
+/// Whether the relocation makes the loader store a symbol's address.
 static inline int is_address_slot(const Elf64_Rela *relocation) {
     __u32 type = ELF64_R_TYPE(relocation->r_info);
     return type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT || type == R_X86_64_64;
 }
 
-/// The stack, as a stub leaves it.
-struct arrival {
+/// The stack of an intercepted call, after the stub has pushed the caller's registers.
+struct saved_call {
     __u64 frame_pointer;
     __u64 in_registers[REGISTER_ARGUMENTS];
     __u64 return_address;
@@ -34,12 +34,15 @@ struct result {
     double real;
 };
 
-static inline __u64 *argument_slot(struct arrival *arrival, __u8 position) {
-    return position < REGISTER_ARGUMENTS ? &arrival->in_registers[position]
-                                         : &arrival->on_stack[position - REGISTER_ARGUMENTS];
+/// The stack address that identifies the call, as the BPF probes report it.
+static inline __u64 return_address_slot(const struct saved_call *saved) { return (__u64)&saved->return_address; }
+
+static inline __u64 *argument_slot(struct saved_call *saved, __u8 position) {
+    return position < REGISTER_ARGUMENTS ? &saved->in_registers[position]
+                                         : &saved->on_stack[position - REGISTER_ARGUMENTS];
 }
 
-/// Word by word: a wider load of words that have just been stored stalls the processor.
+/// Copies word by word, because a wider load of words that have just been stored stalls the processor.
 static inline void copy_words(__u64 *to, const __u64 *from, int count) {
 #pragma unroll
     for (int nth = 0; nth < count; nth++) to[nth] = ((const volatile __u64 *)from)[nth];
@@ -50,19 +53,19 @@ static inline void copy_arguments(__u64 *to, const __u64 *first, const __u64 *re
     if (count > REGISTER_ARGUMENTS) copy_words(to + REGISTER_ARGUMENTS, rest, MAX_ARGUMENTS - REGISTER_ARGUMENTS);
 }
 
-/// No MPI function takes a floating-point argument, and none minds more arguments than it has.
-static inline struct result call_with(__u64 function, const struct arrival *arrival) {
+/// Calls the real function. No MPI function takes a floating-point argument, and surplus arguments are harmless.
+static inline struct result call_with(__u64 function, const struct saved_call *saved) {
     typedef __u64 W;
-    const W *r = arrival->in_registers, *s = arrival->on_stack;
-    return ((struct result(*)(W, W, W, W, W, W, W, W, W, W, W, W, W))function)(r[0], r[1], r[2], r[3], r[4], r[5], s[0],
-                                                                               s[1], s[2], s[3], s[4], s[5], s[6]);
+    const W *r = saved->in_registers, *s = saved->on_stack;
+    return ((struct result (*)(W, W, W, W, W, W, W, W, W, W, W, W, W))function)(
+        r[0], r[1], r[2], r[3], r[4], r[5], s[0], s[1], s[2], s[3], s[4], s[5], s[6]);
 }
 
-/// One for each hook. It calls `intercept` with its number and the `arrival`.
+/// One stub for each hook. It calls `intercept` with the hook's number and the `saved_call`.
 extern const char stubs[MAX_HOOKS][STUB_BYTES] __attribute__((visibility("hidden")));
 
 // clang-format off
-asm(".macro arrive\n"
+asm(".macro save_registers\n"
     "  .irp register, r9, r8, rcx, rdx, rsi, rdi, rbp\n"
     "    push %\\register\n"
     "    .cfi_adjust_cfa_offset 8\n"
@@ -81,7 +84,7 @@ asm(".macro arrive\n"
     "    .p2align 4\n"
     "    .set .Lhook, .Lhook + 1\n"
     "  .endr\n"
-    "1:arrive\n"
+    "1:save_registers\n"
     "  mov %r11d, %edi\n"
     "  mov %rsp, %rsi\n"
     "  call intercept\n"
@@ -90,15 +93,15 @@ asm(".macro arrive\n"
     "  ret\n"
     "  .cfi_endproc\n"
 
-    // The library's only symbols. Each asks a function where to go on, and leaves no frame behind: what `dlsym` finds
-    // depends on who calls it.
+    // The library's only exported functions, apart from the JVM agent's. Each asks a C function where to continue, and
+    // jumps there without leaving a frame, because the result of `dlsym` depends on its caller.
     ".macro forward name, function, text=0\n"
     "  .globl \\name\n"
     "  .type \\name, @function\n"
     "\\name:\n"
     "  .cfi_startproc\n"
     "  endbr64\n"
-    "  arrive\n"
+    "  save_registers\n"
     "  .if \\text\n"
     "    .pushsection .rodata\n"
     "2:  .asciz \"\\name\"\n"

@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// Constants of x86-64 and its System V calling convention that both kinds of probe, and the Rust code, rely on.
+#pragma once
+
+#define PAGE_BYTES 4096
+/// User space ends below this address, unless a process asks the kernel for more.
+#define USER_ADDRESS_END (1ull << 47)
+/// How many bytes a call pushes onto the stack, and a return pops.
+#define RETURN_ADDRESS_BYTES 8
+/// How many integer arguments are passed in registers. The others follow the return address on the stack.
+#define REGISTER_ARGUMENTS 6
+/// How many bits the number of a general-purpose register takes in a cookie.
+#define REGISTER_NUMBER_BITS 4

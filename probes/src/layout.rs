@@ -1,0 +1,5 @@
+//! The structs and constants of the headers in `common/`, and of `bpf/sites.h`, as bindgen generates them.
+
+#![allow(non_snake_case, non_camel_case_types, reason = "generated from C")]
+
+include!(concat!(env!("OUT_DIR"), "/layout.rs"));
