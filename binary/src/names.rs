@@ -1,17 +1,17 @@
-//! The names by which a user may know a function.
+//! Demangles a symbol into the names by which a user may know the function, in C, C++, Rust and Fortran.
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
-/// Compilers add these to a copy of a whole function that they have fitted to its callers.
+/// Compilers append these to the name of a specialised copy of a whole function.
 const COPIES: [&str; 5] = [".constprop.", ".isra.", ".lto_priv.", ".llvm.", ".__uniq."];
-/// A template's name can run to megabytes.
+/// The longest name that is kept. A template's name can run to megabytes.
 const MAX_BYTES: usize = 2000;
 /// A longer symbol stays mangled.
 const MAX_SYMBOL_BYTES: usize = 16_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Names {
-    /// As the archive shows it.
+    /// The name that the archive shows.
     pub shown: String,
     pub symbol: String,
     /// Shorter forms: without parameters, template arguments or module.
@@ -20,7 +20,8 @@ pub struct Names {
 }
 
 impl Names {
-    /// C may also have names that end as Fortran's do, so those change only in a file that `has_fortran`.
+    /// A C name can end in an underscore as Fortran's do, so such a name is shown without it only if the file
+    /// `has_fortran`.
     pub fn of(symbol: &str, has_fortran: bool) -> Self {
         let whole = COPIES.iter().fold(symbol, |name, suffix| name.split(suffix).next().unwrap_or(name));
         let names = Some(whole).filter(|whole| whole.len() <= MAX_SYMBOL_BYTES).and_then(|whole| {
@@ -34,7 +35,7 @@ impl Names {
         [&self.shown, &self.symbol].into_iter().chain(&self.others).map(String::as_str)
     }
 
-    /// The first scheme looks like C++, with a hash as the last name.
+    /// Rust's legacy mangling is valid C++ mangling too, and differs only by a hash as the last component.
     fn rust(symbol: &str) -> Option<Self> {
         let name = rustc_demangle::try_demangle(symbol).ok()?;
         let shown = format!("{name:#}");
@@ -67,7 +68,7 @@ impl Names {
     }
 }
 
-/// A checksum takes the place of the middle, so that two functions do not get one name.
+/// Shortens a long name. A checksum replaces the middle, so that two functions do not end up with the same name.
 fn limited(name: String) -> String {
     if name.len() <= MAX_BYTES {
         return name;
@@ -77,7 +78,7 @@ fn limited(name: String) -> String {
     format!("{start}...#{:08x}...{end}", crc32fast::hash(name.as_bytes()))
 }
 
-/// `sum` for `sum<int>`.
+/// Removes the template arguments: `sum` for `sum<int>`.
 fn without_arguments(name: &str) -> Vec<String> {
     let mut depth = 0;
     let opens = name.rfind(|letter| {

@@ -1,6 +1,7 @@
-//! An open program or library, with its debug file.
+//! An open program or library, together with its separate debug file.
 
-use super::{DebugFiles, Image, map};
+use super::{debug_files::DebugFiles, image::Image, lines::Lines, mapping::map};
+use crate::abi;
 use anyhow::{Context, Result};
 use memmap2::Mmap;
 use std::{
@@ -9,6 +10,7 @@ use std::{
     path::PathBuf,
 };
 
+/// Identifies one version of a file.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FileId {
     device: u64,
@@ -22,6 +24,7 @@ impl From<&Metadata> for FileId {
     }
 }
 
+/// The path that an open file has now.
 pub fn path_of(file: &File) -> Result<PathBuf> {
     Ok(fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?)
 }
@@ -40,14 +43,14 @@ impl Parsed {
     }
 }
 
-fn size_and_date(file: &File) -> (u64, i64, i64) {
+fn size_and_mtime(file: &File) -> (u64, i64, i64) {
     file.metadata().map(|file| (file.len(), file.mtime(), file.mtime_nsec())).unwrap_or_default()
 }
 
 pub struct Binary {
     pub file: File,
     pub path: PathBuf,
-    size_and_date: (u64, i64, i64),
+    size_and_mtime: (u64, i64, i64),
     own: Parsed,
     debug: Option<Parsed>,
 }
@@ -57,18 +60,21 @@ impl Binary {
         let path = path_of(&file)?;
         let own = Parsed::of(&file).with_context(|| {
             format!(
-                "{} is not an x86-64 ELF file, or is cut short; name the program itself, or copy it again",
-                path.display()
+                "{} is not an {} ELF file, or is cut short; name the program itself, or copy it again",
+                path.display(),
+                abi::NAME
             )
         })?;
-        Ok(Self { size_and_date: size_and_date(&file), file, path, own, debug: None })
+        Ok(Self { size_and_mtime: size_and_mtime(&file), file, path, own, debug: None })
     }
 
-    /// Once the job has done with a file it may overwrite it, and reading it then would end this process.
+    /// The job may overwrite a file that it no longer runs. Reading the old mapping could then kill this process with
+    /// SIGBUS.
     pub fn is_unchanged(&self) -> bool {
-        size_and_date(&self.file) == self.size_and_date
+        size_and_mtime(&self.file) == self.size_and_mtime
     }
 
+    /// Looks for a separate debug file, if this file lacks symbols or DWARF.
     pub fn add_debug_file(&mut self, files: &DebugFiles) {
         let lacks = |image: &Image<'_>| image.is_stripped() || !image.has_section(".debug_info");
         let file = self.with(|image| lacks(image).then(|| files.find(image, &self.path))).flatten();
@@ -79,17 +85,18 @@ impl Binary {
         self.path.file_name().unwrap_or_default().to_string_lossy().into()
     }
 
+    /// Runs `work` on the file's own image, which has the code.
     pub fn with<T>(&self, work: impl FnOnce(&Image<'_>) -> T) -> T {
         self.own.with_dependent(|_, image| work(image))
     }
 
-    /// The image that has the symbols. It may have no code.
+    /// Runs `work` on the image that has the symbols. A debug file's image has no code.
     pub fn with_symbols<T>(&self, work: impl FnOnce(&Image<'_>) -> T) -> T {
         let debug = self.debug.as_ref().filter(|debug| debug.with_dependent(|_, image| !image.is_stripped()));
         debug.unwrap_or(&self.own).with_dependent(|_, image| work(image))
     }
 
-    pub fn with_lines<T>(&self, work: impl FnOnce(Option<&super::Lines<'_>>) -> T) -> T {
+    pub fn with_lines<T>(&self, work: impl FnOnce(Option<&Lines<'_>>) -> T) -> T {
         self.debug.as_ref().unwrap_or(&self.own).with_dependent(|_, image| image.with_lines(work))
     }
 }

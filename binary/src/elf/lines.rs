@@ -1,6 +1,6 @@
-//! Source files and lines, from DWARF.
+//! Looks up source files and lines in DWARF.
 
-use super::Image;
+use super::image::Image;
 use addr2line::{Context, Location};
 use gimli::{AttributeValue, DwarfSections, EndianSlice, LittleEndian, SectionId};
 use object::{Object, ObjectSection};
@@ -36,7 +36,7 @@ impl Lines<'_> {
         source(self.0.find_location(address).ok()??)
     }
 
-    /// The name of the function that has been inlined at `address`, if one has.
+    /// The symbol of the innermost function that was inlined at `address`, if there is one.
     pub fn inlined_at(&self, address: u64) -> Option<String> {
         let mut frames = self.0.find_frames(address).skip_all_loads().ok()?;
         let innermost = frames.next().ok()??;
@@ -62,5 +62,40 @@ impl Lines<'_> {
         };
         let line = attribute(entry, gimli::DW_AT_decl_line).or_else(|| attribute(origin, gimli::DW_AT_decl_line));
         line?.udata_value()?.try_into().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::elf::sample::{Sample, function, line_of};
+
+    #[test]
+    fn a_function_has_the_line_of_its_declaration() {
+        let bytes = Sample::build("").bytes();
+        let image = Image::parse(&bytes).unwrap();
+        let source = image.with_lines(|lines| lines?.definition(function(&image, "solve").address)).unwrap();
+        assert!(source.file.ends_with("sample.c"), "{source:?}");
+        assert_eq!(source.line, line_of("int solve("));
+    }
+
+    #[test]
+    fn inlined_code_has_its_own_name_and_line() {
+        let bytes = Sample::build("").bytes();
+        let image = Image::parse(&bytes).unwrap();
+        let solve = function(&image, "solve");
+        image.with_lines(|lines| {
+            let lines = lines.unwrap();
+            let mut code = solve.address..solve.address + solve.size;
+            let inlined = code.find(|&at| lines.inlined_at(at).as_deref() == Some("count")).unwrap();
+            assert_eq!(lines.source_at(inlined).unwrap().line, line_of("void count("));
+        });
+    }
+
+    #[test]
+    fn a_file_without_dwarf_has_no_lines() {
+        let bytes = Sample::build("-g0").bytes();
+        let image = Image::parse(&bytes).unwrap();
+        assert_eq!(image.with_lines(|lines| lines?.source_at(function(&image, "solve").address)), None);
     }
 }

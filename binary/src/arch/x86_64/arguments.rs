@@ -1,29 +1,31 @@
-//! Where an argument can still be read while its function is running: in a copy that the callee or the caller has kept.
+//! Finds where a function's argument can still be read while the function is running: in a copy that the callee or its
+//! caller has kept. `rtrace attach` needs this for a thread that is already blocked inside an MPI call.
 
 use super::{
-    ARGUMENT_REGISTERS,
     body::{Body, Neighbours, falls_through},
+    decode::{ARGUMENT_REGISTERS, instructions_from, linked_callee},
     instructions::is_padding,
-    instructions_from, linked_callee,
 };
 use crate::elf::{Base, Image, Rule};
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 use std::collections::BTreeSet;
 
-/// In the order in which DWARF numbers them.
+/// The general-purpose registers, in the order of their DWARF numbers.
 const REGISTERS: [Register; 16] = {
     use Register::*;
     [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15]
 };
-const PRESERVED: [usize; 6] = [3, 6, 12, 13, 14, 15];
+/// The DWARF numbers of the callee-saved registers.
+const CALLEE_SAVED: [usize; 6] = [3, 6, 12, 13, 14, 15];
 
+/// Where a value can be found. Registers have their DWARF numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Whereabouts {
     Constant(u64),
     Register(usize),
-    /// From just above the return address.
+    /// An offset from the top of the frame, which is just above the return address.
     Stack(i64),
-    /// Of the object that a register points to, such as a request.
+    /// An offset in the object that a register points to, such as a request.
     Field(usize, i64),
 }
 
@@ -34,7 +36,7 @@ impl Whereabouts {
         ARGUMENT_REGISTERS.get(usize::from(position)).and_then(|&passed| register(passed)).unwrap_or(on_stack)
     }
 
-    /// The same place as a callee knows it, whose caller's frame has `depth` bytes.
+    /// The same location as a callee sees it, if the caller's frame has `depth` bytes.
     pub fn passed_on(self, depth: i64) -> Option<Self> {
         match self {
             Self::Register(_) => Some(self),
@@ -44,7 +46,7 @@ impl Whereabouts {
     }
 
     pub fn outlives_calls(&self) -> bool {
-        !matches!(self, Self::Register(number) | Self::Field(number, _) if !PRESERVED.contains(number))
+        !matches!(self, Self::Register(number) | Self::Field(number, _) if !CALLEE_SAVED.contains(number))
     }
 }
 
@@ -56,7 +58,7 @@ fn is_call(instruction: &Instruction) -> bool {
     matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
 }
 
-/// The name by which the call before a return address went through the linkage tables.
+/// The name of the function that the call before a return address reaches through the PLT or the GOT.
 pub fn called_before<'a>(image: &Image<'a>, return_address: u64) -> Option<&'a str> {
     let call = |length| instructions_from(image, return_address.checked_sub(length)?).next();
     [5, 6]
@@ -66,7 +68,7 @@ pub fn called_before<'a>(image: &Image<'a>, return_address: u64) -> Option<&'a s
         .find_map(|call| linked_callee(image, &call))
 }
 
-/// The function around `address`, and the place of the instruction there.
+/// The function that contains `address`, and the index of the instruction there.
 fn locate(image: &Image<'_>, address: u64) -> Option<(Body, usize)> {
     let body = Body::of(image, image.function_around(address)?.start, 0, &Neighbours::default()).ok()?;
     let at = body.code.partition_point(|instruction| instruction.ip() <= address).checked_sub(1)?;
@@ -103,7 +105,7 @@ impl Body {
         }
     }
 
-    /// The target and the source, if the instruction does no more than copy at least 32 bits.
+    /// The destination and the source, if the instruction only copies a value of at least 32 bits.
     fn copy(&self, instruction: &Instruction) -> Option<(Whereabouts, Whereabouts)> {
         if instruction.mnemonic() == Mnemonic::Push {
             let slot = self.on_stack(instruction, Register::RSP, (-8i64).cast_unsigned())?;
@@ -118,8 +120,9 @@ impl Body {
         }
     }
 
-    /// A slot whose address is taken may be changed by anyone.
-    fn spoils(&self, instruction: &Instruction, place: Whereabouts) -> bool {
+    /// Whether the instruction may overwrite the location. Taking a slot's address counts, since any code may then
+    /// change it.
+    fn clobbers(&self, instruction: &Instruction, place: Whereabouts) -> bool {
         let mut info = InstructionInfoFactory::new();
         let info = info.info(instruction);
         let writes = |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
@@ -132,7 +135,7 @@ impl Body {
                         .iter()
                         .any(|used| writes(used.access()) && register(used.register()) == Some(place))
             }
-            Whereabouts::Field(base, _) if self.spoils(instruction, Whereabouts::Register(base)) => true,
+            Whereabouts::Field(base, _) if self.clobbers(instruction, Whereabouts::Register(base)) => true,
             Whereabouts::Stack(offset) | Whereabouts::Field(_, offset) => {
                 let covers = |used: &iced_x86::UsedMemory| {
                     let start = match (self.in_memory(instruction, used.base(), used.displacement()), place) {
@@ -151,7 +154,7 @@ impl Body {
     }
 }
 
-/// The places that hold a value on every way to `address` from the function's start, where `first` held it.
+/// The locations that have a value on every path from the function's start to `address`, if it starts out in `first`.
 pub fn copies_in_callee(
     image: &Image<'_>,
     address: u64,
@@ -159,15 +162,15 @@ pub fn copies_in_callee(
 ) -> Option<BTreeSet<Whereabouts>> {
     let (body, goal) = locate(image, address)?;
     let entry = body.index(body.entry)?;
-    // Only a jump through a table leads to these, and nothing is known there.
-    let is_orphan = |&at: &usize| {
+    // These instructions are reached only through a jump table, so no location is known to have the value there.
+    let is_table_target = |&at: &usize| {
         let (here, before) = (&body.code[at], &body.code[at - 1]);
         body.has_tables
             && !is_padding(here)
             && (!falls_through(before) || is_padding(before))
             && !body.branches.contains_key(&here.ip())
     };
-    let mut pending: Vec<_> = (1..body.code.len()).filter(is_orphan).map(|at| (at, BTreeSet::new())).collect();
+    let mut pending: Vec<_> = (1..body.code.len()).filter(is_table_target).map(|at| (at, BTreeSet::new())).collect();
     pending.push((entry, first));
     let mut known: Vec<Option<BTreeSet<Whereabouts>>> = vec![None; body.code.len()];
     while let Some((at, arriving)) = pending.pop() {
@@ -177,7 +180,7 @@ pub fn copies_in_callee(
         }
         let instruction = &body.code[at];
         let copy = body.copy(instruction).filter(|(_, from)| places.contains(from));
-        places.retain(|&place| !body.spoils(instruction, place));
+        places.retain(|&place| !body.clobbers(instruction, place));
         places.extend(copy.map(|(to, _)| to));
         let next = [
             falls_through(instruction).then(|| instruction.next_ip()),
@@ -188,18 +191,19 @@ pub fn copies_in_callee(
     known[goal].take()
 }
 
-/// Follows the argument's register back from the call at `address`, to a constant or to a place that the call preserves.
+/// Traces an argument's register backwards from the call at `address`, to a constant or to a location that the call
+/// preserves.
 pub fn argument_in_caller(image: &Image<'_>, address: u64, position: u8) -> Option<Whereabouts> {
     let (body, call) = locate(image, address)?;
     let mut place = register(*ARGUMENT_REGISTERS.get(usize::from(position))?)?;
     for at in (0..call).rev() {
         let instruction = &body.code[at];
         (!body.branches.contains_key(&instruction.next_ip()) && falls_through(instruction)).then_some(())?;
-        if body.spoils(instruction, place) {
+        if body.clobbers(instruction, place) {
             place = body.copy(instruction).filter(|&(to, _)| to == place)?.1;
-            // The program may have changed an object of its own since, in another thread.
+            // Another thread may have changed the program's own object in the meantime.
             (!matches!(place, Whereabouts::Field(..))).then_some(())?;
-            if place.outlives_calls() && !body.code[at + 1..call].iter().any(|later| body.spoils(later, place)) {
+            if place.outlives_calls() && !body.code[at + 1..call].iter().any(|later| body.clobbers(later, place)) {
                 return Some(place);
             }
         }

@@ -1,7 +1,15 @@
-//! A function's instructions, with the parts that the compiler has moved away, and the jumps that leave it.
+//! Decodes a whole function: its instructions, the cold parts that the compiler has moved elsewhere, and its tail
+//! calls.
 
-use super::{destination, instructions::*, instructions_from, linked_callee, tables::is_table};
-use crate::elf::{Base, Image, Rule};
+use super::{
+    decode::{destination, instructions_in, linked_callee},
+    instructions::*,
+    jump_tables::is_table,
+};
+use crate::{
+    abi::RETURN_ADDRESS_BYTES,
+    elf::{Base, Image, Rule},
+};
 use iced_x86::{FlowControl, Instruction, Mnemonic};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
@@ -25,45 +33,49 @@ pub enum Unfit {
     ForeignGo,
 }
 
-/// What the file's symbols and notes say of other addresses.
+/// What the file's symbols and notes say about the code around a function.
 #[derive(Default)]
 pub struct Neighbours {
+    /// The start of each function.
     pub starts: FxHashSet<u64>,
     pub cold_parts: FxHashSet<u64>,
     pub usdt_probes: FxHashSet<u64>,
-    /// Empty unless it is a Go program.
+    /// The range of Go code; empty unless the file is a Go program.
     pub go: Range<u64>,
 }
 
-/// An instruction for a probe, and where the return address lies before it runs.
+/// An instruction to put a probe on. Before it runs, the return address lies `words` words above the `base` register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Spot {
     pub address: u64,
     pub base: Base,
     pub words: u8,
+    /// The kernel cannot emulate the instruction, and single-steps it after the probe.
     pub is_stepped: bool,
 }
 
 pub struct Body {
     pub(super) entry: u64,
-    /// In ascending order, as `rules` are.
+    /// Sorted by address, as `rules` are.
     pub(super) code: Vec<Instruction>,
-    /// Empty without unwind tables.
+    /// Empty if the file has no unwind tables.
     pub(super) rules: Vec<Rule>,
     /// The branches within the function, by their target.
     pub(super) branches: FxHashMap<u64, Vec<Instruction>>,
-    /// With their destination, if that is in this file.
+    /// The jumps that leave the function, each with its destination if that is in this file.
     pub(super) tail_calls: Vec<(Instruction, Option<u64>)>,
-    /// Some jumps within the function have unknown targets.
+    /// The function has jump tables, so some of its branches have unknown targets.
     pub(super) has_tables: bool,
     pub is_go: bool,
-    /// It may go on in another function, which then has the same return address.
+    /// The function may continue in another function, which then has the same return address.
     pub jumps: bool,
 }
 
-const AT_TOP: Option<(Base, u32)> = Some((Base::StackPointer, 8));
+/// The unwind rule wherever the return address is on top of the stack, as at a function's entry.
+pub(super) const AT_TOP: Option<(Base, u32)> = Some((Base::StackPointer, RETURN_ADDRESS_BYTES));
 
 impl Body {
+    /// Decodes the function at `entry`. Its `size` is used only if the unwind tables do not cover it.
     pub fn of(image: &Image<'_>, entry: u64, size: u64, neighbours: &Neighbours) -> Result<Self, Unfit> {
         let (code, rules, branches, tail_calls) = Default::default();
         let is_go = neighbours.go.contains(&entry);
@@ -88,7 +100,7 @@ impl Body {
         parts: &mut Vec<Range<u64>>,
         neighbours: &Neighbours,
     ) -> Result<(), Unfit> {
-        let code: Vec<_> = instructions_from(image, part.start).take_while(|next| next.ip() < part.end).collect();
+        let code: Vec<_> = instructions_in(image, part.clone()).collect();
         if code.last().map(Instruction::next_ip) != Some(part.end) || !image.code().contains(&part.start) {
             return Err(Unfit::Undecodable);
         }
@@ -105,7 +117,7 @@ impl Body {
                     self.tail_calls.push((*jump, None));
                 }
                 FlowControl::IndirectBranch => return Err(Unfit::JumpsAway),
-                // clang sends what cannot happen to the function's end.
+                // clang points branches that can never be taken at the function's end.
                 FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch
                     if is_at_top == Some(false)
                         && jump.near_branch_target() == part.end
@@ -113,7 +125,8 @@ impl Body {
                 FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
                     let target = jump.near_branch_target();
                     let is_own = destination(image, jump) == Some(target) || part.contains(&target);
-                    // A conditional jump may be passed far more often than it is taken, so its target gets the probes.
+                    // A conditional jump may run far more often than it is taken. Treating its target as a part of this
+                    // function puts the probes there instead.
                     let is_part = |other: &Range<u64>| {
                         is_at_top == Some(false)
                             || other.start != target
@@ -126,7 +139,7 @@ impl Body {
                         self.branches.entry(target).or_default().push(*jump);
                         parts.extend(other.filter(|_| !parts.iter().any(|part| part.contains(&target))));
                     } else if is_at_top.unwrap_or(neighbours.starts.contains(&target) || !is_own) {
-                        // What goes through the linkage tables may end up in another file.
+                        // A call through the PLT or the GOT may be bound to another file.
                         self.tail_calls.push((*jump, Some(target).filter(|_| linked_callee(image, jump).is_none())));
                     } else {
                         return Err(Unfit::JumpsAway);
@@ -140,7 +153,8 @@ impl Body {
         Ok(())
     }
 
-    /// A probe on what is in truth data, or the middle of an instruction, would break the program.
+    /// Makes sure that the decoding is right. A probe on data, or in the middle of an instruction, would corrupt the
+    /// program.
     fn check(&self) -> Result<(), Unfit> {
         if Rule::at(&self.rules, self.entry).is_some_and(|rule| rule.top != AT_TOP) {
             return Err(Unfit::NotCalled);
@@ -152,13 +166,14 @@ impl Body {
             is_reached &= falls_through(instruction);
             is_explained
         });
-        let is_vouched_for = self.is_go || !self.rules.is_empty() || all_are_reached;
+        let is_known_code = self.is_go || !self.rules.is_empty() || all_are_reached;
         let is_aligned = self.branches.keys().all(|&target| self.index(target).is_some());
-        if is_vouched_for && is_aligned && !self.holds_data() { Ok(()) } else { Err(Unfit::Undecodable) }
+        if is_known_code && is_aligned && !self.contains_data() { Ok(()) } else { Err(Unfit::Undecodable) }
     }
 
-    /// Inline assembly may keep a constant among the instructions. Only a label's address is taken and not read.
-    fn holds_data(&self) -> bool {
+    /// Whether the code refers to data among its own instructions, as inline asm may. Taking the address of a
+    /// label is the only such reference that is harmless.
+    fn contains_data(&self) -> bool {
         self.code.iter().filter(|user| user.is_ip_rel_memory_operand()).any(|user| {
             let address = user.ip_rel_memory_address();
             let around = self.code[..self.code.partition_point(|next| next.ip() <= address)].last();
@@ -173,14 +188,14 @@ impl Body {
         self.code.binary_search_by_key(&address, Instruction::ip).ok()
     }
 
-    pub(super) fn is_quiet(&self, instruction: &Instruction) -> bool {
+    pub(super) fn is_transparent(&self, instruction: &Instruction) -> bool {
         let top = Rule::at(&self.rules, instruction.ip()).and_then(|rule| rule.top);
-        is_quiet(instruction, top.is_some_and(|(base, _)| base == Base::FramePointer))
+        is_transparent(instruction, top.is_some_and(|(base, _)| base == Base::FramePointer))
     }
 }
 
 impl Spot {
-    /// `None` if a probe cannot go there, or could not be told where the return address is.
+    /// `None` if the instruction cannot be probed, or the cookie could not express where the return address is.
     pub(super) fn new(instruction: &Instruction, (base, bytes): (Base, i64)) -> Option<Self> {
         let words = (bytes / 8).try_into().ok().filter(|_| bytes % 8 == 0 && can_be_probed(instruction))?;
         Some(Self { address: instruction.ip(), base, words, is_stepped: !is_emulated(instruction) })

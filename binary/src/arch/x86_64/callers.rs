@@ -1,9 +1,9 @@
-//! Who calls a function, whom it calls, and which fields it reads.
+//! Finds a function's callers and callees, and the offsets of the fields that it reads.
 
 use super::{
-    Place, PlaceKind, destination,
+    decode::{destination, instructions_from, instructions_in},
     instructions::{can_be_probed, is_emulated},
-    instructions_from,
+    sites::{Place, PlaceKind},
 };
 use crate::elf::Image;
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
@@ -12,26 +12,26 @@ pub struct CallSite {
     /// The start of the function that makes the call.
     pub function: u64,
     pub return_address: u64,
-    /// If it is a constant.
+    /// The call's second argument, if that is a constant.
     pub second_argument: Option<u64>,
 }
 
 fn code_of(image: &Image<'_>, function: u64) -> impl Iterator<Item = Instruction> {
     let end = image.function_around(function).map_or(function, |range| range.end);
-    instructions_from(image, function).take_while(move |next| next.ip() < end)
+    instructions_in(image, function..end)
 }
 
-/// In the order of the code.
+/// The functions that `function` calls directly, in the order of its code.
 pub fn callees(image: &Image<'_>, function: u64) -> impl Iterator<Item = u64> {
     code_of(image, function).filter(Instruction::is_call_near).filter_map(|call| destination(image, &call))
 }
 
-/// All in the file, for each of the `targets`.
+/// All the calls in the file to each of the `targets`.
 pub fn calls_to<const N: usize>(image: &Image<'_>, targets: [u64; N]) -> [Vec<CallSite>; N] {
     let mut all = targets.map(|_| vec![]);
     for function in image.function_ranges() {
         let mut second_argument = None;
-        for next in instructions_from(image, function.start).take_while(|next| next.ip() < function.end) {
+        for next in instructions_in(image, function.clone()) {
             if next.mnemonic() == Mnemonic::Call {
                 let (callee, second_argument) = (destination(image, &next), second_argument.take());
                 if let Some(nth) = targets.iter().position(|&target| Some(target) == callee) {
@@ -49,7 +49,7 @@ pub fn calls_to<const N: usize>(image: &Image<'_>, targets: [u64; N]) -> [Vec<Ca
     all
 }
 
-/// Of the fields that a function loads through pointers, in the order of the code.
+/// The offsets of the fields that a function loads through pointers, in the order of its code.
 pub fn offsets_used_by(image: &Image<'_>, function: u64) -> Vec<i64> {
     let is_load = |next: &Instruction| {
         next.mnemonic() == Mnemonic::Mov
@@ -59,8 +59,8 @@ pub fn offsets_used_by(image: &Image<'_>, function: u64) -> Vec<i64> {
     code_of(image, function).filter(is_load).map(|load| load.memory_displacement64().cast_signed()).collect()
 }
 
-/// The first instruction from a return address on that needs no single step, or else the first. Unless it `may_be_shared`
-/// it is one that no other code jumps to.
+/// A place for a probe after a call: the first instruction that the kernel emulates, or else the one at the return
+/// address. Unless `may_be_shared` is set, the search ends before any instruction that other code jumps to.
 pub fn place_after(image: &Image<'_>, call: &CallSite, may_be_shared: bool) -> Option<Place> {
     let targets = code_of(image, call.function).map(|next| next.near_branch_target());
     let end = targets.filter(|&target| target > call.return_address && !may_be_shared).min().unwrap_or(u64::MAX);

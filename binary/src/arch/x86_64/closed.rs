@@ -1,30 +1,32 @@
-//! Proves that a function can bear a return probe, which replaces its return address while it runs.
+//! Proves that a return probe is safe on a function. A return probe replaces the return address while the function
+//! runs.
 //!
-//! That is so if all that it can call is known, and none of it unwinds, switches stacks, looks at a return address or
-//! recurses: the kernel keeps only 64 return probes for a thread.
+//! It is safe if the function is closed: everything that it can call is known, and none of that unwinds, switches
+//! stacks, reads a return address or recurses. Recursion matters because the kernel allows a thread only 64 pending
+//! return probes.
 
 use super::{
-    body::{Body, Neighbours},
-    destination,
+    body::{AT_TOP, Body, Neighbours},
+    decode::{destination, linked_callee},
     instructions::loads_stack_pointer,
-    linked_callee,
 };
 use crate::elf::{Base, Image, Rule};
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashMap;
 
 const MAX_DEPTH: u8 = 16;
-/// Functions of the C library that call nothing of the program's, and at which no thread is cancelled.
+/// Functions of the C library that never call back into the program, and are not thread cancellation points.
 const HARMLESS: &str = "memcpy memmove memset memcmp memchr bcmp strlen strcmp strncmp strchr strcpy clock_gettime \
                         gettimeofday __errno_location __stack_chk_fail __tls_get_addr";
-/// Each has forms that end in `f` and `l` as well.
-const MATHEMATICS: &str = "sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p pow sin cos tan sincos asin acos atan \
-                           atan2 sinh cosh tanh erf erfc floor ceil round trunc rint fmod fmin fmax fma";
+/// Each of these also has forms that end in `f` and `l`.
+const MATH_FUNCTIONS: &str = "sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p pow sin cos tan sincos asin acos \
+                              atan atan2 sinh cosh tanh erf erfc floor ceil round trunc rint fmod fmin fmax fma";
 
+/// Decides which functions of a file are closed, and caches the answers.
 pub struct Closures<'a, 'file> {
     image: &'a Image<'file>,
     neighbours: &'a Neighbours,
-    /// The longest chain of calls from each function; `None` if it is not closed, or is still being looked at.
+    /// The longest chain of calls from each function; `None` if it is not closed, or its analysis is in progress.
     depths: FxHashMap<u64, Option<u8>>,
 }
 
@@ -43,7 +45,7 @@ impl<'a, 'file> Closures<'a, 'file> {
         }
         self.depths.insert(function, None);
         let body = Body::of(self.image, function, 0, self.neighbours).ok().filter(|_| callers < MAX_DEPTH)?;
-        body.code.iter().all(|instruction| keeps_to_its_frame(instruction, &body.rules)).then_some(())?;
+        body.code.iter().all(|instruction| stays_in_its_frame(instruction, &body.rules)).then_some(())?;
         let is_call =
             |next: &&Instruction| matches!(next.flow_control(), FlowControl::Call | FlowControl::IndirectCall);
         let mut deepest = 0;
@@ -61,13 +63,14 @@ impl<'a, 'file> Closures<'a, 'file> {
 
 fn is_harmless(name: &str) -> bool {
     let is_form_of = |plain| matches!(name.strip_prefix(plain), Some("" | "f" | "l"));
-    HARMLESS.split_whitespace().any(|known| known == name) || MATHEMATICS.split_whitespace().any(is_form_of)
+    HARMLESS.split_whitespace().any(|known| known == name) || MATH_FUNCTIONS.split_whitespace().any(is_form_of)
 }
 
-fn keeps_to_its_frame(instruction: &Instruction, rules: &[Rule]) -> bool {
+/// Whether the instruction neither reads a return address nor moves to another stack or frame.
+fn stays_in_its_frame(instruction: &Instruction, rules: &[Rule]) -> bool {
     let Some((base, top)) = Rule::at(rules, instruction.ip()).and_then(|rule| rule.top) else { return false };
     let register = if base == Base::StackPointer { Register::RSP } else { Register::RBP };
-    let is_at_top = (base, top) == (Base::StackPointer, 8);
+    let is_at_top = Some((base, top)) == AT_TOP;
     let below_top = i64::from(top).wrapping_sub(instruction.memory_displacement64().cast_signed());
     let reads_frame = instruction.op_kinds().any(|kind| kind == OpKind::Memory)
         && instruction.memory_base() == register

@@ -1,33 +1,30 @@
-//! The places at which a thread goes on after it has left functions by other ways than their own exits.
+//! Finds where a thread continues after it has left functions without returning from them: by an exception, `longjmp`,
+//! a context switch or a tail call.
 
 use super::{
     body::Spot,
-    destination,
+    decode::{destination, instructions_from, instructions_in},
     entrances::NEARBY,
-    instructions::{is_emulated, is_quiet, loads_stack_pointer, stack_change},
-    instructions_from,
+    instructions::{is_emulated, is_transparent, loads_stack_pointer, stack_change},
 };
 use crate::elf::{Base, Image};
 use iced_x86::{FlowControl, Instruction};
 use std::ops::Range;
 
-/// `mov rax, 15; syscall`: where a signal handler returns to.
+/// `mov rax, 15; syscall`: the trampoline that a signal handler returns to.
 const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
-/// A longer function is not searched for its branches.
+/// The branch targets of a function longer than this are not searched for.
 const MAX_SEARCH_BYTES: u64 = 1 << 16;
-
-fn code_of(image: &Image<'_>, function: Range<u64>) -> impl Iterator<Item = Instruction> {
-    instructions_from(image, function.start).take_while(move |next| next.ip() < function.end)
-}
 
 fn is_call(instruction: &Instruction) -> bool {
     instruction.is_call_near() || instruction.is_call_near_indirect()
 }
 
-/// The last instructions of `longjmp`, the unwinder and their like, which have loaded the stack pointer by then. Each
-/// spot's words lead to the stack pointer with which the thread goes on.
+/// The last instructions of `longjmp`, the unwinder and similar functions, at which the new stack pointer has been
+/// loaded. Each spot's `words` lead to the stack pointer with which the thread continues.
 pub fn landings(image: &Image<'_>, function: u64, levels_of_callees: u8) -> Vec<Spot> {
-    let code: Vec<_> = image.function_around(function).into_iter().flat_map(|all| code_of(image, all)).collect();
+    let code: Vec<_> =
+        image.function_around(function).into_iter().flat_map(|all| instructions_in(image, all)).collect();
     let landing = |instruction: &Instruction| match instruction.flow_control() {
         FlowControl::Return => Some(Spot { words: 1, ..Spot::at_top(instruction)? }),
         FlowControl::IndirectBranch => Spot::at_top(instruction),
@@ -39,20 +36,22 @@ pub fn landings(image: &Image<'_>, function: u64, levels_of_callees: u8) -> Vec<
     callees.filter_map(|call| destination(image, call)).flat_map(|callee| landings(image, callee, levels)).collect()
 }
 
-/// A cheap spot just after a return address. `None` if it does not look like one, which would make a probe unsafe.
+/// A spot for a cheap probe at or just after a return address. `None` if `address` does not look like a return address,
+/// since a probe there could be unsafe.
 pub fn continuation(image: &Image<'_>, address: u64) -> Option<Spot> {
     let ends_call = |length| {
         let call = instructions_from(image, address.saturating_sub(length)).next();
         call.is_some_and(|call| is_call(&call) && call.next_ip() == address)
     };
     let function = image.function_around(address);
-    let is_made_up = image.bytes_from(address)?.starts_with(&SIGNAL_RETURN)
+    let is_synthetic = image.bytes_from(address)?.starts_with(&SIGNAL_RETURN)
         || function.as_ref().is_some_and(|function| function.start == address);
-    (is_made_up || (2..=8).any(ends_call)).then_some(())?;
+    (is_synthetic || (2..=8).any(ends_call)).then_some(())?;
 
-    // Past a branch's target, the probe would be hit by code that has made no call.
-    let function = function.filter(|function| !is_made_up && function.end - function.start <= MAX_SEARCH_BYTES);
-    let targets = function.into_iter().flat_map(|all| code_of(image, all)).map(|next| next.near_branch_target());
+    // At or after a branch target, the probe would also be hit by code that has made no call.
+    let function = function.filter(|function| !is_synthetic && function.end - function.start <= MAX_SEARCH_BYTES);
+    let targets =
+        function.into_iter().flat_map(|all| instructions_in(image, all)).map(|next| next.near_branch_target());
     let next_target = targets.filter(|&target| target > address).min().unwrap_or(u64::MAX);
     let (mut first, mut growth, code) = (None, 0, instructions_from(image, address).take(NEARBY));
     for instruction in code.take_while(|next| next.ip() < next_target) {
@@ -62,15 +61,15 @@ pub fn continuation(image: &Image<'_>, address: u64) -> Option<Spot> {
             return here.or(first);
         }
         first = first.or(here);
-        let goes_on =
-            instruction.flow_control() == FlowControl::Next && (is_quiet(&instruction, true) || first.is_none());
-        let Some(change) = stack_change(&instruction).filter(|_| goes_on) else { break };
+        let continues =
+            instruction.flow_control() == FlowControl::Next && (is_transparent(&instruction, true) || first.is_none());
+        let Some(change) = stack_change(&instruction).filter(|_| continues) else { break };
         growth -= change;
     }
     first
 }
 
-/// Where each call in a function returns to.
+/// The return address of each call in a function.
 pub fn return_addresses(image: &Image<'_>, function: Range<u64>) -> impl Iterator<Item = u64> {
-    code_of(image, function).filter(is_call).map(|call| call.next_ip())
+    instructions_in(image, function).filter(is_call).map(|call| call.next_ip())
 }

@@ -1,27 +1,28 @@
-//! Chooses the instructions at which a function is seen to end, without touching its return address.
+//! Chooses the instructions for a function's exit probes, which leave its return address untouched.
 //!
-//! The kernel has to single-step a `ret`. Where every way to one passes a branch shortly before, the probes go there.
+//! The kernel has to single-step a `ret`, but emulates branches. If every path to a `ret` passes a branch shortly
+//! before it, the probes go on those branches.
 
 use super::{
     body::{Body, Neighbours, Spot, Unfit, falls_through},
+    decode::linked_callee,
     entrances::NEARBY,
     instructions::{is_emulated, is_padding, place_before},
-    linked_callee,
 };
 use crate::elf::{Base, Image};
 use iced_x86::{ConditionCode, FlowControl, Instruction};
 use rustc_hash::FxHashSet;
 
 const NEVER_RETURN: [&str; 6] = ["__stack_chk_fail", "__assert_fail", "abort", "exit", "__cxa_throw", "_Unwind_Resume"];
-/// Above this many instructions the search for loops costs more than it is likely to save.
+/// In a function with more instructions than this, the search for loops costs more than it is likely to save.
 const MAX_SEARCH: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Return,
-    /// If the condition holds that the processor gives this number.
+    /// The function returns if the condition with this condition code is true.
     ReturnIf(u8),
-    /// A tail call, to this address of the file or to somewhere else.
+    /// A tail call, to this address in the file or to an unknown one.
     Jump(Option<u64>),
 }
 
@@ -29,10 +30,10 @@ impl Body {
     pub fn exits(&self, image: &Image<'_>, neighbours: &Neighbours) -> Result<Vec<(Spot, Exit)>, Unfit> {
         let mut exits = vec![];
         for (at, ret) in self.code.iter().enumerate().filter(|(_, next)| next.flow_control() == FlowControl::Return) {
-            // An annotation must come before the end of its function.
+            // An exit probe must not share an instruction with an annotation, whose event has to come first.
             let is_free = |(spot, _): &(Spot, Exit)| !neighbours.usdt_probes.contains(&spot.address);
-            match self.ways_to(image, at, neighbours).filter(|ways| ways.iter().all(is_free)) {
-                Some(ways) => exits.extend(ways),
+            match self.paths_to(image, at, neighbours).filter(|paths| paths.iter().all(is_free)) {
+                Some(paths) => exits.extend(paths),
                 None => exits.push((Spot::at_top(ret).ok_or(Unfit::Refused)?, Exit::Return)),
             }
         }
@@ -42,35 +43,35 @@ impl Body {
         Ok(exits)
     }
 
-    /// An emulated instruction on each way to a `ret`, with only quiet ones after it. `None` if a way has none.
-    fn ways_to(&self, image: &Image<'_>, ret: usize, neighbours: &Neighbours) -> Option<Vec<(Spot, Exit)>> {
+    /// An emulated instruction on each path to a `ret`, after which nothing can fault. `None` if some path has none.
+    fn paths_to(&self, image: &Image<'_>, ret: usize, neighbours: &Neighbours) -> Option<Vec<(Spot, Exit)>> {
         (!self.has_tables && self.code.len() <= MAX_SEARCH).then_some(())?;
-        let (mut ways, mut place) = (vec![], (Base::StackPointer, 0));
+        let (mut paths, mut place) = (vec![], (Base::StackPointer, 0));
         for at in (0..=ret).rev().take(NEARBY) {
             let here = &self.code[at];
             (here.ip() != self.entry && !neighbours.starts.contains(&here.ip())).then_some(())?;
             for branch in self.branches.get(&here.ip()).into_iter().flatten() {
-                ways.push(self.way_from(branch, true, place)?);
+                paths.push(self.exit_at(branch, true, place)?);
             }
             let ends_here = |before: &&Instruction| before.next_ip() == here.ip() && falls_through(before);
             let never_returns = |call| linked_callee(image, call).is_some_and(|name| NEVER_RETURN.contains(&name));
             match self.code[..at].last().filter(ends_here) {
-                // Only the unwinder can get to an instruction that nothing leads to.
-                None => return (is_padding(here) || self.branches.contains_key(&here.ip())).then_some(ways),
+                // An instruction that no code leads to is reached only by the unwinder.
+                None => return (is_padding(here) || self.branches.contains_key(&here.ip())).then_some(paths),
                 Some(call) if matches!(call.flow_control(), FlowControl::Call | FlowControl::IndirectCall) => {
-                    return never_returns(call).then_some(ways);
+                    return never_returns(call).then_some(paths);
                 }
                 Some(before) if is_emulated(before) => {
-                    ways.push(self.way_from(before, false, place_before(before, place)?)?);
-                    return Some(ways);
+                    paths.push(self.exit_at(before, false, place_before(before, place)?)?);
+                    return Some(paths);
                 }
-                Some(before) => place = place_before(before, place).filter(|_| self.is_quiet(before))?,
+                Some(before) => place = place_before(before, place).filter(|_| self.is_transparent(before))?,
             }
         }
         None
     }
 
-    fn way_from(&self, instruction: &Instruction, is_taken: bool, place: (Base, i64)) -> Option<(Spot, Exit)> {
+    fn exit_at(&self, instruction: &Instruction, is_taken: bool, place: (Base, i64)) -> Option<(Spot, Exit)> {
         let spot = Spot::new(instruction, place).filter(|spot| !spot.is_stepped)?;
         if !instruction.is_jcc_short_or_near() {
             return Some((spot, Exit::Return));

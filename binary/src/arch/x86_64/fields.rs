@@ -1,6 +1,7 @@
-//! Learns where a library keeps a fact, from the code of the query function that returns it.
+//! Finds where a library's objects keep a value, by analysing the query function that returns it, such as
+//! `MPI_Comm_rank`.
 
-use super::{ARGUMENT_REGISTERS, destination, instructions_from};
+use super::decode::{ARGUMENT_REGISTERS, destination, instructions_from, instructions_in};
 use crate::elf::Image;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 use rustc_hash::FxHashSet;
@@ -13,11 +14,12 @@ const MOVES: [Mnemonic; 9] = {
     [Mov, Movdqa, Movdqu, Movaps, Movups, Vmovdqa, Vmovdqu, Vmovaps, Vmovups]
 };
 
+/// What the analysis knows about the contents of a register or a stack slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Value {
-    /// The pointer through which the query answers.
+    /// The pointer through which the query stores its answer.
     Answer,
-    /// Loaded from this offset of some object.
+    /// A pointer that was loaded from this offset of some object.
     Pointer(u16),
     Int {
         via: u16,
@@ -33,7 +35,7 @@ enum Cell {
     Stack(u64),
 }
 
-/// One way through the function. Conditions are not evaluated: both sides of each branch are followed.
+/// One path through the function. Conditions are not evaluated: both sides of each branch are followed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Path {
     at: u64,
@@ -74,7 +76,7 @@ impl Path {
         }
     }
 
-    /// Applies an instruction, and returns what it stores as the answer.
+    /// Applies an instruction. If it stores through the answer pointer, returns the stored value.
     fn step(&mut self, instruction: &Instruction, info: &mut InstructionInfoFactory) -> Option<Value> {
         let is_move = MOVES.contains(&instruction.mnemonic());
         let value = is_move.then(|| self.source(instruction)).flatten();
@@ -94,7 +96,8 @@ impl Path {
         None
     }
 
-    /// Takes away what a call is given, and gives the path into it if the answer is among that.
+    /// Forgets the registers that a call clobbers. If the answer pointer is among its arguments, returns the path into
+    /// the callee.
     fn call(&mut self, target: Option<u64>) -> Option<Self> {
         let cells = ARGUMENT_REGISTERS.into_iter().chain([Register::RAX]).map(Cell::Register);
         let known: BTreeMap<_, _> = cells.filter_map(|cell| self.known.remove_entry(&cell)).collect();
@@ -103,14 +106,15 @@ impl Path {
     }
 }
 
-/// An int in an object: at `offset`, behind the pointer at `via` if that is not 0.
+/// Locates an int in an object: at `offset`, after following the pointer at offset `via` unless `via` is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Field {
     pub via: u16,
     pub offset: u16,
 }
 
-/// The int that `function(handle, &answer)` copies from an object. Of several the most direct is taken, if it is alone.
+/// The int that `function(handle, &answer)` copies from an object. A direct field is preferred to one behind a pointer.
+/// `None` if that leaves more than one.
 pub fn field_returned_by(image: &Image<'_>, function: u64) -> Option<Field> {
     let ints = answers(image, function, 1, |_| true).into_iter().filter_map(|value| match value {
         Value::Int { via, offset } => Some(Field { via, offset }),
@@ -120,7 +124,7 @@ pub fn field_returned_by(image: &Image<'_>, function: u64) -> Option<Field> {
     only(if direct.is_empty() { indirect } else { direct })
 }
 
-/// Where in an object the struct lies that a function copies to its `argument`.
+/// The offset, in some object, of the struct that a function copies to where its `argument` points.
 pub fn struct_returned_by(image: &Image<'_>, function: u64, argument: usize) -> Option<u16> {
     let offset = |value| if let Value::Block(offset) = value { Some(offset) } else { None };
     only(
@@ -135,7 +139,8 @@ fn only<T>(mut all: Vec<T>) -> Option<T> {
     all.pop().filter(|_| all.is_empty())
 }
 
-/// All that a function may store where its `argument` points. Each kind of value that is tracked multiplies the paths.
+/// Every value that a function may store where its `argument` points. Each kind of tracked value multiplies the number
+/// of paths.
 fn answers(image: &Image<'_>, function: u64, argument: usize, is_tracked: fn(&Value) -> bool) -> BTreeSet<Value> {
     let known = BTreeMap::from([(Cell::Register(ARGUMENT_REGISTERS[argument]), Value::Answer)]);
     let mut pending = vec![Path { at: function, depth: 0, known }];
@@ -158,7 +163,7 @@ fn answers(image: &Image<'_>, function: u64, argument: usize, is_tracked: fn(&Va
                 // A call that does not return is the last instruction of its function.
                 is_in_same_function(image, path.at, instruction.next_ip())
             }
-            // A switch: its cases start where the code before them does not fall through.
+            // A `switch`. Its cases start wherever the preceding instruction does not fall through.
             FlowControl::IndirectBranch if !instruction.is_ip_rel_memory_operand() => {
                 let ends = body(image, path.at).filter(|last| {
                     matches!(
@@ -186,13 +191,12 @@ fn is_in_same_function(image: &Image<'_>, one: u64, other: u64) -> bool {
     image.function_around(one).is_none_or(|part| part.contains(&other))
 }
 
-/// The function around `address`.
+/// The instructions of the function that contains `address`.
 fn body(image: &Image<'_>, address: u64) -> impl Iterator<Item = Instruction> {
-    let part = image.function_around(address).unwrap_or_default();
-    instructions_from(image, part.start).take_while(move |next| next.ip() < part.end)
+    instructions_in(image, image.function_around(address).unwrap_or_default())
 }
 
-/// The writable data that a function refers to, then that which the functions it calls refer to.
+/// The addresses of the writable data that a function refers to, followed by those that its callees refer to.
 pub fn data_used_by(image: &Image<'_>, function: u64) -> Vec<u64> {
     let body = |address| body(image, address);
     let calls = body(function).filter(|next| next.is_call_near() || next.is_jmp_near());

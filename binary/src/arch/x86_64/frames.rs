@@ -1,22 +1,29 @@
-//! Where a function keeps things in its stack frame, for reading them after it has returned.
+//! Finds where a function keeps values in its stack frame, so that a probe can read them after the function has
+//! returned.
 
-use super::{instructions::stack_change, instructions_from, linked_callee};
-use crate::elf::{Base, Image, Rule};
+use super::{
+    decode::{instructions_from, linked_callee},
+    instructions::stack_change,
+};
+use crate::{
+    abi::RETURN_ADDRESS_BYTES,
+    elf::{Base, Image, Rule},
+};
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// A function's call through a table of functions.
+/// An indirect call through a table of function pointers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TableCall {
     pub offset_in_table: u32,
-    /// The size of the caller's frame at that time, with its return address.
+    /// The size of the caller's frame at the call, including its return address.
     pub frame_bytes: u32,
 }
 
-/// `None` unless the function has exactly one kind of such a call.
+/// `None` unless all the function's calls through a table have the same offset and frame size.
 pub fn only_table_call(image: &Image<'_>, function: u64) -> Option<TableCall> {
     let (code, mut seen) = (image.function_around(function)?, FxHashSet::default());
-    let (mut pending, mut calls) = (vec![(function, 8i64)], vec![]);
+    let (mut pending, mut calls) = (vec![(function, i64::from(RETURN_ADDRESS_BYTES))], vec![]);
     while let Some((start, mut frame_bytes)) = pending.pop() {
         for next in instructions_from(image, start).take_while(|next| code.contains(&next.ip())) {
             if !seen.insert(next.ip()) {
@@ -49,7 +56,8 @@ fn is_through_table(call: &Instruction) -> bool {
     call.op0_kind() == OpKind::Memory && !call.is_ip_rel_memory_operand() && call.memory_index() == Register::None
 }
 
-/// How far below its frame's top lies the variable whose address `function` passes to `callee` as the second argument.
+/// Finds the local variable whose address `function` passes to `callee` as the second argument. Returns its distance
+/// below the top of the frame.
 pub fn variable_passed_to(image: &Image<'_>, function: u64, callee: &str) -> Option<u32> {
     let (code, rules) = (image.function_around(function)?, image.rules(function)?);
     let mut offsets = FxHashMap::<Register, i64>::default();

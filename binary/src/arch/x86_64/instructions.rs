@@ -1,12 +1,13 @@
-//! What single instructions mean for a probe.
+//! Properties of single instructions that matter for placing a probe.
 
-use super::instructions_from;
+use super::decode::instructions_from;
 use crate::elf::{Base, Image};
 use iced_x86::{
     Code, EncodingKind, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
 
-/// The kernel runs these itself. Any other it must single-step, which costs several times as much.
+/// Whether the kernel emulates the instruction after a probe. It single-steps all others, which costs several times as
+/// much.
 pub(super) fn is_emulated(instruction: &Instruction) -> bool {
     instruction.code() == Code::Push_r64
         || is_direct_branch(instruction) && can_be_probed(instruction)
@@ -17,8 +18,9 @@ fn is_direct_branch(instruction: &Instruction) -> bool {
     instruction.is_jcc_short_or_near() || instruction.is_jmp_short_or_near() || instruction.is_call_near()
 }
 
-/// The kernel refuses some prefixes, such as those that pad the call for a thread-local variable, and takes some vector instructions for the branches with the same opcode. In place
-/// of a `nop` of five bytes, Linux 6.18 and later put a call, which writes below the stack pointer.
+/// The kernel refuses some prefixes, such as those that pad the call for a thread-local variable. It mistakes some
+/// vector instructions for the branches with the same opcode. And Linux 6.18 and later replace a probed five-byte `nop`
+/// with a call, which overwrites the red zone below the stack pointer.
 pub(super) fn can_be_probed(instruction: &Instruction) -> bool {
     instruction.encoding() == EncodingKind::Legacy
         && !instruction.has_lock_prefix()
@@ -30,8 +32,9 @@ pub(super) fn can_be_probed(instruction: &Instruction) -> bool {
         && !(instruction.mnemonic() == Mnemonic::Nop && instruction.len() == 5)
 }
 
-/// It goes on to the next at once and cannot fault, so a probe after it tells the same as one before it.
-pub(super) fn is_quiet(instruction: &Instruction, has_frame_pointer: bool) -> bool {
+/// Whether the instruction always continues with the next and cannot fault. A probe after it then reports the same as
+/// one before it.
+pub(super) fn is_transparent(instruction: &Instruction, has_frame_pointer: bool) -> bool {
     let is_safe = |memory: &iced_x86::UsedMemory| {
         memory.index() == Register::None
             && (matches!(memory.base(), Register::None | Register::RSP)
@@ -54,7 +57,7 @@ fn writes(instruction: &Instruction, register: Register) -> bool {
     used.any(|used| used.register().full_register() == register && used.access() != OpAccess::Read)
 }
 
-/// What it adds to the stack pointer; `None` if that is no constant.
+/// What the instruction adds to the stack pointer; `None` if that is not a constant.
 pub(super) fn stack_change(instruction: &Instruction) -> Option<i64> {
     let constant = || instruction.try_immediate(1).ok().filter(|_| instruction.op0_register() == Register::RSP);
     match instruction.mnemonic() {
@@ -68,8 +71,8 @@ pub(super) fn stack_change(instruction: &Instruction) -> Option<i64> {
     }
 }
 
-/// Where a place on the stack lies before the instruction, from where it lies after it. Unwind tables would tell, but
-/// clang's are not always right in an epilogue.
+/// Given a stack address relative to the registers after the instruction, returns it relative to those before. The
+/// unwind tables have this too, but clang's are not always right in an epilogue.
 pub(super) fn place_before(instruction: &Instruction, (base, bytes): (Base, i64)) -> Option<(Base, i64)> {
     let sets_stack_pointer = instruction.op0_register() == Register::RSP;
     let (base, more) = match (base, instruction.mnemonic()) {
@@ -86,7 +89,7 @@ pub(super) fn place_before(instruction: &Instruction, (base, bytes): (Base, i64)
     Some((base, bytes + more))
 }
 
-/// It sets the stack pointer to what may be another stack, or another function's frame.
+/// Whether the instruction sets the stack pointer to what may be another stack, or another function's frame.
 pub(super) fn loads_stack_pointer(instruction: &Instruction) -> bool {
     let is_stack_pointer = |operand| {
         operand < instruction.op_count()
@@ -106,7 +109,7 @@ pub fn is_nop_at(image: &Image<'_>, address: u64) -> bool {
     instructions_from(image, address).next().is_some_and(|first| first.mnemonic() == Mnemonic::Nop)
 }
 
-/// The number that instructions give a register.
+/// The number that encodes a register in instructions, from its name in a USDT note.
 pub fn register_number(name: &str) -> Option<u32> {
     const NAMES: [&str; 16] =
         ["rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15"];

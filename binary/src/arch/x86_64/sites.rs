@@ -1,10 +1,14 @@
-//! Chooses the instructions for probes that read arguments or results.
+//! Chooses the instructions for probes that read a function's arguments or its result.
 
-use super::{ARGUMENT_REGISTERS, destination, instructions::is_emulated, instructions_from};
+use super::{
+    decode::{ARGUMENT_REGISTERS, destination, instructions_from, instructions_in},
+    instructions::is_emulated,
+};
 use crate::elf::Image;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 use rustc_hash::FxHashSet;
 
+/// An instruction to put a probe on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     pub address: u64,
@@ -15,7 +19,7 @@ pub struct Place {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PlaceKind {
-    /// The function goes on after it.
+    /// The function continues after the instruction.
     Inside,
     /// A jump that leaves the function.
     TailCall,
@@ -28,7 +32,8 @@ impl Place {
     }
 }
 
-/// A place that every call passes once, with the return address on top of the stack and `arguments` untouched.
+/// An instruction that every call runs once, while the return address is on top of the stack and the first `arguments`
+/// arguments are intact.
 pub fn entry_place(image: &Image<'_>, function: u64, arguments: usize) -> Option<Place> {
     choose_entry(instructions_from(image, function), arguments)
 }
@@ -53,19 +58,19 @@ fn choose_entry(code: impl Iterator<Item = Instruction>, arguments: usize) -> Op
     first
 }
 
-/// Every way out of a function, and of those that it jumps to. `None` if it has no unwind table to say where it ends.
+/// Every exit of a function, and of the functions that it jumps to. `None` if no unwind table says where it ends.
 ///
-/// Some of the places may belong to a deeper frame; the probe tells them apart by the stack pointer.
+/// Some of the places may belong to a deeper frame. The probe tells them apart by the stack pointer.
 pub fn exit_places(image: &Image<'_>, function: u64) -> Option<Vec<Place>> {
     let (mut places, mut seen, mut pending) = (vec![], FxHashSet::default(), vec![image.function_around(function)?]);
     while let Some(part) = pending.pop() {
         if !seen.insert(part.start) {
             continue;
         }
-        for instruction in instructions_from(image, part.start).take_while(|next| next.ip() < part.end) {
+        for instruction in instructions_in(image, part.clone()) {
             match instruction.flow_control() {
                 FlowControl::Return => places.push(Place::on(&instruction, PlaceKind::Return)),
-                // `notrack` marks a jump through a switch's table, and the kernel refuses to probe it.
+                // `notrack` marks a jump through a switch's table, and the kernel refuses to probe such a jump.
                 FlowControl::IndirectBranch if instruction.has_segment_prefix() => {}
                 flow @ (FlowControl::UnconditionalBranch
                 | FlowControl::ConditionalBranch
@@ -89,7 +94,8 @@ pub fn exit_places(image: &Image<'_>, function: u64) -> Option<Vec<Place>> {
     Some(places)
 }
 
-/// For a probe that cannot tell by the stack pointer. A jump through a register is taken for that of a `switch`.
+/// Like `exit_places`, for a probe that cannot check the stack pointer. A jump through a register is assumed to be a
+/// `switch`, and is left out.
 pub fn certain_exits(image: &Image<'_>, function: u64) -> Option<Vec<Place>> {
     let is_computed = |place: &Place| {
         instructions_from(image, place.address)

@@ -1,0 +1,190 @@
+//! A parsed ELF file: its segments, its dynamic section, and the tables that are read on first use.
+
+use super::{
+    relocations::{Slot, read_slots},
+    unwind::{Registers, Rule, UnwindTables},
+};
+use crate::abi::{self, PAGE_BYTES};
+use object::{
+    Endianness, Object, ObjectSection, ObjectSegment, elf,
+    read::elf::{Dyn, ElfFile64, ElfSegment64, ProgramHeader},
+};
+use rustc_hash::FxHashMap;
+use std::{cell::OnceCell, ops::Range};
+
+/// All addresses are as linked, not as loaded.
+pub struct Image<'a> {
+    pub(super) file: ElfFile64<'a, Endianness>,
+    slots: OnceCell<FxHashMap<u64, Slot<'a>>>,
+    unwind_tables: OnceCell<Option<UnwindTables<'a>>>,
+}
+
+impl<'a> Image<'a> {
+    /// `None` for anything but an ELF file for this processor.
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let file = ElfFile64::parse(bytes).ok().filter(|file| file.architecture() == abi::ARCHITECTURE)?;
+        Some(Self { file, slots: OnceCell::new(), unwind_tables: OnceCell::new() })
+    }
+
+    pub fn is_shared_library(&self) -> bool {
+        self.dynamic_bytes(elf::DT_SONAME).next().is_some()
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        self.file.section_by_name(name).is_some()
+    }
+
+    /// The strings of the dynamic section's entries with this tag.
+    pub fn dynamic_strings(&self, tag: u32) -> impl Iterator<Item = &'a str> {
+        self.dynamic_bytes(tag).filter_map(|bytes| str::from_utf8(bytes).ok())
+    }
+
+    /// Like `dynamic_strings`, for paths, which need not be UTF-8.
+    pub fn dynamic_bytes(&self, tag: u32) -> impl Iterator<Item = &'a [u8]> {
+        let (endian, strings) = (self.file.endian(), self.file.elf_dynamic_symbol_table().strings());
+        let headers = self.file.elf_program_headers().iter();
+        let entries = headers.filter_map(move |header| header.dynamic(endian, self.file.data()).ok()?).flatten();
+        entries
+            .filter(move |entry| entry.tag32(endian) == Some(tag))
+            .filter_map(move |entry| entry.string(endian, strings).ok())
+    }
+
+    /// The words that the loader relocates, by their addresses.
+    pub fn slots(&self) -> &FxHashMap<u64, Slot<'a>> {
+        self.slots.get_or_init(|| read_slots(&self.file))
+    }
+
+    /// The target of the pointer that is stored at `address`, if the target is in this file.
+    pub fn pointer_at(&self, address: u64) -> Option<u64> {
+        // With packed relocations, or in a file that is not relocated, the slot itself contains the address.
+        let stored = || Some(u64::from_le_bytes(*self.bytes_from(address)?.first_chunk()?));
+        self.slots().get(&address).map_or_else(stored, |slot| slot.target).filter(|&target| target != 0)
+    }
+
+    pub fn is_writable(&self, address: u64) -> bool {
+        let endian = self.file.endian();
+        self.file.segments().any(|segment| {
+            segment.elf_program_header().p_flags(endian) & elf::PF_W != 0
+                && address.wrapping_sub(segment.address()) < segment.size()
+        })
+    }
+
+    pub fn file_offset(&self, address: u64) -> Option<u64> {
+        self.file.segments().find_map(|segment| {
+            let ((start, length), within) = (segment.file_range(), address.wrapping_sub(segment.address()));
+            start.checked_add(within).filter(|_| within < length)
+        })
+    }
+
+    /// The file's bytes from `address` to the end of the file.
+    pub fn bytes_from(&self, address: u64) -> Option<&'a [u8]> {
+        self.file.data().get(usize::try_from(self.file_offset(address)?).ok()?..)
+    }
+
+    /// The address of the code at a file offset. The offset may be that of a mapping, which starts at the page boundary
+    /// before its segment.
+    pub fn code_address(&self, offset: u64) -> Option<u64> {
+        self.code_segments().find_map(|segment| {
+            let (start, length) = segment.file_range();
+            let is_within = start & !(PAGE_BYTES - 1) <= offset && offset < start.saturating_add(length);
+            is_within.then(|| segment.address().wrapping_add(offset).wrapping_sub(start))
+        })
+    }
+
+    /// The smallest range that covers all executable segments.
+    pub fn code(&self) -> Range<u64> {
+        let ranges = self.code_segments().map(|code| code.address()..code.address().saturating_add(code.size()));
+        ranges.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end)).unwrap_or(0..0)
+    }
+
+    fn code_segments(&self) -> impl Iterator<Item = ElfSegment64<'a, '_, Endianness>> {
+        self.file.segments().filter(|segment| segment.elf_program_header().p_flags(self.file.endian()) & elf::PF_X != 0)
+    }
+
+    /// The function, or cold part of a function, that contains `address`, according to the unwind tables.
+    pub fn function_around(&self, address: u64) -> Option<Range<u64>> {
+        self.unwind_tables()?.function_around(address)
+    }
+
+    /// All functions and cold parts in the unwind tables, sorted by address.
+    pub fn function_ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.unwind_tables().into_iter().flat_map(UnwindTables::function_ranges)
+    }
+
+    /// Unwinds one frame: returns the registers of the caller of the code at `address`, using `read` to get words from
+    /// the stack. Only the callee-saved registers, the stack pointer and the instruction pointer are valid.
+    pub fn caller(&self, address: u64, own: &Registers, read: impl Fn(u64) -> Option<u64>) -> Option<Registers> {
+        self.unwind_tables()?.caller(address, own, read)
+    }
+
+    /// The unwind rules of the function that contains `address`, sorted by address.
+    pub fn rules(&self, address: u64) -> Option<Vec<Rule>> {
+        self.unwind_tables()?.rules(address)
+    }
+
+    fn unwind_tables(&self) -> Option<&UnwindTables<'a>> {
+        let read = || {
+            let section = self.file.section_by_name(".eh_frame")?;
+            Some(UnwindTables::parse(section.address(), section.data().ok()?))
+        };
+        self.unwind_tables.get_or_init(read).as_ref()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::elf::{
+        sample::{Sample, function},
+        unwind::Base,
+    };
+
+    #[test]
+    fn text_and_truncated_files_are_refused() {
+        let bytes = Sample::build("").bytes();
+        assert!(Image::parse(b"#!/bin/sh\n").is_none());
+        assert!((0..bytes.len()).step_by(97).all(|length| Image::parse(&bytes[..length]).is_none()));
+    }
+
+    #[test]
+    fn addresses_offsets_and_pointers_resolve_with_and_without_relocations() {
+        for options in ["-pie", "-no-pie"] {
+            let bytes = Sample::build(options).bytes();
+            let image = Image::parse(&bytes).unwrap();
+            let report = function(&image, "report").address;
+            let callback = image.definitions().find(|symbol| symbol.name == "callback").unwrap().address;
+            assert_eq!(image.code_address(image.file_offset(report).unwrap()), Some(report));
+            assert_eq!(image.pointer_at(callback), Some(report));
+            assert!(image.is_writable(callback) && !image.is_writable(report));
+            assert!(image.slots().values().any(|slot| slot.callee == Some("puts") && slot.target.is_none()));
+            assert!(image.dynamic_strings(elf::DT_NEEDED).any(|name| name.starts_with("libc.so")));
+        }
+    }
+
+    #[test]
+    fn unwind_tables_give_a_stripped_functions_extent_and_frame() {
+        let sample = Sample::build("-fno-omit-frame-pointer");
+        let bytes = sample.bytes();
+        let solve = function(&Image::parse(&bytes).unwrap(), "solve");
+        sample.run("strip app");
+        let stripped = sample.bytes();
+        let image = Image::parse(&stripped).unwrap();
+        assert_eq!(image.function_around(solve.address + 1), Some(solve.address..solve.address + solve.size));
+        let rules = image.rules(solve.address).unwrap();
+        assert_eq!(Rule::at(&rules, solve.address).unwrap().top, Some((Base::StackPointer, abi::RETURN_ADDRESS_BYTES)));
+        let uses_frame_pointer = |rule: &&Rule| matches!(rule.top, Some((Base::FramePointer, _)));
+        assert!(rules.iter().find(uses_frame_pointer).unwrap().saved_frame_pointer.is_some());
+    }
+
+    #[test]
+    fn unwinding_at_an_entry_pops_the_return_address() {
+        let bytes = Sample::build("").bytes();
+        let image = Image::parse(&bytes).unwrap();
+        let [sp, ip] = [abi::STACK_POINTER, abi::RETURN_ADDRESS].map(|register| usize::from(register.0));
+        let mut registers = [0; abi::REGISTER_COUNT];
+        registers[sp] = 0x7000;
+        let stack = |address| (address == 0x7000).then_some(0x1234);
+        let caller = image.caller(function(&image, "solve").address, &registers, stack).unwrap();
+        assert_eq!((caller[sp], caller[ip]), (0x7000 + u64::from(abi::RETURN_ADDRESS_BYTES), 0x1234));
+    }
+}
