@@ -2,7 +2,7 @@
 !
 !     gfortran rtrace.f90 rtrace_fortran.c app.f90
 !
-! Trailing blanks are no part of a name.
+! Trailing blanks are not part of a name.
 module rtrace
   use, intrinsic :: iso_c_binding, only: c_char, c_double, c_float, c_int32_t, c_int64_t
   implicit none

@@ -1,16 +1,16 @@
 /* Annotations for rtrace, in C and C++. SPDX-License-Identifier: MIT OR Apache-2.0
  *
- * Each is a `nop` with a USDT note, and there is nothing to link. `rtrace run` traces them with no option.
- * With RTRACE_DISABLE defined, or where rtrace does not run, they compile to nothing.
+ * Each annotation is a `nop` with a USDT note, and there is nothing to link. `rtrace run` traces them without any
+ * option. If RTRACE_DISABLE is defined, or on a platform that rtrace does not support, they compile to nothing.
  *
- *     rtrace_begin(name), rtrace_end(name)    a region; they must nest, on one thread
+ *     rtrace_begin(name), rtrace_end(name)    a region; regions must nest, and end on the thread that began them
  *     RTRACE_SCOPE(name);                     a region from here to the end of the block
  *     rtrace_marker(name)                     a point in time
- *     rtrace_counter(name, value)             an integer from now on; rtrace_real_counter takes a double
+ *     rtrace_counter(name, value)             sets an integer counter; rtrace_real_counter takes a double
  *     rtrace_off(), rtrace_on()               switch the recording of this process and its later children
  *     RTRACE_FUNCTION void solve(void) {...}  trace this function
  *
- * A name is read when the annotation is passed, up to its NUL or 239 bytes.
+ * A name is read when the annotation runs, up to its NUL or 239 bytes.
  */
 #ifndef RTRACE_H
 #define RTRACE_H
@@ -23,8 +23,8 @@
 /* Tells rtrace to look for RTRACE_FUNCTION in this file. */
 __asm__(".pushsection .rtrace, \"\", @progbits\n.byte 1\n.popsection");
 
-/* Both leave instructions that do nothing, by which rtrace knows the function. Before version 13, g++ cannot link
- * inline functions and templates that have the second. */
+/* Both attributes put no-op instructions at the function's start, by which rtrace recognises it. Before version 13, g++
+ * cannot link inline functions and templates that have patchable_function_entry. */
 #if defined(__cplusplus) && !defined(__clang__) && __GNUC__ < 13
 #define RTRACE_FUNCTION __attribute__((noinline, ms_hook_prologue))
 #else
@@ -66,7 +66,7 @@ __asm__(".pushsection .rtrace, \"\", @progbits\n.byte 1\n.popsection");
 #define RTRACE_INLINE_ static inline
 #endif
 
-/* The arguments are the name, its length or -1, and the value. */
+/* A probe's arguments are the name, the name's length or -1 if it ends in a NUL, and the value. */
 #define RTRACE_NAMED_(probe) \
     (void)name;              \
     RTRACE_PROBE_(probe, "8@%0 -8@$-1", "r"(name))
@@ -98,7 +98,7 @@ RTRACE_INLINE_ void rtrace_end_scope_(const char *const *name) { rtrace_end(*nam
 #define RTRACE_GUARD_(line) RTRACE_JOIN_(rtrace_scope_, line)
 
 #ifdef __GNUC__
-/* The name must live as long as the block. In C++ an exception ends the region too. */
+/* The name must stay valid until the block ends. In C++, an exception ends the region too. */
 #define RTRACE_SCOPE(name)                                                                          \
     const char *const RTRACE_GUARD_(__LINE__) __attribute__((cleanup(rtrace_end_scope_), unused)) = \
         rtrace_begin_scope_(name)

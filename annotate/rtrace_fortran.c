@@ -1,4 +1,4 @@
-/* The probes behind rtrace.f90, since Fortran has no inline assembly. SPDX-License-Identifier: MIT OR Apache-2.0 */
+/* The probes behind rtrace.f90, since Fortran has no inline asm. SPDX-License-Identifier: MIT OR Apache-2.0 */
 #include "rtrace.h"
 
 #define NAMED(function, probe)                                      \

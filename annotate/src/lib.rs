@@ -1,24 +1,24 @@
-//! Annotations for rtrace. Each is a `nop` with a USDT note, and `rtrace run` traces them with no option.
+//! Annotations for rtrace. Each is a `nop` with a USDT note, and `rtrace run` traces them without any option.
 //!
 //! ```
 //! let _solving = rtrace_annotate::region("solve");
 //! rtrace_annotate::counter("iterations", 12);
 //! ```
 //!
-//! A name is cut at 239 bytes. Where rtrace does not run, the annotations compile to nothing.
+//! A name is cut at 239 bytes. On a platform that rtrace does not support, the annotations compile to nothing.
 
 #![no_std]
-#![allow(unsafe_code, reason = "a probe is inline assembly")]
+#![allow(unsafe_code, reason = "a probe is inline asm")]
 
 use core::marker::PhantomData;
 
-/// Its arguments are the name, its length, and a value.
+/// Emits a USDT probe whose arguments are the name's address, the name's length, and a value.
 macro_rules! probe {
     ($probe:literal, $name:expr, $value:expr) => {{
         let (_name, _value): (&str, i64) = ($name, $value);
         #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
         #[allow(named_asm_labels, reason = "`.ifndef` defines it once")]
-        // SAFETY: the only instruction does nothing; all else goes to other sections.
+        // SAFETY: the only instruction is a `nop`, and all the data goes to other sections.
         unsafe {
             core::arch::asm!(
                 "871: nop",
@@ -46,13 +46,14 @@ macro_rules! probe {
     }};
 }
 
-/// Ends its region when it is dropped, which must be on the thread that began it.
+/// A guard that ends its region when it is dropped. That must happen on the thread that began the region.
 #[must_use = "the region ends when this is dropped"]
 pub struct Region<'a> {
     name: &'a str,
     thread: PhantomData<*const ()>,
 }
 
+/// Begins a region that lasts until the returned guard is dropped.
 #[inline(always)]
 pub fn region(name: &str) -> Region<'_> {
     begin(name);
@@ -66,39 +67,43 @@ impl Drop for Region<'_> {
     }
 }
 
+/// Begins a region. Regions must nest, and end on the thread that began them.
 #[inline(always)]
 pub fn begin(name: &str) {
     probe!("region_begin", name, 0);
 }
 
+/// Ends the innermost open region with this name.
 #[inline(always)]
 pub fn end(name: &str) {
     probe!("region_end", name, 0);
 }
 
-/// A point in time.
+/// Marks a point in time.
 #[inline(always)]
 pub fn marker(name: &str) {
     probe!("marker", name, 0);
 }
 
-/// The value holds until the thread gives the next.
+/// Sets an integer counter. The value applies until the thread sets the next one.
 #[inline(always)]
 pub fn counter(name: &str, value: i64) {
     probe!("counter", name, value);
 }
 
+/// Like [`counter`], for a floating-point value.
 #[inline(always)]
 pub fn real_counter(name: &str, value: f64) {
     probe!("real_counter", name, value.to_bits().cast_signed());
 }
 
-/// Switches the recording of this process, and of the children that it starts from now on.
+/// Switches the recording on for this process, and for the children that it starts later.
 #[inline(always)]
 pub fn on() {
     probe!("on", "", 0);
 }
 
+/// Switches the recording off for this process, and for the children that it starts later.
 #[inline(always)]
 pub fn off() {
     probe!("off", "", 0);
