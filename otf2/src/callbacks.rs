@@ -1,39 +1,10 @@
-//! The locks, memory and error reporting that libotf2 leaves to its caller.
+//! Callbacks through which libotf2 flushes, allocates buffers and takes locks.
 
 use otf2_sys::*;
 use parking_lot::{RawMutex, lock_api::RawMutex as _};
-use std::{
-    ffi::{c_char, c_void},
-    ptr,
-    sync::atomic::{AtomicI32, Ordering::Relaxed},
-};
+use std::{ffi::c_void, ptr};
 
-static FIRST_FAULT: AtomicI32 = AtomicI32::new(OTF2_SUCCESS);
-
-pub fn first_fault() -> Option<OTF2_ErrorCode> {
-    Some(FIRST_FAULT.load(Relaxed)).filter(|&code| code != OTF2_SUCCESS)
-}
-
-pub fn forget_faults() {
-    FIRST_FAULT.store(OTF2_SUCCESS, Relaxed);
-}
-
-/// Takes the place of the library's printing to stderr. It also sees failed writes that no function returns.
-pub extern "C" fn note_fault(
-    _: *mut c_void,
-    _: *const c_char,
-    _: u64,
-    _: *const c_char,
-    code: OTF2_ErrorCode,
-    _: *const c_char,
-    _: *mut __va_list_tag,
-) -> OTF2_ErrorCode {
-    if code > OTF2_SUCCESS {
-        _ = FIRST_FAULT.compare_exchange(OTF2_SUCCESS, code, Relaxed, Relaxed);
-    }
-    code
-}
-
+/// Lets the library write out a full buffer whenever it asks.
 pub static FLUSH: OTF2_FlushCallbacks =
     OTF2_FlushCallbacks { otf2_pre_flush: Some(always_flush), otf2_post_flush: None };
 
@@ -47,7 +18,8 @@ extern "C" fn always_flush(
     OTF2_FLUSH as OTF2_FlushType
 }
 
-/// One chunk a writer. Being refused a second makes the library flush; its own pool would grow to 128 MiB first.
+/// Gives each writer a single chunk. When the library is refused a second chunk, it flushes the first to disk. Its
+/// default allocator would buffer 128 MiB for each writer before flushing.
 pub static MEMORY: OTF2_MemoryCallbacks =
     OTF2_MemoryCallbacks { otf2_allocate: Some(allocate), otf2_free_all: Some(free) };
 
@@ -69,10 +41,11 @@ unsafe extern "C" fn allocate(
 }
 
 unsafe extern "C" fn free(_: *mut c_void, _: OTF2_FileType, _: OTF2_LocationRef, chunk: *mut *mut c_void, _: bool) {
-    // SAFETY: the slot holds null or what `allocate` put there.
+    // SAFETY: the slot contains null or a pointer from `allocate`.
     unsafe { libc::free(chunk.replace(ptr::null_mut())) }
 }
 
+/// With these set, several threads may use one archive or reader.
 pub static LOCKING: OTF2_LockingCallbacks = OTF2_LockingCallbacks {
     otf2_release: None,
     otf2_create: Some(create_lock),
@@ -88,19 +61,19 @@ unsafe extern "C" fn create_lock(_: *mut c_void, lock: *mut OTF2_Lock) -> OTF2_C
 }
 
 unsafe extern "C" fn destroy_lock(_: *mut c_void, lock: OTF2_Lock) -> OTF2_CallbackCode {
-    // SAFETY: it came from `create_lock`, and is destroyed once.
+    // SAFETY: the lock came from `create_lock`, and is destroyed once.
     drop(unsafe { Box::from_raw(lock.cast::<RawMutex>()) });
     OTF2_CALLBACK_SUCCESS
 }
 
 unsafe extern "C" fn lock(_: *mut c_void, lock: OTF2_Lock) -> OTF2_CallbackCode {
-    // SAFETY: it came from `create_lock`.
+    // SAFETY: the lock came from `create_lock`.
     unsafe { (*lock.cast::<RawMutex>()).lock() };
     OTF2_CALLBACK_SUCCESS
 }
 
 unsafe extern "C" fn unlock(_: *mut c_void, lock: OTF2_Lock) -> OTF2_CallbackCode {
-    // SAFETY: it came from `create_lock`, and the library unlocks only what it has locked.
+    // SAFETY: the lock came from `create_lock`, and the library unlocks only what it has locked.
     unsafe { (*lock.cast::<RawMutex>()).unlock() };
     OTF2_CALLBACK_SUCCESS
 }

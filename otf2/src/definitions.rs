@@ -1,14 +1,16 @@
-//! An archive's global definitions. Within a kind they are written in the order of their references.
+//! Writes an archive's global definitions. The caller must write each kind in the order of its references.
 
-use crate::{Archive, Result, check, types::*};
+use crate::{error::{Result, check}, types::*};
 use otf2_sys::*;
 use std::{marker::PhantomData, ptr::null};
 
 pub struct Definitions<'a> {
     writer: *mut OTF2_GlobalDefWriter,
-    archive: PhantomData<&'a mut Archive>,
+    /// The archive owns the writer, and stays borrowed for `'a`.
+    archive: PhantomData<&'a mut OTF2_Archive>,
 }
 
+/// Each line declares a method and the libotf2 call that implements it.
 macro_rules! definitions {
     ($($name:ident($($arg:ident: $type:ty),*) = $function:ident($($value:expr),*);)*) => {$(
         #[allow(clippy::too_many_arguments, reason = "the definition's fields, in OTF2's order")]
@@ -35,7 +37,7 @@ impl Definitions<'_> {
         Self { writer, archive: PhantomData }
     }
 
-    /// The text ends at its first NUL.
+    /// A text with a NUL byte is cut off there.
     pub fn string(&mut self, id: StringRef, text: &str) -> Result {
         let text = [text.as_bytes(), &[0]].concat();
         // SAFETY: the writer lives as long as `self`, and the text is terminated.

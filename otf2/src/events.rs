@@ -1,15 +1,19 @@
-//! One location's events.
+//! Writes the events of one location. To support another kind of record, add a line to the `events!` table.
 
-use crate::{Archive, Result, check, non_null, types::*};
+use crate::{error::{Result, check, non_null}, types::*};
 use otf2_sys::*;
+use std::marker::PhantomData;
 
 pub struct Events<'a> {
-    archive: &'a Archive,
+    archive: *mut OTF2_Archive,
+    /// The archive owns the writer, and stays borrowed for `'a`.
+    borrow: PhantomData<&'a OTF2_Archive>,
     writer: *mut OTF2_EvtWriter,
-    /// For the next event; writing it empties the list.
+    /// The attributes of the next event. libotf2 empties the list when it writes that event.
     attributes: *mut OTF2_AttributeList,
 }
 
+/// Each line declares a method and the libotf2 function that implements it.
 macro_rules! events {
     ($($name:ident($($arg:ident: $type:ty),*) = $function:ident;)*) => {$(
         #[inline]
@@ -21,10 +25,10 @@ macro_rules! events {
     )*};
 }
 
-impl<'a> Events<'a> {
-    pub(crate) fn new(archive: &'a Archive, writer: *mut OTF2_EvtWriter) -> Result<Self> {
-        // SAFETY: it has no precondition.
-        Ok(Self { archive, writer, attributes: non_null(unsafe { OTF2_AttributeList_New() })? })
+impl Events<'_> {
+    pub(crate) fn new(archive: *mut OTF2_Archive, writer: *mut OTF2_EvtWriter) -> Result<Self> {
+        // SAFETY: creating a list has no precondition.
+        Ok(Self { archive, borrow: PhantomData, writer, attributes: non_null(unsafe { OTF2_AttributeList_New() })? })
     }
 
     /// Adds an attribute to the next event.
@@ -39,7 +43,7 @@ impl<'a> Events<'a> {
         check(unsafe { OTF2_AttributeList_AddStringRef(self.attributes, attribute.0, text.0) })
     }
 
-    /// Takes the bits of up to eight values, all of one type.
+    /// Writes a Metric event. `bits` are the raw bits of up to eight values, all of type `kind`.
     pub fn metric(&mut self, time: u64, metric: MetricRef, kind: Type, bits: impl Iterator<Item = u64>) -> Result {
         let (types, mut values) = ([kind.0; 8], [OTF2_MetricValue { unsigned_int: 0 }; 8]);
         let count = values.iter_mut().zip(bits).map(|(value, bits)| value.unsigned_int = bits).count() as u8;
@@ -56,13 +60,13 @@ impl<'a> Events<'a> {
         check(unsafe { OTF2_EvtWriter_ProgramBegin(self.writer, self.attributes, time, name.0, count, pointer) })
     }
 
-    /// Writes what is left, and returns the number of events.
+    /// Flushes the buffered events, and returns the location's number of events.
     pub fn close(self) -> Result<u64> {
         let mut count = 0;
         // SAFETY: the writer is open, and is not used again.
         unsafe {
             check(OTF2_EvtWriter_GetNumberOfEvents(self.writer, &raw mut count))?;
-            check(OTF2_Archive_CloseEvtWriter(self.archive.0, self.writer))?;
+            check(OTF2_Archive_CloseEvtWriter(self.archive, self.writer))?;
         }
         Ok(count)
     }

@@ -1,8 +1,8 @@
-//! References and enumerations, each a type of its own so that they cannot be swapped.
+//! OTF2's references and enumerations. Each has its own type, so that arguments cannot be mixed up.
 
 use otf2_sys::*;
 
-/// Hands the library its representation of a value.
+/// Converts a value to the C type that libotf2 takes.
 pub(crate) trait Raw {
     type C;
     fn raw(self) -> Self::C;
@@ -41,7 +41,7 @@ macro_rules! newtypes {
 macro_rules! flags {
     ($($name:ident),*) => {$(
         impl $name {
-            /// Adds `flag` if `condition` holds.
+            /// Adds `flag` if `condition` is true.
             #[must_use]
             pub fn with(self, flag: Self, condition: bool) -> Self {
                 if condition { Self(self.0 | flag.0) } else { self }
@@ -177,7 +177,7 @@ newtypes! {
     }
 }
 
-/// Stand for "not known" in a field of their type.
+/// OTF2's values for "not known" in a field of each type.
 pub const UNDEFINED_U32: u32 = u32::MAX;
 pub const UNDEFINED_U64: u64 = u64::MAX;
 pub const UNDEFINED_I64: i64 = i64::MIN;

@@ -1,4 +1,5 @@
-//! libotf2 trusts its files, and a damaged one can make it crash. The user is then told which it was.
+//! libotf2 does not validate its input, and a damaged file can crash it. A signal handler turns such a crash into an
+//! error message that names the file.
 
 use std::{cell::Cell, sync::OnceLock};
 
@@ -7,6 +8,7 @@ thread_local! {
 }
 static EXIT: OnceLock<(&str, u8)> = OnceLock::new();
 
+/// Runs `work`. If this thread crashes meanwhile, the handler prints `message`.
 pub(super) fn during<T>(message: &str, work: impl FnOnce() -> T) -> T {
     MESSAGE.set(Some(message));
     let result = work();
@@ -14,17 +16,18 @@ pub(super) fn during<T>(message: &str, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// From now on a crash while a file is read prints `prefix` and an error, and ends the process with `status`.
+/// Installs the handler. If libotf2 then crashes while reading a file, the process prints `prefix` and an error, and
+/// exits with `status`. A crash anywhere else keeps its default action.
 pub fn exit_on_crash(prefix: &'static str, status: u8) {
     EXIT.get_or_init(|| (prefix, status));
     for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGFPE] {
-        // SAFETY: the handler calls only what a handler may.
+        // SAFETY: the handler calls only async-signal-safe functions.
         unsafe { libc::signal(signal, on_crash as *const () as libc::sighandler_t) };
     }
 }
 
 extern "C" fn on_crash(signal: i32) {
-    // SAFETY: the message lives for as long as it is set, and these calls are allowed in a handler.
+    // SAFETY: `during` keeps the message alive while it is set, and these calls are async-signal-safe.
     unsafe {
         if let Some((message, &(prefix, status))) = MESSAGE.get().zip(EXIT.get()) {
             [prefix, &*message, "\n"]

@@ -1,7 +1,7 @@
-//! The global definitions that an analysis needs.
+//! Decodes the global definitions that the analysis needs. libotf2 skips all other kinds.
 
-use super::slice;
-use crate::{Result, check, non_null, types::*};
+use super::ffi::slice;
+use crate::{error::{Result, check, non_null}, types::*};
 use otf2_sys::*;
 use std::ffi::{CStr, c_char, c_void};
 
@@ -35,7 +35,8 @@ pub enum Definition<'a> {
         file: StringRef,
         line: u32,
     },
-    /// With `has_global_ranks`, events name ranks by their places among all of the paradigm's locations.
+    /// If `has_global_ranks` is set, a rank in an event is an index into all locations of the paradigm, not into
+    /// `members`.
     Group {
         id: GroupRef,
         kind: GroupType,
@@ -43,15 +44,18 @@ pub enum Definition<'a> {
         has_global_ranks: bool,
         members: &'a [u64],
     },
+    /// An intercommunicator has a second group.
     Comm(CommRef, GroupRef, Option<GroupRef>),
-    /// A value times `scale` is in `unit`.
+    /// Multiplying a recorded value by `scale` gives the value in `unit`.
     MetricMember {
         id: MetricMemberRef,
         name: StringRef,
         unit: StringRef,
         scale: f64,
     },
+    /// A metric class and the ids of its members.
     Metric(MetricRef, &'a [u32]),
+    /// An instance and its class.
     MetricInstance(MetricRef, MetricRef),
 }
 
@@ -61,7 +65,7 @@ macro_rules! callbacks {
         /// The reader is open, and `visit` outlives it.
         pub(super) unsafe fn register<F: FnMut(Definition<'_>)>(reader: *mut OTF2_GlobalDefReader, visit: &mut F) -> Result {
             // SAFETY: each callback gets `visit` as its data, and the library copies the table. The strings and
-            // arrays that it passes are whole for the time of the call.
+            // arrays that it passes are valid during the call.
             unsafe {
                 let table = non_null(OTF2_GlobalDefReaderCallbacks_New())?;
                 $({

@@ -1,10 +1,12 @@
-//! The events that an analysis needs.
+//! Decodes the events that the analysis needs. libotf2 skips all other kinds. To read another kind, add a variant to
+//! [`Event`] and a line to the `callbacks!` table.
 
-use super::slice;
-use crate::{Result, check, non_null, types::*};
+use super::ffi::slice;
+use crate::{error::{Result, check, non_null}, types::*};
 use otf2_sys::*;
 use std::{ffi::c_void, marker::PhantomData};
 
+/// The fields of a send or receive record. `peer` is a rank in `comm`.
 pub struct Envelope {
     pub peer: u32,
     pub comm: CommRef,
@@ -14,23 +16,25 @@ pub struct Envelope {
 
 pub enum Event<'a> {
     /// The begin or the end of a program or a thread.
-    Edge,
+    BeginOrEnd,
     Enter(RegionRef),
     Leave(RegionRef),
-    /// These two come with their request, unless they block.
+    /// A non-blocking send or receive has a request id.
     Send(Envelope, Option<u64>),
     Receive(Envelope, Option<u64>),
     SendComplete(u64),
     ReceiveRequest(u64),
     Cancelled(u64),
-    /// The end of one that blocks.
+    /// The end of a blocking collective.
     Collective(CollectiveOp, CommRef, Root),
     Metric(MetricRef, Values<'a>),
+    /// An unsigned integer parameter.
     Number(ParameterRef, u64),
-    /// The tracer has written out its buffer, until this time.
+    /// The tracer flushed its buffer, from the event's time until the time given here.
     Flush(u64),
 }
 
+/// The values of a Metric event, one for each member of the metric.
 pub struct Values<'a>(&'a [OTF2_Type], &'a [OTF2_MetricValue]);
 
 impl Values<'_> {
@@ -46,11 +50,12 @@ impl Values<'_> {
     }
 }
 
+/// The additional attributes of an event.
 #[derive(Clone, Copy)]
 pub struct Attributes<'a>(*mut OTF2_AttributeList, PhantomData<&'a ()>);
 
 impl Attributes<'_> {
-    /// Those that are 64-bit numbers, or references to strings.
+    /// Yields the attributes of type UINT64 and, as their string references, those of type STRING.
     #[inline]
     pub fn iter(self) -> impl Iterator<Item = (AttributeRef, u64)> {
         // SAFETY: the list lives for the time of the callback.
@@ -79,7 +84,7 @@ macro_rules! callbacks {
             F: FnMut(u64, Event<'_>, Attributes<'_>),
         {
             // SAFETY: each callback gets `visit` as its data, and the library copies the table. The arrays that it
-            // passes are whole for the time of the call.
+            // passes are valid during the call.
             unsafe {
                 let table = non_null(OTF2_EvtReaderCallbacks_New())?;
                 $({
@@ -101,10 +106,10 @@ macro_rules! callbacks {
 }
 
 callbacks! {
-    OTF2_EvtReaderCallbacks_SetProgramBeginCallback(_name: u32, _count: u32, _arguments: *const u32) => Event::Edge;
-    OTF2_EvtReaderCallbacks_SetProgramEndCallback(_status: i64) => Event::Edge;
-    OTF2_EvtReaderCallbacks_SetThreadBeginCallback(_threads: u32, _sequence: u64) => Event::Edge;
-    OTF2_EvtReaderCallbacks_SetThreadEndCallback(_threads: u32, _sequence: u64) => Event::Edge;
+    OTF2_EvtReaderCallbacks_SetProgramBeginCallback(_name: u32, _count: u32, _arguments: *const u32) => Event::BeginOrEnd;
+    OTF2_EvtReaderCallbacks_SetProgramEndCallback(_status: i64) => Event::BeginOrEnd;
+    OTF2_EvtReaderCallbacks_SetThreadBeginCallback(_threads: u32, _sequence: u64) => Event::BeginOrEnd;
+    OTF2_EvtReaderCallbacks_SetThreadEndCallback(_threads: u32, _sequence: u64) => Event::BeginOrEnd;
     OTF2_EvtReaderCallbacks_SetEnterCallback(region: u32) => Event::Enter(RegionRef(region));
     OTF2_EvtReaderCallbacks_SetLeaveCallback(region: u32) => Event::Leave(RegionRef(region));
     OTF2_EvtReaderCallbacks_SetMpiSendCallback(peer: u32, comm: u32, tag: u32, bytes: u64)
