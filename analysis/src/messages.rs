@@ -1,74 +1,40 @@
-//! Pairs sends with receives. MPI keeps the messages of one sender, communicator and tag in the order of posting.
+//! Message matching. MPI delivers the messages of one sender, communicator and tag in the order of posting, so the nth
+//! such send belongs to the nth such receive.
 
-use crate::trace::{End, NONE, Trace};
+use crate::trace::{EndRef, MessageEnd, NONE, Timeline, Trace};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
-/// A location, and a place among its sends or its receives.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
-    pub location: u32,
-    pub nth: u32,
-}
-
 #[derive(Clone, Copy)]
 pub struct Message {
-    pub send: Place,
-    pub receive: Place,
+    pub send: EndRef,
+    pub receive: EndRef,
 }
 
-impl Trace {
-    #[inline]
-    pub fn send(&self, place: Place) -> &End {
-        &self.timelines[place.location as usize].sends[place.nth as usize]
-    }
-
-    #[inline]
-    pub fn receive(&self, place: Place) -> &End {
-        &self.timelines[place.location as usize].receives[place.nth as usize]
-    }
-
-    /// A process's sends or receives that have a peer, over all its threads.
-    fn ends(&self, process: usize, of: fn(&crate::trace::Timeline) -> &[End]) -> Vec<Place> {
-        let (mut all, mut threads) = (vec![], 0);
-        for location in self.definitions.processes[process].locations.clone() {
-            let ends = of(&self.timelines[location as usize]);
-            all.extend((0..).zip(ends).filter(|(_, end)| end.peer != NONE).map(|(nth, _)| Place { location, nth }));
-            threads += u32::from(!ends.is_empty());
-        }
-        if threads > 1 {
-            all.sort_by_key(|place| {
-                let timeline = &self.timelines[place.location as usize];
-                let end = of(timeline)[place.nth as usize];
-                timeline.states.get(end.posted as usize).map_or(end.time, |state| state.start)
-            });
-        }
-        all
-    }
-}
-
-/// By the receiving process, and there in the order of posting.
-pub fn pair(trace: &Trace) -> Vec<Vec<Message>> {
+/// Returns the matched messages of each receiving process, in the order in which it posted the receives.
+pub fn match_all(trace: &Trace) -> Vec<Vec<Message>> {
     let processes = trace.definitions.processes.len();
     let by_receiver = |sender| {
-        let mut lanes: FxHashMap<u32, Vec<Place>> = FxHashMap::default();
-        trace
-            .ends(sender, |timeline| &timeline.sends)
+        let mut send_queues: FxHashMap<u32, Vec<EndRef>> = FxHashMap::default();
+        in_posting_order(trace, sender, |timeline| &timeline.sends)
             .into_iter()
-            .for_each(|send| lanes.entry(trace.send(send).peer).or_default().push(send));
-        lanes
+            .for_each(|send| send_queues.entry(trace.send(send).peer).or_default().push(send));
+        send_queues
     };
-    let lanes: Vec<_> = (0..processes).into_par_iter().map(by_receiver).collect();
+    let send_queues: Vec<_> = (0..processes).into_par_iter().map(by_receiver).collect();
     let receive_all = |receiver: usize| {
-        let (mut unread, mut overtaken) = (FxHashMap::default(), FxHashMap::<_, VecDeque<Place>>::default());
-        let find_send = |receive: Place| {
-            let &End { peer, comm, tag, .. } = trace.receive(receive);
+        // For each sender, the sends that no receive has looked at yet. A send that is passed over because its
+        // communicator or tag differs waits in `overtaken`.
+        let mut unread = FxHashMap::default();
+        let mut overtaken = FxHashMap::<_, VecDeque<EndRef>>::default();
+        let find_send = |receive: EndRef| {
+            let &MessageEnd { peer, comm, tag, .. } = trace.receive(receive);
             if let Some(send) = overtaken.get_mut(&(peer, comm, tag)).and_then(VecDeque::pop_front) {
                 return Some(Message { send, receive });
             }
-            let lane = || lanes[peer as usize].get(&(receiver as u32)).map_or(&[][..], Vec::as_slice).iter();
-            for &send in unread.entry(peer).or_insert_with(lane) {
+            let queue = || send_queues[peer as usize].get(&(receiver as u32)).map_or(&[][..], Vec::as_slice).iter();
+            for &send in unread.entry(peer).or_insert_with(queue) {
                 let end = trace.send(send);
                 if (end.comm, end.tag) == (comm, tag) {
                     return Some(Message { send, receive });
@@ -77,7 +43,25 @@ pub fn pair(trace: &Trace) -> Vec<Vec<Message>> {
             }
             None
         };
-        trace.ends(receiver, |timeline| &timeline.receives).into_iter().filter_map(find_send).collect()
+        in_posting_order(trace, receiver, |timeline| &timeline.receives).into_iter().filter_map(find_send).collect()
     };
     (0..processes).into_par_iter().map(receive_all).collect()
+}
+
+/// A process's sends or receives that have a peer, over all its threads. `of` chooses which.
+fn in_posting_order(trace: &Trace, process: usize, of: fn(&Timeline) -> &[MessageEnd]) -> Vec<EndRef> {
+    let (mut all, mut threads) = (vec![], 0);
+    for location in trace.definitions.processes[process].locations.clone() {
+        let ends = of(&trace.timelines[location as usize]);
+        all.extend((0..).zip(ends).filter(|(_, end)| end.peer != NONE).map(|(nth, _)| EndRef { location, nth }));
+        threads += u32::from(!ends.is_empty());
+    }
+    if threads > 1 {
+        all.sort_by_key(|end_ref| {
+            let timeline = &trace.timelines[end_ref.location as usize];
+            let end = of(timeline)[end_ref.nth as usize];
+            timeline.states.get(end.posted as usize).map_or(end.time, |state| state.start)
+        });
+    }
+    all
 }

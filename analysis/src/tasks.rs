@@ -1,4 +1,4 @@
-//! The tasks of all locations, as one graph.
+//! Joins the tasks of all locations into one dependency graph. The definitions follow StarVZ.
 
 use crate::trace::{State, Trace, Visit};
 use rustc_hash::FxHashMap;
@@ -6,19 +6,20 @@ use rustc_hash::FxHashMap;
 pub struct Task {
     pub visit: Visit,
     pub state: State,
-    /// The archive's, or one that no other task has.
+    /// The `TaskId` attribute. A task without one gets an id that no other task has.
     pub id: u64,
     pub submit_order: Option<u64>,
-    /// Places among the tasks, all before this one's.
+    /// Indices into [`Tasks`]. Each is lower than this task's index, so the graph has no cycle.
     pub predecessors: Vec<usize>,
     pub iterations: u64,
     pub iteration_time: i64,
-    /// Another task on its worker was running already.
+    /// Whether the task runs inside another task on the same worker.
     pub is_nested: bool,
+    /// Whether the task is longer than Q3 + 1.5 · IQR among the tasks of its name.
     pub is_outlier: bool,
 }
 
-/// In the order of their starts.
+/// All tasks, sorted by start time.
 pub struct Tasks(pub Vec<Task>);
 
 impl Task {
@@ -27,11 +28,11 @@ impl Task {
     }
 }
 
-/// As R's default has it.
+/// Interpolates linearly between neighbours, as R's `quantile` does by default (type 7).
 fn quantile(sorted: &[i64], share: f64) -> f64 {
-    let place = (sorted.len() - 1) as f64 * share;
-    let [low, high] = [place.floor(), place.ceil()].map(|at| sorted[at as usize] as f64);
-    low + (high - low) * place.fract()
+    let position = (sorted.len() - 1) as f64 * share;
+    let [low, high] = [position.floor(), position.ceil()].map(|at| sorted[at as usize] as f64);
+    low + (high - low) * position.fract()
 }
 
 impl Tasks {
@@ -42,15 +43,22 @@ impl Tasks {
         let mut runs: Vec<_> = runs.collect();
         runs.sort_by_key(|&(visit, _)| (trace.state(visit).start, visit));
         let mut last_id = runs.iter().filter_map(|(_, run)| run.id).max().unwrap_or(0);
-        let (mut places, mut busy_until, mut tasks) = (FxHashMap::default(), FxHashMap::default(), vec![]);
+        let mut index_of_id = FxHashMap::default();
+        let mut busy_until = FxHashMap::default();
+        let mut tasks = vec![];
         for (visit, run) in runs {
-            let (state, until) = (*trace.state(visit), busy_until.entry(visit.location).or_insert(i64::MIN));
+            let state = *trace.state(visit);
+            let until = busy_until.entry(visit.location).or_insert(i64::MIN);
             let is_nested = state.start < std::mem::replace(until, state.end.max(*until));
             last_id = last_id.wrapping_add(run.id.is_none().into());
-            let (id, predecessors) =
-                (run.id.unwrap_or(last_id), run.predecessors.iter().filter_map(|id| places.get(id).copied()).collect());
-            places.insert(id, tasks.len());
-            let (submit_order, iterations, iteration_time) = (run.submit_order, run.iterations, run.iteration_time);
+            let (id, predecessors) = (
+                run.id.unwrap_or(last_id),
+                run.predecessors.iter().filter_map(|id| index_of_id.get(id).copied()).collect(),
+            );
+            index_of_id.insert(id, tasks.len());
+            let submit_order = run.submit_order;
+            let iterations = run.iterations;
+            let iteration_time = run.iteration_time;
             tasks.push(Task {
                 visit,
                 state,
@@ -63,8 +71,8 @@ impl Tasks {
                 is_outlier: false,
             });
         }
-        let (region, mut lengths) =
-            (|task: &Task| trace.paths.get(task.state.path).region, FxHashMap::<u32, Vec<i64>>::default());
+        let region = |task: &Task| trace.paths.get(task.state.path).region;
+        let mut lengths = FxHashMap::<u32, Vec<i64>>::default();
         tasks.iter().for_each(|task| lengths.entry(region(task)).or_default().push(task.length()));
         let fence = |(region, mut lengths): (u32, Vec<i64>)| {
             lengths.sort_unstable();
@@ -76,7 +84,7 @@ impl Tasks {
         Self(tasks)
     }
 
-    /// From the first one's start to the last one's end.
+    /// From the start of the first task to the end of the last.
     pub fn span(&self) -> Option<(i64, i64)> {
         Some((self.0.first()?.state.start, self.0.iter().map(|task| task.state.end).max()?))
     }
@@ -92,9 +100,10 @@ impl Tasks {
         longest.into_iter().max().unwrap_or(0)
     }
 
-    /// It ends in the task that finished last, and each in it is the predecessor of the next that finished last.
+    /// The task that ended last, its predecessor that ended last, and so on; in time order.
     pub fn last_chain(&self) -> Vec<&Task> {
-        let (end, task) = (|task: &&Task| task.state.end, |&at: &usize| &self.0[at]);
+        let end = |task: &&Task| task.state.end;
+        let task = |&at: &usize| &self.0[at];
         let mut chain: Vec<_> = std::iter::successors(self.0.iter().max_by_key(end), |next| {
             next.predecessors.iter().map(task).max_by_key(end)
         })

@@ -1,4 +1,5 @@
-//! Wait states: the part of an MPI call before the rank that it depends on has arrived.
+//! Finds wait states: the part of an MPI call that passes before the rank it depends on arrives. The kinds follow
+//! Scalasca, and `docs/report.md` defines them.
 
 use crate::{
     messages::Message,
@@ -16,34 +17,38 @@ pub enum Kind {
     AllToAll,
     LateBroadcast,
     EarlyReduce,
-    /// It leads the critical path to the last rank to finish, and is not reported.
+    /// A wait in `MPI_Finalize`. It is not reported, and only leads the critical path to the last rank to arrive.
     Finalize,
 }
 
-/// It ends when its cause begins, or with its own call.
+/// A wait ends when the call that causes it is entered, or at the latest when the waiting call returns.
 #[derive(Clone, Copy)]
 pub struct Wait {
     pub end: i64,
     pub length: i64,
+    /// The waiting call, as an index into its location's states.
     pub state: u32,
+    /// The call that was entered late.
     pub cause: Visit,
     pub kind: Kind,
 }
 
-/// Those of some locations.
-type Found = FxHashMap<u32, Vec<Wait>>;
+/// Waits by location, before `merge_overlapping` has been applied.
+type WaitsByLocation = FxHashMap<u32, Vec<Wait>>;
 
-fn add(found: &mut Found, trace: &Trace, kind: Kind, waiter: Visit, cause: Visit) {
+/// Adds a wait if `cause` was entered after `waiter`.
+fn add(found: &mut WaitsByLocation, trace: &Trace, kind: Kind, waiter: Visit, cause: Visit) {
     if waiter.state == NONE || cause.state == NONE {
         return;
     }
-    let (own, arrival) = (trace.state(waiter), trace.state(cause).start);
-    // A send that has ended before the receive was posted did not wait for it.
-    if arrival > own.start && (kind != Kind::LateReceiver || arrival < own.end) {
-        let end = arrival.min(own.end);
+    let call = trace.state(waiter);
+    let arrival = trace.state(cause).start;
+    // A send that returned before the receive was posted did not wait for the receive.
+    if arrival > call.start && (kind != Kind::LateReceiver || arrival < call.end) {
+        let end = arrival.min(call.end);
         found.entry(waiter.location).or_default().push(Wait {
             end,
-            length: end - own.start,
+            length: end - call.start,
             state: waiter.state,
             cause,
             kind,
@@ -51,14 +56,15 @@ fn add(found: &mut Found, trace: &Trace, kind: Kind, waiter: Visit, cause: Visit
     }
 }
 
-/// By location, in the order of their ends.
+/// Returns the waits of each location, sorted by their ends.
 pub fn find(trace: &Trace, messages: &[Vec<Message>], warnings: &mut Vec<String>) -> Vec<Vec<Wait>> {
     let of_messages = |messages: &Vec<Message>| {
-        let mut found = Found::default();
+        let mut found = WaitsByLocation::default();
         for &Message { send, receive } in messages {
-            let (sent, received) = (trace.send(send), trace.receive(receive));
+            let sent = trace.send(send);
+            let received = trace.receive(receive);
             let [sender, receiver] =
-                [send, receive].map(|place| move |state| Visit { location: place.location, state });
+                [send, receive].map(|end_ref| move |state| Visit { location: end_ref.location, state });
             add(&mut found, trace, Kind::LateSender, receiver(received.completed), sender(sent.posted));
             add(&mut found, trace, Kind::LateReceiver, sender(sent.completed), receiver(received.posted));
         }
@@ -66,19 +72,22 @@ pub fn find(trace: &Trace, messages: &[Vec<Message>], warnings: &mut Vec<String>
     };
     let mut all: Vec<Vec<Wait>> = vec![vec![]; trace.timelines.len()];
     let parts: Vec<_> = messages.par_iter().map(of_messages).collect();
-    for (location, mut waits) in parts.into_iter().chain([in_collectives(trace, warnings)]).flatten() {
-        let own = &mut all[location as usize];
-        if own.len() < waits.len() {
-            std::mem::swap(own, &mut waits);
+    for (location, mut waits) in
+        parts.into_iter().chain([in_collectives(trace, warnings), in_finalize(trace)]).flatten()
+    {
+        let collected = &mut all[location as usize];
+        if collected.len() < waits.len() {
+            std::mem::swap(collected, &mut waits);
         }
-        own.extend(waits);
+        collected.extend(waits);
     }
-    all.par_iter_mut().for_each(settle);
+    all.par_iter_mut().for_each(merge_overlapping);
     all
 }
 
-/// A call that completes several requests waits once, for the last. What it waits for a sender does not count again.
-fn settle(waits: &mut Vec<Wait>) {
+/// Leaves each call at most one wait of each kind, the longest. If a call waits for both a sender and a receiver, only
+/// the time after the sender's arrival counts as a wait for the receiver.
+fn merge_overlapping(waits: &mut Vec<Wait>) {
     waits.sort_unstable_by_key(|wait| (wait.state, wait.kind, std::cmp::Reverse(wait.end)));
     waits.dedup_by(|later, kept| {
         if later.state == kept.state && later.kind != kept.kind {
@@ -91,6 +100,7 @@ fn settle(waits: &mut Vec<Wait>) {
     }
 }
 
+/// One process's part in a collective operation.
 #[derive(Clone, Copy)]
 struct Member {
     visit: Visit,
@@ -98,8 +108,11 @@ struct Member {
     is_root: bool,
 }
 
-fn in_collectives(trace: &Trace, warnings: &mut Vec<String>) -> Found {
-    let (mut found, mut comms) = (Found::default(), FxHashMap::<CommRef, FxHashMap<u32, Vec<Member>>>::default());
+/// MPI requires the members of a communicator to call its collectives in the same order, so their nth calls belong
+/// together.
+fn in_collectives(trace: &Trace, warnings: &mut Vec<String>) -> WaitsByLocation {
+    let mut found = WaitsByLocation::default();
+    let mut comms = FxHashMap::<CommRef, FxHashMap<u32, Vec<Member>>>::default();
     for (location, timeline) in trace.all() {
         for call in &timeline.collectives {
             let member = Member {
@@ -110,29 +123,36 @@ fn in_collectives(trace: &Trace, warnings: &mut Vec<String>) -> Found {
             comms.entry(call.comm).or_default().entry(trace.process(location)).or_default().push(member);
         }
     }
-    let mut is_in_step = true;
+    let mut members_agree = true;
     for mut calls in comms.into_values().map(|by_process| by_process.into_values().collect::<Vec<_>>()) {
-        calls.iter_mut().for_each(|own| own.sort_by_key(|member| trace.state(member.visit).start));
+        calls.iter_mut().for_each(|calls| calls.sort_by_key(|member| trace.state(member.visit).start));
         let mut members = vec![];
         for nth in 0..calls.iter().map(Vec::len).max().unwrap_or(0) {
             members.clear();
-            members.extend(calls.iter().filter_map(|own| own.get(nth)));
+            members.extend(calls.iter().filter_map(|calls| calls.get(nth)));
             if members.len() < calls.len()
                 || members.iter().any(|member: &Member| member.operation != members[0].operation)
             {
-                is_in_step = false;
+                members_agree = false;
                 break;
             }
             in_collective(&mut found, trace, &members);
         }
     }
     warnings.extend(
-        (!is_in_step).then(|| {
+        (!members_agree).then(|| {
             "a communicator's members differ in their collectives, so the later ones have no wait states".into()
         }),
     );
-    let finishers: Vec<_> =
-        trace.all().filter_map(|(location, own)| Some(Visit { location, state: trace.finalize_of(own)? })).collect();
+    found
+}
+
+fn in_finalize(trace: &Trace) -> WaitsByLocation {
+    let mut found = WaitsByLocation::default();
+    let finishers: Vec<_> = trace
+        .all()
+        .filter_map(|(location, timeline)| Some(Visit { location, state: trace.finalize_of(timeline)? }))
+        .collect();
     if let Some(&last) = finishers.iter().max_by_key(|&&visit| trace.state(visit).start) {
         let end = trace.state(last).start;
         finishers
@@ -143,16 +163,18 @@ fn in_collectives(trace: &Trace, warnings: &mut Vec<String>) -> Found {
     found
 }
 
-fn in_collective(found: &mut Found, trace: &Trace, members: &[Member]) -> Option<()> {
-    let last_of = |is_it: fn(&Member) -> bool| {
+/// Returns `None` if this operation has no wait state.
+fn in_collective(found: &mut WaitsByLocation, trace: &Trace, members: &[Member]) -> Option<()> {
+    let last_of = |is_candidate: fn(&Member) -> bool| {
         members
             .iter()
-            .filter(|member| is_it(member))
+            .filter(|member| is_candidate(member))
             .map(|member| member.visit)
             .max_by_key(|&visit| (trace.state(visit).start, visit))
     };
     let (kind, cause, waits): (_, _, fn(&Member) -> bool) = match members[0].operation {
-        // Its members depend on their neighbours alone, which the archive does not name.
+        // In a neighbourhood collective a rank depends only on its neighbours, which the archive does not name. The
+        // pattern matches both `MPI_Neighbor_*` and `mpi_neighbor_*`.
         _ if trace.region(trace.state(members[0].visit).path).name.contains("eighbor") => return None,
         Op::BARRIER => (Kind::Barrier, last_of(|_| true)?, |_| true),
         Op::ALLGATHER

@@ -1,4 +1,4 @@
-//! A Parquet file that is written row by row.
+//! Writes rows of plain values to a Parquet file.
 
 use anyhow::{Context, Result};
 use parquet::{
@@ -47,7 +47,7 @@ impl<'a, T: Into<Cell<'a>>> From<Option<T>> for Cell<'a> {
     }
 }
 
-/// Each column is its name and its type: `int64`, `double`, `boolean` or `text`.
+/// Each of `columns` is a name, a space and a type: `int64`, `double`, `boolean` or `text`. Any cell may be null.
 pub fn write_table<'a, const N: usize>(
     path: &Path,
     columns: [&str; N],
@@ -60,13 +60,13 @@ pub fn write_table<'a, const N: usize>(
     let schema = parse_message_type(&format!("message rtrace {{ {} }}", columns.map(field).concat()))?;
     let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
     let write = || {
-        let (mut file, mut rows) =
-            (SerializedFileWriter::new(File::create(path)?, schema.into(), properties.into())?, rows.peekable());
+        let mut file = SerializedFileWriter::new(File::create(path)?, schema.into(), properties.into())?;
+        let mut rows = rows.peekable();
         while rows.peek().is_some() {
-            let (some, mut group): (Vec<_>, _) = (rows.by_ref().take(GROUP_ROWS).collect(), file.next_row_group()?);
+            let (batch, mut group): (Vec<_>, _) = (rows.by_ref().take(GROUP_ROWS).collect(), file.next_row_group()?);
             for nth in 0..N {
                 let mut column = group.next_column()?.context("a column is missing")?;
-                write_column(column.untyped(), some.iter().map(|row| row[nth]))?;
+                write_column(column.untyped(), batch.iter().map(|row| row[nth]))?;
                 column.close()?;
             }
             group.close()?;
@@ -77,8 +77,12 @@ pub fn write_table<'a, const N: usize>(
 }
 
 fn write_column<'a>(column: &mut ColumnWriter<'_>, cells: impl Iterator<Item = Cell<'a>>) -> Result<usize> {
-    let (mut present, mut integers, mut reals, mut flags, mut texts) = (vec![], vec![], vec![], vec![], vec![]);
-    let mut known = FxHashMap::<&str, ByteArray>::default();
+    let mut present = vec![];
+    let mut integers = vec![];
+    let mut reals = vec![];
+    let mut flags = vec![];
+    let mut texts = vec![];
+    let mut interned = FxHashMap::<&str, ByteArray>::default();
     for cell in cells {
         present.push(i16::from(!matches!(cell, Cell::Null)));
         match cell {
@@ -86,7 +90,7 @@ fn write_column<'a>(column: &mut ColumnWriter<'_>, cells: impl Iterator<Item = C
             Cell::Integer(value) => integers.push(value),
             Cell::Real(value) => reals.push(value),
             Cell::Flag(value) => flags.push(value),
-            Cell::Text(value) => texts.push(known.entry(value).or_insert_with(|| value.into()).clone()),
+            Cell::Text(value) => texts.push(interned.entry(value).or_insert_with(|| value.into()).clone()),
         }
     }
     Ok(match column {

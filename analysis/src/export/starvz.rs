@@ -1,6 +1,6 @@
-//! The files that phase 1 of StarVZ reads. Its nodes are processes, and its times milliseconds.
+//! Writes the CSV files that phase 1 of StarVZ reads. A StarVZ node is a process here, and times are in milliseconds.
 
-use crate::{Analysis, tasks::Task};
+use crate::{analysis::Analysis, tasks::Task};
 use anyhow::{Context, Result};
 use flate2::{Compression, write::GzEncoder};
 use std::{collections::BTreeMap, fs::File, io::Write, path::Path};
@@ -12,7 +12,7 @@ macro_rules! row {
     ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
 }
 
-/// A spreadsheet would take such a name for a formula.
+/// Escapes a name that a spreadsheet would interpret as a formula.
 fn text(name: &str) -> String {
     if name.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{name}") } else { name.into() }
 }
@@ -58,16 +58,16 @@ pub fn write(analysis: &Analysis, folder: &Path) -> Result<()> {
 
     let entities = nodes.iter().flat_map(|(node, workers)| {
         let program = format!("{node}_program");
-        let own = workers.iter().map(|&worker| resource(worker)).flat_map(|name| {
+        let rows_of_workers = workers.iter().map(|&worker| resource(worker)).flat_map(|name| {
             [row![program, name, "Worker", "Container"], row![name, "Worker State", "Worker State", "State"]]
         });
-        [row!["root", program, "Program", "Container"]].into_iter().chain(own).collect::<Vec<_>>()
+        [row!["root", program, "Program", "Container"]].into_iter().chain(rows_of_workers).collect::<Vec<_>>()
     });
     write_csv(&folder.join("entities.csv"), "Parent,Name,Type,Nature", entities)?;
 
     let state = |task: &Task| {
-        let ([start, end, length], name) =
-            (times(task.state.start, task.state.end), text(&trace.region(task.state.path).name));
+        let [start, end, length] = times(task.state.start, task.state.end);
+        let name = text(&trace.region(task.state.path).name);
         let order = task.submit_order.unwrap_or(task.id);
         row![
             "State",
@@ -103,12 +103,13 @@ pub fn write(analysis: &Analysis, folder: &Path) -> Result<()> {
     let edges = tasks.0.iter().flat_map(|task| task.predecessors.iter().map(|&other| row![task.id, tasks.0[other].id]));
     write_csv(&folder.join("dag.csv.gz"), "JobId,Dependent", edges)?;
 
-    // A task is ready from the end of its last predecessor until its start, as far as the archive tells.
+    // The archive does not say when a task became ready, so the end of its last predecessor is used.
     let ready_since =
         |task: &Task| task.predecessors.iter().map(|&other| tasks.0[other].state.end).max().unwrap_or(task.state.start);
     let variables = nodes.iter().flat_map(|(&node, workers)| {
-        let own = tasks.0.iter().filter(|task| trace.process(task.visit.location) == node);
-        let mut steps: Vec<_> = own
+        let on_node = tasks.0.iter().filter(|task| trace.process(task.visit.location) == node);
+        // A step is a time and the decrease in ready tasks at that time. The last step only closes the series.
+        let mut steps: Vec<_> = on_node
             .flat_map(|task| [(ready_since(task).min(task.state.start), -1), (task.state.start, 1)])
             .chain([(end, 2)])
             .collect();

@@ -1,7 +1,10 @@
-//! The trace as a folder of tables.
+//! Writes the trace as a folder of Parquet tables. `docs/report.md` lists their columns.
 
 use super::parquet::{Cell, write_table};
-use crate::{Analysis, messages::Place, trace::NONE};
+use crate::{
+    analysis::Analysis,
+    trace::{EndRef, NONE},
+};
 use anyhow::Result;
 use std::path::Path;
 
@@ -10,8 +13,10 @@ macro_rules! row {
 }
 
 pub fn write(analysis: &Analysis, folder: &Path) -> Result<()> {
-    let (Analysis { trace, tasks, .. }, file) = (analysis, |name: &str| folder.join(name).with_extension("parquet"));
-    let (definitions, time) = (&trace.definitions, |time: i64| time - trace.start);
+    let Analysis { trace, tasks, .. } = analysis;
+    let file = |name: &str| folder.join(name).with_extension("parquet");
+    let definitions = &trace.definitions;
+    let time = |time: i64| time - trace.start;
 
     let columns =
         ["location int64", "otf2_id int64", "name text", "rank int64", "process text", "node text", "events int64"];
@@ -34,8 +39,8 @@ pub fn write(analysis: &Analysis, folder: &Path) -> Result<()> {
     let depths = &trace.paths.depths();
     let rows = trace.all().flat_map(|(location, timeline)| {
         timeline.states.iter().map(move |state| {
-            let (name, site) =
-                (&*trace.region(state.path).name, definitions.strings.get(&trace.paths.get(state.path).site));
+            let name = &*trace.region(state.path).name;
+            let site = definitions.strings.get(&trace.paths.get(state.path).site);
             row![
                 location,
                 trace.process(location),
@@ -62,18 +67,20 @@ pub fn write(analysis: &Analysis, folder: &Path) -> Result<()> {
         "bytes int64",
         "kind text",
     ];
-    let sends = (0..)
-        .zip(analysis.receives())
-        .flat_map(|(location, own)| (0..).zip(own).map(move |(nth, receive)| (Place { location, nth }, receive)));
-    let rows = sends.filter(|&(send, _)| trace.send(send).peer != NONE).map(|(place, receive)| {
-        let (send, arrival) = (trace.send(place), receive.map(|receive| time(trace.receive(receive).time)));
-        let (sender, there, kind) =
-            (trace.process(place.location), receive.map(|receive| receive.location), trace.kind(place));
+    let sends = (0..).zip(analysis.receives()).flat_map(|(location, receives)| {
+        (0..).zip(receives).map(move |(nth, receive)| (EndRef { location, nth }, receive))
+    });
+    let rows = sends.filter(|&(send, _)| trace.send(send).peer != NONE).map(|(end_ref, receive)| {
+        let send = trace.send(end_ref);
+        let arrival = receive.map(|receive| time(trace.receive(receive).time));
+        let sender = trace.process(end_ref.location);
+        let receive_location = receive.map(|receive| receive.location);
+        let kind = trace.message_kind(end_ref);
         row![
             sender,
             send.peer,
-            place.location,
-            there,
+            end_ref.location,
+            receive_location,
             time(send.time),
             arrival,
             send.comm.0,
@@ -95,7 +102,8 @@ pub fn write(analysis: &Analysis, folder: &Path) -> Result<()> {
         "outlier boolean",
     ];
     let rows = tasks.0.iter().map(|task| {
-        let (name, state) = (&*trace.region(task.state.path).name, task.state);
+        let name = &*trace.region(task.state.path).name;
+        let state = task.state;
         row![
             task.id,
             name,
@@ -112,7 +120,8 @@ pub fn write(analysis: &Analysis, folder: &Path) -> Result<()> {
     let rows = tasks.0.iter().flat_map(|task| task.predecessors.iter().map(|&other| row![task.id, tasks.0[other].id]));
     write_table(&file("dependencies"), ["task int64", "predecessor int64"], rows)?;
 
-    let series = trace.all().flat_map(|(location, timeline)| timeline.counters.iter().map(move |own| (location, own)));
+    let series =
+        trace.all().flat_map(|(location, timeline)| timeline.counters.iter().map(move |counter| (location, counter)));
     let rows = series.flat_map(|(location, (&counter, series))| {
         let counter = &definitions.counters[counter as usize];
         series.samples.iter().map(move |&(at, value)| row![location, &*counter.name, &*counter.unit, time(at), value])

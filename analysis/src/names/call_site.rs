@@ -1,4 +1,4 @@
-//! The parts of the attribute `Caller`: `FUNCTION, FILE:LINE`, or `FUNCTION+0xOFFSET` without debug information.
+//! Parses the attribute `Caller`, which is `FUNCTION, FILE:LINE`, or `FUNCTION+0xOFFSET` without debug information.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallSite<'a> {
@@ -10,7 +10,7 @@ pub struct CallSite<'a> {
 }
 
 impl<'a> CallSite<'a> {
-    /// A C++ function has commas of its own, and so may a folder.
+    /// Both a C++ function's name and the file's path may contain commas.
     pub fn parse(text: &'a str) -> Self {
         let has_line = text.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok());
         if let Some(at) = text.find(", /").or_else(|| text.rfind(", ")).filter(|_| has_line) {

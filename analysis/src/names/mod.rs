@@ -1,4 +1,4 @@
-//! Names of functions and call sites, for people to read.
+//! Formats the names of functions and call sites for display.
 
 mod call_site;
 mod short;

@@ -1,15 +1,16 @@
-//! Shortens long names, such as those of C++ templates, and keeps different ones different.
+//! Shortens long names, such as those of C++ templates, without making different names equal.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
 const TABLE_WIDTH: usize = 60;
 const ELLIPSIS: &str = "...";
-/// What is nested deeper in brackets goes at once.
+/// Text nested in more brackets than this is dropped in the first step.
 const MAX_DEPTH: u32 = 8;
 
-/// A name loses its parameters first, then its template arguments from the innermost on, and then its middle. Where that
-/// makes names alike, each keeps the words in which they differ, and may then be longer than the width.
+/// Maps names to their short forms. A name loses its parameters first, then its template arguments from the innermost
+/// outwards, and then its middle. Names that would become equal keep the words in which they differ, even if that
+/// exceeds the width.
 #[derive(Default)]
 pub struct ShortNames(FxHashMap<String, String>);
 
@@ -26,13 +27,13 @@ impl ShortNames {
         }
         alike.values_mut().for_each(|group| keep_differences(group));
         let all: Vec<_> = alike.values().flatten().map(|name| (name.text, name.render())).collect();
-        let mut bearers = FxHashMap::<&str, usize>::default();
-        all.iter().for_each(|(_, short)| *bearers.entry(short).or_default() += 1);
-        let usable = all.iter().filter(|(text, short)| text != short && bearers[&**short] == 1);
+        let mut uses = FxHashMap::<&str, usize>::default();
+        all.iter().for_each(|(_, short)| *uses.entry(short).or_default() += 1);
+        let usable = all.iter().filter(|(text, short)| text != short && uses[&**short] == 1);
         Self(usable.map(|(text, short)| ((*text).into(), short.clone())).collect())
     }
 
-    /// A name that was not among those given stays whole.
+    /// Returns the short form, or the name itself if it has none.
     pub fn get(&self, name: &str) -> String {
         self.0.get(name).map_or(name, String::as_str).into()
     }
@@ -40,7 +41,7 @@ impl ShortNames {
 
 struct Name<'a> {
     text: &'a str,
-    /// By byte. A character is kept if its first byte is.
+    /// A flag for each byte of `text`. A character is kept if its first byte is.
     kept: Vec<bool>,
 }
 
@@ -51,13 +52,13 @@ impl<'a> Name<'a> {
             return name;
         }
         let nesting = nesting(text);
-        for most in (0..=MAX_DEPTH).rev() {
-            name.kept = nesting.iter().map(|&(depth, is_parameter)| !is_parameter && depth <= most).collect();
+        for max_depth in (0..=MAX_DEPTH).rev() {
+            name.kept = nesting.iter().map(|&(depth, is_parameter)| !is_parameter && depth <= max_depth).collect();
             if name.render().chars().count() <= width {
                 return name;
             }
         }
-        // The function's own name is at the end.
+        // Keep more of the end than of the start, because the unqualified name is at the end.
         let kept: Vec<_> = text.char_indices().map(|(at, _)| at).filter(|&at| name.kept[at]).collect();
         let room = width.saturating_sub(ELLIPSIS.len());
         let middle = kept.get(room / 3..kept.len().saturating_sub(room - room / 3));
@@ -82,7 +83,7 @@ impl<'a> Name<'a> {
         short
     }
 
-    /// Keeps the word around a byte.
+    /// Keeps the whole word that contains the byte at `at`.
     fn keep_word(&mut self, at: usize) {
         let bytes = self.text.as_bytes();
         let is_letter = |byte: &&u8| byte.is_ascii_alphanumeric() || **byte == b'_' || !byte.is_ascii();
@@ -93,7 +94,8 @@ impl<'a> Name<'a> {
     }
 }
 
-/// Splits the names at the first word in which any two differ, and then each part likewise.
+/// Makes the names distinct. Finds the first byte at which any two differ, keeps that word in all of them, and repeats
+/// for each subgroup that has the same byte there.
 fn keep_differences(names: &mut [Name<'_>]) {
     names.sort_unstable_by_key(|name| name.text);
     let mut pending = vec![names];

@@ -1,6 +1,10 @@
-//! The blocks that the page draws for regions. Where there are too many, short neighbours become one.
+//! Turns regions into the blocks that the page draws. If there are too many, short neighbours are merged into one
+//! block.
 
-use crate::trace::{Timeline, Trace};
+use crate::{
+    trace::{Timeline, Trace},
+    units::ratio,
+};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -8,15 +12,17 @@ use serde::Serialize;
 pub const MAX_DEPTH: usize = 24;
 const MAX_BLOCKS: usize = 300_000;
 
-/// The blocks of one location at one depth, in order. A start counts from the start before it.
+/// The blocks of one location at one nesting depth, in time order. Each start is relative to the previous start, which
+/// keeps the JSON small.
 #[derive(Default, Serialize)]
-pub struct Lane {
+pub struct Track {
     starts: Vec<i64>,
     lengths: Vec<i64>,
-    /// For several, the region that takes most of the block.
+    /// The region of each block. For a merged block, the region that fills most of it.
     pub regions: Vec<u32>,
+    /// The number of regions merged into each block.
     counts: Vec<u32>,
-    /// The percentage of the block that its regions fill.
+    /// The percentage of each block that its regions fill.
     fills: Vec<u8>,
     #[serde(skip)]
     last_start: i64,
@@ -27,54 +33,61 @@ struct Block {
     start: i64,
     end: i64,
     count: u32,
-    /// By region.
+    /// The time of each region in the block.
     times: Vec<(u32, i64)>,
 }
 
-impl Lane {
+impl Track {
+    /// Appends `block` unless it is empty, and empties it.
     fn add(&mut self, block: &mut Block) {
         let Some(&(region, _)) = block.times.iter().max_by_key(|(_, time)| time) else { return };
-        let (length, filled) = (block.end - block.start, block.times.drain(..).map(|(_, time)| time).sum::<i64>());
+        let length = block.end - block.start;
+        let filled = block.times.drain(..).map(|(_, time)| time).sum::<i64>();
         self.starts.push(block.start - std::mem::replace(&mut self.last_start, block.start));
         self.lengths.push(length);
         self.regions.push(region);
         self.counts.push(block.count);
-        self.fills.push((100.0 * crate::ratio(filled as f64, length as f64)) as u8);
+        self.fills.push((100.0 * ratio(filled as f64, length as f64)) as u8);
     }
 }
 
-/// Each location's lanes, and the length below which regions have been merged; 0 if none has.
-pub fn lanes(trace: &Trace) -> (Vec<Vec<Lane>>, i64) {
-    let (depths, length) = (trace.paths.depths(), trace.end - trace.start);
+/// Returns each location's tracks, and the length below which regions were merged, or 0 if none were.
+pub fn tracks(trace: &Trace) -> (Vec<Vec<Track>>, i64) {
+    let depths = trace.paths.depths();
+    let length = trace.end - trace.start;
     let states: usize = trace.timelines.iter().map(|timeline| timeline.states.len()).sum();
     let busy = trace.timelines.iter().filter(|timeline| !timeline.states.is_empty()).count();
-    let mut grain = if states > MAX_BLOCKS { (length as f64 * busy as f64 / MAX_BLOCKS as f64) as i64 + 1 } else { 0 };
+    let mut merge_below =
+        if states > MAX_BLOCKS { (length as f64 * busy as f64 / MAX_BLOCKS as f64) as i64 + 1 } else { 0 };
     loop {
         let all: Vec<_> =
-            trace.timelines.par_iter().map(|timeline| lanes_of(trace, timeline, &depths, grain)).collect();
-        if all.iter().flatten().map(|lane| lane.starts.len()).sum::<usize>() <= MAX_BLOCKS || grain > length {
-            return (all, grain);
+            trace.timelines.par_iter().map(|timeline| tracks_of(trace, timeline, &depths, merge_below)).collect();
+        if all.iter().flatten().map(|track| track.starts.len()).sum::<usize>() <= MAX_BLOCKS || merge_below > length {
+            return (all, merge_below);
         }
-        grain = grain.saturating_mul(2);
+        merge_below = merge_below.saturating_mul(2);
     }
 }
 
-fn lanes_of(trace: &Trace, timeline: &Timeline, depths: &[u32], grain: i64) -> Vec<Lane> {
-    let mut lanes: Vec<(Lane, Block)> = vec![];
+fn tracks_of(trace: &Trace, timeline: &Timeline, depths: &[u32], merge_below: i64) -> Vec<Track> {
+    let mut tracks: Vec<(Track, Block)> = vec![];
     for state in &timeline.states {
-        let (depth, region, length) =
-            (depths[state.path as usize] as usize, trace.paths.get(state.path).region, state.end - state.start);
+        let depth = depths[state.path as usize] as usize;
+        let region = trace.paths.get(state.path).region;
+        let length = state.end - state.start;
         if depth >= MAX_DEPTH {
             continue;
         }
-        lanes.resize_with(lanes.len().max(depth + 1), Default::default);
-        let ((lane, block), start, end) = (&mut lanes[depth], state.start - trace.start, state.end - trace.start);
+        tracks.resize_with(tracks.len().max(depth + 1), Default::default);
+        let (track, block) = &mut tracks[depth];
+        let start = state.start - trace.start;
+        let end = state.end - trace.start;
         if block.times.is_empty()
-            || length >= grain
-            || end - block.start >= 2 * grain.min(i64::MAX / 2)
-            || block.end - block.start >= grain
+            || length >= merge_below
+            || end - block.start >= 2 * merge_below.min(i64::MAX / 2)
+            || block.end - block.start >= merge_below
         {
-            lane.add(block);
+            track.add(block);
             (block.start, block.count) = (start, 0);
         }
         (block.end, block.count) = (end, block.count + 1);
@@ -83,6 +96,6 @@ fn lanes_of(trace: &Trace, timeline: &Timeline, depths: &[u32], grain: i64) -> V
             None => block.times.push((region, length)),
         }
     }
-    lanes.iter_mut().for_each(|(lane, block)| lane.add(block));
-    lanes.into_iter().map(|(lane, _)| lane).collect()
+    tracks.iter_mut().for_each(|(track, block)| track.add(block));
+    tracks.into_iter().map(|(track, _)| track).collect()
 }

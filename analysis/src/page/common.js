@@ -1,4 +1,6 @@
-// The data, and what all parts of the page share. Names from the trace reach the page as text alone.
+// The page's data and the helpers that its scripts share. Names from the trace are inserted only as text, never as
+// HTML.
+/* exported data, formatCount, formatShare, withUnit, formatTime, colourOf, showTooltip, addSwatchAndName */
 "use strict";
 
 const data = JSON.parse(document.getElementById("data").textContent);
@@ -10,7 +12,8 @@ const withUnit = (value, unit) => d3.format(".3~s")(value).replace(/[^\d.]*$/, (
 /** @type {(seconds: number) => string} */
 const formatTime = (seconds) => (seconds >= 1000 ? `${formatCount(Math.round(seconds))} s` : withUnit(seconds, "s"));
 
-// MPI is warm, the program's own work is cool, and all else is grey. The costliest regions get the first colours.
+// MPI calls get warm colours, the program's own work cool ones, and overhead grey. The regions that take the most time
+// get the first colours.
 const PALETTES = {
   mpi: ["#e15759", "#f28e2b", "#b5446e", "#edc948", "#ff9da7", "#a8552a", "#d37295", "#ffbe7d"],
   work: ["#4e79a7", "#59a14f", "#76b7b2", "#8f7ac8", "#a0cbe8", "#8cd17d", "#2f8f9d", "#c3b3e8", "#6b8fd6", "#a3b54a"],
@@ -19,8 +22,8 @@ const PALETTES = {
 const scales = Object.fromEntries(Object.entries(PALETTES).map(([family, all]) => [family, d3.scaleOrdinal(all)]));
 /** @type {(region: {name: string, kind: string}) => string} */
 const colourOf = ({ name, kind }) => (scales[kind] ?? scales.work)(name);
-const isEdge = ({ name }) => /^MPI_(Init|Init_thread|Finalize|Session_init|Session_finalize)$/.test(name);
-[...data.profile.filter((region) => !isEdge(region)), ...data.profile].forEach(colourOf);
+const startsOrEndsMpi = ({ name }) => /^MPI_(Init|Init_thread|Finalize|Session_init|Session_finalize)$/.test(name);
+[...data.profile.filter((region) => !startsOrEndsMpi(region)), ...data.profile].forEach(colourOf);
 
 /** @type {(event: MouseEvent, lines?: string[]) => void} */
 function showTooltip(event, lines) {

@@ -1,4 +1,5 @@
-// The findings, the profile and the traffic matrix.
+// Shows the findings, the key figures, the profile and the traffic matrix.
+/* global data, formatCount, formatShare, withUnit, formatTime, showTooltip, addSwatchAndName */
 (() => {
   const capital = (text) => text.replace(/^(ranks?|other|the|threads|garbage|tracing|starting) /, (word) => word[0].toUpperCase() + word.slice(1));
   const who = data.ranks ? `${formatCount(data.ranks)} ranks` : `${formatCount(data.processes)} ${data.processes === 1 ? "process" : "processes"}`;

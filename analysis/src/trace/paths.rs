@@ -1,6 +1,6 @@
-//! The tree of call paths.
+//! The call tree. A call path is a region, the call path of its caller, and the call site.
 
-use super::NONE;
+use super::index::NONE;
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
@@ -8,11 +8,11 @@ use rustc_hash::FxBuildHasher;
 pub struct CallPath {
     pub parent: u32,
     pub region: u32,
-    /// The string that names the caller.
+    /// The string id of the `Caller` attribute, or `NONE`.
     pub site: u32,
 }
 
-/// A path comes after its parent.
+/// Numbers call paths in the order of insertion, so a parent's number is lower than its children's.
 #[derive(Default)]
 pub struct Paths(IndexSet<CallPath, FxBuildHasher>);
 
@@ -31,20 +31,20 @@ impl Paths {
         self.0.len()
     }
 
-    /// The path itself, and those around it.
+    /// The path itself, then its parent, and so on up to the root.
     pub fn outwards(&self, path: u32) -> impl Iterator<Item = u32> {
         std::iter::successors(Some(path), |&path| Some(self.get(path).parent).filter(|&parent| parent != NONE))
     }
 
-    /// Of each path. The outermost have 0.
+    /// The depth of each path. A root has depth 0.
     pub fn depths(&self) -> Vec<u32> {
         let mut depths: Vec<u32> = vec![];
         self.0.iter().for_each(|path| depths.push(depths.get(path.parent as usize).map_or(0, |depth| depth + 1)));
         depths
     }
 
-    /// Returns the number that each of another tree's paths has here.
-    pub fn attach(&mut self, other: &Self) -> Vec<u32> {
+    /// Adds the paths of `other`, and returns the number that each of them has in this tree.
+    pub fn merge(&mut self, other: &Self) -> Vec<u32> {
         let mut numbers = vec![];
         for &path in &other.0 {
             let parent = numbers.get(path.parent as usize).copied().unwrap_or(NONE);

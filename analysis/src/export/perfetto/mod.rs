@@ -1,11 +1,10 @@
-//! A trace for Perfetto. Regions are slices, and messages and dependencies are flows.
+//! Writes a Perfetto trace. Regions become slices. Messages and task dependencies become flows.
 
 mod schema;
 
 use crate::{
-    Analysis,
-    messages::Place,
-    trace::{NONE, Timeline, Visit},
+    analysis::Analysis,
+    trace::{EndRef, NONE, Timeline, Visit},
 };
 use anyhow::Result;
 use prost::Message;
@@ -17,7 +16,7 @@ use std::{
     path::Path,
 };
 
-/// The ids of names. Those of the regions follow.
+/// The ids of interned event names. Region `n` has the id `FIRST_REGION + n`.
 const SEND: u64 = 1;
 const RECEIVE: u64 = 2;
 const FIRST_REGION: u64 = 3;
@@ -31,7 +30,7 @@ struct Writer<'a> {
 
 pub fn write(analysis: &Analysis, path: &Path) -> Result<()> {
     let mut writer = Writer { analysis, file: BufWriter::new(File::create(path)?), last_track: 0, last_flow: 0 };
-    writer.all()?;
+    writer.write_all()?;
     Ok(writer.file.flush()?)
 }
 
@@ -55,8 +54,9 @@ impl Writer<'_> {
         Ok(self.last_track)
     }
 
-    fn all(&mut self) -> io::Result<()> {
-        let (trace, definitions) = (&self.analysis.trace, &self.analysis.trace.definitions);
+    fn write_all(&mut self) -> io::Result<()> {
+        let trace = &self.analysis.trace;
+        let definitions = &self.analysis.trace.definitions;
         let names = ["send", "receive"].into_iter().chain(definitions.regions.iter().map(|region| &*region.name));
         let names = (SEND..).zip(names).map(|(id, text)| Name { id, text: text.into() }).collect();
         self.packet(Packet { interned: Some(Interned { names }), flags: STATE_CLEARED, ..Packet::default() })?;
@@ -65,14 +65,14 @@ impl Writer<'_> {
             let parent =
                 self.track(Track { process: Some(Process { pid, name: process.name.clone() }), ..Track::default() })?;
             for location in process.locations.clone() {
-                // Perfetto takes a thread that has its process's id for the first.
+                // Perfetto treats the thread whose tid equals the pid as the main thread.
                 let tid = if location == process.locations.start {
                     pid
                 } else {
                     definitions.processes.len() as u32 + 1 + location
                 };
-                let (name, timeline) =
-                    (&definitions.locations[location as usize].name, &trace.timelines[location as usize]);
+                let name = &definitions.locations[location as usize].name;
+                let timeline = &trace.timelines[location as usize];
                 tracks.push(
                     self.track(Track { thread: Some(Thread { pid, tid, name: name.clone() }), ..Track::default() })?,
                 );
@@ -83,9 +83,10 @@ impl Writer<'_> {
         self.messages(&tracks)
     }
 
-    /// What the begin of each task has beside its name.
+    /// For each task, the flows and annotations to add to the event that begins its slice.
     fn tasks(&mut self) -> BTreeMap<Visit, Event> {
-        let (tasks, mut events) = (&self.analysis.tasks.0, BTreeMap::<_, Event>::new());
+        let tasks = &self.analysis.tasks.0;
+        let mut events = BTreeMap::<_, Event>::new();
         for task in tasks {
             let flows: Vec<_> = (self.last_flow + 1..).take(task.predecessors.len()).collect();
             self.last_flow += flows.len() as u64;
@@ -110,11 +111,9 @@ impl Writer<'_> {
                 open = states[open as usize].parent;
             }
             let Some(state) = state else { break };
-            let (name, more) = (
-                FIRST_REGION + u64::from(trace.paths.get(state.path).region),
-                tasks.remove(&Visit { location, state: nth }),
-            );
-            self.event(state.start, Event { kind: BEGIN, track, name, ..more.unwrap_or_default() })?;
+            let name = FIRST_REGION + u64::from(trace.paths.get(state.path).region);
+            let task = tasks.remove(&Visit { location, state: nth });
+            self.event(state.start, Event { kind: BEGIN, track, name, ..task.unwrap_or_default() })?;
             open = nth;
         }
         Ok(())
@@ -137,17 +136,18 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// A receive's call may begin before the send, and a flow cannot go back. So each end is an instant in its call.
+    /// A receiving call may begin before the send, and a flow cannot go back in time. So a flow joins two instant
+    /// events, one inside each call.
     fn messages(&mut self, tracks: &[u64]) -> io::Result<()> {
         let trace = &self.analysis.trace;
         for (location, receives) in (0..).zip(self.analysis.receives()) {
-            for (place, receive) in (0..)
-                .map(|nth| Place { location, nth })
+            for (end_ref, receive) in (0..)
+                .map(|nth| EndRef { location, nth })
                 .zip(receives)
                 .filter(|&(send, _)| trace.send(send).peer != NONE)
             {
-                let send = trace.send(place);
-                let kind = trace.kind(place).map(|(kind, _)| Annotation {
+                let send = trace.send(end_ref);
+                let kind = trace.message_kind(end_ref).map(|(kind, _)| Annotation {
                     name: "kind".into(),
                     text: Some(kind.into()),
                     number: None,
@@ -159,13 +159,13 @@ impl Writer<'_> {
                     receive.map(|_| self.last_flow).into_iter().collect(),
                     annotations.into_iter().chain(kind).collect(),
                 );
-                let instant = |name, place: Place| Event {
+                let instant = |name, end_ref: EndRef| Event {
                     kind: INSTANT,
                     name,
-                    track: tracks[place.location as usize],
+                    track: tracks[end_ref.location as usize],
                     ..Event::default()
                 };
-                self.event(send.time, Event { annotations, flows: flows.clone(), ..instant(SEND, place) })?;
+                self.event(send.time, Event { annotations, flows: flows.clone(), ..instant(SEND, end_ref) })?;
                 if let Some(receive) = receive {
                     self.event(trace.receive(receive).time, Event { ended_flows: flows, ..instant(RECEIVE, receive) })?;
                 }

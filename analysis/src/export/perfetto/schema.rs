@@ -1,4 +1,4 @@
-//! The part of Perfetto's trace format that is written, with the numbers that its schema gives the fields.
+//! The subset of Perfetto's protobuf schema that the export writes. The tags are those of `perfetto_trace.proto`.
 
 use prost::Message;
 
@@ -9,7 +9,8 @@ pub const COUNTER: i32 = 4;
 pub const STATE_CLEARED: u32 = 1;
 pub const NEEDS_STATE: u32 = 2;
 
-/// Traces may be joined by writing one after the other.
+/// In Perfetto's schema `packet` is repeated. Concatenating one-packet messages gives the same encoding, so the export
+/// can stream.
 #[derive(Message)]
 pub struct Trace {
     #[prost(message, optional, tag = "1")]

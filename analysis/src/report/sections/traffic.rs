@@ -1,6 +1,6 @@
-//! Messages by pair of ranks and by size, as they were sent.
+//! The messages sent, by pair of ranks and by size.
 
-use crate::{Analysis, trace::NONE};
+use crate::{analysis::Analysis, trace::NONE};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -10,7 +10,7 @@ pub struct Traffic {
     pub bytes: u64,
     pub unmatched_sends: u64,
     pub unmatched_receives: u64,
-    /// Those that are received before they are sent.
+    /// Messages whose receive has an earlier timestamp than their send.
     pub backward_messages: u64,
     pub pairs: Vec<Pair>,
     pub sizes: Vec<Size>,
@@ -26,14 +26,17 @@ pub struct Pair {
 
 #[derive(Serialize)]
 pub struct Size {
-    /// A power of two. The messages are longer than half of it.
+    /// A power of two. The class has the messages of at most this size and more than half of it.
     pub up_to_bytes: u64,
     pub messages: u64,
     pub bytes: u64,
 }
 
-pub fn sum_up(Analysis { trace, messages, .. }: &Analysis) -> Traffic {
-    let (mut pairs, mut sizes, mut all, mut receives) = (FxHashMap::default(), [(0, 0); 64], (0, 0), 0);
+pub fn compute(Analysis { trace, messages, .. }: &Analysis) -> Traffic {
+    let mut pairs = FxHashMap::default();
+    let mut sizes = [(0, 0); 64];
+    let mut all = (0, 0);
+    let mut receives = 0;
     for (location, timeline) in trace.all() {
         for send in timeline.sends.iter().filter(|send| send.peer != NONE) {
             let pair = pairs.entry((trace.process(location), send.peer)).or_insert((0u64, 0u64));
@@ -65,7 +68,7 @@ pub fn sum_up(Analysis { trace, messages, .. }: &Analysis) -> Traffic {
 }
 
 impl Traffic {
-    pub(super) fn warnings(&self) -> Vec<String> {
+    pub(crate) fn warnings(&self) -> Vec<String> {
         let Self { messages, unmatched_sends, unmatched_receives, backward_messages, .. } = *self;
         let all = [
             (unmatched_sends > 0).then(|| format!("the archive lacks the receives of {unmatched_sends} of {messages} messages, so their wait states are missing")),

@@ -1,7 +1,10 @@
 //! Wait states, by the rank and the call path that caused them.
 
-use super::longest_first;
-use crate::{Analysis, seconds, waits::Kind};
+use crate::{
+    analysis::Analysis,
+    units::{longest_first, seconds},
+    waits::Kind,
+};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -25,13 +28,13 @@ pub struct WaitState {
 
 #[derive(Serialize)]
 pub struct Cause {
-    /// The one that came late, and where to.
+    /// The rank that arrived late. `call_path` and `call_site` are those of its late call.
     pub rank: u32,
     pub call_path: Vec<String>,
     pub call_site: Option<String>,
-    /// The call in which most of the time was lost.
+    /// The call in which the other ranks waited longest.
     pub waiting_in: String,
-    /// Whether all of it was.
+    /// Whether all of the waiting was in that call.
     #[serde(skip)]
     pub is_one_call: bool,
     pub seconds: f64,
@@ -39,6 +42,7 @@ pub struct Cause {
 }
 
 impl WaitStates {
+    /// Each wait state with its name for display.
     pub fn all(&self) -> [(&'static str, &WaitState); 6] {
         [
             ("late sender", &self.late_sender),
@@ -51,10 +55,11 @@ impl WaitStates {
     }
 }
 
-pub fn sum_up(Analysis { trace, waits, .. }: &Analysis) -> WaitStates {
+pub fn compute(Analysis { trace, waits, .. }: &Analysis) -> WaitStates {
+    // The time and count, by (kind, late rank, its call path) and by the region of the waiting call.
     let mut sums = FxHashMap::<_, (i64, u64)>::default();
-    for (timeline, own) in trace.timelines.iter().zip(waits) {
-        for wait in own {
+    for (timeline, waits) in trace.timelines.iter().zip(waits) {
+        for wait in waits {
             let cause = (wait.kind, trace.process(wait.cause.location), trace.state(wait.cause).path);
             let sum =
                 sums.entry((cause, trace.paths.get(timeline.states[wait.state as usize].path).region)).or_default();

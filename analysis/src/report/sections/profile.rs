@@ -1,9 +1,9 @@
-//! Time by region and by call path.
+//! The profile: calls and time, by region and by call path.
 
-use super::longest_first;
 use crate::{
-    ratio, seconds,
-    trace::{NONE, Style, Trace},
+    analysis::Analysis,
+    trace::{NONE, RegionKind},
+    units::{longest_first, ratio, seconds},
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -11,14 +11,14 @@ use serde::Serialize;
 #[derive(Serialize)]
 pub struct Profile {
     pub regions: Vec<RegionProfile>,
-    /// By id. A path comes after its parent.
+    /// Indexed by id. A path comes after its parent.
     pub call_paths: Vec<PathProfile>,
 }
 
 #[derive(Serialize)]
 pub struct RegionProfile {
     pub name: String,
-    pub kind: Style,
+    pub kind: RegionKind,
     pub file: Option<String>,
     pub line: Option<u32>,
     pub calls: u64,
@@ -37,7 +37,7 @@ pub struct PathProfile {
     pub exclusive: Spread,
 }
 
-/// Seconds: their sum, and how they are spread over the processes that have any region.
+/// A time in seconds: its sum, and its distribution over the processes that have any region.
 #[derive(Clone, Copy, Serialize)]
 pub struct Spread {
     pub seconds: f64,
@@ -47,17 +47,18 @@ pub struct Spread {
     pub max_rank: u32,
 }
 
+/// Accumulates one region or call path over processes.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct Totals {
     calls: u64,
     processes: usize,
-    /// Inclusive, and exclusive.
+    /// Each array has the inclusive time first, then the exclusive time.
     sum: [i64; 2],
     min: [i64; 2],
     max: [(i64, u32); 2],
 }
 
-impl Tally {
+impl Totals {
     fn add_process(&mut self, process: u32, (calls, times): (u64, [i64; 2])) {
         for (nth, time) in times.into_iter().enumerate() {
             self.sum[nth] = self.sum[nth].saturating_add(time);
@@ -78,54 +79,59 @@ impl Tally {
     }
 }
 
-pub fn sum_up(trace: &Trace) -> Profile {
-    let (paths, regions) = (&trace.paths, &trace.definitions.regions);
+pub fn compute(Analysis { trace, .. }: &Analysis) -> Profile {
+    let paths = &trace.paths;
+    let regions = &trace.definitions.regions;
     let is_recursive =
         |path| paths.outwards(path).skip(1).any(|outer| paths.get(outer).region == paths.get(path).region);
     let is_recursive: Vec<_> = (0..paths.count() as u32).map(is_recursive).collect();
-    let (mut by_path, mut by_region) = (vec![Tally::default(); paths.count()], vec![Tally::default(); regions.len()]);
+    let mut by_path = vec![Totals::default(); paths.count()];
+    let mut by_region = vec![Totals::default(); regions.len()];
     let mut processes = 0;
     for (number, process) in (0..).zip(&trace.definitions.processes) {
-        let [mut own_paths, mut own_regions]: [FxHashMap<u32, (u64, [i64; 2])>; 2] = Default::default();
+        let [mut process_paths, mut process_regions]: [FxHashMap<u32, (u64, [i64; 2])>; 2] = Default::default();
         for total in process.locations.clone().flat_map(|location| &trace.timelines[location as usize].totals) {
-            let once = if is_recursive[total.path as usize] { 0 } else { total.inclusive };
-            for (own, key, inclusive) in
-                [(&mut own_paths, total.path, total.inclusive), (&mut own_regions, paths.get(total.path).region, once)]
-            {
-                let (calls, times) = own.entry(key).or_default();
+            // A recursive call lies within an outer call of the same region, whose inclusive time already covers it.
+            let outermost_time = if is_recursive[total.path as usize] { 0 } else { total.inclusive };
+            for (sums, key, inclusive) in [
+                (&mut process_paths, total.path, total.inclusive),
+                (&mut process_regions, paths.get(total.path).region, outermost_time),
+            ] {
+                let (calls, times) = sums.entry(key).or_default();
                 (*calls, *times) = (
                     *calls + total.calls,
                     [times[0].saturating_add(inclusive), times[1].saturating_add(total.exclusive)],
                 );
             }
         }
-        processes += usize::from(!own_paths.is_empty());
-        own_paths.into_iter().for_each(|(path, own)| by_path[path as usize].add_process(number, own));
-        own_regions.into_iter().for_each(|(region, own)| by_region[region as usize].add_process(number, own));
+        processes += usize::from(!process_paths.is_empty());
+        process_paths.into_iter().for_each(|(path, sums)| by_path[path as usize].add_process(number, sums));
+        process_regions.into_iter().for_each(|(region, sums)| by_region[region as usize].add_process(number, sums));
     }
-    let of_path = |(id, tally): (u32, &Tally)| {
-        let ([inclusive, exclusive], parent) =
-            (tally.spreads(processes), Some(paths.get(id).parent).filter(|&parent| parent != NONE));
+    let of_path = |(id, totals): (u32, &Totals)| {
+        let [inclusive, exclusive] = totals.spreads(processes);
+        let parent = Some(paths.get(id).parent).filter(|&parent| parent != NONE);
         PathProfile {
             id,
             parent,
             name: trace.region(id).name.clone(),
             call_site: trace.call_site(id),
-            calls: tally.calls,
+            calls: totals.calls,
             inclusive,
             exclusive,
         }
     };
-    let called = regions.iter().zip(&by_region).filter(|(_, tally)| tally.calls > 0);
+    let called = regions.iter().zip(&by_region).filter(|(_, totals)| totals.calls > 0);
     let mut regions: Vec<_> = called
-        .map(|(region, tally)| {
-            let ([inclusive, exclusive], line) = (tally.spreads(processes), region.file.as_ref().map(|_| region.line));
+        .map(|(region, totals)| {
+            let [inclusive, exclusive] = totals.spreads(processes);
+            let line = region.file.as_ref().map(|_| region.line);
             RegionProfile {
                 name: region.name.clone(),
-                kind: region.style,
+                kind: region.kind,
                 file: region.file.clone(),
                 line,
-                calls: tally.calls,
+                calls: totals.calls,
                 inclusive,
                 exclusive,
             }

@@ -1,7 +1,10 @@
-//! Tasks and their workers.
+//! Figures for a task graph and for each of its workers, as StarVZ defines them.
 
-use super::longest_first;
-use crate::{Analysis, ratio, seconds, tasks::Task};
+use crate::{
+    analysis::Analysis,
+    tasks::Task,
+    units::{longest_first, ratio, seconds},
+};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -36,29 +39,29 @@ pub struct Worker {
     pub iterations: u64,
     pub busy_seconds: f64,
     pub idle_share: f64,
-    /// Means: the iterations in a task, and the time of each.
+    /// The mean number of iterations in a task. The next two fields are the mean times of a task and of an iteration.
     pub task_size: f64,
     pub task_seconds: f64,
     pub iteration_seconds: f64,
 }
 
-pub fn sum_up(Analysis { trace, tasks, .. }: &Analysis) -> Option<TaskFigures> {
+pub fn compute(Analysis { trace, tasks, .. }: &Analysis) -> Option<TaskFigures> {
     let span = tasks.span().map(|(start, end)| seconds(end - start))?;
     let mut by_worker = BTreeMap::<u32, Vec<&Task>>::new();
     tasks.0.iter().for_each(|task| by_worker.entry(task.visit.location).or_default().push(task));
-    let worker = |(location, own): (u32, Vec<&Task>)| {
-        let sum = |time: fn(&Task) -> i64| own.iter().map(|task| seconds(time(task))).sum::<f64>();
-        let (busy, iterations) =
-            (sum(|task| if task.is_nested { 0 } else { task.length() }), own.iter().map(|task| task.iterations).sum());
+    let worker = |(location, tasks): (u32, Vec<&Task>)| {
+        let sum = |time: fn(&Task) -> i64| tasks.iter().map(|task| seconds(time(task))).sum::<f64>();
+        let busy = sum(|task| if task.is_nested { 0 } else { task.length() });
+        let iterations = tasks.iter().map(|task| task.iterations).sum();
         Worker {
             name: trace.definitions.location_name(location),
             rank: trace.process(location),
-            tasks: own.len(),
+            tasks: tasks.len(),
             iterations,
             busy_seconds: busy,
             idle_share: ratio(span - busy, span),
-            task_size: iterations as f64 / own.len() as f64,
-            task_seconds: sum(Task::length) / own.len() as f64,
+            task_size: iterations as f64 / tasks.len() as f64,
+            task_seconds: sum(Task::length) / tasks.len() as f64,
             iteration_seconds: ratio(sum(|task| task.iteration_time), iterations as f64),
         }
     };

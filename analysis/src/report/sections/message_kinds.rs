@@ -1,10 +1,10 @@
-//! The kinds of each rank's messages, and how its attempts to steal work have gone.
+//! Each rank's messages by kind (see `--message-kind`), and the outcome of its attempts to steal work.
 
 use crate::{
-    Analysis,
-    messages::Place,
-    ratio, seconds,
-    trace::{NONE, Trace},
+    analysis::Analysis,
+    messages::Message,
+    trace::{EndRef, NONE, Process},
+    units::{ratio, seconds},
 };
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -24,36 +24,29 @@ pub struct Steals {
     pub refused: u64,
     /// The share of the answers that brought work.
     pub success: f64,
-    /// The mean, from sending a request to receiving its answer.
+    /// The mean time from sending a request to receiving its answer.
     pub latency_seconds: f64,
 }
 
-impl Trace {
-    /// A send's kind and role.
-    pub(crate) fn kind(&self, send: Place) -> Option<(&str, &str)> {
-        let (kind, role) = self.timelines[send.location as usize].kinds.get_index(self.send(send).kind as usize)?;
-        let text = |id| self.definitions.strings.get(id).map_or("", String::as_str);
-        Some((text(kind), text(role)))
-    }
-}
-
-pub fn sum_up(Analysis { trace, messages, .. }: &Analysis) -> Vec<MessageKinds> {
+pub fn compute(Analysis { trace, messages, .. }: &Analysis) -> Vec<MessageKinds> {
     if trace.timelines.iter().all(|timeline| timeline.kinds.is_empty()) {
         return vec![];
     }
-    let of_rank = |(rank, (process, incoming)): (u32, (&crate::trace::Process, &Vec<crate::messages::Message>))| {
-        // Times, peers and roles.
-        let (mut kinds, mut steps) = (MessageKinds { rank, ..MessageKinds::default() }, vec![]);
-        let own = |location| {
-            (0..trace.timelines[location as usize].sends.len() as u32).map(move |nth| Place { location, nth })
+    let of_rank = |(rank, (process, incoming)): (u32, (&Process, &Vec<Message>))| {
+        // `steps` collects the time, peer and role of each steal request and each answer.
+        let mut kinds = MessageKinds { rank, ..MessageKinds::default() };
+        let mut steps = vec![];
+        let sends_of = |location| {
+            (0..trace.timelines[location as usize].sends.len() as u32).map(move |nth| EndRef { location, nth })
         };
-        for send in process.locations.clone().flat_map(own).filter(|&send| trace.send(send).peer != NONE) {
-            let Some((kind, role)) = trace.kind(send) else { continue };
+        for send in process.locations.clone().flat_map(sends_of).filter(|&send| trace.send(send).peer != NONE) {
+            let Some((kind, role)) = trace.message_kind(send) else { continue };
             *kinds.sent.entry(kind.into()).or_default() += 1;
             steps.extend((role == "steal").then(|| (trace.send(send).time, trace.send(send).peer, role)));
         }
         for message in incoming {
-            let (Some((kind, role)), receive) = (trace.kind(message.send), trace.receive(message.receive)) else {
+            let (Some((kind, role)), receive) = (trace.message_kind(message.send), trace.receive(message.receive))
+            else {
                 continue;
             };
             *kinds.received.entry(kind.into()).or_default() += 1;
@@ -66,10 +59,12 @@ pub fn sum_up(Analysis { trace, messages, .. }: &Analysis) -> Vec<MessageKinds> 
     all.filter(|kinds| !kinds.sent.is_empty() || !kinds.received.is_empty()).collect()
 }
 
-/// An answer is to the latest request to its sender. A request that was forwarded is answered by another rank, and is
-/// taken to be the first since the last such answer.
+/// Pairs each answer with the latest open request to the answering rank. If there is none, the request was forwarded,
+/// and the answer is paired with the first request since the previous such answer.
 fn steals(steps: &[(i64, u32, &str)]) -> Steals {
-    let (mut steals, mut open, mut latencies) = (Steals::default(), vec![], vec![]);
+    let mut steals = Steals::default();
+    let mut open = vec![];
+    let mut latencies = vec![];
     for &(time, peer, role) in steps {
         if role == "steal" {
             steals.requests += 1;

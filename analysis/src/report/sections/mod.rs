@@ -1,0 +1,134 @@
+//! The sections of a report. Each is a module with a result type and a function `compute(&Analysis)`.
+//!
+//! To add a section, write such a module, and then in this file declare it, give [`Report`] a field for it and fill the
+//! field in `compute`. That puts it in `--json`. The text form is printed by `cli/src/report`.
+//!
+//! Field names are the JSON keys, so renaming one breaks users' scripts. A `rank` is an index into `processes`, which
+//! for an MPI process equals its rank. Lists have the costliest entry first, unless they are ordered by rank.
+
+mod counters;
+mod critical_path;
+mod efficiency;
+mod message_kinds;
+mod preemption;
+mod profile;
+mod quality;
+mod tasks;
+mod traffic;
+mod wait_states;
+
+pub use counters::Counter;
+pub use critical_path::CriticalPath;
+pub use efficiency::{Efficiencies, Efficiency};
+pub use message_kinds::MessageKinds;
+pub use preemption::Preemption;
+pub use profile::{PathProfile, Profile, RegionProfile, Spread};
+pub use quality::Quality;
+pub use tasks::TaskFigures;
+pub use traffic::Traffic;
+pub use wait_states::{Cause, WaitState, WaitStates};
+
+use super::{finding::Finding, sum_scope::SumScope};
+use crate::{
+    analysis::Analysis,
+    names::{CallSite, ShortNames},
+    trace::RegionKind,
+    units::seconds,
+};
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Report {
+    pub archive: String,
+    pub creator: String,
+    pub seconds: f64,
+    pub events: u64,
+    pub ranks: usize,
+    pub locations: usize,
+    /// Indexed by the `rank` that the sections use.
+    pub processes: Vec<Process>,
+    pub findings: Vec<Finding>,
+    pub warnings: Vec<String>,
+    pub profile: Profile,
+    pub traffic: Traffic,
+    pub wait_states: WaitStates,
+    pub critical_path: CriticalPath,
+    pub efficiency: Option<Efficiencies>,
+    pub tasks: Option<TaskFigures>,
+    pub message_kinds: Vec<MessageKinds>,
+    pub counters: Vec<Counter>,
+    pub preemption: Option<Preemption>,
+    pub quality: Quality,
+    /// What the times of all regions are summed over.
+    #[serde(skip)]
+    pub region_sum: SumScope,
+    /// What the times of MPI calls are summed over.
+    #[serde(skip)]
+    pub mpi_sum: SumScope,
+    /// Short forms of the names of regions, callers and counters.
+    #[serde(skip)]
+    pub names: ShortNames,
+}
+
+#[derive(Serialize)]
+pub struct Process {
+    pub name: String,
+    pub node: String,
+}
+
+/// Computes everything but the findings, which are derived from the sections.
+pub(super) fn compute(analysis: &Analysis) -> Report {
+    let trace = &analysis.trace;
+    let definitions = &trace.definitions;
+    // These three visit every wait, message or state, so they run in parallel.
+    let ((wait_states, traffic), critical_path) = rayon::join(
+        || (wait_states::compute(analysis), traffic::compute(analysis)),
+        || critical_path::compute(analysis),
+    );
+    let profile = profile::compute(analysis);
+    let counters = counters::compute(analysis);
+    let quality = quality::compute(analysis);
+    let processes = (0..).zip(&definitions.processes);
+    Report {
+        archive: trace.anchor.display().to_string(),
+        creator: trace.creator.clone(),
+        seconds: seconds(trace.end - trace.start),
+        events: trace.timelines.iter().map(|timeline| timeline.events).sum(),
+        ranks: definitions.processes.iter().filter(|process| process.is_rank).count(),
+        locations: trace.timelines.len(),
+        processes: processes
+            .map(|(index, process)| Process { name: definitions.process_name(index), node: process.node.clone() })
+            .collect(),
+        findings: vec![],
+        warnings: collect_warnings(analysis, &traffic, &quality),
+        names: short_names(&profile, &counters),
+        region_sum: SumScope::of(trace, |_| true),
+        mpi_sum: SumScope::of(trace, |kind| kind == RegionKind::Mpi),
+        profile,
+        traffic,
+        wait_states,
+        critical_path,
+        efficiency: efficiency::compute(analysis),
+        tasks: tasks::compute(analysis),
+        message_kinds: message_kinds::compute(analysis),
+        counters,
+        preemption: preemption::compute(analysis),
+        quality,
+    }
+}
+
+/// Computes only the sections that can give warnings.
+pub(super) fn warnings(analysis: &Analysis) -> Vec<String> {
+    collect_warnings(analysis, &traffic::compute(analysis), &quality::compute(analysis))
+}
+
+fn collect_warnings(analysis: &Analysis, traffic: &Traffic, quality: &Quality) -> Vec<String> {
+    [traffic.warnings(), quality.warnings(), analysis.wait_warnings.clone()].concat()
+}
+
+fn short_names(profile: &Profile, counters: &[Counter]) -> ShortNames {
+    let regions = profile.regions.iter().map(|region| &*region.name);
+    let sites = profile.call_paths.iter().filter_map(|path| path.call_site.as_deref());
+    let callers = sites.map(|site| CallSite::parse(site).function);
+    ShortNames::for_tables(regions.chain(callers).chain(counters.iter().map(|counter| &*counter.name)))
+}

@@ -1,0 +1,38 @@
+//! Says what a time is summed over. Without that label, a sum over ranks would seem to be longer than the run.
+
+use crate::trace::{RegionKind, Trace};
+
+#[derive(Clone, Copy)]
+pub struct SumScope {
+    /// The number of ranks, processes or threads.
+    pub count: usize,
+    /// The words to put after a time, such as " summed over ranks". Empty if `count` is at most 1.
+    pub label: &'static str,
+}
+
+impl SumScope {
+    /// The scope of the time in those regions whose kind `is_counted`.
+    pub(crate) fn of(trace: &Trace, is_counted: fn(RegionKind) -> bool) -> Self {
+        let processes = &trace.definitions.processes;
+        let mut busy_threads = vec![0; processes.len()];
+        let mut has_others = false;
+        for (location, timeline) in trace.all() {
+            let kinds = || timeline.totals.iter().map(|total| trace.region(total.path).kind);
+            // Counting a thread that only ever sleeps would make all shares look small.
+            if kinds().any(|kind| kind != RegionKind::Overhead && is_counted(kind)) {
+                busy_threads[trace.process(location) as usize] += 1;
+                has_others |= !processes[trace.process(location) as usize].is_rank;
+            }
+        }
+        let has_ranks = processes.iter().any(|process| process.is_rank);
+        let by_process = processes.iter().zip(&busy_threads);
+        let count = by_process.map(|(process, &busy)| busy.max(usize::from(process.is_rank || !has_ranks))).sum();
+        let label = match count {
+            0 | 1 => "",
+            _ if busy_threads.iter().any(|&busy| busy > 1) => " summed over threads",
+            _ if has_ranks && !has_others => " summed over ranks",
+            _ => " summed over processes",
+        };
+        Self { count, label }
+    }
+}

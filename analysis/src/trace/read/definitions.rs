@@ -1,0 +1,168 @@
+//! Builds [`Definitions`] from an archive's global definitions. Other tracers may write them with sparse ids, out of
+//! order, or once for each process, so references are resolved only after all have been read.
+
+use crate::trace::{
+    definitions::{Counter, Definitions, Lifecycle, Location, Process, Region, RegionKind},
+    index::NONE,
+};
+use anyhow::Result;
+use indexmap::IndexMap;
+use rtrace_otf2::{
+    CommRef, GroupRef, GroupType, LocationGroupRef, LocationRef, Paradigm, RegionRole, StringRef,
+    read::{Definition, Reader},
+};
+use rustc_hash::FxHashMap;
+
+struct Group {
+    paradigm: Paradigm,
+    has_global_ranks: bool,
+    members: Vec<u64>,
+}
+
+/// The definitions as they are in the file, before references are resolved.
+#[derive(Default)]
+struct Raw {
+    nodes: FxHashMap<u32, StringRef>,
+    processes: IndexMap<LocationGroupRef, (StringRef, u32, LocationGroupRef)>,
+    locations: IndexMap<LocationRef, (StringRef, u64, LocationGroupRef)>,
+    regions: Vec<(u32, StringRef, RegionRole, Paradigm, StringRef, u32)>,
+    ranks: FxHashMap<Paradigm, Vec<u64>>,
+    groups: FxHashMap<GroupRef, Group>,
+    comms: Vec<(CommRef, GroupRef, Option<GroupRef>)>,
+    members: IndexMap<u32, (StringRef, StringRef, f64)>,
+    metrics: FxHashMap<u32, Vec<u32>>,
+    instances: Vec<(u32, u32)>,
+    attributes: Vec<(u32, StringRef)>,
+    parameters: Vec<(u32, StringRef)>,
+}
+
+pub fn read(reader: &Reader) -> Result<Definitions> {
+    let mut all = Definitions { nanoseconds_per_tick: 1.0, ..Definitions::default() };
+    let mut raw = Raw::default();
+    reader.definitions(|definition| match definition {
+        Definition::Clock { ticks_per_second, offset, length } => {
+            all.ticks = length;
+            (all.nanoseconds_per_tick, all.first_tick) = (1e9 / ticks_per_second.max(1) as f64, offset);
+        }
+        Definition::String(id, text) => _ = all.strings.insert(id.0, text.to_string_lossy().into()),
+        Definition::Attribute(id, name) => raw.attributes.push((id.0, name)),
+        Definition::Parameter(id, name) => raw.parameters.push((id.0, name)),
+        Definition::Node(id, name) => _ = raw.nodes.insert(id.0, name),
+        Definition::Process { id, name, node, creator } => _ = raw.processes.insert(id, (name, node.0, creator)),
+        Definition::Location { id, name, events, process } => _ = raw.locations.insert(id, (name, events, process)),
+        Definition::Region { id, name, role, paradigm, file, line } => {
+            raw.regions.push((id.0, name, role, paradigm, file, line))
+        }
+        Definition::Group { kind: GroupType::LOCATIONS, paradigm, members, .. } => {
+            _ = raw.ranks.insert(paradigm, members.into())
+        }
+        Definition::Group { id, kind: GroupType::MEMBERS, paradigm, has_global_ranks, members } => {
+            raw.groups.insert(id, Group { paradigm, has_global_ranks, members: members.into() });
+        }
+        Definition::Group { .. } => {}
+        Definition::Comm(id, first, second) => raw.comms.push((id, first, second)),
+        Definition::MetricMember { id, name, unit, scale } => _ = raw.members.insert(id.0, (name, unit, scale)),
+        Definition::Metric(id, members) => _ = raw.metrics.insert(id.0, members.into()),
+        Definition::MetricInstance(id, class) => raw.instances.push((id.0, class.0)),
+    })?;
+    all.add_processes(&mut raw);
+    all.add_comms(&raw);
+    all.add_regions(&raw);
+    all.add_counters(&raw);
+    all.attributes = raw.attributes.iter().map(|&(id, name)| (all.text(name), id)).collect();
+    all.predecessor = raw.parameters.iter().find(|&&(_, name)| all.text(name) == "Predecessor").map(|&(id, _)| id);
+    Ok(all)
+}
+
+impl Definitions {
+    fn add_processes(&mut self, raw: &mut Raw) {
+        let ranks = raw.ranks.get(&Paradigm::MPI).into_iter().flatten();
+        let ranks: FxHashMap<_, _> =
+            ranks.zip(0..).filter_map(|(&id, rank)| Some((raw.locations.get(&LocationRef(id))?.2, rank))).collect();
+        for &(.., process) in raw.locations.values() {
+            raw.processes.entry(process).or_insert((StringRef::NONE, NONE, LocationGroupRef::NONE));
+        }
+        raw.processes.sort_by_key(|id, _| ranks.get(id).copied().unwrap_or(NONE));
+        let number = |id: &LocationGroupRef| raw.processes.get_index_of(id).map(|at| at as u32);
+        let location = |(&id, &(name, events, process))| Location {
+            id,
+            name: self.text(name),
+            process: number(&process).unwrap_or(0),
+            events,
+        };
+        self.locations = raw.locations.iter().map(location).collect();
+        self.locations.sort_by_key(|location| location.process);
+        let first = |process: u32| self.locations.partition_point(|location| location.process < process) as u32;
+        let process = |(at, (id, &(name, node, creator)))| Process {
+            name: self.text(name),
+            node: raw.nodes.get(&node).map(|&name| self.text(name)).unwrap_or_default(),
+            is_rank: ranks.contains_key(id),
+            creator: number(&creator),
+            locations: first(at)..first(at + 1),
+        };
+        self.processes = (0..).zip(&raw.processes).map(process).collect();
+    }
+
+    fn add_comms(&mut self, raw: &Raw) {
+        let owners: FxHashMap<_, _> = self.locations.iter().map(|location| (location.id.0, location.process)).collect();
+        let side = |id: GroupRef| {
+            let group = raw.groups.get(&id)?;
+            let all = raw.ranks.get(&group.paradigm)?;
+            let owner = |id: Option<&u64>| id.and_then(|id| owners.get(id)).copied().unwrap_or(NONE);
+            Some(match group.has_global_ranks {
+                true => all.iter().map(Some).map(owner).collect(),
+                false => group.members.iter().map(|&member| owner(all.get(member as usize))).collect(),
+            })
+        };
+        self.comms = raw
+            .comms
+            .iter()
+            .map(|&(id, first, second)| (id, [first].into_iter().chain(second).filter_map(side).collect()))
+            .collect();
+    }
+
+    fn add_regions(&mut self, raw: &Raw) {
+        let mut numbers = FxHashMap::default();
+        self.regions.push(Region {
+            name: "undefined region".into(),
+            kind: RegionKind::Function,
+            lifecycle: None,
+            file: None,
+            line: 0,
+        });
+        for &(id, name, role, paradigm, file, line) in &raw.regions {
+            let name = self.text(name);
+            let kind = match role {
+                _ if paradigm == Paradigm::MPI
+                    || name.get(..4).is_some_and(|start| start == "MPI_" || start == "mpi_" && name.ends_with('_')) =>
+                {
+                    RegionKind::Mpi
+                }
+                RegionRole::TASK => RegionKind::Task,
+                RegionRole::LOOP if paradigm != Paradigm::OPEN_MP => RegionKind::Iteration,
+                RegionRole::ARTIFICIAL | RegionRole::BARRIER | RegionRole::IMPLICIT_BARRIER => RegionKind::Overhead,
+                _ => RegionKind::Function,
+            };
+            let file = Some(self.text(file)).filter(|_| line > 0);
+            let number = *numbers.entry((name.clone(), kind)).or_insert_with(|| {
+                let lifecycle = Lifecycle::of(&name).filter(|_| kind == RegionKind::Mpi);
+                self.regions.push(Region { name, kind, lifecycle, file, line });
+                self.regions.len() as u32 - 1
+            });
+            self.region_numbers.insert(id, number);
+        }
+    }
+
+    fn add_counters(&mut self, raw: &Raw) {
+        self.counters = raw
+            .members
+            .values()
+            .map(|&(name, unit, scale)| Counter { name: self.text(name), unit: self.text(unit), scale })
+            .collect();
+        let counters = |class: &u32| -> Option<Vec<u32>> {
+            raw.metrics.get(class)?.iter().map(|member| Some(raw.members.get_index_of(member)? as u32)).collect()
+        };
+        let all = raw.metrics.keys().map(|&id| (id, id)).chain(raw.instances.iter().copied());
+        self.metrics = all.filter_map(|(id, class)| Some((id, counters(&class)?))).collect();
+    }
+}

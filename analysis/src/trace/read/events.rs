@@ -1,0 +1,283 @@
+//! Builds a location's [`Timeline`] from its events.
+
+use crate::trace::{
+    definitions::{Definitions, Location, RegionKind},
+    index::NONE,
+    paths::{CallPath, Paths},
+    timeline::{Collective, Detail, MessageEnd, PathTotal, State, TaskRun, Timeline},
+};
+use anyhow::Result;
+use rtrace_otf2::{
+    CommRef, Root,
+    read::{Attributes, Envelope, Event, Reader},
+};
+use rustc_hash::FxHashMap;
+
+/// Times are clamped to this many nanoseconds, so that their differences cannot overflow. Only a damaged archive has
+/// larger ones.
+const MAX_TIME: f64 = 4e18;
+
+/// The attributes that the analysis uses, in the order of the fields of `AttributeValues`.
+const ATTRIBUTE_NAMES: [&str; 8] =
+    ["Caller", "LostEvents", "EndUnseen", "BeginUnseen", "TaskId", "SubmitOrder", "MessageKind", "MessageRole"];
+
+/// The attributes of one event. A text attribute has the id of its string.
+struct AttributeValues {
+    caller: Option<u64>,
+    lost_events: Option<u64>,
+    end_unseen: Option<u64>,
+    begin_unseen: Option<u64>,
+    task_id: Option<u64>,
+    submit_order: Option<u64>,
+    message_kind: Option<u64>,
+    message_role: Option<u64>,
+}
+
+/// An index into the timeline's sends or receives.
+#[derive(Clone, Copy)]
+enum Request {
+    Send(usize),
+    Receive(usize),
+}
+
+struct Builder<'a> {
+    definitions: &'a Definitions,
+    process: u32,
+    detail: Detail,
+    /// The id of each of `ATTRIBUTE_NAMES`, if the archive defines it.
+    attributes: [Option<u32>; ATTRIBUTE_NAMES.len()],
+    timeline: Timeline,
+    paths: Paths,
+    /// The innermost state that has not been left, or `NONE`.
+    open: u32,
+    /// The time of the latest event. It never decreases, even if the timestamps do.
+    now: i64,
+    /// The non-blocking operations in progress, by request id.
+    requests: FxHashMap<u64, Request>,
+    /// A cache of `Definitions::peers`.
+    peers: FxHashMap<CommRef, Option<&'a [u32]>>,
+}
+
+/// Reads a location's events. The timeline's call paths index the returned tree until `Timeline::renumber` is
+/// called.
+pub fn read(
+    reader: &Reader,
+    definitions: &Definitions,
+    location: &Location,
+    detail: Detail,
+) -> Result<(Timeline, Paths)> {
+    let attributes = ATTRIBUTE_NAMES.map(|name| definitions.attributes.get(name).copied());
+    let (timeline, paths, requests, peers) = Default::default();
+    let mut builder = Builder {
+        definitions,
+        process: location.process,
+        detail,
+        attributes,
+        timeline,
+        paths,
+        open: NONE,
+        now: i64::MIN,
+        requests,
+        peers,
+    };
+    builder.timeline.events =
+        reader.events(location.id, location.events, |time, event, attributes| builder.add(time, event, attributes))?;
+    while builder.open != NONE {
+        builder.leave();
+        builder.timeline.inferred += 1;
+    }
+    builder.timeline.span.iter_mut().for_each(|span| span.1 = builder.now);
+    Ok((builder.timeline, builder.paths))
+}
+
+impl Builder<'_> {
+    #[inline(always)]
+    fn nanoseconds(&self, ticks: u64) -> i64 {
+        let since = ticks.wrapping_sub(self.definitions.first_tick).cast_signed();
+        (since as f64 * self.definitions.nanoseconds_per_tick).clamp(-MAX_TIME, MAX_TIME) as i64
+    }
+
+    #[inline(always)]
+    fn values(&self, attributes: Attributes<'_>) -> AttributeValues {
+        let mut values = [None; ATTRIBUTE_NAMES.len()];
+        for (id, value) in attributes.iter() {
+            if let Some(at) = self.attributes.iter().position(|&known| known == Some(id.0)) {
+                values[at] = Some(value);
+            }
+        }
+
+        let [caller, lost_events, end_unseen, begin_unseen, task_id, submit_order, message_kind, message_role] = values;
+        AttributeValues {
+            caller,
+            lost_events,
+            end_unseen,
+            begin_unseen,
+            task_id,
+            submit_order,
+            message_kind,
+            message_role,
+        }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, ticks: u64, event: Event<'_>, attributes: Attributes<'_>) {
+        self.now = self.now.max(self.nanoseconds(ticks));
+        self.timeline.span.get_or_insert((self.now, self.now));
+        match event {
+            Event::BeginOrEnd => {}
+            Event::Enter(region) => {
+                self.enter(self.definitions.region_numbers.get(&region.0).copied().unwrap_or(0), attributes)
+            }
+            Event::Leave(_) if self.open == NONE => self.timeline.inferred += 1,
+            Event::Leave(_) => {
+                self.timeline.inferred += u64::from(self.values(attributes).end_unseen.is_some());
+                self.leave();
+            }
+            Event::Send(envelope, request) => self.send(&envelope, request, attributes),
+            Event::Receive(envelope, request) => {
+                let end = self.end(&envelope);
+                match request.and_then(|request| self.requests.remove(&request)) {
+                    Some(Request::Receive(at)) => {
+                        self.timeline.receives[at] = MessageEnd { posted: self.timeline.receives[at].posted, ..end }
+                    }
+                    _ => self.timeline.receives.push(end),
+                }
+            }
+            Event::ReceiveRequest(request) => {
+                self.requests.insert(request, Request::Receive(self.timeline.receives.len()));
+                let (time, posted) = (self.now, self.open);
+                self.timeline.receives.push(MessageEnd {
+                    time,
+                    bytes: 0,
+                    peer: NONE,
+                    comm: CommRef::NONE,
+                    tag: 0,
+                    posted,
+                    completed: NONE,
+                    kind: NONE,
+                });
+            }
+            Event::SendComplete(request) => {
+                if let Some(Request::Send(at)) = self.requests.remove(&request) {
+                    self.timeline.sends[at].completed = self.open;
+                }
+            }
+            Event::Cancelled(request) => match self.requests.remove(&request) {
+                Some(Request::Send(at)) => self.timeline.sends[at].peer = NONE,
+                Some(Request::Receive(at)) => self.timeline.receives[at].completed = self.open,
+                None => {}
+            },
+            Event::Collective(operation, comm, root) if self.open != NONE && self.peers(comm).is_some() => {
+                let is_root = root == Root::SELF || self.peer(comm, root.0) == self.process;
+                self.timeline.collectives.push(Collective { state: self.open, comm, operation, is_root });
+            }
+            Event::Collective(..) => {}
+            Event::Metric(metric, values) => {
+                let counters = self.definitions.metrics.get(&metric.0).into_iter().flatten();
+                counters.zip(values.iter()).for_each(|(&counter, value)| self.sample(counter, value));
+            }
+            Event::Number(parameter, id) => {
+                let task = self.timeline.tasks.last_mut().filter(|_| Some(parameter.0) == self.definitions.predecessor);
+                task.into_iter().for_each(|task| task.predecessors.push(id));
+            }
+            Event::Flush(until) => self.timeline.flushing += (self.nanoseconds(until) - self.now).max(0),
+        }
+    }
+
+    #[inline]
+    fn enter(&mut self, region: u32, attributes: Attributes<'_>) {
+        let AttributeValues { caller, lost_events, begin_unseen, task_id: id, submit_order, .. } =
+            self.values(attributes);
+        let Timeline { states, totals, tasks, .. } = &mut self.timeline;
+        let parent = states.get(self.open as usize).map_or(NONE, |outer| outer.path);
+        let path = self.paths.add(CallPath { parent, region, site: caller.map_or(NONE, |site| site as u32) });
+        if path as usize == totals.len() {
+            totals.push(PathTotal::default());
+        }
+        states.push(State { start: self.now, end: self.now, path, parent: self.open });
+        self.open = states.len() as u32 - 1;
+        if self.definitions.regions[region as usize].kind == RegionKind::Task {
+            tasks.push(TaskRun {
+                state: self.open,
+                id,
+                submit_order,
+                predecessors: vec![],
+                iterations: 0,
+                iteration_time: 0,
+            });
+        }
+        self.timeline.lost = self.timeline.lost.saturating_add(lost_events.unwrap_or(0));
+        self.timeline.inferred += u64::from(begin_unseen.is_some());
+    }
+
+    #[inline]
+    fn leave(&mut self) {
+        let Timeline { states, totals, tasks, .. } = &mut self.timeline;
+        let state = &mut states[self.open as usize];
+        state.end = self.now;
+        self.open = state.parent;
+        let length = state.end - state.start;
+        let path = self.paths.get(state.path);
+        let total = &mut totals[state.path as usize];
+        total.calls += 1;
+        total.inclusive += length;
+        total.exclusive += length;
+        if let Some(outer) = totals.get_mut(path.parent as usize) {
+            outer.exclusive -= length;
+        }
+        if self.definitions.regions[path.region as usize].kind == RegionKind::Iteration
+            && let Ok(at) = tasks.binary_search_by_key(&self.open, |task| task.state)
+        {
+            tasks[at].iterations += 1;
+            tasks[at].iteration_time += length;
+        }
+    }
+
+    #[inline]
+    fn peers(&mut self, comm: CommRef) -> Option<&[u32]> {
+        *self.peers.entry(comm).or_insert_with(|| self.definitions.peers(comm, self.process))
+    }
+
+    #[inline]
+    fn peer(&mut self, comm: CommRef, rank: u32) -> u32 {
+        let itself = self.process;
+        self.peers(comm).map_or(itself, |peers| peers.get(rank as usize).copied().unwrap_or(NONE))
+    }
+
+    #[inline]
+    fn end(&mut self, &Envelope { peer, comm, tag, bytes }: &Envelope) -> MessageEnd {
+        MessageEnd {
+            time: self.now,
+            bytes,
+            peer: self.peer(comm, peer),
+            comm,
+            tag,
+            posted: self.open,
+            completed: self.open,
+            kind: NONE,
+        }
+    }
+
+    #[inline]
+    fn send(&mut self, envelope: &Envelope, request: Option<u64>, attributes: Attributes<'_>) {
+        let AttributeValues { message_kind: kind, message_role: role, .. } = self.values(attributes);
+        let mut end = self.end(envelope);
+        if let Some(kind) = kind {
+            end.kind = self.timeline.kinds.insert_full((kind as u32, role.map_or(NONE, |role| role as u32))).0 as u32;
+        }
+        if let Some(request) = request {
+            self.requests.insert(request, Request::Send(self.timeline.sends.len()));
+            end.completed = NONE;
+        }
+        self.timeline.sends.push(end);
+    }
+
+    fn sample(&mut self, counter: u32, value: f64) {
+        let series = self.timeline.counters.entry(counter).or_default();
+        let value = value * self.definitions.counters[counter as usize].scale;
+        series.peak = if series.count == 0 { value } else { series.peak.max(value) };
+        series.last = value;
+        series.count += 1;
+        series.samples.extend((self.detail == Detail::Samples).then_some((self.now, value)));
+    }
+}

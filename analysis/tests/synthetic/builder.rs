@@ -1,0 +1,279 @@
+//! Describes a trace event by event, writes it as an OTF2 archive, and analyses that.
+//!
+//! ```ignore
+//! let report = report([
+//!     rank().region("solve", 0..30).send(30..31, to(1)),
+//!     rank().recv(10..32, from(0)),
+//! ]);
+//! ```
+
+use indexmap::IndexSet;
+use rtrace_analysis::{Analysis, Detail, Report};
+use rtrace_otf2::*;
+use std::{
+    ops::Range,
+    sync::{Mutex, PoisonError},
+};
+
+/// The communicator of all ranks, and one that has them in reverse order.
+pub const WORLD: CommRef = CommRef(0);
+pub const REVERSED: CommRef = CommRef(1);
+
+const ATTRIBUTES: [(&str, Type); 5] = [
+    ("Caller", Type::STRING),
+    ("MessageKind", Type::STRING),
+    ("MessageRole", Type::STRING),
+    ("TaskId", Type::UINT64),
+    ("LostEvents", Type::UINT64),
+];
+
+/// The envelope of a message: by default 8 bytes with tag 0 in `WORLD`.
+#[derive(Clone, Copy)]
+pub struct Peer {
+    rank: u32,
+    comm: CommRef,
+    tag: u32,
+    bytes: u64,
+}
+
+pub fn to(rank: u32) -> Peer {
+    Peer { rank, comm: WORLD, tag: 0, bytes: 8 }
+}
+
+pub use to as from;
+
+impl Peer {
+    pub fn comm(self, comm: CommRef) -> Self {
+        Self { comm, ..self }
+    }
+
+    pub fn tag(self, tag: u32) -> Self {
+        Self { tag, ..self }
+    }
+
+    pub fn bytes(self, bytes: u64) -> Self {
+        Self { bytes, ..self }
+    }
+}
+
+/// The definitions that the events have used.
+#[derive(Default)]
+struct Tables {
+    strings: IndexSet<String>,
+    regions: IndexSet<(&'static str, RegionRole)>,
+    counters: IndexSet<&'static str>,
+}
+
+impl Tables {
+    fn string(&mut self, text: &str) -> StringRef {
+        StringRef(self.strings.insert_full(text.into()).0 as u32)
+    }
+}
+
+type Record = Box<dyn Fn(&mut Events<'_>, &mut Tables) -> Result>;
+
+/// The events of a thread, which must be added in time order.
+#[derive(Default)]
+pub struct Thread {
+    starts_rank: bool,
+    records: Vec<Record>,
+    open: Vec<(&'static str, RegionRole)>,
+}
+
+/// The main thread of the next rank.
+pub fn rank() -> Thread {
+    Thread { starts_rank: true, ..Thread::default() }
+}
+
+/// A further thread of the preceding rank.
+pub fn thread() -> Thread {
+    Thread::default()
+}
+
+fn attribute(name: &str) -> AttributeRef {
+    AttributeRef(ATTRIBUTES.iter().position(|(known, _)| *known == name).expect(name) as u32)
+}
+
+impl Thread {
+    fn add(mut self, record: impl Fn(&mut Events<'_>, &mut Tables) -> Result + 'static) -> Self {
+        self.records.push(Box::new(record));
+        self
+    }
+
+    /// Gives the next event a text attribute.
+    pub fn text(self, name: &'static str, value: &'static str) -> Self {
+        self.add(move |out, tables| out.text_attribute(attribute(name), tables.string(value)))
+    }
+
+    /// Gives the next event a numeric attribute.
+    pub fn number(self, name: &'static str, value: u64) -> Self {
+        self.add(move |out, _| out.attribute(attribute(name), value))
+    }
+
+    pub fn enter_as(mut self, role: RegionRole, name: &'static str, time: u64) -> Self {
+        self.open.push((name, role));
+        self.add(move |out, tables| out.enter(time, RegionRef(tables.regions.insert_full((name, role)).0 as u32)))
+    }
+
+    /// A region whose name starts with `MPI_` is an MPI call.
+    pub fn enter(self, name: &'static str, time: u64) -> Self {
+        self.enter_as(RegionRole::FUNCTION, name, time)
+    }
+
+    pub fn leave(mut self, time: u64) -> Self {
+        let region = self.open.pop().unwrap();
+        self.add(move |out, tables| out.leave(time, RegionRef(tables.regions.insert_full(region).0 as u32)))
+    }
+
+    pub fn region(self, name: &'static str, span: Range<u64>) -> Self {
+        self.enter(name, span.start).leave(span.end)
+    }
+
+    /// The record of a blocking send, inside a call that the test enters itself.
+    pub fn sent(self, time: u64, to: Peer) -> Self {
+        self.add(move |out, _| out.send(time, to.rank, to.comm, to.tag, to.bytes))
+    }
+
+    /// The record of a blocking receive, inside a call that the test enters itself.
+    pub fn received(self, time: u64, from: Peer) -> Self {
+        self.add(move |out, _| out.recv(time, from.rank, from.comm, from.tag, from.bytes))
+    }
+
+    pub fn send(self, span: Range<u64>, to: Peer) -> Self {
+        self.enter("MPI_Send", span.start).sent(span.start, to).leave(span.end)
+    }
+
+    pub fn recv(self, span: Range<u64>, from: Peer) -> Self {
+        self.enter("MPI_Recv", span.start).received(span.end, from).leave(span.end)
+    }
+
+    pub fn isend(self, time: u64, to: Peer, request: u64) -> Self {
+        let record =
+            move |out: &mut Events<'_>, _: &mut _| out.isend(time, to.rank, to.comm, to.tag, to.bytes, request);
+        self.enter("MPI_Isend", time).add(record).leave(time)
+    }
+
+    pub fn irecv(self, time: u64, request: u64) -> Self {
+        self.enter("MPI_Irecv", time).add(move |out, _| out.irecv_request(time, request)).leave(time)
+    }
+
+    pub fn wait_for_send(self, span: Range<u64>, request: u64) -> Self {
+        self.enter("MPI_Wait", span.start).add(move |out, _| out.isend_complete(span.end, request)).leave(span.end)
+    }
+
+    pub fn wait_for_receives(self, span: Range<u64>, requests: &[(u64, Peer)]) -> Self {
+        let complete = |thread: Self, &(request, from): &(u64, Peer)| {
+            thread.add(move |out, _| out.irecv(span.end, from.rank, from.comm, from.tag, from.bytes, request))
+        };
+        requests.iter().fold(self.enter("MPI_Waitall", span.start), complete).leave(span.end)
+    }
+
+    pub fn cancel(self, time: u64, request: u64) -> Self {
+        self.enter("MPI_Wait", time).add(move |out, _| out.request_cancelled(time, request)).leave(time)
+    }
+
+    /// A blocking collective in `WORLD`. The root of a broadcast or a reduction is rank 0.
+    pub fn collective(self, name: &'static str, span: Range<u64>) -> Self {
+        let (operation, root) = match name {
+            "MPI_Barrier" => (CollectiveOp::BARRIER, Root::NONE),
+            "MPI_Allreduce" => (CollectiveOp::ALLREDUCE, Root::NONE),
+            "MPI_Neighbor_alltoall" => (CollectiveOp::ALLTOALL, Root::NONE),
+            "MPI_Bcast" => (CollectiveOp::BCAST, Root(0)),
+            "MPI_Reduce" => (CollectiveOp::REDUCE, Root(0)),
+            _ => panic!("add {name} here"),
+        };
+        let record = move |out: &mut Events<'_>, _: &mut _| out.collective_end(span.end, operation, WORLD, root, 0, 0);
+        self.enter(name, span.start).add(record).leave(span.end)
+    }
+
+    pub fn enter_task(self, id: u64, name: &'static str, time: u64, predecessors: &[u64]) -> Self {
+        let depend =
+            |thread: Self, &id: &u64| thread.add(move |out, _| out.number_parameter(time, ParameterRef(0), id));
+        predecessors.iter().fold(self.number("TaskId", id).enter_as(RegionRole::TASK, name, time), depend)
+    }
+
+    pub fn task(self, id: u64, name: &'static str, span: Range<u64>, predecessors: &[u64]) -> Self {
+        self.enter_task(id, name, span.start, predecessors).leave(span.end)
+    }
+
+    pub fn iteration(self, span: Range<u64>) -> Self {
+        self.enter_as(RegionRole::LOOP, "iteration", span.start).leave(span.end)
+    }
+
+    pub fn counter(self, name: &'static str, time: u64, value: f64) -> Self {
+        self.add(move |out, tables| {
+            let metric = MetricRef(tables.counters.insert_full(name).0 as u32);
+            out.metric(time, metric, Type::DOUBLE, [value.to_bits()].into_iter())
+        })
+    }
+}
+
+/// Location `n` is `threads[n]`, and has `events[n]` events.
+fn define(out: &mut Definitions<'_>, threads: &[Thread], events: &[u64], mut tables: Tables) -> Result {
+    let ranks: Vec<u64> = (0..).zip(threads).filter(|(_, thread)| thread.starts_rank).map(|(id, _)| id).collect();
+    let [empty, node, thread, predecessor] = ["", "node", "thread", "Predecessor"].map(|text| tables.string(text));
+    let attributes = ATTRIBUTES.map(|(name, kind)| (tables.string(name), kind));
+    let processes: Vec<_> = (0..ranks.len()).map(|rank| tables.string(&format!("MPI Rank {rank}"))).collect();
+    let regions: Vec<_> = tables.regions.clone().into_iter().map(|(name, role)| (tables.string(name), role)).collect();
+    let counters: Vec<_> = tables.counters.clone().into_iter().map(|name| tables.string(name)).collect();
+
+    out.clock(1000, 0, 0, UNDEFINED_U64)?;
+    (0..).zip(&tables.strings).try_for_each(|(id, text)| out.string(StringRef(id), text))?;
+    (0..).zip(attributes).try_for_each(|(id, (name, kind))| out.attribute(AttributeRef(id), name, empty, kind))?;
+    out.number_parameter(ParameterRef(0), predecessor)?;
+    out.node(NodeRef(0), node, empty, NodeRef::NONE)?;
+    for (id, name) in (0..).zip(processes) {
+        out.process(LocationGroupRef(id), name, NodeRef(0), LocationGroupRef::NONE)?;
+    }
+    for (id, &count) in (0..).zip(events) {
+        let rank = ranks.partition_point(|&first| first <= id) - 1;
+        out.thread(LocationRef(id), thread, count, LocationGroupRef(rank as u32))?;
+    }
+    for (id, (name, role)) in (0..).zip(regions) {
+        out.region(RegionRef(id), name, name, empty, role, Paradigm::USER, empty, 0)?;
+    }
+    for (id, name) in (0..).zip(counters) {
+        let member = MetricMemberRef(id);
+        out.metric_member(member, name, empty, MetricType::USER, MetricMode::FROM_NOW_ON, Type::DOUBLE, 0, empty)?;
+        out.metric(MetricRef(id), &[member], Occurrence::ANY_TIME)?;
+    }
+    out.group(GroupRef(0), empty, GroupType::LOCATIONS, Paradigm::MPI, &ranks)?;
+    let mut members: Vec<u64> = (0..ranks.len() as u64).collect();
+    for comm in [WORLD, REVERSED] {
+        out.group(GroupRef(comm.0 + 1), empty, GroupType::MEMBERS, Paradigm::MPI, &members)?;
+        out.comm(comm, empty, GroupRef(comm.0 + 1), CommRef::NONE, CommFlags::NONE)?;
+        members.reverse();
+    }
+    Ok(())
+}
+
+pub fn analyse<const N: usize>(threads: [Thread; N]) -> Analysis {
+    // libotf2 reports errors for the whole process, so one test's reader could fail another test's writer.
+    static LIBRARY: Mutex<()> = Mutex::new(());
+    let _library = LIBRARY.lock().unwrap_or_else(PoisonError::into_inner);
+    let folder = tempfile::tempdir().unwrap();
+    let mut archive = Archive::create(folder.path(), "a test", N).unwrap();
+    let (mut tables, mut events) = (Tables::default(), vec![]);
+    for (id, thread) in (0..).zip(&threads) {
+        let mut out = archive.events(LocationRef(id), &[], 0.0).unwrap();
+        thread.records.iter().try_for_each(|record| record(&mut out, &mut tables)).unwrap();
+        events.push(out.close().unwrap());
+    }
+    define(&mut archive.definitions().unwrap(), &threads, &events, tables).unwrap();
+    archive.close().unwrap();
+    Analysis::of(folder.path(), Detail::Samples).unwrap()
+}
+
+pub fn report<const N: usize>(threads: [Thread; N]) -> Report {
+    analyse(threads).report()
+}
+
+/// Converts one of the report's times to milliseconds, without the rounding error of its arithmetic.
+pub fn ms(seconds: f64) -> f64 {
+    (seconds * 1e9).round() / 1e6
+}
+
+/// Converts a share to a percentage with one decimal.
+pub fn percent(share: f64) -> f64 {
+    (share * 1e3).round() / 10.0
+}

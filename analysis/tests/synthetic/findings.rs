@@ -1,0 +1,61 @@
+//! The sentences at the top of a report.
+
+use crate::{builder::*, tasks::diamond};
+
+fn findings<const N: usize>(threads: [Thread; N]) -> Vec<String> {
+    report(threads).findings.into_iter().map(|finding| finding.text).collect()
+}
+
+#[test]
+fn a_late_rank_is_named_with_its_call_site_and_its_cost() {
+    let job = |arrival| {
+        let solved = rank().region("solve", 0..arrival);
+        solved.text("Caller", "step, /src/grid.c:12").collective("MPI_Allreduce", arrival..100)
+    };
+    // Two ranks wait 60 each, which is 120 of 3 · 100.
+    let expected = [
+        "rank 1 arrives late at MPI_Allreduce under step (grid.c:12): the others wait 0.12 s summed over ranks, 40% of the run",
+        "solve takes the most time by itself: 0.18 s summed over ranks, in 3 calls",
+    ];
+    assert_eq!(findings([job(40), job(100), job(40)]), expected);
+}
+
+#[test]
+fn ranks_that_are_late_by_turns_share_a_finding() {
+    let all = findings([
+        rank().collective("MPI_Barrier", 0..30).collective("MPI_Barrier", 50..100),
+        rank().collective("MPI_Barrier", 30..30).collective("MPI_Barrier", 30..100),
+    ]);
+    let expected = "ranks arrive late at MPI_Barrier by turns: the waits take 50.0 ms summed over ranks, 25% of the run; \
+                    rank 1 causes 30.0 ms of that";
+    assert_eq!(all[0], expected);
+}
+
+#[test]
+fn a_wait_below_one_percent_of_the_run_is_no_finding() {
+    let first = |arrival: u64| {
+        let sender = rank().send(arrival..arrival, to(1)).region("solve", arrival..1000);
+        findings([sender, rank().recv(0..arrival, from(0))]).remove(0)
+    };
+    assert!(first(19).starts_with("solve takes the most time"));
+    assert!(first(21).starts_with("rank 0 arrives late at MPI_Send: the others wait in MPI_Recv 21.0 ms"));
+}
+
+#[test]
+fn starting_and_ending_mpi_is_reported_apart_from_the_hottest_region() {
+    let expected = [
+        "solve takes the most time by itself: 20.0 ms, in 1 call",
+        "starting and ending MPI takes 80.0 ms, 80% of the run",
+    ];
+    assert_eq!(
+        findings([rank().region("MPI_Init", 0..70).region("solve", 70..90).region("MPI_Finalize", 90..100)]),
+        expected
+    );
+}
+
+#[test]
+fn idle_workers_are_explained_by_the_larger_bound() {
+    let expected = "the workers are idle for 55% of the 0.10 s that the tasks span; the longest chain of dependencies \
+                    alone takes 70.0 ms, so more workers would not help";
+    assert_eq!(findings(diamond())[0], expected);
+}

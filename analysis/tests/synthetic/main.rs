@@ -1,0 +1,11 @@
+//! Tests of the analysis on small made-up traces. Each expected value is worked out from the definitions in
+//! `docs/report.md`. All times are in milliseconds.
+
+mod balance;
+mod builder;
+mod exports;
+mod findings;
+mod messages;
+mod profile;
+mod tasks;
+mod waits;
