@@ -1,4 +1,4 @@
-//! A tarball and a .deb that need nothing but glibc 2.28.
+//! Builds a tarball and a .deb that depend on nothing but glibc 2.28.
 
 use crate::{packages, project::Project};
 use anyhow::{Context, Result, ensure};
@@ -8,8 +8,9 @@ use xshell::cmd;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const GLIBC: u32 = 28;
 const OTF2: &str = "/usr/lib/x86_64-linux-gnu/libotf2.a";
-const EVERYWHERE: [&str; 6] = ["ld-linux", "libc.so", "libdl.so", "libgcc_s.so", "libm.so", "libpthread.so"];
-/// From the checkout to below the prefix.
+/// The only shared libraries that the binary may need. Every glibc system has them.
+const SYSTEM_LIBRARIES: [&str; 6] = ["ld-linux", "libc.so", "libdl.so", "libgcc_s.so", "libm.so", "libpthread.so"];
+/// Each file to install, and its folder below the prefix.
 const FILES: [(&str, &str); 10] = [
     ("annotate/rtrace.h", "include"),
     ("annotate/rtrace.f90", "share/rtrace"),
@@ -30,26 +31,30 @@ const COMPLETIONS: [(&str, &str); 3] = [
 
 pub fn run(project: &Project) -> Result<()> {
     packages::install(project, &[packages::BUILD])?;
-    let (shell, folder) = (&project.shell, project.target.join("dist"));
+    let shell = &project.shell;
+    let folder = project.target.join("dist");
     let (root, prefix) = (folder.join("root"), folder.join("root/usr"));
     shell.remove_path(&folder)?;
-    lay_out(project, &link(project, &folder.join("static"))?, &prefix)?;
+    install_files(project, &link(project, &folder.join("static"))?, &prefix)?;
     shell.write_file(root.join("DEBIAN/control"), shell.read_file("packaging/control")?.replace("VERSION", VERSION))?;
     cmd!(shell, "chmod -R u=rwX,go=rX {root}").run()?;
-    let (name, package) =
-        (format!("rtrace-{VERSION}-x86_64-linux"), folder.join(format!("rtrace_{VERSION}_amd64.deb")));
+    let name = format!("rtrace-{VERSION}-x86_64-linux");
+    let package = folder.join(format!("rtrace_{VERSION}_amd64.deb"));
     cmd!(shell, "tar --owner=0 --group=0 --transform=s,^usr,{name}, -czf {folder}/{name}.tar.gz -C {root} usr")
         .run()?;
     Ok(cmd!(shell, "dpkg-deb --root-owner-group -Zxz --build {root} {package}").run()?)
 }
 
-/// The linker takes the first library of each name that it finds, so those to be used are put before the machine's.
+/// Links against an old glibc and a static libotf2, and checks the result. The linker takes the first library of each
+/// name that it finds, so these are put ahead of the system's.
 fn link(project: &Project, libraries: &Path) -> Result<PathBuf> {
-    let (shell, cargo, program) = (&project.shell, &project.cargo, project.target.join("release/rtrace"));
+    let shell = &project.shell;
+    let cargo = &project.cargo;
+    let program = project.target.join("release/rtrace");
     let sysroot = packages::conda_environment(project, "sysroot", &format!("sysroot_linux-64=2.{GLIBC}"))?;
     let sysroot = sysroot.join("x86_64-conda-linux-gnu/sysroot");
     shell.create_dir(libraries)?;
-    // Debian has two names for it.
+    // Debian links libotf2 under two names.
     ["libotf2.a", "libopen-trace-format2.a"].iter().try_for_each(|name| shell.copy_file(OTF2, libraries.join(name)))?;
     let flags = [
         format!("-Lnative={}", libraries.display()),
@@ -66,12 +71,15 @@ fn link(project: &Project, libraries: &Path) -> Result<PathBuf> {
     let minor = |text: &str| text.split(|letter: char| !letter.is_ascii_digit()).next()?.parse::<u32>().ok();
     let newest = needs.split("GLIBC_2.").skip(1).filter_map(minor).max().context("it needs no glibc")?;
     let mut shared = needs.split("Shared library: [").skip(1);
-    let is_plain = shared.all(|name| EVERYWHERE.iter().any(|known| name.starts_with(known)));
-    ensure!(newest <= GLIBC && is_plain, "it needs glibc 2.{newest}, or a library that a machine may lack:\n{needs}");
+    let is_portable = shared.all(|name| SYSTEM_LIBRARIES.iter().any(|known| name.starts_with(known)));
+    ensure!(
+        newest <= GLIBC && is_portable,
+        "it needs glibc 2.{newest}, or a library that a machine may lack:\n{needs}"
+    );
     Ok(program)
 }
 
-fn lay_out(project: &Project, program: &Path, prefix: &Path) -> Result<()> {
+fn install_files(project: &Project, program: &Path, prefix: &Path) -> Result<()> {
     let (shell, cargo) = (&project.shell, &project.cargo);
     shell.copy_file(program, shell.create_dir(prefix.join("bin"))?)?;
     for (file, folder) in FILES {
@@ -89,7 +97,7 @@ fn lay_out(project: &Project, program: &Path, prefix: &Path) -> Result<()> {
         "{cargo} tree --locked --package rtrace --edges normal,no-proc-macro --prefix none --format {format}"
     )
     .read()?;
-    // Those with a path are rtrace's own.
+    // Crates that are listed with a path are rtrace's own.
     let crates: std::collections::BTreeSet<_> =
         crates.lines().filter(|line| !line.contains(" (/") && !line.ends_with("(*)")).collect();
     Ok(shell.write_file(

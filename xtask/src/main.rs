@@ -1,4 +1,4 @@
-//! The project's chores. Each installs the system packages that it lacks.
+//! Development tasks, run as `cargo xtask TASK`. Each installs the system packages that it needs and that are missing.
 
 mod bench;
 mod dist;
@@ -18,6 +18,11 @@ enum Task {
     Setup,
     /// Build rtrace, and trace a small MPI program
     Demo,
+    /// Run the quick tests, which need neither root nor MPI
+    Check {
+        /// Run only the tests whose names contain one of these
+        names: Vec<String>,
+    },
     /// Run all tests, with real probes and real MPI
     Test {
         /// Also test conda-forge's MPIs, R 4.5 and newer Pythons; needs micromamba
@@ -32,7 +37,7 @@ enum Task {
         /// Run only the tests whose names contain one of these
         names: Vec<String>,
     },
-    /// Run rustfmt, clippy and ruff, with warnings denied
+    /// Run rustfmt, clippy, ruff and ESLint, with warnings denied
     Lint,
     /// Make a tarball and a .deb in target/dist; needs micromamba
     Dist,
@@ -51,7 +56,7 @@ enum Task {
     /// Measure rtrace beside empty probes, EZTrace, bpftrace and uftrace
     Bench {
         /// Run only these parts
-        #[arg(value_parser = ["mpi", "fast", "hpcc", "lammps", "wide", "start", "assembly", "functions", "many", "budget", "languages", "report", "merge"])]
+        #[arg(value_parser = bench::PARTS.map(|(name, _)| name))]
         parts: Vec<String>,
     },
 }
@@ -62,6 +67,7 @@ fn main() -> Result<()> {
         Task::Setup => packages::install(&project, &[packages::BUILD]),
         Task::Demo => demo(&project),
         Task::Test { conda, seeds, kills, names } => test(&project, conda, [seeds, kills], &names),
+        Task::Check { names } => check(&project, &names),
         Task::Lint => lint(&project),
         Task::Dist => dist::run(&project),
         Task::Vm { suite, kernel, names } => vm::run(&project, suite.as_deref(), kernel.as_deref(), &names),
@@ -71,7 +77,9 @@ fn main() -> Result<()> {
 
 fn demo(project: &Project) -> Result<()> {
     packages::install(project, &[packages::BUILD, packages::DEMO])?;
-    let (shell, rtrace, folder) = (&project.shell, project.build()?, project.target.join("demo"));
+    let shell = &project.shell;
+    let rtrace = project.build()?;
+    let folder = project.target.join("demo");
     shell.create_dir(&folder)?;
     cmd!(shell, "mpicc.openmpi tests/programs/ring.c -o {folder}/ring").run()?;
     let launcher = ["mpirun.openmpi", "--oversubscribe", "--mca", "btl", "self,vader", "-n", "4"];
@@ -80,9 +88,20 @@ fn demo(project: &Project) -> Result<()> {
     Ok(traced.arg(folder.join("ring")).run()?)
 }
 
+fn check(project: &Project, names: &[String]) -> Result<()> {
+    packages::install(project, &[packages::BUILD, packages::CHECK])?;
+    quick_tests(project, names)
+}
+
+/// The tests of every crate, including the merge's replay tests. Cargo runs the end-to-end tests only when they are named.
+fn quick_tests(project: &Project, names: &[String]) -> Result<()> {
+    let cargo = &project.cargo;
+    Ok(cmd!(project.shell, "{cargo} test --release --locked --workspace -- {names...}").run()?)
+}
+
 fn test(project: &Project, conda: bool, [seeds, kills]: [u32; 2], names: &[String]) -> Result<()> {
     packages::install(project, &[packages::BUILD])?;
-    // Installing mostly waits, so the build runs meanwhile.
+    // Installing is mostly waiting for the network and the disk, so the build runs at the same time.
     let build = std::thread::spawn(|| Project::open()?.build());
     let installed =
         packages::install(project, &[packages::DEMO, packages::TEST]).and_then(|()| packages::install_wheels(project));
@@ -94,21 +113,27 @@ fn test(project: &Project, conda: bool, [seeds, kills]: [u32; 2], names: &[Strin
     if conda {
         runner.push(format!("RTRACE_TEST_CONDA={}", packages::install_conda(project)?.display()));
     }
+    quick_tests(project, names)?;
     let (shell, cargo) = (&project.shell, &project.cargo);
-    cmd!(shell, "{cargo} test --release --locked --workspace -- {names...}").run()?;
-    // Only the tests themselves run as root; they are built as the user.
+    // The end-to-end tests are built as the user, and only run as root.
     let runner = format!("target.'cfg(unix)'.runner = {runner:?}");
     Ok(cmd!(shell, "{cargo} test --release --locked --workspace --test e2e --config {runner} -- {names...}").run()?)
 }
 
 fn lint(project: &Project) -> Result<()> {
     packages::install(project, &[packages::BUILD, packages::LINT])?;
-    let (shell, cargo, tools) = (&project.shell, &project.cargo, project.target.join("python"));
+    let shell = &project.shell;
+    let cargo = &project.cargo;
+    let tools = project.target.join("python");
     cmd!(shell, "{cargo} fmt --all --check").run()?;
     cmd!(shell, "{cargo} clippy --locked --workspace --all-targets -- --deny warnings").run()?;
     if !tools.join("bin/ruff").exists() {
         let pip = packages::pip(project)?;
         cmd!(shell, "{pip} install --quiet ruff~=0.12.0").run()?;
     }
-    Ok(cmd!(shell, "{tools}/bin/ruff check --no-cache tests").run()?)
+    cmd!(shell, "{tools}/bin/ruff check --no-cache tests").run()?;
+    // The default formatter needs packages that Debian only recommends. A Node.js from another source than Debian
+    // finds Debian's modules only through NODE_PATH.
+    let eslint = cmd!(shell, "eslint --format unix --ignore-pattern '**/d3/' analysis/src/page");
+    Ok(eslint.env("NODE_PATH", "/usr/share/nodejs").run()?)
 }

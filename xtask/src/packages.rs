@@ -1,4 +1,4 @@
-//! The system packages that each task needs, by their Debian names.
+//! Installs what each task needs: Debian packages, Python wheels and conda environments.
 
 use crate::project::Project;
 use anyhow::{Context, Result};
@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use xshell::cmd;
 
 pub const BUILD: &[&str] = &["clang", "libclang-dev", "libbpf-dev", "pkg-config", "libotf2-trace-dev"];
+/// The merge's replay tests read their archives with `otf2-print`.
+pub const CHECK: &[&str] = &["otf2-tools"];
 pub const DEMO: &[&str] = &["gcc", "openmpi-bin", "libopenmpi-dev", "otf2-tools"];
 pub const TEST: &[&str] = &[
     "bpftool",
@@ -39,7 +41,7 @@ pub const TEST: &[&str] = &[
     "strace",
     "systemtap-sdt-dev",
 ];
-pub const LINT: &[&str] = &["python3-venv"];
+pub const LINT: &[&str] = &["eslint", "python3-venv"];
 pub const BENCH: &[&str] = &[
     "bpftrace",
     "default-jdk-headless",
@@ -56,7 +58,7 @@ pub const BENCH: &[&str] = &[
     "uftrace",
 ];
 
-/// Without apt it prints the list, and lets the task find out what is missing.
+/// Installs the missing packages. On a system without dpkg, only prints the list.
 pub fn install(project: &Project, lists: &[&[&str]]) -> Result<()> {
     let (shell, wanted) = (&project.shell, lists.concat());
     let format = "${db:Status-Status} ${Package}\\n";
@@ -74,7 +76,7 @@ pub fn install(project: &Project, lists: &[&[&str]]) -> Result<()> {
     Ok(())
 }
 
-/// Those from PyPI, for Debian's Python. They need none of their dependencies.
+/// Packages from PyPI, for Debian's Python. The tests need none of their dependencies.
 const WHEELS: &[&str] = &["perfetto==0.59.1", "protobuf~=6.33", "pyarrow==27.0.0", "systemds==3.4.0"];
 const INTEL_MPI: &[&str] = &["impi-rt==2021.19.3", "impi-devel==2021.19.0"];
 const ENVIRONMENTS: [(&str, &str); 7] = [
@@ -96,7 +98,8 @@ pub fn pip(project: &Project) -> Result<PathBuf> {
     Ok(folder.join("bin/pip"))
 }
 
-/// Installs `wheels` without their dependencies, unless `folder` has them already. `option` is pip's for such a folder.
+/// Installs `wheels` without their dependencies, unless `folder` has them already. `option` is pip's `--target` or
+/// `--prefix`.
 fn install_into(project: &Project, option: &str, folder: &Path, wheels: &[&str]) -> Result<()> {
     let (shell, list) = (&project.shell, folder.join("list"));
     if shell.read_file(&list).ok() != Some(wheels.join(" ")) {
@@ -112,13 +115,13 @@ pub fn install_wheels(project: &Project) -> Result<()> {
     install_into(project, "--target", &project.target.join("wheels"), WHEELS)?;
     let intel = project.target.join("intel");
     install_into(project, "--prefix", &intel, INTEL_MPI)?;
-    // The tests put this folder on their path, and not Intel's `mpirun` and `mpicc`.
+    // The tests put this folder on their PATH. It has Hydra's programs, but not Intel's `mpirun` and `mpicc`.
     let path = project.shell.create_dir(intel.join("path"))?;
     let hydra = ["../bin/mpiexec.hydra", "../bin/hydra_bstrap_proxy", "../bin/hydra_pmi_proxy"];
     Ok(cmd!(project.shell, "ln --symbolic --force {hydra...} {path}").quiet().run()?)
 }
 
-/// Returns its folder.
+/// Creates the environment unless it exists, and returns its folder.
 pub fn conda_environment(project: &Project, name: &str, package: &str) -> Result<PathBuf> {
     let folder = project.target.join("conda").join(name);
     if !folder.join("conda-meta").exists() {
@@ -129,7 +132,7 @@ pub fn conda_environment(project: &Project, name: &str, package: &str) -> Result
     Ok(folder)
 }
 
-/// Returns the folder with an environment for each library and interpreter.
+/// Creates an environment for each MPI library and interpreter, and returns the folder that contains them.
 pub fn install_conda(project: &Project) -> Result<PathBuf> {
     ENVIRONMENTS.iter().try_for_each(|(name, package)| conda_environment(project, name, package).map(drop))?;
     Ok(project.target.join("conda"))

@@ -4,14 +4,14 @@ use anyhow::Result;
 use std::{env, ffi::OsStr, path::PathBuf};
 use xshell::{Cmd, Shell, cmd};
 
-/// Open MPI refuses root without them.
+/// Open MPI refuses to run as root without these variables.
 pub const MPI_AS_ROOT: [&str; 2] = ["OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"];
 
 pub struct Project {
     pub shell: Shell,
     pub cargo: String,
     pub target: PathBuf,
-    /// `None` for root.
+    /// `None` if this process already runs as root.
     pub sudo: Option<&'static str>,
 }
 
@@ -31,7 +31,8 @@ impl Project {
         }
     }
 
-    /// Returns the path of the release binary. All builds are of the whole workspace, so that they share their crates.
+    /// Builds the release binary, and returns its path. Every task builds the whole workspace, so that cargo resolves
+    /// the same features each time and reuses the compiled dependencies.
     pub fn build(&self) -> Result<PathBuf> {
         let cargo = &self.cargo;
         cmd!(self.shell, "{cargo} build --release --locked --workspace").run()?;

@@ -1,4 +1,4 @@
-//! The in-process probes beside EZTrace, and both kinds of probe in real programs.
+//! Compares the in-process probes with EZTrace, and measures both kinds of probe in real applications.
 
 use super::{
     Bench, Ran, by_turns,
@@ -17,11 +17,11 @@ impl Bench<'_> {
         self.execute(&format!("{OPEN_MPI} {EZTRACE} {work}"))
     }
 
-    pub(super) fn cost_in_the_process(&mut self) -> Result<()> {
-        for (title, way, calls) in
+    pub(super) fn cost_in_process(&mut self) -> Result<()> {
+        for (title, mode, calls) in
             [("MPI_Send to MPI_PROC_NULL, ns a call", "null", 1.0), ("Ping-pong, ns a round trip", "pairs", 2.0)]
         {
-            let work = format!("./flood {way} {CALLS}");
+            let work = format!("./flood {mode} {CALLS}");
             let [plain, fast, eztrace] = by_turns(|| {
                 let all = [
                     self.execute(&format!("{OPEN_MPI} {work}"))?,
@@ -62,13 +62,14 @@ impl Bench<'_> {
                 ran.stdout.split_once("Loop time of ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
             time.context("LAMMPS gave no loop time")
         };
-        let (mut round, [fast_target, uprobes_target]) = (0, [1.02, 1.04]);
+        let mut round = 0;
+        let [fast_target, uprobes_target] = [1.02, 1.04];
         let [plain, fast, uprobes] = until_clear([None, Some(fast_target), Some(uprobes_target)], || {
             let mut times = [0.0; 3];
             round += 1;
-            // Each takes each place in the order equally often.
-            for way in (0..3).map(|turn| (turn + round) % 3) {
-                times[way] = loop_time(match way {
+            // Rotates the order, so that each variant runs first, second and third equally often.
+            for mode in (0..3).map(|turn| (turn + round) % 3) {
+                times[mode] = loop_time(match mode {
                     0 => self.execute(&job)?,
                     1 => self.trace(&format!("--fast {job}"))?,
                     _ => self.trace(&job)?,
@@ -92,16 +93,16 @@ impl Bench<'_> {
     }
 
     pub(super) fn wide_nodes(&mut self) -> Result<()> {
-        println!("\nUprobes among many ranks, ns a call in the dearer of the first and the last");
-        for (title, options, way) in [("MPI_Send", "", "mpi"), ("a function", "-f step", "function")] {
+        println!("\nUprobes among many ranks, ns a call in the slower of the first and the last");
+        for (title, options, mode) in [("MPI_Send", "", "mpi"), ("a function", "-f step", "function")] {
             let [two, many] = by_turns(|| {
-                let dearer = |ranks: u32| {
+                let slower = |ranks: u32| {
                     let figures =
-                        self.trace(&format!("{options} -- {LAUNCHER} -n {ranks} ./wide {way} 200000"))?.figures();
+                        self.trace(&format!("{options} -- {LAUNCHER} -n {ranks} ./wide {mode} 200000"))?.figures();
                     ensure!(figures.len() == 2, "two ranks print a figure");
                     Ok(figures[0].max(figures[1]))
                 };
-                Ok([dearer(2)?, dearer(128)?])
+                Ok([slower(2)?, slower(128)?])
             })?;
             let ratio = many.median() / two.median();
             println!(

@@ -15,9 +15,9 @@ const SHAPES: [(&str, &str, bool); 4] = [
 impl Bench<'_> {
     pub(super) fn cost_of_a_function(&mut self) -> Result<()> {
         println!("\nA function, {CALLS} calls, ns a call");
-        for (function, method, can_bear_return_probe) in SHAPES {
+        for (function, method, is_return_probe_safe) in SHAPES {
             let work = format!("./shapes {function} {CALLS}");
-            // It keeps a total, which is less than the others do.
+            // bpftrace only keeps a total, so it does less work than the tracers that record each call.
             let script = format!(
                 "uprobe:./shapes:{function} {{ @start[tid] = nsecs; }} \
                  uretprobe:./shapes:{function} {{ @time = sum(nsecs - @start[tid]); }}"
@@ -34,7 +34,7 @@ impl Bench<'_> {
                 Ok([plain, traced, bpftrace, uftrace, traced / bpftrace])
             })?;
             let verdict =
-                if can_bear_return_probe { self.judge(ratio.median() < 1.0, "below 1") } else { "no target".into() };
+                if is_return_probe_safe { self.judge(ratio.median() < 1.0, "below 1") } else { "no target".into() };
             println!("  {function}, by {method}\n    untraced {plain}, uftrace {uftrace}, bpftrace {bpftrace}");
             println!("    rtrace {traced}, {ratio:.2} times bpftrace; {verdict}");
         }
@@ -51,8 +51,8 @@ impl Bench<'_> {
     pub(super) fn budget(&mut self) -> Result<()> {
         let work = "./hot 200 10000000";
         let [plain, ratio] = by_turns(|| {
-            let (plain, traced) =
-                (self.execute(work)?, self.trace(&format!("-f leaf -f '*round*' --budget 5% {work}"))?);
+            let plain = self.execute(work)?;
+            let traced = self.trace(&format!("-f leaf -f '*round*' --budget 5% {work}"))?;
             ensure!(traced.stderr.matches("over budget").count() == 1, "{}", traced.stderr);
             Ok([plain.figure()? / 1e9, traced.figure()? / plain.figure()?])
         })?;

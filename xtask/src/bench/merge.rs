@@ -6,8 +6,10 @@ use xshell::cmd;
 
 impl Bench<'_> {
     pub(super) fn merge(&mut self) -> Result<()> {
-        let (shell, cargo) = (&self.project.shell, &self.project.cargo);
-        let (folder, examples) = (shell.create_dir("cluster")?, self.project.target.join("release/examples"));
+        let shell = &self.project.shell;
+        let cargo = &self.project.cargo;
+        let folder = shell.create_dir("cluster")?;
+        let examples = self.project.target.join("release/examples");
         let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/../Cargo.toml");
         cmd!(
             shell,

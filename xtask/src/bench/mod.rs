@@ -1,4 +1,5 @@
-//! The benchmark. Rivals run by turns in one run, so that their ratios hold even where the machine's speed drifts.
+//! The benchmark. The variants being compared alternate within one run, so their ratios stay valid when the machine's
+//! speed drifts.
 
 mod fast;
 mod functions;
@@ -16,7 +17,7 @@ use std::{fmt, ops::RangeInclusive, path::PathBuf, time::Instant};
 use xshell::cmd;
 
 const ROUNDS: usize = 5;
-/// A multiple of three, so that three rivals can take each place in the order equally often.
+/// A multiple of three, so that three variants can take each position in the order equally often.
 const BATCH_ROUNDS: usize = 153;
 const MAX_BATCHES: usize = 5;
 
@@ -28,10 +29,11 @@ impl Sample {
         self.0[self.0.len() / 2]
     }
 
-    /// Where the true median lies, with 95% confidence. It takes a few dozen measurements.
+    /// The 95% confidence interval of the median. It needs a few dozen measurements.
     fn confidence(&self) -> RangeInclusive<f64> {
-        let (middle, reach) = (self.0.len() / 2, self.0.len().isqrt());
-        self.0[middle - reach]..=self.0[middle + reach]
+        let middle = self.0.len() / 2;
+        let margin = self.0.len().isqrt();
+        self.0[middle - margin]..=self.0[middle + margin]
     }
 }
 
@@ -42,11 +44,13 @@ impl fmt::Display for Sample {
     }
 }
 
+/// Runs `round`, which measures each of `N` variants once, `ROUNDS` times.
 fn by_turns<const N: usize>(mut round: impl FnMut() -> Result<[f64; N]>) -> Result<[Sample; N]> {
     Ok(samples_of(&(0..ROUNDS).map(|_| round()).collect::<Result<Vec<_>>>()?))
 }
 
-/// For differences that are smaller than the machine's noise. It goes on while a median may lie on either side of its target.
+/// Measures differences that are smaller than the machine's noise. Adds batches of rounds until no confidence interval
+/// contains its target, or up to `MAX_BATCHES`.
 fn until_clear<const N: usize>(
     targets: [Option<f64>; N],
     mut round: impl FnMut() -> Result<[f64; N]>,
@@ -66,8 +70,8 @@ fn until_clear<const N: usize>(
 }
 
 fn samples_of<const N: usize>(rounds: &[[f64; N]]) -> [Sample; N] {
-    std::array::from_fn(|rival| {
-        let mut values: Vec<f64> = rounds.iter().map(|round| round[rival]).collect();
+    std::array::from_fn(|variant| {
+        let mut values: Vec<f64> = rounds.iter().map(|round| round[variant]).collect();
         values.sort_by(f64::total_cmp);
         Sample(values)
     })
@@ -89,7 +93,7 @@ impl Ran {
         Ok(self.stderr.lines().last().context("no peak memory")?.parse::<f64>()? * 1024.0 / 1e6)
     }
 
-    /// As the summary counts them.
+    /// The number of events in rtrace's summary.
     fn events(&self) -> Result<f64> {
         let count = self.stderr.split_once(" events in").and_then(|(before, _)| before.rsplit(' ').next());
         Ok(count.context("there is no summary")?.replace(',', "").parse()?)
@@ -103,19 +107,37 @@ impl Ran {
     }
 }
 
-struct Bench<'a> {
+pub struct Bench<'a> {
     project: &'a Project,
     rtrace: PathBuf,
     missed: u32,
 }
 
-type Part<'a> = fn(&mut Bench<'a>) -> Result<()>;
+type Part = fn(&mut Bench<'_>) -> Result<()>;
 
-/// Without `parts`, it runs all.
+/// Each part, by its name on the command line.
+pub const PARTS: [(&str, Part); 13] = [
+    ("mpi", |bench| bench.cost_of_a_call()),
+    ("fast", |bench| bench.cost_in_process()),
+    ("hpcc", |bench| bench.hpcc()),
+    ("lammps", |bench| bench.lammps()),
+    ("wide", |bench| bench.wide_nodes()),
+    ("start", |bench| bench.start_and_stop()),
+    ("archive", |bench| bench.archive()),
+    ("functions", |bench| bench.cost_of_a_function()),
+    ("many", |bench| bench.many_functions()),
+    ("budget", |bench| bench.budget()),
+    ("languages", |bench| bench.languages()),
+    ("report", |bench| bench.report()),
+    ("merge", |bench| bench.merge()),
+];
+
+/// Runs the named parts, or all of them if `parts` is empty.
 pub fn run(project: &Project, parts: &[String]) -> Result<()> {
     packages::install(project, &[packages::BUILD, packages::DEMO, packages::BENCH])?;
     let mut bench = Bench { project, rtrace: project.build()?, missed: 0 };
-    let (shell, folder) = (&project.shell, tempfile::tempdir_in(&project.target)?);
+    let shell = &project.shell;
+    let folder = tempfile::tempdir_in(&project.target)?;
     let programs = shell.current_dir().join("tests/programs");
     shell.change_dir(folder.path());
     cmd!(shell, "gcc -O2 {programs}/empty_probes.c -o empty_probes").quiet().run()?;
@@ -133,22 +155,7 @@ pub fn run(project: &Project, parts: &[String]) -> Result<()> {
     let starpu = cmd!(shell, "pkg-config --cflags --libs starpu-1.3").read()?;
     cmd!(shell, "gcc -O2 {programs}/graph.c -o graph").args(starpu.split_whitespace()).quiet().run()?;
     println!("Medians of {ROUNDS} rounds, with their range.");
-    let all: [(&str, Part<'_>); _] = [
-        ("mpi", Bench::cost_of_a_call),
-        ("fast", Bench::cost_in_the_process),
-        ("hpcc", Bench::hpcc),
-        ("lammps", Bench::lammps),
-        ("wide", Bench::wide_nodes),
-        ("start", Bench::start_and_stop),
-        ("assembly", Bench::assembly),
-        ("functions", Bench::cost_of_a_function),
-        ("many", Bench::many_functions),
-        ("budget", Bench::budget),
-        ("languages", Bench::languages),
-        ("report", Bench::report),
-        ("merge", Bench::merge),
-    ];
-    for (_, part) in all.iter().filter(|(name, _)| parts.is_empty() || parts.iter().any(|part| part == name)) {
+    for (_, part) in PARTS.iter().filter(|(name, _)| parts.is_empty() || parts.iter().any(|part| part == name)) {
         part(&mut bench)?;
     }
     bench.execute("rm -rf out spools ez uf")?;
@@ -157,7 +164,7 @@ pub fn run(project: &Project, parts: &[String]) -> Result<()> {
 }
 
 impl Bench<'_> {
-    /// Runs a line of shell as root, with `$RTRACE` standing for the build.
+    /// Runs a shell command as root. `$RTRACE` is the path of the built binary.
     fn execute(&self, line: &str) -> Result<Ran> {
         let command = self.project.as_root("env").args(["-u", "SUDO_UID"]).args(MPI_AS_ROOT);
         let command = command.arg(format!("RTRACE={}", self.rtrace.display())).args(["sh", "-c", line]).ignore_status();
@@ -169,6 +176,7 @@ impl Bench<'_> {
         Ok(Ran { seconds: start.elapsed().as_secs_f64(), stdout, stderr })
     }
 
+    /// Runs `rtrace run`, and fails if its summary has lost events or a note.
     fn trace(&self, job: &str) -> Result<Ran> {
         self.execute("rm -rf out")?;
         let ran = self.execute(&format!("ulimit -n 1024; \"$RTRACE\" run -o out {job}"))?;
@@ -176,6 +184,7 @@ impl Bench<'_> {
         Ok(ran)
     }
 
+    /// Counts a missed target, and returns the verdict to print.
     fn judge(&mut self, is_met: bool, target: &str) -> String {
         self.missed += u32::from(!is_met);
         format!("target {target}: {}", if is_met { "met" } else { "MISSED" })

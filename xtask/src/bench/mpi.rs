@@ -15,7 +15,7 @@ impl Bench<'_> {
             self.execute("rm -rf ez")?;
             Ok([
                 self.execute(&format!("{OPEN_MPI} {work}"))?.figure()?,
-                // Alone on the machine, which makes it the harder floor to be compared with.
+                // This runs as a single process, so it is a stricter baseline than two ranks would be.
                 self.execute(&format!("./empty_probes {CALLS}"))?.figure()?,
                 self.trace(&format!("{OPEN_MPI} {work}"))?.figure()?,
                 self.execute(&format!("{OPEN_MPI} eztrace -t openmpi -o ez {work}"))?.figure()?,
@@ -48,8 +48,8 @@ impl Bench<'_> {
         Ok(())
     }
 
-    pub(super) fn assembly(&mut self) -> Result<()> {
-        println!("\nAssembly of a ping-pong with ignored statuses");
+    pub(super) fn archive(&mut self) -> Result<()> {
+        println!("\nWriting the archive of a ping-pong with ignored statuses");
         let sizes = [(2_u32, 4), (20, 4), (20, 40)];
         let mut events = vec![];
         for (nth, (millions, ranks)) in sizes.into_iter().enumerate() {
@@ -62,12 +62,12 @@ impl Bench<'_> {
             }
             self.execute(&format!("mkdir -p spools; rm -r out/traces*; mv out spools/{nth}; sync -f spools"))?;
         }
-        let assemble = |nth: usize| {
+        let recover = |nth: usize| {
             let ran = self.execute(&format!("env time --format %M \"$RTRACE\" recover --keep-spool spools/{nth}"))?;
             self.execute(&format!("rm -r spools/{nth}/traces*"))?;
             anyhow::Ok([events[nth] / 1e6 / ran.seconds, ran.megabytes()?])
         };
-        let samples: [_; 6] = by_turns(|| Ok([assemble(0)?, assemble(1)?, assemble(2)?].as_flattened().try_into()?))?;
+        let samples: [_; 6] = by_turns(|| Ok([recover(0)?, recover(1)?, recover(2)?].as_flattened().try_into()?))?;
         let mut seconds = vec![];
         for (((millions, ranks), events), [rate, memory]) in sizes.into_iter().zip(events).zip(samples.as_chunks().0) {
             seconds.push(events / 1e6 / rate.median());

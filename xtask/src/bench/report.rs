@@ -1,4 +1,4 @@
-//! What a report costs, beside reading the archive and no more.
+//! What a report costs, compared with only reading the archive.
 
 use super::mpi::LAUNCHER;
 use super::{Bench, by_turns};
