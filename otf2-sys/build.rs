@@ -7,7 +7,7 @@ fn otf2_config(option: &str) -> Option<Vec<String>> {
     Some(String::from_utf8(output.stdout).ok()?.split_whitespace().map(str::to_owned).collect())
 }
 
-/// Tells cargo what to link, and returns the compiler's flags.
+/// Prints the link flags for cargo, and returns the C compiler flags for bindgen.
 fn find_library() -> Option<Vec<String>> {
     if let Ok(library) = pkg_config::Config::new().atleast_version("3.0").probe("otf2") {
         return Some(library.include_paths.iter().map(|path| format!("-I{}", path.display())).collect());

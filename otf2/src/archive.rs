@@ -1,6 +1,12 @@
 //! An archive that is open for writing.
 
-use crate::{callbacks, definitions::Definitions, error::{Error, Result, capture_errors, check, first_error, non_null}, events::Events, types::LocationRef};
+use crate::{
+    callbacks,
+    definitions::Definitions,
+    error::{Error, Result, capture_errors, check, first_error, non_null},
+    events::Events,
+    types::LocationRef,
+};
 use otf2_sys::*;
 use std::{
     ffi::{CStr, CString},

@@ -1,6 +1,9 @@
 //! Writes an archive's global definitions. The caller must write each kind in the order of its references.
 
-use crate::{error::{Result, check}, types::*};
+use crate::{
+    error::{Result, check},
+    types::*,
+};
 use otf2_sys::*;
 use std::{marker::PhantomData, ptr::null};
 

@@ -1,6 +1,9 @@
 //! Writes the events of one location. To support another kind of record, add a line to the `events!` table.
 
-use crate::{error::{Result, check, non_null}, types::*};
+use crate::{
+    error::{Result, check, non_null},
+    types::*,
+};
 use otf2_sys::*;
 use std::marker::PhantomData;
 

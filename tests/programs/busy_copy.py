@@ -1,4 +1,4 @@
-"""Runs a crowd of ./app, keeps their copy busy for a moment after the last has ended, and waits until it is gone."""
+"""Runs ./app four times, keeps their shared copy busy briefly after they end, and waits until it is unmounted."""
 
 import signal
 import subprocess
@@ -13,12 +13,12 @@ def await_copy(is_there):
         time.sleep(0.01)
 
 
-crowd = [subprocess.Popen("./app") for _ in range(4)]
+apps = [subprocess.Popen("./app") for _ in range(4)]
 await_copy(True)
-# A signal would hold this process until the recorder has given up on the copy.
+# A signal would put this process in a ptrace stop until the recorder has given up unmounting the copy.
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
 with open("app"):
     Path("stop").touch()
-    assert all(app.wait() == 0 for app in crowd)
+    assert all(app.wait() == 0 for app in apps)
     time.sleep(0.02)
 await_copy(False)

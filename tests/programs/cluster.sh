@@ -1,6 +1,6 @@
 #!/bin/sh
-# Makes the hosts a and b on a bridge of their own, and with the argument "slurm" starts Slurm on them. It runs as the
-# first process of new namespaces, so that all ends with it. `./on HOST LINE` stands in for ssh.
+# Creates the hosts a and b on a private bridge. With the argument "slurm" it also starts Slurm on them. The script is
+# the first process of new namespaces, so everything ends with it. `./on HOST LINE` replaces ssh.
 set -e
 hostname head
 printf '127.0.0.1 localhost\n10.77.0.1 head\n10.77.0.2 a\n10.77.0.3 b\n' > hosts
@@ -23,7 +23,7 @@ done
 
 if [ "$1" = slurm ]; then
     mkdir -p state/a state/b
-    # This version of it wants no cgroup of its own.
+    # With this plugin, Slurm does not ask for a cgroup of its own.
     echo CgroupPlugin=cgroup/v1 > cgroup.conf
     cat > slurm.conf <<END
 ClusterName=test

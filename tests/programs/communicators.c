@@ -84,7 +84,7 @@ int main(void) {
         MPI_Comm_split(comm, rank_in(comm) ? 0 : MPI_UNDEFINED, 0, &inner), use_and_free(inner);
         MPI_Comm_free(&comm);
     }
-    // More than MPICH's first block of objects holds.
+    // More communicators than fit in MPICH's first block of objects.
     for (int kept = 0; kept < 12; kept++) MPI_Comm_split(WORLD, rank % 2, kept % 2 ? rank : -rank, &comm), use(comm);
     groups(), topologies(), intercommunicators();
     return end();

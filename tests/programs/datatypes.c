@@ -44,7 +44,7 @@ static void derived(void) {
         MPI_Type_contiguous(at + 1, MPI_CHAR, &kept[at]), MPI_Type_commit(&kept[at]);
         pass(1, kept[at]);
     }
-    // Freed while its request lives on.
+    // The datatype is freed while its request is still active.
     MPI_Request request;
     MPI_Send_init(out, 2, kept[39], rank ^ 1, 1, WORLD, &request);
     MPI_Type_free(&kept[39]);

@@ -19,7 +19,7 @@ struct multi_link {
 
 extern char __ehdr_start;
 
-/// It starts as MPI_Send does, with an instruction that the kernel emulates.
+/// Like MPI_Send, this function starts with an instruction that the kernel emulates.
 __attribute__((naked)) static void probed(void) { asm("push %r15; pop %r15; ret"); }
 
 static double seconds(void) {

@@ -1,5 +1,5 @@
-// Lets a test program write down what its trace must hold, from its own MPI queries.
-// Each rank writes expected.RANK in the working folder, in the form of the harness's `Archive::transcript`.
+// Lets a test program write down, from its own MPI queries, what its trace must contain. Each rank writes expected.RANK
+// in the working folder, in the format of the harness's `Archive::transcript`.
 #pragma once
 #include <mpi.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-// USDT probes as SystemTap's header makes them. One is passed only while its semaphore is raised.
+// USDT probes as SystemTap's header makes them. One fires only while its semaphore is raised.
 #define _SDT_HAS_SEMAPHORES 1
 #include <sys/sdt.h>
 

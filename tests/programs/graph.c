@@ -1,4 +1,4 @@
-// StarPU tasks that wait for each other in every way. Their names say which for.
+// StarPU tasks with every kind of dependency. Each task's name says which tasks it waits for.
 #include <starpu.h>
 
 static void idle(void *buffers[], void *argument) {}
@@ -14,7 +14,7 @@ static struct starpu_task *make(const char *name, starpu_data_handle_t data, enu
 
 static struct starpu_task *submit(struct starpu_task *task) { return starpu_task_submit(task) ? NULL : task; }
 
-/// Prints the nanoseconds that each of so many tasks takes.
+/// Submits many tasks, and prints the nanoseconds that one takes.
 static void measure(int tasks, starpu_data_handle_t data) {
     double start = starpu_timing_now();
     for (int nth = 0; nth < tasks; nth++) submit(make("idle", data, STARPU_RW));

@@ -1,7 +1,7 @@
 // Leaves functions in every way but the ordinary one. usage: harm CASE
 //
-// Each function whose name starts with `t_` is traced. A case rests for REST inside the functions that say so, and for
-// ten times as long after it has left them, so that a region which is closed late stands out.
+// Each function whose name starts with `t_` is traced. A case sleeps for REST microseconds inside some of these, and
+// for ten times as long after it has left them, so that a region which is closed late stands out.
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <pthread.h>

@@ -8,7 +8,7 @@
 enum { STEPS = 30000000 };
 static volatile long sink;
 
-/// Its table starts with a case that the compiler moves away.
+/// This function's jump table starts with a case that the compiler moves to a cold section.
 TRACED long t_switch(long steps) {
     long value = 1;
     for (long step = 0; step < steps; step++) switch (value % 5 + 1 + sink) {
@@ -57,7 +57,7 @@ TRACED long t_tiny(long value) { return value + 1; }
 
 TRACED long t_maybe(long value) { return value ? t_tiny(value) : 7; }
 
-/// It gets a return probe, and so all links are replaced when a signal comes.
+/// This function gets a return probe, so rtrace replaces all its links when a signal arrives.
 TRACED long t_sum(volatile long *terms, long count) {
     long sum = 0;
     for (long at = 0; at < count; at++) sum += *terms;

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Stands for the launcher whose name it is called by, as far as that one's documented variables go. It starts two ranks
-# of the command after `--`, which no real one requires, so that rtrace can know none of its options.
+# Imitates the launcher that it is named after, by setting that launcher's documented variables. It starts two ranks of
+# the command after `--`. No real launcher requires the `--`, but this way rtrace need know none of the options.
 echo "$*" > launched
 while [ "$1" != -- ]; do shift; done
 shift

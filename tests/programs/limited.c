@@ -21,7 +21,8 @@ __attribute__((noinline)) int twice(int number) {
     return all[0] + all[1];
 }
 
-/// As an allow-list from before Linux 6.11 does, it has none of the numbers from 335 to 423. Nor has it `socket`.
+/// Like an allow-list from before Linux 6.11, the filter allows no system call from 335 to 423. It also forbids
+/// `socket`.
 __attribute__((noinline)) void install_filter(void) {
     struct sock_filter steps[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),

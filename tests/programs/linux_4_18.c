@@ -1,4 +1,4 @@
-// Runs a command with only the system calls and the advice for memory that Linux 4.18 has.
+// Runs a command with only the system calls and `madvise` options of Linux 4.18.
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>

@@ -20,7 +20,7 @@ int main(int argc, char **argv) {
     CALL(MPI_Comm_rank, world, &rank);
     if (rank == 0) send(&value, 1, type, 1, 0, world);
     if (rank == 1) CALL(MPI_Recv, &value, 1, type, 0, 0, world, MPI_STATUS_IGNORE);
-    // This must be the next after the program, and not the next after a preloaded library.
+    // RTLD_NEXT must search from the program, not from a preloaded library.
     Dl_info next;
     if (rank == 0) printf("%d %s\n", dladdr(dlsym(RTLD_NEXT, "puts"), &next), dlerror() ?: next.dli_sname);
     return CALL(MPI_Finalize);

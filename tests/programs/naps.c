@@ -1,4 +1,4 @@
-// Leaves its processor ten thousand times.
+// Sleeps ten thousand times, for as many context switches.
 #include <unistd.h>
 
 __attribute__((noinline)) void nap(void) {

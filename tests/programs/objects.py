@@ -1,4 +1,4 @@
-"""Sends a pickled object and a buffer between two ranks, and writes down what the trace must hold."""
+"""Sends a pickled object and a buffer between two ranks, and writes down what the trace must contain."""
 
 from array import array
 from pathlib import Path

@@ -20,11 +20,11 @@ WITH_TABLES(t_vector, "vpor (%rsp), %xmm0, %xmm0; mov $3, %eax; ret");
 WITH_TABLES(t_switcher,
             "push %rbx; .cfi_def_cfa_offset 16; mov %rsp, %rbx; mov %rdi, %rsp; call t_on_other_stack;"
             "mov %rbx, %rsp; pop %rbx; .cfi_def_cfa_offset 8; ret");
-// As clang has it now and then: the tables miss that the epilogue has begun before the branch.
+// clang sometimes emits this: the unwind tables miss that the epilogue has begun before the branch.
 WITH_TABLES(t_hoisted,
             "push %rbx; sub $16, %rsp; .cfi_def_cfa_offset 32; add $16, %rsp; mov %edi, %eax; test %edi, %edi; jz 1f;"
             "inc %eax; 1: pop %rbx; .cfi_def_cfa_offset 8; ret");
-// It goes on from a call with the stack pointer below where the return address lay.
+// After the call, the stack pointer moves below the slot of the return address.
 WITH_TABLES(makes_room, "push %rbx; call t_rare; sub $8, %rsp; push %rax; call t_bare; add $24, %rsp; ret");
 // Every iteration passes the return address of the call.
 WITH_TABLES(mostly_idle,

@@ -1,11 +1,11 @@
-// Plays ping-pong, and for the middle third keeps the recorder from running, or until the SECONDS have passed.
+// Plays ping-pong, and stops the recorder for the middle third of the calls, or for SECONDS if that is given.
 // usage: overflow CALLS RECORDER [SECONDS]
 #include <mpi.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-/// A fork waits for the recorder, so the child is the one to stop it.
+/// A fork waits for the recorder, so the child stops the recorder after the fork.
 static void stop_for_a_while(int recorder, int seconds) {
     int stopped[2];
     pipe(stopped);

@@ -1,4 +1,4 @@
-//! Panics through traced functions, and goes on. It rests as `harm.cpp` does.
+//! Panics through traced functions, and continues. It sleeps in the same pattern as `harm.cpp`.
 
 use std::{hint::black_box, panic, thread::sleep, time::Duration};
 

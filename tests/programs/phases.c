@@ -16,7 +16,7 @@ static inline __attribute__((always_inline)) void inlined(void) { MPI_Bcast(&in,
 
 __attribute__((noinline)) void tail(void) { MPI_Barrier(MPI_COMM_WORLD); }
 
-/// Rank 1 is off for a while. Only the messages with the tags 1 and 5 have both their ends recorded.
+/// Rank 1 pauses its recording for a while. Only the messages with the tags 1 and 5 have both ends recorded.
 static void across_a_pause(void) {
     MPI_Comm copy;
     MPI_Request requests[2];

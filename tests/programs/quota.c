@@ -1,4 +1,5 @@
-// Preloaded, it stands for a network file system's quota: a spool cannot grow beyond 2 MB, and nothing says so ahead.
+// A preload library that imitates a network file system's quota: a spool cannot grow beyond 2 MB, and no query reveals
+// the limit.
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>

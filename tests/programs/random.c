@@ -36,7 +36,7 @@ static void replace_comm(MPI_Comm parent, int slot) {
     comms[slot] = made;
 }
 
-/// All are made of ints, start with one, and stay small.
+/// All datatypes are made of ints, start with an int, and stay small.
 static void replace_type(int slot) {
     MPI_Datatype base = slot > 1 && draw(2) ? types[1] : MPI_INT, made;
     int count = 1 + draw(3), length = 1 + draw(2);
@@ -77,7 +77,7 @@ static void receive(MPI_Comm comm, int style, int source, int tag, int ignore, i
     if (style == 5) MPI_Imrecv(data, INTS, MPI_INT, &message, request);
 }
 
-/// One side of every message is posted without blocking before the other. Each message holds its own number.
+/// One side of every message is posted without blocking before the other. Each message contains its own number.
 static void exchange(MPI_Comm comm) {
     struct message script[MESSAGES];
     MPI_Request requests[2 * MESSAGES];

@@ -1,5 +1,5 @@
-// Carries out the letters that it reads from the FIFO that is its first argument. A second argument is the process id that it
-// is to have. Started as a setuid program, it says instead what it finds of rtrace in itself.
+// Runs the one-letter commands that it reads from the FIFO named by its first argument. An optional second argument is
+// the pid to run under. Started as a setuid program, it instead reports any probe or tracer in itself.
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <linux/sched.h>
@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-// The second is no semaphore: the kernel would raise it to 0, and then not lower it.
+// `datum` is not a semaphore. If used as one, the kernel would raise it to 0 and never lower it again.
 __attribute__((section(".data"))) volatile short semaphore = 0, datum = -1;
 static char *fifo;
 

@@ -8,10 +8,10 @@
 
 static volatile long sink;
 
-/// It has no instruction that the kernel emulates.
+/// This function has no instruction that the kernel emulates.
 SHAPE long tiny(long value) { return value + 1; }
 
-/// All that it calls is known.
+/// Every callee of this function is known.
 SHAPE long closed(long value) { return value * tiny(value); }
 
 static long (*volatile unknown)(long) = tiny;

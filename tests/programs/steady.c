@@ -9,8 +9,8 @@
 
 enum { LEAD = 3 };
 
-__attribute__((noinline)) void check(int holds) {
-    if (!holds) abort();
+__attribute__((noinline)) void check(int condition) {
+    if (!condition) abort();
 }
 
 int main(int argc, char **argv) {

@@ -24,7 +24,7 @@ static int take(void) {
     return pool[pooled];
 }
 
-/// A spark takes a second chunk, which looks like the start of a FISH.
+/// A spark needs a second message, whose first byte looks like that of a FISH.
 static void send(int to, int kind, int depth) {
     char chunk[CHUNK_BYTES] = {[KIND_AT] = kind}, spark[CHUNK_BYTES] = {depth};
     MPI_Send(chunk, sizeof chunk, MPI_BYTE, to, kind >= SCHEDULE ? CHUNK : LAST_CHUNK, MPI_COMM_WORLD);

@@ -35,7 +35,7 @@ static void forks(void) {
     printf("child: %d\n", value);
 }
 
-// The arguments that MPI ignores lead nowhere, and a name ends where its mapping does.
+// The arguments that MPI ignores are invalid pointers, and a name ends at the last byte of its mapping.
 static void ignored(void) {
     char *pages = mmap(0, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *hole = pages + 4096;
     munmap(hole, 4096);

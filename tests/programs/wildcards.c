@@ -13,7 +13,7 @@ static void *receive_all(void *argument) {
     MPI_Request request;
     MPI_Message message;
     for (int at = 0; at < EACH * (size - 1); at++) {
-        // No sender has got to another tag by then.
+        // No sender has moved on to another tag by then.
         int way = at % WAYS, wanted = threads == 1 && at < EACH ? MPI_ANY_TAG : tag;
         if (way == 0) MPI_Recv(&sender, 1, MPI_INT, MPI_ANY_SOURCE, wanted, WORLD, MPI_STATUS_IGNORE);
         if (way == 1)
@@ -54,7 +54,7 @@ int main(int argc, char **argv) {
     begin(threads > 1 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
     for (int at = 0; rank && at < EACH * threads; at++)
         MPI_Send(&rank, 1, MPI_INT, 0, at % threads, WORLD), expect_send(WORLD, 0, at % threads, 4);
-    // All messages are there before the first receive, so their times tell nothing.
+    // All messages arrive before the first receive, so their times do not reveal the order.
     if (threads == 1) barrier(WORLD);
     if (rank == 0 && threads > 1) pthread_create(&other, NULL, receive_all, &tags[1]);
     if (rank == 0) receive_all(&tags[0]);

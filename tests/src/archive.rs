@@ -1,4 +1,4 @@
-//! An archive, as `otf2-print` shows it.
+//! Parses an archive from the output of `otf2-print`.
 
 use regex::Regex;
 use std::{
@@ -8,7 +8,7 @@ use std::{
     sync::LazyLock,
 };
 
-/// An event, or a definition with its id in place of the location.
+/// A line of `otf2-print`: an event, or a definition whose id is in `location`.
 #[derive(Clone, Debug)]
 pub struct Event {
     pub kind: String,
@@ -58,11 +58,12 @@ impl Event {
         Some(self.text.split_once(&format!("(\"{name}\" <"))?.1.split_once("STRING; \"")?.1.split_once("\" <")?.0)
     }
 
+    /// The low 32 bits of a location id are its process, and the high bits its thread.
     pub fn process(&self) -> u64 {
         self.location & u64::from(u32::MAX)
     }
 
-    /// Without ids, callers and the names of locations, for comparing with a literal.
+    /// The event's text without ids, callers and location names, for comparing with a literal.
     pub fn plain(&self) -> String {
         static NOISE: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r#" ADDITIONAL ATTRIBUTES: \("Caller".*| \("[^"]*" <\d+>\)| <\d+>|Region: |""#).unwrap()
@@ -93,7 +94,9 @@ fn parse(listing: &str, has_times: bool) -> Vec<Event> {
             rest = after;
             word
         };
-        let (kind, location, time) = (word(), word().parse(), if has_times { word().parse() } else { Ok(0) });
+        let kind = word();
+        let location = word().parse();
+        let time = if has_times { word().parse() } else { Ok(0) };
         match (location, time) {
             (Ok(location), Ok(time)) => {
                 events.push(Event { kind: kind.into(), location, time, text: rest.trim().into() })
@@ -109,7 +112,8 @@ impl Archive {
     /// Panics unless the archive passes all checks.
     pub fn read(anchor: &Path) -> Self {
         print(&["--silent", "-Werror"], anchor);
-        let (definitions, events) = (parse(&print(&["-G"], anchor), false), parse(&print(&[], anchor), true));
+        let definitions = parse(&print(&["-G"], anchor), false);
+        let events = parse(&print(&[], anchor), true);
         let member = Regex::new(r"<(\d+)>\)").unwrap();
         let members =
             |group: &Event| member.captures_iter(&group.text).map(|found| found[1].parse().unwrap()).collect();
@@ -145,7 +149,7 @@ impl Archive {
         self.all("ENTER").filter(|event| event.location == location).map(|event| event.name("Region")).collect()
     }
 
-    /// A location's events of the kinds that start with one of `prefixes`, a line each.
+    /// One line for each of a location's events whose kind starts with one of `prefixes`.
     pub fn listing(&self, location: u64, prefixes: &[&str]) -> String {
         let is_wanted =
             |event: &&Event| event.location == location && prefixes.iter().any(|kind| event.kind.starts_with(kind));
@@ -162,8 +166,8 @@ impl Archive {
         traffic
     }
 
-    /// The process's own group in an event's communicator, then the other one, if there is one.
-    pub(crate) fn sides(&self, event: &Event) -> Vec<Vec<u64>> {
+    /// The groups of an event's communicator: first the process's own, then the remote group if there is one.
+    pub(crate) fn groups_of(&self, event: &Event) -> Vec<Vec<u64>> {
         let mut sides = self.comms[&event.id("Communicator").unwrap()].clone();
         if sides[0].is_empty() {
             sides[0].push(event.process());
@@ -173,6 +177,6 @@ impl Archive {
     }
 
     pub(crate) fn peer(&self, message: &Event) -> u64 {
-        self.sides(message).last().unwrap()[message.peer_rank() as usize]
+        self.groups_of(message).last().unwrap()[message.peer_rank() as usize]
     }
 }

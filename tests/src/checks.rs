@@ -1,4 +1,4 @@
-//! What must hold for every archive, whatever became of its job.
+//! The invariants of every archive, however its job ended.
 
 use crate::{Archive, Event};
 use std::collections::HashMap;

@@ -1,4 +1,5 @@
-//! Two hosts, `a` and `b`, and a head node that commands run on. They are namespaces, and share the scene's folder.
+//! A simulated cluster: the hosts `a` and `b`, and a head node that commands run on. Each is a set of namespaces, and
+//! all share the scene's folder.
 
 use crate::{Mpi, Outcome, Running, Scene, program};
 
@@ -8,7 +9,8 @@ const ENVIRONMENT: &str = "env SLURM_CONF=$PWD/slurm.conf OMPI_MCA_btl=self,tcp 
 
 pub struct Cluster<'a> {
     scene: &'a Scene,
-    first: String,
+    /// The first process in the namespaces, through which commands enter them.
+    init_pid: String,
     _namespaces: Running,
 }
 
@@ -18,8 +20,8 @@ impl<'a> Cluster<'a> {
         let script = program("cluster.sh");
         let namespaces = scene
             .start_job(&format!("{ENVIRONMENT} unshare -m -n -u -p --kill-child --mount-proc sh {script} {services}"));
-        let first = scene.run(&format!("pgrep -P {}", namespaces.pid())).stdout.trim().into();
-        Self { scene, first, _namespaces: namespaces }
+        let init_pid = scene.run(&format!("pgrep -P {}", namespaces.pid())).stdout.trim().into();
+        Self { scene, init_pid, _namespaces: namespaces }
     }
 
     /// Builds `./app` from `ring.c`.
@@ -27,17 +29,17 @@ impl<'a> Cluster<'a> {
         self.scene.build(mpi, "ring.c", &format!("{} -Wl,--wrap=MPI_Finalize", program("ends_together.c")));
     }
 
-    /// The line must have no single quote in it.
+    /// Starts a shell command on the head node. `line` must not contain a single quote.
     pub fn spawn(&self, line: &str) -> Running {
         self.scene
-            .start(&format!("exec {ENVIRONMENT} nsenter -t {} -m -n -u -p --wdns=$PWD sh -c '{line}'", self.first))
+            .start(&format!("exec {ENVIRONMENT} nsenter -t {} -m -n -u -p --wdns=$PWD sh -c '{line}'", self.init_pid))
     }
 
     pub fn run(&self, line: &str) -> Outcome {
         self.spawn(line).finish()
     }
 
-    /// Two ranks on each host.
+    /// The `mpirun` command for two ranks on each host.
     pub fn mpirun(mpi: Mpi) -> String {
         let options = match mpi {
             Mpi::OpenMpi4 | Mpi::Ucx4 | Mpi::Cm4 => "--mca plm_rsh_agent $PWD/on --bind-to none --host a:2,b:2",

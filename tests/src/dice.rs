@@ -1,4 +1,4 @@
-//! Random numbers that are the same in each run.
+//! A seeded random number generator, so that a failure can be reproduced.
 
 pub struct Dice(pub u64);
 

@@ -1,4 +1,5 @@
-//! The harness of the end-to-end tests. It reads archives through `otf2-print` alone, and shares no code with rtrace.
+//! The harness of the end-to-end tests. It reads archives only through `otf2-print` and shares no code with rtrace, so
+//! a fault in rtrace cannot hide itself. A test starts by creating a [`Scene`].
 
 mod archive;
 mod checks;

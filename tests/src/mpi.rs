@@ -9,12 +9,12 @@ pub enum Mpi {
     /// Open MPI 4 over UCX, as on InfiniBand.
     Ucx4,
     Intel,
-    /// Open MPI 4 with its CM layer over libfabric, as on Omni-Path, Slingshot and EFA. Over TCP it hangs on some of
-    /// the test programs by itself, so it is not among `all`.
+    /// Open MPI 4 with its CM layer over libfabric, as on Omni-Path, Slingshot and EFA. Over TCP, some test programs
+    /// hang with it even untraced, so `all` leaves it out.
     Cm4,
     OpenMpi5,
     Ucx5,
-    /// It has the objects of Cray MPICH 8.
+    /// MPICH 3.4, whose internal objects are those of Cray MPICH 8.
     Mpich3,
     Mpich5,
     Mvapich,
@@ -35,7 +35,8 @@ pub(crate) fn intel() -> PathBuf {
 impl Mpi {
     pub const DEBIAN: [Self; 2] = [Self::OpenMpi4, Self::Mpich4];
 
-    /// Each is named as its turn comes, so that a failure says which it was. `RTRACE_TEST_MPI` chooses some by name.
+    /// The installed libraries, or those listed in `RTRACE_TEST_MPI`. Each is printed as it is yielded, so the output
+    /// of a failed test says which one failed.
     pub fn all() -> impl Iterator<Item = Self> {
         use Mpi::*;
         let more = conda().map(|_| [OpenMpi5, Ucx5, Mpich3, Mpich5, Mvapich, Standard]);
@@ -66,7 +67,7 @@ impl Mpi {
         }
     }
 
-    /// The path of `mpicc`, `mpirun` and their like.
+    /// The path of a tool such as `mpicc` or `mpirun`.
     pub fn tool(self, name: &str) -> String {
         let suffix = if self == Self::Standard && name.starts_with("mpic") { "_abi" } else { "" };
         match self.prefix() {
@@ -75,7 +76,8 @@ impl Mpi {
         }
     }
 
-    /// How many of `mpif.h`, `use mpi` and `use mpi_f08` Debian's gfortran can use. It cannot read the others' modules.
+    /// How many of `mpif.h`, `use mpi` and `use mpi_f08` work with Debian's gfortran, which cannot read modules from
+    /// other compilers.
     pub fn fortran_bindings(self) -> usize {
         match self {
             Self::Standard => 0,
@@ -84,12 +86,13 @@ impl Mpi {
         }
     }
 
-    /// Threads that the library starts when it is loaded, outside any MPI call, and so have locations.
+    /// The number of threads that the library starts when it is loaded. They start outside any MPI call, and so get
+    /// locations.
     pub fn own_threads(self) -> usize {
         (self == Self::Mvapich).into()
     }
 
-    /// Whether a blocked call still has its peer and tag where the machine code shows them.
+    /// Whether rtrace can still find a blocked call's peer and tag, by analysing the library's machine code.
     pub fn keeps_arguments(self) -> bool {
         !matches!(self, Self::Intel | Self::Ucx4 | Self::Ucx5 | Self::Cm4)
     }
@@ -130,7 +133,7 @@ impl Mpi {
 pub const ENVIRONMENT: [(&str, &str); 13] = [
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
-    // The launchers for UCX and CM override it.
+    // The launcher options for UCX and CM override this.
     ("OMPI_MCA_pml", "ob1"),
     ("OMPI_MCA_oob_tcp_if_include", "lo"),
     ("UCX_TLS", "self,sm"),

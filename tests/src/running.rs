@@ -17,18 +17,18 @@ use tempfile::NamedTempFile;
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[track_caller]
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
-    while !holds() {
+    while !condition() {
         assert!(start.elapsed() < TIMEOUT, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
-/// Dropping it kills what is left of the group.
+/// Dropping a `Running` kills what is left of its process group.
 pub struct Running {
     child: Child,
-    /// Files, since a survivor would keep a pipe open.
+    /// stdout and stderr. They are files, because a process that outlives the command would keep a pipe open.
     output: [NamedTempFile; 2],
 }
 
@@ -47,12 +47,14 @@ impl Running {
         String::from_utf8_lossy(&fs::read(self.output[stream].path()).unwrap()).into()
     }
 
+    /// Waits until `text` appears on stdout.
     #[track_caller]
     pub fn await_output(&self, text: &str) -> &Self {
         wait_until(&format!("it prints {text:?}"), || self.text(0).contains(text));
         self
     }
 
+    /// Waits until `text` appears on stderr.
     #[track_caller]
     pub fn await_message(&self, text: &str) -> &Self {
         wait_until(&format!("it says {text:?}"), || self.text(1).contains(text));

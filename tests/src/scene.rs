@@ -1,4 +1,4 @@
-//! A folder in which a test builds programs and runs them.
+//! A test's fixture: a temporary folder in which it builds programs, runs them and traces them.
 
 use crate::{
     Archive, Mpi, Running,
@@ -12,7 +12,7 @@ use std::{
 };
 use tempfile::TempDir;
 
-/// The release build that lies beside the running test.
+/// The path of the release binary, in the same target folder as the running test.
 pub fn rtrace() -> PathBuf {
     let test = std::env::current_exe().unwrap();
     let path = test.ancestors().nth(3).unwrap().join("release/rtrace");
@@ -20,11 +20,12 @@ pub fn rtrace() -> PathBuf {
     path
 }
 
+/// The path of a file in `programs`, quoted for the shell.
 pub fn program(name: &str) -> String {
     format!("'{}/programs/{name}'", env!("CARGO_MANIFEST_DIR"))
 }
 
-/// The folder of `rtrace.h` and its kin.
+/// The folder of `rtrace.h` and the other annotation files, quoted for the shell.
 pub fn annotations() -> String {
     format!("'{}/../annotate'", env!("CARGO_MANIFEST_DIR"))
 }
@@ -33,9 +34,10 @@ pub fn rustc() -> String {
     format!("'{}' --edition 2024", std::env::var("RTRACE_TEST_RUSTC").unwrap_or("rustc".into()))
 }
 
+/// How a command ended. The methods that return `Self` are assertions, and can be chained.
 #[derive(Debug)]
 pub struct Outcome {
-    /// `None` if a signal ended it.
+    /// `None` if a signal killed the command.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -48,13 +50,14 @@ impl Outcome {
         self
     }
 
+    /// Asserts that stderr contains `text`.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
         assert!(self.stderr.contains(text), "no {text:?} in: {}", self.stderr);
         self
     }
 
-    /// The summary has nothing to warn of.
+    /// Asserts exit status 0, and a summary without notes or lost events.
     #[track_caller]
     pub fn is_clean(self) -> Self {
         self.has_no_note().exits(0)
@@ -66,7 +69,7 @@ impl Outcome {
         self.says(" 0 lost")
     }
 
-    /// What a command that has succeeded has printed.
+    /// Asserts exit status 0, and parses stdout as JSON.
     #[track_caller]
     pub fn json(self) -> serde_json::Value {
         serde_json::from_str(&self.exits(0).stdout).unwrap()
@@ -81,9 +84,9 @@ impl Outcome {
 
 pub struct Scene {
     folder: TempDir,
-    /// Open MPI's launchers remove each other's files if they share this.
+    /// The scene's own `TMPDIR`. Open MPI's launchers remove each other's files if they share one.
     temporary: TempDir,
-    /// What `trace` always passes.
+    /// The options that `trace` always passes.
     options: &'static str,
 }
 
@@ -107,12 +110,12 @@ impl Scene {
         Self { options: "--fast", ..Self::default() }
     }
 
-    /// One with uprobes, and one with the in-process probes.
+    /// A scene that traces with uprobes, and one that traces with the in-process probes.
     pub fn both() -> impl Iterator<Item = Self> {
         [Self::default, Self::fast].into_iter().map(|make| make()).inspect(|scene| println!("with {:?}", scene.options))
     }
 
-    /// Both for each library.
+    /// Both kinds of scene, for each MPI library.
     pub fn all() -> impl Iterator<Item = (Self, Mpi)> {
         Mpi::all().flat_map(|mpi| Self::both().map(move |scene| (scene, mpi)))
     }
@@ -129,10 +132,11 @@ impl Scene {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// A line of shell, which finds `rtrace` on its path.
+    /// A shell command that runs in the scene's folder, with `rtrace` on its PATH.
     pub fn command(&self, line: &str) -> Command {
-        // Intel's `mpirun` takes `mpiexec.hydra` from the path, where Debian has MPICH's.
-        let (own, intel) = (rtrace().parent().map(Path::to_owned).unwrap(), intel());
+        // Intel's `mpirun` looks for `mpiexec.hydra` on the PATH, and would otherwise find Debian's from MPICH.
+        let own = rtrace().parent().map(Path::to_owned).unwrap();
+        let intel = intel();
         let path = format!("{}:{}/path:{}", own.display(), intel.display(), std::env::var("PATH").unwrap());
         let mut shell = Command::new("sh");
         shell
@@ -163,7 +167,8 @@ impl Scene {
             Some("F90") => "mpif90",
             _ => "mpicc",
         };
-        let (compiler, link) = (mpi.tool(compiler), mpi.compiler_flags().unwrap_or_default());
+        let compiler = mpi.tool(compiler);
+        let link = mpi.compiler_flags().unwrap_or_default();
         self.run(&format!("{compiler} -O1 -w -pthread {link} {} -o app {flags}", program(source))).exits(0);
         self
     }
@@ -175,15 +180,16 @@ impl Scene {
         self
     }
 
-    /// Runs a command with and without rtrace, and returns the traced outcome if the two are the same.
+    /// Runs a command with and without rtrace, and asserts the same stdout and exit status. Returns the traced outcome.
     #[track_caller]
     pub fn trace_unchanged(&self, options: &str, command: &str) -> Outcome {
-        let (plain, traced) = (self.run(command), self.trace(&format!("{options} -- {command}")));
+        let plain = self.run(command);
+        let traced = self.trace(&format!("{options} -- {command}"));
         assert_eq!((&traced.stdout, traced.code), (&plain.stdout, plain.code), "{}", traced.stderr);
         traced
     }
 
-    /// Runs `rtrace run`, with its archive going to where `archive` looks.
+    /// Runs `rtrace run` with the output folder `out`, which `archive` reads.
     pub fn trace(&self, arguments: &str) -> Outcome {
         self.run(&format!("rtrace run -o out --force {} {arguments}", self.options))
     }
@@ -192,7 +198,7 @@ impl Scene {
         self.trace(&format!("-- {} {command}", mpi.launcher(ranks)))
     }
 
-    /// Starts a job, and waits until it says that it is ready.
+    /// Starts a job, and waits until it prints "ready".
     pub fn start_job(&self, command: &str) -> Running {
         _ = fs::remove_file(self.path("stop"));
         let job = self.start(&format!("exec {command}"));
@@ -200,7 +206,7 @@ impl Scene {
         job
     }
 
-    /// Has such a job end, and checks that it was none the worse.
+    /// Tells a job from `start_job` to end, and asserts that its own checks all passed.
     #[track_caller]
     pub fn stop_job(&self, mut job: Running) {
         fs::write(self.path("stop"), "").unwrap();
@@ -211,7 +217,7 @@ impl Scene {
         self.run(&format!("rtrace attach -o out --force -p {} {options}", job.pid()))
     }
 
-    /// The archive, which has passed all checks.
+    /// Reads the archive in `out`, and asserts its invariants.
     pub fn archive(&self) -> Archive {
         Archive::read(&self.path("out/traces.otf2"))
     }
@@ -223,12 +229,14 @@ impl Scene {
         rest.split_whitespace().find_map(|word| word.parse().ok()).unwrap()
     }
 
-    /// Compares the archive with what each rank wrote down. Threads' records have no order among each other.
+    /// Compares the archive with the records that each rank wrote to `expected.RANK`. Pass false for `is_ordered` if
+    /// ranks have several threads, whose records have no common order.
     #[track_caller]
     pub fn meets_expectations(&self, ranks: usize, is_ordered: bool) -> Archive {
         let archive = self.archive();
         for rank in 0..ranks {
-            let (expected, found) = (self.read(&format!("expected.{rank}")), archive.transcript(rank as u64));
+            let expected = self.read(&format!("expected.{rank}"));
+            let found = archive.transcript(rank as u64);
             assert!(!expected.is_empty());
             for kind in ["create", "send", "recv", "collective", "access"] {
                 let [expected, found] = [&expected, &found].map(|text| {

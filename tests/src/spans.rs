@@ -1,14 +1,15 @@
-//! Each Enter with its Leave.
+//! Queries on an archive's regions, tasks and metrics.
 
 use crate::{Archive, Event};
 use std::{collections::HashMap, time::Duration};
 
+/// A visit to a region: an Enter and its Leave.
 #[derive(Debug)]
 pub struct Span<'a> {
     pub name: &'a str,
     pub enter: &'a Event,
     pub leave: &'a Event,
-    /// The regions around it, outermost first.
+    /// The enclosing regions, outermost first.
     pub around: Vec<&'a str>,
 }
 
@@ -23,14 +24,16 @@ impl Span<'_> {
 }
 
 impl Archive {
-    /// Those of the regions whose names start so, in the order in which they end.
-    pub fn spans(&self, start: &str) -> Vec<Span<'_>> {
-        let (mut open, mut spans) = (HashMap::<u64, Vec<&Event>>::new(), vec![]);
+    /// The visits to regions whose names start with `prefix`, in the order in which they end.
+    pub fn spans(&self, prefix: &str) -> Vec<Span<'_>> {
+        let mut open = HashMap::<u64, Vec<&Event>>::new();
+        let mut spans = vec![];
         for event in self.events.iter().filter(|event| matches!(&*event.kind, "ENTER" | "LEAVE")) {
-            let (open, name) = (open.entry(event.location).or_default(), event.name("Region"));
+            let open = open.entry(event.location).or_default();
+            let name = event.name("Region");
             if event.kind == "ENTER" {
                 open.push(event);
-            } else if let Some(enter) = open.pop().filter(|_| name.starts_with(start)) {
+            } else if let Some(enter) = open.pop().filter(|_| name.starts_with(prefix)) {
                 let around = open.iter().map(|outer| outer.name("Region")).collect();
                 spans.push(Span { name, enter, leave: event, around });
             }
@@ -38,7 +41,8 @@ impl Archive {
         spans
     }
 
-    /// A location's regions as `outer[first second]`. A `!` follows one that was unwound, a `?` one not seen to end.
+    /// A location's regions as `outer[first second]`. A `!` follows a region that was unwound, and a `?` one whose end
+    /// was not seen.
     pub fn outline(&self, location: u64) -> String {
         let mut text = String::new();
         for event in self.events.iter().filter(|event| event.location == location) {
@@ -69,13 +73,13 @@ impl Archive {
         tasks
     }
 
-    /// The first location whose name starts so.
+    /// The first location whose name starts with `prefix`.
     #[track_caller]
-    pub fn thread(&self, start: &str) -> u64 {
-        self.defined("LOCATION").find(|location| location.name("Name").starts_with(start)).expect(start).location
+    pub fn thread(&self, prefix: &str) -> u64 {
+        self.defined("LOCATION").find(|location| location.name("Name").starts_with(prefix)).expect(prefix).location
     }
 
-    /// The time from an event to its location's next.
+    /// The time from an event to the next one on its location.
     pub fn gap_after(&self, event: &Event) -> Duration {
         let mut later = self.events.iter().filter(|other| other.location == event.location);
         Duration::from_nanos(later.find(|other| other.time > event.time).unwrap().time - event.time)
@@ -86,7 +90,7 @@ impl Archive {
         self.defined("REGION").find(|region| region.name("Name") == name).expect(name)
     }
 
-    /// The values that a location's Metric events give this name.
+    /// The values of the metric `name` on a location.
     pub fn metric(&self, location: u64, name: &str) -> Vec<f64> {
         let value = |event: &Event| {
             event.text.split_once(&format!("(\"{name}\" <"))?.1.split_once(')')?.0.rsplit(' ').next()?.parse().ok()

@@ -1,4 +1,4 @@
-//! What `cargo xtask test` has installed beside the system's packages.
+//! Finds the interpreters and Python packages that `cargo xtask test` has installed.
 
 use crate::mpi::conda;
 
@@ -14,7 +14,8 @@ pub fn python() -> String {
     python_with("/usr/lib/python3/dist-packages")
 }
 
-/// With the standard library and the wheels alone: pyarrow imports any NumPy that it finds, and refuses an old one.
+/// Debian's Python, with only the standard library and the wheels. pyarrow imports any NumPy that it finds, and refuses
+/// an old one.
 pub fn python_with_wheels() -> String {
     python_with(&wheels())
 }
@@ -23,7 +24,8 @@ fn python_with(modules: &str) -> String {
     format!("env -u PYTHONHOME PYTHONPATH='{modules}' /usr/bin/python3 -S")
 }
 
-/// Debian's build of a program, and with `--conda` those in these environments. Each is named as its turn comes.
+/// The paths of Debian's build of a program and, with `--conda`, of the builds in `environments`. Each is printed as it
+/// is yielded.
 pub fn builds(program: &str, environments: &[&str]) -> impl Iterator<Item = String> {
     let newer = conda()
         .into_iter()

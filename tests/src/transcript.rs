@@ -1,4 +1,4 @@
-//! A process's MPI records, in the form in which `programs/expect.h` writes down what they must be.
+//! Formats a process's MPI records in the way that `programs/expect.h` formats the expected ones.
 
 use crate::{Archive, Event};
 use std::collections::HashMap;
@@ -22,7 +22,7 @@ impl Event {
 }
 
 impl Archive {
-    /// All events, with the completion of a receive or a collective in the place where it was posted.
+    /// All events, with each completion of a receive or a collective moved to where it was posted.
     pub(crate) fn in_posting_order(&self) -> Vec<&Event> {
         let (mut ordered, mut open) = (vec![], HashMap::new());
         for event in &self.events {
@@ -67,6 +67,6 @@ impl Archive {
             (event.kind == "COMM_CREATE").then_some(("create", String::new()))?
         };
         let side = |side: &Vec<u64>| side.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
-        Some(format!("{what} [{}]{details}\n", self.sides(event).iter().map(side).collect::<Vec<_>>().join("|")))
+        Some(format!("{what} [{}]{details}\n", self.groups_of(event).iter().map(side).collect::<Vec<_>>().join("|")))
     }
 }

@@ -2,7 +2,11 @@
 
 use super::crash;
 use crate::error;
-use std::{fs::File, os::unix::fs::FileExt, path::{Path, PathBuf}};
+use std::{
+    fs::File,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {}: {cause}; copy the whole archive again, with its .def file and its folder", file.display())]
@@ -25,7 +29,8 @@ pub fn reading<T>(file: PathBuf, work: impl FnOnce(u64) -> error::Result<T>) -> 
 /// Checks the end-of-file marker, because libotf2 reads a truncated file without reporting an error.
 pub fn check_end(file: &Path) -> Result<(), Error> {
     const END_OF_FILE: [u8; 2] = [2, 1];
-    let (error, mut end) = (|cause: String| Error { file: file.into(), cause }, [0; 2]);
+    let error = |cause: String| Error { file: file.into(), cause };
+    let mut end = [0; 2];
     let mut read = |file: File| match file.metadata()?.len().checked_sub(2) {
         Some(offset) => file.read_exact_at(&mut end, offset),
         None => Ok(()),
@@ -42,4 +47,3 @@ pub fn check_count(read: u64, expected: std::ops::Range<u64>) -> error::Result {
     };
     if expected.contains(&read) { Ok(()) } else { Err(error::Error(cause)) }
 }
-

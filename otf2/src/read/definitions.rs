@@ -1,7 +1,10 @@
 //! Decodes the global definitions that the analysis needs. libotf2 skips all other kinds.
 
 use super::ffi::slice;
-use crate::{error::{Result, check, non_null}, types::*};
+use crate::{
+    error::{Result, check, non_null},
+    types::*,
+};
 use otf2_sys::*;
 use std::ffi::{CStr, c_char, c_void};
 

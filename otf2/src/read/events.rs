@@ -2,7 +2,10 @@
 //! [`Event`] and a line to the `callbacks!` table.
 
 use super::ffi::slice;
-use crate::{error::{Result, check, non_null}, types::*};
+use crate::{
+    error::{Result, check, non_null},
+    types::*,
+};
 use otf2_sys::*;
 use std::{ffi::c_void, marker::PhantomData};
 

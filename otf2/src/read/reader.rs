@@ -1,9 +1,23 @@
 //! An archive that is open for reading.
 
-use super::{damage::{Error, check_count, check_end, reading}, definitions::{self, Definition}, events::{self, Attributes, Event}, ffi::take_string};
-use crate::{callbacks, error::{check, non_null}, types::LocationRef};
+use super::{
+    damage::{Error, check_count, check_end, reading},
+    definitions::{self, Definition},
+    events::{self, Attributes, Event},
+    ffi::take_string,
+};
+use crate::{
+    callbacks,
+    error::{check, non_null},
+    types::LocationRef,
+};
 use otf2_sys::*;
-use std::{ffi::{CStr, CString}, os::unix::ffi::OsStrExt, path::{Path, PathBuf}, ptr::null_mut};
+use std::{
+    ffi::{CStr, CString},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    ptr::null_mut,
+};
 
 /// Call `definitions`, `check_files`, `select`, then `events` for each location, and `close`.
 pub struct Reader {
@@ -111,7 +125,8 @@ impl Reader {
         if definitions.exists() {
             // SAFETY: the reader is open, and the location is selected.
             reading(definitions, |max_records| unsafe {
-                let (reader, mut read) = (non_null(OTF2_Reader_GetDefReader(self.reader, location.0))?, 0);
+                let reader = non_null(OTF2_Reader_GetDefReader(self.reader, location.0))?;
+                let mut read = 0;
                 check(OTF2_DefReader_ReadDefinitions(reader, max_records, &raw mut read))?;
                 check(OTF2_Reader_CloseDefReader(self.reader, reader))?;
                 check_count(read, 0..max_records)
@@ -119,7 +134,8 @@ impl Reader {
         }
         // SAFETY: as above, and `visit` outlives the reader of events.
         reading(events, |max_records| unsafe {
-            let (reader, mut read) = (non_null(OTF2_Reader_GetEvtReader(self.reader, location.0))?, 0);
+            let reader = non_null(OTF2_Reader_GetEvtReader(self.reader, location.0))?;
+            let mut read = 0;
             events::register(reader, &mut visit)?;
             check(OTF2_EvtReader_ReadEvents(reader, max_records, &raw mut read))?;
             check(OTF2_Reader_CloseEvtReader(self.reader, reader))?;
@@ -133,4 +149,3 @@ impl Reader {
         unsafe { OTF2_Reader_Close(self.reader) };
     }
 }
-

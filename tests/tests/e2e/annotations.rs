@@ -28,7 +28,7 @@ fn c_and_cpp() {
 }
 
 #[test]
-fn they_survive_stripping_need_no_library_and_can_be_compiled_out() {
+fn annotations_survive_stripping_need_no_library_and_can_be_compiled_out() {
     let scene = Scene::default();
     for compiler in ["gcc", "g++ -x c++"] {
         scene.compile(compiler, "annotated.c", "-O2 -s").trace("./app").is_clean();
@@ -67,7 +67,7 @@ fn regions_that_do_not_nest_are_marked_and_counted() {
 }
 
 #[test]
-fn a_switch_holds_for_its_process_and_later_children() {
+fn a_pause_applies_to_its_process_and_later_children() {
     let scene = Scene::default();
     scene.compile("gcc", "annotated.c", "-O2").trace("./app fork").is_clean();
     assert_eq!([0, 1].map(|location| scene.archive().outline(location)), ["OFF", "OFF ON marked"]);

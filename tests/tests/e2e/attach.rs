@@ -1,16 +1,16 @@
-//! Jobs that are running already.
+//! `rtrace attach`, for jobs that are already running.
 
 use nix::sys::signal::{Signal, kill};
 use rtrace_tests::{Archive, Event, Mpi, Scene, wait_until};
 use std::collections::BTreeSet;
 
-/// What `steady.c` does on four ranks.
+/// Asserts that the archive shows what `steady.c` does on four ranks.
 #[track_caller]
 pub fn is_steady(archive: &Archive) {
     is_steady_within(archive, 2)
 }
 
-/// `edges` of each rank's steps may lack their records, for lying at an end of the window.
+/// Up to `edges` steps of each rank may lack their records, because they cross the start or the end of the recording.
 #[track_caller]
 pub fn is_steady_within(archive: &Archive, edges: usize) {
     assert_eq!(archive.traffic().into_keys().collect::<Vec<_>>(), [(0, 1), (0, 2), (1, 3), (2, 0), (3, 1)]);
@@ -40,9 +40,10 @@ pub fn is_steady_within(archive: &Archive, edges: usize) {
 }
 
 #[test]
-fn communicators_and_datatypes_from_before_give_the_right_peers_and_bytes() {
+fn communicators_and_datatypes_made_before_attach_give_the_right_peers_and_bytes() {
     let scene = Scene::default();
-    // Which of its communicators of one size belong together is not known for MPICH 5, and nothing for the device `ch3`.
+    // For MPICH 5, rtrace cannot tell which communicators of equal size belong together. For the device `ch3`, it can
+    // read none.
     for mpi in Mpi::all().filter(|mpi| !matches!(mpi, Mpi::Mpich3 | Mpi::Mpich5 | Mpi::Standard)) {
         let job = scene.build(mpi, "steady.c", "").start_job(&format!("{} ./app", mpi.launcher(4)));
         for _ in 0..2 {
@@ -66,7 +67,7 @@ fn lammps() {
     assert_eq!(archive.traffic().into_keys().collect::<Vec<_>>(), [(0, 1), (1, 0)]);
     assert!(sends > 100 && sends + 4 >= archive.calls("MPI_Send"), "{sends} of {}", archive.calls("MPI_Send"));
     assert!(archive.calls("LAMMPS_NS::PairLJCut::compute(int, int)") > 20);
-    // Positions go out, and as many forces come back.
+    // Each rank sends atom positions, and gets as many forces back.
     let [there, back] = [(0, 1), (1, 0)].map(|pair| archive.traffic()[&pair].1);
     assert!(there.abs_diff(back) < there / 20, "{there} and {back}");
 }
@@ -116,7 +117,7 @@ fn one_attach_explains_a_deadlock() {
         for flags in ["-g -O0", "-g -O2"] {
             let job = scene.build(mpi, "deadlock.c", flags).start_job(&format!("{} ./app recv", mpi.launcher(2)));
             let outcome = scene.attach(&job, "--duration 100ms").exits(0);
-            // Where an argument is gone, none may be made up.
+            // If the library has not kept an argument, rtrace must leave it out and not guess.
             let is_known = |peer: &str| mpi.keeps_arguments() || outcome.stderr.contains(peer);
             let [first, second] =
                 [" from 1 tag 40", " from 0 tag 41"].map(|peer| if is_known(peer) { peer } else { "" });
@@ -135,7 +136,7 @@ fn one_attach_explains_a_deadlock() {
 }
 
 #[test]
-fn a_call_from_before_ends_when_it_returns_and_the_recording_when_the_job_does() {
+fn a_call_in_progress_ends_when_it_returns_and_the_recording_ends_with_the_job() {
     let scene = Scene::default();
     for mpi in Mpi::all() {
         let mut job = scene.build(mpi, "deadlock.c", "").start_job(&format!("{} ./app send", mpi.launcher(2)));
@@ -181,7 +182,7 @@ fn ticks(scene: &Scene) {
 }
 
 #[test]
-fn threads_from_before_and_later_children_are_covered_and_no_wait_is_interrupted() {
+fn existing_threads_and_later_children_are_traced_and_no_wait_is_interrupted() {
     let scene = Scene::default();
     let job = scene.compile("gcc", "ticks.c", "-O1").start_job("./app");
     for _ in 0..5 {

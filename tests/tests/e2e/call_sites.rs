@@ -2,7 +2,7 @@
 
 use rtrace_tests::{Archive, Mpi, Scene, annotations};
 
-/// The callers of rank 0's calls of this name, as `function file:line`.
+/// The call sites of rank 0's calls to `call`, as `function file line`.
 fn sites(archive: &Archive, call: &str) -> Vec<String> {
     let site = |event: &rtrace_tests::Event| {
         let caller = event.text_attribute("Caller").unwrap_or_default();
@@ -33,7 +33,7 @@ fn two_allreduces_are_told_apart_with_or_without_debug_information() {
 }
 
 #[test]
-fn fortran_callers_are_found_past_the_binding() {
+fn fortran_call_sites_skip_the_mpi_binding() {
     for (scene, mpi) in Scene::all() {
         for binding in ["HEADER", "MODULE", "F08"].into_iter().take(mpi.fortran_bindings()) {
             scene
@@ -50,7 +50,7 @@ fn fortran_callers_are_found_past_the_binding() {
 }
 
 #[test]
-fn functions_lie_around_calls_and_callbacks_inside_them() {
+fn mpi_calls_nest_in_functions_and_callbacks_nest_in_mpi_calls() {
     for (scene, mpi) in Scene::all() {
         scene.build(mpi, "phases.c", &format!("-O2 -I {}", annotations()));
         scene.trace(&format!("-f '*@app' -- {} ./app", mpi.launcher(2))).is_clean();
@@ -62,7 +62,7 @@ fn functions_lie_around_calls_and_callbacks_inside_them() {
 }
 
 #[test]
-fn an_exception_through_mpi_ends_the_call_where_it_lands() {
+fn an_exception_through_mpi_ends_the_call_when_it_is_caught() {
     let mpi = Mpi::Mpich4;
     for scene in Scene::both() {
         scene

@@ -64,7 +64,7 @@ fn rmpi_with_spawned_workers() {
 #[test]
 fn an_unknown_library_gives_regions_and_says_so() {
     let (scene, source) = (Scene::default(), program("other_mpi.c"));
-    // With pages of 2 MiB the loader maps it in another way.
+    // With a page size of 2 MiB, the loader maps the library in a different way.
     let library = format!("gcc -shared -fPIC -Wl,-z,max-page-size=0x200000 {source} -o libother.so");
     scene.run(&format!("{library} && gcc -DPROGRAM {source} ./libother.so -o app")).exits(0);
     scene.trace("./app").exits(0).says("libother.so is not an MPI library that rtrace knows");
@@ -72,7 +72,7 @@ fn an_unknown_library_gives_regions_and_says_so() {
 }
 
 #[test]
-fn a_program_that_looks_up_all_its_calls() {
+fn a_program_that_calls_mpi_through_dlsym() {
     for mpi in Mpi::DEBIAN {
         let scene = Scene::default();
         let flags = "-D_GNU_SOURCE -Wl,--as-needed && cp $(command -v rtrace) . && chown 1 .";
@@ -88,7 +88,7 @@ fn a_program_that_looks_up_all_its_calls() {
     }
 }
 
-/// Open MPI 6 is so, and has no package yet.
+/// Open MPI 6 has this layout. It has no package yet, so the test splits Open MPI 4 in the same way.
 #[test]
 fn an_open_mpi_whose_objects_are_in_another_library() {
     let mpi = Mpi::OpenMpi4;

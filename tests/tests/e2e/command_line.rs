@@ -37,7 +37,7 @@ fn a_job_that_cannot_be_followed_is_not_started() {
 }
 
 #[test]
-fn a_command_that_cannot_run_exits_as_in_a_shell_and_costs_no_recording() {
+fn a_command_that_cannot_run_exits_as_in_a_shell_and_keeps_the_old_recording() {
     let scene = Scene::default();
     scene.trace("true").is_clean();
     scene.run("echo > plain; printf '#!/no/shell\\n' > script; chmod +x script");
@@ -68,7 +68,7 @@ fn a_recording_is_replaced_only_by_force_and_nothing_else_is() {
 }
 
 #[test]
-fn the_default_folder_is_new_each_time_and_odd_names_stay_text() {
+fn the_default_folder_is_new_each_time_and_odd_names_are_escaped() {
     let scene = Scene::default();
     scene.run("rtrace run true; rtrace run true").says("rtrace-1/traces.otf2").says("rtrace-2/traces.otf2");
     scene.run("rtrace run -o 'my $run é' true \"$(printf '\\377')\"").exits(0).says("archive: 'my $run é/traces.otf2'");

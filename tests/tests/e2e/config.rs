@@ -41,7 +41,7 @@ fn every_option_has_a_key() {
 }
 
 #[test]
-fn a_fault_names_its_line_and_the_job_does_not_start() {
+fn an_error_names_its_line_and_the_job_does_not_start() {
     let scene = Scene::default();
     let utf16: Vec<u8> = "\u{feff}force = true".encode_utf16().flat_map(u16::to_le_bytes).collect();
     for (config, complaint) in [

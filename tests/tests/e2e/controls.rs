@@ -16,7 +16,7 @@ fn max_depth_counts_functions_and_keeps_mpi_calls() {
 }
 
 #[test]
-fn a_recording_is_switched_from_outside_by_its_owner() {
+fn the_owner_pauses_and_resumes_a_recording_from_outside() {
     let scene = Scene::default();
     scene.compile("gcc", "steps.c", "-O0 && mkfifo input && cp $(command -v rtrace) .");
     let mut job = scene.start("rtrace run -o out --paused -f step ./app < input");

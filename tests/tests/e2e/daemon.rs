@@ -7,14 +7,14 @@ use std::{
     os::unix::net::UnixStream,
 };
 
-/// Debian has both: nobody, and daemon.
+/// The users `nobody` and `daemon`, which every Debian system has.
 const USERS: [u32; 2] = [65534, 1];
 
 pub fn as_user(user: u32, command: &str) -> String {
     format!("setpriv --reuid {user} --regid {user} --clear-groups env -C {user} HOME=. {command}")
 }
 
-/// Each user has a folder named after their id, and a copy of rtrace above it.
+/// Starts a daemon. Each user gets a folder named after their id, with a copy of rtrace in its parent.
 pub fn serve(scene: &Scene, options: &str) -> Running {
     scene.run("cp $(command -v rtrace) . && install -d -o 65534 65534 && install -d -o 1 1").exits(0);
     let daemon = scene.start(&format!("exec rtrace daemon {options}"));
@@ -100,7 +100,7 @@ fn each_limit_is_named() {
     trace(1, "true").exits(125).says("a user may have 1 recordings at a time");
     trace(65534, "--buffer-size 2M true").exits(125).says("may have 1048576 bytes of buffers");
 
-    // A recorder that dies frees all that it held.
+    // When a recorder dies, the daemon frees all its resources.
     drop(first);
     await_no_helper(&scene, &daemon);
     scene.run("touch 1/stop");
@@ -111,7 +111,7 @@ fn each_limit_is_named() {
 }
 
 #[test]
-fn runs_that_follow_each_other_are_not_refused() {
+fn back_to_back_runs_are_not_refused() {
     let scene = Scene::default();
     let _daemon = serve(&scene, "--max-recordings 2");
     let runs = "for run in 1 2 3 4; do ../rtrace run -o $0$run echo ran || exit; done";
@@ -120,14 +120,14 @@ fn runs_that_follow_each_other_are_not_refused() {
     }
 }
 
-/// The unit's own commands run here, with a `/run` of their own.
+/// Runs the commands of the systemd unit, with a private `/run`.
 #[test]
 fn the_group_of_the_sockets_folder_survives_a_restart() {
     let (scene, unit) = (Scene::default(), include_str!("../../../packaging/rtrace.service"));
     let values = |key: &'static str| unit.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix('='));
     let commands: Vec<_> =
         values("ExecStartPre").chain(values("ExecStart")).map(|it| it.trim_start_matches('+')).collect();
-    // systemd makes these anew at each start.
+    // systemd recreates these folders at each start.
     let reset: String = values("RuntimeDirectory").map(|name| format!("rm -rf /run/{name}; ")).collect();
     let start = format!("{reset}{}", commands.join(" && ").replace("/usr/bin/rtrace", "exec ./rtrace"));
     scene.run("cp $(command -v rtrace) . && install -d -o 65534 65534 && install -d -o 1 1").exits(0);
@@ -147,7 +147,7 @@ fn the_group_of_the_sockets_folder_survives_a_restart() {
 }
 
 #[test]
-fn a_bad_request_is_refused_and_the_daemon_goes_on() {
+fn a_bad_request_is_refused_and_the_daemon_keeps_serving() {
     let scene = Scene::default();
     let daemon = serve(&scene, "");
     let send = "import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect(\"../socket\"); \

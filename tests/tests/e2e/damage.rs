@@ -3,7 +3,7 @@
 use rtrace_tests::{Dice, Mpi, Outcome, Scene};
 
 #[test]
-fn a_spool_without_a_byte_recovers() {
+fn an_empty_spool_recovers() {
     let scene = Scene::default();
     scene.run("mkdir out; touch out/rtrace.spool; rtrace recover out").exits(0).says("cut short");
     assert_eq!(scene.archive().events.len(), 2);
@@ -31,9 +31,9 @@ fn damaged_spools_give_an_archive_or_a_message() {
 
     let mut archives = 0;
     for round in 0..std::env::var("RTRACE_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap()) * 15 {
-        let (spool, is_forged) = damage(&samples[round % samples.len()], &mut dice);
+        let (spool, has_valid_checksums) = damage(&samples[round % samples.len()], &mut dice);
         std::fs::write(scene.path("out/rtrace.spool"), spool).unwrap();
-        archives += usize::from(assemble(&scene, "recover", round, is_forged));
+        archives += usize::from(merge(&scene, "recover", round, has_valid_checksums));
     }
     assert!(archives > 50, "only {archives} archives were read");
 }
@@ -47,15 +47,16 @@ fn a_damaged_spool_among_several_gives_an_archive_or_a_message() {
     let mut archives = 0;
     for round in 0..100 {
         std::fs::write(scene.path("out/whole.spool"), samples[round % 2]).unwrap();
-        let (spool, is_forged) = damage(samples[1 - round % 2], &mut dice);
+        let (spool, has_valid_checksums) = damage(samples[1 - round % 2], &mut dice);
         std::fs::write(scene.path("out/damaged.spool"), spool).unwrap();
-        archives += usize::from(assemble(&scene, "merge", round, is_forged));
+        archives += usize::from(merge(&scene, "merge", round, has_valid_checksums));
     }
     assert!(archives > 10, "only {archives} archives were read");
 }
 
-/// Returns whether there is a new archive, which libotf2 must accept and which must give a report. If not, the old one must stay.
-fn assemble(scene: &Scene, command: &str, round: usize, is_forged: bool) -> bool {
+/// Runs `command` on the spools, and returns whether it wrote a new archive. A new archive must be valid and give a
+/// report. Otherwise the old archive must be unchanged.
+fn merge(scene: &Scene, command: &str, round: usize, has_valid_checksums: bool) -> bool {
     println!("round {round}");
     let anchor = || std::fs::read(scene.path("out/traces.otf2")).ok();
     let old = anchor();
@@ -66,8 +67,8 @@ fn assemble(scene: &Scene, command: &str, round: usize, is_forged: bool) -> bool
         return false;
     }
     let report = scene.run("rtrace report out --json").json();
-    if is_forged {
-        // Changed times and ranks can contradict each other, and nothing tells which are right.
+    if has_valid_checksums {
+        // Changed times and ranks can contradict each other, and rtrace cannot know which are right.
         scene.run("otf2-print --silent -Werror out/traces.otf2").exits(0);
     } else {
         assert_eq!(report["events"], scene.archive().events.len());
@@ -75,8 +76,8 @@ fn assemble(scene: &Scene, command: &str, round: usize, is_forged: bool) -> bool
     true
 }
 
-/// Cuts it, or changes it. Mostly the checksums are made to fit, so that the damage gets as far as it can.
-/// Returns whether they were.
+/// Truncates or corrupts a spool. In most cases the checksums are recomputed, so that the damage gets past the reader.
+/// Returns the spool, and whether they were.
 fn damage(whole: &[u8], dice: &mut Dice) -> (Vec<u8>, bool) {
     let (mut spool, mut frames, mut at) = (whole.to_vec(), vec![], 16);
     while at < whole.len() {
@@ -90,11 +91,11 @@ fn damage(whole: &[u8], dice: &mut Dice) -> (Vec<u8>, bool) {
         1 => spool[dice.below(whole.len())] ^= 1 << dice.below(8),
         _ => {
             for (header, payload) in frames {
-                let is_fact = whole[header + 3] == 0xff;
-                for _ in 0..if is_fact { usize::from(dice.below(8) == 0) } else { dice.below(6) } {
+                let is_metadata = whole[header + 3] == 0xff;
+                for _ in 0..if is_metadata { usize::from(dice.below(8) == 0) } else { dice.below(6) } {
                     let byte = &mut spool
                         [payload.start + dice.below(payload.len().max(1)).min(whole.len() - 1 - payload.start)];
-                    *byte = match is_fact {
+                    *byte = match is_metadata {
                         true if byte.is_ascii_digit() => b'1' + dice.below(9) as u8,
                         true => *byte,
                         false => [0, 1, 0x7f, 0xff, dice.below(256) as u8][dice.below(5)],

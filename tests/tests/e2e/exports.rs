@@ -1,4 +1,4 @@
-//! `rtrace export`, and the report's page, as other people's programs see them.
+//! `rtrace export` and the report's page, read by pyarrow, Perfetto and Chromium.
 
 use crate::report::write_graph;
 use rtrace_tests::{Mpi, Scene, program, python, python_with_wheels};
@@ -71,7 +71,7 @@ fn the_readers_see_no_other_installed_modules() {
 }
 
 #[test]
-fn the_page_zooms_and_explains_and_a_name_stays_text() {
+fn the_page_zooms_shows_tooltips_and_escapes_names() {
     let shown = use_page(write_graph(&Scene::default()));
     assert_eq!((&shown["tooltips"], &shown["bold"]), (&json!(["</script><b>"]), &json!(0)));
     assert_eq!([&shown["profiles"][0][0], &shown["profiles"][1][0]], ["step", "</script><b>"]);

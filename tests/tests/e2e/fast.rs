@@ -1,21 +1,21 @@
-//! What is particular to the in-process probes. The tests of MPI's calls run on both paths.
+//! Behaviour that only the in-process probes have. The tests in `mpi.rs` run with both kinds of probe.
 
 use nix::sys::signal::{Signal, kill};
 use rtrace_tests::{Archive, Mpi, Scene, program, wait_until};
 
 const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups env HOME=$PWD";
 
-/// The folder is nobody's, and has a copy of rtrace.
-fn nobodys() -> Scene {
+/// A scene whose folder belongs to the user `nobody`, and has a copy of rtrace.
+fn unprivileged_scene() -> Scene {
     let scene = Scene::default();
     scene.run("cp $(command -v rtrace) . && chown 65534 .").exits(0);
     scene
 }
 
 #[test]
-fn without_privilege_or_daemon_it_steps_in_and_says_what_is_left_out() {
+fn without_privilege_or_daemon_rtrace_falls_back_to_fast_and_says_what_is_left_out() {
     for mpi in Mpi::DEBIAN {
-        let scene = nobodys();
+        let scene = unprivileged_scene();
         scene.build(mpi, "random.c", "-g");
         for seed in 0..4 {
             let outcome =
@@ -37,8 +37,8 @@ fn without_privilege_or_daemon_it_steps_in_and_says_what_is_left_out() {
 }
 
 #[test]
-fn without_ebpf_two_jobs_are_two_worlds_and_a_crash_keeps_all_before_it() {
-    let (scene, launcher) = (nobodys(), Mpi::Mpich4.launcher(2));
+fn without_ebpf_two_jobs_are_two_worlds_and_a_crash_loses_no_earlier_event() {
+    let (scene, launcher) = (unprivileged_scene(), Mpi::Mpich4.launcher(2));
     scene.build(Mpi::Mpich4, "ends_badly.c", "-o bad").build(Mpi::Mpich4, "ring.c", "");
     scene.run(&format!("{AS_NOBODY} ./rtrace run -o out sh -c '{launcher} ./app & {launcher} ./app; wait'")).is_clean();
     assert_eq!(scene.archive().traffic(), (0..4).map(|rank| ((rank, rank ^ 1), (3, 892))).collect());
@@ -48,8 +48,8 @@ fn without_ebpf_two_jobs_are_two_worlds_and_a_crash_keeps_all_before_it() {
 }
 
 #[test]
-fn it_works_where_no_folder_can_hold_a_library() {
-    let (scene, mpi) = (nobodys(), Mpi::Mpich4);
+fn fast_works_where_no_folder_can_store_the_library() {
+    let (scene, mpi) = (unprivileged_scene(), Mpi::Mpich4);
     scene.build(mpi, "ring.c", "");
     let job = format!("TMPDIR=$PWD/.cache ./rtrace run --fast -o out --force {} ./app", mpi.launcher(2));
     for user in [AS_NOBODY, "SUDO_UID=65534 SUDO_GID=65534"] {
@@ -96,7 +96,7 @@ fn signals_forks_and_ignored_arguments_do_no_harm() {
             [0, 1].map(|process| scene.archive().outline(process)),
             ["MPI_Init MPI_Op_create MPI_Reduce_local MPI_Finalize", "MPI_Get_version"]
         );
-        // That library translates each handle, and crashes on an ignored one even untraced.
+        // The standard ABI's library translates each handle, and crashes on an ignored one even untraced.
         if !matches!(mpi, Mpi::Standard) {
             scene.trace_unchanged("", &job("ignored")).is_clean();
         }
@@ -107,12 +107,12 @@ fn signals_forks_and_ignored_arguments_do_no_harm() {
 fn a_rank_takes_no_page_faults_on_its_ring() {
     let (scene, mpi) = (Scene::fast(), Mpi::Mpich4);
     let outcome = scene.build(mpi, "unruly.c", "").trace_ranks(mpi, 1, "./app pages").is_clean();
-    // The calls go round all of the ring's 512 pages.
+    // The calls wrap around the ring, and so touch all of its 512 pages.
     assert!(outcome.figure("page faults:") < 50, "{}", outcome.stdout);
 }
 
 #[test]
-fn address_sanitizer_has_no_complaint() {
+fn address_sanitizer_reports_nothing() {
     let (scene, mpi) = (Scene::fast(), Mpi::OpenMpi4);
     scene.build(mpi, "collectives.c", "-fsanitize=address");
     scene.run(&format!("ASAN_OPTIONS=detect_leaks=0 rtrace run --fast -o out {} ./app", mpi.launcher(3))).is_clean();
@@ -120,7 +120,7 @@ fn address_sanitizer_has_no_complaint() {
 }
 
 #[test]
-fn a_fold_of_polls_ends_with_its_function_and_outlives_its_process() {
+fn folded_polls_end_with_their_function_and_survive_a_crash() {
     let (scene, launcher) = (Scene::fast(), Mpi::Mpich4.launcher(1));
     let polls = |archive: &Archive| archive.all("ENTER").filter_map(|enter| enter.attribute("Polls")).sum::<u64>();
     scene.build(Mpi::Mpich4, "unruly.c", "").trace(&format!("-f look {launcher} ./app polls")).is_clean();
@@ -146,7 +146,7 @@ fn uprobes_take_over_where_the_environment_is_cleared() {
 }
 
 #[test]
-fn a_small_ring_loses_nothing_unless_the_recorder_stands_still() {
+fn a_small_ring_loses_nothing_unless_the_recorder_is_stopped() {
     let (scene, mpi) = (Scene::fast(), Mpi::OpenMpi4);
     scene
         .build(mpi, "flood.c", "")
@@ -182,7 +182,7 @@ fn the_job_outlives_a_killed_recorder() {
 }
 
 #[test]
-fn the_summary_suggests_it_when_uprobes_cost_much() {
+fn the_summary_suggests_fast_when_uprobes_cost_much() {
     for scene in Scene::both() {
         scene.build(Mpi::Mpich4, "flood.c", "");
         let outcome = scene.trace_ranks(Mpi::Mpich4, 1, "./app null 300000").is_clean();

@@ -18,7 +18,7 @@ fn report(scene: &Scene) -> Value {
 }
 
 #[test]
-fn calls_before_the_start_and_after_the_end_move_neither() {
+fn queries_before_init_and_after_finalize_do_not_count_as_start_or_end() {
     let world = (Mpi::OpenMpi4, "", "MPI_Init", "MPI_Finalize");
     for (mpi, flags, init, finalize) in [world, (Mpi::Mpich4, "-DSESSION", "MPI_Session_init", "MPI_Session_finalize")]
     {
@@ -46,7 +46,7 @@ fn calls_before_the_start_and_after_the_end_move_neither() {
 }
 
 #[test]
-fn a_finding_charges_a_rank_with_its_own_part_and_a_sum_says_that_it_is_one() {
+fn a_finding_charges_a_rank_only_with_its_own_part_and_sums_are_labelled() {
     let (scene, mpi) = (Scene::fast(), Mpi::Mpich4);
     scene.build(mpi, "late_by_turns.c", "-g").trace_ranks(mpi, 2, "./app").is_clean();
     let report = report(&scene);
@@ -71,7 +71,7 @@ fn a_finding_charges_a_rank_with_its_own_part_and_a_sum_says_that_it_is_one() {
 }
 
 #[test]
-fn each_missing_or_damaged_file_of_two_hosts_archive_is_named() {
+fn each_missing_or_damaged_file_of_a_two_host_archive_is_named() {
     let scene = Scene::default();
     scene
         .run(&format!("mkdir out; cp '{}'/spools/version-2-* out; rtrace merge out", env!("CARGO_MANIFEST_DIR")))
@@ -89,13 +89,13 @@ fn each_missing_or_damaged_file_of_two_hosts_archive_is_named() {
         }
         fs::write(scene.path(file), whole).unwrap();
     }
-    // This one is whole, and has no offsets for the clock.
+    // This file comes from another archive. It is intact, but has no clock offsets.
     scene.run("rtrace run -o other true; cp other/traces/0.def out/traces/1.def").exits(0);
     scene.run("rtrace report out").exits(125).says("out/traces/1.def");
 }
 
 #[test]
-fn cpp_names_keep_their_functions_and_stay_apart() {
+fn shortened_cpp_names_keep_the_function_name_and_stay_distinct() {
     let (scene, mpi) = (Scene::default(), Mpi::Mpich4);
     // The second kernels' symbols have more than 2,000 bytes.
     for (flags, site) in [("-DLENGTH=40", "+0x"), ("-DLENGTH=400 -g", " (kernels.cpp:")] {
@@ -128,7 +128,7 @@ fn trace_installed(scene: &Scene, options: &str, launcher: &str) -> rtrace_tests
 }
 
 #[test]
-fn a_star_covers_an_installed_application_and_a_stripped_one_is_called_that() {
+fn a_wildcard_covers_an_installed_application_and_a_stripped_one_is_reported() {
     let (scene, mpi) = (Scene::default(), Mpi::Mpich4);
     let launcher = format!("env {}", mpi.launcher(2));
     trace_installed(scene.build(mpi, "ring.c", ""), "-f '*'", &launcher).is_clean();
@@ -146,7 +146,7 @@ fn a_star_covers_an_installed_application_and_a_stripped_one_is_called_that() {
 }
 
 #[test]
-fn a_star_covers_the_library_that_holds_an_installed_applications_code() {
+fn a_wildcard_covers_the_library_with_an_installed_applications_code() {
     let listed = Scene::default().run("rtrace list lmp -f '*'").exits(0).says("lmp is stripped").stdout;
     let files: Vec<_> = listed.lines().filter(|line| line.starts_with('/')).collect();
     assert!(listed.contains("LAMMPS_NS::PairLJCut::compute(int, int)"), "{files:?}");
@@ -154,7 +154,7 @@ fn a_star_covers_the_library_that_holds_an_installed_applications_code() {
 }
 
 #[test]
-fn a_path_that_is_not_utf_8_costs_no_call_site() {
+fn call_sites_survive_a_path_that_is_not_utf_8() {
     let (mpi, folder) = (Mpi::Mpich4, r"$(printf 'caf\351')");
     let has_sites = |scene: &Scene| {
         let archive = scene.archive();

@@ -1,4 +1,4 @@
-//! rtrace sees all of the job, and nothing else.
+//! rtrace traces every process of the job, and no other process.
 
 use rtrace_tests::{Mpi, Scene, program};
 
@@ -51,7 +51,7 @@ fn every_event_of_2_and_8_ranks_is_exact() {
 }
 
 #[test]
-fn two_hundred_children_of_a_late_loader_give_a_call_each() {
+fn two_hundred_children_forked_after_dlopen_record_a_call_each() {
     let scene = Scene::default();
     scene.run(&format!("gcc -pthread {} -o forks", program("forks.c"))).exits(0);
     for mpi in Mpi::all() {
@@ -63,7 +63,7 @@ fn two_hundred_children_of_a_late_loader_give_a_call_each() {
 }
 
 #[test]
-fn children_share_the_probes_of_a_library_that_was_foreseen() {
+fn children_share_the_probes_of_a_library_known_in_advance() {
     for scene in Scene::both() {
         scene.build(Mpi::Mpich4, "forks.c", "-Wl,--no-as-needed");
         scene.trace("./app libmpich.so.12 200").is_clean();
@@ -72,7 +72,7 @@ fn children_share_the_probes_of_a_library_that_was_foreseen() {
 }
 
 #[test]
-fn a_thread_that_blocks_all_signals_is_held_too() {
+fn a_thread_that_blocks_all_signals_is_stopped_too() {
     let scene = Scene::default();
     scene.run(&format!("gcc -pthread {} -o forks", program("forks.c"))).exits(0);
     scene.trace("./forks libmpich.so.12 3 masked").is_clean();
@@ -80,7 +80,7 @@ fn a_thread_that_blocks_all_signals_is_held_too() {
 }
 
 #[test]
-fn a_command_without_mpi_gives_its_tree() {
+fn a_command_without_mpi_gives_its_process_tree() {
     let scene = Scene::default();
     scene
         .trace("sh -c '/bin/false; (sleep 0.2; /bin/true); sh -c \"kill -9 \\$\\$\"; exit 3'")
@@ -153,14 +153,14 @@ fn an_outsider_with_the_same_library_is_not_recorded() {
     let mut job =
         scene.start(&format!("rtrace run -o out sh -c '{launcher} ./app; until [ -e done ]; do sleep 0.05; done'"));
     job.await_output("token");
-    // A return probe would abort it.
+    // A return probe in the outsider would make its exception abort.
     assert_eq!(scene.run(&format!("{launcher} ./outsider error && touch done")).exits(0).stdout, "caught 6\n");
     job.finish().is_clean();
     assert_eq!(scene.archive().calls("MPI_Init"), 2);
 }
 
 #[test]
-fn survivors_are_listed_and_let_go() {
+fn processes_that_outlive_the_job_are_listed_and_detached() {
     let scene = Scene::default();
     let mut job = scene
         .start("rtrace run -o out sh -c 'sleep 600 & echo $! > pid; until grep -q ^sleep /proc/$!/comm; do :; done'");

@@ -1,12 +1,13 @@
-//! However a program leaves its functions, it does what it does untraced, and each call is there with its true length.
+//! However a program leaves its functions, it behaves as it does untraced, and each call is recorded with its true
+//! length.
 
 use rtrace_tests::{Archive, Scene, program, rustc};
 use std::time::Duration;
 
-/// As in the programs.
+/// The time that the test programs sleep inside a traced function.
 const REST: Duration = Duration::from_millis(2);
 
-/// Checks the outline of one case, in which `t_` is left out of the names.
+/// Runs one case of `harm.cpp`, and checks its outline. The prefix `t_` is left out of the names.
 #[track_caller]
 fn run(scene: &Scene, case: &str, outline: &str) -> Archive {
     scene.trace_unchanged("-f 't_*'", &format!("./app {case}")).has_no_note();
@@ -15,9 +16,9 @@ fn run(scene: &Scene, case: &str, outline: &str) -> Archive {
     archive
 }
 
-/// The outermost regions hold a rest, and none of the longer one that follows them.
+/// Asserts that each outermost region includes its own sleep, and no part of the longer sleep that follows it.
 #[track_caller]
-fn lengths_are_true(archive: &Archive, start: &str) {
+fn assert_true_lengths(archive: &Archive, start: &str) {
     for span in archive.spans(start).iter().filter(|span| span.around.is_empty() && !span.name.ends_with("after")) {
         assert!(span.length() >= REST && archive.gap_after(span.leave) >= 10 * REST, "{span:?}");
     }
@@ -28,18 +29,18 @@ fn all_cases(compiler: &str, flags: &str) {
     scene.compile(compiler, "harm.cpp", &format!("-w {flags}"));
 
     let thrown = "rethrow[guarded[throw! after]!]!";
-    lengths_are_true(
+    assert_true_lengths(
         &run(&scene, "exceptions", &format!("{thrown} rethrow[guarded[throw after]] {thrown} after")),
         "t_",
     );
-    lengths_are_true(&run(&scene, "longjmp", "above_jump[jump!]! above_jump[jump] above_jump[jump!]! after"), "t_");
+    assert_true_lengths(&run(&scene, "longjmp", "above_jump[jump!]! above_jump[jump] above_jump[jump!]! after"), "t_");
     let turns = "fiber[yield?]? after fiber[yield?]? after yield? after yield? after after after";
     run(&scene, "fibers", &format!("schedule[{turns}] after"));
     let signals = "spin[handler[leaf]] load[fault_handler!]! load[fault_handler]";
     run(&scene, "signals", &format!("{signals} {signals} after"));
     let tails = "to_library to_traced[to_library] to_untraced to_pointer";
     let archive = run(&scene, "tail-calls", &format!("{tails} {tails} even[odd[even[odd]]] after"));
-    lengths_are_true(&archive, "t_to");
+    assert_true_lengths(&archive, "t_to");
     run(&scene, "recursion", &format!("{}leaf{} after", "recurse[".repeat(10_000), "]".repeat(10_000)));
     let archive = run(&scene, "ends", "fork[after] exit?");
     assert_eq!([1, 1 << 32].map(|location| archive.outline(location)), ["t_after t_exit?", "t_end_thread[t_after]?"]);
@@ -85,7 +86,7 @@ fn rust_panics() {
             archive.outline(0).replace("panics::", ""),
             format!("{panic} t_guarded[t_panic t_after] {panic} t_after")
         );
-        lengths_are_true(&archive, "panics");
+        assert_true_lengths(&archive, "panics");
     }
 }
 
@@ -104,7 +105,7 @@ fn go_moves_its_stacks() {
             ["main.tGrow", "main.tLeaf", "main.tWorker"].map(|name| archive.calls(name)),
             [1000 + 4 * 50, 1 + 4, 4]
         );
-        // The first goroutine keeps to its thread, so none of its regions is cut off.
+        // The first goroutine is locked to its thread, so none of its regions is cut off.
         let deepest = &archive.spans("main.tLeaf")[0];
         assert_eq!(deepest.around, ["main.tGrow"; 1000]);
         let locked =
@@ -129,7 +130,7 @@ fn what_cannot_be_probed_safely_is_skipped_by_name() {
 }
 
 #[test]
-fn a_return_address_that_other_code_passes_loses_its_probe_and_gets_it_back() {
+fn a_return_site_in_a_hot_loop_loses_its_probe_and_gets_it_back() {
     let scene = Scene::default();
     scene.compile("gcc", "odd_code.c", "-O2");
     // With the probe left in, the loop alone would take minutes.
@@ -152,10 +153,10 @@ fn tail_calls_return_to_more_places_than_there_are_descriptors() {
 }
 
 #[test]
-fn what_compilers_make_of_ordinary_code() {
+fn common_compiler_idioms_are_probed_correctly() {
     let scene = Scene::default();
     for (compiler, flags) in [("gcc", "-O2 -fPIC"), ("gcc", "-O2 -fno-pie -no-pie"), ("gcc", "-O0"), ("clang", "-Os")] {
-        // With a probe on each of its dispatches, the machine alone would take minutes.
+        // With a probe on each dispatch, the interpreter loop `t_machine` alone would take minutes.
         scene.compile(compiler, "idioms.c", &format!("-w {flags}")).trace_unchanged("-f 't_*'", "./app").is_clean();
         let after_signal = ["t_tiny"; 3].join(" ");
         let expected = format!("t_switch t_machine t_walk t_maybe[t_tiny] t_sum t_tiny {after_signal}");
@@ -178,7 +179,7 @@ fn a_library_may_be_unloaded_overwritten_and_loaded_again() {
 }
 
 #[test]
-fn a_long_chain_of_tail_calls_takes_no_longer_to_assemble_than_to_run() {
+fn a_long_chain_of_tail_calls_takes_no_longer_to_merge_than_to_run() {
     let scene = Scene::default();
     scene
         .compile("g++", "harm.cpp", "-w -O2")

@@ -14,11 +14,11 @@ fn is_unchanged(scene: &Scene, before: &str, command: &str) -> Outcome {
 }
 
 #[test]
-fn streams_environment_descriptors_and_limits_are_its_own() {
+fn streams_environment_descriptors_and_limits_are_unchanged() {
     let scene = Scene::default();
-    let job = "sh -c 'cat; env | sort; ls /proc/self/fd; ulimit -n; nice; umask; echo aside >&2; exit 42'";
+    let job = "sh -c 'cat; env | sort; ls /proc/self/fd; ulimit -n; nice; umask; echo error >&2; exit 42'";
     let outcome = is_unchanged(&scene, "ulimit -Sn 500; exec 7</dev/null; echo input |", job).exits(42);
-    assert!(outcome.stdout.starts_with("input\n") && outcome.stderr.starts_with("aside\nrtrace: "));
+    assert!(outcome.stdout.starts_with("input\n") && outcome.stderr.starts_with("error\nrtrace: "));
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn a_debugger_attaches_to_a_process_of_the_job_however_late_that_stops() {
 }
 
 #[test]
-fn under_sudo_the_job_and_the_output_are_the_callers_and_setuid_works() {
+fn under_sudo_the_caller_owns_the_job_and_the_output_and_setuid_works() {
     let scene = Scene::default();
     scene
         .run(&format!("gcc {} -o ids && cp ids helper && chmod u+s helper && mkdir -m 777 home", program("ids.c")))

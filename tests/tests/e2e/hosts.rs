@@ -2,7 +2,7 @@
 
 use rtrace_tests::{Cluster, Mpi, Scene, wait_until};
 
-/// What `ring.c` does on them.
+/// Asserts that the archive shows what `ring.c` does on the two hosts.
 #[track_caller]
 pub fn is_ring(scene: &Scene) {
     let archive = scene.archive();
@@ -90,7 +90,7 @@ fn a_rank_that_fails_ends_the_job_as_it_does_untraced() {
 }
 
 #[test]
-fn users_have_exec_with_the_daemon_and_without() {
+fn unprivileged_users_can_exec_with_the_daemon_and_without() {
     let (scene, mpi) = (Scene::default(), Mpi::Mpich4);
     scene.build(mpi, "ring.c", "&& cp $(command -v rtrace) . && chown 1 .");
     let user = format!("setpriv --reuid 1 --regid 1 --clear-groups {} ./rtrace exec -o out --force", mpi.launcher(4));
@@ -103,7 +103,7 @@ fn users_have_exec_with_the_daemon_and_without() {
 }
 
 #[test]
-fn the_recorder_has_all_processors_and_the_rank_its_own_and_each_signal_once() {
+fn the_recorder_is_unbound_and_the_rank_keeps_its_binding_and_gets_each_signal_once() {
     let scene = Scene::default();
     let masks = "grep -h Cpus_allowed_list /proc/self/status /proc/$(pgrep -P $PPID rt-recorder)/status";
     let printed = scene
@@ -120,7 +120,7 @@ fn the_recorder_has_all_processors_and_the_rank_its_own_and_each_signal_once() {
     scene.run("rtrace exec true").exits(125).says("name it with -o");
 }
 
-/// Their host names and process ids are the same, and Open MPI names its folders after those.
+/// The two clusters have the same host names and pids, and Open MPI names its temporary folders after those.
 #[test]
 fn two_test_clusters_keep_their_temporary_files_apart() {
     let [first, second] = [Scene::default(), Scene::default()].map(|scene| {

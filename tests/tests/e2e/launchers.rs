@@ -29,7 +29,7 @@ fn srun_starts_the_same_job_with_any_options() {
         assert_eq!(scene.archive().processes().len(), 1);
     }
 
-    // The dynamic loader has no part in starting this one.
+    // A static program starts without the dynamic loader.
     scene.compile("gcc", "ids.c", "-static");
     let plain = cluster.run("srun -n 1 --whole ./app").exits(0).stdout;
     assert_eq!(cluster.run("rtrace run -o out --force -- srun -n 1 --whole ./app").is_clean().stdout, plain);

@@ -2,12 +2,12 @@
 
 use rtrace_tests::{Mpi, Scene, program};
 
-/// With eBPF, and without.
+/// Command prefixes for a user with eBPF and for one without.
 const USERS: [&str; 2] = ["env", "setpriv --reuid 65534 --regid 65534 --clear-groups env HOME=$PWD"];
-/// MPICH itself then needs no file of over 500 kB.
+/// With these settings, MPICH itself needs no file of over 500 kB.
 const SMALL_FILES: &str = "export UCX_TLS=self,sysv MPIR_CVAR_NOLOCAL=1; ulimit -f 1000";
 
-/// Both users can write to its folder, and run the `./rtrace` there.
+/// A scene whose folder both users can write to, with a copy of rtrace in it.
 fn scene_with(mpi: Mpi, source: &str) -> Scene {
     let scene = Scene::default();
     scene.build(mpi, source, "&& cp $(command -v rtrace) . && chown 65534 .");
@@ -57,7 +57,7 @@ fn a_spool_that_reaches_the_file_size_limit_is_kept_and_the_job_goes_on() {
 fn the_job_gets_no_signal_for_a_write_of_rtrace_and_the_usual_one_for_its_own() {
     let scene = Scene::default();
     scene.run("ulimit -f 20; rtrace run --fast -o out true").exits(125).says("raise `ulimit -f`");
-    // The line about the missing privilege cannot be written.
+    // stderr is a file that is over the limit, so rtrace cannot write its line about the missing privilege.
     scene.run("cp $(command -v rtrace) . && chown 65534 . && truncate -s 1M full").exits(0);
     let line = format!("ulimit -f 1000; {} ./rtrace exec -o other sh -c 'sleep 0.3; echo done' 2>>full", USERS[1]);
     assert_eq!(scene.run(&line).stdout, "done\n");

@@ -3,7 +3,7 @@
 use rtrace_tests::{Mpi, Scene, annotations};
 
 #[test]
-fn stealing_has_the_messages_and_counters_that_it_counts_itself() {
+fn kinds_and_counters_match_the_programs_own_counts() {
     for (scene, mpi) in Scene::all() {
         scene.build(mpi, "stealing.c", &format!("-I {}", annotations()));
         std::fs::write(scene.path("rules.toml"), "message-kind = ['hdph']").unwrap();

@@ -3,7 +3,7 @@
 use rtrace_tests::{Archive, Mpi, Scene};
 use std::collections::BTreeSet;
 
-fn holds_on_all(source: &str, ranks: usize, also: impl Fn(Archive)) {
+fn check_with_each_library(source: &str, ranks: usize, also: impl Fn(Archive)) {
     for (scene, mpi) in Scene::all() {
         scene.build(mpi, source, "").trace_ranks(mpi, ranks, "./app").is_clean();
         also(scene.meets_expectations(ranks, true));
@@ -13,7 +13,7 @@ fn holds_on_all(source: &str, ranks: usize, also: impl Fn(Archive)) {
 
 #[test]
 fn communicators() {
-    holds_on_all("communicators.c", 4, |archive| {
+    check_with_each_library("communicators.c", 4, |archive| {
         let named = archive.defined("COMM").find(|comm| comm.name("Name") == "solver é").unwrap();
         assert_eq!(named.name("Parent"), "MPI_COMM_WORLD");
         assert_eq!(archive.all("COMM_DESTROY").count(), archive.calls("MPI_Comm_free"));
@@ -22,12 +22,12 @@ fn communicators() {
 
 #[test]
 fn datatypes() {
-    holds_on_all("datatypes.c", 2, drop);
+    check_with_each_library("datatypes.c", 2, drop);
 }
 
 #[test]
 fn point_to_point() {
-    holds_on_all("point_to_point.c", 2, |archive| {
+    check_with_each_library("point_to_point.c", 2, |archive| {
         assert_eq!(archive.all("MPI_REQUEST_CANCELLED").count(), 4);
         // Each rank frees one send's request.
         assert_eq!(archive.all("MPI_ISEND_COMPLETE").count() + 2, archive.all("MPI_ISEND").count());
@@ -48,14 +48,14 @@ fn truncated_messages_are_dropped_and_counted() {
 
 #[test]
 fn wildcards_with_ignored_statuses() {
-    holds_on_all("wildcards.c", 4, drop);
+    check_with_each_library("wildcards.c", 4, drop);
     let (scene, mpi) = (Scene::default(), Mpi::Cm4);
     scene.build(mpi, "wildcards.c", "").trace_ranks(mpi, 4, "./app").is_clean();
     scene.meets_expectations(4, true);
 }
 
 #[test]
-fn extensions_give_records_or_withdraw_the_claim_to_have_all() {
+fn extensions_give_records_or_mark_the_communication_incomplete() {
     for scene in Scene::both() {
         scene.build(Mpi::OpenMpi4, "extensions.c", "").trace_ranks(Mpi::OpenMpi4, 2, "./app").is_clean();
         scene.meets_expectations(2, true);
@@ -66,7 +66,7 @@ fn extensions_give_records_or_withdraw_the_claim_to_have_all() {
     }
 }
 
-/// One thread may reuse the other's request before it is read. That costs records, but never gives a wrong one.
+/// One thread may reuse the other's request before rtrace has read it. That loses records, but never gives a wrong one.
 #[test]
 fn wildcards_with_ignored_statuses_in_two_threads() {
     for (scene, mpi) in Scene::all() {
@@ -91,7 +91,7 @@ fn threads() {
 
 #[test]
 fn collectives() {
-    holds_on_all("collectives.c", 3, drop);
+    check_with_each_library("collectives.c", 3, drop);
 }
 
 #[test]
@@ -102,13 +102,13 @@ fn sessions() {
     }
 }
 
-/// `RTRACE_TEST_SEEDS` runs more of them.
+/// `RTRACE_TEST_SEEDS` sets the number of programs.
 #[test]
 fn random_programs() {
     let seeds = std::env::var("RTRACE_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap());
     for (scene, mpi) in Scene::all() {
         scene.build(mpi, "random.c", "");
-        // This one has a stale request of another communicator on Open MPI's stack.
+        // Seed 159 leaves a stale request of another communicator on Open MPI's stack.
         for seed in (0..seeds).chain([159]) {
             println!("seed {seed}");
             let ranks = 2 + seed % 3;
@@ -146,7 +146,7 @@ fn spawned_and_connected_worlds_join_the_archive() {
 }
 
 #[test]
-fn fruitless_polls_are_folded() {
+fn unsuccessful_polls_are_folded() {
     for (scene, mpi) in Scene::all() {
         scene.build(mpi, "polls.c", "").trace_ranks(mpi, 1, "./app 1.2").says(" 0 lost");
         let tests: u64 = scene.read("tests").parse().unwrap();
@@ -192,12 +192,12 @@ fn polls_are_kept_on_request() {
 
 #[test]
 fn one_sided() {
-    holds_on_all("one_sided.c", 2, |archive| {
+    check_with_each_library("one_sided.c", 2, |archive| {
         assert_eq!(archive.listing(0, &["RMA"]).replace("Window: , ", ""), include_str!("one_sided.txt"));
     });
 }
 
 #[test]
 fn files() {
-    holds_on_all("files.c", 2, |archive| assert_eq!(archive.listing(0, &["IO"]), include_str!("files.txt")));
+    check_with_each_library("files.c", 2, |archive| assert_eq!(archive.listing(0, &["IO"]), include_str!("files.txt")));
 }

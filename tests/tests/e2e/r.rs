@@ -26,7 +26,7 @@ fn calls_nest_through_errors_exits_and_methods() {
 }
 
 #[test]
-fn by_default_start_up_and_plumbing_are_hidden() {
+fn by_default_start_up_and_internal_functions_are_hidden() {
     let scene = Scene::default();
     for rscript in interpreters() {
         let found = outline(&scene, "", &format!("{rscript} {}", program("calls.R")));
@@ -59,7 +59,7 @@ fn packages_patterns_and_depth_choose_functions() {
 }
 
 #[test]
-fn a_collection_lasts_to_its_end_and_takes_two_hits() {
+fn a_garbage_collection_has_its_full_length_and_costs_two_probe_hits() {
     let scene = Scene::default();
     for rscript in interpreters() {
         scene.trace(&format!("--lang r --keep-spool --metrics cpu-time -f gc {rscript} -e 'x <- gc()'")).is_clean();

@@ -1,4 +1,4 @@
-//! What is there stays until what replaces it is whole.
+//! An existing output stays in place until its replacement is complete.
 
 use crate::report::write_graph;
 use rtrace_tests::{Mpi, Scene};
@@ -15,12 +15,12 @@ fn contents(scene: &Scene, folder: &str) -> String {
     scene.run(&format!("find {folder} -type f -exec cksum {{}} + -o -print | sort")).exits(0).stdout
 }
 
-/// The status that the archive's process has ended with, which tells one recording from another.
+/// The exit status recorded in the archive. The tests use it to tell recordings apart.
 fn recorded_status(scene: &Scene) -> u64 {
     scene.archive().all("PROGRAM_END").next().unwrap().number("Exit status")
 }
 
-/// Runs rtrace, and interferes with the `nth` system call of some kinds that its first thread makes.
+/// Runs rtrace under strace, which injects `fault` into the `nth` of the main thread's `calls`.
 fn with_fault(scene: &Scene, calls: &str, fault: &str, nth: usize, arguments: &str) -> rtrace_tests::Outcome {
     scene.run(&format!("strace -o /dev/null -e trace={calls} -e inject={calls}:{fault}:when={nth} rtrace {arguments}"))
 }
@@ -64,7 +64,7 @@ fn a_file_that_rtrace_did_not_write_is_never_replaced() {
         scene.run(&format!("mkdir -p $(dirname out/{name}); echo mine > out/{name}")).exits(0);
         refuses(name);
     }
-    // Only the finished archive tells that it needs this name.
+    // rtrace learns that it needs this file name only when the archive is finished.
     scene.build(mpi, "ring.c", "").run("rtrace run -o out false; echo mine > out/traces/1.def");
     scene.trace_ranks(mpi, 2, "./app").exits(125).says("out/traces/1.def is in the way");
     assert_eq!((recorded_status(&scene), &*scene.read("out/traces/1.def")), (1, "mine\n"));
@@ -95,7 +95,7 @@ fn the_old_recording_stays_while_the_job_runs_and_if_it_never_does() {
 }
 
 #[test]
-fn a_damaged_spool_or_a_full_disk_costs_no_archive() {
+fn a_damaged_spool_or_a_full_disk_leaves_the_old_archive() {
     let scene = Scene::default();
     scene.trace("--keep-spool false").exits(1);
     scene.run("cp -a out whole; printf damage | dd of=out/rtrace.spool bs=1 seek=20 conv=notrunc").exits(0);
@@ -139,14 +139,14 @@ fn a_kill_or_an_error_at_any_step_leaves_an_archive_or_a_spool_that_recovers() {
             assert_eq!((listing(&scene), recorded_status(&scene)), (ARCHIVE.into(), 0));
         }
     }
-    // An earlier release was killed during the merge.
+    // This is what an earlier release of rtrace left when it was killed during the merge.
     scene.run("mkdir -p out/.partial-aB3dE9/traces; cp old/traces/* out/.partial-aB3dE9/traces").exits(0);
     scene.trace("true").is_clean();
     assert_eq!(listing(&scene), ARCHIVE);
 }
 
 #[test]
-fn each_new_file_is_on_disk_before_an_old_one_or_the_spool_goes() {
+fn each_new_file_is_synced_before_an_old_one_or_the_spool_is_removed() {
     let scene = Scene::default();
     write_graph(&scene)
         .run("mv out tasks; rtrace run -o out --keep-spool true; rtrace run -o p --keep-spool --profile true");
@@ -183,7 +183,7 @@ fn a_failed_export_page_or_profile_leaves_the_old_one() {
     scene.run("for file in files/*; do [ $file = files/rtrace.spool ] || echo old > $file; done; chmod 600 files/*");
     let before = contents(&scene, "files");
     for command in commands {
-        // The limit would also hit the file that takes the message.
+        // stderr goes through a pipe, because the size limit would also apply to a file.
         let limited = format!("(trap '' XFSZ; ulimit -f 0; rtrace {command}; echo status $?) 2>&1 | cat >&2");
         scene.run(&limited).says("File too large").says("status 125");
         with_fault(&scene, "/^rename", "error=EIO", 1, command).exits(125);
@@ -199,7 +199,7 @@ fn a_failed_export_page_or_profile_leaves_the_old_one() {
 }
 
 #[test]
-fn a_link_a_pipe_and_a_device_stay_what_they_are() {
+fn an_output_that_is_a_link_a_pipe_or_a_device_is_not_replaced() {
     let scene = Scene::default();
     let export = "rtrace export out --format perfetto -o";
     write_graph(&scene).run(&format!("{export} plain; echo old > target; ln -s target link; {export} link")).exits(0);

@@ -68,7 +68,7 @@ fn the_task_figures_are_those_worked_out_by_hand() {
 }
 
 #[test]
-fn a_name_does_not_steer_the_terminal() {
+fn control_characters_in_a_name_do_not_reach_the_terminal() {
     let text = write_graph(&Scene::default()).run("rtrace report out").exits(0).stdout;
     assert!(text.contains("=1+\"2\",\u{fffd}[2J") && !text.contains('\x1b'), "{text}");
 }

@@ -1,4 +1,5 @@
-//! Wrong requests to the daemon. None may leave a probe or a hold on a process that the caller may not trace.
+//! Invalid requests to the daemon. None may leave a probe in, or ptrace attached to, a process that the caller may not
+//! trace.
 
 mod client;
 
@@ -22,13 +23,13 @@ use std::{
 };
 
 #[track_caller]
-fn has(replies: &str, text: &str) {
+fn assert_contains(replies: &str, text: &str) {
     assert!(replies.contains(text), "no {text:?} in {replies:?}");
 }
 
-/// Leaves the helper waiting for an answer, and so serving no other thread.
-fn occupy(client: &Client, job: &Job) {
-    job.order("e");
+/// Makes the helper wait for the answer to an event, during which it handles no other thread.
+fn keep_helper_waiting(client: &Client, job: &Job) {
+    job.send("e");
     assert!(matches!(client.next_event(), Event::Executed { pid } if pid == job.pid));
 }
 
@@ -37,12 +38,12 @@ fn a_release_frees_no_thread_of_another_process() {
     let host = Host::start("");
     for order in [[0, 1], [1, 0]] {
         let (client, jobs) = (host.connect(USER), [host.job(USER, ""), host.job(USER, "")]);
-        has(&client.attach(&order.map(|nth| &jobs[nth]), true), "Attached");
-        has(&host.link(&client, Some(jobs[1].pid), "setuid", 0), "Linked(Some");
+        assert_contains(&client.attach(&order.map(|nth| &jobs[nth]), true), "Attached");
+        assert_contains(&host.link(&client, Some(jobs[1].pid), "setuid", 0), "Linked(Some");
         let answer = client.ask(&Request::Release { pid: jobs[0].pid, last: Some(jobs[1].pid) }, &[]);
-        jobs[1].order("x");
+        jobs[1].send("x");
         host.await_privileged(&client, &jobs[1]);
-        has(&answer.replies, "malformed");
+        assert_contains(&answer.replies, "malformed");
     }
 }
 
@@ -50,25 +51,25 @@ fn a_release_frees_no_thread_of_another_process() {
 fn attaches_do_not_nest() {
     let host = Host::start("");
     let (client, job) = (host.connect(USER), host.job(USER, ""));
-    has(&client.attach(&[&job], true), "Attached");
-    has(&client.attach(&[&job], true), "the last attach is not done");
+    assert_contains(&client.attach(&[&job], true), "Attached");
+    assert_contains(&client.attach(&[&job], true), "the last attach is not done");
     wait_until("the job is free", || status(job.pid, "TracerPid") == "0");
 }
 
 #[test]
-fn a_process_that_waits_at_a_setuid_exec_gets_no_probe_and_is_not_let_go_with_one() {
+fn a_process_stopped_at_a_setuid_exec_gets_no_probe_and_resumes_without_any() {
     let host = Host::start("");
     let (client, job, other) = (host.connect(USER), host.job(USER, ""), host.job(USER, ""));
     client.follow(&[&job, &other]);
-    has(&host.link(&client, Some(job.pid), "setuid", 0), "Linked(Some");
-    occupy(&client, &other);
-    job.order("x");
+    assert_contains(&host.link(&client, Some(job.pid), "setuid", 0), "Linked(Some");
+    keep_helper_waiting(&client, &other);
+    job.send("x");
     wait_until("it has stopped", || status(job.pid, "Name") == "setuid" && status(job.pid, "State").starts_with('t'));
     let linked = host.link(&client, Some(job.pid), "setuid", 0);
     let attached = client.attach(&[&job], true);
     host.await_privileged(&client, &job);
-    has(&linked, "it runs a setuid program");
-    has(&attached, "threads: []");
+    assert_contains(&linked, "it runs a setuid program");
+    assert_contains(&attached, "threads: []");
 }
 
 #[test]
@@ -76,9 +77,9 @@ fn a_setuid_program_runs_without_waiting_for_the_caller() {
     let host = Host::start("");
     let (client, job) = (host.connect(USER), host.job(USER, ""));
     client.follow(&[&job]);
-    job.order("x");
+    job.send("x");
     assert!(matches!(client.next_event(), Event::Left { .. }));
-    host.is_untouched(job.pid);
+    host.assert_untouched(job.pid);
 }
 
 #[test]
@@ -86,7 +87,7 @@ fn a_released_process_whose_first_thread_had_exited_gets_no_probe() {
     let host = Host::start("");
     let (client, job) = (host.connect(USER), host.job(USER, ""));
     client.follow(&[&job]);
-    job.order("z");
+    job.send("z");
     wait_until("its first thread has exited", || {
         client.ask(&Request::Done, &[]);
         status(job.pid, "State").starts_with('Z')
@@ -96,32 +97,32 @@ fn a_released_process_whose_first_thread_had_exited_gets_no_probe() {
         client.ask(&Request::Done, &[]);
         threads(job.pid).into_iter().all(|tid| tid == job.pid || status(tid, "TracerPid") == "0")
     });
-    job.order("x");
+    job.send("x");
     host.await_privileged(&client, &job);
     let replies = host.link(&client, Some(job.pid), "setuid", 0);
-    host.is_untouched(job.pid);
-    has(&replies, "only processes that it holds");
+    host.assert_untouched(job.pid);
+    assert_contains(&replies, "only processes that it holds");
 }
 
 #[test]
-fn the_id_of_a_process_that_has_vanished_gives_no_right_to_its_next_owner() {
+fn a_reused_pid_gives_no_access_to_the_new_process() {
     let host = Host::start("");
     let (client, mut job, other) = (host.connect(USER), host.job(USER, ""), host.job(USER, ""));
     client.follow(&[&job, &other]);
-    occupy(&client, &other);
-    job.order("u");
+    keep_helper_waiting(&client, &other);
+    job.send("u");
     assert_eq!(job.running.finish().code, None);
     let _roots = host.job(0, &job.pid.to_string());
     let replies = host.link(&client, Some(job.pid), "app", 0);
-    host.is_untouched(job.pid);
-    has(&replies, "only processes that it holds");
+    host.assert_untouched(job.pid);
+    assert_contains(&replies, "only processes that it holds");
 }
 
 #[test]
 fn a_process_with_a_thread_under_a_debugger_is_refused() {
     let host = Host::start("");
     let (client, job) = (host.connect(USER), host.job(USER, ""));
-    job.order("t");
+    job.send("t");
     wait_until("it has a second thread", || threads(job.pid).len() == 2);
     let second = Pid::from_raw(threads(job.pid)[1]);
     ptrace::seize(second, ptrace::Options::empty()).unwrap();
@@ -130,7 +131,7 @@ fn a_process_with_a_thread_under_a_debugger_is_refused() {
         .and_then(|()| wait::waitpid(second, None))
         .and_then(|_| ptrace::detach(second, None))
         .unwrap();
-    has(&replies, &format!("its thread {second} cannot be held"));
+    assert_contains(&replies, &format!("its thread {second} cannot be held"));
 }
 
 #[test]
@@ -140,15 +141,15 @@ fn a_semaphore_changes_no_data_of_a_setuid_program() {
         let (client, job) = (host.connect(USER), host.job(USER, ""));
         client.follow(&[&job]);
         let replies = host.link(&client, Some(job.pid), "setuid", offset);
-        job.order("x");
+        job.send("x");
         host.await_privileged(&client, &job);
-        has(&replies, expected);
+        assert_contains(&replies, expected);
     }
     let (client, job) = (host.connect(USER), host.job(USER, ""));
     client.follow(&[&job]);
     let sites = vec![Site { file_offset: host.function, cookie: 0, semaphore: host.semaphore }; 1 << 15];
     let request = Request::Link { program: Program::Enter, on_return: false, pid: Some(job.pid), sites };
-    has(&client.ask(&request, &[host.file("setuid").as_fd()]).replies, "USDT probes with semaphores");
+    assert_contains(&client.ask(&request, &[host.file("setuid").as_fd()]).replies, "USDT probes with semaphores");
 }
 
 /// Root without capabilities, as in a confined service, is the only root that would ask the daemon.
@@ -156,9 +157,9 @@ fn a_semaphore_changes_no_data_of_a_setuid_program() {
 fn user_id_0_gets_no_capabilities() {
     let host = Host::start("");
     let (client, roots) = (host.connect(0), host.job(0, ""));
-    has(&host.link(&client, None, "app", 0), "only root may probe all processes");
-    has(&client.attach(&[&roots], false), "it has privileges");
-    host.is_untouched(roots.pid);
+    assert_contains(&host.link(&client, None, "app", 0), "only root may probe all processes");
+    assert_contains(&client.attach(&[&roots], false), "it has privileges");
+    host.assert_untouched(roots.pid);
 }
 
 #[test]
@@ -167,7 +168,7 @@ fn an_ended_recording_does_not_count_though_its_buffers_are_still_open() {
     let first = host.connect(1).hang_up();
     host.scene.run(&as_user(1, "../rtrace run -o out true")).is_clean();
 
-    // The memory of two is the most: a third waits until some is free.
+    // At most two recordings may have buffers at once. A third waits until one is freed.
     let _second = host.connect(1).hang_up();
     let mut third = host.scene.start(&as_user(1, "../rtrace run -o out --force true"));
     let helpers = format!("pgrep -c -P {}", host.daemon.pid());
@@ -178,7 +179,7 @@ fn an_ended_recording_does_not_count_though_its_buffers_are_still_open() {
 }
 
 #[test]
-fn a_wrong_opening_is_refused() {
+fn an_invalid_opening_is_refused() {
     let host = Host::start("");
     for (opening, why) in [
         (Opening { pid: 1, ..opening() }, "another PID namespace"),
@@ -188,24 +189,24 @@ fn a_wrong_opening_is_refused() {
         (Opening { metrics: Some(vec![String::new()]), ..opening() }, "the metrics are"),
         (Opening { metrics: Some(vec![String::new(); 100_000]), ..opening() }, "over the limit"),
     ] {
-        has(&host.open(USER, &opening).err().unwrap(), why);
+        assert_contains(&host.open(USER, &opening).err().unwrap(), why);
     }
 
-    // Each byte comes in time, but not the message.
+    // Each byte arrives within the timeout, but the whole message does not.
     let mut socket = host.socket(USER);
     socket.write_all(&30u32.to_le_bytes()).unwrap();
     while socket.write_all(&[0]).is_ok() {
         thread::sleep(Duration::from_millis(700));
     }
     let answer = Wire::new(socket, u32::MAX).with_timeout(TIMEOUT).unwrap().receive::<Reply>();
-    has(&format!("{answer:?}"), "cut short");
+    assert_contains(&format!("{answer:?}"), "cut short");
 }
 
 fn pick<T: Clone>(dice: &mut Dice, all: &[T]) -> T {
     all[dice.below(all.len())].clone()
 }
 
-/// Each field is right more often than not, so that a session gets far before a wrong one ends it.
+/// Each field is usually valid, so that a session gets far before an invalid request ends it.
 fn random_request(dice: &mut Dice, host: &Host, own: &[i32], foreign: &[i32]) -> (Request, Vec<OwnedFd>) {
     let own_threads: Vec<_> = own.iter().flat_map(|&pid| threads(pid)).chain([own[0]]).collect();
     let id = |dice: &mut Dice| match dice.below(16) {
@@ -274,16 +275,16 @@ fn random_request(dice: &mut Dice, host: &Host, own: &[i32], foreign: &[i32]) ->
 fn random_requests_leave_nothing_on_processes_that_the_caller_may_not_trace() {
     let host = Host::start("");
     let foreign_jobs = [host.job(0, ""), host.job(1, ""), host.job(USER, "")];
-    foreign_jobs.iter().zip(["t", "t", "x"]).for_each(|(job, letter)| job.order(letter));
+    foreign_jobs.iter().zip(["t", "t", "x"]).for_each(|(job, letter)| job.send(letter));
     wait_until("the setuid program runs", || host.privileged().len() == 1);
     let (mut links, mut privileged) = (0, 0);
     for seed in 0..80 {
         let (dice, client, jobs) = (&mut Dice(seed), host.connect(USER), [(); 3].map(|()| host.job(USER, "")));
         let own = jobs.each_ref().map(|job| job.pid);
-        has(&client.attach(&[&jobs[0], &jobs[1]], seed % 2 == 0), "Attached");
+        assert_contains(&client.attach(&[&jobs[0], &jobs[1]], seed % 2 == 0), "Attached");
         for _ in 0..100 {
             if dice.below(4) == 0 {
-                jobs[dice.below(3)].order(pick(dice, &["f", "F", "F", "t", "m", "m", "e", "e", "z", "x", "X", "u"]));
+                jobs[dice.below(3)].send(pick(dice, &["f", "F", "F", "t", "m", "m", "e", "e", "z", "x", "X", "u"]));
             }
             let foreign: Vec<_> =
                 foreign_jobs.iter().flat_map(|job| threads(job.pid)).chain(host.privileged()).collect();
@@ -291,9 +292,9 @@ fn random_requests_leave_nothing_on_processes_that_the_caller_may_not_trace() {
             let answer = client.ask(&request, &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>());
             println!("seed {seed}: {request:?} gives {}", answer.replies);
             links += answer.replies.matches("Linked(Some").count();
-            assert!(!answer.replies.contains("crashed") && (answer.goes_on || !answer.replies.is_empty()));
-            foreign.into_iter().for_each(|pid| host.is_untouched(pid));
-            if !answer.goes_on {
+            assert!(!answer.replies.contains("crashed") && (answer.is_connected || !answer.replies.is_empty()));
+            foreign.into_iter().for_each(|pid| host.assert_untouched(pid));
+            if !answer.is_connected {
                 break;
             }
         }

@@ -1,10 +1,10 @@
-//! What only the kernel sees, against the kernel's own counts.
+//! Scheduler events and metrics, checked against the kernel's own counts.
 
 use rtrace_tests::{Archive, Mpi, Outcome, Scene, Span};
 use std::time::Duration;
 
-fn crowded(scene: &Scene, options: &str) -> Outcome {
-    scene.build(Mpi::Mpich4, "crowded.c", "");
+fn trace_preempted(scene: &Scene, options: &str) -> Outcome {
+    scene.build(Mpi::Mpich4, "preempted.c", "");
 
     scene.trace(&format!("-f compute -f rest -f move -f touch {options} -- {} ./app", Mpi::Mpich4.launcher(1))).exits(0)
 }
@@ -25,7 +25,7 @@ fn growth(archive: &Archive, region: &str, metric: &str) -> u64 {
 #[test]
 fn preemption_is_what_the_kernel_counts_and_sleeps_and_moves_are_told_apart() {
     let scene = Scene::default();
-    let outcome = crowded(&scene, "--sched").is_clean().says("preempted longest: MPI Rank 0");
+    let outcome = trace_preempted(&scene, "--sched").is_clean().says("preempted longest: MPI Rank 0");
     let (archive, waited) = (scene.archive(), Duration::from_nanos(outcome.figure("waited")));
     let preempted: Duration = inside(&archive, "compute", "preempted").iter().map(Span::length).sum();
     assert!(
@@ -54,10 +54,11 @@ fn a_sleeping_worker_still_leaves_its_region_with_its_team() {
 #[test]
 fn metrics_are_those_of_the_thread() {
     let scene = Scene::default();
-    // Perf counters lack a turn whose start the kernel has not reported, and the summary says so. `touch` must have none.
+    // Perf counters miss a time slice whose start the kernel did not report, and the summary says so. The test repeats
+    // the recording until `touch` has no such slice.
     const UNREPORTED: &str = "whose start the kernel did not report";
     let mut recordings =
-        (0..5).map(|_| crowded(&scene, "--metrics cpu-time,page-faults,context-switches,minor-faults"));
+        (0..5).map(|_| trace_preempted(&scene, "--metrics cpu-time,page-faults,context-switches,minor-faults"));
     let is_fit = |outcome: &Outcome| {
         !outcome.stderr.contains(UNREPORTED) || growth(&scene.archive(), "touch", "minor-faults") >= 1000
     };
@@ -84,7 +85,7 @@ fn each_switch_that_the_kernel_counts_has_its_off_cpu_interval() {
     scene.compile("gcc", "naps.c", "-O1").trace("-f nap --sched --metrics context-switches ./app").is_clean();
     let archive = scene.archive();
     let (start, switches) = (archive.spans("nap")[0].enter.time, growth(&archive, "nap", "context-switches"));
-    // A switch inside the last probe is counted, and lies after the region.
+    // A context switch inside the last probe is counted, but comes after the region.
     let departures = ["off CPU: blocked", "off CPU: preempted"].into_iter().flat_map(|state| archive.spans(state));
     let departures = departures.filter(|span| span.enter.time >= start).count() as u64;
     assert!(switches > 5000 && (switches..switches + 50).contains(&departures), "{departures} of {switches}");

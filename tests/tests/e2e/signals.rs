@@ -48,14 +48,14 @@ fn children_that_end_interrupt_no_thread_of_their_parent() {
 }
 
 #[test]
-fn rtrace_goes_on_when_the_job_alone_is_continued() {
+fn rtrace_resumes_when_only_the_job_is_continued() {
     let scene = Scene::default();
     let wake = "until grep -q \") T\" /proc/$PPID/stat; do sleep 0.05; done; kill -CONT $$";
     assert_eq!(scene.trace(&format!("sh -c '({wake}) & kill -STOP $$; wait; echo on'")).is_clean().stdout, "on\n");
 }
 
 #[test]
-fn the_helper_does_not_go_by_the_name_of_rtrace() {
+fn the_helper_is_not_named_rtrace() {
     let show = "cd /proc/$(awk \"/TracerPid/ {print \\$2}\" /proc/$$/status); cat comm; tr -d \"\\0\" < cmdline";
     assert_eq!(Scene::default().trace(&format!("sh -c '{show}'")).is_clean().stdout, "rt-helper\nrt-helper");
 }

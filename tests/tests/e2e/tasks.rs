@@ -76,10 +76,10 @@ fn another_starpu_is_refused_by_name() {
 }
 
 #[test]
-fn ghcs_collections_are_those_that_it_counts() {
+fn garbage_collections_match_ghcs_own_count() {
     let scene = Scene::default();
     scene.run(&format!("ghc -threaded -with-rtsopts=-T -outputdir . {} -o app", program("collects.hs"))).exits(0);
-    // It collects once more when it exits.
+    // The runtime collects once more at exit.
     assert_eq!(
         scene.trace("./app").is_clean().figure("collections") + 1,
         scene.archive().calls("garbage collection") as u64

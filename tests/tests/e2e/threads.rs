@@ -30,7 +30,7 @@ fn each_thread_of_a_team_has_the_region_and_its_barriers() {
             let expected = format!("{first} {first} parallel @teams.c:19[implicit barrier]");
             assert_eq!(archive.outline(thread << 32).replace("!$omp ", ""), expected, "{compiler} {flags}");
         }
-        // All members leave together, and the rest that follows is no part of the region.
+        // All members leave together, and the sleep that follows is not part of the region.
         let regions = archive.spans("!$omp parallel @teams.c:11");
         assert!(regions.chunks(3).all(|team| team.iter().all(|region| region.leave.time == team[0].leave.time)));
         assert!(regions.iter().all(|region| archive.gap_after(region.leave) >= Duration::from_millis(20)));

@@ -1,11 +1,11 @@
-//! Many processes that run one file.
+//! Shared copies: many processes that run one file share the probes in a copy of it.
 
 use rtrace_tests::{Mpi, Scene, annotations, program};
 
 const MOUNTS: &str = "grep -c /app /proc/self/mountinfo";
 
-/// A rank of MPICH. The copy is made when four run the program, and the others start only then. Each notes the file
-/// system that its program is on.
+/// The command of an MPICH rank. rtrace makes the copy once four ranks run the program, and the other ranks wait for
+/// that. Each rank writes down which file system its program is on.
 fn rank() -> String {
     let wait = format!("until [ $PMI_RANK -lt 4 ] || {MOUNTS} > /dev/null; do sleep 0.05; done");
     format!("sh -c '{wait}; echo $PMI_RANK:$(findmnt -no SOURCE -T app) >> seen; ./app'")
@@ -37,7 +37,7 @@ fn later_ranks_share_a_copy_of_the_program_and_the_job_can_replace_it_afterwards
 }
 
 #[test]
-fn a_copy_goes_even_if_it_is_busy_when_its_last_user_ends() {
+fn a_copy_is_unmounted_even_if_it_is_busy_when_its_last_user_ends() {
     let scene = Scene::default();
     scene.compile("gcc", "ticks.c", "");
     scene.trace(&format!("-f 'tick@app' /usr/bin/python3 {}", program("busy_copy.py"))).exits(0);

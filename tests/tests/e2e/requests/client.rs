@@ -1,4 +1,4 @@
-//! A caller that sends the daemon whatever a test says, and the processes that it names.
+//! A raw client that sends the daemon any request, and the processes that those requests refer to.
 
 use crate::daemon::{as_user, serve};
 use rtrace_daemon::{
@@ -25,11 +25,11 @@ use std::{
 pub const USER: u32 = 65534;
 pub const TIMEOUT: Option<Duration> = Some(Duration::from_secs(120));
 
-/// A daemon, and `scripted.c` as `app` and as `setuid`.
+/// A running daemon, and two builds of `scripted.c`: `app` and the setuid-root `setuid`.
 pub struct Host {
     pub scene: Scene,
     pub daemon: Running,
-    /// The offsets in either file.
+    /// File offsets, which are the same in both builds.
     pub function: u64,
     pub semaphore: u64,
     pub datum: u64,
@@ -53,7 +53,7 @@ impl Host {
         Self { scene, daemon, function, semaphore, datum, function_address, jobs: Cell::new(0) }
     }
 
-    /// A child of this process, as a launched job is of its recorder.
+    /// Starts `app` as a child of this process, as a launched job is a child of its recorder.
     pub fn job(&self, user: u32, arguments: &str) -> Job {
         let fifo = format!("fifo{}", self.jobs.replace(self.jobs.get() + 1));
         self.scene.run(&format!("mkfifo -m 666 {fifo}")).exits(0);
@@ -64,7 +64,7 @@ impl Host {
         Job { pid, pidfd: pidfd(pid).unwrap(), commands, running }
     }
 
-    /// The kernel notes the ids of the thread that connects.
+    /// Connects as `user`. The kernel records the credentials of the connecting thread.
     pub fn socket(&self, user: u32) -> UnixStream {
         let (path, uid, gid) = (self.scene.path("socket"), Uid::from_raw(user), Gid::from_raw(user));
         let connect = move || {
@@ -107,12 +107,13 @@ impl Host {
     }
 
     #[track_caller]
-    pub fn is_untouched(&self, pid: i32) {
+    pub fn assert_untouched(&self, pid: i32) {
         assert!(!self.has_probe(pid), "process {pid} has a probe");
-        assert!(threads(pid).into_iter().all(|tid| status(tid, "TracerPid") == "0"), "process {pid} is held");
+        assert!(threads(pid).into_iter().all(|tid| status(tid, "TracerPid") == "0"), "process {pid} is under ptrace");
     }
 
-    /// The setuid programs that have run. None had anything of rtrace in it when it started, nor has now.
+    /// Returns the pids of the running setuid programs. Asserts that none had a probe or a tracer when it started, or
+    /// has one now.
     #[track_caller]
     pub fn privileged(&self) -> Vec<i32> {
         let lines = fs::read_to_string(self.scene.path("privileged")).unwrap_or_default();
@@ -121,14 +122,14 @@ impl Host {
             assert_eq!(found, "probe=0 changed=0 tracer=0", "process {pid}");
             let pid = pid.parse().unwrap();
             if fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|file| file == self.scene.path("setuid")) {
-                self.is_untouched(pid);
+                self.assert_untouched(pid);
                 all.push(pid);
             }
         }
         all
     }
 
-    /// Answers all events meanwhile.
+    /// Waits until `job` runs the setuid program, and answers all events meanwhile.
     #[track_caller]
     pub fn await_privileged(&self, client: &Client, job: &Job) {
         wait_until("the setuid program runs", || {
@@ -146,7 +147,8 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn order(&self, letters: &str) {
+    /// `scripted.c` says what each letter does.
+    pub fn send(&self, letters: &str) {
         (&self.commands).write_all(letters.as_bytes()).unwrap();
     }
 }
@@ -158,21 +160,22 @@ pub struct Client {
 }
 
 pub struct Answer {
-    /// As `Debug` prints them.
+    /// The replies, as `Debug` prints them.
     pub replies: String,
-    pub goes_on: bool,
+    pub is_connected: bool,
 }
 
 impl Client {
-    /// Returns when the helper has dealt with the request, as its answer to another one shows, or has hung up.
+    /// Sends a request, and returns when the helper has handled it or has hung up. Some requests have no reply, so a
+    /// second request follows, whose reply marks the end.
     pub fn ask(&self, request: &Request, descriptors: &[BorrowedFd<'_>]) -> Answer {
         _ = self.requests.send(request, descriptors).and_then(|()| self.requests.send(&Request::Counters, &[]));
-        let (mut replies, mut its_own) = (String::new(), matches!(request, Request::Counters | Request::Tallies));
+        let (mut replies, mut expects_bytes) = (String::new(), matches!(request, Request::Counters | Request::Tallies));
         loop {
             match self.requests.receive().unwrap() {
-                None => return Answer { replies, goes_on: false },
-                Some((Reply::Bytes(_), _)) if its_own => its_own = false,
-                Some((Reply::Bytes(_), _)) => return Answer { replies, goes_on: true },
+                None => return Answer { replies, is_connected: false },
+                Some((Reply::Bytes(_), _)) if expects_bytes => expects_bytes = false,
+                Some((Reply::Bytes(_), _)) => return Answer { replies, is_connected: true },
                 Some((reply, _)) => replies += &format!("{reply:?}"),
             }
         }
@@ -189,7 +192,7 @@ impl Client {
         self.ask(&Request::Done, &[]);
     }
 
-    /// Returns the maps, which stay open.
+    /// Closes the connection, and returns the descriptors of the BPF maps, which stay open.
     pub fn hang_up(self) -> Vec<OwnedFd> {
         self.maps
     }
@@ -212,7 +215,7 @@ pub fn threads(pid: i32) -> Vec<i32> {
     folders.filter_map(|folder| folder.file_name().to_str()?.parse().ok()).collect()
 }
 
-/// "0" for a thread that has ended.
+/// A field of `/proc/TID/status`, or "0" if the thread has exited.
 pub fn status(tid: i32, key: &str) -> String {
     let text = fs::read_to_string(format!("/proc/{tid}/status")).unwrap_or_default();
     text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(":\t")).unwrap_or("0").into()
