@@ -1,35 +1,36 @@
-//! One MPI call, and its arguments by their meaning.
+//! One MPI call of a thread, and access to its arguments by their role in the call's signature.
 
 use rtrace_probes::{
-    Record, Records,
     abi::Constants,
-    calls::{Arg, Signature},
-    layout::{Kind, MAX_ARGUMENTS, Metrics, Place, Request, UNKNOWN_SIZE},
+    calls::{Arg, POLLS, Signature},
+    layout::{Comm, MAX_ARGUMENTS, Metrics, Place, Request, UNKNOWN_SIZE, World},
 };
-use rtrace_spool::Metadata;
-use std::ffi::CStr;
+use rtrace_spool::{Event, EventBuffer, Metadata, Stamped};
+use std::{ffi::CStr, ops::Range};
 use zerocopy::FromBytes;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallId(pub u16);
 
+/// An MPI function that has probes.
 pub struct Function {
     pub name: String,
-    /// `None` if its arguments were not recorded.
+    /// The function's signature and its library's constants, or `None` if its arguments were not recorded.
     pub meaning: Option<(Signature, &'static Constants)>,
 }
 
-pub struct Catalogue {
-    /// By id.
+/// The MPI functions of one spool.
+pub struct CallTable {
+    /// Indexed by `CallId`.
     functions: Vec<Option<Box<Function>>>,
     unnamed: Function,
 }
 
-impl Catalogue {
+impl CallTable {
     pub fn new(metadata: &[Metadata]) -> Self {
         let mut functions = vec![];
-        for metadata in metadata {
-            let Metadata::Calls { first, calls } = metadata else { continue };
+        for entry in metadata {
+            let Metadata::Calls { first, calls } = entry else { continue };
             for (id, (name, abi)) in (*first..=u16::MAX).zip(calls) {
                 let meaning = abi.and_then(|abi| Some((Signature::of(name)?, abi.constants())));
                 functions.resize_with(functions.len().max(usize::from(id) + 1), || None);
@@ -45,12 +46,19 @@ impl Catalogue {
     }
 }
 
+/// The name of a region of folded polls. `functions` has a bit for each polling function that took part.
+pub fn poll_region(functions: u32) -> String {
+    let names = (0..).zip(POLLS).filter(|(bit, _)| functions >> bit & 1 != 0).map(|(_, name)| name);
+    names.collect::<Vec<_>>().join(" + ")
+}
+
+/// How a call ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum End {
     Returned(i32),
-    /// It left through an exception or a jump, so that neither its result nor its exact end was seen.
+    /// An exception or a jump left the call, so its result and its exact end are unknown.
     Escaped,
-    /// Its thread or the recording ended first, or its Leave was lost.
+    /// The thread or the recording ended first, or the call's Leave was lost.
     #[default]
     Unseen,
 }
@@ -62,39 +70,83 @@ pub struct Call {
     pub leave: u64,
     pub end: End,
     /// Another thread of the process entered or left a call during this one.
-    pub is_crossed: bool,
+    pub overlaps_other_thread: bool,
     pub arguments: [u64; MAX_ARGUMENTS as usize],
-    /// Where its return address lay, and what it was. A spool of format 1 has 0 for both.
+    /// The stack address of the return address, and the return address. A spool of format 1 has 0 for both.
     pub place: u64,
     pub caller: u64,
-    /// At its entry and at its end.
+    /// The thread's counters at the entry and at the end.
     pub metrics: [Option<Metrics>; 2],
-    /// The MPI records between its ENTER and its LEAVE.
-    pub outputs: Vec<u8>,
-    /// The other records there: those of callbacks and signal handlers.
-    pub inner: Vec<u8>,
+    pub outputs: Outputs,
+    /// The user events inside the call, from callbacks and signal handlers, each after its `Event::Metrics`.
+    pub inner: EventBuffer,
 }
 
-/// A step of a function, an annotation, a join, or something of a runtime.
+/// What the probes read from the job's memory during a call.
+#[derive(Default)]
+pub struct Outputs {
+    pub comm: Option<Comm>,
+    pub world: Option<World>,
+    requests: Vec<Request>,
+    /// For each `Event::Data`: the argument's position, and the range of `bytes` that it filled.
+    chunks: Vec<(u8, Range<usize>)>,
+    bytes: Vec<u8>,
+}
+
+impl Outputs {
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        (self.comm, self.world) = (None, None);
+        self.requests.clear();
+        self.chunks.clear();
+        self.bytes.clear();
+    }
+
+    /// Ignores events that are not outputs.
+    #[inline(always)]
+    pub fn add(&mut self, event: Event<'_>) {
+        match event {
+            Event::Comm(comm) => _ = self.comm.get_or_insert(comm.get()),
+            Event::World(world) => _ = self.world.get_or_insert(world.get()),
+            Event::Request(request) => self.requests.push(request.get()),
+            Event::Data { position, bytes } => {
+                self.chunks.push((position, self.bytes.len()..self.bytes.len() + bytes.len()));
+                self.bytes.extend_from_slice(bytes);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The time of an event, and the thread's counters at that time if `--metrics` recorded them.
 #[derive(Clone, Copy)]
-pub struct UserEvent<'a> {
-    pub record: Record<'a>,
+pub struct Moment<'a> {
+    pub time: u64,
     pub metrics: Option<&'a Metrics>,
 }
 
 impl Call {
-    /// It was made while the recording was off.
+    /// Whether the call was made while the recording was paused.
     pub fn is_hidden(&self) -> bool {
         self.place & Place::HIDDEN != 0
     }
 
-    #[inline]
-    pub fn for_each_user_event<E>(&self, mut visit: impl FnMut(UserEvent<'_>) -> Result<(), E>) -> Result<(), E> {
+    pub fn start(&self) -> Moment<'_> {
+        Moment { time: self.enter, metrics: self.metrics[0].as_ref() }
+    }
+
+    pub fn finish(&self) -> Moment<'_> {
+        Moment { time: self.leave, metrics: self.metrics[1].as_ref() }
+    }
+
+    /// Visits the user events inside the call. Few calls have any, so hot paths test `inner` first.
+    #[inline(never)]
+    pub fn for_each_inner<E>(&self, mut visit: impl FnMut(&Event<'_>, Moment<'_>) -> Result<(), E>) -> Result<(), E> {
         let mut metrics = None;
-        for record in Records(&self.inner) {
-            match record.header.kind {
-                Kind::METRICS => metrics = Some(record.read_padded()),
-                _ => visit(UserEvent { record, metrics: metrics.take().as_ref() })?,
+        for Stamped { time, event, .. } in self.inner.iter() {
+            match event {
+                Event::Metrics(values) => metrics = Some(values.get()),
+                _ => visit(&event, Moment { time, metrics: metrics.take().as_ref() })?,
             }
         }
         Ok(())
@@ -163,26 +215,18 @@ impl<'a> Decoded<'a> {
         Some(CStr::from_bytes_until_nul(&self.data(arg)).ok()?.to_string_lossy().into())
     }
 
-    /// A handle or flag that the call has stored. A Test that found nothing has none.
+    /// A handle or flag that the call has returned through a pointer. A Test that found nothing has none.
     pub fn output(&self, arg: Arg) -> Option<u64> {
         u64::read_from_bytes(self.chunks(arg).next()?).ok()
     }
 
-    pub fn record<Body: FromBytes>(&self, kind: Kind::Type) -> Option<Body> {
-        Records(&self.call.outputs).find(|record| record.header.kind == kind)?.read()
-    }
-
     pub fn requests(&self) -> impl Iterator<Item = Request> + use<'a> {
-        Records(&self.call.outputs)
-            .filter(|record| record.header.kind == Kind::REQUEST)
-            .filter_map(|record| record.read())
+        self.call.outputs.requests.iter().copied()
     }
 
     fn chunks(&self, arg: Arg) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let position = self.signature.position(arg);
-        let data =
-            Records(&self.call.outputs).filter(|record| record.header.kind == Kind::DATA).map(|record| record.data());
-        data.filter(move |&(at, _)| Some(at) == position).map(|(_, bytes)| bytes)
+        let (position, Outputs { chunks, bytes, .. }) = (self.signature.position(arg), &self.call.outputs);
+        chunks.iter().filter(move |(at, _)| Some(*at) == position).map(|(_, range)| &bytes[range.clone()])
     }
 
     fn data(&self, arg: Arg) -> Vec<u8> {
@@ -194,7 +238,7 @@ impl<'a> Decoded<'a> {
     }
 }
 
-/// With a count of 0 the datatype need not be a valid one.
+/// `count * size`. With a count of 0, MPI does not require a valid datatype, so the size is ignored.
 #[inline]
 fn product(count: i64, size: u64) -> Option<u64> {
     if count == 0 { Some(0) } else { u64::try_from(count).ok()?.checked_mul(size).filter(|_| size != UNKNOWN_SIZE) }

@@ -1,20 +1,19 @@
-//! What the recorder has stated about the program's own code.
+//! One spool's metadata about the program's own code: function names, source lines and call sites.
 
-use rtrace_probes::{Record, layout::Note};
 use rtrace_spool::{Function, Metadata, Metric, Role, Source};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::borrow::Cow;
 
 pub struct Functions {
     functions: FxHashMap<u32, Function>,
     unnamed: Function,
     pub sources: FxHashMap<u32, Source>,
-    /// When the budget took each one's probes out.
+    /// The time at which `--budget` removed a function's probes.
     pub dropped: FxHashMap<u32, u64>,
     /// Return addresses that have no probe.
     pub unwatched: FxHashSet<u64>,
+    /// The label of each place from which MPI is called: the function, with its file and line.
     pub call_sites: Vec<String>,
-    /// The place of each among them, by module and address.
+    /// The index in `call_sites`, by module and link-time address.
     pub call_site_at: FxHashMap<(u32, u64), usize>,
     pub max_depth: u32,
     pub metrics: Vec<Metric>,
@@ -27,8 +26,8 @@ impl Functions {
         let max_depth = u32::MAX;
         let mut all =
             Self { functions, unnamed, sources, dropped, unwatched, call_sites, call_site_at, max_depth, metrics };
-        for metadata in metadata {
-            match metadata {
+        for entry in metadata {
+            match entry {
                 Metadata::Functions { first, functions } => {
                     all.functions.extend((*first..=u32::MAX).zip(functions.clone()))
                 }
@@ -53,12 +52,7 @@ impl Functions {
         self.functions.get(&id).unwrap_or(&self.unnamed)
     }
 
-    /// Another program's probe has its name here, and one of rtrace's own in its record.
-    pub fn annotation_name<'a>(&'a self, note: &Note, record: Record<'a>) -> Cow<'a, str> {
-        if note.function == 0 { record.name() } else { self.get(note.function).name.as_str().into() }
-    }
-
-    /// An OpenMP region is named after its place in the source, as Score-P does it.
+    /// A function's region name. An OpenMP region is named after its source location, as in Score-P.
     pub fn name(&self, id: u32) -> String {
         let Function { name, symbol, role } = self.get(id);
         match (role, self.sources.get(&id)) {

@@ -1,6 +1,6 @@
-//! The spools, each with what it says of its host. Ids and times mean something within one spool only.
+//! Opens the spools, one for each host. Ids and times are meaningful only within their own spool.
 
-use crate::{call::Catalogue, clock::Clock, functions::Functions};
+use crate::{call::CallTable, clock::Clock, functions::Functions};
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use rtrace_spool::{Metadata, Spool};
@@ -8,21 +8,21 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 pub struct Host {
     pub spool: Spool,
-    pub calls: Catalogue,
+    pub calls: CallTable,
     pub functions: Functions,
     pub name: String,
-    /// Set for a spool that is one of several.
+    /// The job's id, if the spool is one of several.
     pub job: Option<String>,
     pub started: u64,
-    /// From its times to dates, by its own wall clock.
+    /// Converts the host's times to dates, according to its own wall clock.
     pub wall: Clock,
 }
 
 impl Host {
     fn new(spool: Spool) -> Self {
         let (mut name, mut job, mut dates) = (None, None, vec![]);
-        for metadata in &spool.metadata {
-            match metadata {
+        for entry in &spool.metadata {
+            match entry {
                 Metadata::Started { host, time, date } => {
                     name.get_or_insert_with(|| host.clone());
                     dates.push((*time, *date));
@@ -33,7 +33,7 @@ impl Host {
             }
         }
         let [first, last] = [dates.first(), dates.last()].map(|pair| pair.copied().unwrap_or_default());
-        let (calls, functions) = (Catalogue::new(&spool.metadata), Functions::new(&spool.metadata));
+        let (calls, functions) = (CallTable::new(&spool.metadata), Functions::new(&spool.metadata));
         Self {
             spool,
             calls,
@@ -46,12 +46,12 @@ impl Host {
     }
 }
 
-/// In the order of their names, and at least one.
+/// Returns at least one host, sorted by name.
 pub fn open(spools: &[PathBuf]) -> Result<Vec<Host>> {
     let mut hosts =
         spools.par_iter().map(|path| Ok((Host::new(Spool::open(path)?), path))).collect::<Result<Vec<_>>>()?;
     ensure!(!hosts.is_empty(), "there is no spool");
-    // A host may have been lost before it began to record.
+    // A host may have failed before it began to record.
     let has_begun =
         |(host, _): &(Host, _)| host.spool.metadata.iter().any(|metadata| matches!(metadata, Metadata::Started { .. }));
     if hosts.iter().any(has_begun) {
@@ -71,7 +71,7 @@ pub fn open(spools: &[PathBuf]) -> Result<Vec<Host>> {
             "{its} and {path} are copies of one spool; remove one"
         );
     }
-    // Where a machine has fewer counters, the columns of its metrics are not those of the others.
+    // Hosts may have different counters, and the archive has one metric class, so keep the metrics that all hosts have.
     let common = hosts[0].0.functions.metrics.clone();
     let is_in_all =
         |name: &str| hosts.iter().all(|(host, _)| host.functions.metrics.iter().any(|own| own.name == name));
@@ -80,7 +80,7 @@ pub fn open(spools: &[PathBuf]) -> Result<Vec<Host>> {
     Ok(hosts.into_iter().map(|(host, _)| host).collect())
 }
 
-/// Those that the spools know of, and that have none.
+/// The hosts that some spool names as part of the job, but that have no spool.
 pub fn missing(hosts: &[Host]) -> Vec<&str> {
     let named = hosts.iter().flat_map(|host| &host.spool.metadata).flat_map(|metadata| match metadata {
         Metadata::Job { hosts, .. } => hosts.as_slice(),

@@ -1,28 +1,29 @@
 //! Maps processes to location groups, and threads to locations.
 
 use crate::{
-    Options, Source,
-    survey::Survey,
+    input::Input,
+    mpi::worlds::Worlds,
+    overview::Overview,
     tree::{Process, ProcessIndex},
-    worlds::Worlds,
 };
 use rtrace_otf2::{LocationGroupRef, LocationRef};
-use rtrace_spool::Language;
+use rtrace_spool::{Language, Metadata};
 use rustc_hash::FxHashMap;
 
+/// An OTF2 location group, which is one process.
 pub struct Group {
     pub id: LocationGroupRef,
     pub name: String,
     /// `None` for a rank that was not traced, which has one empty location.
     pub process: Option<ProcessIndex>,
-    /// The places of the threads that have a location, the first thread first.
+    /// The indexes in `Process::threads` of the threads that have a location, ascending. The first is 0.
     pub threads: Vec<usize>,
-    /// For a worker: the nearest ancestor that runs the same language.
+    /// For a worker process of a scripting language: the nearest ancestor that runs the same language.
     pub master: Option<LocationGroupRef>,
 }
 
 impl Group {
-    /// For the user.
+    /// How messages to the user refer to the group's `nth` location.
     pub fn location_name(&self, nth: usize) -> String {
         if nth == 0 { self.name.clone() } else { format!("{}, thread {nth}", self.name) }
     }
@@ -39,15 +40,18 @@ pub struct Locations {
 }
 
 impl Locations {
-    pub fn assign(source: &Source<'_>, surveys: &[Survey], worlds: &Worlds, options: Options) -> Self {
-        let tree = &source.tree;
+    /// `all_processes` keeps launchers and helper processes too.
+    pub fn assign(input: &Input<'_>, overviews: &[Overview], worlds: &Worlds, all_processes: bool) -> Self {
+        let tree = &input.tree;
+        let languages: Vec<_> = (input.hosts[0].spool.metadata.iter())
+            .filter_map(|entry| if let Metadata::Language(language) = entry { Some(language) } else { None })
+            .collect();
         let language = |process: ProcessIndex| {
-            let mut all = source.languages.0.iter().map(|policy| &policy.language);
-            all.find(|language| surveys[process.0].titles.contains_key(&language.runtime))
+            languages.iter().copied().find(|language| overviews[process.0].runtimes.contains(&language.runtime))
         };
         let has_scripts = tree.processes.iter().any(|process| language(process.index).is_some());
-        let keeps_all = options.all_processes || worlds.worlds.is_empty() && !has_scripts;
-        // A fork server's children have its arguments, and are workers.
+        let keeps_all = all_processes || worlds.worlds.is_empty() && !has_scripts;
+        // Only a process's own arguments count: a fork server's children inherit its arguments, but are workers.
         let is_helper = |process: &Process| {
             let arguments = || process.own_arguments().iter();
             language(process.index).is_some_and(|language| {
@@ -59,16 +63,17 @@ impl Locations {
             (world, rank) => (format!("MPI Rank {rank} of world {}", world + 1), worlds.process(member)),
         });
         let is_kept = |process: &&Process| {
-            keeps_all || !surveys[process.index.0].active_threads.is_empty() && !is_helper(process)
+            keeps_all || !overviews[process.index.0].active_threads.is_empty() && !is_helper(process)
         };
         let others = tree.processes.iter().filter(|process| worlds.member(process.index).is_none()).filter(is_kept);
         let others = others
             .map(|process| (format!("{} ({})", tree.program(process.index).name(), process.pid), Some(process.index)));
 
         let threads = |process: ProcessIndex| {
-            let (all, Survey { helpers, active_threads, .. }) = (&tree.process(process).threads, &surveys[process.0]);
+            let (all, Overview { mpi_threads, active_threads, .. }) =
+                (&tree.process(process).threads, &overviews[process.0]);
             (0..all.len())
-                .filter(|at| *at == 0 || keeps_all || !helpers.contains(at) || active_threads.contains(at))
+                .filter(|at| *at == 0 || keeps_all || !mpi_threads.contains(at) || active_threads.contains(at))
                 .collect()
         };
         let group = |(id, (name, process)): (u32, (String, Option<ProcessIndex>))| Group {
@@ -81,18 +86,18 @@ impl Locations {
         let groups: Vec<Group> = (0..).zip(ranks.chain(others)).map(group).collect();
         let by_process = groups.iter().filter_map(|group| Some((group.process?, group.id))).collect();
         let mut locations = Self { groups, by_process };
-        locations.name_workers(source, worlds, language);
+        locations.name_workers(input, worlds, language);
         locations
     }
 
-    /// Each master's are numbered in the order of their creations.
+    /// Numbers each master's workers in the order of their creation.
     fn name_workers<'a>(
         &mut self,
-        source: &Source<'_>,
+        input: &Input<'_>,
         worlds: &Worlds,
         language: impl Fn(ProcessIndex) -> Option<&'a Language>,
     ) {
-        let (parent, mut counts) = (|&child: &ProcessIndex| source.tree.process(child).parent, FxHashMap::default());
+        let (parent, mut counts) = (|&child: &ProcessIndex| input.tree.process(child).parent, FxHashMap::default());
         let worker = |group: &Group| {
             let (process, own) = group.process.and_then(|process| Some((process, language(process)?)))?;
             let mut ancestors =

@@ -1,45 +1,44 @@
-//! The totals that `--profile` has kept, and what they say about a full trace.
+//! Reads the totals that `--profile` has recorded, and predicts the size of a full trace.
 
 use crate::{
-    call::CallId,
+    call::{CallId, poll_region},
     hosts::{self, Host},
-    write::poll_region,
 };
 use anyhow::Result;
 use indexmap::IndexMap;
 use rtrace_spool::{Metadata, Role, Subject};
 use std::{cmp::Reverse, path::PathBuf, time::Duration};
 
-/// What a region's Enter and Leave take in an archive, with their times.
+/// The archive bytes of a region's Enter and Leave, with their timestamps.
 const REGION_BYTES: u64 = 24;
 const TIME_BYTES: u64 = 9;
-/// A call site and a message or a collective.
+/// The archive bytes of a call site and of a message or collective record.
 const MPI_BYTES: u64 = 24;
 const METRIC_BYTES: u64 = 6;
 
 #[derive(Clone, Debug, Default)]
 pub struct Line {
     pub name: String,
-    /// It is a function that `-x` can leave out.
+    /// Whether this is a function, which `-x` can exclude.
     pub is_function: bool,
     pub calls: u64,
     pub inclusive: Duration,
     pub exclusive: Duration,
-    /// In the archive of a full trace.
+    /// The predicted bytes in the archive of a full trace.
     pub bytes: u64,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
-    /// The longest by itself comes first.
+    /// Sorted by exclusive time, longest first.
     pub lines: Vec<Line>,
     pub lost: u64,
     pub warnings: Vec<String>,
-    /// The functions whose probes the budget took out.
+    /// The functions whose probes `--budget` removed.
     pub over_budget: Vec<String>,
 }
 
-/// `None` if the spools hold events.
+/// Returns `None` if the spools are of a trace, not of a profile.
 pub fn profile(spools: &[PathBuf]) -> Result<Option<Profile>> {
     let hosts = hosts::open(spools)?;
     let metadata = || hosts.iter().flat_map(|host| host.spool.metadata.iter().map(move |metadata| (host, metadata)));
@@ -62,7 +61,7 @@ pub fn profile(spools: &[PathBuf]) -> Result<Option<Profile>> {
                         _ if role == Some(Role::Fork) => continue,
                         Subject::Call(id) => (calls.get(CallId(*id)).name.clone(), MPI_BYTES),
                         Subject::Polls(all) => (poll_region(*all), MPI_BYTES),
-                        // Its implicit barrier is a region too.
+                        // A parallel region also has an implicit barrier, which is a second region.
                         Subject::Function(id) if role == Some(Role::Parallel) => (functions.name(*id), REGION_BYTES),
                         Subject::Function(id) => (functions.name(*id), 0),
                         Subject::Region(name) => (name.clone(), 0),

@@ -5,18 +5,18 @@ use std::{fs::File, io, os::unix::fs::FileExt, path::Path};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const PAGE_ENTRIES: usize = 448;
-/// So many entries stay in memory when a page is written, since the latest are those that get replaced.
+/// The number of entries that stay in memory when a page is written, since recent entries are replaced most often.
 const KEPT_ENTRIES: usize = 64;
-/// The kernel takes much less time over a few large writes.
+/// Writes are batched to this size, because a few large writes cost much less than many small ones.
 const WRITE_BYTES: usize = 1 << 20;
 
-/// A file without a name, shared by all lists.
+/// An unnamed temporary file, shared by all lists.
 pub struct Scratch {
     file: File,
     tail: Mutex<Tail>,
 }
 
-/// What has not reached the file yet.
+/// The buffered bytes that are not in the file yet.
 #[derive(Default)]
 struct Tail {
     offset: u64,
@@ -64,19 +64,19 @@ impl Scratch {
     }
 }
 
-/// It consists of eight whole words at most.
+/// A list's element. Its size must be a multiple of 8 bytes, and at most 64.
 pub trait Entry: Copy + FromBytes + IntoBytes + Immutable {}
 impl<T: Copy + FromBytes + IntoBytes + Immutable> Entry for T {}
 
 #[derive(Clone, Copy)]
 struct Page {
     offset: u64,
-    /// `None` once an entry has been replaced in it.
+    /// `None` if the page is stored unpacked, as it is once one of its entries has been replaced.
     packed_bytes: Option<u32>,
 }
 
-/// Each entry as a mask of the words in which it differs from the last, and those words. That takes less time than the
-/// kernel would for the others.
+/// Stores each entry as a mask of the words that differ from the previous entry, followed by those words. That is
+/// faster than having the kernel write the unchanged words.
 fn pack<T: Entry>(entries: &[T]) -> Vec<u8> {
     const { assert!(size_of::<T>().is_multiple_of(8) && size_of::<T>() <= 64) };
     let (mut packed, mut end, mut last) = (vec![0; size_of_val(entries) + entries.len()], 0, &T::new_zeroed());
@@ -152,7 +152,7 @@ impl<T: Entry> List<T> {
         scratch.file_with(*page)?.write_all_at(entry.as_bytes(), page.offset + (within * size_of::<T>()) as u64)
     }
 
-    /// Makes the list readable, and frees its memory. Nothing is pushed or set afterwards.
+    /// Makes the list readable, and frees its memory. Nothing may be pushed or set afterwards.
     pub fn finish(&mut self, scratch: &Scratch) -> io::Result<()> {
         while !self.unwritten.is_empty() {
             self.write_page(scratch)?;
@@ -183,7 +183,7 @@ pub struct Reader<'a, T> {
 }
 
 impl<T: Entry> Reader<'_, T> {
-    /// How many entries have been passed.
+    /// The index of the next entry.
     pub fn index(&self) -> usize {
         self.start + self.within
     }

@@ -9,11 +9,11 @@ pub struct Summary {
     pub hosts: usize,
     /// Some hosts' spools are missing.
     pub is_partial: bool,
-    /// How far their clocks may be from the first one's.
+    /// How far any host's corrected clock may be from the first host's.
     pub clock_uncertainty: Option<Duration>,
     pub events: u64,
     pub duration: Duration,
-    /// The longest in all comes first.
+    /// Sorted by total time, longest first.
     pub calls: Vec<CallTotal>,
     pub losses: Vec<Loss>,
     pub dropped: Dropped,
@@ -23,18 +23,18 @@ pub struct Summary {
     pub inferred_ends: u64,
     /// Annotated regions that overlap others, and ends without a begin.
     pub misnested: u64,
-    /// The functions whose probes the budget took out, and when.
+    /// The functions whose probes `--budget` removed, with the time since the start.
     pub over_budget: Vec<(Duration, String)>,
-    /// Of the location that waited longest for a processor.
+    /// The location that waited longest for a processor.
     pub preemption: Option<Preemption>,
     pub migrations: u64,
-    /// Empty unless a thread stayed in the call that it was found in. Then it has each rank.
+    /// Empty unless a thread never left the MPI call that it was in at the attach. In that case every rank is listed.
     pub stuck: Vec<Stuck>,
-    /// The locations that called `MPI_Abort` or were ended by a signal, the first first.
+    /// The ranks that called `MPI_Abort` or were killed by a signal, earliest first.
     pub deaths: Vec<(String, Option<i32>)>,
-    /// The largest share of any thread's life that went to probes; `None` if their cost was not measured.
+    /// The largest share of its process's lifetime that any thread spent in probes; `None` if that was not measured.
     pub overhead: Option<f64>,
-    /// That is much, and goes mostly to uprobes on MPI calls.
+    /// The overhead is high, and comes mostly from uprobes on MPI calls.
     pub would_gain_from_fast: bool,
     /// The names and pids of the processes that were still running at the end.
     pub survivors: Vec<(String, u32)>,
@@ -69,12 +69,12 @@ pub struct Loss {
     pub events: u64,
 }
 
-/// Records that were left out of their regions, since their other side or their contents are unknown.
+/// Counts the records that were left out of their regions because their other side or their contents are unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Dropped {
     /// Sends and receives.
     pub messages: u64,
-    /// Receives from any source that several sends fit.
+    /// Receives from any source that match more than one send.
     pub ambiguous: u64,
     pub collectives: u64,
     /// One-sided and file operations.
@@ -90,7 +90,7 @@ impl AddAssign for Dropped {
     }
 }
 
-/// The first few, and how many more there are.
+/// Joins the first few items with commas, and says how many more there are.
 pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     const LISTED: usize = 8;
     let mut items = items.into_iter().fuse();

@@ -1,41 +1,86 @@
-//! Reads one thread's stream of calls, a record at a time.
+//! Reads one thread's `Stream::Calls`, an event at a time.
 
 use crate::{
-    Error, Frame, Spool, ThreadId,
+    event::{Event, EventBuffer},
+    format::ThreadId,
     packing::{MAX_RECORD_BYTES, Unpacker},
+    reader::{Error, Frame, Spool},
 };
-use rtrace_probes::Record;
+use rtrace_probes::{
+    Record,
+    layout::{Header, Kind, Lost, Tally},
+};
+
+/// What a thread had not yet sent to the recorder at its last `Event::Tally` or at its exit.
+pub struct Unwritten {
+    pub tally: Tally,
+    pub events: EventBuffer,
+}
+
+impl Unwritten {
+    /// The records that continue a stream whose thread or recording ended at `end`.
+    fn records(&self, thread: ThreadId, end: u64) -> Vec<u8> {
+        let Tally { lost, polls, unwritten_events, .. } = self.tally;
+        let header = |kind, time| Header { time, thread: thread.0, detail: 0, kind, words: 0 };
+        // Records that follow a gap would have come after its LOST record, so they are counted as lost.
+        let mut records = if lost.since == 0 { self.events.0.clone() } else { vec![] };
+        if lost.since != 0 {
+            let until = if polls.count > 0 { polls.first } else { end };
+            let lost = Lost { events: lost.events.saturating_add(unwritten_events), ..lost };
+            Record::encode(header(Kind::LOST, until.max(lost.since)), &lost, &mut records);
+        }
+        if polls.count > 0 {
+            Record::encode(header(Kind::POLLS, polls.first), &polls, &mut records);
+        }
+        records
+    }
+}
 
 pub struct Calls<'a> {
     spool: &'a Spool,
     thread: ThreadId,
     frames: std::slice::Iter<'a, Frame>,
-    /// Records that follow the last frame.
+    /// The records that follow the last frame.
     tail: Vec<u8>,
     bytes: Vec<u8>,
     are_packed: bool,
     offset: usize,
-    /// A packed record may go on in the next frame, unless it starts before this offset.
+    /// A packed record that starts before this offset is complete. A later one may continue in the next frame.
     whole_until: usize,
     unpacker: Unpacker,
 }
 
 impl<'a> Calls<'a> {
-    pub fn new(spool: &'a Spool, thread: ThreadId, tail: Vec<u8>) -> Self {
+    /// Reads the thread's frames, followed by `unwritten` unless the frames already go beyond that tally. `end` is when
+    /// the thread or the recording ended.
+    pub fn new(spool: &'a Spool, thread: ThreadId, unwritten: &Unwritten, end: u64) -> Self {
+        let is_current = spool.calls(thread).iter().map(Frame::bytes).sum::<u64>() == unwritten.tally.written_bytes;
+        let tail = if is_current { unwritten.records(thread, end) } else { vec![] };
         let (frames, unpacker) = (spool.calls(thread).iter(), Unpacker::new());
         Self { spool, thread, frames, tail, bytes: vec![], are_packed: false, offset: 0, whole_until: 0, unpacker }
     }
 
-    /// The one that `advance` has last found.
+    /// The time of the current event.
     #[inline(always)]
-    pub fn record(&self) -> Record<'_> {
-        self.unpacker.record()
+    pub fn time(&self) -> u64 {
+        self.unpacker.record().header.time
     }
 
-    /// Returns whether there was another record. `see` is told of each frame.
+    /// The event that `advance` has moved to.
     #[inline(always)]
-    pub fn advance(&mut self, see: impl FnMut(&Frame)) -> Result<bool, Error> {
-        if self.unpack() { Ok(true) } else { self.advance_otherwise(see) }
+    pub fn event(&self) -> Event<'_> {
+        Event::decode(self.unpacker.record())
+    }
+
+    /// Keeps the current event beyond the next `advance`.
+    pub fn copy_to(&self, buffer: &mut EventBuffer) {
+        self.unpacker.record().append_to(&mut buffer.0);
+    }
+
+    /// Moves to the next event, and returns whether there is one. `on_frame` is called for each frame that is read.
+    #[inline(always)]
+    pub fn advance(&mut self, on_frame: impl FnMut(&Frame)) -> Result<bool, Error> {
+        if self.unpack() { Ok(true) } else { self.advance_otherwise(on_frame) }
     }
 
     #[inline(always)]
@@ -43,22 +88,22 @@ impl<'a> Calls<'a> {
         if self.offset >= self.whole_until {
             return false;
         }
-        // Without one, the recording has ended inside a record.
+        // If unpacking fails, the recording ended inside a record.
         let rest = self.unpacker.unpack(self.thread.0, &self.bytes[self.offset..]);
         self.offset = self.bytes.len() - rest.map_or(0, <[u8]>::len);
         rest.is_some()
     }
 
     #[inline(never)]
-    fn advance_otherwise(&mut self, mut see: impl FnMut(&Frame)) -> Result<bool, Error> {
+    fn advance_otherwise(&mut self, mut on_frame: impl FnMut(&Frame)) -> Result<bool, Error> {
         loop {
             if let Some(record) = Record::first(&self.bytes[self.offset..]).filter(|_| !self.are_packed) {
-                self.unpacker.hold(record);
+                self.unpacker.set(record);
                 self.offset += record.size();
                 return Ok(true);
             }
             match self.frames.next() {
-                Some(frame) => self.load(frame).map(|()| see(frame))?,
+                Some(frame) => self.load(frame).map(|()| on_frame(frame))?,
                 None if self.tail.is_empty() => return Ok(false),
                 None => {
                     self.bytes = std::mem::take(&mut self.tail);
@@ -77,7 +122,7 @@ impl<'a> Calls<'a> {
         self.spool.read_after(*frame, begun, &mut self.bytes)?;
         (self.are_packed, self.offset, self.whole_until) = (frame.is_packed(), 0, 0);
         if self.are_packed {
-            // The record that was begun moves up over the frame's count, and so joins its rest.
+            // Move the start of the split record over the frame's byte count, so that it joins its remainder.
             self.offset = size_of::<u32>();
             self.bytes.copy_within(..begun, self.offset);
             let goes_on = self.frames.as_slice().first().is_some_and(Frame::is_packed);

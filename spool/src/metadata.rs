@@ -1,4 +1,4 @@
-//! What the recorder knows and the probes do not. Times are nanoseconds on the probes' clock.
+//! Metadata: what the recorder knows and the probes do not. Times are nanoseconds on the probes' clock.
 
 use rtrace_probes::abi::Abi;
 use serde::{Deserialize, Serialize};
@@ -12,12 +12,13 @@ pub enum Metadata {
         /// Nanoseconds since 1970, at `time`.
         date: u64,
     },
-    /// The same two clocks as at the start, later.
+    /// A later reading of the two clocks in `Started`, from which the merge estimates their drift.
     Date {
         time: u64,
         date: u64,
     },
-    /// This is one of a job's spools. It is stated again at the end, when more of its hosts may be known.
+    /// This spool is one of several that belong to a job. The recorder writes the entry again at the end, when it may
+    /// know more of the job's hosts.
     Job {
         id: String,
         host: String,
@@ -39,7 +40,7 @@ pub enum Metadata {
         world: Option<World>,
     },
     Blocked(Blocked),
-    /// The calls of the stream `id` were recorded in the process, by this thread.
+    /// The stream `id` has the calls that the preloaded library recorded for the thread `tid`.
     #[serde(rename = "feed")]
     ThreadBuffer {
         id: u32,
@@ -47,23 +48,23 @@ pub enum Metadata {
         tid: u32,
         time: u64,
     },
-    /// The nanoseconds that a thread buffer has cost its thread, at least.
+    /// A lower bound on the nanoseconds that recording to a thread buffer has cost its thread.
     #[serde(rename = "feed_cost")]
     ThreadBufferCost {
         id: u32,
         time: u64,
     },
-    /// The process goes on, and is no longer traced.
+    /// rtrace has detached from the process, which keeps running.
     Left {
         pid: u32,
         time: u64,
     },
-    /// What the user asked for, as far as the merge has a part in it.
+    /// The user's options that affect the merge.
     Options {
         max_depth: Option<u32>,
         metrics: Vec<Metric>,
     },
-    /// What is shown of a runtime that the user has asked for.
+    /// Which functions to show for a runtime that the user chose with `--lang`.
     Language(Language),
     MessageKinds {
         kinds: Vec<MessageKind>,
@@ -73,12 +74,12 @@ pub enum Metadata {
         first: u32,
         functions: Vec<Function>,
     },
-    /// Stated once the function has been called.
+    /// A function's source location, written once the function has been called.
     Defined {
         function: u32,
         source: Source,
     },
-    /// A process has the code of a file that calls MPI between `start` and `end`, moved there by `bias`.
+    /// A file that calls MPI is mapped from `start` to `end`. `bias` is its load address minus its link address.
     Mapped {
         pid: u32,
         time: u64,
@@ -87,28 +88,28 @@ pub enum Metadata {
         end: u64,
         bias: u64,
     },
-    /// What lies before a return address, as the file was linked.
+    /// The function and source line of the call that returns to `address`, which is a link-time address.
     CallSite {
         module: u32,
         address: u64,
         function: String,
         source: Option<Source>,
     },
-    /// A tail call that returns here is not seen to end.
+    /// This return address has no probe, so the end of a tail call that returns to it is not recorded.
     Unwatched {
         address: u64,
     },
-    /// The budget has taken out a function's probes.
+    /// `--budget` has removed a function's probes.
     Dropped {
         function: u32,
         time: u64,
     },
-    /// The user has switched the recording of the whole job.
+    /// The user has paused or resumed the recording of the whole job.
     Switched {
         time: u64,
         on: bool,
     },
-    /// Stands in place of the threads' records in a profile.
+    /// With `--profile`, these totals replace the threads' records.
     Totals {
         totals: Vec<Total>,
         lost: u64,
@@ -118,7 +119,7 @@ pub enum Metadata {
         trap: u64,
         step: u64,
     },
-    /// Values that an event source of the recorder has read for a process, each with its time.
+    /// Pairs of a time and a value that the recorder's event source `source` has sampled for a process.
     Readings {
         source: String,
         pid: u32,
@@ -132,7 +133,7 @@ pub enum Metadata {
     MissingCalls,
     /// The spool has reached its limit, so the last records of any thread may be missing.
     Full,
-    /// Missing if the recorder was killed.
+    /// The recording has ended. This entry is missing if the recorder was killed.
     Stopped {
         time: u64,
     },
@@ -160,7 +161,7 @@ pub struct Metric {
     pub name: String,
     pub description: String,
     pub is_nanoseconds: bool,
-    /// Its word in a METRICS record.
+    /// The index of its word in a METRICS record.
     pub slot: usize,
 }
 
@@ -184,20 +185,21 @@ pub enum Role {
     Barrier,
 }
 
+/// A location in the source code.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Source {
     pub file: String,
     pub line: u32,
 }
 
-/// Over all threads. Times are nanoseconds.
+/// One line of a profile, summed over all threads. Times are nanoseconds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Total {
     pub subject: Subject,
     pub calls: u64,
-    /// The regions that a full trace would have for them; fewer where polls are folded.
+    /// The number of regions that a full trace would have. It is less than `calls` where polls are folded.
     pub regions: u64,
-    /// Those of the regions that end at the time at which they begin.
+    /// The number of those regions whose duration is zero.
     pub instants: u64,
     pub inclusive: u64,
     pub exclusive: u64,
@@ -213,23 +215,23 @@ pub enum Subject {
     Region(String),
 }
 
-/// What an MPI library held when its process was attached.
+/// The communicators that an MPI library had when rtrace attached to its process.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct World {
     pub world: Comm,
     pub self_handle: u64,
-    /// Without intercommunicators.
+    /// The other intracommunicators.
     pub others: Vec<Comm>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Comm {
     pub handle: u64,
-    /// All members have the same, and no other communicator that shares a member has it.
+    /// The context id: equal for all members, and different in any other communicator that shares a member.
     pub context: u32,
     pub rank: u32,
     pub size: u32,
-    /// The library's name for rank 0; 0 if that is unknown.
+    /// The library's identifier for rank 0, or 0 if it is unknown.
     pub leader: u64,
     pub name: Option<String>,
 }
@@ -239,7 +241,8 @@ pub struct Comm {
 pub struct Blocked {
     pub tid: u32,
     pub call: String,
-    /// Where its return address lies, what that is, and the one into the program.
+    /// The stack address of the call's return address, that return address, and the return address into the program,
+    /// which differs if a Fortran binding lies in between.
     pub place: u64,
     pub return_address: u64,
     pub caller: u64,
@@ -249,31 +252,33 @@ pub struct Blocked {
     pub comm: Option<u64>,
 }
 
-/// The lists hold patterns. A pattern may leave out a name's start, up to a `::` or a dot.
+/// The filters for one runtime's functions. The lists are glob patterns, which may omit a name's prefix up to a `::` or
+/// a dot.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Language {
-    /// As records have it.
+    /// The runtime's number in SCRIPT records.
     pub runtime: u8,
     pub name: String,
-    /// The user's. If any are included, these alone are shown, wherever they are not hidden.
+    /// The user's `-f` patterns. If there are any, only matching functions are shown, unless a caller hides them.
     pub include: Vec<String>,
     pub exclude: Vec<String>,
-    /// Left out, while what they call is shown.
+    /// These functions are left out, and their callees are shown.
     pub skipped: Vec<String>,
-    /// Shown, while what they call is left out.
+    /// These functions are shown, and their callees are left out.
     pub collapsed: Vec<String>,
-    /// Left out, with all that they call.
+    /// These functions are left out together with their callees.
     pub hidden: Vec<String>,
-    /// A process that has one of these texts in an argument is no worker.
+    /// A process with one of these strings in an argument is a helper of the runtime, not a worker.
     pub helpers: Vec<String>,
 }
 
+/// A rule of `--message-kind`, which names the messages that match it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MessageKind {
     pub name: String,
-    /// Empty for any.
+    /// The tags that match. An empty list matches any tag.
     pub tags: Vec<u32>,
-    /// Its offset in the message, and its value.
+    /// The offset of a byte in the message, and the value that it must have.
     pub byte: Option<(u8, u8)>,
     /// A message with this tag is continued by the next to the same receiver, which has no kind.
     pub chunks: Option<u32>,

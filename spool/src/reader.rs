@@ -1,6 +1,9 @@
 //! Indexes a spool, and reads its frames on demand from any thread.
 
-use crate::{FrameHeader, MAGIC, Metadata, PACKED, Stream, ThreadId, VERSION};
+use crate::{
+    format::{FrameHeader, MAGIC, PACKED, Stream, ThreadId, VERSION},
+    metadata::Metadata,
+};
 use std::{
     collections::BTreeMap,
     fs::File,
@@ -22,17 +25,18 @@ pub enum Error {
     Damaged { path: PathBuf, offset: u64 },
 }
 
+/// The position of a frame in its spool.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame {
     offset: u64,
     bytes: u32,
     checksum: u32,
-    /// If it is packed: what its writer counts for it.
+    /// For a packed frame: the number of stream bytes that its writer counted for it.
     packed: Option<u32>,
 }
 
 impl Frame {
-    /// As the probes count them.
+    /// The number of bytes that the frame adds to its stream, as the probes' tallies count them.
     pub fn bytes(&self) -> u64 {
         self.packed.unwrap_or(self.bytes).into()
     }
@@ -55,7 +59,7 @@ const FILE_HEADER_BYTES: u64 = (MAGIC.len() + size_of_val(&VERSION)) as u64;
 const FRAME_HEADER_BYTES: u64 = size_of::<FrameHeader>() as u64;
 
 impl Spool {
-    /// Takes all whole frames; a last one that is cut short is where the recorder was killed.
+    /// Indexes all complete frames. An incomplete last frame means that the recorder was killed, and is ignored.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let io_error = |cause| Error::Io { path: path.into(), cause };
         let file = File::open(path).map_err(io_error)?;
@@ -92,6 +96,7 @@ impl Spool {
                 Stream::OffCpu(thread) => spool.off_cpu_intervals.entry(thread).or_default().push(frame),
             }
         }
+        tracing::debug!(path = %path.display(), bytes = length, threads = spool.calls.len(), "opened a spool");
         Ok(spool)
     }
 
@@ -126,12 +131,12 @@ impl Spool {
         self.calls.keys().copied()
     }
 
-    /// Replaces what `payload` holds.
+    /// Reads a frame's payload into `payload` and checks it.
     pub fn read(&self, frame: Frame, payload: &mut Vec<u8>) -> Result<(), Error> {
         self.read_after(frame, 0, payload)
     }
 
-    /// Replaces what `bytes` holds after the first `kept`.
+    /// Like `read`, but puts the payload after the first `kept` bytes.
     pub(crate) fn read_after(&self, frame: Frame, kept: usize, bytes: &mut Vec<u8>) -> Result<(), Error> {
         bytes.resize(kept + frame.bytes as usize, 0);
         let payload = &mut bytes[kept..];

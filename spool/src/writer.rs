@@ -1,6 +1,10 @@
 //! Appends frames to a spool.
 
-use crate::{FrameHeader, MAGIC, Metadata, PACKED, Stream, VERSION, packing::pack};
+use crate::{
+    format::{FrameHeader, MAGIC, PACKED, Stream, VERSION},
+    metadata::Metadata,
+    packing::pack,
+};
 use std::{
     fs::File,
     io::{self, Write},
@@ -25,12 +29,12 @@ impl Writer {
         self.bytes
     }
 
-    /// Gives back the room past `bytes`. Nothing more may be appended.
+    /// Frees the disk space beyond `bytes`. Nothing may be appended afterwards.
     pub fn truncate(&self, bytes: u64) -> io::Result<()> {
         self.file.set_len(bytes.min(self.file.metadata()?.len()))
     }
 
-    /// `records` holds whole records, of half of `MAX_FRAME_BYTES` at most.
+    /// Appends a frame. `records` must be whole records, of at most half of `MAX_FRAME_BYTES`.
     pub fn append(&mut self, stream: Stream, records: &[u8]) -> io::Result<()> {
         self.begin_packed(records);
         let is_packed = matches!(stream, Stream::Calls(thread) if pack(thread.0, records, &mut self.frame).is_some());
@@ -41,7 +45,7 @@ impl Writer {
         self.write_frame(stream, if is_packed { PACKED } else { 0 })
     }
 
-    /// For a piece of what the in-process probes have packed.
+    /// Appends bytes that the preloaded library has packed. They may begin or end inside a record.
     pub fn append_packed(&mut self, stream: Stream, piece: &[u8]) -> io::Result<()> {
         self.begin_packed(piece);
         self.frame.extend_from_slice(piece);
@@ -66,6 +70,7 @@ impl Writer {
         self.file.write_all(&self.frame)
     }
 
+    /// Appends one entry of metadata.
     pub fn state(&mut self, metadata: &Metadata) -> io::Result<()> {
         self.append(Stream::Metadata, &serde_json::to_vec(metadata)?)
     }

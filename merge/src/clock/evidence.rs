@@ -1,9 +1,9 @@
-//! What messages say about clocks. Between two hosts, only the fastest count.
+//! Collects the flight times of messages between hosts. Only the fastest messages constrain the clocks.
 
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
-/// Nanoseconds by the clocks so far: when a message was sent, from the start, and how long it seemed to take.
+/// In nanoseconds by the current clocks: when a message was sent, counted from the start, and its apparent flight time.
 #[derive(Clone, Copy)]
 pub struct Flight {
     pub sent: f64,
@@ -21,7 +21,7 @@ pub struct Evidence {
 }
 
 /// Keeps the lower convex hull: a straight line that lies below those flights lies below all.
-fn thin_out(flights: &mut Vec<Flight>) {
+fn keep_hull(flights: &mut Vec<Flight>) {
     flights.sort_by(|one, other| one.sent.total_cmp(&other.sent).then(one.length.total_cmp(&other.length)));
     let mut kept = 0;
     for nth in 0..flights.len() {
@@ -39,7 +39,8 @@ fn thin_out(flights: &mut Vec<Flight>) {
 }
 
 impl Evidence {
-    pub(super) fn over(span: Range<u64>, windows: usize) -> Self {
+    /// No evidence yet, for a recording during `span` that is divided into `windows` equal parts.
+    pub fn over(span: Range<u64>, windows: usize) -> Self {
         Self { span: span.start..span.end.max(span.start.saturating_add(windows as u64)), windows, ..Self::default() }
     }
 
@@ -61,7 +62,7 @@ impl Evidence {
     fn keep(&mut self, route: Route, flight: Flight) {
         let flights = self.routes.entry(route).or_default();
         if flights.len() == flights.capacity() && flights.len() >= 16 {
-            thin_out(flights);
+            keep_hull(flights);
             flights.reserve(flights.len());
         }
         flights.push(flight);
@@ -74,7 +75,7 @@ impl Evidence {
     }
 
     pub(super) fn take_routes(&mut self) -> FxHashMap<Route, Vec<Flight>> {
-        self.routes.values_mut().for_each(thin_out);
+        self.routes.values_mut().for_each(keep_hull);
         std::mem::take(&mut self.routes)
     }
 }

@@ -1,18 +1,19 @@
 //! Corrects the clocks by the evidence: first their rates, and then their offsets.
 
 use super::{
-    Clock, Clocks, Evidence, MAX_DRIFT,
     differences::{Limit, Solution, solve},
-    evidence::{Flight, Route},
+    evidence::{Evidence, Flight, Route},
+    model::{Clock, Clocks, MAX_DRIFT},
 };
 use rustc_hash::FxHashMap;
 
-/// Nanoseconds that rounding may take from a flight.
+/// The nanoseconds by which rounding may shorten a flight.
 const ROUNDING: f64 = 3.0;
 
 type Routes = FxHashMap<Route, Vec<Flight>>;
 
-/// Between a message one way and a later one back, a clock cannot gain more on the other than the two have taken.
+/// Between a message and a later one in the opposite direction, one clock cannot gain more on the other than the sum of
+/// the two flight times.
 fn fit_rates(hosts: usize, routes: &Routes, length: f64) -> Solution {
     let limit = |(&(high, low, window), there): (&Route, &Vec<Flight>)| {
         let back = routes.get(&(low, high, window))?;
@@ -26,7 +27,8 @@ fn fit_rates(hosts: usize, routes: &Routes, length: f64) -> Solution {
     solve(&vec![0.0; hosts], &routes.iter().filter_map(limit).collect::<Vec<_>>(), 1.0 / length)
 }
 
-/// With several windows the rates stay, and the offsets at each border must do for the windows on both its sides.
+/// Returns the corrected clocks. With several windows the rates are kept, and the offsets at each border must satisfy
+/// the windows on both sides of it.
 pub fn fit(clocks: &Clocks, mut evidence: Evidence) -> Clocks {
     let (hosts, routes, length, windows) =
         (clocks.all.len(), evidence.take_routes(), evidence.length(), evidence.windows);
@@ -44,12 +46,12 @@ pub fn fit(clocks: &Clocks, mut evidence: Evidence) -> Clocks {
         });
     }
     let (mut all, mut offsets) = (vec![Clock(vec![]); hosts], vec![0.0; hosts]);
-    let (mut play, mut easing) = (0.0f64, 0.0f64);
+    let (mut freedom, mut relaxation) = (0.0f64, 0.0f64);
     for border in 0..=windows {
         let solution = solve(&offsets, &limits[border.saturating_sub(1)..windows.min(border + 1)].concat(), 1.0);
-        // Where hosts are silent for a while, their clocks are taken to go on as they did.
-        play = if windows == 1 || solution.play.is_finite() { play.max(solution.play) } else { play };
-        (offsets, easing) = (solution.values, easing.max(solution.easing));
+        // While hosts exchange no messages, their clocks are assumed to keep their offsets.
+        freedom = if windows == 1 || solution.freedom.is_finite() { freedom.max(solution.freedom) } else { freedom };
+        (offsets, relaxation) = (solution.values, relaxation.max(solution.relaxation));
         let time = length * border as f64 / windows as f64;
         for (host, (new, old)) in all.iter_mut().zip(&clocks.all).enumerate() {
             let local = old.local(evidence.span.start.wrapping_add(time as u64));
@@ -62,10 +64,10 @@ pub fn fit(clocks: &Clocks, mut evidence: Evidence) -> Clocks {
         }
     }
     let uncertainty = match windows {
-        1 => Some(play + rates.play.min(MAX_DRIFT) * length / 2.0)
+        1 => Some(freedom + rates.freedom.min(MAX_DRIFT) * length / 2.0)
             .filter(|time| time.is_finite())
             .map(|time| time.ceil() as u64),
-        _ => clocks.uncertainty.map(|before| before.max(play as u64)),
+        _ => clocks.uncertainty.map(|before| before.max(freedom as u64)),
     };
-    Clocks { all, uncertainty, contradiction: easing as u64 }
+    Clocks { all, uncertainty, contradiction: relaxation as u64 }
 }

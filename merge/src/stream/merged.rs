@@ -1,33 +1,33 @@
-//! One thread's records from both kinds of probe, by time.
+//! Merges one thread's events from the kernel's probes with those from the preloaded library, by time.
 
 use super::reader::{Reader, Setting};
 use crate::tree::Thread;
 use anyhow::Result;
-use rtrace_probes::Record;
 
 pub struct Merged<'a> {
-    /// The one whose record comes first.
+    /// The reader whose event comes first.
     near: Option<Box<Reader<'a>>>,
     far: Option<Box<Reader<'a>>>,
-    /// The time of the other's.
+    /// The time of `far`'s event.
     limit: u64,
 }
 
 impl<'a> Merged<'a> {
     pub fn open(setting: Setting<'a>, thread: &'a Thread) -> Result<Self> {
-        let probed = Reader::open(setting, std::slice::from_ref(&thread.probed), false)?;
-        let mut merged = Self { near: probed, far: Reader::open(setting, &thread.fed, true)?, limit: 0 };
+        let kernel_stream = Reader::open(setting, std::slice::from_ref(&thread.kernel_stream), false)?;
+        let mut merged =
+            Self { near: kernel_stream, far: Reader::open(setting, &thread.thread_buffers, true)?, limit: 0 };
         merged.order();
         Ok(merged)
     }
 
-    /// The next, with whether it was recorded in the process.
+    /// The reader that has the next event.
     #[inline(always)]
-    pub fn peek(&self) -> Option<(Record<'_>, bool)> {
-        self.near.as_ref().map(|near| (near.record(), near.is_fed))
+    pub fn peek(&self) -> Option<&Reader<'a>> {
+        self.near.as_deref()
     }
 
-    /// When the next record from the other kind of probe is.
+    /// The time of the next event from the other kind of probe.
     pub fn limit(&self) -> u64 {
         self.limit
     }
@@ -38,7 +38,7 @@ impl<'a> Merged<'a> {
         if !near.advance()? {
             return self.end_stream();
         }
-        if near.record().header.time >= self.limit {
+        if near.calls.time() >= self.limit {
             self.order();
         }
         Ok(())
@@ -54,7 +54,7 @@ impl<'a> Merged<'a> {
     #[inline(never)]
     fn order(&mut self) {
         let key = |reader: &Option<Box<Reader<'_>>>| {
-            reader.as_ref().map_or((u64::MAX, 2), |reader| (reader.record().header.time, u8::from(!reader.is_fed)))
+            reader.as_ref().map_or((u64::MAX, 2), |reader| (reader.calls.time(), u8::from(!reader.is_in_process)))
         };
         if key(&self.near) > key(&self.far) {
             std::mem::swap(&mut self.near, &mut self.far);

@@ -1,48 +1,50 @@
-//! Adds what the recorder has stated about processes to what the probes have seen of them.
+//! Adds the recorder's metadata about processes to the tree that the probes' events have built.
 
-use super::{Attach, Branch, Mapping, Process, Program, Switch, branch::UNWRITTEN};
+use super::{
+    host_tree::{HostTree, UNWRITTEN},
+    pids::Pids,
+    process::{Attach, Mapping, Program, Switch},
+};
 use rtrace_probes::layout::Creation;
 use rtrace_spool::{Metadata, ThreadId};
 use rustc_hash::FxHashMap;
 use zerocopy::FromZeros;
 
-/// Turns the id of a thread buffer into one that has no records.
+/// Turns a thread buffer's id into a thread id that has no records.
 const NO_STREAM: u32 = 1 << 31;
 
-impl Branch {
-    /// A reused id names the latest of its bearers. A thread whose creation is lost becomes a process of its own.
-    pub(super) fn hand_out_thread_buffers(&mut self, metadata: &[Metadata]) {
-        let mut bearers: FxHashMap<u32, Vec<(u64, ThreadId)>> = FxHashMap::default();
+impl HostTree {
+    /// Gives each thread buffer to the latest thread with its tid. If that thread's creation was lost, it becomes a
+    /// process of its own.
+    pub(super) fn assign_thread_buffers(&mut self, metadata: &[Metadata]) {
+        let mut owners: FxHashMap<u32, Vec<(u64, ThreadId)>> = FxHashMap::default();
         for thread in self.processes.iter().flat_map(|process| &process.threads) {
-            bearers.entry(thread.tid).or_default().push((thread.born, thread.id));
+            owners.entry(thread.tid).or_default().push((thread.created, thread.id));
         }
         for entry in metadata {
             let &Metadata::ThreadBuffer { id, pid, tid, time } = entry else { continue };
             let Some(thread_buffer) = self.thread_buffers.remove(&ThreadId(id)) else { continue };
-            let bearer = bearers.get(&tid).and_then(|all| all.iter().filter(|&&(born, _)| born <= time).max());
-            let bearer = bearer.map_or(ThreadId(id ^ NO_STREAM), |&(_, bearer)| bearer);
-            if !self.places.contains_key(&bearer) {
-                self.add(bearer, time, &Creation { pid, tid, ..Creation::new_zeroed() });
+            let owner = owners.get(&tid).and_then(|all| all.iter().filter(|&&(created, _)| created <= time).max());
+            let owner = owner.map_or(ThreadId(id ^ NO_STREAM), |&(_, owner)| owner);
+            if !self.places.contains_key(&owner) {
+                self.add(owner, time, &Creation { pid, tid, ..Creation::new_zeroed() });
             }
-            let (process, thread) = self.places[&bearer];
-            self.processes[process.0].threads[thread].fed.push(thread_buffer);
+            let (process, thread) = self.places[&owner];
+            self.processes[process.0].threads[thread].thread_buffers.push(thread_buffer);
         }
     }
+
     pub(super) fn add_metadata(&mut self, metadata: &[Metadata]) {
-        let mut bearers: FxHashMap<u32, Vec<usize>> = FxHashMap::default();
-        self.processes.iter().for_each(|process| bearers.entry(process.pid).or_default().push(process.index.0));
-        // A reused pid names the latest of its bearers.
-        let bearer = |processes: &[Process], pid, time| {
-            bearers.get(&pid)?.iter().copied().rfind(|&at| processes[at].born <= time)
-        };
+        let pids = Pids::new(&self.processes);
+        let owner = |pid, time| Some(pids.find(0, pid, time)?.0);
         for entry in metadata {
             match entry {
                 Metadata::Attached { pid, time, program, has_mpi, world } => {
-                    let Some(process) = bearer(&self.processes, *pid, *time) else { continue };
+                    let Some(process) = owner(*pid, *time) else { continue };
                     let process = &mut self.processes[process];
                     process
                         .programs
-                        .insert(0, Program { since: process.born, path: program.clone(), ..Program::default() });
+                        .insert(0, Program { since: process.created, path: program.clone(), ..Program::default() });
                     process.attach = Some(Attach { has_mpi: *has_mpi, world: world.clone(), was_initialising: false });
                 }
                 Metadata::Blocked(blocked) => {
@@ -59,24 +61,24 @@ impl Branch {
                     }
                 }
                 &Metadata::Left { pid, time } => {
-                    let Some(process) = bearer(&self.processes, pid, time) else { continue };
+                    let Some(process) = owner(pid, time) else { continue };
                     self.processes[process].left = Some(time);
                     self.processes[process].threads.iter_mut().for_each(|thread| _ = thread.ended.get_or_insert(time));
                 }
                 &Metadata::Switched { time, on } => self.recording.switches.push(Switch { time, on }),
                 &Metadata::Mapped { pid, time, module, start, end, bias } => {
-                    let Some(process) = bearer(&self.processes, pid, time) else { continue };
+                    let Some(process) = owner(pid, time) else { continue };
                     let mapping = Mapping { module, code: start..end, bias, since: time, until: u64::MAX };
                     self.processes[process].mappings.push(mapping);
                 }
                 &Metadata::Stopped { time } => {
                     let recording = &mut self.recording;
-                    recording.horizon =
+                    recording.known_until =
                         if metadata.contains(&Metadata::Full) { time.saturating_sub(UNWRITTEN) } else { time };
                     (recording.stopped, recording.is_whole) = (recording.stopped.max(time), true);
                 }
                 Metadata::Launch(launch) => {
-                    let Some(process) = bearer(&self.processes, launch.pid, launch.time) else { continue };
+                    let Some(process) = owner(launch.pid, launch.time) else { continue };
                     let mut programs = self.processes[process].programs.iter_mut();
                     if let Some(program) = programs.rfind(|program| program.since <= launch.time) {
                         (program.arguments, program.placement) = (launch.arguments.clone(), launch.placement.clone());

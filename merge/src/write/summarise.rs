@@ -1,31 +1,22 @@
-//! Adds up what was written.
+//! Adds up what was written, and collects the warnings.
 
-use super::{Job, fates, process::Written, refs::Refs, warnings};
 use crate::{
-    CallTotal, Loss, Preemption, Summary,
-    hosts::{self, Host},
+    hosts,
+    job::Job,
+    output::{ProcessTotals, Registry},
+    source::Source,
+    summary::{CallTotal, Loss, Summary, list},
     tree::Thread,
 };
 use indexmap::IndexSet;
 use rtrace_spool::Metadata;
 use std::{cmp::Reverse, time::Duration};
 
-const BEARABLE_OVERHEAD: f64 = 0.05;
+/// Above this share of the time in probes, `--fast` is suggested.
+const HIGH_OVERHEAD: f64 = 0.05;
 
-impl Job<'_> {
-    /// The time of the archive's first event.
-    pub(super) fn start(&self) -> u64 {
-        let (tree, groups) = (&self.source.tree, self.locations.groups.iter());
-        let creations = groups
-            .filter_map(|group| group.process)
-            .map(|index| tree.process(index))
-            .flat_map(|process| process.threads.iter().map(|thread| self.clocks.global(process.host, thread.born)));
-        creations.min().unwrap_or(self.clocks.global(0, self.source.hosts[0].started))
-    }
-}
-
-pub fn summarise(job: &Job<'_>, refs: &Refs, written: &[Written]) -> Summary {
-    let (tree, groups) = (&job.source.tree, &job.locations.groups);
+pub fn summarise(job: &Job<'_>, sources: &impl Source, registry: &Registry, totals: &[ProcessTotals]) -> Summary {
+    let (tree, groups) = (&job.input.tree, &job.locations.groups);
     let is_attached = tree.is_attached();
     let survivors = tree.processes.iter().filter(|process| {
         process.ended.is_none() && process.left.is_none() && tree.recording(process).is_whole && !is_attached
@@ -33,82 +24,95 @@ pub fn summarise(job: &Job<'_>, refs: &Refs, written: &[Written]) -> Summary {
     let mut summary = Summary {
         ranks: job.worlds.members().len(),
         processes: groups.len(),
-        is_partial: job.source.hosts[0].job.is_some()
+        is_partial: job.input.hosts[0].job.is_some()
             && !is_attached
             && groups.iter().any(|group| group.process.is_none())
-            || !hosts::missing(&job.source.hosts).is_empty(),
-        hosts: job.source.hosts.iter().map(|host| &host.name).collect::<IndexSet<_>>().len(),
+            || !hosts::missing(&job.input.hosts).is_empty(),
+        hosts: job.input.hosts.iter().map(|host| &host.name).collect::<IndexSet<_>>().len(),
         clock_uncertainty: job.clocks.uncertainty.map(Duration::from_nanos),
-        calls: refs
+        calls: registry
             .regions
             .iter()
             .map(|region| CallTotal { name: region.name.clone(), ..CallTotal::default() })
             .collect(),
         overhead: overhead(job),
         survivors: survivors.map(|process| (tree.program(process.index).name().into(), process.pid)).collect(),
-        warnings: [warnings::all(job), job.source.languages.complaints(&refs.scripts.seen)].concat(),
-        stuck: fates::stuck(job, written),
-        deaths: fates::deaths(job),
+        warnings: warnings(job),
         ..Summary::default()
     };
     let start = job.start();
-    for (group, written) in groups.iter().zip(written) {
-        summary.dropped += written.dropped;
-        summary.escaped_calls += written.escaped_calls;
-        summary.inferred_ends += written.counts.inferred_ends;
-        summary.misnested += written.counts.misnested;
-        summary.migrations += written.migrations;
-        for (region, own) in &written.counts.regions {
+    for (group, process) in groups.iter().zip(totals) {
+        summary.inferred_ends += process.counts.inferred_ends;
+        summary.misnested += process.counts.misnested;
+        for (region, own) in &process.counts.regions {
             let total = &mut summary.calls[region.0 as usize];
             (total.count, total.time) = (total.count + own.calls, total.time + Duration::from_nanos(own.time));
         }
-        for (nth, totals) in written.locations.iter().enumerate() {
+        for (nth, totals) in process.locations.iter().enumerate() {
             summary.events += totals.events;
             summary.duration = summary.duration.max(Duration::from_nanos(totals.ended.saturating_sub(start)));
             let location = || group.location_name(nth);
             summary.losses.extend((totals.lost > 0).then(|| Loss { location: location(), events: totals.lost }));
-            let time = Duration::from_nanos(totals.preempted);
-            if job.source.has_off_cpu() && summary.preemption.as_ref().is_none_or(|longest| longest.time < time) {
-                summary.preemption = Some(Preemption { location: location(), time });
-            }
         }
     }
-    for (nth, Host { functions, .. }) in job.source.hosts.iter().enumerate() {
-        let after = |time: u64| Duration::from_nanos(job.clocks.global(nth, time).saturating_sub(start));
-        summary.over_budget.extend(functions.dropped.iter().map(|(&id, &time)| (after(time), functions.name(id))));
-    }
-    summary.over_budget.sort();
-    let mut named = IndexSet::new();
-    summary.over_budget.retain(|(_, name)| named.insert(name.clone()));
     summary.calls.retain(|total| total.count > 0);
     let (mpi, others): (Vec<_>, Vec<_>) = summary.calls.iter().partition(|total| total.name.starts_with("MPI_"));
     let [mpi, others] = [mpi, others].map(|all| all.iter().map(|total| total.count).fold(0, u64::saturating_add));
     summary.would_gain_from_fast =
-        !is_attached && !is_fast(job) && mpi > others && summary.overhead > Some(BEARABLE_OVERHEAD);
+        !is_attached && !is_fast(job) && mpi > others && summary.overhead > Some(HIGH_OVERHEAD);
     summary.calls.sort_by_key(|total| Reverse(total.time));
+    sources.report(job, &mut summary);
+    summary.warnings = summary.warnings.drain(..).collect::<IndexSet<_>>().into_iter().collect();
     summary
 }
 
+/// The recorder's warnings, and those about spools that are cut short or missing.
+fn warnings(job: &Job<'_>) -> Vec<String> {
+    let hosts = &job.input.hosts;
+    let recorded = job.input.metadata().filter_map(|entry| match entry {
+        Metadata::Warning { text } => Some(text.clone()),
+        _ => None,
+    });
+    let cut: Vec<_> = hosts
+        .iter()
+        .zip(&job.input.tree.recordings)
+        .filter(|(_, own)| !own.is_whole)
+        .map(|(host, _)| &host.name)
+        .collect();
+    let place = if hosts.len() > 1 { format!(" on {}", list(&cut)) } else { String::new() };
+    let missing = hosts::missing(hosts);
+    let found = [
+        (!cut.is_empty())
+            .then(|| format!("the recording{place} was cut short, so the archive ends before the job did")),
+        (!missing.is_empty()).then(|| format!("the archive is partial: there is no spool from {}", list(missing))),
+    ];
+    recorded.chain(found.into_iter().flatten()).collect()
+}
+
+/// The largest share of its process's lifetime that any thread spent in probes.
 fn overhead(job: &Job<'_>) -> Option<f64> {
-    let tree = &job.source.tree;
-    let measured = job.source.metadata().find_map(|metadata| match *metadata {
+    let tree = &job.input.tree;
+    let measured = job.input.metadata().find_map(|entry| match *entry {
         Metadata::Cost { trap, step } => Some((trap as f64, step as f64)),
         _ => None,
     });
     let (trap, step) = measured.or(is_fast(job).then_some((0.0, 0.0)))?;
-    // Measured against the process, since a thread that lives for a few calls does little else.
+    // The share is of the process's lifetime, because a thread that lives for only a few calls does little else.
     let shares = tree.processes.iter().flat_map(|process| {
-        let life =
-            process.ended.map_or(tree.recording(process).stopped, |(time, _)| time).saturating_sub(process.born).max(1)
-                as f64;
-        process.threads.iter().map(move |Thread { probed, fed, .. }| {
-            let in_process: f64 = fed.iter().map(|thread_buffer| thread_buffer.cost as f64).sum();
-            (probed.tally.traps as f64 * trap + probed.tally.steps as f64 * step + in_process) / life
+        let life = process
+            .ended
+            .map_or(tree.recording(process).stopped, |(time, _)| time)
+            .saturating_sub(process.created)
+            .max(1) as f64;
+        process.threads.iter().map(move |Thread { kernel_stream, thread_buffers, .. }| {
+            let in_process: f64 = thread_buffers.iter().map(|thread_buffer| thread_buffer.cost as f64).sum();
+            let tally = &kernel_stream.unwritten.tally;
+            (tally.traps as f64 * trap + tally.steps as f64 * step + in_process) / life
         })
     });
     Some(shares.fold(0.0, f64::max).min(1.0))
 }
 
 fn is_fast(job: &Job<'_>) -> bool {
-    job.source.metadata().any(|metadata| matches!(metadata, Metadata::ThreadBuffer { .. }))
+    job.input.metadata().any(|metadata| matches!(metadata, Metadata::ThreadBuffer { .. }))
 }

@@ -1,4 +1,4 @@
-//! Makes up the spools of a job on many hosts: a ring, in both directions by turns, with a barrier now and then.
+//! Generates the spools of a job on many hosts: a ring exchange in alternating directions, with occasional barriers.
 //! All ranks end at the same true time.
 
 use rtrace_probes::{
@@ -14,7 +14,7 @@ use std::{
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 const WORLD: i64 = 0x4400_0000;
-/// Nanoseconds: the least that a message or a barrier takes.
+/// The least time that a message or a barrier takes, in nanoseconds.
 pub const LATENCY: u64 = 5000;
 const BARRIER_STEPS: u64 = 10;
 
@@ -22,14 +22,14 @@ pub struct Cluster {
     pub hosts: u64,
     pub ranks_a_host: u64,
     pub steps: u64,
-    /// Nanoseconds.
+    /// The length of a step, in nanoseconds.
     pub period: u64,
     pub has_barriers: bool,
-    /// What both clocks of a host are off by, at a true time.
+    /// The error of both clocks of a host, given the host and the true time.
     pub error: fn(u64, f64) -> f64,
 }
 
-/// Up to 5 s and 100 ppm, either way.
+/// A clock error of up to 5 s in offset and 100 ppm in rate, in either direction.
 pub fn skewed(host: u64, time: f64) -> f64 {
     [0.0, 5e9, -5e9, 1e9][host as usize % 4] + [0.0, 1e-4, -1e-4][host as usize % 3] * time
 }

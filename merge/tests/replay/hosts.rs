@@ -16,7 +16,7 @@ fn merge(job: &Cluster, choose: fn(&mut Vec<PathBuf>)) -> anyhow::Result<(Summar
     Ok((summary, Archive::read(&folder.path().join("traces.otf2"))))
 }
 
-/// The most by which the hosts disagree about the start or the end.
+/// The largest difference between the ranks' start times or end times.
 fn disagreement(archive: &Archive) -> u64 {
     let spread = |kind| {
         let times = || archive.all(kind).map(|event| event.time);

@@ -23,7 +23,7 @@ pub struct Script {
     time: u64,
     /// The length of each thread's stream.
     written: HashMap<u32, u64>,
-    /// The thread that the next records are of.
+    /// The thread that the next records belong to.
     process: u32,
 }
 
@@ -32,7 +32,7 @@ fn comm(handle: i64, rank: i32, size: i32) -> Comm {
 }
 
 impl Script {
-    /// The first `traced` ranks of a world of `size`, initialised.
+    /// Starts a job in which the first `traced` ranks of a world of `size` have called `MPI_Init`.
     pub fn new(traced: u32, size: i32) -> Self {
         let folder = TempDir::new().unwrap();
         let mut spool = Writer::new(File::create(folder.path().join("spool")).unwrap()).unwrap();
@@ -83,7 +83,7 @@ impl Script {
         self
     }
 
-    /// Starts a second thread of the current process, and goes on with that.
+    /// Starts a second thread of the current process, and makes it the current thread.
     pub fn thread(&mut self) -> &mut Self {
         let creation = Creation { parent: self.process, process: self.process, ..Creation::new_zeroed() };
         self.process += 1000;
@@ -94,7 +94,7 @@ impl Script {
         self.record(Kind::EXIT, 0, &Exit { status: code << 8, last: 1, ..Exit::new_zeroed() })
     }
 
-    /// Ends while the ring is still full, as it has been since the last record.
+    /// Ends the process while the ring is still full, as it has been since the last record.
     pub fn exit_losing(&mut self, events: u64) -> &mut Self {
         let mut exit = Exit { last: 1, ..Exit::new_zeroed() };
         (exit.tally.lost, exit.tally.written_bytes) = (Lost { since: self.time, events }, self.written[&self.process]);
@@ -122,12 +122,12 @@ impl Script {
         self.enter("Send", &[0, bytes, 1, to, tag, WORLD]).leave()
     }
 
-    /// With its status ignored.
+    /// A receive whose status is ignored.
     pub fn recv(&mut self, from: i64, tag: i64) -> &mut Self {
         self.enter("Recv", &[0, 999, 1, from, tag, WORLD]).leave()
     }
 
-    /// With the source, tag and length that the probe read from the library.
+    /// A wildcard receive, with the source, tag and length that the probe read from the library.
     pub fn recv_any(&mut self, tag: i64, hint: [u32; 3]) -> &mut Self {
         self.enter("Recv", &[0, 999, 1, ANY_SOURCE, tag, WORLD]).leave_with_hint(hint)
     }
@@ -164,7 +164,7 @@ impl Script {
         assemble(&[self.folder.path().join("spool")], self.folder.path(), Options { all_processes: true }, &|_| ())
     }
 
-    pub fn assemble(mut self) -> (Summary, Archive) {
+    pub fn merge(mut self) -> (Summary, Archive) {
         let (summary, folder) = (self.write_archive().unwrap(), self.folder.path());
         (summary, Archive::read(&folder.join("traces.otf2")))
     }

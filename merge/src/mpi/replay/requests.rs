@@ -1,0 +1,75 @@
+//! The table of a process's live requests.
+
+use super::{
+    action::{Collective, Delivery, FileAccess, Pattern, Receive, Send},
+    ids::LocalComm,
+};
+use crate::call::Decoded;
+use rtrace_probes::{calls::Arg, layout};
+use rustc_hash::FxHashMap;
+use std::collections::{VecDeque, hash_map::Entry};
+
+/// The send and the receive of a point-to-point call. Either is `None` if it has no real peer.
+#[derive(Clone, Copy)]
+pub struct Exchange {
+    pub comm: LocalComm,
+    /// Peer, tag and bytes.
+    pub send: Option<(u32, u32, Option<u64>)>,
+    pub receive: Option<Pattern>,
+}
+
+/// The operation that a request has in progress.
+#[derive(Clone, Copy)]
+pub enum Work {
+    Exchange(Option<Send>, Option<Receive>),
+    /// A message that a matched probe has taken, with what the probe saw of it.
+    Matched(Receive, Delivery),
+    Collective(Collective),
+    Rma(LocalComm, u64),
+    Io(LocalComm, FileAccess),
+}
+
+/// What a persistent request does when it is started.
+#[derive(Clone, Copy)]
+pub enum Template {
+    Exchange(Exchange),
+    Collective(Collective),
+}
+
+pub struct Request {
+    /// The address of the variable that the handle was stored in.
+    slot: u64,
+    pub work: Option<Work>,
+    pub template: Option<Box<Template>>,
+    pub is_cancelled: bool,
+}
+
+/// The live requests by handle. Libraries return the same handle for all sends that complete immediately, so a handle
+/// may stand for several.
+#[derive(Default)]
+pub struct Requests(FxHashMap<u64, VecDeque<Request>>);
+
+impl Requests {
+    pub fn add(&mut self, call: &Decoded<'_>, work: Option<Work>, template: Option<Template>) -> Option<()> {
+        let (slot, template) = (call.word(Arg::NewHandle)?, template.map(Box::new));
+        let request = Request { slot, work, template, is_cancelled: false };
+        self.0.entry(call.output(Arg::NewHandle)?).or_default().push_back(request);
+        Some(())
+    }
+
+    /// Calls `act` on the request that was stored in the named variable, or else on the oldest with that handle. `act`
+    /// returns its result, and whether to keep the request.
+    pub fn with<R>(&mut self, named: &layout::Request, act: impl FnOnce(&mut Request) -> (R, bool)) -> Option<R> {
+        let Entry::Occupied(mut entry) = self.0.entry(named.handle) else { return None };
+        let sharing = entry.get_mut();
+        let at = sharing.iter().position(|request| request.slot == named.slot).unwrap_or(0);
+        let (outcome, keep) = act(sharing.get_mut(at)?);
+        if !keep {
+            sharing.remove(at);
+        }
+        if sharing.is_empty() {
+            entry.remove();
+        }
+        Some(outcome)
+    }
+}

@@ -1,0 +1,26 @@
+//! The sources of events. To add one, implement `crate::source::Source` in a new module, and add a line below.
+
+/// Declares each source's module, and the type `All`, which calls the sources in the order given. `cargo fmt` does not
+/// look into macros, so these modules are formatted by naming their files to `rustfmt`.
+macro_rules! sources {
+    ($($module:ident::$source:ident,)+) => {
+        $(mod $module;)+
+        pub type All = sources!(@pairs $($module::$source),+);
+    };
+    (@pairs $last:ty) => { $last };
+    (@pairs $first:ty, $($rest:ty),+) => { ($first, sources!(@pairs $($rest),+)) };
+}
+
+// Definitions are numbered in this order. `tasks` prepares the Enter that `scripts` writes, so it comes before that.
+// `openmp` acts on the regions that the sources before it have closed.
+sources! {
+    mpi::Mpi,
+    losses::Losses,
+    scheduler::Scheduler,
+    functions::Functions,
+    annotations::Annotations,
+    joins::Joins,
+    tasks::Tasks,
+    scripts::Scripts,
+    openmp::OpenMp,
+}
