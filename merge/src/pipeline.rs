@@ -24,8 +24,8 @@ pub struct Options {
     pub all_processes: bool,
 }
 
-/// Writes `folder/traces.otf2`, which must not exist yet and is incomplete after an error. `progress` is called with the
-/// share of the work that is done.
+/// Writes `folder/traces.otf2`, which must not exist yet and is incomplete after an error. `progress` is called with
+/// the share of the work that is done.
 pub fn assemble(
     spools: &[PathBuf],
     folder: &Path,
@@ -59,7 +59,7 @@ pub fn assemble(
 
     let (verdicts, clocks) =
         &sync::match_and_fit(input, Matcher { tree: &input.tree, surveys, worlds, comms, scratch })?;
-    info!(uncertainty_ns = ?clocks.uncertainty, contradiction_ns = clocks.contradiction, "matched messages and fitted clocks");
+    info!(uncertainty = ?clocks.uncertainty, clocks.contradiction, "matched the messages and fitted the clocks");
 
     let locations = &Locations::assign(input, overviews, worlds, options.all_processes);
     let job = Job { input, scratch, overviews, surveys, worlds, comms, verdicts, clocks, locations };

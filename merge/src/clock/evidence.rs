@@ -20,7 +20,7 @@ pub struct Evidence {
     routes: FxHashMap<Route, Vec<Flight>>,
 }
 
-/// Keeps the lower convex hull: a straight line that lies below those flights lies below all.
+/// Keeps only the lower convex hull: a straight line that lies below those flights lies below all flights.
 fn keep_hull(flights: &mut Vec<Flight>) {
     flights.sort_by(|one, other| one.sent.total_cmp(&other.sent).then(one.length.total_cmp(&other.length)));
     let mut kept = 0;

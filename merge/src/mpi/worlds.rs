@@ -26,7 +26,7 @@ enum WorldKey<'a> {
 
 #[derive(Default)]
 pub struct Worlds {
-    /// In the order in which they started.
+    /// Each world's range of members, in the order in which the worlds started.
     pub worlds: Vec<Range<u32>>,
     /// Indexed by `Member`; `None` for a rank that was not traced.
     processes: Vec<Option<ProcessIndex>>,

@@ -46,13 +46,19 @@ impl Creations {
     }
 }
 
-impl Interleaved for (Creations, CommRef) {
+/// The creations that are still to be written, and the communicator that their records name.
+struct ThreadCreates {
+    creations: VecDeque<(u64, u64)>,
+    threads: CommRef,
+}
+
+impl Interleaved for ThreadCreates {
     fn due(&mut self) -> Result<Option<u64>> {
-        Ok(self.0.0.front().map(|&(created, _)| created))
+        Ok(self.creations.front().map(|&(created, _)| created))
     }
 
     fn write(&mut self, events: &mut Events<'_>, time: u64) -> Result<()> {
-        let (Creations(creations), threads) = self;
+        let Self { creations, threads } = self;
         Ok(creations.pop_front().map_or(Ok(()), |(_, nth)| events.thread_create(time, *threads, nth))?)
     }
 }
@@ -109,7 +115,8 @@ impl<'a> Location<'a> {
             events.measurement(thread.created, Measurement::OFF)?;
         }
         let earliest_end = creations.0.back().map_or(0, |&(created, _)| created.saturating_add(1));
-        let interleaved: Vec<Box<dyn Interleaved>> = vec![Box::new((creations, threads)), Box::new(switches)];
+        let interleaved: Vec<Box<dyn Interleaved>> =
+            vec![Box::new(ThreadCreates { creations: creations.0, threads }), Box::new(switches)];
         Ok(Self { events, process, thread, nth, threads, interleaved, due: 0, earliest_end, latest: thread.created })
     }
 

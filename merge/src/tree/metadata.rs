@@ -54,7 +54,7 @@ impl HostTree {
                         };
                         thread.blocked = Some(blocked.clone());
                         if let ("MPI_Init" | "MPI_Init_thread", Some(attach)) = (&*blocked.call, &mut process.attach) {
-                            // What the library had built by then may be incomplete.
+                            // The communicators that were read during `MPI_Init` may be incomplete.
                             (attach.world, attach.was_initialising) = (None, true);
                         }
                         break;

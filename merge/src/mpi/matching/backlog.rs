@@ -19,7 +19,7 @@ pub type Channel = (u32, u32);
 
 #[derive(Default)]
 struct Sample {
-    /// Times and lengths.
+    /// The time and the length of each message, as in `receives`.
     sends: Vec<(u64, Option<u64>)>,
     receives: Vec<(u64, Option<u64>)>,
 }

@@ -90,7 +90,7 @@ pub struct Comm {
     pub purpose: Purpose,
     pub shape: Option<Shape>,
     pub is_inter: bool,
-    /// The library's names for rank 0 of the local and the remote group; 0 if it has none.
+    /// The library's identifiers for rank 0 of the local and the remote group; 0 if it has none.
     pub leaders: [u64; 2],
     pub topology: Topology,
     pub name: Option<String>,

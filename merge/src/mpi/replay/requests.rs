@@ -22,7 +22,7 @@ pub struct Exchange {
 #[derive(Clone, Copy)]
 pub enum Work {
     Exchange(Option<Send>, Option<Receive>),
-    /// A message that a matched probe has taken, with what the probe saw of it.
+    /// A message that a matched probe has taken, with the envelope that the probe reported.
     Matched(Receive, Delivery),
     Collective(Collective),
     Rma(LocalComm, u64),

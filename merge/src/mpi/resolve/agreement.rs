@@ -23,7 +23,7 @@ impl Resolver<'_> {
             let is_countable = is_whole && self.count_neighbours(locals).is_some();
             let collectives = self.collectives_in_step(locals).filter(|_| is_countable);
             let known_until = locals.iter().map(|local| self.surveys[local.0.0].objects.known_until).min();
-            // The times of several hosts cannot be compared yet.
+            // The clocks are not fitted yet, so a time from one of several hosts cannot be used.
             let known_until = known_until.filter(|&time| is_whole && (time == u64::MAX || self.hosts.len() == 1));
             let names =
                 locals.iter().filter_map(|&local| Some((self.worlds.member(local.0), self.local(local).name.clone()?)));

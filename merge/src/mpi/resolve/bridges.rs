@@ -1,4 +1,4 @@
-//! Intercommunicators between two groups that each made a call of their own: created, connected or spawned.
+//! Resolves intercommunicators whose two groups each made a call of their own: created, connected or spawned ones.
 
 use super::{
     comms::{CommIndex, Kind, Local, Members, Membership},
@@ -22,7 +22,7 @@ struct Half {
     /// As in `Comm::leaders`.
     leaders: [u64; 2],
     peers: Option<u32>,
-    /// The communicator on which the leaders met, the leaders in order, the tag, and how often they have so met.
+    /// For `MPI_Intercomm_create`: the peer communicator, both leaders in order, the tag, and the count of such calls.
     rendezvous: Option<(CommIndex, [Member; 2], i32, u32)>,
     world: Option<usize>,
 }

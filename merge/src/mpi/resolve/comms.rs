@@ -10,7 +10,7 @@ use crate::{
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
-/// In rank order.
+/// The members of a group, in rank order.
 pub type Members = Arc<[Member]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

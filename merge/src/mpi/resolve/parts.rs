@@ -1,4 +1,4 @@
-//! Communicators that a collective call cuts out of its parent: splits, subgroups, topologies, merges.
+//! Resolves communicators that a collective call derives from a parent: splits, subgroups, topologies and merges.
 
 use super::{
     comms::{CommIndex, Kind, Local, Members, Membership},

@@ -19,7 +19,7 @@ enum Key {
     World(usize),
     Own(Member),
     Copy(CommIndex, u64),
-    /// The number tells apart those that are made from the same groups.
+    /// The number tells apart communicators that are made from the same groups.
     Groups(Option<CommIndex>, [Members; 2], u32),
 }
 
