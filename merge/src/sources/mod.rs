@@ -23,4 +23,5 @@ sources! {
     tasks::Tasks,
     scripts::Scripts,
     openmp::OpenMp,
+    rss::Rss,
 }

@@ -51,7 +51,17 @@ fn record(
     bytes
 }
 
+/// The host's monotonic clock at the true time 0, apart from its error.
+fn booted(host: u64) -> u64 {
+    (host + 1) * 86_400_000_000_000
+}
+
 impl Cluster {
+    /// The host's monotonic clock at a true time.
+    pub fn local(&self, host: u64, time: u64) -> u64 {
+        (booted(host) + time).wrapping_add_signed((self.error)(host, time as f64) as i64)
+    }
+
     pub fn write(&self, folder: &Path) -> Vec<PathBuf> {
         (0..self.hosts).map(|host| self.write_host(host, folder.join(format!("host{host:03}.spool")))).collect()
     }
@@ -62,9 +72,8 @@ impl Cluster {
             self.hosts * self.ranks_a_host,
             (self.steps + 2) * self.period,
         );
-        let booted = (host + 1) * 86_400_000_000_000;
-        let local = |time: u64| (booted + time).wrapping_add_signed((self.error)(host, time as f64) as i64);
-        let date = |time: u64| local(time) + 1_800_000_000_000_000_000 - booted;
+        let local = |time: u64| self.local(host, time);
+        let date = |time: u64| local(time) + 1_800_000_000_000_000_000 - booted(host);
         let hosts: Vec<_> = (0..self.hosts).map(|host| format!("host{host:03}")).collect();
         let calls = ["Init", "Send", "Recv", "Barrier"].map(|name| (format!("MPI_{name}"), Some(Abi::Mpich))).into();
         spool.state(&Metadata::Job { id: "1".into(), host: hosts[host as usize].clone(), hosts }).unwrap();

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod hosts;
+mod rss;
 mod script;
 
 use rtrace_merge::{Dropped, Loss};

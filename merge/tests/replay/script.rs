@@ -8,7 +8,7 @@ use rtrace_probes::{
 };
 use rtrace_spool::{Metadata, Stream, ThreadId, Writer};
 use rtrace_tests::Archive;
-use std::{collections::HashMap, fs::File};
+use std::{collections::HashMap, fs::File, path::PathBuf};
 use tempfile::TempDir;
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
@@ -70,6 +70,21 @@ impl Script {
             *self.written.entry(self.process).or_default() += bytes.len() as u64;
         }
         self
+    }
+
+    /// Lets the time pass until `time`.
+    pub fn at(&mut self, time: u64) -> &mut Self {
+        self.time = time;
+        self
+    }
+
+    pub fn state(&mut self, metadata: &Metadata) -> &mut Self {
+        self.spool.state(metadata).unwrap();
+        self
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.folder.path().join("spool")
     }
 
     pub fn creation(&mut self, pid: u32) -> &mut Self {
@@ -161,10 +176,10 @@ impl Script {
 
     pub fn write_archive(&mut self) -> anyhow::Result<Summary> {
         self.spool.state(&Metadata::Stopped { time: self.time + 1 }).unwrap();
-        assemble(&[self.folder.path().join("spool")], self.folder.path(), Options { all_processes: true }, &|_| ())
+        assemble(&[self.path()], self.folder.path(), Options { all_processes: true }, &|_| ())
     }
 
-    pub fn merge(mut self) -> (Summary, Archive) {
+    pub fn merge(&mut self) -> (Summary, Archive) {
         let (summary, folder) = (self.write_archive().unwrap(), self.folder.path());
         (summary, Archive::read(&folder.join("traces.otf2")))
     }
