@@ -1,4 +1,4 @@
-//! Makes up the spools of a job on many hosts: a ring, in both directions by turns, with a barrier now and then.
+//! Generates the spools of a job on many hosts: a ring exchange in alternating directions, with occasional barriers.
 //! All ranks end at the same true time.
 
 use rtrace_probes::{
@@ -14,7 +14,7 @@ use std::{
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 const WORLD: i64 = 0x4400_0000;
-/// Nanoseconds: the least that a message or a barrier takes.
+/// The least time that a message or a barrier takes, in nanoseconds.
 pub const LATENCY: u64 = 5000;
 const BARRIER_STEPS: u64 = 10;
 
@@ -22,14 +22,14 @@ pub struct Cluster {
     pub hosts: u64,
     pub ranks_a_host: u64,
     pub steps: u64,
-    /// Nanoseconds.
+    /// The length of a step, in nanoseconds.
     pub period: u64,
     pub has_barriers: bool,
-    /// What both clocks of a host are off by, at a true time.
+    /// The error of both clocks of a host, given the host and the true time.
     pub error: fn(u64, f64) -> f64,
 }
 
-/// Up to 5 s and 100 ppm, either way.
+/// A clock error of up to 5 s in offset and 100 ppm in rate, in either direction.
 pub fn skewed(host: u64, time: f64) -> f64 {
     [0.0, 5e9, -5e9, 1e9][host as usize % 4] + [0.0, 1e-4, -1e-4][host as usize % 3] * time
 }
@@ -51,7 +51,17 @@ fn record(
     bytes
 }
 
+/// The host's monotonic clock at the true time 0, apart from its error.
+fn booted(host: u64) -> u64 {
+    (host + 1) * 86_400_000_000_000
+}
+
 impl Cluster {
+    /// The host's monotonic clock at a true time.
+    pub fn local(&self, host: u64, time: u64) -> u64 {
+        (booted(host) + time).wrapping_add_signed((self.error)(host, time as f64) as i64)
+    }
+
     pub fn write(&self, folder: &Path) -> Vec<PathBuf> {
         (0..self.hosts).map(|host| self.write_host(host, folder.join(format!("host{host:03}.spool")))).collect()
     }
@@ -62,9 +72,8 @@ impl Cluster {
             self.hosts * self.ranks_a_host,
             (self.steps + 2) * self.period,
         );
-        let booted = (host + 1) * 86_400_000_000_000;
-        let local = |time: u64| (booted + time).wrapping_add_signed((self.error)(host, time as f64) as i64);
-        let date = |time: u64| local(time) + 1_800_000_000_000_000_000 - booted;
+        let local = |time: u64| self.local(host, time);
+        let date = |time: u64| local(time) + 1_800_000_000_000_000_000 - booted(host);
         let hosts: Vec<_> = (0..self.hosts).map(|host| format!("host{host:03}")).collect();
         let calls = ["Init", "Send", "Recv", "Barrier"].map(|name| (format!("MPI_{name}"), Some(Abi::Mpich))).into();
         spool.state(&Metadata::Job { id: "1".into(), host: hosts[host as usize].clone(), hosts }).unwrap();

@@ -8,7 +8,7 @@ use rtrace_probes::{
 };
 use rtrace_spool::{Metadata, Stream, ThreadId, Writer};
 use rtrace_tests::Archive;
-use std::{collections::HashMap, fs::File};
+use std::{collections::HashMap, fs::File, path::PathBuf};
 use tempfile::TempDir;
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
@@ -23,7 +23,7 @@ pub struct Script {
     time: u64,
     /// The length of each thread's stream.
     written: HashMap<u32, u64>,
-    /// The thread that the next records are of.
+    /// The thread that the next records belong to.
     process: u32,
 }
 
@@ -32,7 +32,7 @@ fn comm(handle: i64, rank: i32, size: i32) -> Comm {
 }
 
 impl Script {
-    /// The first `traced` ranks of a world of `size`, initialised.
+    /// Starts a job in which the first `traced` ranks of a world of `size` have called `MPI_Init`.
     pub fn new(traced: u32, size: i32) -> Self {
         let folder = TempDir::new().unwrap();
         let mut spool = Writer::new(File::create(folder.path().join("spool")).unwrap()).unwrap();
@@ -72,6 +72,21 @@ impl Script {
         self
     }
 
+    /// Lets the time pass until `time`.
+    pub fn at(&mut self, time: u64) -> &mut Self {
+        self.time = time;
+        self
+    }
+
+    pub fn state(&mut self, metadata: &Metadata) -> &mut Self {
+        self.spool.state(metadata).unwrap();
+        self
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.folder.path().join("spool")
+    }
+
     pub fn creation(&mut self, pid: u32) -> &mut Self {
         self.record(Kind::CREATION, 0, &Creation { process: self.process, pid, tid: pid, ..Creation::new_zeroed() })
     }
@@ -83,7 +98,7 @@ impl Script {
         self
     }
 
-    /// Starts a second thread of the current process, and goes on with that.
+    /// Starts a second thread of the current process, and makes it the current thread.
     pub fn thread(&mut self) -> &mut Self {
         let creation = Creation { parent: self.process, process: self.process, ..Creation::new_zeroed() };
         self.process += 1000;
@@ -94,7 +109,7 @@ impl Script {
         self.record(Kind::EXIT, 0, &Exit { status: code << 8, last: 1, ..Exit::new_zeroed() })
     }
 
-    /// Ends while the ring is still full, as it has been since the last record.
+    /// Ends the process while the ring is still full, as it has been since the last record.
     pub fn exit_losing(&mut self, events: u64) -> &mut Self {
         let mut exit = Exit { last: 1, ..Exit::new_zeroed() };
         (exit.tally.lost, exit.tally.written_bytes) = (Lost { since: self.time, events }, self.written[&self.process]);
@@ -122,12 +137,12 @@ impl Script {
         self.enter("Send", &[0, bytes, 1, to, tag, WORLD]).leave()
     }
 
-    /// With its status ignored.
+    /// A receive whose status is ignored.
     pub fn recv(&mut self, from: i64, tag: i64) -> &mut Self {
         self.enter("Recv", &[0, 999, 1, from, tag, WORLD]).leave()
     }
 
-    /// With the source, tag and length that the probe read from the library.
+    /// A wildcard receive, with the source, tag and length that the probe read from the library.
     pub fn recv_any(&mut self, tag: i64, hint: [u32; 3]) -> &mut Self {
         self.enter("Recv", &[0, 999, 1, ANY_SOURCE, tag, WORLD]).leave_with_hint(hint)
     }
@@ -161,10 +176,10 @@ impl Script {
 
     pub fn write_archive(&mut self) -> anyhow::Result<Summary> {
         self.spool.state(&Metadata::Stopped { time: self.time + 1 }).unwrap();
-        assemble(&[self.folder.path().join("spool")], self.folder.path(), Options { all_processes: true }, &|_| ())
+        assemble(&[self.path()], self.folder.path(), Options { all_processes: true }, &|_| ())
     }
 
-    pub fn assemble(mut self) -> (Summary, Archive) {
+    pub fn merge(&mut self) -> (Summary, Archive) {
         let (summary, folder) = (self.write_archive().unwrap(), self.folder.path());
         (summary, Archive::read(&folder.join("traces.otf2")))
     }
