@@ -1,31 +1,36 @@
-//! Records a job: decides which probes go into the programs and libraries that it loads, and drains the probes' rings to
-//! a spool. Its helper does what needs privilege. `docs/architecture.md` gives the reasons for the way it does so.
+//! Records a job: decides which probes go into the programs and libraries that it loads, and drains the probes' rings
+//! to a spool. The privileged helper does everything that needs privilege.
+//!
+//! Start reading at `session`, which runs a recording, and at `sources`, which says what is recorded.
+//! `docs/architecture.md` gives the reasons for the design.
 
+mod arch;
+mod async_io;
 mod attach;
-mod calls;
+mod clock;
+mod commands;
+mod context;
 mod drain;
 mod fast;
-mod functions;
 mod helper;
-mod journal;
-mod launch;
-mod layouts;
 pub mod limits;
 pub mod list;
-mod namer;
-mod observe;
-mod orders;
+mod mpi;
+mod options;
 mod placement;
-mod recorder;
-mod room;
-mod runtimes;
+mod process;
 mod select;
+mod session;
+mod sites;
+mod sources;
+mod spool;
 mod stops;
+mod symbolizer;
 
+pub use commands::Remote;
 pub use fast::Preload;
-pub use orders::Remote;
-pub use recorder::{Job, Membership, Options, Recorder, Recording};
+pub use options::{Job, Membership, Metric, Options};
 pub use rtrace_binary::elf::DebugFiles;
-pub use rtrace_daemon::{Metric, requirements};
-pub use runtimes::{Language, MessageKinds};
-pub use select::{Pattern, Selection, UsdtRule};
+pub use rtrace_daemon::requirements;
+pub use select::{Language, MessageKinds, Pattern, Selection, UsdtRule};
+pub use session::{Recorder, Recording};

@@ -1,4 +1,4 @@
-//! Keeps rtrace working under the resource limits that it inherits with the job, and changes none of them.
+//! Keeps rtrace working under the resource limits that it shares with the job, without changing them.
 
 #![allow(unsafe_code)]
 
@@ -8,14 +8,14 @@ use nix::sys::{
 };
 use procfs::process::Process;
 
-/// glibc reserves this much address space for each thread that allocates, however little that is.
+/// glibc reserves this much address space for each thread that allocates, however little it allocates.
 const ARENA_BYTES: u64 = 64 << 20;
 
 fn limit(resource: Resource) -> Option<u64> {
     getrlimit(resource).ok().map(|(soft, _)| soft).filter(|&soft| soft != RLIM_INFINITY)
 }
 
-/// `ulimit -f`, which applies to files in memory too.
+/// `ulimit -f`, which applies to memfds too.
 pub(crate) fn file_bytes() -> Option<u64> {
     limit(Resource::RLIMIT_FSIZE)
 }
@@ -26,19 +26,19 @@ pub(crate) fn free_address_space() -> Option<u64> {
     limit(Resource::RLIMIT_AS).map(|limit| limit.saturating_sub(used()))
 }
 
-/// Call it before any thread is started.
+/// Prepares the process for `ulimit -f` and `ulimit -v`. Call it before any thread is started.
 pub fn adapt() {
     catch_file_size_signal();
     if let Some(bytes) = limit(Resource::RLIMIT_AS) {
-        // The arenas get an eighth of it at most.
+        // Limit malloc's arenas to an eighth of the address space.
         let arenas = (bytes / 8 / ARENA_BYTES).clamp(1, 1024) as i32;
-        // SAFETY: it takes no pointer.
+        // SAFETY: `mallopt` takes no pointer.
         unsafe { libc::mallopt(libc::M_ARENA_MAX, arenas) };
     }
 }
 
-/// A write beyond `ulimit -f` then fails with EFBIG, and does not end rtrace. Unlike an ignored signal, a handler is not
-/// inherited by the programs that rtrace starts.
+/// Makes a write beyond `ulimit -f` fail with EFBIG instead of killing rtrace. This installs a handler, because the
+/// programs that rtrace starts would inherit an ignored signal.
 fn catch_file_size_signal() {
     extern "C" fn do_nothing(_: i32) {}
     let action = SigAction::new(SigHandler::Handler(do_nothing), SaFlags::SA_RESTART, SigSet::empty());

@@ -1,14 +1,13 @@
-//! What can be traced in a program or a running process.
+//! `rtrace list`: what can be traced in a program or a running process.
 
 use crate::{
-    functions::{Mapping, own_annotation},
-    placement::dependencies,
-    select::{Chooser, Origin, Selection},
+    process::{Mapping, dependencies},
+    select::{Matcher, Origin, Selection},
+    sites::annotation_kind,
 };
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
-use rtrace_binary::elf::Binary;
-use rtrace_binary::elf::Source;
+use rtrace_binary::elf::{Binary, Source};
 use rtrace_probes::calls::call_name;
 use std::{
     collections::BTreeSet,
@@ -24,8 +23,9 @@ pub enum Subject<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Function,
-    /// A function that has `RTRACE_FUNCTION`.
+    /// A function with the attribute `RTRACE_FUNCTION`.
     Marked,
+    /// A function that cannot be probed.
     Skipped,
     Mpi,
     Annotation,
@@ -42,26 +42,27 @@ pub struct Entry {
 
 pub struct Listing {
     pub files: Vec<(PathBuf, BTreeSet<Entry>)>,
+    /// Warnings for the user.
     pub complaints: Vec<String>,
 }
 
-/// Without patterns, all in the program and the user's own libraries. With them, what they would choose.
+/// Without patterns, lists everything in the program and the user's own libraries. With patterns, lists their matches.
 pub fn list(subject: &Subject<'_>, selection: &Selection) -> Result<Listing> {
-    let (mut chooser, mut listing) = (Chooser::new(selection), Listing { files: vec![], complaints: vec![] });
+    let (mut matcher, mut listing) = (Matcher::new(selection), Listing { files: vec![], complaints: vec![] });
     let takes_all = selection.include.is_empty();
     for (nth, mut binary) in binaries(subject)?.into_iter().enumerate() {
-        chooser.note_file(&binary.path);
+        matcher.note_file(&binary.path);
         let is_shown = nth == 0 || Origin::of(&binary.path) < Origin::Runtime;
         binary.add_debug_file(&selection.debug_files);
         let mut entries =
-            if takes_all && !is_shown { BTreeSet::new() } else { functions(&mut binary, &mut chooser, takes_all) };
+            if takes_all && !is_shown { BTreeSet::new() } else { functions(&mut binary, &mut matcher, takes_all) };
         binary.with(|image| {
             let entry = |kind, name| Entry { kind, name, source: None, why_skipped: None };
             let calls = image.imports().filter_map(call_name).filter(|_| is_shown);
-            let calls = calls.filter(|name| takes_all || chooser.includes_call(name, &binary.path));
+            let calls = calls.filter(|name| takes_all || matcher.includes_call(name, &binary.path));
             entries.extend(calls.map(|name| entry(Kind::Mpi, name.into())));
             for probe in image.usdt_probes().iter().filter(|_| takes_all) {
-                let kind = if own_annotation(probe).is_some() { Kind::Annotation } else { Kind::Usdt };
+                let kind = if annotation_kind(probe).is_some() { Kind::Annotation } else { Kind::Usdt };
                 entries.insert(entry(kind, format!("{}:{}", probe.provider, probe.name)));
             }
         });
@@ -71,31 +72,31 @@ pub fn list(subject: &Subject<'_>, selection: &Selection) -> Result<Listing> {
         }
         listing.files.extend((!entries.is_empty()).then_some((binary.path, entries)));
     }
-    listing.complaints.extend(chooser.complaints());
+    listing.complaints.extend(matcher.warnings());
     Ok(listing)
 }
 
-fn functions(binary: &mut Binary, chooser: &mut Chooser<'_>, takes_all: bool) -> BTreeSet<Entry> {
-    let choices = if takes_all || chooser.is_interested(binary) { chooser.choose(binary, takes_all) } else { vec![] };
-    if choices.is_empty() {
+fn functions(binary: &mut Binary, matcher: &mut Matcher<'_>, takes_all: bool) -> BTreeSet<Entry> {
+    let matches = if takes_all || matcher.may_match(binary) { matcher.functions(binary, takes_all) } else { vec![] };
+    if matches.is_empty() {
         return BTreeSet::new();
     }
     binary.with_lines(|lines| {
-        let entries = choices.into_iter().map(|choice| Entry {
-            kind: match choice.method {
+        let entries = matches.into_iter().map(|found| Entry {
+            kind: match found.method {
                 Err(_) => Kind::Skipped,
-                Ok(_) if choice.is_marked => Kind::Marked,
+                Ok(_) if found.is_marked => Kind::Marked,
                 Ok(_) => Kind::Function,
             },
-            name: choice.names.shown,
-            source: lines.and_then(|lines| lines.definition(choice.address)),
-            why_skipped: choice.method.err().map(|why| why.to_string()),
+            name: found.names.shown,
+            source: lines.and_then(|lines| lines.definition(found.address)),
+            why_skipped: found.method.err().map(|why| why.to_string()),
         });
         entries.collect()
     })
 }
 
-/// The program comes first.
+/// The program, followed by its libraries.
 fn binaries(subject: &Subject<'_>) -> Result<Vec<Binary>> {
     let open = |path: &Path| {
         let unreadable = || format!("cannot read {}", path.display());

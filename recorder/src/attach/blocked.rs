@@ -1,7 +1,11 @@
-//! Finds the MPI call that a stopped thread is in, by unwinding its stack.
+//! Finds the MPI call that a stopped thread is in, and the call's arguments, by unwinding the thread's stack.
 
-use super::{Loaded, comms::Mpi, memory::Memory};
-use crate::select::Origin;
+use super::{comms::Mpi, files::LoadedFile};
+use crate::{
+    arch::{INSTRUCTION_POINTER as IP, STACK_POINTER as SP, return_address_slot},
+    process::Memory,
+    select::Origin,
+};
 use rtrace_binary::{
     arch::{Whereabouts, argument_in_caller, called_before, copies_in_callee},
     elf::{Image, Registers},
@@ -13,30 +17,28 @@ use std::collections::BTreeSet;
 
 const MAX_FRAMES: usize = 1024;
 /// How many functions deep an argument is followed into the MPI library.
-const MAX_HELPERS: usize = 3;
-const SP: usize = 7;
-const IP: usize = 16;
+const MAX_DEPTH: usize = 3;
 
 struct Frame<'a> {
-    file: Option<&'a Loaded>,
+    file: Option<&'a LoadedFile>,
     registers: Registers,
-    /// It has not made a call, so its instruction is the next to run.
+    /// The frame has made no call, so its instruction pointer is the next instruction and not a return address.
     is_innermost: bool,
 }
 
 impl Frame<'_> {
-    /// An address within its instruction, as linked.
+    /// A link-time address inside the frame's current instruction.
     fn address(&self, bias: u64) -> u64 {
         self.registers[IP].wrapping_sub(bias).wrapping_sub((!self.is_innermost).into())
     }
 
     fn with<T>(&self, work: impl FnOnce(&Image<'_>, u64) -> Option<T>) -> Option<T> {
-        self.file.and_then(|file| file.known.binary.with(|image| work(image, self.address(file.bias))))
+        self.file.and_then(|file| file.parsed.binary.with(|image| work(image, self.address(file.bias))))
     }
 
-    /// The MPI call that it is the function of.
+    /// The name of the frame's function, if that is an MPI call.
     fn own_call(&self) -> Option<String> {
-        self.file?.known.mpi.as_ref()?;
+        self.file?.parsed.mpi.as_ref()?;
         self.with(|image, address| {
             let start = image.function_around(address)?.start;
             image
@@ -47,7 +49,7 @@ impl Frame<'_> {
         })
     }
 
-    /// The MPI call that it has made, which may have gone on in a function without a name.
+    /// The MPI call that this frame has made. The callee may since have jumped to a function without a symbol.
     fn made_call(&self) -> Option<String> {
         self.with(|image, address| {
             call_name(called_before(image, address + 1).filter(|_| !self.is_innermost)?).map(Into::into)
@@ -55,8 +57,8 @@ impl Frame<'_> {
     }
 }
 
-/// The innermost first.
-fn unwind<'a>(registers: Registers, loaded: &'a [Loaded], memory: &Memory) -> Vec<Frame<'a>> {
+/// The thread's frames, innermost first.
+fn unwind<'a>(registers: Registers, loaded: &'a [LoadedFile], memory: &Memory) -> Vec<Frame<'a>> {
     let frame = |registers: Registers, is_innermost| Frame {
         file: loaded.iter().find(|file| file.mapping.range.contains(&registers[IP])),
         registers,
@@ -85,11 +87,12 @@ impl Stack<'_> {
             Whereabouts::Stack(offset) => self.frames.get(at + 1)?.registers[SP].checked_add_signed(offset)?,
             Whereabouts::Field(base, offset) => registers.get(base)?.checked_add_signed(offset)?,
         };
-        // An int may be the last thing in its mapping.
+        // Fall back on four bytes, because an int may be at the very end of its mapping.
         self.memory.read(address, 0).or_else(|| self.memory.read::<u32>(address, 0).map(u64::from))
     }
 
-    /// An argument of the frame `outer`, as it or a function that it was passed on to keeps it in the frame `inner`.
+    /// An argument of the function in frame `outer`, read from the copy that frame `inner` has. `inner` is `outer`
+    /// itself, or a callee that was passed the argument.
     fn kept_by_callee(&self, outer: usize, inner: usize, position: u8) -> Option<u64> {
         let mut places = BTreeSet::from([Whereabouts::of_argument(position)]);
         for at in (inner..=outer).rev() {
@@ -99,17 +102,19 @@ impl Stack<'_> {
             }
             places = self.frames[at].with(|image, address| copies_in_callee(image, address, places))?;
         }
-        // What lies in its caller's frame does not show that a function has been given it.
+        // A copy in the caller's frame does not prove that the callee was passed the argument.
         places.retain(|place| inner == outer || !matches!(place, Whereabouts::Stack(0..)));
         self.read(places.into_iter().find(|place| self.frames[inner].is_innermost || place.outlives_calls())?, inner)
     }
 
+    /// An argument of the call that frame `at` has made, read from that frame's own copy.
     fn kept_by_caller(&self, at: usize, position: u8) -> Option<u64> {
         self.read(self.frames[at].with(|image, address| argument_in_caller(image, address, position))?, at)
     }
 }
 
-pub fn find(thread: &Thread, loaded: &[Loaded], memory: &Memory, mpi: &Mpi) -> Option<Blocked> {
+/// `None` if the thread is not inside an MPI call that rtrace records.
+pub fn find(thread: &Thread, loaded: &[LoadedFile], memory: &Memory, mpi: &Mpi) -> Option<Blocked> {
     let frames = unwind(thread.registers?, loaded, memory);
     let call_in = |at: usize| Some((at, frames[at].own_call().or_else(|| frames[at + 1].made_call())?));
     let (at, call) = (0..frames.len() - 1).rev().find_map(call_in).filter(|(_, call)| !is_trivial(call))?;
@@ -122,21 +127,22 @@ pub fn find(thread: &Thread, loaded: &[Loaded], memory: &Memory, mpi: &Mpi) -> O
         let inside = callee.own_call().and_then(|_| stack.kept_by_callee(at, at, position(arg)?));
         inside.or_else(|| stack.kept_by_caller(at + 1, position(arg)?))
     };
-    // A tail call may lie between two frames. Where the communicator has come through, none has changed the arguments.
-    let is_sound = |&inner: &usize| {
+    // A tail call between two frames may have changed the arguments. Trust a callee only if it has the same
+    // communicator.
+    let is_valid = |&inner: &usize| {
         let passed_on = position(Arg::Comm).and_then(|comm| stack.kept_by_callee(at, inner, comm));
         passed_on.zip(kept(Arg::Comm)).is_some_and(|(one, other)| one as u32 == other as u32)
     };
-    let helpers: Vec<usize> = (at.saturating_sub(MAX_HELPERS)..at).rev().filter(is_sound).collect();
+    let callees: Vec<usize> = (at.saturating_sub(MAX_DEPTH)..at).rev().filter(is_valid).collect();
     let argument =
-        |arg| kept(arg).or_else(|| helpers.iter().find_map(|&inner| stack.kept_by_callee(at, inner, position(arg)?)));
+        |arg| kept(arg).or_else(|| callees.iter().find_map(|&inner| stack.kept_by_callee(at, inner, position(arg)?)));
     let int = |arg| argument(arg).map(|word| word as i32);
     let peer = |arg| int(arg).filter(|&peer| mpi.abi.is_some_and(|abi| peer != abi.constants().proc_null));
     let is_program =
-        |frame: &&Frame<'_>| frame.file.is_none_or(|file| Origin::of(&file.known.binary.path) < Origin::Runtime);
+        |frame: &&Frame<'_>| frame.file.is_none_or(|file| Origin::of(&file.parsed.binary.path) < Origin::Runtime);
     Some(Blocked {
         tid: thread.tid.cast_unsigned(),
-        place: top - 8,
+        place: return_address_slot(top),
         return_address: caller.registers[IP],
         caller: frames[at + 1..].iter().find(is_program).unwrap_or(caller).registers[IP],
         source: peer(Arg::Source),

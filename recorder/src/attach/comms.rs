@@ -1,7 +1,10 @@
-//! Finds the communicators that a library holds. Each layout is tried on `MPI_COMM_WORLD` and `MPI_COMM_SELF` first.
+//! Reads the communicators of a running process. Each layout is first checked on `MPI_COMM_WORLD` and `MPI_COMM_SELF`.
 
-use super::{memory::Memory, mpich::Pool};
-use crate::layouts::{self, Symbols};
+use super::mpich::Pool;
+use crate::{
+    mpi::layouts::{self, Symbols},
+    process::Memory,
+};
 use rtrace_binary::elf::Image;
 use rtrace_probes::{
     abi::{Abi, Predefined},
@@ -10,17 +13,18 @@ use rtrace_probes::{
 use rtrace_spool::{Comm, World};
 use std::ffi::CStr;
 
-/// More than any library allows, and so a sign that the memory is something else.
+/// More than any library allows, so a larger count means that the layout is wrong.
 const MAX_COMMS: u32 = 1 << 24;
 const MPICH_WORLD: u32 = 0x4400_0000;
 const MPICH_DIRECT: u32 = 0x8400_0000;
 const MPICH_INDIRECT: u32 = 0xc400_0000;
 const MPICH_BLOCK: u32 = 1 << 12;
-/// That of `MPI_COMM_SELF`. `MPI_COMM_WORLD` has 0.
+/// The context id of `MPI_COMM_SELF`. That of `MPI_COMM_WORLD` is 0.
 const MPICH_SELF_CONTEXT: u16 = 0x10;
 
-/// Without an ABI, it is not one that rtrace knows.
+/// The layout of an MPI library.
 pub struct Mpi {
+    /// `None` for a library that rtrace does not know.
     pub abi: Option<Abi>,
     library: Library,
     /// Open MPI's list of its communicators.
@@ -33,11 +37,11 @@ struct Reader<'a> {
     name: Option<Name>,
 }
 
-/// Where in a communicator its name is.
+/// The offset of the name in a communicator object.
 #[derive(Clone, Copy)]
 enum Name {
     At(u64),
-    /// The object has a pointer to it, as in Open MPI 5.
+    /// The offset of a pointer to the name, as in Open MPI 5.
     Behind(u64),
 }
 
@@ -64,7 +68,7 @@ impl Mpi {
         })
     }
 
-    /// `None` before `MPI_Init`, too.
+    /// The process's communicators. `None` if the layout is unknown, or `MPI_Init` has not run yet.
     pub fn world(&self, memory: &Memory, bias: u64) -> Option<World> {
         let mut reader = Reader { memory, library: &self.library, name: None };
         match self.abi? {
@@ -76,8 +80,8 @@ impl Mpi {
 
 impl Reader<'_> {
     fn field(&self, object: u64, field: Field) -> Option<u32> {
-        let holder = if field.via == 0 { object } else { self.memory.read(object, field.via.into())? };
-        self.memory.read(holder, field.offset.into())
+        let owner = if field.via == 0 { object } else { self.memory.read(object, field.via.into())? };
+        self.memory.read(owner, field.offset.into())
     }
 
     fn comm(&self, object: u64, handle: u64, context: u32) -> Option<Comm> {
@@ -89,7 +93,8 @@ impl Reader<'_> {
         (comm.rank < comm.size && remote_size == size).then_some(comm)
     }
 
-    /// Returns the world, if `own` is what `MPI_COMM_SELF` must be.
+    /// Checks the layout on `own`, the object of `MPI_COMM_SELF`, and finds the offset of the name. Then reads `world`,
+    /// which is the object and the handle of `MPI_COMM_WORLD`.
     fn begin(&mut self, world: (u64, u64), own: u64) -> Option<Comm> {
         self.comm(own, 0, 0).filter(|own| own.size == 1)?;
         let mut places = (0..512).map(Name::At).chain((0..512).step_by(8).map(Name::Behind));
@@ -111,7 +116,7 @@ impl Reader<'_> {
             .is_some_and(|name| name >> 32 == u64::from(world.rank));
         let leader = |object| self.open_mpi_member(group(object, library.size)?, 0).filter(|_| has_names);
 
-        // The list's length lies three words before the pointer to its entries, and the first of those is the world.
+        // The list's length is three words before the pointer to its entries. The first entry is `MPI_COMM_WORLD`.
         let list = resolve(table).and_then(|table| {
             let words: [u64; 32] = memory.read(table, 0)?;
             let at = (3..words.len()).find(|&at| memory.read(words[at], 0) == Some(handle))?;
@@ -131,7 +136,7 @@ impl Reader<'_> {
         })
     }
 
-    /// As `ompi_member` in the probes has it.
+    /// The process name of a group's member. This mirrors `ompi_member` in the probes.
     fn open_mpi_member(&self, group: u64, rank: u32) -> Option<u64> {
         let member: u64 = self.memory.read(self.memory.read(group, 32)?, 8 * u64::from(rank))?;
         if member & 1 == 0 { self.memory.read(member, 40) } else { Some(member & !0xffff | member >> 1 & 0x7fff) }
@@ -152,7 +157,7 @@ impl Reader<'_> {
             .map(|object| memory.bytes(object, bytes.min(1 << 14) as usize).unwrap_or_default());
         let layout = super::mpich::Layout::find(&predefined, &world, memory);
         let halves = |object: &Vec<u8>| {
-            object.chunks_exact(2).map(|half| u16::from_le_bytes([half[0], half[1]])).collect::<Vec<_>>()
+            object.chunks_exact(2).map(|half| u16::from_ne_bytes([half[0], half[1]])).collect::<Vec<_>>()
         };
         let context_offset = halves(&predefined[0])
             .into_iter()

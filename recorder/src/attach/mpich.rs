@@ -1,6 +1,6 @@
-//! Where MPICH keeps its objects, and where a communicator says who its members are.
+//! The layouts of MPICH's object pools, and of the list of a communicator's members.
 
-use super::memory::Memory;
+use crate::process::Memory;
 use rtrace_spool::Comm;
 use zerocopy::FromBytes;
 
@@ -13,7 +13,7 @@ const TABLE: u32 = 8;
 const OWN_TABLE: u32 = 9;
 const GROUP_KIND: u32 = 2;
 
-/// A pool of objects, as `read_pool` in the probes reads it.
+/// A pool of objects. This mirrors `read_pool` in the probes.
 pub struct Pool {
     pub blocks: u64,
     pub block_count: u32,
@@ -27,7 +27,7 @@ impl Pool {
         let (blocks, [block_count, fields @ ..]): (u64, [u32; 6]) =
             (memory.read(address, 16)?, memory.read(address, 24)?);
         let (kind, object_bytes, direct_at) = match fields {
-            // MPICH 3, 4.0, and later ones.
+            // The first pattern is MPICH 3. The other two are 4.0 and later versions.
             [kind @ 1..=15, object_bytes, 0, ..] => (kind, object_bytes, 40),
             [.., kind, object_bytes, 0] | [.., kind, object_bytes] => (kind, object_bytes, 48),
         };
@@ -42,14 +42,14 @@ impl Pool {
 }
 
 pub enum Layout {
-    /// Up to version 4: the offset of the map from ranks to those in the world.
+    /// Up to version 4: the offset of the map from the communicator's ranks to world ranks.
     Map(u64),
-    /// From version 5: the offset of the pointer to the local group. That to the remote group follows it.
+    /// From version 5: the offset of the pointer to the local group. The pointer to the remote group follows it.
     Groups(u64),
 }
 
 impl Layout {
-    /// From the objects of `MPI_COMM_WORLD` and `MPI_COMM_SELF`.
+    /// Finds the layout in the objects of `MPI_COMM_WORLD` and `MPI_COMM_SELF`.
     pub fn find([world_object, own_object]: &[Vec<u8>; 2], world: &Comm, memory: &Memory) -> Option<Self> {
         let words = |object: &[u8], at: usize| Some(<[u32; 4]>::read_from_prefix(object.get(at..)?).ok()?.0);
         let offsets = || (0..world_object.len()).step_by(8);
@@ -70,8 +70,8 @@ impl Layout {
             .or_else(|| offsets().find(is_group).map(|at| Self::Groups(at as u64)))
     }
 
-    /// One more than the world rank of its rank 0, or 0 if that is unknown. `None` for an intercommunicator, whose map is
-    /// that of the other side.
+    /// One more than the world rank of the communicator's rank 0, or 0 if that is unknown. `None` for an
+    /// intercommunicator, whose map describes the remote group.
     pub fn leader(&self, object: u64, comm: &Comm, own_world_rank: u32, memory: &Memory) -> Option<u64> {
         let at = match *self {
             Self::Map(at) => at,

@@ -1,65 +1,71 @@
-//! What all the job's processes share with the recorder.
+//! The control block: a few words of memory that the recorder shares with all of the job's processes.
 
-use super::memory::{self, Shared};
+use super::memory::{self, SharedMemory};
+use crate::arch::{CYCLE_COUNTER_CLOCK_SOURCE, SYNC_SHARED, full_fence};
 use rtrace_probes::layout;
 use rustix::thread::futex;
 use std::{
     fs::{self, File},
     io,
     mem::offset_of,
-    sync::atomic::{AtomicU32, Ordering::SeqCst},
+    sync::atomic::AtomicU32,
     time::Duration,
 };
 
-/// The kernel keeps time by the cycle counter only if that is invariant, and the same on all processors.
+/// The kernel uses the cycle counter as its clock source only if that has a constant rate, and agrees on all
+/// processors.
 const CLOCK_SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
 
 pub struct ControlBlock {
     pub(super) file: File,
-    memory: Shared,
+    memory: SharedMemory,
 }
 
 impl ControlBlock {
     pub(super) fn new() -> io::Result<Self> {
         let file = memory::file("rtrace-control", size_of::<layout::ControlBlock>())?;
-        let memory = Shared::map(&file, size_of::<layout::ControlBlock>(), 0)?;
-        let is_steady = fs::read_to_string(CLOCK_SOURCE).is_ok_and(|source| source.trim() == "tsc");
-        memory.half_word(offset_of!(layout::ControlBlock, has_steady_ticks)).store(is_steady.into(), SeqCst);
+        let memory = SharedMemory::map(&file, size_of::<layout::ControlBlock>(), 0)?;
+        let is_steady =
+            fs::read_to_string(CLOCK_SOURCE).is_ok_and(|source| source.trim() == CYCLE_COUNTER_CLOCK_SOURCE);
+        memory.u32_at(offset_of!(layout::ControlBlock, has_steady_ticks)).store(is_steady.into(), SYNC_SHARED);
         Ok(Self { file, memory })
     }
 
+    /// Tells the probes of a pause or a resume, so that they do not fold polls across it.
     pub fn note_switch(&self) {
-        self.memory.half_word(offset_of!(layout::ControlBlock, switches)).fetch_add(1, SeqCst);
+        self.memory.u32_at(offset_of!(layout::ControlBlock, switches)).fetch_add(1, SYNC_SHARED);
     }
 
-    /// From now on calls go straight to MPI.
+    /// Makes the probes pass calls straight to MPI, and wakes the drain.
     pub(super) fn stop(&self) {
-        self.memory.half_word(offset_of!(layout::ControlBlock, stopped)).store(1, SeqCst);
-        self.bell().store(1, SeqCst);
-        _ = futex::wake(self.bell(), futex::Flags::empty(), 1);
+        self.memory.u32_at(offset_of!(layout::ControlBlock, stopped)).store(1, SYNC_SHARED);
+        self.wake_word().store(1, SYNC_SHARED);
+        _ = futex::wake(self.wake_word(), futex::Flags::empty(), 1);
     }
 
-    /// Lets the probes see when this thread has ended, so that none waits for a recorder that has been killed.
+    /// Lets the probes see when the calling thread has ended, so that they never wait for a recorder that was killed.
     pub(super) fn tie_to_this_thread(&self) {
         self.memory.lock_for_life(offset_of!(layout::ControlBlock, recorder_lock));
     }
 
-    /// Threads with a full ring wait for the recorder again.
+    /// Tells threads that gave up waiting on a full ring that the recorder is running again.
     pub(super) fn end_stall(&self) {
-        self.memory.half_word(offset_of!(layout::ControlBlock, has_stalled)).store(0, SeqCst);
+        self.memory.u32_at(offset_of!(layout::ControlBlock, has_stalled)).store(0, SYNC_SHARED);
     }
 
     pub(super) fn is_stopped(&self) -> bool {
-        self.memory.half_word(offset_of!(layout::ControlBlock, stopped)).load(SeqCst) != 0
+        self.memory.u32_at(offset_of!(layout::ControlBlock, stopped)).load(SYNC_SHARED) != 0
     }
 
-    /// Returns at once if it has been rung since the last time.
-    pub(super) fn await_bell(&self, timeout: Duration) {
-        _ = futex::wait(self.bell(), futex::Flags::empty(), 0, timeout.try_into().ok().as_ref());
-        self.bell().store(0, SeqCst);
+    /// Sleeps until a probe wakes the drain. Returns at once if one has done so since the last call.
+    pub(super) fn wait(&self, timeout: Duration) {
+        _ = futex::wait(self.wake_word(), futex::Flags::empty(), 0, timeout.try_into().ok().as_ref());
+        self.wake_word().store(0, SYNC_SHARED);
+        // The rings must be read after the reset, or a wake-up for records that came in between would be lost.
+        full_fence();
     }
 
-    fn bell(&self) -> &AtomicU32 {
-        self.memory.half_word(offset_of!(layout::ControlBlock, bell))
+    fn wake_word(&self) -> &AtomicU32 {
+        self.memory.u32_at(offset_of!(layout::ControlBlock, bell))
     }
 }

@@ -1,7 +1,7 @@
-//! Puts the preloaded library where the job's loader finds it.
+//! Installs the preloaded library where the job's loader can open it, and sets up the job's environment.
 
 use super::memory;
-use crate::{functions::Mapping, launch::Environment, select::Selection};
+use crate::{process::PRELOADED_NAME as NAME, select::Selection, sources};
 use anyhow::{Context, Result, ensure};
 use nix::{
     sys::{
@@ -23,32 +23,34 @@ use std::{
     path::{Path, PathBuf},
     process::Command,
 };
-
-const NAME: &str = "librtrace-preload";
+use tracing::{debug, info};
 
 pub struct Preload {
     path: PathBuf,
     variables: Vec<(String, OsString)>,
-    /// Holds the library for as long as this process lives, if no file can.
+    /// The memfd that has the library, if the cache folder cannot. It must stay open while the job runs.
     _memory: Option<File>,
 }
 
 impl Preload {
-    /// A file in the user's cache outlives rtrace, so the loader never complains to a job that does too.
+    /// Writes the library to the user's cache folder. That file outlives rtrace, so a job that also does gets no errors
+    /// from the loader. If the folder is read-only or mounted `noexec`, the library is loaded from a memfd.
     pub fn install(address: String, home: Option<&Path>, selection: &Selection) -> Result<Self> {
         let new = |path: PathBuf, memory| {
             let own = (ADDRESS_VARIABLE.to_string_lossy().into(), address.into());
-            Self { variables: [selection.environment(&path), vec![own]].concat(), path, _memory: memory }
+            info!("preloading {}", path.display());
+            Self { variables: [sources::environment(&path, selection), vec![own]].concat(), path, _memory: memory }
         };
         let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or(home.map(|home| home.join(".cache")));
-        if let Some(path) =
-            cache.filter(|cache| cache.is_absolute()).and_then(|cache| write_to(&cache.join("rtrace")).ok())
-        {
-            return Ok(new(path, None));
+        if let Some(cache) = cache.filter(|cache| cache.is_absolute()) {
+            match write_to(&cache.join("rtrace")) {
+                Ok(path) => return Ok(new(path, None)),
+                Err(error) => debug!("cannot keep the preloaded library in {}: {error:#}", cache.display()),
+            }
         }
         let mut file = memory::file(NAME, preloaded_library().len())?;
         file.write_all(preloaded_library()).context("cannot keep the in-process probes in memory")?;
-        // A process that has given up root hides its descriptors.
+        // After dropping root, the process must be made dumpable again, or the job cannot open its /proc/PID/fd.
         prctl::set_dumpable(true)?;
         Ok(new(format!("/proc/{}/fd/{}", Pid::this(), file.as_raw_fd()).into(), Some(file)))
     }
@@ -58,7 +60,7 @@ impl Preload {
             job.env(name, [value].into_iter().chain(env::var_os(name)).collect::<Vec<_>>().join(":".as_ref()));
         };
         prepend("LD_PRELOAD", self.path.clone().into());
-        // AddressSanitizer ends a program in which another library comes before its own.
+        // AddressSanitizer otherwise aborts a program in which another library is loaded before its own.
         prepend("ASAN_OPTIONS", "verify_asan_link_order=0".into());
         job.envs(self.variables.iter().cloned());
     }
@@ -67,7 +69,7 @@ impl Preload {
 fn write_to(folder: &Path) -> Result<PathBuf> {
     let bytes = preloaded_library();
     let path = folder.join(format!("{NAME}-{:08x}.so", crc32fast::hash(bytes)));
-    // The loader splits its list at the first two, and expands the third.
+    // The loader splits LD_PRELOAD at colons and spaces, and expands `$`.
     ensure!(!path.to_string_lossy().contains([':', ' ', '$']));
     fs::create_dir_all(folder)?;
     ensure!(
@@ -80,17 +82,4 @@ fn write_to(folder: &Path) -> Result<PathBuf> {
         file.persist(&path)?;
     }
     Ok(path)
-}
-
-/// Whether the process has the library, which the loader maps before all others, and can reach the recorder from it.
-pub fn is_preloaded(pid: Pid) -> bool {
-    // An abstract socket belongs to a network namespace.
-    let network = |pid: Pid| fs::read_link(format!("/proc/{pid}/ns/net")).ok();
-    Environment::of(pid).get(&ADDRESS_VARIABLE.to_string_lossy()).is_some()
-        && network(pid) == network(Pid::this())
-        && Mapping::all(pid).iter().any(|mapping| is_own(&mapping.path))
-}
-
-pub fn is_own(path: &Path) -> bool {
-    path.to_string_lossy().contains(NAME)
 }

@@ -1,13 +1,13 @@
-//! Tells a process which of its functions are MPI's, and without eBPF the spool which of its files call them.
+//! Builds the table that tells a process which MPI functions to redirect. Without eBPF, also writes to the spool where
+//! the process has mapped the files that call MPI.
 
-use super::{Stage, memory};
+use super::memory;
 use crate::{
-    calls::Calls,
-    functions::{Mapping, binding_frames},
-    journal::now,
-    namer::News,
-    placement::Traits,
-    select::Chooser,
+    context::SessionContext,
+    mpi::{Calls, MpiTraits, announce_caller, binding_frames},
+    process::Mapping,
+    select::Matcher,
+    symbolizer::Message,
 };
 use anyhow::{Result, ensure};
 use nix::unistd::Pid;
@@ -16,39 +16,40 @@ use rtrace_probes::{
     calls::changes_types,
     layout::{BindingFrame, BindingReturn, Hook, Library, MAX_CALLS, MAX_HOOKS, Table},
 };
-use rtrace_spool::Metadata;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{fs::File, io::Write, rc::Rc};
 use zerocopy::{FromZeros, IntoBytes};
 
-/// A file of the job. Its addresses are as it was linked.
-struct Known {
+/// A file that defines or calls MPI functions. All addresses are link-time ones.
+struct MpiFile {
     binary: Binary,
-    /// Set if it calls MPI.
+    /// The file's module id, if it calls MPI.
     module: Option<u32>,
     library: Option<Library>,
     hooks: Vec<Hook>,
+    /// The frames of a Fortran binding, by return address.
     returns: Vec<(u64, BindingFrame)>,
 }
 
 pub struct Tables<'a> {
-    stage: Stage<'a>,
-    chooser: Chooser<'a>,
+    context: SessionContext<'a>,
+    matcher: Matcher<'a>,
     calls: Calls,
-    files: FxHashMap<FileId, Option<Rc<Known>>>,
-    /// The process, the module and its bias.
-    stated: FxHashSet<(Pid, u32, u64)>,
+    files: FxHashMap<FileId, Option<Rc<MpiFile>>>,
+    /// The mappings that are in the spool, as process, module and load bias.
+    written: FxHashSet<(Pid, u32, u64)>,
 }
 
 impl<'a> Tables<'a> {
-    pub fn new(stage: Stage<'a>) -> Self {
-        // The kernel's probes have the ids below.
-        let (calls, chooser) = (Calls::numbered_from(MAX_CALLS as u16), Chooser::new(&stage.options.selection));
-        Self { stage, chooser, calls, files: FxHashMap::default(), stated: FxHashSet::default() }
+    pub fn new(context: SessionContext<'a>) -> Self {
+        // The eBPF probes use the call ids below `MAX_CALLS`.
+        let (calls, matcher) = (Calls::numbered_from(MAX_CALLS as u16), Matcher::new(&context.options.selection));
+        Self { context, matcher, calls, files: FxHashMap::default(), written: FxHashSet::default() }
     }
 
+    /// Returns a memfd with the table for the process.
     pub fn make(&mut self, pid: Pid) -> Result<File> {
-        self.stated.retain(|&(owner, ..)| owner != pid);
+        self.written.retain(|&(owner, ..)| owner != pid);
         let (mut table, mut hooks, mut returns) = (Table::new_zeroed(), vec![], vec![]);
         for (known, bias) in self.loaded_by(pid, |mapping| mapping.path.to_string_lossy().contains("mpi")) {
             if let Some(library) = known.library {
@@ -78,52 +79,44 @@ impl<'a> Tables<'a> {
         Ok(file)
     }
 
-    pub fn note_callers(&mut self, pid: Pid) {
+    pub fn write_caller_mappings(&mut self, pid: Pid) {
         for (known, bias) in self.loaded_by(pid, |_| true) {
-            let Some(module) = known.module.filter(|&module| self.stated.insert((pid, module, bias))) else { continue };
-            let linked = known.binary.with(|image| image.code());
-            let (start, end) = (linked.start.wrapping_add(bias), linked.end.wrapping_add(bias));
-            self.stage.journal.state(&Metadata::Mapped {
-                pid: pid.as_raw().cast_unsigned(),
-                time: now(),
-                module,
-                start,
-                end,
-                bias,
-            });
-            self.stage.namer.tell(News::Mapped { module, range: start..end, bias });
+            if let Some(module) = known.module.filter(|&module| self.written.insert((pid, module, bias))) {
+                announce_caller(self.context, pid, &known.binary, module, bias);
+            }
         }
     }
 
-    fn loaded_by(&mut self, pid: Pid, is_wanted: fn(&Mapping) -> bool) -> Vec<(Rc<Known>, u64)> {
+    /// The process's MPI files, each with its load bias.
+    fn loaded_by(&mut self, pid: Pid, is_wanted: fn(&Mapping) -> bool) -> Vec<(Rc<MpiFile>, u64)> {
         let load = |mapping: Mapping| {
-            let known = self.know(mapping.open(pid)?)?;
+            let known = self.get(mapping.open(pid)?)?;
             let linked = known.binary.with(|image| image.code_address(mapping.offset))?;
             Some((known, mapping.range.start.wrapping_sub(linked)))
         };
         Mapping::all(pid).into_iter().filter(is_wanted).filter_map(load).collect()
     }
 
-    /// `None` for a file that has nothing to do with MPI.
-    fn know(&mut self, file: File) -> Option<Rc<Known>> {
+    /// Analyses each file once. `None` for a file that neither defines nor calls MPI functions.
+    fn get(&mut self, file: File) -> Option<Rc<MpiFile>> {
         let id = FileId::from(&file.metadata().ok()?);
         if !self.files.contains_key(&id) {
-            let known = self.study(file).map(Rc::new);
+            let known = self.analyse(file).map(Rc::new);
             self.files.insert(id, known);
         }
         self.files[&id].clone()
     }
 
-    fn study(&mut self, file: File) -> Option<Known> {
+    fn analyse(&mut self, file: File) -> Option<MpiFile> {
         let binary = Binary::open(file).ok()?;
-        let traits = binary.with(|image| Traits::of(image, &binary.path));
-        // Those of the kernel's probes count up from 1.
+        let traits = binary.with(|image| MpiTraits::of(image, &binary.path));
+        // These ids count down, because the modules of the eBPF probes count up from 1.
         let module = traits.calls_mpi.then(|| u32::MAX - self.files.len() as u32);
         if let Some(id) = module {
-            self.stage.namer.tell(News::Module { id, file: binary.file.try_clone().ok()? });
+            self.context.symbolizer.send(Message::Module { id, file: binary.file.try_clone().ok()? });
         }
         let describe = |image: &Image<'_>| {
-            let (library, calls) = self.calls.add(image, &binary.path, &mut self.chooser, self.stage.journal);
+            let (library, calls) = self.calls.add(image, &binary.path, &mut self.matcher, self.context.spool);
             let library = calls.iter().any(|call| call.name == "MPI_Init").then_some(library);
             let hooks = calls.iter().filter(|call| call.id.is_some() || changes_types(call.name)).map(|call| Hook {
                 function: call.address,
@@ -139,6 +132,6 @@ impl<'a> Tables<'a> {
         let is_binding = |image: &Image<'_>| image.definitions().any(|symbol| symbol.name.starts_with("pmpi_"));
         let returns = binary.with(|image| if is_binding(image) { binding_frames(image) } else { vec![] });
         let is_of_interest = module.is_some() || !hooks.is_empty() || !returns.is_empty();
-        is_of_interest.then_some(Known { binary, module, library, hooks, returns })
+        is_of_interest.then_some(MpiFile { binary, module, library, hooks, returns })
     }
 }

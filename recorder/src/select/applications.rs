@@ -1,7 +1,7 @@
-//! Finds the job's application where it is installed with the system, so that `-f '*'` looks into it, and still leaves
-//! out the tools and interpreters that a job script runs.
+//! Decides which files in system folders are the job's application. `-f '*'` looks into those, and leaves out the tools
+//! and interpreters that a job script runs.
 
-use super::Origin;
+use super::origin::Origin;
 use object::elf::{DT_NEEDED, DT_SONAME};
 use rtrace_binary::elf::{Binary, DebugFiles};
 use rustc_hash::FxHashSet;
@@ -14,21 +14,21 @@ use std::{
 pub struct Applications {
     /// Installed files that count as the job's own.
     files: FxHashSet<PathBuf>,
-    /// The names of the libraries that those programs are linked with.
+    /// The sonames of the libraries that those programs link with.
     needed: FxHashSet<String>,
     /// The names of the job's programs that have no symbols, wherever they are.
     stripped: BTreeSet<String>,
 }
 
-/// A plugin may have no soname.
+/// Checks the file name too, because a plugin may have no soname.
 pub fn is_program(binary: &Binary) -> bool {
     let name = binary.name();
     !binary.with(|image| image.is_shared_library()) && !name.ends_with(".so") && !name.contains(".so.")
 }
 
 impl Applications {
-    /// An installed program is an application if it uses MPI, or has symbols, which the system's tools have not. Its code
-    /// may be in a library, as that of LAMMPS and GROMACS is, so those of its libraries that call MPI count too.
+    /// An installed program is an application if it uses MPI or has symbols, which system tools lack. Its libraries
+    /// that call MPI count too, because LAMMPS and GROMACS, for example, have their code in a library.
     pub fn examine(&mut self, binary: &mut Binary, debug_files: &DebugFiles) {
         let origin = Origin::of(&binary.path);
         if origin > Origin::Installed {

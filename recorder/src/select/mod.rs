@@ -1,31 +1,17 @@
-//! What the user has asked to have traced, and which functions and probes of a file that comes to.
+//! What the user has asked to trace, and which functions and USDT probes of a file match that.
 
 mod applications;
-mod choice;
+mod matcher;
+mod message_kinds;
+mod method;
 mod origin;
 mod patterns;
+mod selection;
 mod unmatched;
 
-pub use choice::{Chooser, Method, has_fortran};
+pub use matcher::{Matcher, has_fortran};
+pub use message_kinds::MessageKinds;
+pub use method::ProbeMethod;
 pub use origin::Origin;
 pub use patterns::{Pattern, UsdtRule};
-pub use rtrace_binary::Names;
-
-use crate::runtimes::Language;
-use rtrace_binary::elf::DebugFiles;
-use rtrace_spool::MessageKind;
-
-#[derive(Debug, Default)]
-pub struct Selection {
-    pub include: Vec<Pattern>,
-    pub exclude: Vec<Pattern>,
-    pub usdt: Vec<UsdtRule>,
-    pub debug_files: DebugFiles,
-    pub keep_polls: bool,
-    pub message_kinds: Vec<MessageKind>,
-    /// `add_runtimes` sets these: the languages that are asked for, the patterns for their functions, and the runtimes
-    /// that get probes, with the function by which each is known.
-    pub languages: Vec<Language>,
-    pub scripted: Vec<Pattern>,
-    pub runtimes: Vec<(&'static str, Language)>,
-}
+pub use selection::{Language, Selection};

@@ -1,21 +1,21 @@
-//! Tells a user's own files from those that every job loads, so that a broad pattern stays useful.
+//! Tells the user's own files from those that every job loads, so that a broad pattern stays useful.
 
 use std::path::Path;
 
-/// The starts of their file names.
+/// File name prefixes of language runtimes and of MPI's libraries.
 const RUNTIMES: &str = "ld-linux libc. libc-2 libm. libm-2 libmvec libdl. librt. libpthread libutil. libnss_ libgcc_s \
                         libstdc++ libc++ libunwind libgfortran libquadmath libgomp libomp. libiomp libasan libtsan \
                         libubsan liblsan libatomic. libmpi. libmpi_ libmpich libmpifort libmpicxx libopen- libpmi \
-                        libmca_ mca_ libprrte libevent libhwloc libucp. libucs. libuct libucm. libfabric libpsm libinfinipath libibverbs \
-                        librdmacm libnl- libnuma libudev libz.";
+                        libmca_ mca_ libprrte libevent libhwloc libucp. libucs. libuct libucm. libfabric \
+                        libpsm libinfinipath libibverbs librdmacm libnl- libnuma libudev libz.";
 const LAUNCHERS: [&str; 9] = ["mpirun", "mpiexec", "orte", "prte", "hydra_", "srun", "bash", "dash", "rtrace"];
 const SYSTEM_FOLDERS: [&str; 7] = ["/usr/lib", "/usr/lib64", "/usr/bin", "/usr/sbin", "/lib", "/lib64", "/bin"];
 
-/// A pattern reaches the files up to some point in this order, unless it names its library.
+/// Ordered from the user's code outwards. A pattern without `@LIBRARY` applies to files up to some point in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
     Own,
-    /// It came with the operating system.
+    /// Installed in a system folder.
     Installed,
     /// The runtime of a language, or part of MPI.
     Runtime,

@@ -1,7 +1,8 @@
 //! The patterns of `-f`, `-x` and `--usdt`.
 
-use super::{Names, Origin};
+use super::origin::Origin;
 use globset::{GlobBuilder, GlobMatcher};
+use rtrace_binary::Names;
 use std::{fmt, path::Path, str::FromStr};
 
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
@@ -11,7 +12,7 @@ fn glob(text: &str, ignores_case: bool) -> Result<GlobMatcher, String> {
     if text.is_empty() || text.len() > MAX_BYTES {
         return Err(format!("a pattern must have from 1 to {MAX_BYTES} bytes"));
     }
-    // `operator[]` is a name, not an empty class.
+    // `operator[]` is a name, not an empty character class.
     let glob = GlobBuilder::new(&text.replace("[]", r"\[\]")).case_insensitive(ignores_case).build();
     glob.map(|glob| glob.compile_matcher())
         .map_err(|error| format!("{}; a backslash makes the next character plain", error.kind()))
@@ -57,7 +58,7 @@ impl Pattern {
         self.text.rsplit_once('@').map_or(&self.text, |(name, _)| name)
     }
 
-    /// Where a language is traced, a pattern is for its functions unless it names a library or MPI's calls.
+    /// With `--lang`, a pattern applies to that language's functions unless it names a library or an MPI call.
     pub(crate) fn is_for_scripts(&self) -> bool {
         !self.has_library() && !self.text.starts_with("MPI_")
     }
@@ -66,7 +67,7 @@ impl Pattern {
         self.library.is_some()
     }
 
-    /// `blas`, `libblas` and `libblas.so` all name `libblas.so.3`.
+    /// Whether `@LIBRARY`, if there is one, matches the file. `blas`, `libblas` and `libblas.so` match `libblas.so.3`.
     pub(super) fn allows(&self, path: &Path) -> bool {
         let Some(library) = &self.library else { return true };
         let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -78,12 +79,12 @@ impl Pattern {
                 .any(|stem| library.is_match(stem))
     }
 
-    /// It is `*`, which stands for all of the job's own code.
+    /// Whether this is `*`, which means all of the job's own code.
     pub(super) fn is_everything(&self) -> bool {
         self.text == "*"
     }
 
-    /// The broader the pattern, the closer it keeps to the user's own code.
+    /// Whether the pattern applies to the file. The broader a pattern is, the closer it keeps to the user's own code.
     pub(super) fn reaches(&self, path: &Path, origin: Origin) -> bool {
         let farthest = match self.name() {
             _ if self.has_library() => return self.allows(path),

@@ -1,35 +1,38 @@
-//! Says which patterns have matched nothing, and why that may be.
+//! Explains which patterns have matched nothing, and the likely reason.
 
 use super::{
-    Chooser, Names, Origin, Pattern,
     applications::is_program,
-    choice::{candidates, has_fortran},
+    matcher::{Matcher, candidates, has_fortran},
+    origin::Origin,
+    patterns::Pattern,
 };
-use rtrace_binary::elf::Binary;
+use rtrace_binary::{Names, elf::Binary};
 use std::{collections::BTreeSet, fs::File, path::PathBuf};
 
 const SUGGESTIONS: usize = 3;
-/// On Jaro and Winkler's scale, from 0 to 1.
+/// The least Jaro-Winkler similarity, from 0 to 1, of a name that is suggested.
 const NEAR: f64 = 0.85;
 
-/// What the files that the job has loaded offer.
+/// The functions in the files that the job has loaded.
 #[derive(Default)]
-struct Offer {
+struct Available {
     files: Vec<(PathBuf, Vec<Names>)>,
-    /// The job's own files that have no symbols, and the installed programs that have none.
+    /// The job's own files that have no symbols.
     stripped: Vec<String>,
+    /// Installed programs that have no symbols.
     stripped_tools: Vec<String>,
     has_own_symbols: bool,
     unreadable: Vec<String>,
 }
 
-impl Chooser<'_> {
-    pub fn complaints(&self) -> Vec<String> {
+impl Matcher<'_> {
+    /// A warning for each `-f`, `--usdt` and `--debug-file` that had no effect.
+    pub fn warnings(&self) -> Vec<String> {
         let patterns = self.selection.include.iter().enumerate();
         let unmatched: Vec<_> = patterns.filter(|(nth, _)| !self.matched.contains(nth)).collect();
-        let offer = if unmatched.is_empty() { Offer::default() } else { self.offer() };
+        let available = if unmatched.is_empty() { Available::default() } else { self.available() };
         let functions =
-            unmatched.iter().map(|(_, pattern)| format!("-f '{pattern}' {}", self.explain(pattern, &offer)));
+            unmatched.iter().map(|(_, pattern)| format!("-f '{pattern}' {}", self.explain(pattern, &available)));
         let has_everything = (self.selection.include.iter().enumerate())
             .any(|(nth, pattern)| pattern.is_everything() && self.matched.contains(&nth));
         let stripped = self.applications.stripped().filter(|_| has_everything).map(|name| {
@@ -48,14 +51,14 @@ impl Chooser<'_> {
         functions.chain(stripped).chain(probes).chain(debug_files).collect()
     }
 
-    fn offer(&self) -> Offer {
-        let mut offer = Offer::default();
+    fn available(&self) -> Available {
+        let mut available = Available::default();
         for path in self.files.iter().filter(|path| Origin::of(path) < Origin::Launcher) {
             let Ok(file) = File::open(path) else { continue };
             let mut binary = match Binary::open(file) {
                 Ok(binary) => binary,
                 Err(error) => {
-                    offer.unreadable.push(error.to_string());
+                    available.unreadable.push(error.to_string());
                     continue;
                 }
             };
@@ -63,39 +66,42 @@ impl Chooser<'_> {
             binary.with_symbols(|symbols| {
                 let (all, has_fortran) = binary.with(|image| (candidates(image, symbols), has_fortran(image, symbols)));
                 let names = all.values().flatten().map(|symbol| Names::of(symbol.name, has_fortran));
-                offer.files.push((path.clone(), names.collect()));
+                available.files.push((path.clone(), names.collect()));
                 match (self.applications.origin(path), symbols.is_stripped()) {
-                    (Origin::Own, true) => offer.stripped.push(binary.name()),
-                    (Origin::Own, false) => offer.has_own_symbols |= is_program(&binary),
-                    (Origin::Installed, true) if is_program(&binary) => offer.stripped_tools.push(binary.name()),
+                    (Origin::Own, true) => available.stripped.push(binary.name()),
+                    (Origin::Own, false) => available.has_own_symbols |= is_program(&binary),
+                    (Origin::Installed, true) if is_program(&binary) => available.stripped_tools.push(binary.name()),
                     _ => {}
                 }
             });
         }
-        offer
+        available
     }
 
-    fn explain(&self, pattern: &Pattern, offer: &Offer) -> String {
+    fn explain(&self, pattern: &Pattern, available: &Available) -> String {
         let has_match = |names: &Vec<Names>| names.iter().any(|names| pattern.matches(names));
-        if offer.files.iter().any(|(path, names)| self.reaches(pattern, path) && has_match(names)) {
+        if available.files.iter().any(|(path, names)| self.reaches(pattern, path) && has_match(names)) {
             return "matches only functions that -x excludes".into();
         }
         let mut reasons = vec!["matches no function".to_owned()];
         let elsewhere =
-            offer.files.iter().filter(|(_, names)| has_match(names)).min_by_key(|(path, _)| Origin::of(path));
+            available.files.iter().filter(|(_, names)| has_match(names)).min_by_key(|(path, _)| Origin::of(path));
         if let Some(file) = elsewhere.and_then(|(path, _)| path.file_name()) {
             reasons.push(format!("to look in a library, name it, as in '{}@{}'", pattern.name(), file.display()));
         }
-        let near = near_names(pattern, offer);
+        let near = near_names(pattern, available);
         reasons.extend((!near.is_empty()).then(|| format!("near names: {}", near.join(", "))));
-        // Beside a program of the user's own, an installed one is only a tool such as `env` or `grep`.
-        let stripped =
-            if offer.stripped.is_empty() && !offer.has_own_symbols { &offer.stripped_tools } else { &offer.stripped };
+        // If the job has a program of the user's own, an installed program is just a tool such as `env` or `grep`.
+        let stripped = if available.stripped.is_empty() && !available.has_own_symbols {
+            &available.stripped_tools
+        } else {
+            &available.stripped
+        };
         if !stripped.is_empty() {
             let verb = if stripped.len() == 1 { "is" } else { "are" };
             reasons.push(format!("{} {verb} stripped, so pass --debug-file", stripped.join(" and ")));
         }
-        reasons.extend(offer.unreadable.iter().cloned());
+        reasons.extend(available.unreadable.iter().cloned());
         if reasons.len() == 1 {
             reasons.push(
                 "it may have been inlined, or be local to a stripped library; `rtrace list` shows what there is".into(),
@@ -105,14 +111,14 @@ impl Chooser<'_> {
     }
 }
 
-fn near_names(pattern: &Pattern, offer: &Offer) -> Vec<String> {
+fn near_names(pattern: &Pattern, available: &Available) -> Vec<String> {
     let wanted = pattern.name().replace(['*', '?'], "").to_lowercase();
     let likeness = |name: &str| {
         let name = name.to_lowercase();
         let last = name.rsplit("::").next().unwrap_or(&name);
         strsim::jaro_winkler(&wanted, &name).max(strsim::jaro_winkler(&wanted, last))
     };
-    let files = offer.files.iter().filter(|(path, _)| pattern.allows(path) && Origin::of(path) < Origin::Runtime);
+    let files = available.files.iter().filter(|(path, _)| pattern.allows(path) && Origin::of(path) < Origin::Runtime);
     let scored = files.flat_map(|(path, all)| all.iter().map(|names| (Origin::of(path), names))).filter_map(
         |(origin, names)| {
             let name = names.others.last().filter(|_| !names.ignores_case).unwrap_or(&names.shown);

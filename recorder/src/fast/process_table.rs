@@ -1,0 +1,209 @@
+//! The processes that have connected to the control socket. Without eBPF, the spool's process tree comes from here.
+
+use super::exits::ExitWatch;
+use crate::{
+    clock::now,
+    commands::Remote,
+    context::SessionContext,
+    process::{self, ProcessEvent},
+    spool::SpoolWriter,
+};
+use anyhow::{Context, Result};
+use nix::unistd::Pid;
+use procfs::process::Process;
+use rtrace_probes::{
+    Record,
+    layout::{Creation, Exec, Exit, Header, Hello, Kind, Tally, UNKNOWN_STATUS},
+};
+use rtrace_spool::{Metadata, Stream, ThreadId};
+use rustc_hash::FxHashMap;
+use std::{
+    os::unix::ffi::OsStrExt,
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
+use tokio::task::JoinSet;
+use zerocopy::{FromZeros, Immutable, IntoBytes};
+
+/// The time at which a process ended. It is set once, and shared with the process's thread buffers.
+pub type ExitTime = Arc<OnceLock<u64>>;
+
+struct Entry {
+    watch: ExitWatch,
+    polled: Instant,
+    id: ThreadId,
+    exit_time: ExitTime,
+    /// As `waitpid` would report it.
+    status: u32,
+}
+
+/// A thread that has asked for a thread buffer.
+pub struct ClientThread {
+    pub tid: u32,
+    pub exit_time: ExitTime,
+    /// The thread's id, if the process table has written its creation and it is not the first thread of its process.
+    pub thread: Option<ThreadId>,
+}
+
+pub struct ProcessTable<'a> {
+    processes: FxHashMap<Pid, Entry>,
+    /// For each process with a pidfd, a task that finishes when the process ends.
+    exits: JoinSet<Pid>,
+    job: Pid,
+    /// There are no eBPF probes to record creations, execs and exits, so the table writes those records.
+    pub writes_tree: bool,
+    /// The last thread id that was assigned.
+    threads: u32,
+    spool: &'a SpoolWriter,
+    remote: &'a Remote,
+}
+
+impl<'a> ProcessTable<'a> {
+    pub fn new(job: Pid, writes_tree: bool, context: SessionContext<'a>) -> Self {
+        let SessionContext { spool, remote, .. } = context;
+        Self { processes: FxHashMap::default(), exits: JoinSet::new(), job, writes_tree, threads: 0, spool, remote }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.processes.is_empty()
+    }
+
+    /// Adds the process if it is new. Also adds its ancestors within the job, which show which ranks belong together.
+    fn entry(&mut self, pid: Pid) -> Result<&mut Entry> {
+        if !self.processes.contains_key(&pid) {
+            let watch = ExitWatch::new(pid, &mut self.exits)?;
+            let parent_of = |&pid: &Pid| Some(Pid::from_raw(Process::new(pid.as_raw()).ok()?.stat().ok()?.ppid));
+            let is_below_job =
+                self.writes_tree && std::iter::successors(parent_of(&pid), parent_of).any(|above| above == self.job);
+            let parent =
+                parent_of(&pid).filter(|_| is_below_job).and_then(|parent| Some((parent, self.entry(parent).ok()?.id)));
+            let id = self.write_creation(parent.map(|(_, id)| id), None, pid, pid.as_raw().cast_unsigned());
+            self.report(pid, ProcessEvent::Started { parent: parent.map(|(pid, _)| pid) });
+            self.write_exec(pid, id);
+            self.processes.insert(
+                pid,
+                Entry { watch, polled: Instant::now(), id, exit_time: ExitTime::default(), status: UNKNOWN_STATUS },
+            );
+        }
+        self.processes.get_mut(&pid).context("it has ended")
+    }
+
+    /// Adds the process. If it is known already, it may have called `exec`, so its program is written again.
+    pub fn add_or_update(&mut self, pid: Pid) -> Result<()> {
+        if let Some(entry) = self.processes.get(&pid) {
+            self.write_exec(pid, entry.id);
+            self.report(pid, ProcessEvent::Executed);
+        }
+        self.entry(pid).map(drop)
+    }
+
+    /// Finds the thread that sent `hello`. Its ids differ from the recorder's if it is in another PID namespace.
+    pub fn identify(&mut self, pid: Pid, hello: &Hello) -> Result<ClientThread> {
+        let (process, exit_time) = self.entry(pid).map(|entry| (entry.id, entry.exit_time.clone()))?;
+        let is_it =
+            |status: &procfs::process::Status| status.nspid.iter().flatten().last() == Some(&hello.tid.cast_signed());
+        let tid = if hello.pid == pid.as_raw().cast_unsigned() {
+            hello.tid
+        } else {
+            let mut all = Process::new(pid.as_raw())?.tasks()?.filter_map(|task| task.ok()?.status().ok());
+            all.find(is_it).context("its thread has ended")?.pid.cast_unsigned()
+        };
+        let is_new = self.writes_tree && hello.tid != hello.pid;
+        Ok(ClientThread {
+            tid,
+            exit_time,
+            thread: is_new.then(|| self.write_creation(Some(process), Some(process), pid, tid)),
+        })
+    }
+
+    /// The process has called `exit` with this code.
+    pub fn note_exit(&mut self, pid: Pid, code: u32) -> Result<()> {
+        let entry = self.entry(pid)?;
+        entry.status = (code & 0xff) << 8;
+        entry.watch.expect_end();
+        Ok(())
+    }
+
+    /// Removes the processes that have ended. Checks `all`, or only those without a pidfd whose check is due. Returns
+    /// the time until the next check.
+    pub fn poll_exits(&mut self, all: bool) -> Option<Duration> {
+        let (now, mut ended) = (Instant::now(), vec![]);
+        for (&pid, entry) in &mut self.processes {
+            if all || entry.watch.interval().is_some_and(|interval| now >= entry.polled + interval) {
+                entry.polled = now;
+                ended.extend(entry.watch.has_ended().then_some(pid));
+            }
+        }
+        ended.into_iter().for_each(|pid| self.remove(pid));
+        // One timer serves all processes, so their checks fall together.
+        self.processes.values().filter_map(|entry| entry.watch.interval()).min()
+    }
+
+    /// Waits until a pidfd reports an exit. It is safe to cancel.
+    pub async fn next_exit(&mut self) -> Option<Pid> {
+        self.exits.join_next().await?.ok()
+    }
+
+    /// Records that the process has ended.
+    pub fn remove(&mut self, pid: Pid) {
+        let Some(entry) = self.processes.remove(&pid) else { return };
+        let time = *entry.exit_time.get_or_init(now);
+        if self.writes_tree {
+            write_exit(self.spool, entry.id, time, Some(entry.status));
+        }
+        self.report(pid, ProcessEvent::Ended);
+    }
+
+    /// With eBPF, the event sources learn of processes from the helper instead.
+    fn report(&self, pid: Pid, event: ProcessEvent) {
+        if self.writes_tree {
+            self.remote.report_process(pid, event);
+        }
+    }
+
+    fn write_creation(&mut self, parent: Option<ThreadId>, process: Option<ThreadId>, pid: Pid, tid: u32) -> ThreadId {
+        self.threads += 1;
+        let (id, parent, pid) =
+            (ThreadId(self.threads), parent.map_or(0, |parent| parent.0), pid.as_raw().cast_unsigned());
+        if self.writes_tree {
+            let creation = Creation { parent, process: process.unwrap_or(id).0, pid, tid, ..Creation::new_zeroed() };
+            write_record(self.spool, Kind::CREATION, id, now(), &creation);
+        }
+        id
+    }
+
+    fn write_exec(&self, pid: Pid, id: ThreadId) {
+        if self.writes_tree {
+            let (mut exec, path) =
+                (Exec::new_zeroed(), std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default());
+            exec.path
+                .iter_mut()
+                .rev()
+                .skip(1)
+                .rev()
+                .zip(path.as_os_str().as_bytes())
+                .for_each(|(to, byte)| *to = *byte);
+            write_record(self.spool, Kind::EXEC, id, now(), &exec);
+            self.spool.write_metadata(&Metadata::Launch(process::describe_launch(pid)));
+        }
+    }
+}
+
+/// Writes the exit of a thread. With a status, the whole process has ended.
+pub fn write_exit(spool: &SpoolWriter, thread: ThreadId, time: u64, status: Option<u32>) {
+    let exit =
+        Exit { tally: Tally::new_zeroed(), status: status.unwrap_or(0), last: status.is_some().into(), name: [0; _] };
+    write_record(spool, Kind::EXIT, thread, time, &exit);
+}
+
+fn write_record(
+    spool: &SpoolWriter,
+    kind: Kind::Type,
+    thread: ThreadId,
+    time: u64,
+    body: &(impl IntoBytes + Immutable),
+) {
+    let mut record = vec![];
+    Record::encode(Header { time, thread: thread.0, detail: 0, kind, words: 0 }, body, &mut record);
+    spool.append(Stream::Tree, &record);
+}

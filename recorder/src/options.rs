@@ -1,0 +1,67 @@
+//! What a recording is asked to do.
+
+use crate::select::Selection;
+use nix::unistd::Pid;
+use rtrace_spool::Metadata;
+
+/// What the user has asked to record.
+#[derive(Debug, Default)]
+pub struct Options {
+    pub selection: Selection,
+    /// Record MPI calls with the in-process probes (`--fast`).
+    pub fast: bool,
+    /// rtrace launches the job, so it can fall back on the in-process probes if eBPF is not available.
+    pub is_launch: bool,
+    /// The size of each ring: a power of two, of a page or more.
+    pub ring_bytes: Option<u32>,
+    pub max_spool_bytes: Option<u64>,
+    pub max_depth: Option<u32>,
+    pub starts_paused: bool,
+    /// The fraction of a thread's time that the probes on functions may take.
+    pub budget: Option<f64>,
+    /// Keep totals in place of events.
+    pub profile: bool,
+    /// Record off-CPU intervals.
+    pub sched: bool,
+    /// An empty list asks for the defaults.
+    pub metrics: Option<Vec<Metric>>,
+    pub membership: Option<Membership>,
+}
+
+/// A name in `--metrics`: either a counter that the kernel's probes read, or a value that an event source samples.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Metric {
+    pub(crate) name: String,
+    pub(crate) is_counter: bool,
+}
+
+impl Metric {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+/// Identifies a spool as one host's part of a job that runs on several.
+#[derive(Clone, Debug)]
+pub struct Membership {
+    pub job: String,
+    /// This host and all known hosts of the job, by the launcher's names for them.
+    pub host: String,
+    pub hosts: Vec<String>,
+}
+
+impl From<Membership> for Metadata {
+    fn from(Membership { job, host, hosts }: Membership) -> Self {
+        Self::Job { id: job, host, hosts }
+    }
+}
+
+/// The processes to record.
+pub enum Job<'a> {
+    /// A child of the process that prepared the recorder. The child waits for its probes before it calls `exec`.
+    Launched(Pid),
+    /// Running processes, with all their descendants.
+    Running(&'a [Pid]),
+    /// Processes that will be passed one by one to `Remote::admit`, each waiting to call `exec`.
+    Coming,
+}

@@ -1,0 +1,216 @@
+//! Decides which groups of probes a process needs, as it maps files, starts threads and sends notices.
+
+use super::{
+    callers::Callers,
+    code::{Code, Group},
+    files::CodeFiles,
+    links::FunctionLinks,
+    watches::Watches,
+};
+use crate::{
+    clock::now,
+    helper::{Scope, close, close_later},
+    placement::context::PlacementContext,
+    process::Mapping,
+};
+use anyhow::{Context, Result};
+use nix::unistd::Pid;
+use rtrace_binary::elf::FileId;
+use rtrace_daemon::protocol::Setting;
+use rtrace_spool::Metadata;
+use rustc_hash::FxHashSet;
+use std::{fs::File, rc::Rc};
+use tracing::info;
+
+pub struct FunctionProbes<'a> {
+    context: PlacementContext<'a>,
+    files: CodeFiles<'a>,
+    links: FunctionLinks<'a>,
+    watches: Watches<'a>,
+    callers: Callers<'a>,
+    /// The processes with probes on functions, which must see exceptions, `longjmp` and context switches.
+    sees_unwinding: FxHashSet<Pid>,
+    /// Some process has been in that set. Until then, mapping the C library or the unwinder needs no ptrace stop.
+    any_sees_unwinding: bool,
+    /// The processes that have probes on `pthread_join`.
+    sees_joins: FxHashSet<Pid>,
+}
+
+impl<'a> FunctionProbes<'a> {
+    pub fn new(context: PlacementContext<'a>) -> Self {
+        Self {
+            context,
+            files: CodeFiles::new(context),
+            links: FunctionLinks::new(context.programs),
+            watches: Watches::new(context),
+            callers: Callers::new(context),
+            sees_unwinding: FxHashSet::default(),
+            any_sees_unwinding: false,
+            sees_joins: FxHashSet::default(),
+        }
+    }
+
+    /// Puts in the probes for a file that the process has mapped. Returns whether other processes that map the file
+    /// need a ptrace stop too.
+    pub fn place(&mut self, pid: Pid, file: File) -> Result<bool> {
+        let Some(code) = self.files.get(file, false)? else { return Ok(false) };
+        let (is_caller, has_probes) = (code.traits.calls_mpi || code.traits.is_binding, !code.probes.is_empty());
+        let biases = if is_caller || has_probes { Mapping::biases(pid, &code.binary) } else { vec![] };
+        for bias in biases {
+            if is_caller {
+                self.callers.add(pid, &code, bias);
+            }
+            if has_probes {
+                self.watches.watch_library(pid, &code, bias);
+            }
+        }
+        if code.probes.has_switches {
+            self.context.settings.set(Setting::HasSwitches);
+        }
+        if code.has(Group::Functions) {
+            self.probe_unwinding(pid)?;
+        }
+        if self.sees_unwinding.contains(&pid) {
+            self.probe_unwinding_in(pid, &code)?;
+        }
+        let mut scope = Scope::Process(pid);
+        if code.copy.is_some() {
+            self.links.add_copy_user(pid)?;
+            scope = Scope::Everyone;
+        }
+        code.shareable_groups().try_for_each(|group| self.links.link(scope, &code, group))?;
+        for group in [Group::Runtime, Group::RuntimeCalls] {
+            self.links.link(Scope::Process(pid), &code, group)?;
+        }
+        let affects_unwinding = code.traits.unwinds_in_handlers || code.has(Group::Unwinding);
+        Ok(is_caller || has_probes || self.any_sees_unwinding && affects_unwinding)
+    }
+
+    /// Scans a file without placing its probes.
+    pub fn analyse(&mut self, file: File) -> Result<()> {
+        self.files.get(file, false).map(drop)
+    }
+
+    /// Whether each process that maps the file gets links that a shared copy would save.
+    pub fn needs_own_links_in(&self, file: FileId) -> bool {
+        self.files.known(file).is_some_and(|code| code.copy.is_none() && code.shareable_groups().next().is_some())
+    }
+
+    pub fn has_requested_probes(&self, pid: Pid) -> bool {
+        self.links.sets_of(pid).iter().any(|set| set.code.is_requested(set.group))
+    }
+
+    /// The copy gets its links when it is first mapped.
+    pub fn add_copy(&mut self, original: File, copy: File) -> Result<()> {
+        self.files.add_copy(original, copy)
+    }
+
+    pub fn remove_copy(&mut self, copy: FileId) {
+        if let Some(code) = self.files.remove_copy(copy) {
+            close_later(self.links.remove(Scope::Everyone, |set| Rc::ptr_eq(&set.code, &code)));
+        }
+    }
+
+    /// Removes the probes on a language's calls. Its start-up makes far more calls than most scripts do, and none of
+    /// them is shown.
+    pub fn begin_runtime_start_up(&mut self, pid: Pid) {
+        close(self.links.remove(Scope::Process(pid), |set| set.group == Group::RuntimeCalls));
+    }
+
+    pub fn end_runtime_start_up(&mut self, pid: Pid) -> Result<()> {
+        let runtimes = self.links.sets_of(pid).iter().filter(|set| set.group == Group::Runtime);
+        let runtimes: Vec<_> = runtimes.map(|set| set.code.clone()).collect();
+        runtimes.iter().try_for_each(|code| self.links.link(Scope::Process(pid), code, Group::RuntimeCalls))
+    }
+
+    /// For a process that has started a thread.
+    pub fn probe_joins(&mut self, pid: Pid) -> Result<()> {
+        if self.sees_joins.insert(pid) {
+            for code in self.files.mapped_by(pid) {
+                self.links.link(Scope::Process(pid), &code, Group::Joins)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces the process's return probes with probes on the functions' exits, now and in later files.
+    pub fn forbid_return_probes(&mut self, pid: Pid) -> Result<()> {
+        self.links.forbid_return_probes(Scope::Process(pid))
+    }
+
+    /// Removes these functions' probes from all processes.
+    pub fn drop_functions(&mut self, functions: &[u32]) -> Result<()> {
+        info!("dropping {} functions to stay within the budget", functions.len());
+        for function in self.files.function_ids().filter(|id| functions.contains(id) && self.links.mark_dropped(*id)) {
+            self.context.session.spool.write_metadata(&Metadata::Dropped { function, time: now() });
+        }
+        let has_one = |code: &Code| code.function_ids().any(|id| functions.contains(&id));
+        self.links.relink(|_, set| set.group == Group::Functions && has_one(&set.code))
+    }
+
+    /// A tail call is going to return to `address`.
+    pub fn watch_return(&mut self, pid: Pid, address: u64) {
+        self.watches.watch_return(pid, address, &mut self.files);
+    }
+
+    pub fn unwatch_return(&mut self, pid: Pid, address: u64) -> Result<()> {
+        self.watches.unwatch_return(pid, address, &mut self.files)
+    }
+
+    /// An OpenMP team is going to run the outlined function at `address`.
+    pub fn probe_team(&mut self, pid: Pid, address: u64) -> Result<()> {
+        if !self.watches.watch_team(pid, address) {
+            return Ok(());
+        }
+        let found = self.watches.locate(pid, address, &mut self.files);
+        let found = found.filter(|(code, linked)| code.add_team(*linked, &mut self.files.registry));
+        let (code, linked) = found.context("the code of an OpenMP region cannot be probed")?;
+        self.watches.watch_library(pid, &code, address.wrapping_sub(linked));
+        self.links.link(Scope::Process(pid), &code, Group::Team(linked))
+    }
+
+    /// The process is unloading the library with this load bias.
+    pub fn unload(&mut self, pid: Pid, bias: u64) {
+        if let Some((module, mut links)) = self.watches.unload(pid, bias) {
+            links.extend(self.links.remove(Scope::Process(pid), |set| set.code.module == module));
+            close(links);
+        }
+    }
+
+    /// Gives a forked child the probes that its parent has.
+    pub fn inherit(&mut self, parent: Pid, child: Pid) -> Result<()> {
+        self.watches.inherit(parent, child);
+        self.callers.inherit(parent, child);
+        if self.sees_unwinding.contains(&parent) {
+            self.sees_unwinding.insert(child);
+        }
+        self.links.inherit(parent, child)
+    }
+
+    /// For a process that has ended or has called `exec`.
+    pub fn forget(&mut self, pid: Pid) {
+        self.sees_unwinding.remove(&pid);
+        self.sees_joins.remove(&pid);
+        self.callers.forget(pid);
+        close_later(self.links.forget(pid).into_iter().chain(self.watches.forget(pid)).collect());
+    }
+
+    /// Makes the process report where exceptions, `longjmp` and context switches land.
+    fn probe_unwinding(&mut self, pid: Pid) -> Result<()> {
+        if !std::mem::replace(&mut self.any_sees_unwinding, true) {
+            // Files that needed no ptrace stop so far, such as the C library, may need one from now on.
+            self.context.settings.set(Setting::UnclearFiles);
+        }
+        if self.sees_unwinding.insert(pid) {
+            self.files.mapped_by(pid).iter().try_for_each(|code| self.probe_unwinding_in(pid, code))?;
+        }
+        Ok(())
+    }
+
+    fn probe_unwinding_in(&mut self, pid: Pid, code: &Rc<Code>) -> Result<()> {
+        if code.traits.unwinds_in_handlers {
+            self.forbid_return_probes(pid)?;
+        }
+        self.links.link(Scope::Process(pid), code, Group::Unwinding)
+    }
+}

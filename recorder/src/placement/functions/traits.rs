@@ -1,0 +1,31 @@
+//! Classifies a file by how its code can interfere with probes on functions, and by whether it calls MPI.
+
+use crate::select::Origin;
+use rtrace_binary::elf::Image;
+
+#[derive(Clone, Copy, Default)]
+pub struct FileTraits {
+    pub calls_mpi: bool,
+    /// The file has MPI's Fortran binding.
+    pub is_binding: bool,
+    /// The file's signal handlers may unwind or switch the stack of the code that they interrupt.
+    pub unwinds_in_handlers: bool,
+}
+
+impl FileTraits {
+    pub fn of(image: &Image<'_>, origin: Origin) -> Self {
+        let (mut traits, mut handles, mut leaves) = (Self::default(), false, false);
+        let own = (!image.is_shared_library()).then(|| image.functions().map(|symbol| symbol.name));
+        for name in image.imports().chain(own.into_iter().flatten()) {
+            traits.calls_mpi |= ["MPI_", "PMPI_", "mpi_", "pmpi_"].iter().any(|start| name.starts_with(start));
+            handles |= name.ends_with("sigaction") || name.ends_with("signal") && !name.contains("cond");
+            leaves |= name.starts_with("_Unwind_") || name.ends_with("context");
+            leaves |= matches!(name, "__cxa_throw" | "pthread_exit" | "backtrace");
+            traits.unwinds_in_handlers |= name == "pthread_setcanceltype";
+        }
+        traits.is_binding = image.definitions().any(|symbol| symbol.is_function && symbol.name.starts_with("pmpi_"));
+        // A runtime's own handlers end the process, or call none of the program's code.
+        traits.unwinds_in_handlers = (traits.unwinds_in_handlers || handles && leaves) && origin < Origin::Runtime;
+        traits
+    }
+}

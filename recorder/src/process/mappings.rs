@@ -1,0 +1,90 @@
+//! The executable mappings of a process.
+
+use nix::unistd::Pid;
+use rtrace_binary::elf::Binary;
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    ops::Range,
+    os::unix::{ffi::OsStringExt, fs::MetadataExt},
+    path::{Path, PathBuf},
+};
+
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub range: Range<u64>,
+    pub offset: u64,
+    pub inode: u64,
+    pub path: PathBuf,
+}
+
+impl Mapping {
+    /// The executable mappings of files. The list is empty if the process has gone.
+    pub fn all(pid: Pid) -> Vec<Self> {
+        Self::executable(pid).into_iter().filter(|mapping| mapping.path.is_absolute()).collect()
+    }
+
+    /// Includes mappings without a file, such as `[vdso]`. This does not use the crate `procfs`, which rejects the
+    /// whole list if one path is not UTF-8.
+    pub fn executable(pid: Pid) -> Vec<Self> {
+        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+        maps.split(|&byte| byte == b'\n').filter_map(Self::parse).collect()
+    }
+
+    /// Parses `START-END PERMISSIONS OFFSET DEVICE INODE PATH`. `None` unless the mapping is executable.
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut text = || str::from_utf8(fields.next()?).ok();
+        let ((start, end), permissions, offset, _, inode) =
+            (text()?.split_once('-')?, text()?, text()?, text()?, text()?);
+        let hex = |number| u64::from_str_radix(number, 16).ok();
+        let path = fields.next().filter(|_| permissions.contains('x'))?.trim_ascii_start();
+        Some(Self {
+            range: hex(start)?..hex(end)?,
+            offset: hex(offset)?,
+            inode: inode.parse().ok()?,
+            path: unescape(path),
+        })
+    }
+
+    /// The load bias (run-time address minus link-time address) of each instance of the file in the process.
+    pub fn biases(pid: Pid, binary: &Binary) -> Vec<u64> {
+        let inode = binary.file.metadata().map_or(0, |file| file.ino());
+        let bias =
+            |code: Self| Some(code.range.start.wrapping_sub(binary.with(|image| image.code_address(code.offset))?));
+        let mut biases: Vec<_> = Self::all(pid)
+            .into_iter()
+            .filter(|code| code.inode == inode || code.path == binary.path)
+            .filter_map(bias)
+            .collect();
+        biases.dedup();
+        biases
+    }
+
+    /// `None` if the mapping has gone. Only root can open a library that has been deleted or replaced.
+    pub fn open(&self, pid: Pid) -> Option<File> {
+        let by_name =
+            |path: PathBuf| open_file(&path).filter(|file| file.metadata().is_ok_and(|it| it.ino() == self.inode));
+        let process = PathBuf::from(format!("/proc/{pid}"));
+        let link = process.join(format!("map_files/{:x}-{:x}", self.range.start, self.range.end));
+        link.symlink_metadata().ok()?;
+        open_file(&link)
+            .or_else(|| by_name(process.join("root").join(self.path.strip_prefix("/").ok()?)))
+            .or_else(|| by_name(process.join("exe")))
+    }
+}
+
+/// In `/proc/PID/maps` the kernel escapes only line breaks.
+fn unescape(mut text: &[u8]) -> PathBuf {
+    let mut bytes = vec![];
+    while let Some(at) = memchr::memmem::find(text, br"\012") {
+        bytes.extend(text[..at].iter().chain(b"\n"));
+        text = &text[at + 4..];
+    }
+    OsString::from_vec([&bytes, text].concat()).into()
+}
+
+/// Opens only regular files, because opening a device may have side effects.
+fn open_file(path: &Path) -> Option<File> {
+    path.metadata().ok().filter(fs::Metadata::is_file).and_then(|_| File::open(path).ok())
+}

@@ -1,0 +1,34 @@
+//! Reads a stopped process's memory.
+
+use super::mappings::Mapping;
+use nix::unistd::Pid;
+use std::{fs::File, ops::Range, os::unix::fs::FileExt};
+use zerocopy::{FromBytes, IntoBytes};
+
+/// All reads fail if the process has been killed.
+pub struct Memory {
+    file: Option<File>,
+    pid: Pid,
+}
+
+impl Memory {
+    pub fn of(pid: Pid) -> Self {
+        Self { file: File::open(format!("/proc/{pid}/mem")).ok(), pid }
+    }
+
+    pub fn read<T: FromBytes + IntoBytes>(&self, base: u64, offset: u64) -> Option<T> {
+        let mut value = T::new_zeroed();
+        self.file.as_ref()?.read_exact_at(value.as_mut_bytes(), base.checked_add(offset)?).ok().map(|()| value)
+    }
+
+    pub fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.file.as_ref()?.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
+    }
+
+    /// The address and the contents of the vDSO, which has no file.
+    pub fn vdso(&self) -> Option<(u64, Vec<u8>)> {
+        let Range { start, end } = Mapping::executable(self.pid).into_iter().find(|map| map.path == *"[vdso]")?.range;
+        Some((start, self.bytes(start, (end - start) as usize)?))
+    }
+}

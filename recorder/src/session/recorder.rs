@@ -1,0 +1,182 @@
+//! Prepares a recording, runs it, and writes the metadata at its start and its end.
+
+use super::{
+    event_loop::{Ending, EventLoop},
+    kernel::Kernel,
+};
+use crate::{
+    clock::{now, now_with_date},
+    commands::{self, Commands, Remote},
+    context::SessionContext,
+    fast::Fast,
+    helper::{Helper, NoDaemon},
+    options::{Job, Options},
+    sources::{self, Sources},
+    spool::SpoolWriter,
+    symbolizer::Symbolizer,
+};
+use anyhow::{Context, Result};
+use nix::unistd::{Pid, gethostname};
+use rtrace_daemon::{protocol::Opened, requirements};
+use rtrace_spool::Metadata;
+use std::{fs::File, os::fd::BorrowedFd, thread};
+use tracing::info;
+
+const NOTHING_SEEN: &str = "no MPI call was seen in the process, which cannot see those of a program that has MPI \
+                            linked statically; use eBPF for that, as root or with the daemon, and without --fast";
+
+/// A recording that is ready to begin. It has no thread and no runtime yet, so the process may still fork.
+pub struct Recorder {
+    /// The error says why eBPF is not available.
+    kernel: Result<Kernel>,
+    fast: Option<Fast>,
+    options: Options,
+    remote: Remote,
+    commands: Commands,
+}
+
+/// A recording whose spool is complete, and whose job is free of probes.
+pub struct Recording {
+    helper: Option<Helper>,
+    /// Why the spool ends before the job did.
+    pub failure: Option<String>,
+}
+
+impl Recording {
+    /// Returns when the kernel has released the recording's BPF objects, which takes a moment.
+    pub fn await_end(&self) {
+        self.helper.iter().for_each(Helper::await_end);
+    }
+}
+
+impl Recorder {
+    /// Has the helper load the probes, or falls back on the in-process probes. The process must have one thread.
+    pub fn prepare(options: Options) -> Result<Self> {
+        let sources = sources::enabled(&options);
+        let needs_ebpf = sources.option_needing_ebpf(&options).or(options.profile.then_some("--profile"));
+        let mut kernel = match (Kernel::load(&options, &sources), needs_ebpf) {
+            (Err(error), Some(option)) => return Err(error.context(format!("{option} needs eBPF"))),
+            (Err(error), _) if !(options.fast || options.is_launch && error.is::<NoDaemon>()) => return Err(error),
+            (kernel, _) => kernel,
+        };
+        if let Err(error) = &kernel {
+            info!("recording without eBPF: {error:#}");
+        }
+        let is_fast = options.fast || kernel.is_err();
+        let fast =
+            is_fast.then(|| Fast::new(kernel.as_mut().ok().and_then(|kernel| kernel.marks.take()))).transpose()?;
+        let (remote, commands) = commands::channel();
+        Ok(Self { kernel, fast, options, remote, commands })
+    }
+
+    /// Why the recording runs without eBPF, if it does.
+    pub fn lack(&self) -> Option<String> {
+        let error = self.kernel.as_ref().err()?;
+        Some(if error.is::<NoDaemon>() { "no privilege and no daemon".into() } else { format!("no eBPF ({error:#})") })
+    }
+
+    /// The address of the control socket, if the job is to get the in-process probes.
+    pub fn address(&self) -> Option<String> {
+        self.fast.as_ref().map(Fast::address)
+    }
+
+    /// Moves this process, which must have one thread, into a new mount namespace for the job that it will launch.
+    /// Returns false if that is not permitted.
+    pub fn isolate_mounts(&mut self) -> bool {
+        self.kernel.as_mut().is_ok_and(Kernel::isolate_mounts)
+    }
+
+    /// What the kernel supports. `None` without eBPF.
+    pub fn features(&self) -> Option<&Opened> {
+        self.kernel.as_ref().ok().map(|kernel| &kernel.opened)
+    }
+
+    pub fn remote(&self) -> Remote {
+        self.remote.clone()
+    }
+
+    /// Calls `start` once the job has its probes, and records until `stop` is readable. An error means that the
+    /// recording never began. Do not call it from async code, and do not fork while it runs.
+    pub fn record(self, job: &Job<'_>, spool: File, start: impl FnOnce(), stop: BorrowedFd<'_>) -> Result<Recording> {
+        // Each file with probes takes a descriptor.
+        requirements::allow_most_files()?;
+        let spool = &SpoolWriter::new(spool, self.options.max_spool_bytes).context("cannot write the spool")?;
+        let Self { kernel, fast, options, remote, commands } = self;
+        // Without `uprobe_multi` the probes take seconds to come out, which `await_end` should not wait for.
+        let helper =
+            kernel.as_ref().ok().filter(|kernel| !kernel.opened.has_single_probes).map(|kernel| kernel.helper.clone());
+        let sources = &sources::enabled(&options);
+        let (symbolizer, run_symbolizer) = Symbolizer::new(&options.selection.debug_files, spool);
+        let ending = thread::scope(|scope| {
+            scope.spawn(run_symbolizer);
+            // The symbolizer's thread ends when this handle is dropped, which must happen inside the scope.
+            let symbolizer = symbolizer;
+            let context = SessionContext { options: &options, spool, symbolizer: &symbolizer, remote: &remote };
+            write_beginning(context, sources, kernel.as_ref().ok().map(|kernel| &kernel.opened))?;
+            let control_block = fast.as_ref().map(Fast::control_block);
+            let event_loop = EventLoop::new(context, sources, control_block.as_deref(), commands, stop)
+                .context("cannot start the recorder")?;
+            let run = || match kernel {
+                Ok(kernel) => kernel.record(job, context, sources, event_loop, start),
+                Err(_) => {
+                    start();
+                    Ok((event_loop.run(None), true))
+                }
+            };
+            let Some(fast) = fast else { return run().map(|(ending, _)| ending) };
+            let pid = if let &Job::Launched(pid) = job { pid } else { Pid::this() };
+            let (outcome, drained) = fast.serve(pid, context, run)?;
+            let (ending, relies_on_fast) = outcome?;
+            if relies_on_fast && !drained.has_seen_calls {
+                spool.warn_of_missing_calls(NOTHING_SEEN.into());
+            }
+            Ok(Ending { full_at: ending.full_at.max(drained.full_at), stopped_at: now(), ..ending })
+        })?;
+        sources.end(spool);
+        write_ending(spool, &ending);
+        let failure = spool.failure().map(|cause| format!("the spool cannot be written: {cause}"));
+        Ok(Recording { helper, failure: failure.or(ending.outcome.err().map(|error| format!("{error:#}"))) })
+    }
+}
+
+/// `probes` is `None` without eBPF.
+fn write_beginning(context: SessionContext<'_>, sources: &Sources, probes: Option<&Opened>) -> Result<()> {
+    let SessionContext { options, spool, .. } = context;
+    options.membership.iter().for_each(|membership| spool.write_metadata(&membership.clone().into()));
+    let (time, date) = now_with_date();
+    spool.write_metadata(&Metadata::Started { time, date, host: gethostname()?.to_string_lossy().into() });
+    let metrics = probes
+        .map_or(vec![], |probes| probes.metrics.clone())
+        .into_iter()
+        .map(|metric| rtrace_spool::Metric {
+            name: metric.name,
+            description: metric.description,
+            is_nanoseconds: metric.is_nanoseconds,
+            slot: metric.slot,
+        })
+        .collect();
+    spool.write_metadata(&Metadata::Options { max_depth: options.max_depth, metrics });
+    if options.starts_paused {
+        spool.write_metadata(&Metadata::Switched { time, on: false });
+    }
+    // Without the cost, the summary only lacks its estimate of the overhead.
+    if let Some(Opened { cost: Ok(cost), .. }) = probes {
+        spool.write_metadata(&Metadata::Cost { trap: cost.trap, step: cost.step });
+    }
+    sources.begin(context, probes);
+    info!("the recording begins");
+    Ok(())
+}
+
+fn write_ending(spool: &SpoolWriter, ending: &Ending) {
+    if ending.full_at.is_some() {
+        spool.mark_full();
+    }
+    let (time, date) = now_with_date();
+    spool.write_metadata(&Metadata::Date { time, date });
+    match &ending.outcome {
+        Ok(()) => spool.write_metadata(&Metadata::Stopped { time: ending.full_at.unwrap_or(ending.stopped_at) }),
+        Err(error) => info!("the recording failed: {error:#}"),
+    }
+    info!("the spool is closed");
+}
