@@ -1,6 +1,6 @@
 //! The command line.
 
-use crate::values::{DEFAULT, Metrics, buffer_size, duration, metrics, share, spool_size};
+use crate::values::{DEFAULT, Metrics, buffer_size, duration, metrics, metrics_help, share, spool_size};
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use rtrace_recorder::{Language, MessageKinds, Pattern, UsdtRule};
@@ -142,8 +142,8 @@ pub struct Tracing {
     /// Show when each thread was blocked or preempted, and its migrations
     #[arg(long)]
     pub sched: bool,
-    /// Put metrics on Enter and Leave [default: cpu-time,page-faults,context-switches,cycles,instructions]
     #[arg(long, value_name = "LIST", num_args = 0..=1, default_missing_value = DEFAULT, value_parser = metrics)]
+    #[arg(help = metrics_help())]
     pub metrics: Vec<Metrics>,
     /// Read options from a TOML file, whose keys are their long names
     #[arg(long, value_name = "FILE")]

@@ -23,6 +23,11 @@ pub fn spool_size(text: &str) -> Result<u64, String> {
     bytes.ok_or("it must be a size of 500K or more, such as 2G".into())
 }
 
+pub fn metrics_help() -> String {
+    let defaults = "cpu-time,page-faults,context-switches,cycles,instructions";
+    format!("Record metrics; {} [default: {defaults}]", Metric::choices())
+}
+
 pub fn metrics(list: &str) -> Result<Metrics, String> {
     let names = list.split(',').map(str::trim).filter(|_| list != DEFAULT);
     names
