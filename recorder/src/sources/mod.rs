@@ -38,6 +38,7 @@ register! {
     ghc::Ghc,
     scheduler::Scheduler,
     counters::Counters,
+    rss::Rss,
 }
 
 /// New instances of the sources that the options ask for.
