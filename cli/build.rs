@@ -1,4 +1,4 @@
-//! Compiles the library that puts rtrace in front of a rank.
+//! Compiles the `LD_AUDIT` library that starts a rank under rtrace.
 
 use std::{env, error::Error, path::PathBuf, process::Command};
 

@@ -1,11 +1,12 @@
-// Puts rtrace in front of a rank without a change to its launcher's command line. The dynamic loader runs this, as
-// LD_AUDIT asks, before any code of the program or its libraries. In a rank it replaces the process with `rtrace hook`,
-// which starts the program again. In any other process, or if that fails, the program goes on as if this were not there.
+// Starts each rank under rtrace without a change to the launcher's command line. LD_AUDIT makes the dynamic loader run
+// this library before any code of the program or of its libraries. In a rank, the library replaces the process with
+// `rtrace hook`, which starts the program again. In any other process, or if that fails, the program runs unchanged.
 //
-// RTRACE_HOOK is "MARKS:WORD:PATH": the variables that mark a rank, with commas between them; the first argument of
-// `rtrace hook`; and rtrace's path. A mark that ends in "=" must have the process's id as its value.
+// RTRACE_HOOK is "NAMES:SPEC:PATH". NAMES are the variables that a launcher sets only for ranks, separated by commas. A
+// name that ends in "=" counts only if its value is the process's id. SPEC is the launch spec, and PATH is rtrace's path.
 //
-// It uses no C library, since the loader would load a second copy of that for it.
+// The library does not use the C library, since the loader would load a second copy of that for it.
+#include "arch/arch.h"
 #include <asm/unistd.h>
 #include <linux/auxvec.h>
 
@@ -14,16 +15,7 @@
 #define PROT_READ_WRITE 3
 #define MAP_PRIVATE_ANONYMOUS 0x22
 
-static long system_call(long number, long first, long second, long third, long fourth) {
-    register long r10 __asm__("r10") = fourth, r8 __asm__("r8") = -1, r9 __asm__("r9") = 0;
-    __asm__ volatile("syscall"
-                     : "+a"(number)
-                     : "D"(first), "S"(second), "d"(third), "r"(r10), "r"(r8), "r"(r9)
-                     : "rcx", "r11", "memory");
-    return number;
-}
-
-/// The value, if the entry is for the name, which ends at a comma, a colon, an equals sign or its end.
+/// The value of an environment entry, if it has this name. The name ends at a comma, a colon, an equals sign or a NUL.
 static char *value_in(char *entry, const char *name) {
     for (; *name && *name != ',' && *name != ':' && *name != '='; name++)
         if (*entry++ != *name) return 0;
@@ -42,14 +34,14 @@ static int is_own_id(const char *digits) {
     return id == (unsigned long)system_call(__NR_getpid, 0, 0, 0, 0);
 }
 
-static int is_rank(char **environment, const char *marks) {
-    for (;; marks++) {
-        const char *value = variable(environment, marks);
-        while (*marks && *marks != ',' && *marks != ':' && *marks != '=') marks++;
-        int names_process = *marks == '=';
-        marks += names_process;
+static int is_rank(char **environment, const char *names) {
+    for (;; names++) {
+        const char *value = variable(environment, names);
+        while (*names && *names != ',' && *names != ':' && *names != '=') names++;
+        int names_process = *names == '=';
+        names += names_process;
         if (value && (!names_process || is_own_id(value))) return 1;
-        if (*marks != ',') return 0;
+        if (*names != ',') return 0;
     }
 }
 
@@ -68,12 +60,12 @@ static unsigned long auxiliary_value(char **environment, unsigned long key) {
 __attribute__((constructor)) static void start(int count, char **arguments, char **environment) {
     char *setting = variable(environment, SETTING);
     if (!setting || count < 1 || !is_rank(environment, setting)) return;
-    // Without a base the loader was started as the program, and has taken its own options out of the arguments.
+    // Without AT_BASE, the loader itself was started as the program, and has removed its own options from the arguments.
     char *file = (char *)auxiliary_value(environment, AT_EXECFN);
     if (!auxiliary_value(environment, AT_BASE) || system_call(__NR_access, (long)file, X_OK, 0, 0)) return;
 
-    char *word = after_colon(setting), *rtrace = after_colon(word);
-    char *head[] = {rtrace, "hook", word, "--file", file, "--"};
+    char *spec = after_colon(setting), *rtrace = after_colon(spec);
+    char *head[] = {rtrace, "hook", spec, "--file", file, "--"};
     long variables = 0, words = sizeof head / sizeof *head;
     while (environment[variables]) variables++;
     long bytes = (words + count + variables + 2) * sizeof(char *);
@@ -89,5 +81,5 @@ __attribute__((constructor)) static void start(int count, char **arguments, char
     system_call(__NR_munmap, memory, bytes, 0, 0);
 }
 
-/// With 0 the loader unloads the library in silence, and audits nothing.
+/// Version 0 makes the loader unload the library without a message, and audit nothing.
 __attribute__((visibility("default"))) unsigned la_version(unsigned version) { return 0; }

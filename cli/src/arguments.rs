@@ -2,14 +2,22 @@
 
 use crate::values::{DEFAULT, Metrics, buffer_size, duration, metrics, share, spool_size};
 use bytesize::ByteSize;
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use rtrace_daemon::Limits;
 use rtrace_recorder::{Language, MessageKinds, Pattern, UsdtRule};
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 /// Traces unmodified MPI programs through eBPF, and writes OTF2 archives
 #[derive(Parser)]
 #[command(version)]
 pub struct Cli {
+    /// Log what rtrace does to stderr; -vv logs more, and RTRACE_LOG takes a filter such as rtrace_recorder=debug
+    #[arg(short, long, global = true, action = ArgAction::Count, display_order = 100)]
+    pub verbose: u8,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -18,42 +26,63 @@ pub struct Cli {
 pub enum Command {
     /// Launch a command and trace it; the archive is DIR/traces.otf2
     Run(Box<Run>),
-    /// Trace processes that are running already, and say which MPI calls they are stuck in
+    /// Trace processes that are already running, and show which MPI calls they are stuck in
     Attach(Box<Attach>),
     /// Trace one rank under any launcher, as in: srun rtrace exec -o DIR -- ./app
     Exec(Box<Exec>),
-    /// Make one archive from the spools of a job's hosts
+    /// Merge the spools (raw recordings) of a job's hosts into one archive
     Merge(Recover),
-    /// Say why a job is slow, from any OTF2 archive
+    /// Explain why a job is slow, from any OTF2 archive
     Report(Report),
-    /// Write an archive for Perfetto, as Parquet tables, or for StarVZ
+    /// Convert an archive for Perfetto or StarVZ, or to Parquet tables
     Export(Export),
     /// Show what can be traced in a program or a running process
     List(List),
-    /// Switch off the recording that is being made in DIR
+    /// Pause the recording that is being written to DIR; the job goes on
     Pause(Switch),
-    /// Switch it on again
+    /// Resume a paused recording
     Resume(Switch),
-    /// Make the archive from a spool that was kept or left behind
+    /// Make the archive from a spool (raw recording) that was kept, or left behind by a crash
     Recover(Recover),
-    /// Let users without privilege trace their own jobs
+    /// Run the service that lets users without root trace their own jobs
     Daemon(Daemon),
-    /// Say what works on this machine, and the fix for what does not
+    /// Check what works on this machine, and say how to fix what does not
     Doctor,
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages to a folder
     #[command(hide = true)]
     Manual { folder: PathBuf },
-    /// What `run` and `attach --job` have the launcher start
+    /// The privileged helper of one recording, which `daemon` starts
+    #[command(hide = true, name = rtrace_daemon::HELPER_COMMAND)]
+    Helper(Daemon),
+    /// What the launcher starts in place of each rank, for `run` and `attach --job`
     #[command(hide = true)]
     Hook {
-        errand: String,
+        launch_spec: String,
         #[arg(long, allow_hyphen_values = true)]
         file: Option<OsString>,
         #[arg(last = true)]
         command: Vec<OsString>,
     },
+}
+
+impl Command {
+    /// Whether the command starts a recording on the user's behalf.
+    pub fn records(&self) -> bool {
+        matches!(self, Self::Run(_) | Self::Exec(_) | Self::Attach(_))
+    }
+
+    /// The file of `--config`, and the name of the subcommand.
+    pub fn config(&self) -> Option<(&Path, &'static str)> {
+        let (tracing, name) = match self {
+            Self::Run(run) => (&run.tracing, "run"),
+            Self::Exec(exec) => (&exec.run.tracing, "exec"),
+            Self::Attach(attach) => (&attach.tracing, "attach"),
+            _ => return None,
+        };
+        Some((tracing.config.as_deref()?, name))
+    }
 }
 
 #[derive(Args)]
@@ -70,11 +99,11 @@ pub struct Run {
 }
 
 #[derive(Args)]
-#[command(args_override_self = true, mut_arg("output", |output| output.help("Where the spools and the archive go; the same on all hosts")))]
+#[command(args_override_self = true, mut_arg("output", |output| output.help("The folder for the spools and the archive; give the same on all hosts")))]
 pub struct Exec {
-    /// Leave the spools for `rtrace merge`
-    #[arg(long)]
-    pub no_assemble: bool,
+    /// Write no archive; keep each host's spool (raw recording) for `rtrace merge`
+    #[arg(long = "no-assemble")]
+    pub no_merge: bool,
     /// Record to this folder, on the host's own disk, and move the spool to DIR at the end
     #[arg(long, value_name = "FOLDER")]
     pub spool_dir: Option<PathBuf>,
@@ -100,20 +129,26 @@ pub struct Attach {
 
 #[derive(Args)]
 pub struct Daemon {
-    /// The recordings that one user may have at a time
+    /// The most recordings that one user may have at a time
     #[arg(long, value_name = "N", default_value_t = 4)]
     pub max_recordings: usize,
-    /// The probes of one recording, counted for each process that has them
+    /// The most probes that one recording may have, counted once for each process that has them
     #[arg(long, value_name = "N", default_value_t = 1_000_000)]
     pub max_probes: usize,
-    /// The event buffers of one recording, together
+    /// The most memory for the event buffers of one recording
     #[arg(long, value_name = "SIZE", default_value = "256MiB")]
     pub max_buffers: ByteSize,
 }
 
+impl Daemon {
+    pub fn limits(&self) -> Limits {
+        Limits { recordings: self.max_recordings, probes: self.max_probes, buffer_bytes: self.max_buffers.as_u64() }
+    }
+}
+
 #[derive(Args)]
 pub struct Tracing {
-    /// Where the archive goes [default: rtrace-N, with the first free N]
+    /// The folder for the archive [default: rtrace-N, with the first free N]
     #[arg(short, long, value_name = "DIR")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
@@ -121,7 +156,7 @@ pub struct Tracing {
     /// Trace the functions of r, python or java; -f and -x then choose among those, unless they name a library
     #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "profile")]
     pub lang: Vec<Language>,
-    /// Name messages by their tag or by a byte in them, such as 'REQUEST:tag=5' or 'FISH:byte9=0'; or hdph
+    /// Name messages by their tag or by a byte in them, such as 'REQUEST:tag=5' or 'FISH:byte9=0'; 'hdph' names HdpH's
     #[arg(long, value_name = "RULE")]
     pub message_kind: Vec<MessageKinds>,
     /// Record a USDT probe as a marker, PROVIDER:NAME, or two as a region, PROVIDER:BEGIN,PROVIDER:END
@@ -130,31 +165,31 @@ pub struct Tracing {
     /// Leave out functions and annotated regions that are nested deeper than this
     #[arg(long, value_name = "N")]
     pub max_depth: Option<u32>,
-    /// Start with the recording off, until `rtrace resume` or an annotation switches it on
+    /// Start with the recording paused, until `rtrace resume` or an annotation resumes it
     #[arg(long)]
     pub paused: bool,
     /// Stop tracing short, hot functions once their probes take more than this share of the time, such as 5%
     #[arg(long, value_name = "PERCENT", value_parser = share)]
     pub budget: Option<f64>,
-    /// Keep totals only, and predict the size of a full trace
+    /// Record only each function's total calls and time, and predict the size of a full trace
     #[arg(long, conflicts_with_all = ["sched", "max_depth"])]
     pub profile: bool,
     /// Show when each thread was blocked or preempted, and its migrations
     #[arg(long)]
     pub sched: bool,
-    /// Put metrics on Enter and Leave [default: cpu-time,page-faults,context-switches,cycles,instructions]
+    /// Record these counters at each entry and exit [default: cpu-time,page-faults,context-switches,cycles,instructions]
     #[arg(long, value_name = "LIST", num_args = 0..=1, default_missing_value = DEFAULT, value_parser = metrics)]
     pub metrics: Vec<Metrics>,
-    /// Read options from a TOML file, whose keys are their long names
+    /// Read options from a TOML file, whose keys are the options' long names
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// Keep each fruitless Test or Iprobe, instead of folding them
+    /// Record each unsuccessful MPI_Test or MPI_Iprobe, instead of one region for a run of them
     #[arg(long)]
     pub keep_polls: bool,
     /// The size of each processor's event buffer, such as 64M [default: 16M, or 8M above 8 processors]
     #[arg(long, value_name = "SIZE", value_parser = buffer_size)]
     pub buffer_size: Option<u32>,
-    /// Stop recording when the spool has this size, such as 2G; the job goes on
+    /// Stop recording when the spool (raw recording) reaches this size, such as 2G; the job goes on
     #[arg(long, value_name = "SIZE", value_parser = spool_size)]
     pub max_size: Option<u64>,
     #[command(flatten)]
@@ -193,7 +228,7 @@ pub struct Report {
     /// Print all figures as JSON, in place of the text
     #[arg(long)]
     pub json: bool,
-    /// Also write a page that needs no network, with a view of space and time
+    /// Also write a self-contained HTML page, with a timeline of all ranks
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
 }
@@ -202,9 +237,10 @@ pub struct Report {
 pub struct Export {
     /// A folder that rtrace has written, or any OTF2 anchor file
     pub archive: PathBuf,
+    /// The format to write
     #[arg(long)]
     pub format: Format,
-    /// The file for perfetto, or the folder for the others
+    /// The file to write for perfetto, or the folder for parquet and starvz
     #[arg(short, long, value_name = "PATH")]
     pub output: PathBuf,
 }
@@ -234,10 +270,10 @@ pub struct Recover {
 
 #[derive(Args, Clone, Copy)]
 pub struct ArchiveOptions {
-    /// Keep launchers, helpers and MPI's own threads in an MPI job's archive
+    /// Keep launchers, other processes without a rank, and MPI's own threads in an MPI job's archive
     #[arg(long)]
     pub all_processes: bool,
-    /// Keep the raw recording beside the archive
+    /// Keep the spool (raw recording) beside the archive
     #[arg(long)]
     pub keep_spool: bool,
     /// Replace what rtrace wrote to DIR before

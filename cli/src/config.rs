@@ -8,7 +8,7 @@ use toml::{Spanned, Value};
 
 const MAX_BYTES: u64 = 1 << 20;
 
-/// The command line, with the file's options put in before its own, which therefore win.
+/// The command line with the file's options inserted. They come first, so the user's own options override them.
 pub fn apply(path: &Path, subcommand: &str) -> Result<Vec<OsString>> {
     let options = read(path, subcommand).with_context(|| path.display().to_string())?;
     let mut words: Vec<OsString> = std::env::args_os().collect();
@@ -31,10 +31,17 @@ fn read(path: &Path, subcommand: &str) -> Result<Vec<String>> {
     })
 }
 
+/// Appends the options for one key. clap parses the options so far, so that an error can name the key's line.
 fn add_words(mut words: Vec<String>, subcommand: &str, key: &str, value: &Value) -> Result<Vec<String>> {
     let mut cli = Cli::command();
+    // This gives the subcommands the global options.
+    cli.build();
     let command = cli.find_subcommand(subcommand).context("no such command")?;
-    let options = || command.get_arguments().filter(|option| option.get_long().is_some_and(|long| long != "config"));
+    let options = || {
+        command
+            .get_arguments()
+            .filter(|option| option.get_long().is_some_and(|long| !["config", "help"].contains(&long)))
+    };
     let Some(option) = options().find(|option| option.get_long() == Some(key)) else {
         let known: Vec<_> = options().filter_map(|option| option.get_long()).collect();
         bail!("unknown key {key:?}; the keys are {}", known.join(", "));

@@ -1,6 +1,6 @@
 //! `rtrace list`.
 
-use crate::{arguments::List, tell, text::printable};
+use crate::{arguments::List, message::tell, text::printable};
 use anyhow::Result;
 use nix::unistd::Pid;
 use rtrace_recorder::list::{self, Entry, Kind, Listing, Subject};
@@ -24,10 +24,11 @@ pub fn list(arguments: List) -> Result<ExitCode> {
     Ok(if listing.files.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
+/// A bare name that is no file here is looked up on the `PATH`.
 fn on_path(program: &Path) -> PathBuf {
     let folders = env::var_os("PATH").filter(|_| !program.exists() && program.parent() == Some("".as_ref()));
-    let mut places = folders.iter().flat_map(env::split_paths).map(|folder| folder.join(program));
-    places.find(|place| place.is_file()).unwrap_or_else(|| program.into())
+    let mut candidates = folders.iter().flat_map(env::split_paths).map(|folder| folder.join(program));
+    candidates.find(|candidate| candidate.is_file()).unwrap_or_else(|| program.into())
 }
 
 fn print(listing: &Listing) -> io::Result<()> {

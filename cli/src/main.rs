@@ -1,4 +1,4 @@
-//! The `rtrace` command.
+//! The `rtrace` command: parses the arguments, and calls the module of the subcommand.
 
 mod archive;
 mod arguments;
@@ -8,54 +8,81 @@ mod config;
 mod doctor;
 mod folder;
 mod list;
+mod logging;
+mod message;
 mod profile;
 mod recording;
 mod report;
 mod run;
+mod sudo;
 mod summary;
+mod supervisor;
 mod switch;
 mod text;
-mod user;
 mod values;
 
-use arguments::{Cli, Command, Daemon};
+use anyhow::Result;
+use arguments::{Cli, Command};
 use clap::{CommandFactory, Parser};
-use rtrace_daemon::Limits;
-use std::{io::Write, process::ExitCode};
-use user::Caller;
+use message::{FAILURE, tell};
+use std::{ffi::OsString, io::Write, process::ExitCode};
+use sudo::SudoUser;
+use supervisor::job::NotStarted;
+use tracing::info;
 
-/// rtrace itself has failed. As with `env` and `timeout`, jobs rarely use this status.
-const FAILURE: u8 = 125;
-
-/// A closed or broken stderr must not cost the archive.
-fn tell(message: impl std::fmt::Display) {
-    _ = std::io::stderr().write_all(format!("rtrace: {message}\n").as_bytes());
+fn main() -> ExitCode {
+    rtrace_recorder::limits::adapt();
+    start().unwrap_or_else(|error| {
+        tell(format_args!("{error:#}"));
+        ExitCode::from(error.downcast_ref().map_or(FAILURE, NotStarted::status))
+    })
 }
 
-fn dispatch(mut command: Command) -> anyhow::Result<ExitCode> {
-    let caller = Caller::find()?;
-    let config = match &command {
-        Command::Run(run) => run.tracing.config.as_ref().map(|path| (path, "run")),
-        Command::Exec(exec) => exec.run.tracing.config.as_ref().map(|path| (path, "exec")),
-        Command::Attach(attach) => attach.tracing.config.as_ref().map(|path| (path, "attach")),
-        _ => None,
-    };
+fn start() -> Result<ExitCode> {
     let mut words: Vec<_> = std::env::args_os().collect();
-    if let Some((path, subcommand)) = config {
-        words = Caller::acting(caller.as_ref(), || config::apply(path, subcommand))?;
-        command = Cli::parse_from(&words).command;
+    let mut cli = Cli::parse_from(&words);
+    let user = if cli.command.records() { SudoUser::find()? } else { None };
+    if let Some((path, subcommand)) = cli.command.config() {
+        words = SudoUser::act_as(user.as_ref(), || config::apply(path, subcommand))?;
+        cli = Cli::parse_from(&words);
     }
+    start_logging(&cli, &words)?;
+    dispatch(cli.command, &words, user.as_ref())
+}
+
+fn start_logging(cli: &Cli, words: &[OsString]) -> Result<()> {
+    let filter = || logging::requested_filter(cli.verbose);
+    match cli.command {
+        // The filter is in the launch spec, since a launcher need not pass the environment on.
+        Command::Hook { .. } => return Ok(()),
+        Command::Helper(_) => {
+            logging::start_in_daemon("helper", filter()?);
+            return Ok(());
+        }
+        Command::Daemon(_) => logging::start_in_daemon("daemon", filter()?),
+        Command::Run(_) | Command::Exec(_) => logging::start("supervisor", filter()?),
+        Command::Attach(_) => logging::start("recorder", filter()?),
+        _ => logging::start("rtrace", filter()?),
+    }
+    let system = nix::sys::utsname::uname().ok();
+    let kernel = system.as_ref().map(|system| system.release()).unwrap_or_default();
+    info!(version = env!("CARGO_PKG_VERSION"), ?kernel, uid = %nix::unistd::geteuid(), command = ?words, "started");
+    Ok(())
+}
+
+/// `words` is the command line, with the options of `--config` put in.
+fn dispatch(command: Command, words: &[OsString], user: Option<&SudoUser>) -> Result<ExitCode> {
     match command {
         Command::Run(arguments) => match cluster::Launcher::across_hosts(&arguments.command) {
-            Some(launcher) => launcher.run(*arguments, &words, caller.as_ref()),
-            None => run::run(*arguments, caller.as_ref()),
+            Some(launcher) => cluster::run(launcher, *arguments, words, user),
+            None => run::run(*arguments, user),
         },
         Command::Attach(arguments) => match &arguments.job {
-            Some(job) => cluster::attach_to_job(job, &arguments.tracing, &words, caller.as_ref()),
-            None => attach::attach(*arguments, caller.as_ref()),
+            Some(job) => cluster::attach_to_job(job, &arguments.tracing, words, user),
+            None => attach::attach(*arguments, user),
         },
         Command::Exec(arguments) => cluster::exec(&arguments),
-        Command::Hook { errand, file, command } => cluster::carry_out(&errand, file.as_deref(), command),
+        Command::Hook { launch_spec, file, command } => cluster::hook(&launch_spec, file.as_deref(), command),
         Command::Merge(arguments) => archive::merge(&arguments.folder, arguments.archive).map(|()| ExitCode::SUCCESS),
         Command::Completions { shell } => {
             let mut text = vec![];
@@ -69,18 +96,8 @@ fn dispatch(mut command: Command) -> anyhow::Result<ExitCode> {
         Command::Pause(arguments) => switch::switch(&arguments.folder, false),
         Command::Resume(arguments) => switch::switch(&arguments.folder, true),
         Command::Recover(arguments) => archive::recover(&arguments),
-        Command::Daemon(Daemon { max_recordings, max_probes, max_buffers }) => {
-            let limits = Limits { recordings: max_recordings, probes: max_probes, buffer_bytes: max_buffers.as_u64() };
-            rtrace_daemon::serve(limits, tell).map(|()| ExitCode::SUCCESS)
-        }
+        Command::Daemon(arguments) => rtrace_daemon::serve(arguments.limits()).map(|()| ExitCode::SUCCESS),
+        Command::Helper(arguments) => rtrace_daemon::run_helper(arguments.limits()),
         Command::Doctor => doctor::doctor(),
     }
-}
-
-fn main() -> ExitCode {
-    rtrace_recorder::limits::adapt();
-    dispatch(Cli::parse().command).unwrap_or_else(|error| {
-        tell(format_args!("{error:#}"));
-        ExitCode::from(error.downcast_ref().map_or(FAILURE, run::NotStarted::status))
-    })
 }

@@ -20,7 +20,7 @@ use std::{
 
 const TOP_LINES: usize = 15;
 const SUGGESTIONS: usize = 10;
-/// A function that is called this often and is this short, with its probes, shows little for what it costs.
+/// A function that is called this often, and is this short including its probes, is not worth tracing.
 const HOT_CALLS: u64 = 1000;
 const SHORT: Duration = Duration::from_micros(50);
 
@@ -29,13 +29,13 @@ pub struct Report<'a> {
     pub path: &'a Path,
 }
 
-fn bytes<'a>(lines: impl IntoIterator<Item = &'a Line>) -> u64 {
+fn trace_bytes<'a>(lines: impl IntoIterator<Item = &'a Line>) -> u64 {
     lines.into_iter().fold(0, |all, line| all.saturating_add(line.bytes))
 }
 
 impl Report<'_> {
-    /// The largest comes first.
-    fn needless(&self) -> Vec<&Line> {
+    /// The short, hot functions. The one that would take most of a trace comes first.
+    fn to_exclude(&self) -> Vec<&Line> {
         let is_short = |line: &&Line| line.inclusive.as_secs_f64() < SHORT.as_secs_f64() * line.calls as f64;
         let hot = self.profile.lines.iter().filter(|line| line.is_function && line.calls >= HOT_CALLS);
         let mut lines: Vec<_> = hot.filter(is_short).collect();
@@ -55,9 +55,9 @@ impl Report<'_> {
         };
         let all = json!({
             "regions": self.profile.lines.iter().map(region).collect::<Vec<_>>(),
-            "trace_bytes": bytes(&self.profile.lines),
+            "trace_bytes": trace_bytes(&self.profile.lines),
             "lost_events": self.profile.lost,
-            "exclude": self.needless().iter().map(|line| Pattern::escape(&line.name)).collect::<Vec<_>>(),
+            "exclude": self.to_exclude().iter().map(|line| Pattern::escape(&line.name)).collect::<Vec<_>>(),
         });
         replace_file(self.path, |new| Ok(std::fs::write(new, format!("{all:#}\n"))?))
     }
@@ -84,17 +84,21 @@ impl Display for Report<'_> {
                 printable(&names.get(&line.name))
             )?;
         }
-        write!(out, "\n  a full trace would take about {}", ByteSize(bytes(lines)).display().si())?;
-        let needless: Vec<_> = self.needless().into_iter().take(SUGGESTIONS).collect();
-        if !needless.is_empty() {
-            let rest = ByteSize(bytes(lines) - bytes(needless.iter().copied())).display().si();
+        write!(out, "\n  a full trace would take about {}", ByteSize(trace_bytes(lines)).display().si())?;
+        let to_exclude: Vec<_> = self.to_exclude().into_iter().take(SUGGESTIONS).collect();
+        if !to_exclude.is_empty() {
+            let rest = ByteSize(trace_bytes(lines) - trace_bytes(to_exclude.iter().copied())).display().si();
             write!(out, ", or {rest} without the short, hot functions:\n   ")?;
-            needless
+            to_exclude
                 .iter()
                 .try_for_each(|line| write!(out, " -x {}", printable(&quoted(Pattern::escape(&line.name).as_ref()))))?;
         }
         if !over_budget.is_empty() {
-            write!(out, "\n  over budget, and so counted in part: {}", printable(&list(over_budget.iter().cloned())))?;
+            write!(
+                out,
+                "\n  over budget, and so only partly counted: {}",
+                printable(&list(over_budget.iter().cloned()))
+            )?;
         }
         if *lost > 0 {
             write!(out, "\n  note: events were lost, so the totals are too low; raise --buffer-size")?;

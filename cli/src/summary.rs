@@ -1,4 +1,4 @@
-//! The few lines that end a recording.
+//! The summary that is printed at the end of a recording.
 
 use crate::text::{counted, list, printable, quoted, shortened};
 use nix::sys::signal::Signal;
@@ -75,7 +75,7 @@ impl Display for Report<'_> {
         if summary.would_gain_from_fast {
             write!(
                 out,
-                "\n  hint: most of the overhead is in MPI calls; --fast records them for a small part of that"
+                "\n  hint: most of the overhead is in MPI calls; --fast records them at a fraction of the cost"
             )?;
         }
         write!(

@@ -1,16 +1,16 @@
-//! The values that options take.
+//! Parsers for the values of options.
 
 use bytesize::ByteSize;
 use rtrace_recorder::Metric;
 use std::time::Duration;
 
-/// The value of an option that may have one, where it has none.
+/// What an option with an optional value gets when it is given without one.
 pub const DEFAULT: &str = "default";
 
 #[derive(Clone)]
 pub struct Metrics(pub Vec<Metric>);
 
-/// A number by itself is seconds.
+/// A number without a unit means seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds
@@ -32,7 +32,7 @@ pub fn metrics(list: &str) -> Result<Metrics, String> {
         .map_err(|known| format!("{known}; `--` goes before the command"))
 }
 
-/// Without its sign, 0.05 could be meant as 5%.
+/// A percentage, as a fraction. A number below 1 needs the percent sign, since 0.05 could be meant as 5%.
 pub fn share(text: &str) -> Result<f64, String> {
     let (number, least) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 0.01));
     match number.trim().parse::<f64>() {

@@ -1,4 +1,4 @@
-//! Who is asking, and what they may have.
+//! The caller's identity and limits, and the check whether the caller may trace a process.
 
 use crate::validation::MALFORMED;
 use anyhow::{Context, Result, bail, ensure};
@@ -20,47 +20,57 @@ use std::{
     },
 };
 
-/// For each user of the daemon. Root has no need of that, unless it lacks capabilities, and then it is as any other.
+/// The limits for each user of the daemon. They apply to user id 0 too, which needs the daemon only if it lacks
+/// capabilities.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
+    /// The recordings that a user may have at a time.
     pub recordings: usize,
-    /// The others are for one recording. A probe counts once for each process that has it.
+    /// The probes of one recording. A probe counts once for each process that has it.
     pub probes: usize,
+    /// The ring buffers of one recording, together.
     pub buffer_bytes: u64,
 }
 
+/// The recorder at the other end of a helper's socket.
 #[derive(Clone, Copy)]
 pub struct Caller {
     pub pid: Pid,
     pub uid: Uid,
     gid: Gid,
-    /// `None` for one who has the helper's privileges anyway.
+    /// `None` if the caller has forked the helper, and so has the same privileges.
     pub limits: Option<Limits>,
 }
 
 impl Caller {
-    /// As the kernel knows the other end of the socket.
+    /// Takes the ids from the socket's peer credentials, which the kernel vouches for.
     pub fn of(socket: &UnixStream, limits: Option<Limits>) -> Result<Self> {
         let peer = getsockopt(socket, PeerCredentials)?;
         let (pid, uid, gid) = (Pid::from_raw(peer.pid()), Uid::from_raw(peer.uid()), Gid::from_raw(peer.gid()));
         Ok(Self { pid, uid, gid, limits })
     }
 
-    /// The kernel decides: opening a process's memory takes the same right as `ptrace`.
+    /// Whether the caller is a user of the daemon, to whom all checks and limits apply.
+    pub fn is_restricted(&self) -> bool {
+        self.limits.is_some()
+    }
+
+    /// Fails unless the caller could `ptrace` the process. The kernel decides: opening its memory takes the same right.
     pub fn check_access(&self, pid: Pid) -> Result<()> {
         self.check_file(pid, "mem")
     }
 
-    /// The same check of ids, capabilities and dumpability, without Yama's of who descends from whom.
+    /// The same check of ids, capabilities and dumpability, without Yama's rule on descendants.
     pub fn check_ownership(&self, pid: Pid) -> Result<()> {
         self.check_file(pid, "auxv")
     }
 
+    /// Tries to open a file with the caller's ids and no capabilities.
     fn can_open(&self, path: &str) -> Result<bool> {
         let (own_uid, own_gid, own) = (Uid::effective(), Gid::effective(), capabilities(None)?);
         let attempt = || {
             setegid(self.gid).and_then(|()| seteuid(self.uid))?;
-            // The change of ids has not cleared them if the caller is root.
+            // If the caller is root, the change of ids has not cleared the capabilities.
             set_capabilities(None, CapabilitySets { effective: CapabilitySet::empty(), ..own })?;
             anyhow::Ok(File::open(path).is_ok())
         };
@@ -68,13 +78,13 @@ impl Caller {
         seteuid(own_uid)?;
         set_capabilities(None, own)?;
         setegid(own_gid)?;
-        // Each change of ids clears it. It ends a helper with its daemon.
+        // Each change of ids clears the parent-death signal, which ends a helper when its daemon ends.
         prctl::set_pdeathsig(Signal::SIGTERM)?;
         outcome
     }
 
     fn check_file(&self, pid: Pid, name: &str) -> Result<()> {
-        if self.limits.is_none() || self.can_open(&format!("/proc/{pid}/{name}"))? {
+        if !self.is_restricted() || self.can_open(&format!("/proc/{pid}/{name}"))? {
             return Ok(());
         }
         let status = Process::new(pid.as_raw()).and_then(|process| process.status()).ok().context("it has ended")?;
@@ -87,10 +97,11 @@ impl Caller {
     }
 }
 
-/// It fails once the process has been reaped, so an id that it gives twice was that process's in between.
+/// The id of a pidfd's process. This fails once the process has been reaped, so the id cannot have been reused between
+/// two calls that succeed.
 pub fn pid_of(pidfd: &OwnedFd) -> Result<Pid> {
-    let metadata = fs::read_to_string(format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()))?;
-    let pid = metadata.lines().find_map(|line| line.strip_prefix("Pid:")?.trim().parse().ok());
+    let fdinfo = fs::read_to_string(format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()))?;
+    let pid = fdinfo.lines().find_map(|line| line.strip_prefix("Pid:")?.trim().parse().ok());
     let pid: i32 = pid.with_context(|| format!("{MALFORMED}: a process is named by a pidfd"))?;
     ensure!(pid > 0, "the process has ended, or lies outside the daemon's PID namespace");
     let status = Process::new(pid).and_then(|process| process.status()).ok().context("the process has ended")?;

@@ -1,19 +1,18 @@
 //! Measures what a probe hit costs on this machine, for the budget and the summary's estimate of the overhead.
 
 use crate::{
-    bpf::{Program, Scope, close_later},
+    arch::empty_functions,
+    bpf::{Program, Scope, close_in_background},
     protocol::{Cost, Site},
-    x86_64::idle,
 };
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use procfs::process::Process;
-
 use std::{fs::File, hint::black_box, time::Instant};
 
-/// Probes two of the helper's own functions.
+/// Places probes on two of the helper's own functions, and times calls to them.
 pub fn measure(program: &Program) -> Result<Cost> {
-    let functions: [extern "C" fn(); 2] = [idle::emulated, idle::stepped];
+    let functions: [extern "C" fn(); 2] = [empty_functions::emulated, empty_functions::stepped];
     let mappings = Process::myself()?.maps()?;
     let site = |function: &extern "C" fn()| {
         let address = *function as usize as u64;
@@ -22,13 +21,13 @@ pub fn measure(program: &Program) -> Result<Cost> {
     };
     let sites = functions.iter().map(site).collect::<Option<Vec<_>>>().context("rtrace cannot find its own code")?;
     let link = program.attach(&File::open("/proc/self/exe")?, &sites, Scope::Process(Pid::this()), false)?;
-    let [trap, stepped] = functions.map(nanoseconds_a_call);
+    let [trap, stepped] = functions.map(nanoseconds_per_call);
     let step = stepped.saturating_sub(trap);
-    close_later(vec![link]);
+    close_in_background(vec![link]);
     Ok(Cost { trap, step })
 }
 
-fn nanoseconds_a_call(function: extern "C" fn()) -> u64 {
+fn nanoseconds_per_call(function: extern "C" fn()) -> u64 {
     const CALLS: u32 = 16;
     let round = |_| {
         let start = Instant::now();

@@ -1,7 +1,7 @@
-//! The links that a recorder has asked for.
+//! The table of the links that a recorder has asked for, with their counts of probes.
 
 use crate::{
-    bpf::{Link, Programs, Scope, close, close_later, has_single_probes},
+    bpf::{Link, Programs, Scope, close, close_in_background, has_single_probes},
     protocol::{Program, Site},
 };
 use anyhow::{Result, ensure};
@@ -14,10 +14,10 @@ struct Entry {
     scope: Scope,
     sites: usize,
     semaphores: usize,
-    returns_from_functions: bool,
+    is_function_return: bool,
 }
 
-/// Single probes that are on their way out.
+/// Single uprobes that a background thread is closing.
 struct Closing {
     scopes: Vec<Scope>,
     sites: usize,
@@ -29,10 +29,11 @@ pub struct Links {
     all: FxHashMap<u64, Entry>,
     closing: Vec<Closing>,
     last_id: u64,
+    /// The probes of all open links.
     sites: usize,
 }
 
-pub struct Wish<'a> {
+pub struct LinkRequest<'a> {
     pub program: Program,
     pub on_return: bool,
     pub scope: Scope,
@@ -40,29 +41,30 @@ pub struct Wish<'a> {
     pub sites: &'a [Site],
 }
 
-impl Wish<'_> {
+impl LinkRequest<'_> {
     pub fn semaphores(&self) -> usize {
         self.sites.iter().filter(|site| site.semaphore != 0).count()
     }
 }
 
 impl Links {
-    /// `None` if the process has ended. The kernel is given the process's id, so `is_same_process` is asked just before
-    /// and after each time.
+    /// Returns the link's id, or `None` if the process has ended. The kernel takes a process id, which could be reused,
+    /// so `is_same_process` is asked just before and after each link is made.
     pub fn add(
         &mut self,
         programs: &Programs,
-        wish: &Wish<'_>,
+        request: &LinkRequest<'_>,
         max_sites: usize,
         is_same_process: impl Fn() -> bool,
     ) -> Result<Option<u64>> {
-        let &Wish { program, on_return, scope, file, sites } = wish;
+        let &LinkRequest { program, on_return, scope, file, sites } = request;
         if sites.is_empty() {
             return Ok(None);
         }
-        // An old probe beside its successor would record all twice.
-        let lingering: usize = self.closing.iter().map(|closing| closing.sites).sum();
-        self.settle((self.sites + lingering + sites.len() <= max_sites).then_some(scope));
+        // An old probe beside its replacement would record each event twice, so the scope's old links must be gone. If
+        // the limit is near, all old links must be.
+        let closing_sites: usize = self.closing.iter().map(|closing| closing.sites).sum();
+        self.await_closed((self.sites + closing_sites + sites.len() <= max_sites).then_some(scope));
         ensure!(
             self.sites + sites.len() <= max_sites,
             "a recording may have {max_sites} probes, counted for each process; choose fewer functions"
@@ -80,13 +82,14 @@ impl Links {
             ensure!(error == Errno::ESRCH, "the kernel refuses them: {}", std::io::Error::from(error));
             return Ok(None);
         }
-        let returns_from_functions = on_return && program == Program::Site;
+        let is_function_return = on_return && program == Program::Site;
         (self.last_id, self.sites) = (self.last_id + 1, self.sites + sites.len());
-        let entry = Entry { links, scope, sites: sites.len(), semaphores: wish.semaphores(), returns_from_functions };
+        let entry = Entry { links, scope, sites: sites.len(), semaphores: request.semaphores(), is_function_return };
         self.all.insert(self.last_id, entry);
         Ok(Some(self.last_id))
     }
 
+    /// With `wait`, returns when the probes are gone. Unknown ids are ignored.
     pub fn close(&mut self, ids: &[u64], wait: bool) {
         let entries: Vec<_> = ids.iter().filter_map(|id| self.all.remove(id)).collect();
         self.sites -= entries.iter().map(|entry| entry.sites).sum::<usize>();
@@ -96,7 +99,7 @@ impl Links {
         if wait {
             return close(links);
         }
-        self.closing.extend(close_later(links).filter(|_| has_single_probes()).map(|thread| Closing {
+        self.closing.extend(close_in_background(links).filter(|_| has_single_probes()).map(|thread| Closing {
             scopes,
             sites,
             thread,
@@ -107,28 +110,30 @@ impl Links {
         self.all.values().filter(|entry| entry.scope == scope).map(|entry| entry.semaphores).sum()
     }
 
-    /// Waits until those of a scope, or all, that have been closed are out.
-    pub fn settle(&mut self, scope: Option<Scope>) {
+    /// Waits for the links that are being closed in the background: those of one scope, or all for `None`.
+    pub fn await_closed(&mut self, scope: Option<Scope>) {
         let is_due = |closing: &mut Closing| {
             closing.thread.is_finished() || scope.is_none_or(|scope| closing.scopes.contains(&scope))
         };
         self.closing.extract_if(.., is_due).for_each(|closing| _ = closing.thread.join());
     }
 
-    pub fn are_settled(&self) -> bool {
+    /// Whether no link is still being closed in the background.
+    pub fn have_closed(&self) -> bool {
         self.closing.iter().all(|closing| closing.thread.is_finished())
     }
 
-    /// Without a process, all.
+    /// Closes the links of one process, or all links for `None`.
     pub fn close_for(&mut self, pid: Option<Pid>, wait: bool) {
         let entries = self.all.iter().filter(|(_, entry)| pid.is_none_or(|pid| entry.scope == Scope::Process(pid)));
         self.close(&entries.map(|(&id, _)| id).collect::<Vec<_>>(), wait);
         if wait {
-            self.settle(pid.map(Scope::Process));
+            self.await_closed(pid.map(Scope::Process));
         }
     }
 
-    pub fn return_from_functions(&self, pid: Pid) -> bool {
-        self.all.values().any(|entry| entry.returns_from_functions && entry.scope == Scope::Process(pid))
+    /// Whether a process has return probes on functions other than MPI's.
+    pub fn has_return_probes(&self, pid: Pid) -> bool {
+        self.all.values().any(|entry| entry.is_function_return && entry.scope == Scope::Process(pid))
     }
 }

@@ -1,7 +1,8 @@
-//! What `--metrics` can measure.
+//! The metrics that `--metrics` can record, and the perf counters behind some of them.
 
 #![allow(unsafe_code)]
 
+use crate::protocol::MetricSlot;
 use anyhow::{Result, anyhow, ensure};
 use perf_event_open_sys::bindings::*;
 use rtrace_probes::layout::{MAX_COUNTERS, Metrics};
@@ -14,7 +15,7 @@ use std::{
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Origin {
-    /// At this offset in every METRICS record.
+    /// The probes read the value from the kernel, and put it at this offset in every METRICS record.
     Kernel(usize),
     /// A perf event, by type and number.
     Counter(u32, u32),
@@ -35,7 +36,7 @@ const fn hardware(number: u32) -> Origin {
     Origin::Counter(PERF_TYPE_HARDWARE, number)
 }
 
-/// The first five are what `--metrics` alone asks for.
+/// The first `DEFAULTS` are what `--metrics` without a list records.
 const METRICS: [Metric; 11] = [
     metric("cpu-time", "Time on a processor", Origin::Kernel(offset_of!(Metrics, cpu_time))),
     metric("page-faults", "Page faults", Origin::Kernel(offset_of!(Metrics, page_faults))),
@@ -73,29 +74,31 @@ impl FromStr for Metric {
 /// One perf event for each processor, by its number.
 pub type Counter = Vec<(u32, OwnedFd)>;
 
+/// The metrics of one recording.
 #[derive(Default)]
-pub struct Meters {
-    pub metrics: Vec<crate::protocol::MetricSlot>,
+pub struct OpenMetrics {
+    pub slots: Vec<MetricSlot>,
     pub counters: Vec<Counter>,
     /// Defaults that the machine lacks.
     pub missing: Vec<&'static str>,
 }
 
-impl Meters {
-    /// With none `wanted`, the defaults that the machine has.
+impl OpenMetrics {
+    /// If `wanted` is empty, opens the defaults that the machine has.
     pub fn open(wanted: &[Metric]) -> Result<Self> {
-        let mut meters = Self::default();
+        let mut opened = Self::default();
         for metric in METRICS[..if wanted.is_empty() { DEFAULTS } else { METRICS.len() }].iter() {
             let offset = match metric.origin {
                 _ if !wanted.is_empty() && !wanted.contains(metric) => continue,
                 Origin::Kernel(offset) => offset,
                 Origin::Counter(kind, number) => match open_counter(kind, number) {
                     Ok(counter) => {
-                        meters.counters.push(counter);
-                        meters.record_bytes() - size_of::<u64>()
+                        opened.counters.push(counter);
+                        opened.record_bytes() - size_of::<u64>()
                     }
-                    Err(_) if wanted.is_empty() => {
-                        meters.missing.push(metric.name);
+                    Err(cause) if wanted.is_empty() => {
+                        tracing::debug!(metric = metric.name, %cause, "cannot open a perf counter");
+                        opened.missing.push(metric.name);
                         continue;
                     }
                     Err(cause) => {
@@ -105,15 +108,10 @@ impl Meters {
                 },
             };
             let (name, description) = (metric.name.into(), metric.description.into());
-            meters.metrics.push(crate::protocol::MetricSlot {
-                name,
-                description,
-                is_nanoseconds: offset == 0,
-                slot: offset / 8,
-            });
+            opened.slots.push(MetricSlot { name, description, is_nanoseconds: offset == 0, slot: offset / 8 });
         }
-        ensure!(meters.counters.len() <= MAX_COUNTERS as usize, "--metrics takes at most {MAX_COUNTERS} perf counters");
-        Ok(meters)
+        ensure!(opened.counters.len() <= MAX_COUNTERS as usize, "--metrics takes at most {MAX_COUNTERS} perf counters");
+        Ok(opened)
     }
 
     pub fn record_bytes(&self) -> usize {
@@ -124,8 +122,9 @@ impl Meters {
 fn open_counter(kind: u32, number: u32) -> io::Result<Counter> {
     let size = size_of::<perf_event_attr>() as u32;
     let mut event = perf_event_attr { type_: kind, size, config: number.into(), ..perf_event_attr::default() };
-    // A counter that shared the hardware with others would miss events. The probes' own work is in the kernel.
+    // A counter that was multiplexed with others would miss events.
     event.set_pinned(1);
+    // The probes' own work is in the kernel, and is not to be counted.
     event.set_exclude_kernel((kind == PERF_TYPE_HARDWARE).into());
     let open = |cpu: u32| {
         // SAFETY: the kernel only reads the attributes, and a new descriptor has no other owner.

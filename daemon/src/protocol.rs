@@ -1,4 +1,9 @@
-//! All that a recorder can ask of its helper, and what it is told. Structs of the probes travel as their bytes.
+//! The messages between a recorder and its helper. The probes' structs are sent as their bytes.
+//!
+//! On the first socket, the recorder sends an `Opening` and then `Request`s, and gets `Reply`s. On a second socket, the
+//! helper sends `Event`s.
+
+pub use crate::arch::Registers;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,12 +14,13 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Opening {
     pub version: String,
-    /// The recorder's id, as it knows it.
+    /// The recorder's process id in its own PID namespace.
     pub pid: u32,
     /// The size of each ring: a power of two, of a page or more.
     pub ring_bytes: Option<u32>,
+    /// Record the intervals in which threads are off the CPU.
     pub sched: bool,
-    /// An empty list asks for the defaults.
+    /// The names of the metrics to record. An empty list asks for the defaults.
     pub metrics: Option<Vec<String>>,
     pub starts_paused: bool,
     pub has_budget: bool,
@@ -22,62 +28,72 @@ pub struct Opening {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// It comes with a pidfd for each process whose tree is wanted. They stay stopped until `Done`. After that, a
-    /// launch may be repeated.
+    /// Attaches to processes and their descendants. The message carries a pidfd for each process. They stay stopped
+    /// until the recorder sends `Done`. After that, only a launch may be repeated.
     Attach {
         is_launch: bool,
     },
-    /// It comes with the file. Without a process, which root alone may leave out, it is for all that map the file.
+    /// Places probes in the file whose descriptor the message carries. Only root may leave out `pid`, and the probes
+    /// then apply to every process that maps the file.
     Link {
         program: Program,
         on_return: bool,
         pid: Option<i32>,
         sites: Vec<Site>,
     },
-    /// It has an answer if it is to `wait`.
+    /// Removes the probes of these links. With `wait`, `Reply::Done` follows when they are gone.
     Close {
         links: Vec<u64>,
         wait: bool,
     },
+    /// Asks for the records and counts that threads have not yet sent to a ring buffer.
     Tallies,
+    /// Asks for the probes' diagnostic counters.
     Counters,
-    /// It has an answer, so that the recorder knows from when it holds.
+    /// Pauses or resumes the recording. The reply tells the recorder that the change is in effect.
     Switch {
         is_paused: bool,
         time: u64,
     },
-    /// Takes out all probes and lets the job go.
+    /// Removes all probes and detaches from the job.
     Leave,
-    // The others have no answer.
+    // The remaining requests get no reply.
     Set(Setting),
-    /// Lets go of a process, if it is held. `last` is its thread that waits for the answer to the present `Notice` or
-    /// `Executed`, and runs again once those that it may attach to are free.
+    /// Detaches from a process, if it is attached. For a debugger, `last` is its thread that is stopped for the current
+    /// `Notice` or `Executed`. That thread runs again once the processes that it may attach to are detached.
     Release {
         pid: i32,
         last: Option<i32>,
     },
-    /// The last event has been dealt with.
+    /// The recorder has handled the last event or attach.
     Done,
-    /// No more holds are wanted. `Event::Finished` follows, after a moment for the job's last processes if that `lingers`.
+    /// The probes are to stop no more threads. `Event::Finished` follows. With `lingers`, the job's last processes
+    /// first get a moment to exit.
     Stop {
         lingers: bool,
     },
 }
 
+/// The BPF program that a probe runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Program {
+    /// For the start of an MPI call.
     Enter,
+    /// For the end of an MPI call.
     Leave,
-    /// The one for functions and annotations.
+    /// For functions and annotations.
     Site,
+    /// For language and task runtimes.
     Runtime,
 }
 
+/// An instruction to probe.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Site {
     pub file_offset: u64,
+    /// Passed to the program at each hit.
     pub cookie: u64,
-    /// The offset of a USDT probe's counter, which the kernel raises while the probe is in; else 0.
+    /// The file offset of a USDT semaphore, which the kernel increments while the probe is in place, or 0 for none.
     pub semaphore: u64,
 }
 
@@ -87,61 +103,59 @@ impl Site {
     }
 }
 
-/// None of these has a say in who is traced.
+/// A value for the probes' maps. No setting affects which processes are traced.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Setting {
-    Plan {
-        call: u16,
-        plan: Vec<u8>,
-    },
-    Library {
-        id: u16,
-        library: Vec<u8>,
-    },
+    /// Which arguments of an MPI call to read.
+    Plan { call: u16, plan: Vec<u8> },
+    /// How an MPI library lays out its objects.
+    Library { id: u16, library: Vec<u8> },
+    /// Mapping this file no longer stops a thread.
     ClearFile(Vec<u8>),
+    /// Undoes each `ClearFile`.
     UnclearFiles,
+    /// The kinds of MPI callback that the recorder already knows the job to use. They no longer stop a thread.
     Hazards(u8),
+    /// The job has annotations that pause and resume the recording.
     HasSwitches,
+    /// Open MPI's libraries have a `SITE_WAIT` probe, which finds the statuses that the job ignores.
     FollowsWaits,
-    UcxReceive {
-        offset_in_page: u32,
-        depth: u32,
-    },
-    Watch {
-        pid: i32,
-        address: u64,
-        has_probe: Option<bool>,
-    },
+    /// How far below the top of its frame `mca_pml_ucx_recv` keeps what UCX has received.
+    UcxReceive { offset_in_page: u32, depth: u32 },
+    /// Whether a return address has a probe. With `None`, the probes ask about the address again.
+    Watch { pid: i32, address: u64, has_probe: Option<bool> },
+    /// The rules for unwinding the frames of Fortran bindings.
     BindingFrames(Vec<(u64, u64)>),
-    /// Empty for none.
-    Bindings {
-        pid: i32,
-        bindings: Vec<u8>,
-    },
+    /// Where a process has mapped Fortran bindings. `bindings` is empty if it has none.
+    Bindings { pid: i32, bindings: Vec<u8> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    /// It comes with the socket for events, the map of holds, the ring of the process tree and the other rings.
+    /// The message carries the socket for events, the maps `marks` and `pending_stops`, the ring buffer of the process
+    /// tree, and the ring buffers for calls.
     Opened(Opened),
     Attached {
         threads: Vec<Thread>,
         refusals: Vec<String>,
     },
-    /// `None` if the process has ended.
+    /// The link's id, or `None` if the process has ended.
     Linked(Option<u64>),
     Bytes(Vec<u8>),
     Done,
     Refused(String),
 }
 
+/// What the kernel has turned out to offer.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Opened {
     pub metrics: Vec<MetricSlot>,
     /// Defaults that the machine lacks.
     pub missing_metrics: Vec<String>,
     pub cost: Result<Cost, String>,
+    /// A link for one process covers all its threads.
     pub filters_by_process: bool,
+    /// The kernel has no `uprobe_multi` links, so each probe is slow to remove.
     pub has_single_probes: bool,
     /// The probes cannot take page faults.
     pub is_plain: bool,
@@ -153,7 +167,7 @@ pub struct MetricSlot {
     pub name: String,
     pub description: String,
     pub is_nanoseconds: bool,
-    /// The index of its word.
+    /// The index of the metric's 64-bit word.
     pub slot: usize,
 }
 
@@ -168,11 +182,11 @@ pub struct Cost {
 pub struct Thread {
     pub pid: i32,
     pub tid: i32,
-    /// As DWARF numbers them; `None` if it is asleep in the kernel and did not stop.
-    pub registers: Option<[u64; 17]>,
+    /// `None` if the thread is asleep in the kernel and did not stop.
+    pub registers: Option<Registers>,
 }
 
-/// The helper serves no other thread of the job until the recorder has answered with `Request::Done`.
+/// Something that happened in the job. The helper handles no other stop until the recorder has sent `Request::Done`.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     Forked {
@@ -186,7 +200,7 @@ pub enum Event {
     Executed {
         pid: i32,
     },
-    /// Without a thread, the process has gone on running.
+    /// A probe asks for the recorder's attention. If `tid` is `None`, no thread could be stopped for it.
     Notice {
         tid: Option<i32>,
         notice: Vec<u8>,
@@ -205,5 +219,6 @@ pub enum Event {
     },
     /// No thread of the job is left.
     Empty,
+    /// The last event, after `Request::Stop`.
     Finished,
 }

@@ -1,6 +1,6 @@
-//! The checks on a request that need no knowledge of the job. Those that do are in `session` and `hold`.
+//! The checks on a request that need no knowledge of the job. The others are in `session` and `stops::attach`.
 //!
-//! Cookies, times, plans and the process ids in settings need none. They go into the recording's own maps, and the
+//! Cookies, times, plans and the process ids in settings need no check. They go into the recording's own maps, and the
 //! probes, whose accesses the kernel's verifier has bounded, apply them only to the member of the job that hit a probe.
 
 use crate::protocol::{Opening, Request, Site};
@@ -9,11 +9,10 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use std::{fs::File, os::unix::fs::FileExt};
 
 pub const MALFORMED: &str = "the request is malformed";
-const PAGE_BYTES: u32 = 4096;
 
 pub fn check_opening(opening: &Opening, descriptors: usize) -> Result<()> {
     ensure!(descriptors == 0, "{MALFORMED}: it has {descriptors} descriptors");
-    let is_ring = |bytes: u32| bytes.is_power_of_two() && bytes >= PAGE_BYTES;
+    let is_ring = |bytes: u32| bytes.is_power_of_two() && bytes as usize >= rustix::param::page_size();
     ensure!(opening.ring_bytes.is_none_or(is_ring), "{MALFORMED}: a buffer is a power of two, of a page or more");
     Ok(())
 }
@@ -26,7 +25,7 @@ pub fn check_request(request: &Request, descriptors: usize) -> Result<()> {
         _ => (0, None),
     };
     ensure!(descriptors == expected, "{MALFORMED}: it has {descriptors} descriptors");
-    // To the kernel, 0 and -1 stand for all processes, or for the helper itself.
+    // To the kernel, 0 and -1 mean all processes, or the helper itself.
     ensure!(id.is_none_or(|id| id > 0), "{MALFORMED}: an id is not positive");
     Ok(())
 }
@@ -43,8 +42,9 @@ pub fn check_sites(file: &File, sites: &[Site]) -> Result<()> {
     Ok(())
 }
 
-/// The kernel raises a semaphore as soon as its file is mapped, and so also in a setuid program whose probes come out
-/// before it runs. It does not lower one that is negative or zero, so other data would not get its value back.
+/// Makes sure that a semaphore's offset does not name other data. The kernel increments a semaphore as soon as its file
+/// is mapped, even in a setuid program whose probes are removed before it runs. The kernel does not decrement a value
+/// that is negative or zero, so only a value that starts at zero is sure to be restored.
 pub fn check_semaphores(file: &File, sites: &[Site]) -> Result<()> {
     for site in sites.iter().filter(|site| site.semaphore != 0) {
         let mut value = [0; 2];

@@ -13,6 +13,7 @@ mod layouts;
 pub mod limits;
 pub mod list;
 mod namer;
+pub mod node;
 mod observe;
 mod orders;
 mod placement;

@@ -1,102 +1,143 @@
-//! `rtrace exec`. It stands in for one rank, as `run` does for a job.
+//! `rtrace exec`: the supervisor of one rank. The host's node agent does the recording.
 
-use super::{
-    audit::Original,
-    place::Place,
-    station::{self, Word},
-};
+use super::{ld_audit::OriginalStart, rank_info::RankInfo, spools::HostSpools};
 use crate::{
     arguments::Exec,
-    run::{
+    folder::{Folder, file_name},
+    message::tell,
+    recording::warn_of_missing_ebpf,
+    sudo::SudoUser,
+    supervisor::{
         self, job,
-        signals::{self, Inherited},
-        stand_in,
-        witness::Witness,
+        signal_monitor::SignalMonitor,
+        signals::{self, InheritedSignals},
     },
-    tell,
-    user::Caller,
+    text::quoted,
 };
-use anyhow::{Context, Result, anyhow};
-use nix::{
-    sched::{CloneFlags, setns},
-    unistd::{chroot, fchdir},
+use anyhow::{Context, Result};
+use rtrace_recorder::{
+    Membership, Options, Preload,
+    node::{self, Connection, JobKey, Setup, Spool},
 };
-use rtrace_daemon::Wire;
-use rtrace_recorder::Preload;
-use rustix::process::{PTracer, set_ptracer};
 use std::{
-    env, io,
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::process::ExitStatusExt,
-    },
+    fs::{self, File},
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
     process::ExitCode,
     sync::Arc,
 };
+use tracing::info;
 
-pub fn exec(arguments: &Exec) -> Result<ExitCode> {
-    exec_at(arguments, &Place::find(), None, Err)
+/// What happens to a rank that cannot be traced.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnFailure {
+    Refuse,
+    RunUntraced,
 }
 
-/// `without` says whether the rank is to run if it cannot be traced.
-pub fn exec_at(
+pub fn exec(arguments: &Exec) -> Result<ExitCode> {
+    supervise_rank(arguments, &RankInfo::find(), None, OnFailure::Refuse)
+}
+
+pub fn supervise_rank(
     arguments: &Exec,
-    place: &Place,
-    original: Option<&Original>,
-    without: fn(anyhow::Error) -> Result<()>,
+    rank: &RankInfo,
+    original: Option<&OriginalStart>,
+    on_failure: OnFailure,
 ) -> Result<ExitCode> {
-    let command = &arguments.run.command;
-    let (program, inherited) = (job::find(&command[0])?, Inherited::take_over()?);
-    let witness = Witness::fork()?;
-    let joined = job::refuse_setuid(&program).and_then(|()| join(arguments, place));
-    let (line, preload) = joined
-        .map(|(line, preload)| (Some(Arc::new(line)), preload))
-        .or_else(|error| without(error).map(|()| (None, None)))?;
-    let gate = line.clone();
-    // If the recorder has gone meanwhile, the rank runs without it.
-    let wait = move || {
-        // Yama allows `ptrace` on descendants only, and the recorder is no ancestor of this process.
-        _ = set_ptracer(PTracer::Any);
-        _ = gate.iter().try_for_each(|line| say(line, &Word::Start { pid: std::process::id() }));
-        _ = set_ptracer(PTracer::None);
-        io::Result::Ok(())
+    rtrace_daemon::log::set_role(format!("supervisor-{}", rank.rank));
+    info!(job = rank.job, rank = rank.rank, size = ?rank.size, local_size = rank.local_size, "supervising a rank");
+    let words = &arguments.run.command;
+    let (program, inherited) = (job::find(&words[0])?, InheritedSignals::block_all()?);
+    let monitor = SignalMonitor::fork()?;
+    let (agent, preload) = match job::refuse_setuid(&program).and_then(|()| connect(arguments, rank)) {
+        Ok((agent, preload)) => (Some(Arc::new(agent)), preload),
+        Err(error) if on_failure == OnFailure::Refuse => return Err(error),
+        Err(error) => {
+            tell(format_args!("rank {} runs untraced: {error:#}", rank.rank));
+            (None, None)
+        }
     };
-    let mut rank = job::command(command, None, preload.as_ref());
-    original.inspect(|original| original.restore(&mut rank));
-    let status = stand_in::wait_for(job::start(rank, inherited, wait)?, witness)?;
-    let code =
-        run::exit_code(status, line.map_or(Ok(()), |line| say(&line, &Word::Ended { has_failed: !status.success() })));
-    // MPICH's launcher ends the ranks on other hosts only for one that has died of a signal.
-    status.signal().filter(|_| place.size != Some(1)).into_iter().for_each(signals::die_of);
+    let agent_in_child = agent.clone();
+    let await_attach = move || {
+        agent_in_child.iter().for_each(|agent| agent.await_attach());
+        Ok(())
+    };
+    let mut command = job::command(words, None, preload.as_ref());
+    original.inspect(|original| original.restore(&mut command));
+    let status = supervisor::wait_for(job::start(command, inherited, await_attach)?, monitor)?;
+    let code = supervisor::exit_code(status, agent.map_or(Ok(()), |agent| agent.report_end(!status.success())));
+    // MPICH's launcher ends the ranks on other hosts only if a rank has died of a signal, so the supervisor does too.
+    status.signal().filter(|_| rank.size != Some(1)).into_iter().for_each(signals::die_of);
     code
 }
 
-fn join(arguments: &Exec, place: &Place) -> Result<(Wire, Option<Preload>)> {
+fn connect(arguments: &Exec, rank: &RankInfo) -> Result<(Connection, Option<Preload>)> {
     let tracing = &arguments.run.tracing;
     let folder = tracing.output.as_ref().context("all ranks must write to one folder; name it with -o")?;
-    let (line, welcome, mounts) = station::join(arguments, folder, place)?;
-    welcome.lack.into_iter().filter(|_| place.rank == 0).for_each(tell);
-    if let [namespace, root] = &mounts[..] {
-        share_mounts(namespace, root).context("cannot enter the recorder's mount namespace")?;
-    }
-    let install = |address| Preload::install(address, Caller::home(None).as_deref(), &tracing.selection(None)?);
-    Ok((line, welcome.address.map(install).transpose()?))
+    let key = JobKey { job: &rank.job, host: &rank.host, folder };
+    let (agent, greeting) = node::connect(&key, &AgentSetup { arguments, rank, folder })?;
+    greeting.why_no_ebpf.iter().filter(|_| rank.rank == 0).for_each(|reason| warn_of_missing_ebpf(reason));
+    let install = |address| Preload::install(address, SudoUser::home(None).as_deref(), &tracing.selection(None)?);
+    Ok((agent, greeting.preload_address.map(install).transpose()?))
 }
 
-/// The private copies of libraries are there. Outside it, the rank gets links of its own.
-fn share_mounts(namespace: &OwnedFd, root: &OwnedFd) -> Result<()> {
-    if let Ok(folder) = env::current_dir()
-        && folder.exists()
-        && setns(namespace, CloneFlags::CLONE_NEWNS).is_ok()
-    {
-        fchdir(root).and_then(|()| chroot("."))?;
-        env::set_current_dir(folder)?;
-    }
-    Ok(())
+/// The node agent's options and output, as the host's first rank has them.
+struct AgentSetup<'a> {
+    arguments: &'a Exec,
+    rank: &'a RankInfo,
+    folder: &'a Path,
 }
 
-/// The recorder hangs up on a rank that need not wait for it.
-fn say(line: &Wire, word: &Word) -> Result<()> {
-    let answer = line.send(word, &[io::stderr().as_fd()]).and_then(|()| line.receive::<Result<(), String>>());
-    answer.ok().flatten().map_or(Ok(()), |(outcome, _)| outcome.map_err(|fault| anyhow!(fault)))
+impl AgentSetup<'_> {
+    fn spools(&self) -> HostSpools<'_> {
+        HostSpools { rank: self.rank, folder: self.folder }
+    }
+}
+
+impl Setup for AgentSetup<'_> {
+    /// The output folder, and the spool in `--spool-dir` if there is one.
+    type Output = (Folder, Option<PathBuf>);
+
+    fn options(&self) -> Result<Options> {
+        self.arguments.run.options(None)
+    }
+
+    fn membership(&self) -> Membership {
+        self.spools().membership()
+    }
+
+    fn expected_ranks(&self) -> u32 {
+        self.rank.local_size
+    }
+
+    fn create_spool(&self) -> Result<(Spool, Self::Output)> {
+        let Exec { spool_dir, run, .. } = self.arguments;
+        spool_dir.iter().try_for_each(|local| {
+            fs::create_dir_all(local).with_context(|| format!("cannot write to {} (--spool-dir)", local.display()))
+        })?;
+        let folder = self.spools().create(run.tracing.archive.force)?;
+        let local = spool_dir.as_ref().map(|local| local.join(&*file_name(&folder.spools[0])));
+        let local = local.filter(|local| local.canonicalize().ok() != folder.spools[0].canonicalize().ok());
+        let writer =
+            local.as_ref().map_or_else(|| folder.spool_writer(), File::create).context("cannot write the spool")?;
+        Ok((Spool { writer, in_folder: folder.spool_writer()? }, (folder, local)))
+    }
+
+    fn finish(&self, (folder, local): Self::Output, ranks: u32, failure: Option<String>) -> Result<()> {
+        let Self { arguments, rank, .. } = self;
+        if let Some(failure) = failure {
+            tell(format_args!("the recording on {} ended early: {failure}", rank.host));
+        }
+        super::spools::close(folder, local.as_deref(), ranks)?;
+        // Only the host with the lowest ranks gives the advice.
+        if !arguments.no_merge && !self.spools().merge_if_last(arguments.run.tracing.archive)? && rank.rank < ranks {
+            let when = match rank.size {
+                Some(_) => "the last host to finish writes the archive; if none does",
+                None => "the launcher does not say how many ranks there are; when the job has ended",
+            };
+            tell(format_args!("{when}, run `rtrace merge {}`", quoted(self.folder)));
+        }
+        Ok(())
+    }
 }

@@ -1,16 +1,19 @@
-//! Jobs on many hosts. The cluster's own launcher starts rtrace on each, and a folder is all that they share.
+//! Jobs on many hosts. The cluster's own launcher starts rtrace on each host, and a folder is all that the hosts share.
 
-mod audit;
-mod errand;
 mod exec;
+mod hook;
+mod injection;
+mod launch_spec;
 mod launcher;
-mod options;
-mod place;
+mod launcher_options;
+mod ld_audit;
+mod rank_info;
+mod run;
 mod slurm;
 mod spools;
-mod station;
 
-pub use errand::carry_out;
 pub use exec::exec;
+pub use hook::hook;
 pub use launcher::Launcher;
+pub use run::run;
 pub use slurm::attach_to_job;

@@ -1,15 +1,19 @@
-//! `rtrace attach --job`: a step beside the job's own, with one task on each host.
+//! `rtrace attach --job`: starts a Slurm step beside the job's own steps, with one recorder on each host.
 
-use super::{errand, launcher::prepare_folder, place::Place, spools};
+use super::{
+    launch_spec::LaunchSpec,
+    rank_info::RankInfo,
+    spools::{self, HostSpools},
+};
 use crate::{
-    FAILURE,
     arguments::{Attach, Tracing},
     attach,
-    run::{
+    message::FAILURE,
+    sudo::SudoUser,
+    supervisor::{
         job,
-        signals::{self, Inherited},
+        signals::{self, InheritedSignals},
     },
-    user::Caller,
 };
 use anyhow::{Context, Result, bail, ensure};
 use nix::{
@@ -26,7 +30,7 @@ use std::{
 };
 
 /// With `--disable-status`, srun passes an interrupt on to its tasks.
-const BESIDE: [&str; 7] = [
+const SRUN_OPTIONS: [&str; 7] = [
     "--overlap",
     "--ntasks-per-node=1",
     "--mpi=none",
@@ -36,27 +40,27 @@ const BESIDE: [&str; 7] = [
     "--job-name=rtrace",
 ];
 
-pub fn attach_to_job(job: &str, tracing: &Tracing, words: &[OsString], caller: Option<&Caller>) -> Result<ExitCode> {
+pub fn attach_to_job(job: &str, tracing: &Tracing, words: &[OsString], user: Option<&SudoUser>) -> Result<ExitCode> {
     attach::refuse_in_process(tracing)?;
     let listed = Command::new("squeue").args(["--noheader", "--format=%A %D %T", &format!("--jobs={job}")]).output();
     let listed = listed.context("cannot run squeue; --job is for Slurm, and -p for processes on this host")?;
     let lines = String::from_utf8_lossy(&listed.stdout);
     let [id, hosts, state] = lines.split_whitespace().collect::<Vec<_>>()[..] else {
-        bail!("Slurm has no one job {job}; `squeue` lists them, and a task of an array is ID_N")
+        bail!("Slurm has no one job {job}; `squeue` lists the jobs, and a task of a job array is named ID_N")
     };
     ensure!(state == "RUNNING", "job {job} is {}, and only a running one can be traced", state.to_lowercase());
-    let (folder, mut srun) = (prepare_folder(tracing, caller)?, Command::new("srun"));
-    // Those of an allocation that this runs in would pass for options.
+    let (folder, mut srun) = (spools::prepare_folder(tracing, user)?, Command::new("srun"));
+    // If rtrace itself runs in an allocation, `srun` would take that allocation's variables for options.
     let inherited = env::vars_os()
         .map(|(name, _)| name)
         .filter(|name| name.as_encoded_bytes().starts_with(b"SLURM_") && name != "SLURM_CONF");
     inherited.for_each(|name| _ = srun.env_remove(name));
-    srun.args(BESIDE)
+    srun.args(SRUN_OPTIONS)
         .args(["--jobid", id, "--nodes", hosts])
-        .args(errand::prefix(words, &folder)?)
+        .args(LaunchSpec::new(words, &folder)?.hook_command()?)
         .stdin(Stdio::null())
         .process_group(0);
-    let srun = job::start(srun, Inherited::take_over()?, || Ok(()))?;
+    let srun = job::start(srun, InheritedSignals::block_all()?, || Ok(()))?;
     let awaited: SigSet = [Signal::SIGCHLD, Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter().collect();
     let status = loop {
         if awaited.wait()? != Signal::SIGCHLD {
@@ -65,7 +69,7 @@ pub fn attach_to_job(job: &str, tracing: &Tracing, words: &[OsString], caller: O
             break status;
         }
     };
-    caller.map_or(Ok(()), Caller::become_them)?;
+    user.map_or(Ok(()), SudoUser::drop_root)?;
     signals::allow_interruption()?;
     spools::merge_all(&folder, tracing.archive)?;
     Ok(if status == 0 { ExitCode::SUCCESS } else { ExitCode::from(FAILURE) })
@@ -83,21 +87,22 @@ fn tasks() -> Result<Vec<Pid>> {
     Ok(all_processes()?.flatten().filter_map(find).collect())
 }
 
-/// One task of that step.
-pub fn attach_here(Attach { duration, tracing, .. }: &Attach, place: &Place) -> Result<ExitCode> {
+/// One task of rtrace's step.
+pub fn attach_on_this_host(Attach { duration, tracing, .. }: &Attach, rank: &RankInfo) -> Result<ExitCode> {
     let (tasks, path) = (tasks()?, tracing.output.as_deref().context("no folder is named")?);
     if tasks.is_empty() {
         return Ok(ExitCode::SUCCESS);
     }
+    let spools = HostSpools { rank, folder: path };
     let record = || {
-        // A host of the job may have no ranks, and is not missed then.
+        // A host of the job may have no ranks, so the merge must not expect a spool from each.
         let recorder = Recorder::prepare(Options {
-            membership: Some(Membership { hosts: vec![], ..place.membership(path) }),
+            membership: Some(Membership { hosts: vec![], ..spools.membership() }),
             ..tracing.options(None)?
         })?;
-        attach::record(recorder, &tasks, *duration, place.create_spool(path, false)?, place.rank == 0)
+        attach::record(recorder, &tasks, *duration, spools.create(false)?, rank.rank == 0)
     };
-    let (recording, folder) = record().with_context(|| format!("on {}", place.host))?;
+    let (recording, folder) = record().with_context(|| format!("on {}", rank.host))?;
     spools::close(folder, None, tasks.len() as u32)?;
     recording.await_end();
     Ok(if recording.failure.is_some() { ExitCode::from(FAILURE) } else { ExitCode::SUCCESS })

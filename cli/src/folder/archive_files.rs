@@ -1,4 +1,4 @@
-//! Tells the files of rtrace's archive from the user's, which may lie among them, and replaces the former.
+//! Tells the files of rtrace's archive from the user's files in the same folder, and replaces only rtrace's.
 
 use super::staging::{Staging, names_in, sync};
 use anyhow::{Context, Result, ensure};
@@ -33,15 +33,15 @@ fn is_otf2(path: &Path) -> bool {
     first_bytes(path, 2).is_some_and(|start| start == OTF2_START)
 }
 
-/// A power failure may have left an earlier release's files so.
+/// After a power failure, the files that an earlier release of rtrace wrote may be empty.
 fn is_empty(path: &Path) -> bool {
     first_bytes(path, 1).is_some_and(|start| start.is_empty())
 }
 
-/// One that is cut short before its creator's name counts as rtrace's.
+/// An anchor that is cut short before its creator's name counts as rtrace's.
 fn is_own_anchor(path: &Path) -> bool {
     first_bytes(path, MAX_ANCHOR_BYTES).is_some_and(|bytes| {
-        // The library writes one more byte after the end.
+        // libotf2 writes one more byte after the end.
         let has_end = bytes.windows(2).rev().take(2).any(|pair| pair == ANCHOR_END);
         let is_cut = bytes.len() < MAX_ANCHOR_BYTES as usize && !has_end;
         bytes.starts_with(&OTF2_START) && (is_cut || bytes.windows(CREATOR.len()).any(|text| text == CREATOR))
@@ -54,7 +54,8 @@ fn is_location_name(path: &Path) -> bool {
         && path.file_stem().and_then(|stem| stem.to_str()).is_some_and(is_number)
 }
 
-/// Relative to the folder, the anchor first. A damaged file is recognised by the one that it goes with.
+/// The files of rtrace's archive, relative to the folder, with the anchor first. A damaged file is recognised by its
+/// counterpart: `traces.def` by the anchor, and a location's `.evt` and `.def` by each other.
 pub fn own(folder: &Path) -> Vec<PathBuf> {
     let anchor = anchor_in(folder);
     let has_anchor = is_own_anchor(&anchor);
@@ -97,7 +98,8 @@ fn check_free(folder: &Path, own: &[PathBuf], needed: &[PathBuf]) -> Result<()> 
     Ok(())
 }
 
-/// Puts the staged archive in place of the folder's. In between there is no anchor, and only the spools to recover from.
+/// Puts the staged archive in place of the folder's. In between there is no anchor, so the spools are synced first:
+/// after a crash, they are all that there is to recover from.
 pub fn replace(folder: &Path, staging: Staging, spools: &[PathBuf]) -> Result<()> {
     let mut new = vec![PathBuf::from(LOCATIONS)];
     if folder.join(LOCATIONS).exists() {
@@ -116,23 +118,24 @@ pub fn remove(folder: &Path) -> Result<()> {
     for path in own(folder).iter().map(|name| folder.join(name)) {
         fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
     }
-    // It stays if the user has files in it.
+    // The folder stays if the user has files in it.
     _ = fs::remove_dir(folder.join(LOCATIONS));
     Ok(())
 }
 
-/// Earlier releases staged an archive in `.partial-XXXXXX`, with no lock. One that has an anchor may be a user's copy.
+/// Earlier releases staged an archive in `.partial-XXXXXX`, with no lock. This removes such folders, except one that
+/// has an anchor, which may be a user's copy.
 pub fn remove_unfinished(folder: &Path) {
     let is_staging = |name: &PathBuf| {
         let random = name.to_str().and_then(|name| name.strip_prefix(".partial-"));
         random.is_some_and(|text| text.len() == 6 && text.bytes().all(|letter| letter.is_ascii_alphanumeric()))
     };
     for path in names_in(folder).unwrap_or_default().into_iter().filter(is_staging).map(|name| folder.join(name)) {
-        let holds_only = |folder: &Path, is_known: fn(&Path) -> bool| {
+        let contains_only = |folder: &Path, is_known: fn(&Path) -> bool| {
             !folder.is_symlink() && names_in(folder).is_ok_and(|names| names.iter().all(|name| is_known(name)))
         };
-        if holds_only(&path, |name| name == LOCATIONS || name == DEFINITIONS)
-            && holds_only(&path.join(LOCATIONS), is_location_name)
+        if contains_only(&path, |name| name == LOCATIONS || name == DEFINITIONS)
+            && contains_only(&path.join(LOCATIONS), is_location_name)
         {
             _ = fs::remove_dir_all(path);
         }

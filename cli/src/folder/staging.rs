@@ -12,14 +12,14 @@ use std::{
 };
 
 const PREFIX: &str = ".partial-rtrace-";
-/// What a staging folder holds. Its process has the lock for as long as it lives.
+/// The contents of a staging folder. The process that has made it keeps `LOCK` locked.
 const NEW: &str = "new";
 const OLD: &str = "old";
 const LOCK: &str = "lock";
-/// As in the kernel.
+/// The kernel's limit on symbolic links in a path.
 const MAX_LINKS: usize = 40;
 
-/// Dropping it removes all that has not been committed.
+/// A staging folder. Dropping it removes all that has not been committed.
 pub struct Staging {
     target: PathBuf,
     path: PathBuf,
@@ -33,7 +33,7 @@ impl Staging {
         loop {
             let path = tempfile::Builder::new().prefix(PREFIX).tempdir_in(target)?.keep();
             let mut staging = Self { target: target.into(), path, lock: None };
-            // Until it is locked, another process may take it for stale and remove it.
+            // Until the folder is locked, another process may take it for stale and remove it.
             let lock = match File::create_new(staging.path.join(LOCK)) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 lock => lock?,
@@ -87,7 +87,7 @@ impl Drop for Staging {
     }
 }
 
-/// The lock file goes last, since it marks the contents as rtrace's. NFS keeps it until it is closed.
+/// The lock file goes last, since it marks the contents as rtrace's. NFS keeps a removed file until it is closed.
 fn remove(staging: &Path, lock: Option<File>) {
     if lock.is_some() {
         [NEW, OLD].iter().for_each(|name| _ = fs::remove_dir_all(staging.join(name)));
@@ -128,14 +128,14 @@ fn sync_tree(path: &Path) -> io::Result<()> {
     sync(path)
 }
 
-/// In order.
+/// The names in a folder, sorted.
 pub fn names_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().into())).collect::<io::Result<Vec<_>>>()?;
     names.sort();
     Ok(names)
 }
 
-/// Has `write` make the file at the path that it is given. A device or a pipe is written directly.
+/// Calls `write` to make the new file at a temporary path, and then renames it. A device or a pipe is written directly.
 pub fn replace_file(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let replace = || {
         let Some(path) = regular_file(path) else { return write(path) };
@@ -150,7 +150,7 @@ pub fn replace_file(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Res
     replace().with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Has `write` make files in the folder that it is given. They replace those of the same names in `folder`.
+/// Calls `write` to make files in a staging folder. They then replace those of the same names in `folder`.
 pub fn replace_files(folder: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let is_new = !folder.exists();
     fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
@@ -169,7 +169,7 @@ pub fn replace_files(folder: &Path, write: impl FnOnce(&Path) -> Result<()>) -> 
     outcome
 }
 
-/// Where the links lead. `None` for a special file, and for an open descriptor such as `/dev/stdout`.
+/// Follows symbolic links. Returns `None` for a special file, and for an open descriptor such as `/dev/stdout`.
 fn regular_file(path: &Path) -> Option<PathBuf> {
     let mut path = path.to_owned();
     for _ in 0..MAX_LINKS {
@@ -181,7 +181,8 @@ fn regular_file(path: &Path) -> Option<PathBuf> {
     None
 }
 
-/// A rename would override a write protection, and would reset the owner and the mode.
+/// Gives the new file the old one's owner and mode, which a rename would reset. Fails if the old file is
+/// write-protected, which a rename would ignore.
 fn inherit_access(old: &Path, new: &Path) -> Result<()> {
     let Ok(file) = old.metadata() else { return Ok(()) };
     ensure!(file.is_file(), "{} is not a file; move it, or choose another name", old.display());

@@ -4,10 +4,9 @@ mod sections;
 mod table;
 
 use crate::{
-    FAILURE,
     arguments::{Export, Format, Report},
     folder::{is_being_replaced, replace_file, replace_files, spools_in},
-    tell,
+    message::{FAILURE, tell},
     text::{printable, quoted},
 };
 use anyhow::{Context, Result, ensure};
@@ -19,6 +18,7 @@ use std::{
     process::ExitCode,
 };
 
+/// Reads an archive, after making sure that `output` would not overwrite a part of a recording.
 fn analyse(archive: &Path, detail: Detail, output: Option<&Path>) -> Result<Analysis> {
     if let Some(output) = output.filter(|output| output.is_file()) {
         let is_part =

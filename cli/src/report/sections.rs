@@ -44,6 +44,7 @@ fn call_path<'a>(names: &ShortNames, mut outwards: impl Iterator<Item = &'a Stri
     path
 }
 
+/// Prints the findings, and then each section for which the archive has data.
 pub fn print(out: &mut impl Write, report: &Report) -> Result<()> {
     let who = if report.ranks > 0 {
         counted(report.ranks, "rank", "ranks")
@@ -73,6 +74,7 @@ pub fn print(out: &mut impl Write, report: &Report) -> Result<()> {
     health(out, report)
 }
 
+/// The tables of regions and call paths.
 fn profile(out: &mut impl Write, Report { profile, names, region_sum, .. }: &Report) -> Result<()> {
     let rows = profile.regions.iter().map(|region| {
         let (own, times) = (region.exclusive, [region.exclusive.seconds, region.inclusive.seconds].map(duration));
@@ -115,7 +117,7 @@ fn communication(out: &mut impl Write, Report { traffic, wait_states, processes,
         .iter()
         .map(|pair| [count(pair.messages), size(pair.bytes), format!("{} to {}", name(pair.from), name(pair.to))]);
     table(out, &title, ["messages", "size", "pair"], rows)?;
-    // Each row has up to eight times the length of the one before.
+    // Each row covers message sizes up to eight times those of the row before.
     let mut sizes = BTreeMap::<u32, (u64, u64)>::new();
     for class in &traffic.sizes {
         let sum = sizes.entry(class.up_to_bytes.ilog2().next_multiple_of(3)).or_default();
@@ -139,6 +141,7 @@ fn communication(out: &mut impl Write, Report { traffic, wait_states, processes,
     table(out, "Wait states, summed over ranks", ["kind", "time", "calls", "of which", "are caused by"], rows)
 }
 
+/// The critical path, and the efficiency.
 fn balance(
     out: &mut impl Write,
     Report { critical_path: path, efficiency, processes, names, .. }: &Report,
@@ -233,6 +236,7 @@ fn stealing_and_counters(out: &mut impl Write, report: &Report) -> Result<()> {
     table(out, "Counters", ["peak", "last", "counter"], rows)
 }
 
+/// Preemption, and the quality of the trace.
 fn health(out: &mut impl Write, Report { preemption, quality, region_sum, .. }: &Report) -> Result<()> {
     if let Some(preemption) = preemption {
         let rows =

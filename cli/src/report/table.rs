@@ -1,4 +1,4 @@
-//! A table of the report's text.
+//! Prints one table of the text report.
 
 use crate::text::printable;
 use std::io::{self, Write};

@@ -1,6 +1,6 @@
-//! The maps through which the helper steers the probes.
+//! The maps through which the helper configures the probes, and learns why they have stopped a thread.
 
-use super::{Needs, take};
+use super::maps::{Plain, take_map};
 use crate::protocol::Setting;
 use anyhow::{Context, Result};
 use aya::{
@@ -9,18 +9,9 @@ use aya::{
 };
 use nix::unistd::Pid;
 use rtrace_probes::layout::{Bindings, Counters, FileKey, Library, Notice, Plan, Settings, Watch, WatchKey};
-use zerocopy::{FromBytes, FromZeros, IntoBytes};
+use zerocopy::{FromBytes, FromZeros};
 
-/// Lets aya copy the generated structs in and out of maps.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub struct Plain<T>(pub T);
-
-#[allow(unsafe_code)]
-// SAFETY: the bounds say that `T` has no padding, and that any bytes are a valid `T`.
-unsafe impl<T: Copy + FromBytes + IntoBytes + 'static> aya::Pod for Plain<T> {}
-
-/// The threads that a probe has sent a signal, which the helper has not yet swallowed.
+/// The threads that a probe has signalled in order to stop them, until the helper has consumed that signal.
 pub type PendingStops = HashMap<MapData, i32, Plain<Notice>>;
 
 pub struct Control {
@@ -39,33 +30,30 @@ pub struct Control {
 }
 
 impl Control {
-    pub(super) fn new(object: &mut Ebpf, needs: &Needs<'_>) -> Result<Self> {
+    pub(super) fn new(object: &mut Ebpf, rings: u32, ring_bytes: u32) -> Result<Self> {
         Ok(Self {
-            current: Settings {
-                rings: needs.rings,
-                wake_at: needs.ring_bytes / 4,
-                wait_at: needs.ring_bytes / 2,
-                ..Settings::new_zeroed()
-            },
-            settings: take(object, "settings")?,
-            counters: take(object, "counters")?,
-            plans: take(object, "plans")?,
-            libraries: take(object, "libraries")?,
-            pending_stops: take(object, "pending_stops")?,
-            cleared_files: take(object, "cleared_files")?,
-            threaded: take(object, "threaded")?,
-            watches: take(object, "watches")?,
-            bindings: take(object, "bindings")?,
-            binding_frames: take(object, "binding_frames")?,
-            ucx_receives: take(object, "ucx_receives")?,
+            current: Settings { rings, wake_at: ring_bytes / 4, wait_at: ring_bytes / 2, ..Settings::new_zeroed() },
+            settings: take_map(object, "settings")?,
+            counters: take_map(object, "counters")?,
+            plans: take_map(object, "plans")?,
+            libraries: take_map(object, "libraries")?,
+            pending_stops: take_map(object, "pending_stops")?,
+            cleared_files: take_map(object, "cleared_files")?,
+            threaded: take_map(object, "threaded")?,
+            watches: take_map(object, "watches")?,
+            bindings: take_map(object, "bindings")?,
+            binding_frames: take_map(object, "binding_frames")?,
+            ucx_receives: take_map(object, "ucx_receives")?,
         })
     }
+
+    /// Changes the settings, which the probes see at once.
     pub fn configure(&mut self, change: impl FnOnce(&mut Settings)) -> Result<()> {
         change(&mut self.current);
         Ok(self.settings.set(0, Plain(self.current), 0)?)
     }
 
-    /// The recorder is woken when a ring holds this many bytes.
+    /// The recorder is woken when a ring buffer has this many bytes.
     pub fn wake_at(&self) -> u32 {
         self.current.wake_at
     }
@@ -74,7 +62,7 @@ impl Control {
         Ok(self.counters.get(&0, 0)?.0)
     }
 
-    /// A hash map that is full costs only time, or the name of a caller.
+    /// A failed insertion into a full hash map is ignored: it costs only time, or the name of a caller.
     pub fn set(&mut self, setting: Setting) -> Result<()> {
         match setting {
             Setting::Plan { call, plan } => {
@@ -116,8 +104,8 @@ impl Control {
         Ok(())
     }
 
-    /// Why a thread was sent `signal`, if the probes sent it.
-    pub fn stop_of(&self, tid: Pid, signal: i32) -> Option<Notice> {
+    /// Why a probe has sent `signal` to a thread, if one has.
+    pub fn pending_stop(&self, tid: Pid, signal: i32) -> Option<Notice> {
         Some(self.pending_stops.get(&tid.as_raw(), 0).ok()?.0).filter(|notice| notice.signal == signal.cast_unsigned())
     }
 
@@ -129,7 +117,7 @@ impl Control {
         self.pending_stops.keys().next().is_some()
     }
 
-    /// Whether the process has started a thread of its own since this was last asked.
+    /// Whether the process has started a thread of its own since the last call.
     pub fn take_threaded(&mut self, pid: Pid) -> bool {
         self.threaded.remove(&pid.as_raw()).is_ok()
     }

@@ -1,8 +1,9 @@
 //! Single uprobes, for kernels without `uprobe_multi`. Each is a perf event, and takes some 80 ms to close.
+
 #![allow(unsafe_code)]
 
 use super::{
-    Scope,
+    link::Scope,
     syscall::{LinkToEvent, bpf},
 };
 use crate::protocol::Site;
@@ -15,11 +16,11 @@ use std::{
     sync::LazyLock,
 };
 
-/// The kernel's number for this kind of event.
+/// The perf event type of uprobes, if the kernel has them.
 pub static EVENT_TYPE: LazyLock<Option<u32>> =
     LazyLock::new(|| std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type").ok()?.trim().parse().ok());
 
-/// The link keeps the event open.
+/// Links a program to one site. The link keeps the perf event open.
 pub fn link(program: &OwnedFd, path: &CStr, site: &Site, scope: Scope, on_return: bool) -> nix::Result<OwnedFd> {
     let (type_, size) = (EVENT_TYPE.ok_or(Errno::EOPNOTSUPP)?, size_of::<perf_event_attr>() as u32);
     let mut event = perf_event_attr {
@@ -29,7 +30,7 @@ pub fn link(program: &OwnedFd, path: &CStr, site: &Site, scope: Scope, on_return
         ..perf_event_attr::default()
     };
     (event.__bindgen_anon_3.config1, event.__bindgen_anon_4.config2) = (path.as_ptr() as u64, site.file_offset);
-    // The program runs on all processors, whichever the event is for.
+    // The program runs on all processors, whichever one the event names.
     let (pid, cpu) = if let Scope::Process(pid) = scope { (pid.as_raw(), -1) } else { (-1, 0) };
     // SAFETY: the kernel only reads the attributes and the path, and a new descriptor has no other owner.
     let event = unsafe {

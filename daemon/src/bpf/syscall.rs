@@ -1,12 +1,18 @@
-//! The requests to `bpf(2)` that aya 0.14 does not make.
+//! The `bpf(2)` commands that aya 0.14 does not offer. Each struct is the start of one variant of `union bpf_attr`.
 
 #![allow(unsafe_code)]
 
 use aya::maps::MapData;
-use aya_obj::generated::bpf_cmd;
+use aya_obj::generated::{bpf_attach_type::BPF_TRACE_UPROBE_MULTI, bpf_cmd, bpf_prog_type::BPF_PROG_TYPE_KPROBE};
 use nix::errno::Errno;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::{
+    ffi::CStr,
+    os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
+};
 use zerocopy::FromZeros;
+
+/// The flag for a program that may sleep, and so may take page faults.
+pub const SLEEPABLE: u32 = 1 << 4;
 
 #[derive(FromZeros)]
 #[repr(C)]
@@ -35,6 +41,20 @@ pub struct LoadProgram {
     pub function_bytes: u32,
     pub functions: u64,
     pub function_count: u64,
+}
+
+impl LoadProgram {
+    /// A request for a `uprobe_multi` program. It points to both arguments.
+    pub fn uprobe<T>(instructions: &[T], license: &CStr) -> Self {
+        Self {
+            kind: BPF_PROG_TYPE_KPROBE as u32,
+            attach_type: BPF_TRACE_UPROBE_MULTI as u32,
+            instruction_count: instructions.len() as u32,
+            instructions: instructions.as_ptr() as u64,
+            license: license.as_ptr() as u64,
+            ..Self::new_zeroed()
+        }
+    }
 }
 
 #[derive(FromZeros)]
@@ -74,7 +94,7 @@ pub unsafe fn bpf<T>(command: bpf_cmd, attributes: &T) -> nix::Result<OwnedFd> {
     }
 }
 
-/// Task storage is keyed by pidfds.
+/// Removes a task's entry from a task storage map, whose keys are pidfds.
 pub fn delete_task(map: &MapData, pidfd: &OwnedFd) -> nix::Result<()> {
     let pidfd = pidfd.as_raw_fd();
     let request = [map.fd().as_fd().as_raw_fd() as u64, &raw const pidfd as u64];
@@ -85,7 +105,7 @@ pub fn delete_task(map: &MapData, pidfd: &OwnedFd) -> nix::Result<()> {
     Errno::result(result).map(drop)
 }
 
-/// The map keeps the event open.
+/// Stores a perf event in a perf event array, which keeps the event open.
 pub fn set_perf_event(map: &MapData, cpu: u32, event: &OwnedFd) -> nix::Result<()> {
     let event = event.as_raw_fd();
     let request = [map.fd().as_fd().as_raw_fd() as u64, &raw const cpu as u64, &raw const event as u64, 0];

@@ -1,19 +1,21 @@
-//! The kernel discards an ignored signal, unless its target is under `ptrace`. There it interrupts the few system calls
-//! that are never restarted by themselves, and the job would see an `EINTR` that it cannot see untraced. So does the stop
-//! with which a running job is attached.
+//! Restarts system calls that only the tracing has interrupted.
+//!
+//! The kernel discards an ignored signal, unless its target is under `ptrace`. Then the signal interrupts the few system
+//! calls that the kernel never restarts, and the job would see an `EINTR` that it cannot see untraced. The stop at an
+//! attach has the same effect.
 
 use super::{
-    Tasks,
-    ptrace::{interrupt, take_end},
+    ptrace::{interrupt, reap},
+    tasks::Tasks,
+    thread_status::{stat, state},
 };
-use crate::x86_64;
+use crate::arch::{self, ThreadState};
 use libc::*;
-use nix::{sys::ptrace, unistd::Pid};
-use procfs::process::{Process, Stat};
+use nix::unistd::Pid;
+use procfs::process::Process;
 
-/// Those that have done nothing when they fail with `EINTR`. The ones on sockets do so only if a timeout is set.
-const WAITS: [c_long; 15] = [
-    SYS_epoll_wait,
+/// Calls that have had no effect when they fail with `EINTR`. Calls on sockets fail that way only if a timeout is set.
+const RESTARTABLE_CALLS: [c_long; 14] = [
     SYS_epoll_pwait,
     SYS_epoll_pwait2,
     SYS_rt_sigtimedwait,
@@ -41,42 +43,29 @@ pub fn has_handler(tid: Pid, signal: c_int) -> bool {
     Process::new(tid.as_raw()).and_then(|task| task.status()).is_ok_and(|status| status.sigcgt >> (signal - 1) & 1 != 0)
 }
 
-/// For a thread that has stopped, if it would not have been interrupted untraced.
-pub fn undo(tid: Pid, is_needless: impl FnOnce() -> bool) {
-    let Ok(mut registers) = ptrace::getregs(tid) else { return };
-    if x86_64::interrupted_call(&registers).is_some_and(|call| WAITS.contains(&call)) && is_needless() {
-        x86_64::restart_call(&mut registers);
-        // It fails only for a thread that has been killed meanwhile.
-        _ = ptrace::setregs(tid, registers);
+/// If a stopped thread is about to leave a system call with `EINTR`, and `is_due_to_tracing`, has the kernel restart it.
+pub fn restart_call(tid: Pid, is_due_to_tracing: impl FnOnce() -> bool) {
+    let Ok(thread) = ThreadState::read(tid) else { return };
+    let is_restartable = |call| RESTARTABLE_CALLS.contains(&call) || arch::RESTARTABLE_CALLS.contains(&call);
+    if thread.interrupted_call().is_some_and(is_restartable) && is_due_to_tracing() {
+        // This fails only for a thread that has been killed meanwhile.
+        _ = thread.restart_call(tid);
     }
 }
 
-/// Passes a process that has ended on to its parent, which sends that a SIGCHLD.
+/// Reaps a process that has exited, upon which the kernel sends SIGCHLD to its real parent.
 ///
-/// The kernel wakes one thread for the signal, but gives it to the first that looks. If that is another, the woken one
-/// has no stop at which its `EINTR` could be undone. So those that may be about to look are stopped before, and the
-/// woken one after.
-pub fn pass_on(child: Pid, tasks: &Tasks) {
+/// The kernel wakes one thread for the signal, but gives the signal to the first thread that checks for one. If that is
+/// another thread, the woken one has no stop at which its call could be restarted. So the threads that may be about to
+/// check are stopped before the signal, and the woken thread after it.
+pub fn report_exit_to_parent(child: Pid, tasks: &Tasks) {
     let parent = stat(child).map(|child| Pid::from_raw(child.ppid));
     let threads: Vec<Pid> = parent.into_iter().flat_map(|parent| tasks.threads(parent)).collect();
     if threads.len() < 2 || !parent.is_some_and(|parent| is_ignored(parent, SIGCHLD)) {
-        return take_end(child);
+        return reap(child);
     }
     let (asleep, awake): (Vec<Pid>, Vec<Pid>) = threads.into_iter().partition(|&tid| state(tid) == Some('S'));
     awake.into_iter().filter(|&tid| tasks.was_just_resumed(tid) && state(tid) == Some('R')).for_each(interrupt);
-    take_end(child);
+    reap(child);
     asleep.into_iter().filter(|&tid| state(tid) == Some('R')).for_each(interrupt);
-}
-
-pub fn has_ended(tid: Pid) -> bool {
-    matches!(state(tid), None | Some('Z' | 'X'))
-}
-
-fn state(tid: Pid) -> Option<char> {
-    stat(tid).map(|stat| stat.state)
-}
-
-/// By way of its own folder, since the other sums over all threads.
-fn stat(tid: Pid) -> Option<Stat> {
-    Process::new(tid.as_raw()).and_then(|task| task.task_from_tid(tid.as_raw())?.stat()).ok()
 }

@@ -1,28 +1,34 @@
-//! The `ptrace` calls, with signals as plain numbers: a job may use real-time signals, which nix's type lacks.
+//! The `ptrace` and `waitid` calls. Signals are plain numbers, since a job may use real-time signals, which nix's type lacks.
 
 #![allow(unsafe_code)]
 
 use nix::{errno::Errno, sys::ptrace, unistd::Pid};
+use std::time::Duration;
 
-/// A way of letting a stopped thread go on.
+/// How long to wait for threads to stop. A thread that sleeps in the kernel for longer still stops before it runs any
+/// user code.
+pub const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How a stopped thread is restarted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resume {
+    /// Delivers this signal, or none for 0.
     With(i32),
-    /// It stays stopped as it would without a tracer, until it is sent SIGCONT.
+    /// The thread stays in its group-stop until it gets SIGCONT, as it would without a tracer.
     Listen,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
-    Ended,
+    Exited,
     Signal(i32),
-    /// Job control has stopped it.
-    Suspended,
-    /// It has created a process or a thread.
+    /// A group-stop: job control has stopped the thread.
+    Group,
+    /// The thread has created a process or a thread.
     Created,
     Executed,
-    /// It is new, was interrupted, or was continued.
-    Paused,
+    /// The thread is new, has had `PTRACE_INTERRUPT`, or has been continued.
+    Interrupted,
 }
 
 pub fn seize(pid: Pid) -> nix::Result<()> {
@@ -30,6 +36,7 @@ pub fn seize(pid: Pid) -> nix::Result<()> {
     ptrace::seize(pid, O::PTRACE_O_TRACEFORK | O::PTRACE_O_TRACEVFORK | O::PTRACE_O_TRACECLONE | O::PTRACE_O_TRACEEXEC)
 }
 
+/// `waitid` without blocking. Returns the thread, `si_code` and `si_status`.
 fn wait(kind: libc::idtype_t, id: i32, flags: i32) -> Option<(Pid, i32, i32)> {
     // SAFETY: all-zero is a valid `siginfo_t`, which `waitid` fills in or leaves with a pid of 0.
     unsafe {
@@ -39,38 +46,38 @@ fn wait(kind: libc::idtype_t, id: i32, flags: i32) -> Option<(Pid, i32, i32)> {
     }
 }
 
-/// Looks without taking: if the tracer dies now, the thread still gets the signal that it stopped for.
-pub fn next_stop() -> Option<(Pid, Stop)> {
-    next(libc::WEXITED | libc::WSTOPPED)
+/// The next stop or exit, which is not consumed: if the tracer dies now, the thread still gets the signal that it
+/// stopped for.
+pub fn peek_stop_or_exit() -> Option<(Pid, Stop)> {
+    peek(libc::WEXITED | libc::WSTOPPED)
 }
 
-pub fn next_stop_of_the_living() -> Option<(Pid, Stop)> {
-    next(libc::WSTOPPED)
+pub fn peek_stop() -> Option<(Pid, Stop)> {
+    peek(libc::WSTOPPED)
 }
 
-fn next(kinds: i32) -> Option<(Pid, Stop)> {
+fn peek(kinds: i32) -> Option<(Pid, Stop)> {
     let (tid, code, status) = wait(libc::P_ALL, 0, kinds | libc::WNOWAIT)?;
     let stop = match (status >> 8, status & 0xff) {
-        _ if code != libc::CLD_TRAPPED && code != libc::CLD_STOPPED => Stop::Ended,
+        _ if code != libc::CLD_TRAPPED && code != libc::CLD_STOPPED => Stop::Exited,
         (0, signal) => Stop::Signal(signal),
         (libc::PTRACE_EVENT_EXEC, _) => Stop::Executed,
-        (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Stop::Paused,
-        (libc::PTRACE_EVENT_STOP, _) => Stop::Suspended,
+        (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Stop::Interrupted,
+        (libc::PTRACE_EVENT_STOP, _) => Stop::Group,
         _ => Stop::Created,
     };
     Some((tid, stop))
 }
 
-/// A tracee's id is not reused, even after its end, until its tracer has taken that. The one exception is a first
-/// thread's, which passes without notice to any other thread of the process that starts a program.
+/// A tracee's id is not reused until its tracer has reaped it. The one exception is a thread group leader's id, which
+/// passes without notice to any other thread of the process that calls `execve`.
 pub fn is_tracee(tid: Pid) -> bool {
     let flags = libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT | libc::WNOHANG | libc::__WALL;
     // SAFETY: all-zero is a valid `siginfo_t`, which `waitid` fills in.
     unsafe { libc::waitid(libc::P_PID, tid.as_raw().cast_unsigned(), &mut std::mem::zeroed(), flags) == 0 }
 }
 
-/// Or has ended.
-pub fn has_stopped(tid: Pid) -> bool {
+pub fn has_stopped_or_exited(tid: Pid) -> bool {
     wait(libc::P_PID, tid.as_raw(), libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT).is_some()
 }
 
@@ -80,27 +87,28 @@ pub fn pending_signal(tid: Pid) -> i32 {
     stop.map(|(.., status)| status).filter(|status| status >> 8 == 0).unwrap_or(0)
 }
 
-/// Takes a stop, so that it is not reported again, and its signal is not delivered even if the tracer dies.
-pub fn take_stop(tid: Pid) {
+/// Consumes a stop, so that it is not reported again, and its signal is not delivered even if the tracer dies.
+pub fn consume_stop(tid: Pid) {
     wait(libc::P_PID, tid.as_raw(), libc::WSTOPPED);
 }
 
-/// Passes an ended thread on to its real parent.
-pub fn take_end(tid: Pid) {
+/// Consumes a thread's exit, which the kernel then reports to the real parent.
+pub fn reap(tid: Pid) {
     wait(libc::P_PID, tid.as_raw(), libc::WEXITED);
 }
 
+/// Whether the signal that a thread has stopped for was sent by the kernel, as a probe's is.
 pub fn is_from_kernel(tid: Pid) -> bool {
     ptrace::getsiginfo(tid).is_ok_and(|info| info.si_code == libc::SI_KERNEL)
 }
 
-/// For a thread that has stopped.
-pub fn has_executed(tid: Pid) -> bool {
+/// Whether a stopped thread has just started a program.
+pub fn is_at_exec(tid: Pid) -> bool {
     is_at_event(tid, &[libc::PTRACE_EVENT_EXEC])
 }
 
-/// For a thread that has stopped.
-pub fn has_created(tid: Pid) -> bool {
+/// Whether a stopped thread has just created a process or a thread.
+pub fn is_at_creation(tid: Pid) -> bool {
     is_at_event(tid, &[libc::PTRACE_EVENT_FORK, libc::PTRACE_EVENT_VFORK, libc::PTRACE_EVENT_CLONE])
 }
 
@@ -109,11 +117,11 @@ fn is_at_event(tid: Pid, events: &[i32]) -> bool {
 }
 
 /// The thread that was created, or the id that the thread had before its exec.
-pub fn other_thread(tid: Pid) -> Option<Pid> {
+pub fn event_message(tid: Pid) -> Option<Pid> {
     ptrace::getevent(tid).ok().map(|id| Pid::from_raw(id as i32))
 }
 
-/// It fails only for a thread that has been killed meanwhile, whose end is reported next.
+/// A request fails only for a thread that has been killed meanwhile, whose exit is reported next.
 fn request(request: libc::c_uint, tid: Pid, signal: i32) {
     // SAFETY: none of the requests used here reads or writes the tracer's memory.
     _ = Errno::result(unsafe { libc::ptrace(request, tid.as_raw(), 0usize, signal as usize) });
@@ -123,7 +131,7 @@ pub fn resume(tid: Pid, how: Resume) {
     match how {
         Resume::With(signal) => request(libc::PTRACE_CONT, tid, signal),
         Resume::Listen => {
-            take_stop(tid);
+            consume_stop(tid);
             request(libc::PTRACE_LISTEN, tid, 0);
         }
     }

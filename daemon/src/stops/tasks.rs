@@ -1,28 +1,30 @@
-//! The threads that are under `ptrace`, and letting a whole process go.
+//! The threads that are under `ptrace`, and detaching from a whole process.
 
 use super::{
-    interruptions::has_ended,
     ptrace::{self, Resume},
+    thread_status::has_ended,
 };
 use nix::unistd::{Pid, gettid};
 use procfs::process::{Process, Status};
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
 
-/// A thread that was resumed earlier has had its turn on a processor.
+/// A thread that was resumed longer ago than this has had its turn on a processor.
 const RECENT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Tasks {
     process_of: FxHashMap<Pid, Pid>,
-    /// Processes on their way out. One that is about to attach to others has a thread that waits until they are free.
-    leaving: FxHashMap<Pid, Option<Pid>>,
+    /// The processes that are being detached. A debugger among them has a thread that stays stopped until the processes
+    /// that it is about to attach to are detached.
+    detaching: FxHashMap<Pid, Option<Pid>>,
+    /// When each thread was last resumed.
     resumed: FxHashMap<Pid, Instant>,
     /// The processes that have had a child under `ptrace`, each after its own parent.
     parents: Vec<Pid>,
 }
 
-pub enum Newcomer {
+pub enum NewTask {
     ChildOf(Pid),
     ThreadOf(Pid),
 }
@@ -39,36 +41,36 @@ impl Tasks {
         self.process_of.is_empty()
     }
 
-    /// It is a process under `ptrace`. The kernel is asked too, since a first thread can vanish without notice.
-    pub fn is_traced(&self, pid: Pid) -> bool {
+    /// Whether `pid` is a process under `ptrace`. The kernel is asked too, since a leader can vanish without notice.
+    pub fn is_attached(&self, pid: Pid) -> bool {
         self.process_of(pid) == Some(pid) && status_of_tracee(pid).is_some_and(|status| status.tgid == pid.as_raw())
     }
 
-    /// It is a process under `ptrace`, and stays so.
-    pub fn is_ptraced(&self, pid: Pid) -> bool {
-        !self.leaving.contains_key(&pid) && self.is_traced(pid)
+    /// Whether `pid` is a process under `ptrace` that is not being detached.
+    pub fn stays_attached(&self, pid: Pid) -> bool {
+        !self.detaching.contains_key(&pid) && self.is_attached(pid)
     }
 
     pub fn process_of(&self, tid: Pid) -> Option<Pid> {
         self.process_of.get(&tid).copied()
     }
 
-    /// `None` unless this is the first that is seen of it.
-    pub fn add(&mut self, tid: Pid) -> Option<Newcomer> {
+    /// Returns `None` if the task is known already, or is gone.
+    pub fn add(&mut self, tid: Pid) -> Option<NewTask> {
         if self.process_of.contains_key(&tid) {
             return None;
         }
-        // A short-lived child may have come and gone before its creator's stop is served.
+        // A short-lived child may have come and gone before its creator's stop is handled.
         let status = status_of_tracee(tid)?;
         self.process_of.insert(tid, Pid::from_raw(status.tgid));
         if status.tgid != tid.as_raw() {
-            return Some(Newcomer::ThreadOf(Pid::from_raw(status.tgid)));
+            return Some(NewTask::ThreadOf(Pid::from_raw(status.tgid)));
         }
         let parent = Pid::from_raw(status.ppid);
         if !self.parents.contains(&parent) {
             self.parents.push(parent);
         }
-        Some(Newcomer::ChildOf(parent))
+        Some(NewTask::ChildOf(parent))
     }
 
     pub fn parents(&self) -> Vec<Pid> {
@@ -79,7 +81,7 @@ impl Tasks {
         self.resumed.get(&tid).is_some_and(|time| time.elapsed() < RECENT)
     }
 
-    /// With the ones that have ended, until their ends are taken.
+    /// A process's threads, including those that have exited and are not yet reaped.
     pub fn threads(&self, pid: Pid) -> impl Iterator<Item = Pid> {
         self.process_of.iter().filter(move |&(_, &process)| process == pid).map(|(&tid, _)| tid)
     }
@@ -88,50 +90,51 @@ impl Tasks {
         let Some(pid) = self.process_of.remove(&tid) else { return };
         self.resumed.remove(&tid);
         self.parents.retain(|&parent| parent != tid);
-        if self.leaving.contains_key(&pid) {
+        if self.detaching.contains_key(&pid) {
             self.finish_releases();
         }
     }
 
-    /// Lets a process go. `last`, a thread that is stopped, runs again only after its fellows and all processes that were
-    /// let go without such a thread.
+    /// Starts to detach from a process. `last` is one of its stopped threads. It is detached only after the process's
+    /// other threads, and after all processes that were released without a `last`.
     pub fn release(&mut self, pid: Pid, last: Option<Pid>) {
         let others: Vec<Pid> = self.running_threads(pid).filter(|&tid| Some(tid) != last).collect();
         others.iter().copied().for_each(ptrace::interrupt);
         if !others.is_empty() || last.is_some() {
-            // An earlier `last` is waiting, and nothing else would let it go.
-            let waiting = self.leaving.entry(pid).or_default();
+            // An earlier `last` is kept, since nothing else would detach it.
+            let waiting = self.detaching.entry(pid).or_default();
             *waiting = waiting.or(last);
         }
     }
 
-    /// For a process that is on its way out.
+    /// Whether a process that is being detached still waits for some thread other than `last`.
     fn must_wait(&self, pid: Pid, last: Option<Pid>) -> bool {
-        let targets = self.leaving.iter().filter(|(_, its_last)| last.is_some() && its_last.is_none());
+        let targets = self.detaching.iter().filter(|(_, its_last)| last.is_some() && its_last.is_none());
         let awaited = targets.map(|(&target, _)| target).chain([pid]);
         awaited.flat_map(|process| self.running_threads(process)).any(|tid| Some(tid) != last)
     }
 
     fn finish_releases(&mut self) {
-        let free =
-            self.leaving.iter().map(|(&pid, &last)| (pid, last)).filter(|&(pid, last)| !self.must_wait(pid, last));
-        for (pid, last) in free.collect::<Vec<_>>() {
-            self.leaving.remove(&pid);
+        let ready =
+            self.detaching.iter().map(|(&pid, &last)| (pid, last)).filter(|&(pid, last)| !self.must_wait(pid, last));
+        for (pid, last) in ready.collect::<Vec<_>>() {
+            self.detaching.remove(&pid);
             if let Some(last) = last.filter(|last| self.process_of.remove(last).is_some()) {
                 ptrace::detach(last, Resume::With(0));
             }
-            // A first thread that has exited cannot be detached, and must not make the process seem held.
+            // A leader that has exited cannot be detached, and must not make the process seem attached.
             self.process_of.remove(&pid);
         }
     }
 
+    /// Restarts a stopped thread, or detaches it if its process has been released.
     pub fn resume(&mut self, tid: Pid, how: Resume) {
-        match self.process_of(tid).and_then(|pid| Some((pid, *self.leaving.get(&pid)?))) {
+        match self.process_of(tid).and_then(|pid| Some((pid, *self.detaching.get(&pid)?))) {
             None => {
                 self.resumed.insert(tid, Instant::now());
                 ptrace::resume(tid, how);
             }
-            Some((pid, last)) if last == Some(tid) && self.must_wait(pid, last) => ptrace::take_stop(tid),
+            Some((pid, last)) if last == Some(tid) && self.must_wait(pid, last) => ptrace::consume_stop(tid),
             Some(_) => {
                 ptrace::detach(tid, how);
                 self.remove(tid);
@@ -139,7 +142,7 @@ impl Tasks {
         }
     }
 
-    /// A first thread that has exited stays as a zombie, and never stops again.
+    /// Leaves out a leader that has exited, which stays as a zombie and never stops again.
     fn running_threads(&self, pid: Pid) -> impl Iterator<Item = Pid> {
         self.threads(pid).filter(move |&tid| tid != pid || !has_ended(tid) && ptrace::is_tracee(tid))
     }

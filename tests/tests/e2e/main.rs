@@ -22,6 +22,7 @@ mod hosts;
 mod java;
 mod launchers;
 mod limits;
+mod logging;
 mod message_kinds;
 mod mpi;
 mod old_kernels;

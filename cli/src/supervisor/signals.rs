@@ -1,4 +1,4 @@
-//! The signal state that the job inherits, and the calls for which nix's `Signal`, which lacks real-time ones, will not do.
+//! The signal state that the job inherits, and calls that take any signal number. nix's `Signal` lacks real-time signals.
 
 #![allow(unsafe_code)]
 
@@ -14,53 +14,55 @@ use std::{
     time::Duration,
 };
 
-static IGNORED_BROKEN_PIPES: AtomicBool = AtomicBool::new(false);
+/// Whether SIGPIPE was ignored when rtrace started.
+static IGNORED_SIGPIPE: AtomicBool = AtomicBool::new(false);
 
 /// Runs before Rust's runtime, which sets SIGPIPE to be ignored.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static NOTE_BROKEN_PIPES: extern "C" fn() = {
+static NOTE_SIGPIPE: extern "C" fn() = {
     extern "C" fn note() {
-        IGNORED_BROKEN_PIPES.store(set_ignored(Signal::SIGPIPE, true).unwrap_or(false), Relaxed);
+        IGNORED_SIGPIPE.store(set_ignored(Signal::SIGPIPE, true).unwrap_or(false), Relaxed);
     }
     note
 };
 
-/// Returns whether it was ignored before.
+/// Returns whether the signal was ignored before.
 fn set_ignored(which: Signal, is_ignored: bool) -> nix::Result<bool> {
     // SAFETY: neither disposition runs any code.
     let before = unsafe { signal(which, if is_ignored { SigHandler::SigIgn } else { SigHandler::SigDfl }) }?;
     Ok(matches!(before, SigHandler::SigIgn))
 }
 
+/// The parts of rtrace's initial signal state that it changes, and that the job must get back.
 #[derive(Clone, Copy)]
-pub struct Inherited {
+pub struct InheritedSignals {
     blocked: SigSet,
-    ignored_children: bool,
+    ignored_sigchld: bool,
 }
 
-impl Inherited {
-    /// Blocks all signals, to be read and passed on, and returns what the job must get back.
-    pub fn take_over() -> nix::Result<Self> {
+impl InheritedSignals {
+    /// Blocks all signals, so that the supervisor can read them and pass them on, and returns the earlier state.
+    pub fn block_all() -> nix::Result<Self> {
         let blocked = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        Ok(Self { blocked, ignored_children: set_ignored(Signal::SIGCHLD, false)? })
+        Ok(Self { blocked, ignored_sigchld: set_ignored(Signal::SIGCHLD, false)? })
     }
 
     pub fn restore(self) -> io::Result<()> {
-        set_ignored(Signal::SIGCHLD, self.ignored_children)?;
-        set_ignored(Signal::SIGPIPE, IGNORED_BROKEN_PIPES.load(Relaxed))?;
+        set_ignored(Signal::SIGCHLD, self.ignored_sigchld)?;
+        set_ignored(Signal::SIGPIPE, IGNORED_SIGPIPE.load(Relaxed))?;
         Ok(self.blocked.thread_set_mask()?)
     }
 }
 
-/// Lets Ctrl-C, Ctrl-Z and SIGTERM act on this process again, but not those that were still meant for the job.
+/// Lets Ctrl-C, Ctrl-Z and SIGTERM act on this process again. Pending ones were meant for the job, and are discarded.
 pub fn allow_interruption() -> nix::Result<()> {
     let signals = [Signal::SIGINT, Signal::SIGTSTP, Signal::SIGTERM];
     signals.iter().for_each(|&signal| _ = take_pending(signal as i32, Duration::ZERO));
     signals.into_iter().collect::<SigSet>().thread_unblock()
 }
 
-/// The sender of a blocked signal that is pending, which it is not afterwards. The kernel is sender 0.
+/// Consumes a blocked signal that is pending or comes within `timeout`, and returns its sender. The kernel is sender 0.
 pub fn take_pending(signal: i32, timeout: Duration) -> Option<Pid> {
     let (mut set, limit) = (*SigSet::empty().as_ref(), *TimeSpec::from(timeout).as_ref());
     // SAFETY: the set and the time are initialised, and all-zero is a valid `siginfo_t`.
@@ -73,11 +75,11 @@ pub fn take_pending(signal: i32, timeout: Duration) -> Option<Pid> {
 }
 
 pub fn send(pid: Pid, signal: i32) {
-    // SAFETY: it takes no pointer.
+    // SAFETY: `kill` takes no pointer.
     unsafe { libc::kill(pid.as_raw(), signal) };
 }
 
-/// Without a core file, which would replace the job's.
+/// Ends this process with a signal. It leaves no core file, which would replace the job's.
 pub fn die_of(signal: i32) {
     _ = nix::sys::prctl::set_dumpable(false);
     // SAFETY: the default disposition runs no code.
@@ -86,7 +88,7 @@ pub fn die_of(signal: i32) {
     _ = SigSet::all().thread_unblock();
 }
 
-/// The status of a child that has ended or stopped, if it has.
+/// The wait status of a child, if it has ended or stopped.
 pub fn poll_child(pid: Pid) -> nix::Result<Option<i32>> {
     let mut status = 0;
     // SAFETY: `status` is valid to write to.

@@ -1,5 +1,5 @@
-//! The few of the kernel's types that the probes use. aya searches all that it is given for each of the probes' own, and
-//! among all of a kernel's that takes longer than the rest of the start-up.
+//! Extracts the few kernel types that the probes use. For each of the probes' types, aya searches all the BTF that it is
+//! given. With a whole kernel's BTF, that takes longer than the rest of the start-up.
 
 use anyhow::{Context, Result};
 use aya::{Btf, Endianness};
@@ -13,14 +13,14 @@ pub const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 const MAGIC: u32 = 0x1_eb9f;
 const HEADER_BYTES: u32 = 24;
 
-/// BTF, in which a type's id is its place, counted from 1.
+/// Parsed BTF. A type's id is its position in `all`, counted from 1.
 struct Types<'a> {
     all: Vec<&'a [U32]>,
     strings: &'a [u8],
 }
 
-/// With what those hold by value.
-pub fn of_types_in(build: &[u8]) -> Result<Btf> {
+/// The kernel's types that a build of the probes names, and the types that those contain by value.
+pub fn kernel_types_for(build: &[u8]) -> Result<Btf> {
     let own = Object::parse(build)?.btf.context("the probes have no BTF")?.to_bytes();
     let kernel = std::fs::read(KERNEL_TYPES).with_context(|| format!("cannot read {KERNEL_TYPES}"))?;
     let excerpt = Types::parse(&own).zip(Types::parse(&kernel)).and_then(|(own, kernel)| kernel.excerpt(&own));
@@ -28,7 +28,7 @@ pub fn of_types_in(build: &[u8]) -> Result<Btf> {
     Ok(Btf::parse(&excerpt, Endianness::default())?)
 }
 
-/// With the number of its members.
+/// A type's kind, and the number of its members.
 fn kind(words: &[U32]) -> Option<(u32, usize)> {
     words.get(1).map(|info| (info.get() >> 24 & 0x7f, info.get() as usize & 0xff_ffff))
 }
@@ -52,7 +52,7 @@ impl<'a> Types<'a> {
         Some(Self { all, strings: part(strings_at, strings_bytes)? })
     }
 
-    /// Those that a relocation can start from, by id.
+    /// The ids and names of the types that a relocation can start from.
     fn named(&self) -> impl Iterator<Item = (u32, &'a str)> {
         (1..).zip(&self.all).filter_map(|(id, words)| {
             let (BTF_KIND_STRUCT | BTF_KIND_UNION | BTF_KIND_ENUM | BTF_KIND_ENUM64, _) = kind(words)? else {
@@ -64,20 +64,20 @@ impl<'a> Types<'a> {
     }
 
     fn excerpt(&self, own: &Types<'_>) -> Option<Vec<u8>> {
-        // What follows three underscores tells a struct's versions apart.
+        // By CO-RE's convention, a suffix after three underscores names one version of a struct.
         let names: FxHashSet<&str> = own.named().filter_map(|(_, name)| name.split("___").next()).collect();
         let mut kept: Vec<u32> = self.named().filter(|(_, name)| names.contains(name)).map(|(id, _)| id).collect();
         let mut new_ids: FxHashMap<u32, u32> = kept.iter().copied().zip(1..).chain([(0, 0)]).collect();
         let (mut words, mut done) = (vec![], 0);
         while let Some(&id) = kept.get(done) {
-            let mut own = self.all.get(id as usize - 1)?.to_vec();
-            let references = match kind(&own)? {
+            let mut entry = self.all.get(id as usize - 1)?.to_vec();
+            let references = match kind(&entry)? {
                 (BTF_KIND_STRUCT | BTF_KIND_UNION, members) => (0..members).map(|nth| 4 + 3 * nth).collect(),
                 (BTF_KIND_ARRAY, _) => vec![3, 4],
                 (BTF_KIND_TYPEDEF..=BTF_KIND_RESTRICT | BTF_KIND_TYPE_TAG, _) => vec![2],
                 // No relocation follows a pointer.
                 (BTF_KIND_PTR, _) => {
-                    own[2].set(0);
+                    entry[2].set(0);
                     vec![]
                 }
                 _ => vec![],
@@ -87,9 +87,9 @@ impl<'a> Types<'a> {
                     kept.push(id);
                     kept.len() as u32
                 };
-                own[at] = (*new_ids.entry(own[at].get()).or_insert_with_key(keep)).into();
+                entry[at] = (*new_ids.entry(entry[at].get()).or_insert_with_key(keep)).into();
             }
-            words.extend(own);
+            words.extend(entry);
             done += 1;
         }
         let [types, strings] = [words.as_bytes(), self.strings].map(|part| part.len() as u32);
@@ -102,7 +102,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_probes_come_out_as_they_do_with_all_types() {
+    fn the_probes_are_relocated_as_with_all_types() {
         let code = |build, types: Option<&Btf>| {
             let mut object = Object::parse(build).unwrap();
             types.inspect(|types| object.relocate_btf(types).unwrap());
@@ -111,8 +111,8 @@ mod tests {
         };
         let all = Btf::from_sys_fs().unwrap();
         for build in [rtrace_probes::object(), rtrace_probes::plain_object()] {
-            let fitted = code(build, Some(&of_types_in(build).unwrap()));
-            assert!(fitted == code(build, Some(&all)) && fitted != code(build, None));
+            let relocated = code(build, Some(&kernel_types_for(build).unwrap()));
+            assert!(relocated == code(build, Some(&all)) && relocated != code(build, None));
         }
     }
 }

@@ -1,9 +1,9 @@
-//! Starts the job as it would start without rtrace, once the recorder is following it.
+//! Starts the job as it would start without rtrace, once the recorder has attached to it.
 
 #![allow(unsafe_code)]
 
-use super::signals::Inherited;
-use crate::user::Caller;
+use super::signals::InheritedSignals;
+use crate::sudo::SudoUser;
 use anyhow::{Result, ensure};
 use nix::unistd::{AccessFlags, Gid, Pid, Uid, eaccess};
 use rtrace_recorder::Preload;
@@ -24,7 +24,7 @@ pub struct NotStarted {
 }
 
 impl NotStarted {
-    /// As a shell would exit.
+    /// The exit status that a shell gives in this case.
     pub fn status(&self) -> u8 {
         if self.cause.kind() == ErrorKind::NotFound { 127 } else { 126 }
     }
@@ -41,22 +41,24 @@ impl NotStarted {
     }
 }
 
-/// Catches a mistyped command before `--force` has cost an earlier recording.
+/// Looks the program up on the `PATH`, to catch a mistyped command before `--force` has cost an earlier recording.
 pub fn find(program: &OsStr) -> Result<PathBuf, NotStarted> {
     let path = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-    let places: Vec<PathBuf> = match program.as_bytes().contains(&b'/') {
+    let candidates: Vec<PathBuf> = match program.as_bytes().contains(&b'/') {
         true => vec![program.into()],
         false => env::split_paths(&path).map(|folder| folder.join(program)).collect(),
     };
-    let cause = match places.iter().find(|place| place.is_file() && eaccess(*place, AccessFlags::X_OK).is_ok()) {
-        Some(place) => return Ok(place.clone()),
-        None if places.iter().any(|place| place.is_file()) => ErrorKind::PermissionDenied,
-        None => ErrorKind::NotFound,
-    };
+    let cause =
+        match candidates.iter().find(|candidate| candidate.is_file() && eaccess(*candidate, AccessFlags::X_OK).is_ok())
+        {
+            Some(candidate) => return Ok(candidate.clone()),
+            None if candidates.iter().any(|candidate| candidate.is_file()) => ErrorKind::PermissionDenied,
+            None => ErrorKind::NotFound,
+        };
     Err(NotStarted { program: program.into(), cause: cause.into() })
 }
 
-/// The daemon would let go of it at once.
+/// The daemon would detach from such a program before its first instruction.
 pub fn refuse_setuid(program: &Path) -> Result<()> {
     let file = program.metadata()?;
     let changes_user = file.mode() & libc::S_ISUID != 0 && file.uid() != Uid::current().as_raw();
@@ -69,25 +71,27 @@ pub fn refuse_setuid(program: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn command(words: &[OsString], caller: Option<&Caller>, preload: Option<&Preload>) -> Command {
+/// The job's command, with the environment that it would have without `sudo`.
+pub fn command(words: &[OsString], user: Option<&SudoUser>, preload: Option<&Preload>) -> Command {
     let mut job = Command::new(&words[0]);
     job.args(&words[1..]);
-    caller.inspect(|caller| caller.restore_environment(&mut job));
+    user.inspect(|user| user.restore_environment(&mut job));
     preload.inspect(|preload| preload.apply(&mut job));
     job
 }
 
-/// The job's process runs `wait` before its program.
+/// The job's process runs `wait` between fork and exec.
 pub fn start(
     mut job: Command,
-    inherited: Inherited,
+    inherited: InheritedSignals,
     mut wait: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
 ) -> Result<Pid, NotStarted> {
     let prepare =
         move || wait().map_err(|_| io::Error::from_raw_os_error(libc::ECANCELED)).and_then(|()| inherited.restore());
-    // SAFETY: this process has one thread, so its forked child may do anything that it may.
+    // SAFETY: this process has one thread, so its forked child is not limited to async-signal-safe calls.
     let child = unsafe { job.pre_exec(prepare) }
         .spawn()
         .map_err(|cause| NotStarted { program: job.get_program().into(), cause })?;
+    tracing::info!(pid = child.id(), program = ?job.get_program(), "started the job");
     Ok(Pid::from_raw(child.id().cast_signed()))
 }

@@ -1,14 +1,15 @@
-//! Enough of the launchers' command lines to tell their hosts, and their options from their programs.
+//! Parses just enough of a launcher's command line to find its hosts and its programs.
 //!
 //! For Slurm and Hydra nothing is guessed. An option that is not listed, or is abbreviated, makes the whole line unknown. So
-//! do those that give the program another meaning, such as `--bcast`, `--multi-prog`, `--container` and `-configfile`.
+//! do the options that give the program another meaning, such as `--bcast`, `--multi-prog`, `--container` and `-configfile`.
 
 use std::{ffi::OsString, path::Path};
 
-/// These have no value, or have it in the same word.
+/// Options that take no value, or take it in the same word.
 const SLURM_FLAGS: &str = "contiguous disable-status exact exclusive hold immediate kill-on-bad-exit label nice no-allocate \
     no-kill oom-kill-step overcommit overlap oversubscribe preserve-env propagate pty quiet quit-on-interrupt reboot \
     resv-ports spread-job unbuffered use-min-nodes verbose wait-for-children whole x11";
+/// Options whose value may be the next word.
 const SLURM_VALUES: &str = "accel-bind account acctg-freq begin chdir clusters comment constraint core-spec cores-per-socket \
     cpu-bind cpu-freq cpu_bind cpus-per-gpu cpus-per-task deadline dependency distribution epilog error exclude export \
     extra-node-info gpu-bind gpu-freq gpus gpus-per-node gpus-per-socket gpus-per-task gres gres-flags het-group hint input \
@@ -19,7 +20,7 @@ const SLURM_VALUES: &str = "accel-bind account acctg-freq begin chdir clusters c
     wait wckey";
 const SLURM_FLAG_LETTERS: &str = "EHlOQsuvXZ";
 const SLURM_VALUE_LETTERS: &str = "ABbCcDdeFGiJLMmNnopqrSTtWwx";
-/// These may have a value, but only in the same word.
+/// Short options that may have a value, but only in the same word.
 const SLURM_OPTIONAL_LETTERS: &str = "IkK";
 const HYDRA_FLAGS: &str = "debug disable-auto-cleanup disable-hostname-propagation disable-x enable-auto-cleanup \
     enable-hostname-propagation enable-x envall envnone genvall genvnone hybrid-hosts l nolocal ordered-output pmi-port \
@@ -35,7 +36,7 @@ fn is_among(list: &str, name: &str) -> bool {
     list.split_whitespace().any(|known| known == name)
 }
 
-/// The words that a long option has after it.
+/// The number of further words that a long option takes, or `None` if it is unknown.
 fn look_up(option: &str, flags: &str, values: &str) -> Option<usize> {
     match option.split_once('=') {
         Some((name, _)) => (is_among(flags, name) || is_among(values, name)).then_some(0),
@@ -44,7 +45,7 @@ fn look_up(option: &str, flags: &str, values: &str) -> Option<usize> {
     }
 }
 
-/// The words that an option has after it, given the next.
+/// The number of further words that an option of `srun` takes. `next` is the word after it.
 pub fn slurm(option: &str, next: &str) -> Option<usize> {
     if let Some(name) = option.strip_prefix("--") {
         return if name.is_empty() {
@@ -61,6 +62,7 @@ pub fn slurm(option: &str, next: &str) -> Option<usize> {
     }
 }
 
+/// The same for Hydra.
 pub fn hydra(option: &str, next: &str) -> Option<usize> {
     match option.trim_start_matches('-') {
         "env" | "genv" => Some(if next.contains('=') { 1 } else { 2 }),
@@ -69,7 +71,7 @@ pub fn hydra(option: &str, next: &str) -> Option<usize> {
     }
 }
 
-/// This is a guess, and serves only to tell where to stop looking for hosts.
+/// The same for Open MPI. This is a guess, and serves only to tell where to stop looking for hosts.
 pub fn open_mpi(option: &str, next: &str) -> Option<usize> {
     Some(match option.trim_start_matches('-') {
         name if name.ends_with("mca") => 2,
@@ -77,37 +79,37 @@ pub fn open_mpi(option: &str, next: &str) -> Option<usize> {
     })
 }
 
-/// The places of the programs, of which there are several if `:` stands between them. `None` if an option is unknown.
+/// The positions of the programs, of which there are several if `:` separates them. `None` if an option is unknown.
 pub fn programs(command: &[OsString], values: fn(&str, &str) -> Option<usize>) -> Option<Vec<usize>> {
-    let (word, mut places, mut at) = (|at: usize| command.get(at).map(|word| word.to_string_lossy()), vec![], 1);
-    while let Some(own) = word(at) {
-        if own.starts_with('-') {
-            at += 1 + values(&own, &word(at + 1).unwrap_or_default())?;
+    let (word, mut positions, mut at) = (|at: usize| command.get(at).map(|word| word.to_string_lossy()), vec![], 1);
+    while let Some(current) = word(at) {
+        if current.starts_with('-') {
+            at += 1 + values(&current, &word(at + 1).unwrap_or_default())?;
         } else {
-            // A part without a program has the next one's.
-            places.extend((own != ":").then_some(at));
+            // A part of the line that names no program uses the next part's.
+            positions.extend((current != ":").then_some(at));
             at += 1 + command[at..].iter().take_while(|&word| word != ":").count();
         }
     }
-    Some(places)
+    Some(positions)
 }
 
-fn is_other(host: &str, own: &str) -> bool {
-    !["localhost", "127.0.0.1", own].contains(&host.split(':').next().unwrap_or(host))
+fn is_other(host: &str, this_host: &str) -> bool {
+    !["localhost", "127.0.0.1", this_host].contains(&host.split(':').next().unwrap_or(host))
 }
 
-/// Each line starts with a host. What cannot be read may name any.
-pub fn lists_other_hosts(file: &Path, own: &str) -> bool {
+/// Each line of a host file starts with a host. A file that cannot be read is assumed to name other hosts.
+pub fn lists_other_hosts(file: &Path, this_host: &str) -> bool {
     let hosts = |text: String| {
         text.lines()
             .filter_map(|line| line.split('#').next()?.split_whitespace().next())
-            .any(|host| is_other(host, own))
+            .any(|host| is_other(host, this_host))
     };
     !file.is_file() || std::fs::read_to_string(file).map_or(true, hosts)
 }
 
-/// Whether an `mpirun` is given another host than `own`.
-pub fn name_other_hosts(command: &[OsString], own: &str) -> bool {
+/// Whether an `mpirun` is given another host than `this_host`.
+pub fn name_other_hosts(command: &[OsString], this_host: &str) -> bool {
     let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
     words.array_windows().filter(|[option, _]| option.starts_with('-')).any(|[option, next]| {
         let (name, value) = option.split_once('=').unwrap_or((option, next));
@@ -118,14 +120,14 @@ pub fn name_other_hosts(command: &[OsString], own: &str) -> bool {
                     .filter(|word| !word.to_lowercase().contains("configfile"))
                     .map(Into::into)
                     .collect();
-                name_other_hosts(&words, own)
+                name_other_hosts(&words, this_host)
             }),
             "h" | "host" | "hosts" | "hostlist" | "hosts-group" | "machines" | "machinelist" => {
-                value.split(',').any(|host| is_other(host, own))
+                value.split(',').any(|host| is_other(host, this_host))
             }
             name => {
                 is_among("f hostfile machine machinefile rankfile rf default-hostfile", name)
-                    && lists_other_hosts(value.as_ref(), own)
+                    && lists_other_hosts(value.as_ref(), this_host)
             }
         }
     })

@@ -1,17 +1,17 @@
-//! The user who called `sudo`, as whom the job runs and the output is written.
+//! The user who called `sudo`. The job runs as that user, and the output belongs to them.
 
 use anyhow::{Context, Result};
 use nix::unistd::{Gid, Uid, User, getgrouplist, setegid, seteuid, setgroups, setresgid, setresuid};
 use std::{env, ffi::CString, path::PathBuf, process::Command};
 
-pub struct Caller {
+pub struct SudoUser {
     uid: Uid,
     gid: Gid,
     account: Option<User>,
 }
 
-impl Caller {
-    /// `None` unless this is root by way of `sudo`.
+impl SudoUser {
+    /// Returns `None` unless this process is root through `sudo`.
     pub fn find() -> Result<Option<Self>> {
         let id = |name| env::var(name).ok()?.parse().ok();
         let Some((uid, gid)) =
@@ -23,36 +23,37 @@ impl Caller {
         Ok(Some(Self { uid, gid, account: User::from_uid(uid).context("cannot look up the user who called sudo")? }))
     }
 
-    fn take_groups(&self) -> Result<()> {
+    fn set_groups(&self) -> Result<()> {
         let name = self.account.as_ref().map(|account| CString::new(account.name.as_str())).transpose()?;
         Ok(setgroups(&name.map_or(Ok(vec![self.gid]), |name| getgrouplist(&name, self.gid))?)?)
     }
 
-    /// Runs `work` with the caller's access to files, if there is a caller.
-    pub fn acting<T>(caller: Option<&Self>, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let Some(caller) = caller else { return work() };
+    /// Runs `work` with the user's access to files, or with this process's own for `None`.
+    pub fn act_as<T>(user: Option<&Self>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let Some(user) = user else { return work() };
         let group = Gid::effective();
-        caller.take_groups()?;
-        setegid(caller.gid)?;
-        seteuid(caller.uid)?;
+        user.set_groups()?;
+        setegid(user.gid)?;
+        seteuid(user.uid)?;
         let outcome = work();
         seteuid(Uid::current())?;
         setegid(group)?;
         outcome
     }
 
-    /// Gives up root for good.
-    pub fn become_them(&self) -> Result<()> {
-        self.take_groups()?;
+    /// Becomes the user for good.
+    pub fn drop_root(&self) -> Result<()> {
+        self.set_groups()?;
         setresgid(self.gid, self.gid, self.gid)?;
         Ok(setresuid(self.uid, self.uid, self.uid)?)
     }
 
-    pub fn home(caller: Option<&Self>) -> Option<PathBuf> {
-        caller.map_or_else(env::home_dir, |caller| Some(caller.account.as_ref()?.dir.clone()))
+    /// The user's home folder, or this process's own for `None`.
+    pub fn home(user: Option<&Self>) -> Option<PathBuf> {
+        user.map_or_else(env::home_dir, |user| Some(user.account.as_ref()?.dir.clone()))
     }
 
-    /// `sudo` has set these to root's.
+    /// Resets the variables that `sudo` has changed to root's.
     pub fn restore_environment(&self, job: &mut Command) {
         if let Some(account) = &self.account {
             job.env("HOME", &account.dir).env("USER", &account.name).env("LOGNAME", &account.name);

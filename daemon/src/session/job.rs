@@ -1,0 +1,137 @@
+//! The traced job, and the checks on each request that would place a probe in it or detach from it.
+
+use crate::{
+    access::Caller,
+    audit,
+    bpf::{Probes, Scope, has_single_probes},
+    links::{LinkRequest, Links},
+    protocol::Reply,
+    stops::{self, Tasks, Throttle, ptrace},
+    validation,
+};
+use anyhow::{Result, anyhow, bail, ensure};
+use nix::unistd::Pid;
+use procfs::process::Process;
+use rustc_hash::FxHashSet;
+use std::os::fd::OwnedFd;
+use tracing::{debug, info};
+
+/// The limit for one process. A USDT semaphore is a signed 16-bit count of the probes that use it, and must not overflow.
+const MAX_SEMAPHORES: usize = 1 << 14;
+/// A limit is often exceeded once for each process of a job. The audit log gets only the first refusals.
+const MAX_AUDITED_REFUSALS: usize = 32;
+
+pub struct Job<'a> {
+    pub caller: Caller,
+    pub probes: &'a mut Probes,
+    pub links: Links,
+    pub tasks: Tasks,
+    pub throttle: Throttle,
+    /// Launched processes that have not started their program yet.
+    pub launching: FxHashSet<Pid>,
+    refusals: usize,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(caller: Caller, probes: &'a mut Probes) -> Self {
+        let (links, tasks, throttle, launching) = Default::default();
+        Self { caller, probes, links, tasks, throttle, launching, refusals: 0 }
+    }
+
+    /// Whether closing a link waits until its probes are gone. Single uprobes take too long for that, and are waited
+    /// for only when it matters, by `Links::await_closed`.
+    pub fn closes_synchronously(&self) -> bool {
+        self.caller.is_restricted() && !has_single_probes()
+    }
+
+    /// Attaches to the processes and their descendants, which stay stopped. An error must end the session, since only
+    /// the end of the tracer thread is sure to detach from all of them.
+    pub fn attach(&mut self, pidfds: &[OwnedFd], is_launch: bool) -> Result<Reply> {
+        let attached = stops::attach(pidfds, is_launch, &self.caller, &mut self.tasks, self.probes)
+            .inspect_err(|error| self.log_refusal(&format!("{error:#}")))?;
+        for &pid in &attached.processes {
+            audit::attached(&self.caller, pid, is_launch);
+            info!(%pid, is_launch, "attached to a process");
+        }
+        self.launching.extend(attached.processes.iter().filter(|_| is_launch));
+        attached.refusals.iter().for_each(|reason| self.log_refusal(reason));
+        Ok(Reply::Attached { threads: attached.threads, refusals: attached.refusals })
+    }
+
+    /// Places probes, if the caller may have them. A refusal does not end the session.
+    pub fn link(&mut self, request: &LinkRequest<'_>) -> Reply {
+        match self.checked_link(request) {
+            Ok(id) => {
+                let LinkRequest { program, on_return, scope, sites, .. } = request;
+                debug!(?id, ?program, on_return, ?scope, sites = sites.len(), "placed probes");
+                Reply::Linked(id)
+            }
+            Err(error) => {
+                let reason = format!("{error:#}");
+                self.log_refusal(&reason);
+                Reply::Refused(reason)
+            }
+        }
+    }
+
+    /// Returns the link's id, or `None` if the process has ended.
+    fn checked_link(&mut self, request: &LinkRequest<'_>) -> Result<Option<u64>> {
+        validation::check_sites(request.file, request.sites)?;
+        let Some(limits) = self.caller.limits else {
+            return self.links.add(&self.probes.programs, request, usize::MAX, || true);
+        };
+        let Scope::Process(pid) = request.scope else { bail!("only root may probe all processes") };
+        // Being attached is not enough: the process may be stopped at a setuid exec that has not been handled yet.
+        let allowed = match self.tasks.stays_attached(pid) {
+            true => self.caller.check_access(pid),
+            false => {
+                Err(anyhow!("the daemon probes only processes that it is attached to, and so none under a debugger"))
+            }
+        };
+        if let Err(reason) = allowed {
+            let is_alive = Process::new(pid.as_raw()).and_then(|it| it.stat()).is_ok_and(|it| it.vsize > 0);
+            return if is_alive { Err(reason) } else { Ok(None) };
+        }
+        if request.semaphores() > 0 {
+            ensure!(
+                self.links.semaphores(request.scope) + request.semaphores() <= MAX_SEMAPHORES,
+                "a process may have {MAX_SEMAPHORES} USDT probes with semaphores; choose fewer"
+            );
+            validation::check_semaphores(request.file, request.sites)?;
+        }
+        self.links.add(&self.probes.programs, request, limits.probes, || ptrace::is_tracee(pid))
+    }
+
+    /// Detaches from a process, as `Tasks::release` describes. A debugger's command line may name any process, so one
+    /// that is not attached is no error.
+    pub fn release(&mut self, pid: Pid, last: Option<Pid>) {
+        if self.tasks.is_attached(pid) {
+            debug!(%pid, "detaching from a process");
+            // Once the process is detached, nothing could remove its probes before it starts a setuid program.
+            if self.caller.is_restricted() {
+                self.links.close_for(Some(pid), true);
+            }
+            self.tasks.release(pid, last);
+        }
+    }
+
+    pub fn log_refusal(&mut self, reason: &str) {
+        info!(reason, "refused");
+        self.refusals += 1;
+        match self.refusals {
+            ..MAX_AUDITED_REFUSALS => audit::refused(&self.caller, reason),
+            MAX_AUDITED_REFUSALS => audit::refused(&self.caller, "further refusals of this recording are not logged"),
+            _ => {}
+        }
+    }
+}
+
+/// The kernel detaches the job when the tracer thread ends. No user's probe may remain by then, even after an error or
+/// a panic.
+impl Drop for Job<'_> {
+    fn drop(&mut self) {
+        if self.caller.is_restricted() {
+            self.links.close_for(None, true);
+        }
+    }
+}
