@@ -3,7 +3,8 @@
 // `rtrace hook`, which starts the program again. In any other process, or if that fails, the program runs unchanged.
 //
 // RTRACE_HOOK is "NAMES:SPEC:PATH". NAMES are the variables that a launcher sets only for ranks, separated by commas. A
-// name that ends in "=" counts only if its value is the process's id. SPEC is the launch spec, and PATH is rtrace's path.
+// name that ends in "=" counts only if its value is the process's id. SPEC is the launch spec, and PATH is rtrace's
+// path.
 //
 // The library does not use the C library, since the loader would load a second copy of that for it.
 #include "arch/arch.h"
@@ -60,7 +61,8 @@ static unsigned long auxiliary_value(char **environment, unsigned long key) {
 __attribute__((constructor)) static void start(int count, char **arguments, char **environment) {
     char *setting = variable(environment, SETTING);
     if (!setting || count < 1 || !is_rank(environment, setting)) return;
-    // Without AT_BASE, the loader itself was started as the program, and has removed its own options from the arguments.
+    // Without AT_BASE, the loader itself was started as the program, and has removed its own options from the
+    // arguments.
     char *file = (char *)auxiliary_value(environment, AT_EXECFN);
     if (!auxiliary_value(environment, AT_BASE) || system_call(__NR_access, (long)file, X_OK, 0, 0)) return;
 

@@ -41,7 +41,8 @@ pub fn doctor() -> Result<ExitCode> {
             true => report("single uprobes", Some(single), false)?,
             false => report("uprobe_multi links", None, false)?,
         };
-        let unread = "an argument on a page that is swapped out, or being moved, cannot be read; use --fast, or Linux 6.1 or later";
+        let unread = "an argument on a page that is swapped out, or being moved, cannot be read; use --fast, or \
+                      Linux 6.1 or later";
         report("probes that take page faults", is_plain.then_some(unread), false)?;
         let slower =
             "mounts need root and may be forbidden in a container, so a call costs more the more ranks there are";

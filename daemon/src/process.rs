@@ -30,8 +30,8 @@ pub enum Stderr {
     Close,
 }
 
-/// For a child that never returns to its parent's code. Afterwards the process gets no signal that is meant for the job,
-/// and has no descriptor open but `socket`.
+/// For a child that never returns to its parent's code. Afterwards the process gets no signal that is meant for the
+/// job, and has no descriptor open but `socket`.
 pub fn detach(socket: BorrowedFd<'_>, name: &CStr, stderr: Stderr) -> Result<()> {
     SigSet::all().thread_block()?;
     setsid()?;

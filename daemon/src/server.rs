@@ -39,7 +39,8 @@ use tokio::{
 use tracing::debug;
 
 /// A helper outlives its recording while the kernel frees the probes and buffers, and for as long as the caller keeps
-/// the buffers open. A user has at most this many helpers for each recording that they may have; further recordings wait.
+/// the buffers open. A user has at most this many helpers for each recording that they may have; further recordings
+/// wait.
 const HELPERS_PER_RECORDING: usize = 2;
 /// The pause after a failed `accept`. A lack of descriptors would otherwise flood the log.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);

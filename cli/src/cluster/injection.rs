@@ -62,8 +62,8 @@ impl Injection {
             }
             _ if has_library => Ok(Self::LdAudit),
             _ => bail!(
-                "the ranks cannot load rtrace's library from {}: it is mounted noexec, or its path is very long or has a `:` \
-                 or a `$`; choose another folder with -o, or {USE_EXEC}",
+                "the ranks cannot load rtrace's library from {}: it is mounted noexec, or its path is very long or \
+                 has a `:` or a `$`; choose another folder with -o, or {USE_EXEC}",
                 folder.display()
             ),
         }
@@ -133,7 +133,8 @@ fn has_task_prolog(command: &[OsString]) -> bool {
     has_word(command, "--task-p") || env::var_os(TASK_PROLOG).is_some()
 }
 
-/// Whether the program at this position starts without the dynamic loader. Any option before it may name its working folder.
+/// Whether the program at this position starts without the dynamic loader. Any option before it may name its working
+/// folder.
 fn is_static(command: &[OsString], at: usize) -> bool {
     let lacks_loader = |path: PathBuf| {
         let file = ReadCache::new(File::open(Some(path).filter(|path| path.is_file())?).ok()?);

@@ -1,7 +1,8 @@
 //! Parses just enough of a launcher's command line to find its hosts and its programs.
 //!
-//! For Slurm and Hydra nothing is guessed. An option that is not listed, or is abbreviated, makes the whole line unknown. So
-//! do the options that give the program another meaning, such as `--bcast`, `--multi-prog`, `--container` and `-configfile`.
+//! For Slurm and Hydra nothing is guessed. An option that is not listed, or is abbreviated, makes the whole line
+//! unknown. So do the options that give the program another meaning, such as `--bcast`, `--multi-prog`, `--container`
+//! and `-configfile`.
 
 use std::{ffi::OsString, path::Path};
 
@@ -108,7 +109,7 @@ pub fn lists_other_hosts(file: &Path, this_host: &str) -> bool {
     !file.is_file() || std::fs::read_to_string(file).map_or(true, hosts)
 }
 
-/// Whether an `mpirun` is given another host than `this_host`.
+/// Whether an `mpirun` is given any host other than this one.
 pub fn name_other_hosts(command: &[OsString], this_host: &str) -> bool {
     let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
     words.array_windows().filter(|[option, _]| option.starts_with('-')).any(|[option, next]| {

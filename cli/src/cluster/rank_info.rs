@@ -74,7 +74,8 @@ impl RankInfo {
         let port = ancestors()
             .filter_map(|process| process.cmdline().ok())
             .find_map(|words| words.into_iter().skip_while(|word| word != "--control-port").nth(1));
-        // Intel's launcher names the job, but not with `-genvnone` or `-genvlist`. A job on one host is then named after its proxy.
+        // Intel's launcher names the job, but not with `-genvnone` or `-genvlist`. A job on one host is then named
+        // after its proxy.
         let proxy = || {
             let proxy = ancestors().find(|process| process.stat().is_ok_and(|it| it.comm == "hydra_pmi_proxy"))?;
             let is_whole_job = number("PMI_SIZE") == Some(local_size);

@@ -1,5 +1,5 @@
-//! The spools of a job's hosts in their shared folder. Each is named `JOB@HOST@RANK.spool`, and gets `+RANKS` before the
-//! dot when it is closed. A listing of the folder therefore tells a host whether it is the last to finish.
+//! The spools of a job's hosts in their shared folder. Each is named `JOB@HOST@RANK.spool`, and gets `+RANKS` before
+//! the dot when it is closed. A listing of the folder therefore tells a host whether it is the last to finish.
 
 use super::rank_info::RankInfo;
 use crate::{

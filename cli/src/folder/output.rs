@@ -72,7 +72,7 @@ impl Folder {
             replaced::undo(path).with_context(|| format!("cannot move the spools back to {}", path.display()))?;
         }
         let spools = spools_in(path);
-        let first = spools.first().with_context(|| format!("{} holds no spool", path.display()))?;
+        let first = spools.first().with_context(|| format!("{} contains no spool", path.display()))?;
         let spool = File::options().read(true).write(true).open(first).or_else(|_| File::open(first));
         let spool = spool.with_context(|| format!("cannot read {}", first.display()))?;
         let is_taken = matches!(spool.try_lock(), Err(TryLockError::WouldBlock));
@@ -138,5 +138,5 @@ fn busy(folder: &Path) -> String {
 }
 
 fn occupied(folder: &Path) -> String {
-    format!("{} holds a recording already; pass --force to replace it, or choose another folder", folder.display())
+    format!("{} already contains a recording; pass --force to replace it, or choose another folder", folder.display())
 }

@@ -17,8 +17,8 @@ pub fn is_pending(folder: &Path) -> bool {
     folder.join(NAME).join(MARKER).exists()
 }
 
-/// Moves the old spools to the subfolder, which other hosts may be doing too. A still older spool of the same name moves
-/// one level further down.
+/// Moves the old spools to the subfolder, which other hosts may be doing too. A still older spool of the same name
+/// moves one level further down.
 pub fn begin(folder: &Path, spools: &[PathBuf]) -> io::Result<()> {
     let subfolder = folder.join(NAME);
     fs::create_dir_all(&subfolder)?;

@@ -1,5 +1,5 @@
-//! Replaces files so that the old ones go only when the new ones are complete and on disk. The new ones are written to a
-//! hidden folder on the same file system, and renamed into place.
+//! Replaces files so that the old ones go only when the new ones are complete and on disk. The new ones are written to
+//! a hidden folder on the same file system, and renamed into place.
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{AccessFlags, eaccess};

@@ -32,8 +32,8 @@ pub struct RecorderProcess {
 }
 
 struct Sockets {
-    /// The recorder sends `READY` at its start. When the supervisor shuts this socket down, the recorder stops, and sends
-    /// its error message, or `READY` if it has none.
+    /// The recorder sends `READY` at its start. When the supervisor shuts this socket down, the recorder stops, and
+    /// sends its error message, or `READY` if it has none.
     control: UnixStream,
     /// The job's process sends its id here, and waits for a byte before it starts its program.
     start: UnixStream,
@@ -94,7 +94,7 @@ impl Drop for RecorderProcess {
     }
 }
 
-/// If the supervisor is killed, the control socket closes, and the recorder ends as it does after the job.
+/// If the supervisor is killed, its `control` socket closes, and the recorder ends as it does after the job.
 fn serve(recorder: Recorder, spool: File, Sockets { mut control, start, monitor }: Sockets) -> ! {
     let recording = record(recorder, spool, &mut control, start, monitor);
     let error =

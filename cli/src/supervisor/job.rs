@@ -32,7 +32,9 @@ impl NotStarted {
     fn advice(&self) -> String {
         match self.cause.kind() {
             ErrorKind::NotFound if env::var_os("SUDO_UID").is_some() => {
-                "not found; sudo has a PATH of its own, so give the full path, or use `sudo -E env PATH=\"$PATH\" rtrace`".into()
+                "not found; sudo has a PATH of its own, so give the full path, or use \
+                 `sudo -E env PATH=\"$PATH\" rtrace`"
+                    .into()
             }
             ErrorKind::NotFound => "it, or its interpreter, was not found; check the spelling and PATH".into(),
             ErrorKind::PermissionDenied => "permission denied; make it executable with `chmod +x`".into(),

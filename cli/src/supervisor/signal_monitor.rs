@@ -1,5 +1,5 @@
-//! The signal monitor tells the supervisor whether a signal went to the whole process group, so that the job does not get
-//! it twice. It also continues a stopped supervisor if only the job has been continued.
+//! The signal monitor tells the supervisor whether a signal went to the whole process group, so that the job does not
+//! get it twice. It also continues a stopped supervisor if only the job has been continued.
 //!
 //! The monitor is a thread of the recorder, or else a process of its own. It is in the job's process group, has all
 //! signals blocked, and keeps running while the supervisor is stopped.

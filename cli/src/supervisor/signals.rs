@@ -1,4 +1,5 @@
-//! The signal state that the job inherits, and calls that take any signal number. nix's `Signal` lacks real-time signals.
+//! The signal state that the job inherits, and calls that take any signal number. nix's `Signal` lacks real-time
+//! signals.
 
 #![allow(unsafe_code)]
 

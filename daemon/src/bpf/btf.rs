@@ -1,5 +1,5 @@
-//! Extracts the few kernel types that the probes use. For each of the probes' types, aya searches all the BTF that it is
-//! given. With a whole kernel's BTF, that takes longer than the rest of the start-up.
+//! Extracts the few kernel types that the probes use. For each of the probes' types, aya searches all the BTF that it
+//! is given. With a whole kernel's BTF, that takes longer than the rest of the start-up.
 
 use anyhow::{Context, Result};
 use aya::{Btf, Endianness};

@@ -1,4 +1,5 @@
-//! Finds out which BPF features the kernel has, by trying each. `RTRACE_PROBES` makes rtrace behave as on an older kernel.
+//! Finds out which BPF features the kernel has, by trying each. `RTRACE_PROBES` makes rtrace behave as on an older
+//! kernel.
 
 #![allow(unsafe_code)]
 
@@ -21,7 +22,8 @@ pub fn is_forced(modes: &[&str]) -> bool {
     std::env::var("RTRACE_PROBES").is_ok_and(|mode| modes.contains(&&*mode))
 }
 
-/// Whether the kernel lacks `uprobe_multi` links. A kernel that has them gets as far as rejecting the trial link's file.
+/// Whether the kernel lacks `uprobe_multi` links. A kernel that has them gets as far as rejecting the trial link's
+/// file.
 pub fn has_single_probes() -> bool {
     static ANSWER: LazyLock<bool> =
         LazyLock::new(|| is_forced(&["single", "plain"]) || trial_link_error(0) != Some(Errno::EBADF));
@@ -64,9 +66,9 @@ fn has_cookies() -> bool {
     .is_ok()
 }
 
-/// Whether a hash map may allocate its entries as they are needed (Linux 6.1). An earlier kernel prints a warning when it
-/// sees a uprobe program with such a map, even one that it then refuses. The trial is therefore a syscall program, which
-/// such a kernel refuses without a warning.
+/// Whether a hash map may allocate its entries as they are needed (Linux 6.1). An earlier kernel prints a warning when
+/// it sees a uprobe program with such a map, even one that it then refuses. The trial is therefore a syscall program,
+/// which such a kernel refuses without a warning.
 fn may_allocate_in_maps() -> bool {
     const NO_PREALLOCATION: u32 = 1;
     const LOAD_MAP: u64 = 0x1118;

@@ -141,8 +141,8 @@ impl Probes {
         Ok(records)
     }
 
-    /// Adds stopped threads to the job. Each comes with whether its parent process is among them. The task iterator adds
-    /// a child only after its parent, so it runs until it makes no more progress.
+    /// Adds stopped threads to the job. Each comes with whether its parent process is among them. The task iterator
+    /// adds a child only after its parent, so it runs until it makes no more progress.
     pub fn add_to_job(&mut self, threads: &[(Pid, bool)]) -> Result<()> {
         let mut targets =
             HashMap::<_, i32, u8>::try_from(self.object.map_mut("attach_targets").context("attach_targets")?)?;

@@ -10,8 +10,9 @@ use tracing_subscriber::filter::Targets;
 
 /// The target of the daemon's audit log. No filter turns it off, and its lines never go to a user.
 pub const AUDIT: &str = "audit";
-/// Beyond this size, lines are counted and not queued.
-const MAX_QUEUED_BYTES: usize = 256 << 10;
+/// Beyond this size, lines are counted and not queued. A full queue fits in a socket's buffer, so sending it does not
+/// have to wait for the peer.
+const MAX_QUEUED_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Destination {

@@ -56,7 +56,8 @@ pub struct Connection<'a> {
 
 impl<'a> Connection<'a> {
     pub fn new(requests: &'a Wire, events: Wire, caller: &Caller) -> Result<Self> {
-        // Root's own helper ignores SIGTERM: Slurm sends it to all processes of a job, whose end is still to be recorded.
+        // Root's own helper ignores SIGTERM: Slurm sends it to all processes of a job, whose end is still to be
+        // recorded.
         let signals = SigSet::from_iter(caller.is_restricted().then_some(Signal::SIGTERM));
         let termination = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)?;
         Ok(Self { phase: Phase::Recording, requests, events, termination, stopped_thread: None, is_attaching: false })

@@ -16,7 +16,8 @@ use rustc_hash::FxHashSet;
 use std::os::fd::OwnedFd;
 use tracing::{debug, info};
 
-/// The limit for one process. A USDT semaphore is a signed 16-bit count of the probes that use it, and must not overflow.
+/// The limit for one process. A USDT semaphore is a signed 16-bit count of the probes that use it, and must not
+/// overflow.
 const MAX_SEMAPHORES: usize = 1 << 14;
 /// A limit is often exceeded once for each process of a job. The audit log gets only the first refusals.
 const MAX_AUDITED_REFUSALS: usize = 32;

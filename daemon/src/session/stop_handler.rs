@@ -164,7 +164,8 @@ impl StopHandler<'_, '_, '_> {
         let is_from_probe = notice.is_some() && ptrace::is_from_kernel(tid);
         if is_from_probe {
             ptrace::consume_stop(tid);
-            // Another thread may just have started a program and taken over the id. The consumed stop was then its exec.
+            // Another thread may just have started a program and taken over the id. The consumed stop was then its
+            // exec.
             if ptrace::is_at_exec(tid) {
                 job.probes.control.forget_stop(tid);
                 return self.on_exec(tid);

@@ -170,7 +170,8 @@ impl Seized {
 
 fn describe(pid: Pid, tid: Pid) -> Thread {
     let registers = ThreadState::read(tid).ok().map(|state| state.registers());
-    // A thread that was in `execve` when it was seized may have stopped in a setuid program, whose registers are secret.
+    // A thread that was in `execve` when it was seized may have stopped in a setuid program, whose registers are
+    // secret.
     Thread { pid: pid.as_raw(), tid: tid.as_raw(), registers: registers.filter(|_| !ptrace::is_at_exec(tid)) }
 }
 

@@ -1,8 +1,8 @@
 //! Restarts system calls that only the tracing has interrupted.
 //!
-//! The kernel discards an ignored signal, unless its target is under `ptrace`. Then the signal interrupts the few system
-//! calls that the kernel never restarts, and the job would see an `EINTR` that it cannot see untraced. The stop at an
-//! attach has the same effect.
+//! The kernel discards an ignored signal, unless its target is under `ptrace`. Then the signal interrupts the few
+//! system calls that the kernel never restarts, and the job would see an `EINTR` that it cannot see untraced. The stop
+//! at an attach has the same effect.
 
 use super::{
     ptrace::{interrupt, reap},
@@ -43,7 +43,8 @@ pub fn has_handler(tid: Pid, signal: c_int) -> bool {
     Process::new(tid.as_raw()).and_then(|task| task.status()).is_ok_and(|status| status.sigcgt >> (signal - 1) & 1 != 0)
 }
 
-/// If a stopped thread is about to leave a system call with `EINTR`, and `is_due_to_tracing`, has the kernel restart it.
+/// If a stopped thread is about to leave a system call with `EINTR`, and `is_due_to_tracing`, has the kernel restart
+/// it.
 pub fn restart_call(tid: Pid, is_due_to_tracing: impl FnOnce() -> bool) {
     let Ok(thread) = ThreadState::read(tid) else { return };
     let is_restartable = |call| RESTARTABLE_CALLS.contains(&call) || arch::RESTARTABLE_CALLS.contains(&call);

@@ -1,4 +1,5 @@
-//! The `ptrace` and `waitid` calls. Signals are plain numbers, since a job may use real-time signals, which nix's type lacks.
+//! The `ptrace` and `waitid` calls. Signals are plain numbers, since a job may use real-time signals, which nix's type
+//! lacks.
 
 #![allow(unsafe_code)]
 

@@ -32,8 +32,9 @@ impl Throttle {
         self.waiting.remove(&tid);
     }
 
-    /// Returns the threads whose ring buffers have drained below `low_mark`. `positions` gives a buffer's read and write
-    /// positions, or `None` to resume its threads in any case. If the recorder has stalled, they resume and lose records.
+    /// Returns the threads whose ring buffers have drained below `low_mark`. `positions` gives a buffer's read and
+    /// write positions, or `None` to resume its threads in any case. If the recorder has stalled, they resume and lose
+    /// records.
     pub fn take_resumable(&mut self, low_mark: u64, positions: impl Fn(u32) -> Option<[u64; 2]>) -> Vec<Pid> {
         let mut answers = FxHashMap::default();
         let mut has_room = |ring| {

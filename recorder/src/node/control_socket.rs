@@ -149,7 +149,8 @@ async fn accept_late_rank(listener: &AsyncFd<UnixListener>, expects_more: bool) 
     }
 }
 
-/// Waits until a message has begun, and then reads it. A rank sends each message in one piece, so the read does not block.
+/// Waits until a message has begun, and then reads it. A rank sends each message in one piece, so the read does not
+/// block.
 async fn receive(wire: AsyncFd<Wire>) -> Received {
     let peek = |wire: &Wire| Ok(recv(wire, &mut [0; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT)?);
     let message = match wire.async_io(Interest::READABLE, peek).await {

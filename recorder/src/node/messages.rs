@@ -19,7 +19,8 @@ pub struct Greeting {
     pub why_no_ebpf: Option<String>,
 }
 
-/// Each message carries the rank's stderr. The agent answers with an `Answer`, or hangs up on a rank that need not wait.
+/// Each message carries the rank's stderr. The agent answers with an `Answer`, or hangs up on a rank that need not
+/// wait.
 #[derive(Serialize, Deserialize)]
 pub enum RankMessage {
     /// The rank's process exists, and starts its program when the answer comes.

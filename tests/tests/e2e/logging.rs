@@ -109,7 +109,7 @@ fn the_daemon_logs_who_traced_what_and_no_name_forges_a_line() {
     let scene = Scene::default();
     let mut daemon = serve(scene.compile("gcc", "ticks.c", ""), "--max-recordings 1");
     std::fs::copy("/bin/true", scene.path("a\" uid=0\nforged")).unwrap();
-    scene.run(&as_user(1, "../rtrace run -o out ../*forged")).exits(0);
+    scene.run(&as_user(1, "../rtrace run -o out \"$PWD\"/*forged")).exits(0);
 
     let job = scene.start_job(&as_user(1, "../app"));
     let attach = format!("../rtrace attach -o out --force -p {}", job.pid());
