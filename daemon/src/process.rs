@@ -63,10 +63,10 @@ fn close_all_but(kept: RawFd) -> Result<()> {
         // Linux has `close_range` from 5.9 on. The listing's own descriptor is closed before the others.
         let entries = fs::read_dir("/proc/self/fd").context("cannot list the open files")?;
         let open: Vec<RawFd> = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
-        // SAFETY: as above.
-        open.into_iter()
-            .filter(|&other| other > 2 && other != kept)
-            .for_each(|other| _ = unsafe { libc::close(other) });
+        for other in open.into_iter().filter(|&other| other > 2 && other != kept) {
+            // SAFETY: the caller vouches that nothing uses the descriptor again.
+            unsafe { libc::close(other) };
+        }
     }
     Ok(())
 }
