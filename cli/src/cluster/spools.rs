@@ -8,7 +8,7 @@ use crate::{
     folder::{self, Folder, file_name, is_being_written, spools_in},
     sudo::SudoUser,
 };
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use rtrace_recorder::Membership;
 use std::{
     fs::{self, File},
@@ -104,18 +104,21 @@ pub fn close(folder: Folder, local: Option<&Path>, ranks: u32) -> Result<()> {
     fs::rename(&open, closed).with_context(|| format!("cannot rename {}", open.display()))
 }
 
-/// Merges the spools after the launcher has ended.
+/// Merges the spools after the launcher has ended. If there are none, the folder goes back to its earlier recording.
 pub fn merge_all(folder: &Path, options: ArchiveOptions) -> Result<()> {
     let start = Instant::now();
     while spools_in(folder).iter().any(|spool| is_being_written(spool)) && start.elapsed() < CLOSE_TIMEOUT {
         std::thread::sleep(Duration::from_millis(20));
     }
-    ensure!(
-        !spools_in(folder).is_empty(),
-        "no rank was traced; all hosts must see {} and rtrace at the same paths, and the program must be linked \
-         dynamically and get LD_AUDIT from its launcher; or launch as `mpirun ... rtrace exec -o DIR -- PROGRAM`, and copy \
-         the spools together for `rtrace merge`",
-        folder.display()
-    );
+    if spools_in(folder).is_empty() {
+        folder::cancel_replacement(folder)
+            .with_context(|| format!("cannot move the earlier spools back to {}", folder.display()))?;
+        bail!(
+            "no rank was traced; all hosts must see {} and rtrace at the same paths, and the program must be linked \
+             dynamically and get LD_AUDIT from its launcher; or launch as `mpirun ... rtrace exec -o DIR -- PROGRAM`, \
+             and copy the spools together for `rtrace merge`",
+            folder.display()
+        );
+    }
     archive::merge(folder, options)
 }

@@ -8,6 +8,6 @@ mod staging;
 
 pub use archive_files::anchor_in;
 pub use output::{Folder, prepare};
-pub use replaced::is_pending as is_being_replaced;
+pub use replaced::{is_pending as is_being_replaced, undo as cancel_replacement};
 pub use spool_files::{file_name, is_being_written, spools_in};
 pub use staging::{replace_file, replace_files};
