@@ -66,7 +66,7 @@ pub(crate) fn command(socket: UnixStream, limits: Limits) -> Command {
 pub fn run_helper(limits: Limits) -> Result<ExitCode> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let caller = Caller::of(&socket, Some(limits)).context("only `rtrace daemon` starts this command")?;
-    log::set_destination(Destination::StderrAndUser);
+    log::set_destination(Destination::Both);
     match serve(socket, caller, Stderr::Keep) {
         Ok(()) => Ok(ExitCode::SUCCESS),
         Err(error) => {

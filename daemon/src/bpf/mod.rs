@@ -19,7 +19,7 @@ pub use control::PendingStops;
 pub use features::{filters_by_process, has_probes, has_single_probes};
 pub use link::{Link, Scope};
 pub use maps::Plain;
-pub use probes::{LoadOptions, Probes};
+pub use probes::{ProbeOptions, Probes};
 pub use programs::{Program, Programs};
 pub use return_probes::return_probes_are_safe;
 pub use rings::are_freed;

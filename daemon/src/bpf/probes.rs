@@ -34,7 +34,7 @@ const TRACEPOINTS: [(&str, &str); 5] = [
 ];
 const SCHEDULER: [(&str, &str); 2] = [("on_switch", "sched_switch"), ("on_wakeup", "sched_wakeup")];
 
-pub struct LoadOptions<'a> {
+pub struct ProbeOptions<'a> {
     pub rings: u32,
     pub ring_bytes: u32,
     pub follows_scheduler: bool,
@@ -61,7 +61,7 @@ pub struct Probes {
 
 impl Probes {
     /// The probes record nothing until `add_to_job` has given them a thread.
-    pub fn load(options: &LoadOptions<'_>) -> Result<Self> {
+    pub fn load(options: &ProbeOptions<'_>) -> Result<Self> {
         let (best, fallback) = features::builds();
         Self::load_build(best, options).or_else(|error| {
             let Some(fallback) = fallback else { return Err(error) };
@@ -70,7 +70,7 @@ impl Probes {
         })
     }
 
-    fn load_build(build: &[u8], options: &LoadOptions<'_>) -> Result<Self> {
+    fn load_build(build: &[u8], options: &ProbeOptions<'_>) -> Result<Self> {
         // aya's loader reads all the kernel's types but does not share them, and the tracepoints need them too. The
         // three slow steps run side by side.
         let relocate = || {
@@ -170,7 +170,7 @@ impl Probes {
 }
 
 /// Loads and attaches the tracepoint programs, and loads the task iterator.
-fn load_tracepoints(object: &mut Ebpf, btf: &Btf, options: &LoadOptions<'_>) -> Result<()> {
+fn load_tracepoints(object: &mut Ebpf, btf: &Btf, options: &ProbeOptions<'_>) -> Result<()> {
     let scheduler = SCHEDULER.iter().filter(|_| options.follows_scheduler);
     let seccomp = (!return_probes_are_safe()).then_some(&("on_system_call", "sys_enter"));
     for &(name, tracepoint) in TRACEPOINTS.iter().chain(scheduler).chain(seccomp) {

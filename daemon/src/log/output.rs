@@ -20,7 +20,7 @@ pub enum Destination {
     Queue,
     /// For a helper of the daemon. The daemon's filter chooses the lines for stderr. All lines down to `DEBUG` are
     /// queued for the user, whose recorder applies the user's filter.
-    StderrAndUser,
+    Both,
 }
 
 struct Output {
@@ -50,7 +50,7 @@ fn passes_filter(target: &str, level: Level) -> bool {
 pub(super) fn is_wanted(target: &str, level: Level) -> bool {
     target == AUDIT
         || passes_filter(target, level)
-        || level <= Level::DEBUG && output().destination == Destination::StderrAndUser
+        || level <= Level::DEBUG && output().destination == Destination::Both
 }
 
 /// Writes or queues a line, if it is wanted. The line may be another process's.
@@ -60,7 +60,7 @@ pub fn emit(line: Line) {
     let (is_written, is_queued) = match output.destination {
         Destination::Stderr => (passes || is_audit, false),
         Destination::Queue => (false, passes && !is_audit),
-        Destination::StderrAndUser => (passes || is_audit, !is_audit),
+        Destination::Both => (passes || is_audit, !is_audit),
     };
     if is_written {
         write(&line);

@@ -2,7 +2,7 @@
 
 use crate::{
     access::Caller,
-    bpf::{LoadOptions, Probes, has_single_probes},
+    bpf::{ProbeOptions, Probes, has_single_probes},
     cost,
     metrics::{Metric, OpenMetrics},
     protocol::{Opened, Opening, Reply, VERSION},
@@ -37,7 +37,7 @@ pub fn open(requests: &Wire, caller: &Caller) -> Result<Option<(Probes, UnixStre
     let (rings, ring_bytes) = ring_sizes(&opening, caller)?;
     let metrics = opening.metrics.as_deref().map(open_metrics).transpose()?.unwrap_or_default();
     let follows_scheduler = opening.sched || opening.metrics.is_some();
-    let options = LoadOptions { rings, ring_bytes, follows_scheduler, counters: &metrics.counters };
+    let options = ProbeOptions { rings, ring_bytes, follows_scheduler, counters: &metrics.counters };
     let mut probes = Probes::load(&options).context("cannot load the probes")?;
     probes.control.configure(|settings| {
         (settings.helper, settings.is_restricted) = (std::process::id(), caller.is_restricted().into());
