@@ -16,6 +16,7 @@ mod helper;
 pub mod limits;
 pub mod list;
 mod mpi;
+pub mod node;
 mod options;
 mod placement;
 mod process;
