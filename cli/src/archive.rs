@@ -9,7 +9,7 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
-use rtrace_merge::{Options, Summary, assemble};
+use rtrace_merge::{Options, Summary, merge};
 use std::{
     fs,
     os::unix::fs::MetadataExt,
@@ -82,7 +82,7 @@ fn write_archive(folder: &Folder, options: ArchiveOptions) -> Result<Summary> {
     };
     info!(spools = folder.spools.len(), folder = ?folder.path, "merging");
     let options = Options { all_processes: options.all_processes };
-    let outcome = folder.store_archive(|staging| assemble(&folder.spools, staging, options, &progress));
+    let outcome = folder.store_archive(|staging| merge(&folder.spools, staging, options, &progress));
     bar.finish_and_clear();
     let summary = outcome.with_context(|| with_recovery_hint(folder, "no archive was written"))?;
     info!(elapsed = ?started.elapsed(), "wrote the archive");

@@ -115,7 +115,7 @@ pub struct Exec {
 #[command(args_override_self = true)]
 pub struct Attach {
     /// A process to trace, with all its descendants; for an MPI job, its launcher
-    #[arg(short, long, required_unless_present = "job", value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
+    #[arg(short, long, required_unless_present_any = ["job", "config"], value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
     pub pid: Vec<i32>,
     /// A Slurm job to trace, on all its hosts
     #[arg(long, value_name = "ID", conflicts_with = "pid")]

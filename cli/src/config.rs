@@ -65,7 +65,7 @@ fn add_words(mut words: Vec<String>, subcommand: &str, key: &str, value: &Value)
     let line = ["rtrace", subcommand]
         .into_iter()
         .chain(words.iter().map(String::as_str))
-        .chain(if subcommand == "attach" { ["--pid", "1"] } else { ["--", "true"] });
+        .chain(if subcommand == "attach" { ["--config", "file"] } else { ["--", "true"] });
     match cli.try_get_matches_from_mut(line) {
         Ok(_) => Ok(words),
         Err(error) => bail!("{key}: {}", error.source().map_or_else(|| error.kind().to_string(), ToString::to_string)),

@@ -20,7 +20,7 @@ pub fn list(arguments: List) -> Result<ExitCode> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
         printed => printed?,
     }
-    listing.complaints.iter().for_each(|complaint| tell(printable(complaint)));
+    listing.warnings.iter().for_each(|complaint| tell(printable(complaint)));
     Ok(if listing.files.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 

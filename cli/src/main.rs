@@ -45,6 +45,9 @@ fn start() -> Result<ExitCode> {
     if let Some((path, subcommand)) = cli.command.config() {
         words = SudoUser::act_as(user.as_ref(), || config::apply(path, subcommand))?;
         cli = Cli::parse_from(&words);
+        let lacks_target =
+            matches!(&cli.command, Command::Attach(attach) if attach.pid.is_empty() && attach.job.is_none());
+        anyhow::ensure!(!lacks_target, "attach needs --pid or --job, on the command line or in the config file");
     }
     start_logging(&cli, &words)?;
     dispatch(cli.command, &words, user.as_ref())

@@ -57,8 +57,8 @@ const METRICS: [Metric; 11] = [
 const DEFAULTS: usize = 5;
 
 impl Metric {
-    pub fn name(&self) -> &str {
-        self.name
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        METRICS.into_iter().map(|metric| metric.name)
     }
 }
 
@@ -66,7 +66,7 @@ impl FromStr for Metric {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let known = || METRICS.map(|metric| metric.name).join(", ");
+        let known = || Self::names().collect::<Vec<_>>().join(", ");
         METRICS.into_iter().find(|metric| metric.name == name).ok_or_else(|| format!("the metrics are {}", known()))
     }
 }

@@ -111,9 +111,9 @@ pub enum Setting {
     /// How an MPI library lays out its objects.
     Library { id: u16, library: Vec<u8> },
     /// Mapping this file no longer stops a thread.
-    ClearFile(Vec<u8>),
-    /// Undoes each `ClearFile`.
-    UnclearFiles,
+    IgnoreMappingsOf(Vec<u8>),
+    /// Undoes each `IgnoreMappingsOf`.
+    WatchAllMappings,
     /// The kinds of MPI callback that the recorder already knows the job to use. They no longer stop a thread.
     Hazards(u8),
     /// The job has annotations that pause and resume the recording.
@@ -194,7 +194,7 @@ pub enum Event {
         child: i32,
     },
     /// The process has started a thread of its own, which it may join.
-    Threaded {
+    ThreadCreated {
         pid: i32,
     },
     Executed {
@@ -206,7 +206,7 @@ pub enum Event {
         notice: Vec<u8>,
     },
     /// A signal handler is about to run in a process that has return probes on functions.
-    Handling {
+    SignalHandler {
         pid: i32,
     },
     Ended {

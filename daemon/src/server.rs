@@ -5,9 +5,9 @@
 use crate::{
     access::{Caller, Limits},
     audit, helper,
+    message_socket::MessageSocket,
     protocol::Reply,
     requirements,
-    wire::Wire,
 };
 use anyhow::{Context, Result, ensure};
 use nix::{
@@ -116,7 +116,7 @@ impl Server {
             let reason = format!("a user may have {most} recordings at a time; end one first");
             audit::refused(&caller, &reason);
             // The caller may have hung up already.
-            _ = Wire::new(socket, 0).send(&Reply::Refused(reason), &[]);
+            _ = MessageSocket::new(socket, 0).send(&Reply::Refused(reason), &[]);
         } else {
             audit::connected(&caller);
             self.connections.push(Connection { caller, socket, helper: None });

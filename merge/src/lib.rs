@@ -26,6 +26,6 @@ mod survey;
 mod tree;
 mod write;
 
-pub use pipeline::{ARCHIVE_PARTS, Options, assemble};
+pub use pipeline::{ARCHIVE_PARTS, Options, merge};
 pub use profile::{Line, Profile, profile};
 pub use summary::{CallTotal, Dropped, Loss, Preemption, Stuck, Summary, list};

@@ -26,12 +26,7 @@ pub struct Options {
 
 /// Writes `folder/traces.otf2`, which must not exist yet and is incomplete after an error. `progress` is called with
 /// the share of the work that is done.
-pub fn assemble(
-    spools: &[PathBuf],
-    folder: &Path,
-    options: Options,
-    progress: &(dyn Fn(f64) + Sync),
-) -> Result<Summary> {
+pub fn merge(spools: &[PathBuf], folder: &Path, options: Options, progress: &(dyn Fn(f64) + Sync)) -> Result<Summary> {
     let input = &Input::open(spools, progress)?;
     let cannot_write = || "cannot write the archive";
     let scratch = &Scratch::new(folder).with_context(cannot_write)?;

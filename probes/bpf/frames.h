@@ -61,22 +61,22 @@ static __always_inline void handle_entry(struct thread *thread, struct registers
     __u64 first = argument_register(registers, 0), third = argument_register(registers, 2);
     hide_value(first);
     hide_value(third);
-    switch (site.entrance) {
-        case ENTRANCE_NONE:
+    switch (site.begins) {
+        case BEGINS_NONE:
             return;
-        case ENTRANCE_JOIN:
+        case BEGINS_JOIN:
             thread->frames.joined_handle = first;
             thread->frames.join_place = frame.place;
             return;
-        case ENTRANCE_SUSPEND:
+        case BEGINS_SUSPEND:
             write_step(thread, STEP_SUSPENDED, &frame);
             return;
-        case ENTRANCE_CHECKED_FUNCTION:
+        case BEGINS_CHECKED_FUNCTION:
             if (!passes_go_stack_check(registers)) return;
             break;
-        case ENTRANCE_FORK_FIRST:
-        case ENTRANCE_FORK_THIRD:
-            request_probe(thread, site.entrance == ENTRANCE_FORK_FIRST ? first : third, REASON_FORKS);
+        case BEGINS_FORK_FIRST:
+        case BEGINS_FORK_THIRD:
+            request_probe(thread, site.begins == BEGINS_FORK_FIRST ? first : third, REASON_FORKS);
     }
     frame.subject = site.subject | (__u64)(site.flags & MARK_BITS) << 32;
     write_step(thread, STEP_ENTERED, &frame);
@@ -85,32 +85,32 @@ static __always_inline void handle_entry(struct thread *thread, struct registers
 static __always_inline void handle_exit(struct thread *thread, struct registers *registers, struct site_cookie site,
                                         struct frame frame, __u64 slot) {
     enum step step = STEP_RETURNED;
-    switch (site.departure) {
-        case DEPARTURE_NONE:
+    switch (site.ends) {
+        case ENDS_NONE:
             return;
-        case DEPARTURE_RETURN:
-        case DEPARTURE_RETURNED:
+        case ENDS_RETURN:
+        case ENDS_RETURNED:
             break;
-        case DEPARTURE_JOIN:
+        case ENDS_JOIN:
             if (thread->frames.join_place == frame.place && !(__u32)return_value(registers)) write_join(thread);
             thread->frames.join_place = 0;
             return;
-        case DEPARTURE_JUMP:
+        case ENDS_JUMP:
             frame.subject = read_word(slot);
-            step = request_probe(thread, frame.subject, REASON_RETURNS) ? STEP_JUMPED : STEP_VANISHED;
+            step = request_probe(thread, frame.subject, REASON_RETURNS) ? STEP_JUMPED : STEP_JUMPED_UNSEEN;
             break;
-        case DEPARTURE_CONTINUE:
+        case ENDS_CONTINUE:
             count_idle_hit(thread, instruction_pointer(registers) - site.subject);
             step = STEP_CONTINUED;
             break;
-        case DEPARTURE_UNWIND:
+        case ENDS_UNWIND:
             step = STEP_UNWOUND;
             break;
-        case DEPARTURE_RESUME:
+        case ENDS_RESUME:
             step = STEP_RESUMED;
             break;
         default:
-            if (!is_condition_true(registers, site.departure)) return;
+            if (!is_condition_true(registers, site.ends)) return;
     }
     write_step(thread, step, &frame);
 }
@@ -118,20 +118,20 @@ static __always_inline void handle_exit(struct thread *thread, struct registers 
 static __always_inline void handle_annotation(struct thread *thread, struct registers *registers,
                                               struct site_cookie site) {
     struct annotation_hit hit = {};
-    if (site.entrance >= ENTRANCE_FOREIGN) {
+    if (site.begins >= BEGINS_FOREIGN) {
         hit.note.function = site.subject;
     } else {
         hit.name = register_value(registers, site.subject);
         hit.length = register_value(registers, site.subject >> REGISTER_NUMBER_BITS);
         hit.note.value = register_value(registers, site.subject >> 2 * REGISTER_NUMBER_BITS);
     }
-    annotate(thread, site.entrance % ENTRANCE_ANNOTATION, &hit);
+    annotate(thread, site.begins % BEGINS_ANNOTATION, &hit);
 }
 
 /// Whether this hit has just been recorded through the link that replaces this one. The kernel runs the newer link
 /// first.
 static __always_inline int is_duplicate_hit(struct frames *last, struct registers *registers, __u8 generation) {
-    int is_older = last->generation == (__u8)(generation + (QUIRK_EDITION & -QUIRK_EDITION));
+    int is_older = last->generation == (__u8)(generation + (FLAG_GENERATION & -FLAG_GENERATION));
     int is_same = last->ip == instruction_pointer(registers) && last->sp == stack_pointer(registers);
     last->ip = instruction_pointer(registers), last->sp = stack_pointer(registers), last->generation = generation;
     return is_same && is_older;
@@ -147,21 +147,21 @@ static __always_inline void handle_site(struct thread *thread, struct registers 
     struct hits *hits = array_entry(&marks, thread->mark);
     if (hits) hits->count++;
     thread->tally.traps++;
-    thread->tally.steps += (site.flags & (site.entrance ? MARK_STEPS_IN : MARK_STEPS_OUT)) != 0;
-    if (site.entrance >= ENTRANCE_ANNOTATION) return handle_annotation(thread, registers, site);
-    if (site.entrance && is_duplicate_hit(&thread->frames, registers, site.flags & QUIRK_EDITION)) return;
-    if (!site.entrance) thread->frames.ip = 0;
+    thread->tally.steps += (site.flags & (site.begins ? MARK_STEPS_IN : MARK_STEPS_OUT)) != 0;
+    if (site.begins >= BEGINS_ANNOTATION) return handle_annotation(thread, registers, site);
+    if (site.begins && is_duplicate_hit(&thread->frames, registers, site.flags & FLAG_GENERATION)) return;
+    if (!site.begins) thread->frames.ip = 0;
 
     __u64 sp = stack_pointer(registers), fp = frame_pointer(registers);
     hide_value(sp);
     hide_value(fp);
-    __u64 slot = (site.flags & QUIRK_FRAME_POINTER ? fp : sp) + 8 * site.words;
-    if (site.departure == DEPARTURE_RETURNED) slot -= RETURN_ADDRESS_BYTES;
+    __u64 slot = (site.flags & FLAG_FRAME_POINTER ? fp : sp) + 8 * site.words;
+    if (site.ends == ENDS_RETURNED) slot -= RETURN_ADDRESS_BYTES;
     struct frame frame = {place_of(slot)};
-    if (site.flags & QUIRK_GO) {
+    if (site.flags & FLAG_GO) {
         frame.goroutine = current_goroutine(registers);
         frame.place = USER_ADDRESS_END - (read_word(frame.goroutine + GO_STACK_TOP_OFFSET) - slot);
-    } else if (site.departure == DEPARTURE_UNWIND && thread->call.sp && slot > thread->call.sp) {
+    } else if (site.ends == ENDS_UNWIND && thread->call.sp && slot > thread->call.sp) {
         abandon_call(thread);
         thread->call.sp = 0;
     }

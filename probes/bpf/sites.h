@@ -5,58 +5,58 @@
 #include "records.h"
 
 /// What begins at a probed instruction.
-enum entrance : uint8_t {
-    ENTRANCE_NONE,
-    ENTRANCE_FUNCTION,
+enum begins : uint8_t {
+    BEGINS_NONE,
+    BEGINS_FUNCTION,
     /// The branch of Go's stack check. If the branch is taken, the stack grows and the function starts again.
-    ENTRANCE_CHECKED_FUNCTION,
+    BEGINS_CHECKED_FUNCTION,
     /// An OpenMP team starts on the function in the first argument, or in the third.
-    ENTRANCE_FORK_FIRST,
-    ENTRANCE_FORK_THIRD,
-    ENTRANCE_JOIN,
-    ENTRANCE_SUSPEND,
+    BEGINS_FORK_FIRST,
+    BEGINS_FORK_THIRD,
+    BEGINS_JOIN,
+    BEGINS_SUSPEND,
     /// An `annotation` is added to this. The subject has three register numbers of REGISTER_NUMBER_BITS each: name,
     /// length and value.
-    ENTRANCE_ANNOTATION = 0x10,
+    BEGINS_ANNOTATION = 0x10,
     /// An `annotation` is added to this. The subject is the id of another program's USDT probe.
-    ENTRANCE_FOREIGN = 0x20,
+    BEGINS_FOREIGN = 0x20,
 };
 
 /// What ends at a probed instruction.
-enum departure : uint8_t {
-    DEPARTURE_NONE,
+enum ends : uint8_t {
+    ENDS_NONE,
     /// Only a few instructions that cannot fault lie between the probe and a return instruction.
-    DEPARTURE_RETURN,
+    ENDS_RETURN,
     /// The probe is a return probe.
-    DEPARTURE_RETURNED,
+    ENDS_RETURNED,
     /// A tail call.
-    DEPARTURE_JUMP,
+    ENDS_JUMP,
     /// A tail call has returned. Its return address lies `subject` bytes before the probe.
-    DEPARTURE_CONTINUE,
-    DEPARTURE_UNWIND,
-    DEPARTURE_RESUME,
-    DEPARTURE_JOIN,
+    ENDS_CONTINUE,
+    ENDS_UNWIND,
+    ENDS_RESUME,
+    ENDS_JOIN,
     /// A condition code, as the processor numbers them, is added to this. It acts as RETURN if the condition is true.
-    DEPARTURE_RETURN_IF = 0x10,
+    ENDS_RETURN_IF = 0x10,
 };
 
 /// Flags of a site, in the bits above the `mark` flags.
-enum quirk : uint8_t {
+enum flag : uint8_t {
     /// `site_cookie.words` counts from the frame pointer, not from the stack pointer.
-    QUIRK_FRAME_POINTER = 0x10,
-    QUIRK_GO = 0x20,
+    FLAG_FRAME_POINTER = 0x10,
+    FLAG_GO = 0x20,
     /// A two-bit generation of the link. When one link replaces another, both exist for a moment, and a hit must still
     /// give only one event.
-    QUIRK_EDITION = 0xc0,
+    FLAG_GENERATION = 0xc0,
 };
 
 /// The BPF cookie of a probe on a function or an annotation: 64 bits that the kernel hands to the program at each hit.
 struct site_cookie {
-    /// The function's id, unless the `entrance` or `departure` gives it another meaning.
+    /// The function's id, unless `begins` or `ends` gives it another meaning.
     __u32 subject;
     /// The distance in words from the stack pointer, or the frame pointer, to the return address.
     __u8 words;
-    __u8 entrance, departure;
+    __u8 begins, ends;
     __u8 flags;
 };
 

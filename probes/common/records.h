@@ -220,7 +220,7 @@ enum step : uint16_t {
     /// The function has made a tail call. It ends when the thread continues at the return address in `subject`.
     STEP_JUMPED,
     /// Like JUMPED, but there is no probe at the return address, so the end will not be seen.
-    STEP_VANISHED,
+    STEP_JUMPED_UNSEEN,
     /// The thread has reached the return address of a tail call.
     STEP_CONTINUED,
     /// An exception or `longjmp` has landed.

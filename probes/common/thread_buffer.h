@@ -39,7 +39,7 @@ enum purpose : uint32_t {
 };
 
 /// The one request of a connection. The reply is one byte, with file descriptors attached.
-struct hello {
+struct recorder_request {
     __u8 key[KEY_BYTES];
     __u32 purpose;
     __u32 detail;
@@ -56,7 +56,7 @@ struct fault {
 /// Shared between the recorder and all the job's processes on a host.
 struct control_block {
     /// A futex on which the recorder's drain sleeps.
-    __u32 bell;
+    __u32 wake_futex;
     /// The recording has ended, and calls go straight to MPI.
     __u32 stopped;
     /// Counts how often the recording was switched on or off. A run of folded polls must not span a switch.

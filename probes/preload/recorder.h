@@ -46,13 +46,13 @@ static void close_reply(const struct reply *reply) {
 }
 
 /// Uses raw system calls, because the C library's wrappers are thread cancellation points.
-static struct reply send_request(struct hello hello) {
+static struct reply send_request(struct recorder_request request) {
     struct reply reply = {};
     if (!recorder_bytes) return reply;
     int connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (connection < 0) return (struct reply){.error = errno};
-    hello.pid = getpid(), hello.tid = syscall(SYS_gettid);
-    memcpy(hello.key, recorder_key, KEY_BYTES);
+    request.pid = getpid(), request.tid = syscall(SYS_gettid);
+    memcpy(request.key, recorder_key, KEY_BYTES);
     struct timeval timeout = {REPLY_TIMEOUT_SECONDS};
     setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
@@ -64,7 +64,7 @@ static struct reply send_request(struct hello hello) {
     struct msghdr message = {
         .msg_iov = &byte, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
     if (RETRY(syscall(SYS_connect, connection, &recorder, recorder_bytes)) < 0 ||
-        RETRY(syscall(SYS_sendto, connection, &hello, sizeof hello, MSG_NOSIGNAL, 0, 0)) < 0 ||
+        RETRY(syscall(SYS_sendto, connection, &request, sizeof request, MSG_NOSIGNAL, 0, 0)) < 0 ||
         RETRY(syscall(SYS_recvmsg, connection, &message, MSG_CMSG_CLOEXEC)) < 0) {
         reply.error = errno;
     } else if (control.header.cmsg_type == SCM_RIGHTS) {
@@ -84,14 +84,14 @@ COLD void report_fault(int error) {
     static pid_t reported;
     pid_t pid = getpid();
     if (exchange_relaxed(&reported, pid) == pid) return;
-    if (!send_request((struct hello){.purpose = PURPOSE_FAULT, .detail = error}).error || !control_block) return;
+    if (!send_request((struct recorder_request){.purpose = PURPOSE_FAULT, .detail = error}).error || !control_block) return;
     // The count only reserves a slot. The recorder reads the slots when the job has ended.
     __u32 nth = fetch_add_relaxed(&control_block->fault_count, 1);
     if (nth < MAX_FAULTS) control_block->faults[nth] = (struct fault){pid, error};
 }
 
 static struct reply ask_recorder(enum purpose purpose, __u32 detail) {
-    struct reply reply = send_request((struct hello){.purpose = purpose, .detail = detail});
+    struct reply reply = send_request((struct recorder_request){.purpose = purpose, .detail = detail});
     if (reply.error && purpose != PURPOSE_EXIT) report_fault(reply.error);
     return reply;
 }
@@ -99,12 +99,12 @@ static struct reply ask_recorder(enum purpose purpose, __u32 detail) {
 /// Sends a warning, which appears in rtrace's summary.
 __attribute__((format(printf, 1, 2))) COLD void warn(const char *format, ...) {
     KEEP_ERRNO;
-    struct hello hello = {.purpose = PURPOSE_WARNING};
+    struct recorder_request request = {.purpose = PURPOSE_WARNING};
     va_list values;
     va_start(values, format);
-    vsnprintf((char *)hello.warning, sizeof hello.warning, format, values);
+    vsnprintf((char *)request.warning, sizeof request.warning, format, values);
     va_end(values);
-    send_request(hello);
+    send_request(request);
 }
 
 /// Declares a reply whose descriptors are closed at the end of the enclosing block.

@@ -49,8 +49,8 @@ COLD int find_room(struct thread *thread) {
             store_relaxed(&control_block->stopped, 1);
         if (load_relaxed(&control_block->stopped)) return 0;
         // A drain that clears the futex after this exchange must also see the new head.
-        if (head != tail && !exchange_seq_cst(&control_block->bell, 1))
-            syscall(SYS_futex, &control_block->bell, FUTEX_WAKE, 1);
+        if (head != tail && !exchange_seq_cst(&control_block->wake_futex, 1))
+            syscall(SYS_futex, &control_block->wake_futex, FUTEX_WAKE, 1);
         thread->checked_until = next < limit ? next : limit;
         if (head <= limit) return 1;
         if (waited > STALL_SECONDS * SECOND_NS) store_relaxed(&control_block->has_stalled, 1);

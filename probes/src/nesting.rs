@@ -147,7 +147,7 @@ impl<T: Copy> Nesting<T> {
                     self.close(|open| open.depth == depth, Ending::Inferred);
                 }
             }
-            Step::RETURNED | Step::VANISHED => {
+            Step::RETURNED | Step::JUMPED_UNSEEN => {
                 self.close(|open| open.depth > depth, Ending::Inferred);
                 let ending = if step == Step::RETURNED { Ending::Seen } else { Ending::Inferred };
                 self.close(|open| open.depth == depth, ending);

@@ -48,7 +48,7 @@ impl Remote {
         wait.recv().ok().context("the recording has ended")
     }
 
-    /// Adds a process to a `Job::Coming`. Blocks until the process may start. If the recording has ended, the process
+    /// Adds a process to a `Job::Ranks`. Blocks until the process may start. If the recording has ended, the process
     /// runs untraced.
     pub fn admit(&self, pid: Pid) {
         let (done, wait) = mpsc::channel();
@@ -57,7 +57,7 @@ impl Remote {
     }
 
     /// Writes the membership again, for when more of the job's hosts are known than at the start.
-    pub fn restate(&self, membership: Membership) {
+    pub fn update_membership(&self, membership: Membership) {
         self.send(Command::WriteMetadata(membership.into()));
     }
 

@@ -43,12 +43,12 @@ pub struct Entry {
 pub struct Listing {
     pub files: Vec<(PathBuf, BTreeSet<Entry>)>,
     /// Warnings for the user.
-    pub complaints: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// Without patterns, lists everything in the program and the user's own libraries. With patterns, lists their matches.
 pub fn list(subject: &Subject<'_>, selection: &Selection) -> Result<Listing> {
-    let (mut matcher, mut listing) = (Matcher::new(selection), Listing { files: vec![], complaints: vec![] });
+    let (mut matcher, mut listing) = (Matcher::new(selection), Listing { files: vec![], warnings: vec![] });
     let takes_all = selection.include.is_empty();
     for (nth, mut binary) in binaries(subject)?.into_iter().enumerate() {
         matcher.note_file(&binary.path);
@@ -68,11 +68,11 @@ pub fn list(subject: &Subject<'_>, selection: &Selection) -> Result<Listing> {
         });
         if takes_all && nth == 0 && binary.with_symbols(|symbols| symbols.is_stripped()) {
             let name = binary.name();
-            listing.complaints.push(format!("{name} is stripped, so only its exports have names; pass --debug-file"));
+            listing.warnings.push(format!("{name} is stripped, so only its exports have names; pass --debug-file"));
         }
         listing.files.extend((!entries.is_empty()).then_some((binary.path, entries)));
     }
-    listing.complaints.extend(matcher.warnings());
+    listing.warnings.extend(matcher.warnings());
     Ok(listing)
 }
 

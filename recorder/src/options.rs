@@ -63,5 +63,5 @@ pub enum Job<'a> {
     /// Running processes, with all their descendants.
     Running(&'a [Pid]),
     /// Processes that will be passed one by one to `Remote::admit`, each waiting to call `exec`.
-    Coming,
+    Ranks,
 }

@@ -162,7 +162,7 @@ mod tests {
     fn sample(path: &Path) -> Vec<u8> {
         let mut writer = Writer::new(File::create(path).unwrap()).unwrap();
         writer.append(Stream::Calls(ThreadId(1)), &[7; 32]).unwrap();
-        writer.state(&Metadata::Stopped { time: 5 }).unwrap();
+        writer.write_metadata(&Metadata::Stopped { time: 5 }).unwrap();
         fs::read(path).unwrap()
     }
 
@@ -183,7 +183,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut writer = Writer::new(file.reopen().unwrap()).unwrap();
         let long = Metadata::Warning { text: "x".repeat(2 * crate::MAX_FRAME_BYTES) };
-        writer.state(&long).unwrap();
+        writer.write_metadata(&long).unwrap();
         assert!(writer.append(Stream::Tree, &vec![0; crate::MAX_FRAME_BYTES + 1]).is_err());
         assert!(Spool::open(file.path()).unwrap().metadata == [long]);
     }

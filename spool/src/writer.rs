@@ -71,7 +71,7 @@ impl Writer {
     }
 
     /// Appends one entry of metadata.
-    pub fn state(&mut self, metadata: &Metadata) -> io::Result<()> {
+    pub fn write_metadata(&mut self, metadata: &Metadata) -> io::Result<()> {
         self.append(Stream::Metadata, &serde_json::to_vec(metadata)?)
     }
 }

@@ -4,8 +4,8 @@
 mod archive;
 mod checks;
 mod cluster;
-mod dice;
 mod mpi;
+mod rng;
 mod running;
 mod scene;
 mod spans;
@@ -14,8 +14,8 @@ mod transcript;
 
 pub use archive::{Archive, Event};
 pub use cluster::Cluster;
-pub use dice::Dice;
 pub use mpi::Mpi;
+pub use rng::Rng;
 pub use running::{Running, wait_until};
 pub use scene::{Outcome, Scene, annotations, program, rtrace, rustc};
 pub use spans::Span;

@@ -28,7 +28,7 @@ pub fn run(arguments: Run, user: Option<&SudoUser>) -> Result<ExitCode> {
         Folder::create(tracing.output.clone(), tracing.archive.force)
     })?;
 
-    recorder.lack().iter().for_each(|reason| warn_of_missing_ebpf(reason));
+    recorder.why_no_ebpf().iter().for_each(|reason| warn_of_missing_ebpf(reason));
     let inherited = InheritedSignals::block_all()?;
     let start = || {
         let address = recorder.address();

@@ -74,8 +74,8 @@ impl Control {
                 let outcome = self.libraries.set(id.into(), plain(&library)?, 0);
                 outcome.context("the job has more MPI libraries than rtrace has room for")?;
             }
-            Setting::ClearFile(file) => _ = self.cleared_files.insert(plain(&file)?, 0, 0),
-            Setting::UnclearFiles => {
+            Setting::IgnoreMappingsOf(file) => _ = self.cleared_files.insert(plain(&file)?, 0, 0),
+            Setting::WatchAllMappings => {
                 let files: Vec<_> = self.cleared_files.keys().flatten().collect();
                 files.iter().for_each(|file| _ = self.cleared_files.remove(file));
             }

@@ -1,7 +1,7 @@
 //! The `tracing` subscriber of all of rtrace's processes. It is in this crate because the helper needs it too.
 //!
 //! Most processes write their lines to stderr. The helper and the node agent may outlive the job, and so must not keep
-//! its stderr open. They put their lines in a queue, which [`Wire`](crate::Wire) sends along with its next message.
+//! its stderr open. They put their lines in a queue, which [`MessageSocket`](crate::MessageSocket) sends along with its next message.
 
 mod line;
 mod output;

@@ -5,9 +5,9 @@ use crate::{
     access::Caller,
     bpf::Scope,
     links::LinkRequest,
+    message_socket::MessageSocket,
     protocol::{Event, Reply, Request},
     validation::{self, MALFORMED},
-    wire::Wire,
 };
 use anyhow::{Context, Result, ensure};
 use nix::{
@@ -44,8 +44,8 @@ pub enum Phase {
 
 pub struct Connection<'a> {
     pub phase: Phase,
-    requests: &'a Wire,
-    events: Wire,
+    requests: &'a MessageSocket,
+    events: MessageSocket,
     /// Readable after SIGTERM, on which a helper of the daemon shuts down cleanly.
     termination: SignalFd,
     /// The thread that is stopped for the `Notice` or `Executed` that the recorder is handling.
@@ -55,7 +55,7 @@ pub struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    pub fn new(requests: &'a Wire, events: Wire, caller: &Caller) -> Result<Self> {
+    pub fn new(requests: &'a MessageSocket, events: MessageSocket, caller: &Caller) -> Result<Self> {
         // Root's own helper ignores SIGTERM: Slurm sends it to all processes of a job, whose end is still to be
         // recorded.
         let signals = SigSet::from_iter(caller.is_restricted().then_some(Signal::SIGTERM));

@@ -6,7 +6,7 @@ mod job;
 mod opening;
 mod stop_handler;
 
-use crate::{access::Caller, audit, bpf::are_freed, protocol::Reply, threads::join, wire::Wire};
+use crate::{access::Caller, audit, bpf::are_freed, message_socket::MessageSocket, protocol::Reply, threads::join};
 use anyhow::Result;
 use connection::Connection;
 use job::Job;
@@ -22,7 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub fn run(socket: UnixStream, caller: Caller) -> Result<()> {
     let (max_bytes, timeout) =
         if caller.is_restricted() { (MAX_REQUEST_BYTES, Some(TIMEOUT)) } else { (u32::MAX, None) };
-    let requests = Wire::new(socket, max_bytes).with_timeout(timeout)?.forwarding_log();
+    let requests = MessageSocket::new(socket, max_bytes).with_timeout(timeout)?.forwarding_log();
     let (mut probes, events) = match opening::open(&requests, &caller) {
         Ok(Some(opened)) => opened,
         Ok(None) => return Ok(()),
@@ -34,7 +34,7 @@ pub fn run(socket: UnixStream, caller: Caller) -> Result<()> {
             return Ok(());
         }
     };
-    let events = Wire::new(events, 0).with_timeout(timeout)?.forwarding_log();
+    let events = MessageSocket::new(events, 0).with_timeout(timeout)?.forwarding_log();
     let (connection, job) = (Connection::new(&requests, events, &caller)?, Job::new(caller, &mut probes));
     // The tracer is a thread of its own, because the kernel detaches all tracees when their tracer thread ends.
     let outcome = thread::scope(|scope| join(scope.spawn(|| event_loop::run(job, connection))));
@@ -52,7 +52,7 @@ pub fn run(socket: UnixStream, caller: Caller) -> Result<()> {
     Ok(())
 }
 
-fn send_last_reply(requests: &Wire, reply: &Reply) {
+fn send_last_reply(requests: &MessageSocket, reply: &Reply) {
     if let Err(error) = requests.send(reply, &[]) {
         debug!(%error, "the recorder has not waited for the last reply");
     }

@@ -4,10 +4,10 @@ use crate::{
     access::Caller,
     bpf::{ProbeOptions, Probes, has_single_probes},
     cost,
+    message_socket::MessageSocket,
     metrics::{Metric, OpenMetrics},
     protocol::{Opened, Opening, Reply, VERSION},
     requirements, validation,
-    wire::Wire,
 };
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::{SysconfVar, sysconf};
@@ -22,7 +22,7 @@ use tracing::info;
 const MAX_OPENING_BYTES: u32 = 64 << 10;
 
 /// Returns the probes and the socket for events, or `None` if the caller has hung up without a message.
-pub fn open(requests: &Wire, caller: &Caller) -> Result<Option<(Probes, UnixStream)>> {
+pub fn open(requests: &MessageSocket, caller: &Caller) -> Result<Option<(Probes, UnixStream)>> {
     let Some((opening, descriptors)) = requests.receive_at_most::<Opening>(MAX_OPENING_BYTES)? else { return Ok(None) };
     ensure!(opening.version == VERSION, "the daemon is rtrace {VERSION}; use the same release");
     ensure!(

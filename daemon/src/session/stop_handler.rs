@@ -24,9 +24,9 @@ use zerocopy::{FromBytes, IntoBytes};
 /// The number of stops that are handled before the recorder's requests get a turn.
 const BATCH: usize = 64;
 
-pub struct StopHandler<'a, 'probes, 'wire> {
+pub struct StopHandler<'a, 'probes, 'socket> {
     pub job: &'a mut Job<'probes>,
-    pub connection: &'a mut Connection<'wire>,
+    pub connection: &'a mut Connection<'socket>,
 }
 
 impl StopHandler<'_, '_, '_> {
@@ -107,7 +107,7 @@ impl StopHandler<'_, '_, '_> {
                 self.notify(&Event::Forked { parent: parent.as_raw(), child: tid.as_raw() })
             }
             Some(NewTask::ThreadOf(pid)) if self.job.probes.control.take_threaded(pid) => {
-                self.notify(&Event::Threaded { pid: pid.as_raw() })
+                self.notify(&Event::ThreadCreated { pid: pid.as_raw() })
             }
             _ => Ok(()),
         }
@@ -191,7 +191,7 @@ impl StopHandler<'_, '_, '_> {
         if let Some(pid) = job.tasks.process_of(tid).filter(|&pid| !is_from_probe && job.links.has_return_probes(pid))
             && interruptions::has_handler(tid, signal)
         {
-            self.connection.notify(job, &Event::Handling { pid: pid.as_raw() })?;
+            self.connection.notify(job, &Event::SignalHandler { pid: pid.as_raw() })?;
         }
         job.tasks.resume(tid, Resume::With(if is_from_probe { 0 } else { signal }));
         Ok(())

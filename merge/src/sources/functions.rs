@@ -74,7 +74,7 @@ impl Source for Functions {
         match *step {
             Step::ENTERED => self.enter(timeline, frame, moment),
             Step::JUMPED if timeline.context.host.functions.unwatched.contains(&frame.subject) => {
-                timeline.step(Step::VANISHED, frame, moment)
+                timeline.step(Step::JUMPED_UNSEEN, frame, moment)
             }
             step => timeline.step(step, frame, moment),
         }

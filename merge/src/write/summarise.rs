@@ -19,7 +19,12 @@ pub fn summarise(job: &Job<'_>, sources: &impl Source, registry: &Registry, tota
     let (tree, groups) = (&job.input.tree, &job.locations.groups);
     let is_attached = tree.is_attached();
     let survivors = tree.processes.iter().filter(|process| {
-        process.ended.is_none() && process.left.is_none() && tree.recording(process).is_whole && !is_attached
+        // A recording without any process has an empty one with pid 0, since an archive needs a location.
+        process.pid != 0
+            && process.ended.is_none()
+            && process.left.is_none()
+            && tree.recording(process).is_whole
+            && !is_attached
     });
     let mut summary = Summary {
         ranks: job.worlds.members().len(),

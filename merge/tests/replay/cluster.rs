@@ -76,9 +76,9 @@ impl Cluster {
         let date = |time: u64| local(time) + 1_800_000_000_000_000_000 - booted(host);
         let hosts: Vec<_> = (0..self.hosts).map(|host| format!("host{host:03}")).collect();
         let calls = ["Init", "Send", "Recv", "Barrier"].map(|name| (format!("MPI_{name}"), Some(Abi::Mpich))).into();
-        spool.state(&Metadata::Job { id: "1".into(), host: hosts[host as usize].clone(), hosts }).unwrap();
-        spool.state(&Metadata::Started { host: "ignored".into(), time: local(0), date: date(0) }).unwrap();
-        spool.state(&Metadata::Calls { first: 0, calls }).unwrap();
+        spool.write_metadata(&Metadata::Job { id: "1".into(), host: hosts[host as usize].clone(), hosts }).unwrap();
+        spool.write_metadata(&Metadata::Started { host: "ignored".into(), time: local(0), date: date(0) }).unwrap();
+        spool.write_metadata(&Metadata::Calls { first: 0, calls }).unwrap();
         for (thread, rank) in (1..).zip((host * self.ranks_a_host..).take(self.ranks_a_host as usize)) {
             let creation = Creation { process: thread, pid: thread, tid: thread, ..Creation::new_zeroed() };
             spool.append(Stream::Tree, &record(thread, local(1), Kind::CREATION, 0, &creation)).unwrap();
@@ -116,8 +116,8 @@ impl Cluster {
                 )
                 .unwrap();
         }
-        spool.state(&Metadata::Date { time: local(end), date: date(end) }).unwrap();
-        spool.state(&Metadata::Stopped { time: local(end) }).unwrap();
+        spool.write_metadata(&Metadata::Date { time: local(end), date: date(end) }).unwrap();
+        spool.write_metadata(&Metadata::Stopped { time: local(end) }).unwrap();
         path
     }
 }

@@ -1,7 +1,7 @@
 //! Several hosts' spools. Reading an archive checks that no message goes back in time.
 
 use crate::cluster::{Cluster, LATENCY, skewed};
-use rtrace_merge::{Dropped, Summary, assemble};
+use rtrace_merge::{Dropped, Summary};
 use rtrace_tests::Archive;
 use std::path::PathBuf;
 
@@ -12,7 +12,7 @@ fn merge(job: &Cluster, choose: fn(&mut Vec<PathBuf>)) -> anyhow::Result<(Summar
     let folder = tempfile::tempdir()?;
     let mut spools = job.write(folder.path());
     choose(&mut spools);
-    let summary = assemble(&spools, folder.path(), Default::default(), &|_| ())?;
+    let summary = rtrace_merge::merge(&spools, folder.path(), Default::default(), &|_| ())?;
     Ok((summary, Archive::read(&folder.path().join("traces.otf2"))))
 }
 

@@ -161,7 +161,7 @@ fn spools_of_formats_1_and_3_open_whole() {
     for version in [1, 3] {
         let folder = tempfile::tempdir().unwrap();
         let spool = format!("{}/../tests/spools/version-{version}.spool", env!("CARGO_MANIFEST_DIR"));
-        let summary = rtrace_merge::assemble(&[spool.into()], folder.path(), Default::default(), &|_| ()).unwrap();
+        let summary = rtrace_merge::merge(&[spool.into()], folder.path(), Default::default(), &|_| ()).unwrap();
         let archive = rtrace_tests::Archive::read(&folder.path().join("traces.otf2"));
         assert_eq!((summary.ranks, summary.events, summary.dropped), (2, 68, Default::default()));
         assert_eq!(archive.traffic(), [((0, 1), (3, 892)), ((1, 0), (3, 892))].into());
@@ -174,7 +174,7 @@ fn spools_of_format_2_open_whole() {
     let folder = tempfile::tempdir().unwrap();
     let spools =
         ["a", "b"].map(|host| format!("{}/../tests/spools/version-2-{host}.spool", env!("CARGO_MANIFEST_DIR")).into());
-    let summary = rtrace_merge::assemble(&spools, folder.path(), Default::default(), &|_| ()).unwrap();
+    let summary = rtrace_merge::merge(&spools, folder.path(), Default::default(), &|_| ()).unwrap();
     let archive = rtrace_tests::Archive::read(&folder.path().join("traces.otf2"));
     assert_eq!((summary.ranks, summary.hosts, summary.dropped, summary.warnings), (2, 2, Default::default(), vec![]));
     assert_eq!(archive.traffic(), [((0, 1), (3, 892)), ((1, 0), (3, 892))].into());

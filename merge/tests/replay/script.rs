@@ -1,6 +1,6 @@
 //! Writes a spool by hand, as the probes would for a job of MPICH. Each record is a tick later than the one before.
 
-use rtrace_merge::{Options, Summary, assemble};
+use rtrace_merge::{Options, Summary, merge};
 use rtrace_probes::{
     Record,
     abi::Abi,
@@ -36,9 +36,9 @@ impl Script {
     pub fn new(traced: u32, size: i32) -> Self {
         let folder = TempDir::new().unwrap();
         let mut spool = Writer::new(File::create(folder.path().join("spool")).unwrap()).unwrap();
-        spool.state(&Metadata::Started { host: "host".into(), time: 0, date: 0 }).unwrap();
+        spool.write_metadata(&Metadata::Started { host: "host".into(), time: 0, date: 0 }).unwrap();
         spool
-            .state(&Metadata::Calls {
+            .write_metadata(&Metadata::Calls {
                 first: 0,
                 calls: CALLS.map(|name| (format!("MPI_{name}"), Some(Abi::Mpich))).into(),
             })
@@ -78,8 +78,8 @@ impl Script {
         self
     }
 
-    pub fn state(&mut self, metadata: &Metadata) -> &mut Self {
-        self.spool.state(metadata).unwrap();
+    pub fn write_metadata(&mut self, metadata: &Metadata) -> &mut Self {
+        self.spool.write_metadata(metadata).unwrap();
         self
     }
 
@@ -94,7 +94,9 @@ impl Script {
     /// Gives the current rank a thread buffer, as `--fast` does.
     pub fn thread_buffer(&mut self) -> &mut Self {
         let pid = 99 + self.process;
-        self.spool.state(&Metadata::ThreadBuffer { id: 2000 + self.process, pid, tid: pid, time: self.time }).unwrap();
+        self.spool
+            .write_metadata(&Metadata::ThreadBuffer { id: 2000 + self.process, pid, tid: pid, time: self.time })
+            .unwrap();
         self
     }
 
@@ -175,8 +177,8 @@ impl Script {
     }
 
     pub fn write_archive(&mut self) -> anyhow::Result<Summary> {
-        self.spool.state(&Metadata::Stopped { time: self.time + 1 }).unwrap();
-        assemble(&[self.path()], self.folder.path(), Options { all_processes: true }, &|_| ())
+        self.spool.write_metadata(&Metadata::Stopped { time: self.time + 1 }).unwrap();
+        merge(&[self.path()], self.folder.path(), Options { all_processes: true }, &|_| ())
     }
 
     pub fn merge(&mut self) -> (Summary, Archive) {

@@ -14,3 +14,8 @@ pub const SYNC_SHARED: Ordering = Ordering::SeqCst;
 pub fn full_fence() {
     fence(Ordering::SeqCst);
 }
+
+/// Keeps later loads from being done before earlier loads, such as the second reading of a version before the copy.
+pub fn acquire_fence() {
+    fence(Ordering::Acquire);
+}

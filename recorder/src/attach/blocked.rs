@@ -7,7 +7,7 @@ use crate::{
     select::Origin,
 };
 use rtrace_binary::{
-    arch::{Whereabouts, argument_in_caller, called_before, copies_in_callee},
+    arch::{ValueLocation, argument_in_caller, called_before, copies_in_callee},
     elf::{Image, Registers},
 };
 use rtrace_daemon::protocol::Thread;
@@ -79,13 +79,13 @@ struct Stack<'a> {
 }
 
 impl Stack<'_> {
-    fn read(&self, place: Whereabouts, at: usize) -> Option<u64> {
+    fn read(&self, place: ValueLocation, at: usize) -> Option<u64> {
         let registers = &self.frames[at].registers;
         let address = match place {
-            Whereabouts::Constant(value) => return Some(value),
-            Whereabouts::Register(number) => return registers.get(number).copied(),
-            Whereabouts::Stack(offset) => self.frames.get(at + 1)?.registers[SP].checked_add_signed(offset)?,
-            Whereabouts::Field(base, offset) => registers.get(base)?.checked_add_signed(offset)?,
+            ValueLocation::Constant(value) => return Some(value),
+            ValueLocation::Register(number) => return registers.get(number).copied(),
+            ValueLocation::Stack(offset) => self.frames.get(at + 1)?.registers[SP].checked_add_signed(offset)?,
+            ValueLocation::Field(base, offset) => registers.get(base)?.checked_add_signed(offset)?,
         };
         // Fall back on four bytes, because an int may be at the very end of its mapping.
         self.memory.read(address, 0).or_else(|| self.memory.read::<u32>(address, 0).map(u64::from))
@@ -94,7 +94,7 @@ impl Stack<'_> {
     /// An argument of the function in frame `outer`, read from the copy that frame `inner` has. `inner` is `outer`
     /// itself, or a callee that was passed the argument.
     fn kept_by_callee(&self, outer: usize, inner: usize, position: u8) -> Option<u64> {
-        let mut places = BTreeSet::from([Whereabouts::of_argument(position)]);
+        let mut places = BTreeSet::from([ValueLocation::of_argument(position)]);
         for at in (inner..=outer).rev() {
             if at != outer {
                 let depth = (self.frames[at + 2].registers[SP] - self.frames[at + 1].registers[SP]).cast_signed();
@@ -103,7 +103,7 @@ impl Stack<'_> {
             places = self.frames[at].with(|image, address| copies_in_callee(image, address, places))?;
         }
         // A copy in the caller's frame does not prove that the callee was passed the argument.
-        places.retain(|place| inner == outer || !matches!(place, Whereabouts::Stack(0..)));
+        places.retain(|place| inner == outer || !matches!(place, ValueLocation::Stack(0..)));
         self.read(places.into_iter().find(|place| self.frames[inner].is_innermost || place.outlives_calls())?, inner)
     }
 

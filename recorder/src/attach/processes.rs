@@ -28,7 +28,7 @@ pub fn attach(handler: &mut StopHandler<'_>, job: &Job<'_>) -> Result<()> {
     let (roots, is_launch) = match job {
         Job::Launched(pid) => (std::slice::from_ref(pid), true),
         Job::Running(pids) => (*pids, false),
-        Job::Coming => return Ok(()),
+        Job::Ranks => return Ok(()),
     };
     let open = |pid: &Pid| {
         let pidfd =

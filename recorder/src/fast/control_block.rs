@@ -66,6 +66,6 @@ impl ControlBlock {
     }
 
     fn wake_word(&self) -> &AtomicU32 {
-        self.memory.u32_at(offset_of!(layout::ControlBlock, bell))
+        self.memory.u32_at(offset_of!(layout::ControlBlock, wake_futex))
     }
 }

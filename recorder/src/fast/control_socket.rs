@@ -1,10 +1,10 @@
 //! The abstract Unix socket on which the job's processes ask for their shared memory. Each connection carries one
-//! request, a `Hello`.
+//! request, a `RecorderRequest`.
 
 use super::requests::RequestHandler;
 use anyhow::Result;
 use nix::unistd::Pid;
-use rtrace_probes::layout::{Hello, KEY_BYTES};
+use rtrace_probes::layout::{KEY_BYTES, RecorderRequest};
 use rustix::rand::{GetRandomFlags, getrandom};
 use std::{
     collections::VecDeque,
@@ -71,8 +71,8 @@ impl ControlSocket {
                 biased;
                 Some(pid) = handler.processes.next_exit() => handler.processes.remove(pid),
                 Some(read) = connections.reading.join_next() => {
-                    if let Ok(Some((stream, pid, hello))) = read && hello.key == self.key.as_bytes() {
-                        handler.handle(stream.as_fd(), pid, &hello);
+                    if let Ok(Some((stream, pid, request))) = read && request.key == self.key.as_bytes() {
+                        handler.handle(stream.as_fd(), pid, &request);
                     }
                 }
                 _ = &mut stop, if stopped.is_none() => stopped = Some(Instant::now()),
@@ -96,7 +96,7 @@ impl ControlSocket {
 /// Connections whose request has not been handled yet.
 #[derive(Default)]
 struct Connections {
-    reading: JoinSet<Option<(UnixStream, Pid, Hello)>>,
+    reading: JoinSet<Option<(UnixStream, Pid, RecorderRequest)>>,
     /// The same tasks, oldest first.
     silent: VecDeque<AbortHandle>,
 }
@@ -110,11 +110,11 @@ impl Connections {
 }
 
 /// The process id comes from the kernel, so it is valid in the recorder's PID namespace.
-async fn read_request(mut stream: UnixStream) -> Option<(UnixStream, Pid, Hello)> {
-    let mut bytes = [0; size_of::<Hello>()];
+async fn read_request(mut stream: UnixStream) -> Option<(UnixStream, Pid, RecorderRequest)> {
+    let mut bytes = [0; size_of::<RecorderRequest>()];
     stream.read_exact(&mut bytes).await.ok()?;
     let pid = Pid::from_raw(stream.peer_cred().ok()?.pid()?);
-    Some((stream, pid, Hello::read_from_bytes(&bytes).ok()?))
+    Some((stream, pid, RecorderRequest::read_from_bytes(&bytes).ok()?))
 }
 
 fn random_digits() -> io::Result<String> {

@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 use procfs::process::Process;
 use rtrace_probes::{
     Record,
-    layout::{Creation, Exec, Exit, Header, Hello, Kind, Tally, UNKNOWN_STATUS},
+    layout::{Creation, Exec, Exit, Header, Kind, RecorderRequest, Tally, UNKNOWN_STATUS},
 };
 use rtrace_spool::{Metadata, Stream, ThreadId};
 use rustc_hash::FxHashMap;
@@ -97,18 +97,18 @@ impl<'a> ProcessTable<'a> {
         self.entry(pid).map(drop)
     }
 
-    /// Finds the thread that sent `hello`. Its ids differ from the recorder's if it is in another PID namespace.
-    pub fn identify(&mut self, pid: Pid, hello: &Hello) -> Result<ClientThread> {
+    /// Finds the thread that sent `request`. Its ids differ from the recorder's if it is in another PID namespace.
+    pub fn identify(&mut self, pid: Pid, request: &RecorderRequest) -> Result<ClientThread> {
         let (process, exit_time) = self.entry(pid).map(|entry| (entry.id, entry.exit_time.clone()))?;
         let is_it =
-            |status: &procfs::process::Status| status.nspid.iter().flatten().last() == Some(&hello.tid.cast_signed());
-        let tid = if hello.pid == pid.as_raw().cast_unsigned() {
-            hello.tid
+            |status: &procfs::process::Status| status.nspid.iter().flatten().last() == Some(&request.tid.cast_signed());
+        let tid = if request.pid == pid.as_raw().cast_unsigned() {
+            request.tid
         } else {
             let mut all = Process::new(pid.as_raw())?.tasks()?.filter_map(|task| task.ok()?.status().ok());
             all.find(is_it).context("its thread has ended")?.pid.cast_unsigned()
         };
-        let is_new = self.writes_tree && hello.tid != hello.pid;
+        let is_new = self.writes_tree && request.tid != request.pid;
         Ok(ClientThread {
             tid,
             exit_time,

@@ -7,7 +7,7 @@ use super::{
 use crate::{clock::now, context::SessionContext, process::Mapping};
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
-use rtrace_probes::layout::{Hello, Purpose, Table};
+use rtrace_probes::layout::{Purpose, RecorderRequest, Table};
 use rtrace_spool::{Metadata, ThreadId};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use std::{
@@ -62,10 +62,10 @@ impl<'a> RequestHandler<'a> {
     }
 
     /// A request that fails gets no answer, and the process runs on without recording.
-    pub fn handle(&mut self, stream: BorrowedFd<'_>, pid: Pid, hello: &Hello) {
-        if let Err(error) = self.answer(stream, pid, hello) {
+    pub fn handle(&mut self, stream: BorrowedFd<'_>, pid: Pid, request: &RecorderRequest) {
+        if let Err(error) = self.answer(stream, pid, request) {
             debug!("cannot answer process {pid}: {error:#}");
-            self.failures.add(hello.pid, format!("{error:#}"));
+            self.failures.add(request.pid, format!("{error:#}"));
         }
     }
 
@@ -73,11 +73,11 @@ impl<'a> RequestHandler<'a> {
         self.failures.report(self.control_block, self.context.spool)
     }
 
-    fn answer(&mut self, stream: BorrowedFd<'_>, pid: Pid, hello: &Hello) -> Result<()> {
-        if matches!(hello.purpose, Purpose::TABLE | Purpose::CONTROL_BLOCK | Purpose::FAULT) {
-            self.failures.learn_name(hello.pid, pid);
+    fn answer(&mut self, stream: BorrowedFd<'_>, pid: Pid, request: &RecorderRequest) -> Result<()> {
+        if matches!(request.purpose, Purpose::TABLE | Purpose::CONTROL_BLOCK | Purpose::FAULT) {
+            self.failures.learn_name(request.pid, pid);
         }
-        match hello.purpose {
+        match request.purpose {
             Purpose::TABLE => {
                 info!("process {pid} asks for the table of its MPI functions");
                 self.processes.add_or_update(pid)?;
@@ -86,27 +86,27 @@ impl<'a> RequestHandler<'a> {
                 let all = [Some(table.as_fd()), Some(self.control_block.file.as_fd()), self.marks.map(AsFd::as_fd)];
                 send(stream, &all.into_iter().flatten().collect::<Vec<_>>())?;
             }
-            Purpose::THREAD_BUFFER => send(stream, &[self.add_thread_buffer(pid, hello)?.as_fd()])?,
+            Purpose::THREAD_BUFFER => send(stream, &[self.add_thread_buffer(pid, request)?.as_fd()])?,
             Purpose::CONTROL_BLOCK => {
                 self.processes.add_or_update(pid)?;
                 send(stream, &[self.control_block.file.as_fd()])?;
             }
             Purpose::WARNING => {
-                let text = CStr::from_bytes_until_nul(&hello.warning).unwrap_or_default();
+                let text = CStr::from_bytes_until_nul(&request.warning).unwrap_or_default();
                 self.context.spool.warn(text.to_string_lossy().into());
             }
             Purpose::EXIT => {
-                self.processes.note_exit(pid, hello.detail)?;
+                self.processes.note_exit(pid, request.detail)?;
                 self.write_caller_mappings(pid);
             }
-            _ => self.failures.add_errno(hello.pid, hello.detail),
+            _ => self.failures.add_errno(request.pid, request.detail),
         }
         Ok(())
     }
 
     /// Returns the buffer's memfd.
-    fn add_thread_buffer(&mut self, pid: Pid, hello: &Hello) -> Result<File> {
-        let (client, id) = (self.processes.identify(pid, hello)?, self.buffer_ids.next().unwrap_or_default());
+    fn add_thread_buffer(&mut self, pid: Pid, request: &RecorderRequest) -> Result<File> {
+        let (client, id) = (self.processes.identify(pid, request)?, self.buffer_ids.next().unwrap_or_default());
         let metadata = Metadata::ThreadBuffer { id, pid: pid.as_raw().cast_unsigned(), tid: client.tid, time: now() };
         let wanted = self.context.options.ring_bytes.unwrap_or(DEFAULT_RING_BYTES);
         let ring_bytes = memory::ring_bytes_within_limits(wanted);

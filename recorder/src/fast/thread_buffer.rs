@@ -7,7 +7,7 @@ use super::{
     process_table::{ClientThread, ExitTime},
 };
 use crate::{
-    arch::{READ_SHARED, WRITE_SHARED},
+    arch::{READ_SHARED, WRITE_SHARED, acquire_fence},
     clock::now,
 };
 use rtrace_probes::{
@@ -90,6 +90,7 @@ impl ThreadBuffer {
         let attempt = |_| {
             let (before, state) = (version(), self.memory.copy::<layout::ThreadBuffer>(0));
             let call = self.memory.copy::<OpenCall>(size_of::<layout::ThreadBuffer>());
+            acquire_fence();
             (before % 2 == 0 && before == version()).then_some((state.tally, call))
         };
         let (mut tally, call) = (0..ATTEMPTS).find_map(attempt)?;

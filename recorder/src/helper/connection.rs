@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use parking_lot::Mutex;
 use rtrace_daemon::{
-    Wire,
+    MessageSocket,
     protocol::{Reply, Request},
     requirements::is_privileged,
     socket_path,
@@ -30,7 +30,7 @@ pub struct NoDaemon(PathBuf);
 
 /// Threads share the connection. The lock keeps each request together with its reply.
 #[derive(Clone)]
-pub struct Helper(Arc<Mutex<Wire>>);
+pub struct Helper(Arc<Mutex<MessageSocket>>);
 
 impl Helper {
     /// Forks a helper if the process is privileged, and else connects to the daemon. The process must have one thread.
@@ -41,7 +41,7 @@ impl Helper {
         } else {
             connect()?
         };
-        Ok(Self(Arc::new(Mutex::new(Wire::new(socket, u32::MAX)))))
+        Ok(Self(Arc::new(Mutex::new(MessageSocket::new(socket, u32::MAX)))))
     }
 
     /// Sends a request with descriptors, and returns the reply with its descriptors. A refusal becomes an error.
@@ -50,12 +50,12 @@ impl Helper {
         request: &impl serde::Serialize,
         descriptors: &[BorrowedFd<'_>],
     ) -> Result<(Reply, Vec<OwnedFd>)> {
-        let wire = self.0.lock();
+        let socket = self.0.lock();
         // The helper may have sent a refusal and closed the socket. The refusal says more than a broken pipe does.
-        if let Err(error) = wire.send(request, descriptors) {
+        if let Err(error) = socket.send(request, descriptors) {
             ensure!(error.is::<rustix::io::Errno>() || error.is::<std::io::Error>(), error);
         }
-        match wire.receive()?.context(HELPER_LOST)? {
+        match socket.receive()?.context(HELPER_LOST)? {
             (Reply::Refused(why), _) => bail!(why),
             answer => Ok(answer),
         }

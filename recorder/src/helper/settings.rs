@@ -28,7 +28,7 @@ impl ProbeSettings {
 
     /// After this, mapping the file no longer causes a ptrace stop.
     pub fn clear_file(&self, file: FileKey) {
-        self.set(Setting::ClearFile(file.as_bytes().into()));
+        self.set(Setting::IgnoreMappingsOf(file.as_bytes().into()));
     }
 
     /// Tells the probes whether an address has a probe. After `None`, they send a notice about the address again.

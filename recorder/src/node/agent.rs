@@ -12,7 +12,7 @@ use nix::{
     sys::eventfd::EventFd,
     unistd::{ForkResult, Pid, fork},
 };
-use rtrace_daemon::{Stderr, Wire, log};
+use rtrace_daemon::{MessageSocket, Stderr, log};
 use std::{
     fs::File,
     os::{fd::AsFd, unix::net::UnixListener},
@@ -101,13 +101,13 @@ fn run(listener: UnixListener, setup: &impl Setup) -> Result<()> {
     let Prepared { recorder, spool, output, mounts, runtime } = match prepare(setup) {
         Ok(prepared) => prepared,
         Err(error) => {
-            let first_rank = Wire::new(listener.accept()?.0, 0).forwarding_log();
+            let first_rank = MessageSocket::new(listener.accept()?.0, 0).forwarding_log();
             return first_rank.send(&Err::<Greeting, _>(format!("{error:#}")), &[]);
         }
     };
     let (remote, stop) = (recorder.remote(), EventFd::new()?);
     let socket = ControlSocket {
-        greeting: Greeting { preload_address: recorder.address(), why_no_ebpf: recorder.lack() },
+        greeting: Greeting { preload_address: recorder.address(), why_no_ebpf: recorder.why_no_ebpf() },
         mounts,
         remote: remote.clone(),
         expected_ranks: setup.expected_ranks(),
@@ -115,15 +115,15 @@ fn run(listener: UnixListener, setup: &impl Setup) -> Result<()> {
     let (recording, served) = thread::scope(|scope| {
         let server = scope.spawn(|| {
             let served = runtime.block_on(socket.serve(listener));
-            remote.restate(setup.membership());
+            remote.update_membership(setup.membership());
             _ = stop.write(1);
             served
         });
-        (recorder.record(&Job::Coming, spool, || (), stop.as_fd()), rtrace_daemon::join(server))
+        (recorder.record(&Job::Ranks, spool, || (), stop.as_fd()), rtrace_daemon::join(server))
     });
     let Served { ranks, last_rank } = served?;
     let failure = recording.map_or_else(|error| Some(format!("{error:#}")), |recording| recording.failure);
     info!(ranks, ?failure, "the recording on this host has ended");
     let outcome: Answer = setup.finish(output, ranks, failure).map_err(|error| format!("{error:#}"));
-    last_rank.map_or(Ok(()), |wire| wire.send(&outcome, &[]))
+    last_rank.map_or(Ok(()), |socket| socket.send(&outcome, &[]))
 }

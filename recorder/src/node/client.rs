@@ -9,7 +9,7 @@ use nix::{
     sched::{CloneFlags, setns},
     unistd::{Uid, chroot, fchdir},
 };
-use rtrace_daemon::Wire;
+use rtrace_daemon::MessageSocket;
 use rustix::process::{PTracer, set_ptracer};
 use std::{
     env, fs,
@@ -66,13 +66,13 @@ pub fn connect(key: &JobKey<'_>, setup: &impl Setup) -> Result<(Connection, Gree
                 is_same_user(&socket),
                 "another user's process has taken the address of this job's recorder; start the job again"
             );
-            let wire = Wire::new(socket, MAX_MESSAGE_BYTES);
-            if let Some((greeting, mounts)) = wire.receive::<Result<Greeting, String>>()? {
+            let socket = MessageSocket::new(socket, MAX_MESSAGE_BYTES);
+            if let Some((greeting, mounts)) = socket.receive::<Result<Greeting, String>>()? {
                 let greeting = greeting.map_err(anyhow::Error::msg)?;
                 if let [namespace, root] = &mounts[..] {
                     enter_mount_namespace(namespace, root).context("cannot enter the recorder's mount namespace")?;
                 }
-                return Ok((Connection(wire), greeting));
+                return Ok((Connection(socket), greeting));
             }
         }
         thread::sleep(RETRY_INTERVAL);
@@ -94,7 +94,7 @@ fn enter_mount_namespace(namespace: &OwnedFd, root: &OwnedFd) -> Result<()> {
     Ok(())
 }
 
-pub struct Connection(Wire);
+pub struct Connection(MessageSocket);
 
 impl Connection {
     /// For the rank's own process, between fork and exec. Returns when the recorder has attached to it. If the agent

@@ -7,7 +7,7 @@ use super::{
 use crate::Remote;
 use anyhow::Result;
 use nix::unistd::Pid;
-use rtrace_daemon::Wire;
+use rtrace_daemon::MessageSocket;
 use rustix::net::{RecvFlags, recv};
 use std::{
     fs::File,
@@ -44,11 +44,11 @@ pub struct ControlSocket {
 pub struct Served {
     pub ranks: u32,
     /// The connection of the rank that ended last and is waiting. This process has that rank's stderr.
-    pub last_rank: Option<Wire>,
+    pub last_rank: Option<MessageSocket>,
 }
 
 /// A rank's connection with its next message, or with `None` if the connection has broken.
-type Received = (AsyncFd<Wire>, Option<(RankMessage, Vec<OwnedFd>)>);
+type Received = (AsyncFd<MessageSocket>, Option<(RankMessage, Vec<OwnedFd>)>);
 
 #[derive(Default)]
 struct Ranks {
@@ -57,7 +57,7 @@ struct Ranks {
     started: u32,
     has_failure: bool,
     /// The connection and stderr of the rank that ended last, while no other rank is connected.
-    last: Option<(Wire, Vec<OwnedFd>)>,
+    last: Option<(MessageSocket, Vec<OwnedFd>)>,
     log_streams: LogStreams,
 }
 
@@ -81,7 +81,7 @@ impl ControlSocket {
             }
         }
         ranks.last.iter().flat_map(|(_, stderr)| stderr).try_for_each(rank_stderr::take_over)?;
-        Ok(Served { ranks: ranks.started, last_rank: ranks.last.map(|(wire, _)| wire) })
+        Ok(Served { ranks: ranks.started, last_rank: ranks.last.map(|(socket, _)| socket) })
     }
 
     fn greet(&self, socket: UnixStream, ranks: &mut Ranks) -> Result<()> {
@@ -89,51 +89,51 @@ impl ControlSocket {
             debug!("refused a connection from another user");
             return Ok(());
         }
-        let wire = Wire::new(socket, MAX_MESSAGE_BYTES).forwarding_log();
+        let socket = MessageSocket::new(socket, MAX_MESSAGE_BYTES).forwarding_log();
         let mounts: Vec<_> = self.mounts.iter().map(AsFd::as_fd).collect();
-        if wire.send(&Ok::<_, String>(&self.greeting), &mounts).is_ok() {
-            ranks.connected.spawn(receive(register(wire)?));
+        if socket.send(&Ok::<_, String>(&self.greeting), &mounts).is_ok() {
+            ranks.connected.spawn(receive(register(socket)?));
             // The rank that was waiting is no longer the last, and may exit.
             ranks.last = None;
         }
         Ok(())
     }
 
-    fn handle(&self, (wire, message): Received, ranks: &mut Ranks) {
+    fn handle(&self, (socket, message): Received, ranks: &mut Ranks) {
         match message {
             Some((RankMessage::Starting { pid }, stderr)) => {
-                ranks.log_streams.add(wire.as_raw_fd(), stderr);
+                ranks.log_streams.add(socket.as_raw_fd(), stderr);
                 info!(pid, "a rank is starting");
                 // This blocks the other connections, at no cost: the helper attaches to one process at a time.
                 self.remote.admit(Pid::from_raw(pid.cast_signed()));
                 ranks.started += 1;
                 // If the rank has gone, the next receive shows that.
-                _ = wire.get_ref().send(&Answer::Ok(()), &[]);
-                ranks.connected.spawn(receive(wire));
+                _ = socket.get_ref().send(&Answer::Ok(()), &[]);
+                ranks.connected.spawn(receive(socket));
             }
             Some((RankMessage::Ended { has_failed }, stderr)) => {
                 info!(has_failed, "a rank has ended");
-                ranks.log_streams.remove(wire.as_raw_fd());
+                ranks.log_streams.remove(socket.as_raw_fd());
                 ranks.has_failure |= has_failed;
-                ranks.last = ranks.connected.is_empty().then(|| (wire.into_inner(), stderr));
+                ranks.last = ranks.connected.is_empty().then(|| (socket.into_inner(), stderr));
             }
             None => {
                 info!("a rank's supervisor has gone without reporting the rank's end");
-                ranks.log_streams.remove(wire.as_raw_fd());
+                ranks.log_streams.remove(socket.as_raw_fd());
                 ranks.has_failure = true;
             }
         }
     }
 }
 
-/// Has the runtime watch a `Wire` or a listener. tokio's own socket types would make the descriptor non-blocking.
+/// Has the runtime watch a `MessageSocket` or a listener. tokio's own socket types would make the descriptor non-blocking.
 #[allow(unsafe_code)]
 fn register<Socket: AsRawFd>(socket: Socket) -> io::Result<AsyncFd<Socket>> {
     // SAFETY: both types own their descriptor, and neither closes nor replaces it until it is dropped.
     Ok(unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?)
 }
 
-/// The accepted socket is a blocking one, as `Wire` needs.
+/// The accepted socket is a blocking one, as `MessageSocket` needs.
 async fn accept(listener: &AsyncFd<UnixListener>) -> io::Result<UnixStream> {
     Ok(listener.async_io(Interest::READABLE, UnixListener::accept).await?.0)
 }
@@ -151,11 +151,11 @@ async fn accept_late_rank(listener: &AsyncFd<UnixListener>, expects_more: bool) 
 
 /// Waits until a message has begun, and then reads it. A rank sends each message in one piece, so the read does not
 /// block.
-async fn receive(wire: AsyncFd<Wire>) -> Received {
-    let peek = |wire: &Wire| Ok(recv(wire, &mut [0; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT)?);
-    let message = match wire.async_io(Interest::READABLE, peek).await {
-        Ok(_) => wire.get_ref().receive().ok().flatten(),
+async fn receive(socket: AsyncFd<MessageSocket>) -> Received {
+    let peek = |socket: &MessageSocket| Ok(recv(socket, &mut [0; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT)?);
+    let message = match socket.async_io(Interest::READABLE, peek).await {
+        Ok(_) => socket.get_ref().receive().ok().flatten(),
         Err(_) => None,
     };
-    (wire, message)
+    (socket, message)
 }

@@ -8,7 +8,7 @@ use super::{
 };
 use rtrace_binary::{
     Names,
-    arch::{Closures, Neighbours, Unfit, after_mark, is_marked},
+    arch::{CodeContext, ReturnProbeSafety, Unprobeable, after_mark, is_marked},
     elf::{Binary, FunctionSymbol, Image},
 };
 use rtrace_probes::{calls::call_name, layout::Annotation};
@@ -38,7 +38,7 @@ pub struct MatchedFunction {
     /// The function has the attribute `RTRACE_FUNCTION`.
     pub is_marked: bool,
     /// The error says why the function cannot be probed.
-    pub method: Result<ProbeMethod, Unfit>,
+    pub method: Result<ProbeMethod, Unprobeable>,
 }
 
 /// Applies a selection to files, and remembers which patterns have matched.
@@ -123,7 +123,7 @@ impl<'a> Matcher<'a> {
         let include = self.selection.include.iter().enumerate();
         let patterns: Vec<_> = include.filter(|(_, pattern)| self.reaches(pattern, path)).collect();
         let (has_marks, neighbours) = (image.has_section(HEADER_SECTION), neighbours(image, symbols));
-        let (has_fortran, mut closures) = (has_fortran(image, symbols), Closures::new(image, &neighbours));
+        let (has_fortran, mut closures) = (has_fortran(image, symbols), ReturnProbeSafety::new(image, &neighbours));
         let has_register_abi = symbols.functions().any(|symbol| symbol.name == "runtime.morestack.abi0");
         let mut matches = vec![];
         for (address, aliases) in candidates(image, symbols) {
@@ -147,8 +147,8 @@ impl<'a> Matcher<'a> {
             let is_foreign =
                 !has_register_abi || names.symbol.starts_with("runtime") || names.symbol.ends_with(".abi0");
             let method = match *aliases.iter().find(|alias| alias.name == names.symbol).unwrap_or(&aliases[0]) {
-                FunctionSymbol { is_resolver: true, .. } => Err(Unfit::Resolver),
-                _ if neighbours.go.contains(&address) && is_foreign => Err(Unfit::ForeignGo),
+                FunctionSymbol { is_resolver: true, .. } => Err(Unprobeable::Resolver),
+                _ if neighbours.go.contains(&address) && is_foreign => Err(Unprobeable::ForeignGo),
                 FunctionSymbol { size, .. } => {
                     ProbeMethod::of(image, address, size, &neighbours).map(|(method, body)| {
                         let entrance = body.entrance(true).ok().filter(|entrance| method.costs_more_than(entrance));
@@ -200,9 +200,9 @@ pub fn has_fortran(image: &Image<'_>, symbols: &Image<'_>) -> bool {
     image.imports().any(is_fortran) || symbols.functions().any(|symbol| is_fortran(symbol.name))
 }
 
-fn neighbours(image: &Image<'_>, symbols: &Image<'_>) -> Neighbours {
+fn neighbours(image: &Image<'_>, symbols: &Image<'_>) -> CodeContext {
     let usdt_probes = image.usdt_probes().iter().map(|probe| probe.address).collect();
-    let mut neighbours = Neighbours { usdt_probes, ..Neighbours::default() };
+    let mut neighbours = CodeContext { usdt_probes, ..CodeContext::default() };
     for symbol in symbols.functions() {
         if is_cold(symbol.name) { &mut neighbours.cold_parts } else { &mut neighbours.starts }.insert(symbol.address);
         match symbol.name {

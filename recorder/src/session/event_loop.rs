@@ -14,7 +14,7 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use rtrace_daemon::{
-    Wire,
+    MessageSocket,
     protocol::{Event, Request},
 };
 use rtrace_spool::Metadata;
@@ -31,7 +31,7 @@ use tracing::info;
 pub struct Tracer<'h, 'a> {
     pub handler: &'h mut StopHandler<'a>,
     /// The socket on which the helper sends its events.
-    pub events: &'h Wire,
+    pub events: &'h MessageSocket,
     /// The job was launched, and not attached to.
     pub is_launch: bool,
 }

@@ -24,7 +24,7 @@ use nix::{
     unistd::{Pid, SysconfVar, sysconf},
 };
 use rtrace_daemon::{
-    PendingStops, Wire, join,
+    MessageSocket, PendingStops, join,
     protocol::{Opened, Opening, Reply, Request, VERSION},
 };
 use rtrace_probes::layout::{Counters, MAX_RINGS};
@@ -38,7 +38,7 @@ pub struct Kernel {
     /// The map in which the probes count each thread's hits. The in-process probes take it, and end a fold of polls
     /// when a count changes.
     pub marks: Option<OwnedFd>,
-    events: Wire,
+    events: MessageSocket,
     pending_stops: PendingStops,
     rings: Rings,
     can_mount: bool,
@@ -59,7 +59,7 @@ impl Kernel {
         info!("the probes are loaded: {opened:?}");
         let mut descriptors = descriptors.into_iter();
         let (events, marks) =
-            (Wire::new(descriptors.next().context(HELPER_LOST)?.into(), u32::MAX), descriptors.next());
+            (MessageSocket::new(descriptors.next().context(HELPER_LOST)?.into(), u32::MAX), descriptors.next());
         let pending_stops = Map::HashMap(MapData::from_fd(descriptors.next().context(HELPER_LOST)?)?).try_into()?;
         let mut rings = descriptors.map(|ring| anyhow::Ok(Ring::try_from(Map::RingBuf(MapData::from_fd(ring)?))?));
         let rings = Rings { tree: rings.next().context(HELPER_LOST)??, calls: rings.collect::<Result<_>>()? };

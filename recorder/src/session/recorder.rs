@@ -22,8 +22,8 @@ use rtrace_spool::Metadata;
 use std::{fs::File, os::fd::BorrowedFd, thread};
 use tracing::info;
 
-const NOTHING_SEEN: &str = "no MPI call was seen in the process, which cannot see those of a program that has MPI \
-                            linked statically; use eBPF for that, as root or with the daemon, and without --fast";
+const NOTHING_SEEN: &str = "no MPI call was seen; if the program has MPI linked statically, trace it with eBPF: as root \
+                            or with the daemon, and without --fast";
 
 /// A recording that is ready to begin. It has no thread and no runtime yet, so the process may still fork.
 pub struct Recorder {
@@ -70,7 +70,7 @@ impl Recorder {
     }
 
     /// Why the recording runs without eBPF, if it does.
-    pub fn lack(&self) -> Option<String> {
+    pub fn why_no_ebpf(&self) -> Option<String> {
         let error = self.kernel.as_ref().err()?;
         Some(if error.is::<NoDaemon>() { "no privilege and no daemon".into() } else { format!("no eBPF ({error:#})") })
     }

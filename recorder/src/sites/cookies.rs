@@ -3,10 +3,10 @@
 
 use crate::{helper::Site, select::ProbeMethod};
 use rtrace_binary::{
-    arch::{self, Exit, Neighbours, Place, Spot},
+    arch::{self, CodeContext, Exit, Place, ProbePoint},
     elf::{Base, Image},
 };
-use rtrace_probes::layout::{Departure, Entrance, Mark, Quirk, SiteCookie};
+use rtrace_probes::layout::{Begins, Ends, Flag, Mark, SiteCookie};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 use zerocopy::FromZeros;
@@ -29,52 +29,56 @@ pub struct Sites {
 }
 
 /// A site that identifies its stack frame by the stack pointer as it is there.
-pub fn on_stack_pointer(place: Place) -> Spot {
-    Spot { address: place.address, base: Base::StackPointer, words: 0, is_stepped: place.is_stepped }
+pub fn on_stack_pointer(place: Place) -> ProbePoint {
+    ProbePoint { address: place.address, base: Base::StackPointer, words: 0, is_stepped: place.is_stepped }
 }
 
 impl Sites {
-    fn at(&mut self, spot: Spot) -> &mut SiteCookie {
-        let flags = if spot.base == Base::FramePointer { Quirk::FRAME_POINTER } else { 0 };
-        self.cookies.entry(spot.address).or_insert(SiteCookie { words: spot.words, flags, ..SiteCookie::new_zeroed() })
+    fn at(&mut self, point: ProbePoint) -> &mut SiteCookie {
+        let flags = if point.base == Base::FramePointer { Flag::FRAME_POINTER } else { 0 };
+        self.cookies.entry(point.address).or_insert(SiteCookie {
+            words: point.words,
+            flags,
+            ..SiteCookie::new_zeroed()
+        })
     }
 
     /// Marks the site as the start of something. `subject` is a function's id, or an annotation's registers.
-    pub fn begin(&mut self, spot: Spot, entrance: Entrance::Type, subject: u32) -> &mut SiteCookie {
-        let cookie = self.at(spot);
-        (cookie.entrance, cookie.subject) = (entrance, subject);
-        cookie.flags |= if spot.is_stepped { Mark::STEPS_IN } else { 0 };
+    pub fn begin(&mut self, point: ProbePoint, begins: Begins::Type, subject: u32) -> &mut SiteCookie {
+        let cookie = self.at(point);
+        (cookie.begins, cookie.subject) = (begins, subject);
+        cookie.flags |= if point.is_stepped { Mark::STEPS_IN } else { 0 };
         cookie
     }
 
     /// Marks the site as the end of something.
-    pub fn end(&mut self, spot: Spot, departure: Departure::Type) -> &mut SiteCookie {
-        let cookie = self.at(spot);
+    pub fn end(&mut self, point: ProbePoint, ends: Ends::Type) -> &mut SiteCookie {
+        let cookie = self.at(point);
         // If both directions of a branch lead to a return, the return is unconditional.
-        let is_either_way = cookie.departure != Departure::NONE && cookie.departure != departure;
-        cookie.departure = if is_either_way { Departure::RETURN } else { departure };
-        cookie.flags |= if spot.is_stepped && cookie.entrance == Entrance::NONE { Mark::STEPS_OUT } else { 0 };
+        let is_either_way = cookie.ends != Ends::NONE && cookie.ends != ends;
+        cookie.ends = if is_either_way { Ends::RETURN } else { ends };
+        cookie.flags |= if point.is_stepped && cookie.begins == Begins::NONE { Mark::STEPS_OUT } else { 0 };
         cookie
     }
 
-    pub fn begin_function(&mut self, id: u32, entrance: arch::Entrance, method: &ProbeMethod) -> &mut SiteCookie {
-        let kind = if entrance.is_checked { Entrance::CHECKED_FUNCTION } else { Entrance::FUNCTION };
-        let cookie = self.begin(entrance.spot, kind, id);
-        let flags = [(Mark::JUMPS, method.jumps), (Mark::RESTARTS, entrance.may_restart), (Quirk::GO, method.is_go)];
+    pub fn begin_function(&mut self, id: u32, entrance: arch::EntryPoint, method: &ProbeMethod) -> &mut SiteCookie {
+        let kind = if entrance.is_checked { Begins::CHECKED_FUNCTION } else { Begins::FUNCTION };
+        let cookie = self.begin(entrance.point, kind, id);
+        let flags = [(Mark::JUMPS, method.jumps), (Mark::RESTARTS, entrance.may_restart), (Flag::GO, method.is_go)];
         cookie.flags |= flags.iter().filter(|(_, applies)| *applies).map(|(flag, _)| flag).sum::<u8>();
         cookie
     }
 
     /// A tail call to one of the `others`, which have probes too, needs no probe: both functions end together.
     pub fn end_function(&mut self, method: &ProbeMethod, others: &FxHashSet<u64>) {
-        for &(spot, exit) in &method.exits {
-            let departure = match exit {
-                Exit::Return => Departure::RETURN,
-                Exit::ReturnIf(condition) => Departure::RETURN_IF + condition,
+        for &(point, exit) in &method.exits {
+            let ends = match exit {
+                Exit::Return => Ends::RETURN,
+                Exit::ReturnIf(condition) => Ends::RETURN_IF + condition,
                 Exit::Jump(Some(target)) if others.contains(&target) => continue,
-                Exit::Jump(_) => Departure::JUMP,
+                Exit::Jump(_) => Ends::JUMP,
             };
-            self.end(spot, departure).flags |= if method.is_go { Quirk::GO } else { 0 };
+            self.end(point, ends).flags |= if method.is_go { Flag::GO } else { 0 };
         }
     }
 
@@ -82,17 +86,17 @@ impl Sites {
     /// return address costs a ptrace stop once, so this suits functions with few callers. Adds nothing if it cannot be
     /// probed.
     pub fn add_until_return_address(&mut self, image: &Image<'_>, address: u64, id: u32) {
-        let Ok((method, body)) = ProbeMethod::of(image, address, 0, &Neighbours::default()) else { return };
-        let entrance = if method.entrance.spot.is_stepped { body.entrance(true).ok() } else { Some(method.entrance) };
+        let Ok((method, body)) = ProbeMethod::of(image, address, 0, &CodeContext::default()) else { return };
+        let entrance = if method.entrance.point.is_stepped { body.entrance(true).ok() } else { Some(method.entrance) };
         if let Some(entrance) = entrance {
-            self.begin_function(id, entrance, &method).departure = Departure::JUMP;
+            self.begin_function(id, entrance, &method).ends = Ends::JUMP;
         }
     }
 
-    /// The sites as the helper takes them. `edition` tells a link's hits from those of the link that it replaces.
-    pub fn for_link(&self, image: &Image<'_>, edition: u8) -> Vec<Site> {
+    /// The sites as the helper takes them. `generation` tells a link's hits from those of the link that it replaces.
+    pub fn for_link(&self, image: &Image<'_>, generation: u8) -> Vec<Site> {
         let site = |(address, cookie): (&u64, &SiteCookie)| {
-            let flags = cookie.flags | edition << Quirk::EDITION.trailing_zeros();
+            let flags = cookie.flags | generation << Flag::GENERATION.trailing_zeros();
             let semaphore = self.semaphores.get(address).and_then(|&semaphore| image.file_offset(semaphore));
             let site = Site::new(image.file_offset(*address)?, zerocopy::transmute!(SiteCookie { flags, ..*cookie }));
             Some(Site { semaphore: semaphore.unwrap_or(0), ..site })

@@ -7,7 +7,7 @@ use crate::{
     sites::{FileScan, ProbedFunction},
 };
 use anyhow::Result;
-use rtrace_binary::{arch::Unfit, elf::Binary};
+use rtrace_binary::{arch::Unprobeable, elf::Binary};
 use rtrace_daemon::protocol::{Opened, Opening};
 use rtrace_spool::Role;
 use std::collections::BTreeMap;
@@ -55,7 +55,7 @@ impl Source for Functions {
     }
 }
 
-fn skip_warning(binary: &Binary, why: Unfit, names: &[String]) -> String {
+fn skip_warning(binary: &Binary, why: Unprobeable, names: &[String]) -> String {
     let more = match names.len().saturating_sub(LISTED) {
         0 => String::new(),
         more => format!(" and {more} more, which `rtrace list` shows"),

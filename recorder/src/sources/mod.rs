@@ -66,9 +66,8 @@ impl FromStr for Language {
 impl Metric {
     /// A sentence that lists every name that `--metrics` accepts.
     pub fn choices() -> String {
-        // The helper's error for an unknown name lists its counters.
-        let counters = "".parse::<rtrace_daemon::Metric>().err();
-        counters.into_iter().chain(all().metrics().into_iter().map(String::from)).collect::<Vec<_>>().join(", ")
+        let names: Vec<_> = rtrace_daemon::Metric::names().chain(all().metrics()).collect();
+        format!("the metrics are {}", names.join(", "))
     }
 }
 

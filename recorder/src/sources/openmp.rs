@@ -10,10 +10,10 @@ use crate::{
 use anyhow::Result;
 use rtrace_binary::{
     Names,
-    arch::{Neighbours, entry_place},
+    arch::{CodeContext, entry_place},
     elf::Image,
 };
-use rtrace_probes::layout::Entrance;
+use rtrace_probes::layout::Begins;
 use rtrace_spool::Role;
 use rustc_hash::FxHashSet;
 
@@ -24,21 +24,21 @@ pub struct OpenMp;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum RuntimeCall {
-    /// Starts a team. The entrance says which argument is the outlined function.
-    Fork(Entrance::Type),
+    /// Starts a team. The value says which argument is the outlined function.
+    Fork(Begins::Type),
     Barrier,
 }
 
 impl RuntimeCall {
     fn of(symbol: &str) -> Option<Self> {
         Some(match symbol {
-            "__kmpc_fork_call" => Self::Fork(Entrance::FORK_THIRD),
+            "__kmpc_fork_call" => Self::Fork(Begins::FORK_THIRD),
             "__kmpc_barrier" | "__kmpc_cancel_barrier" | "__kmpc_reduce" | "__kmpc_end_reduce" => Self::Barrier,
             "__kmpc_copyprivate" | "GOMP_single_copy_start" | "GOMP_single_copy_end" => Self::Barrier,
             _ => match symbol.strip_prefix("GOMP_")?.trim_end_matches("_cancel") {
                 "barrier" | "loop_end" | "sections_end" => Self::Barrier,
                 name if name.ends_with("_start") || name.ends_with("_end") || name.contains('.') => return None,
-                name => name.starts_with("parallel").then_some(Self::Fork(Entrance::FORK_FIRST))?,
+                name => name.starts_with("parallel").then_some(Self::Fork(Begins::FORK_FIRST))?,
             },
         })
     }
@@ -62,7 +62,7 @@ impl Source for OpenMp {
         file.binary.with(|image| {
             for &(call, address) in &calls {
                 match (call, fork, barrier) {
-                    (RuntimeCall::Fork(entrance), Some(id), _) => add_fork(&mut sites, image, address, entrance, id),
+                    (RuntimeCall::Fork(begins), Some(id), _) => add_fork(&mut sites, image, address, begins, id),
                     (RuntimeCall::Barrier, _, Some(id)) => sites.add_until_return_address(image, address, id),
                     _ => {}
                 }
@@ -74,10 +74,10 @@ impl Source for OpenMp {
 }
 
 /// The entry probe needs the first three arguments, one of which is the outlined function.
-fn add_fork(sites: &mut Sites, image: &Image<'_>, address: u64, entrance: Entrance::Type, id: u32) {
-    let method = ProbeMethod::of(image, address, 0, &Neighbours::default()).ok();
+fn add_fork(sites: &mut Sites, image: &Image<'_>, address: u64, begins: Begins::Type, id: u32) {
+    let method = ProbeMethod::of(image, address, 0, &CodeContext::default()).ok();
     if let Some(((method, _), entry)) = method.zip(entry_place(image, address, 3)) {
-        sites.begin(on_stack_pointer(entry), entrance, id);
+        sites.begin(on_stack_pointer(entry), begins, id);
         sites.end_function(&method, &FxHashSet::default());
     }
 }

@@ -37,7 +37,7 @@ impl SpoolWriter {
     }
 
     pub fn write_metadata(&self, metadata: &Metadata) {
-        self.write(|writer| writer.state(metadata));
+        self.write(|writer| writer.write_metadata(metadata));
     }
 
     /// The user sees the warning in the summary after the merge.

@@ -36,7 +36,7 @@ impl<'a> StopHandler<'a> {
                 self.or_warn(child, outcome);
                 self.tell_sources(child, ProcessEvent::Started { parent: Some(parent) });
             }
-            Event::Threaded { pid } => {
+            Event::ThreadCreated { pid } => {
                 let outcome = self.placer.functions.probe_joins(Pid::from_raw(pid));
                 self.or_warn(Pid::from_raw(pid), outcome);
             }
@@ -46,7 +46,7 @@ impl<'a> StopHandler<'a> {
                 (None, Ok(notice)) => self.on_notice_from_running(&notice),
                 (_, Err(_)) => debug!("ignoring a notice of {} bytes", notice.len()),
             },
-            Event::Handling { pid } => self.forbid_return_probes(Pid::from_raw(pid)),
+            Event::SignalHandler { pid } => self.forbid_return_probes(Pid::from_raw(pid)),
             Event::Ended { pid } => self.on_end(Pid::from_raw(pid)),
             Event::Left { pid, why } => {
                 self.on_end(Pid::from_raw(pid));

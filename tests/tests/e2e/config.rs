@@ -34,7 +34,7 @@ fn every_option_has_a_key() {
     let options =
         help.lines().filter_map(|line| line.trim_start().strip_prefix('-')?.split_once('-')?.1.split(' ').next());
     let options: Vec<_> = options
-        .map(|option| option.trim_start_matches('-'))
+        .map(|option| option.trim_matches(['-', '.']))
         .filter(|&long| long != "config" && long != "help")
         .collect();
     assert!(options.len() > 10 && options.iter().all(|option| keys.contains(option)), "{options:?} {keys}");
@@ -64,4 +64,17 @@ fn an_error_names_its_line_and_the_job_does_not_start() {
     }
     scene.run("rtrace run --config /dev/zero true").exits(125).says("larger than 1 MiB");
     scene.run("rtrace run --config missing true").exits(125).says("missing: cannot read it");
+}
+
+#[test]
+fn the_file_can_say_what_to_attach_to() {
+    let scene = Scene::default();
+    let attach = |config: &str| {
+        scene.run(&format!(
+            "echo '{config}' > a.toml; PATH=$(dirname $(which rtrace)) rtrace attach -o out --config a.toml"
+        ))
+    };
+    attach("job = 999").exits(125).says("squeue");
+    attach("pid = 99999999").exits(125).says("99999999");
+    attach("sched = true").exits(125).says("attach needs --pid or --job");
 }

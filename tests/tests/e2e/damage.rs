@@ -1,6 +1,6 @@
 //! Spools that are cut short or corrupt.
 
-use rtrace_tests::{Dice, Mpi, Outcome, Scene};
+use rtrace_tests::{Mpi, Outcome, Rng, Scene};
 
 #[test]
 fn an_empty_spool_recovers() {
@@ -11,7 +11,7 @@ fn an_empty_spool_recovers() {
 
 #[test]
 fn damaged_spools_give_an_archive_or_a_message() {
-    let (scene, mpi, mut dice) = (Scene::default(), Mpi::OpenMpi4, Dice(9));
+    let (scene, mpi, mut rng) = (Scene::default(), Mpi::OpenMpi4, Rng(9));
     let mut samples = vec![];
     let mut keep =
         |outcome: Outcome| _ = (outcome.exits(0), samples.push(std::fs::read(scene.path("out/rtrace.spool")).unwrap()));
@@ -31,7 +31,7 @@ fn damaged_spools_give_an_archive_or_a_message() {
 
     let mut archives = 0;
     for round in 0..std::env::var("RTRACE_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap()) * 15 {
-        let (spool, has_valid_checksums) = damage(&samples[round % samples.len()], &mut dice);
+        let (spool, has_valid_checksums) = damage(&samples[round % samples.len()], &mut rng);
         std::fs::write(scene.path("out/rtrace.spool"), spool).unwrap();
         archives += usize::from(merge(&scene, "recover", round, has_valid_checksums));
     }
@@ -40,14 +40,14 @@ fn damaged_spools_give_an_archive_or_a_message() {
 
 #[test]
 fn a_damaged_spool_among_several_gives_an_archive_or_a_message() {
-    let (scene, mut dice) = (Scene::default(), Dice(4));
+    let (scene, mut rng) = (Scene::default(), Rng(4));
     let samples =
         [&include_bytes!("../../spools/version-2-a.spool")[..], include_bytes!("../../spools/version-2-b.spool")];
     std::fs::create_dir(scene.path("out")).unwrap();
     let mut archives = 0;
     for round in 0..100 {
         std::fs::write(scene.path("out/whole.spool"), samples[round % 2]).unwrap();
-        let (spool, has_valid_checksums) = damage(samples[1 - round % 2], &mut dice);
+        let (spool, has_valid_checksums) = damage(samples[1 - round % 2], &mut rng);
         std::fs::write(scene.path("out/damaged.spool"), spool).unwrap();
         archives += usize::from(merge(&scene, "merge", round, has_valid_checksums));
     }
@@ -78,27 +78,27 @@ fn merge(scene: &Scene, command: &str, round: usize, has_valid_checksums: bool) 
 
 /// Truncates or corrupts a spool. In most cases the checksums are recomputed, so that the damage gets past the reader.
 /// Returns the spool, and whether they were.
-fn damage(whole: &[u8], dice: &mut Dice) -> (Vec<u8>, bool) {
+fn damage(whole: &[u8], rng: &mut Rng) -> (Vec<u8>, bool) {
     let (mut spool, mut frames, mut at) = (whole.to_vec(), vec![], 16);
     while at < whole.len() {
         let length = u32::from_le_bytes(whole[at + 4..at + 8].try_into().unwrap()) as usize % (1 << 31);
         frames.push((at, at + 16..at + 16 + length));
         at += 16 + length;
     }
-    let way = dice.below(10);
+    let way = rng.below(10);
     match way {
-        0 => spool.truncate(dice.below(whole.len())),
-        1 => spool[dice.below(whole.len())] ^= 1 << dice.below(8),
+        0 => spool.truncate(rng.below(whole.len())),
+        1 => spool[rng.below(whole.len())] ^= 1 << rng.below(8),
         _ => {
             for (header, payload) in frames {
                 let is_metadata = whole[header + 3] == 0xff;
-                for _ in 0..if is_metadata { usize::from(dice.below(8) == 0) } else { dice.below(6) } {
+                for _ in 0..if is_metadata { usize::from(rng.below(8) == 0) } else { rng.below(6) } {
                     let byte = &mut spool
-                        [payload.start + dice.below(payload.len().max(1)).min(whole.len() - 1 - payload.start)];
+                        [payload.start + rng.below(payload.len().max(1)).min(whole.len() - 1 - payload.start)];
                     *byte = match is_metadata {
-                        true if byte.is_ascii_digit() => b'1' + dice.below(9) as u8,
+                        true if byte.is_ascii_digit() => b'1' + rng.below(9) as u8,
                         true => *byte,
-                        false => [0, 1, 0x7f, 0xff, dice.below(256) as u8][dice.below(5)],
+                        false => [0, 1, 0x7f, 0xff, rng.below(256) as u8][rng.below(5)],
                     };
                 }
                 let checksum = crc32fast::hash(&spool[payload]).to_le_bytes();

@@ -44,7 +44,8 @@ fn without_ebpf_two_jobs_are_two_worlds_and_a_crash_loses_no_earlier_event() {
     assert_eq!(scene.archive().traffic(), (0..4).map(|rank| ((rank, rank ^ 1), (3, 892))).collect());
     scene.run(&format!("{AS_NOBODY} ./rtrace run -o out --force {launcher} ./bad crash"));
     assert_eq!(scene.archive().traffic(), [((0, 1), (1, 4)), ((1, 0), (1, 4))].into());
-    scene.run(&format!("{AS_NOBODY} ./rtrace run -o out --force false")).exits(1).says("no MPI call was seen");
+    let empty = scene.run(&format!("{AS_NOBODY} ./rtrace run -o out --force false")).exits(1);
+    assert!(!empty.says("no MPI call was seen").stderr.contains("still running"));
 }
 
 #[test]

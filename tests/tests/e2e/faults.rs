@@ -1,7 +1,7 @@
 //! Crashes, kills, full buffers and full disks.
 
 use nix::sys::signal::{Signal, kill};
-use rtrace_tests::{Dice, Mpi, Scene, wait_until};
+use rtrace_tests::{Mpi, Rng, Scene, wait_until};
 use std::time::Instant;
 
 /// As the job's first shell finds them.
@@ -158,7 +158,7 @@ fn a_killed_rank_leaves_a_whole_archive_with_the_cause() {
 
 #[test]
 fn whenever_rtrace_is_killed_the_job_finishes_and_the_spool_recovers() {
-    let (scene, mpi, mut dice) = (Scene::default(), Mpi::OpenMpi4, Dice(5));
+    let (scene, mpi, mut rng) = (Scene::default(), Mpi::OpenMpi4, Rng(5));
     scene.build(mpi, "ring.c", "");
     let job = format!("touch began; {} ./app; touch ended", mpi.launcher(2));
     let start = Instant::now();
@@ -169,7 +169,7 @@ fn whenever_rtrace_is_killed_the_job_finishes_and_the_spool_recovers() {
         let mut traced = scene.start(&format!("exec rtrace run -o out -f main sh -c '{job}'"));
         let (own, helper) = (traced.pid().to_string(), |name| format!("$(pgrep -P {} {name})", traced.pid()));
         let victims = [own.clone(), helper("rt-recorder"), helper("rt-helper"), format!("{} {own}", helper("rt-"))];
-        std::thread::sleep(whole * dice.below(1000) as u32 / 1000);
+        std::thread::sleep(whole * rng.below(1000) as u32 / 1000);
         scene.run(&format!("kill -9 {}", victims[round % 4]));
         traced.finish();
         let is_over = || scene.run(&format!("pgrep -r RSDTt -g {own}")).code == Some(1);

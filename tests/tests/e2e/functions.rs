@@ -1,6 +1,6 @@
 //! Choosing functions by name, wherever they and their symbols are.
 
-use rtrace_tests::{Dice, Mpi, Scene, annotations, program};
+use rtrace_tests::{Mpi, Rng, Scene, annotations, program};
 use std::fs;
 
 const SOLVED: &str = "solve_all[solve_row solve_row]";
@@ -167,8 +167,8 @@ fn damaged_files_give_a_message() {
     scene.run("strip -o bare app; rtrace list bare").says("bare is stripped");
     scene.run(&format!("rtrace list {}", program("harm.cpp"))).exits(125).says("not an x86-64 ELF file");
 
-    let mut dice = Dice(1);
-    let mut random = || dice.below(usize::MAX);
+    let mut rng = Rng(1);
+    let mut random = || rng.below(usize::MAX);
     for round in 0..150 {
         let mut bytes = whole.clone();
         // Headers and code lie at the start, symbols and section headers at the end.

@@ -1,6 +1,6 @@
 //! `rtrace report`.
 
-use rtrace_tests::{Dice, Mpi, Scene, annotations, program, python};
+use rtrace_tests::{Mpi, Rng, Scene, annotations, program, python};
 use serde_json::{Value, json};
 
 pub fn write_graph(scene: &Scene) -> &Scene {
@@ -104,7 +104,7 @@ fn eztraces_archive_gives_a_profile_and_a_warning() {
 
 #[test]
 fn a_damaged_archive_gives_a_report_or_names_the_file() {
-    let (scene, mpi, mut dice) = (Scene::default(), Mpi::Mpich4, Dice(3));
+    let (scene, mpi, mut rng) = (Scene::default(), Mpi::Mpich4, Rng(3));
     scene.build(mpi, "communicators.c", "").trace_ranks(mpi, 4, "./app").exits(0);
     for file in ["out/traces.otf2", "out/traces.def", "out/traces/1.evt"] {
         let whole = std::fs::read(scene.path(file)).unwrap();
@@ -112,7 +112,7 @@ fn a_damaged_archive_gives_a_report_or_names_the_file() {
         scene.run("rtrace report out").exits(125).says(&format!("cannot read {file}"));
         for round in 0..60 {
             let mut bytes = whole.clone();
-            (0..=round % 5).for_each(|_| bytes[dice.below(whole.len())] = dice.below(256) as u8);
+            (0..=round % 5).for_each(|_| bytes[rng.below(whole.len())] = rng.below(256) as u8);
             std::fs::write(scene.path(file), bytes).unwrap();
             let command = [
                 "report out --html page",

@@ -10,10 +10,10 @@ use nix::{
     unistd::Pid,
 };
 use rtrace_daemon::{
-    Wire,
+    MessageSocket,
     protocol::{Event, Opening, Program, Reply, Request, Setting, Site},
 };
-use rtrace_tests::{Dice, wait_until};
+use rtrace_tests::{Rng, wait_until};
 use std::{
     fs::File,
     io::Write,
@@ -101,7 +101,7 @@ fn a_released_process_whose_first_thread_had_exited_gets_no_probe() {
     host.await_privileged(&client, &job);
     let replies = host.link(&client, Some(job.pid), "setuid", 0);
     host.assert_untouched(job.pid);
-    assert_contains(&replies, "only processes that it holds");
+    assert_contains(&replies, "only processes that it is attached to");
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn a_reused_pid_gives_no_access_to_the_new_process() {
     let _roots = host.job(0, &job.pid.to_string());
     let replies = host.link(&client, Some(job.pid), "app", 0);
     host.assert_untouched(job.pid);
-    assert_contains(&replies, "only processes that it holds");
+    assert_contains(&replies, "only processes that it is attached to");
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn a_process_with_a_thread_under_a_debugger_is_refused() {
         .and_then(|()| wait::waitpid(second, None))
         .and_then(|_| ptrace::detach(second, None))
         .unwrap();
-    assert_contains(&replies, &format!("its thread {second} cannot be held"));
+    assert_contains(&replies, &format!("its thread {second} cannot be stopped"));
 }
 
 #[test]
@@ -198,75 +198,75 @@ fn an_invalid_opening_is_refused() {
     while socket.write_all(&[0]).is_ok() {
         thread::sleep(Duration::from_millis(700));
     }
-    let answer = Wire::new(socket, u32::MAX).with_timeout(TIMEOUT).unwrap().receive::<Reply>();
+    let answer = MessageSocket::new(socket, u32::MAX).with_timeout(TIMEOUT).unwrap().receive::<Reply>();
     assert_contains(&format!("{answer:?}"), "cut short");
 }
 
-fn pick<T: Clone>(dice: &mut Dice, all: &[T]) -> T {
-    all[dice.below(all.len())].clone()
+fn pick<T: Clone>(rng: &mut Rng, all: &[T]) -> T {
+    all[rng.below(all.len())].clone()
 }
 
 /// Each field is usually valid, so that a session gets far before an invalid request ends it.
-fn random_request(dice: &mut Dice, host: &Host, own: &[i32], foreign: &[i32]) -> (Request, Vec<OwnedFd>) {
+fn random_request(rng: &mut Rng, host: &Host, own: &[i32], foreign: &[i32]) -> (Request, Vec<OwnedFd>) {
     let own_threads: Vec<_> = own.iter().flat_map(|&pid| threads(pid)).chain([own[0]]).collect();
-    let id = |dice: &mut Dice| match dice.below(16) {
-        0 => pick(dice, &[0, -1, i32::MIN, i32::MAX]),
-        1..4 => pick(dice, foreign),
-        4..6 => pick(dice, &own_threads),
-        _ => pick(dice, own),
+    let id = |rng: &mut Rng| match rng.below(16) {
+        0 => pick(rng, &[0, -1, i32::MIN, i32::MAX]),
+        1..4 => pick(rng, foreign),
+        4..6 => pick(rng, &own_threads),
+        _ => pick(rng, own),
     };
-    let number = |dice: &mut Dice| pick(dice, &[0, 1, 2, 255, 1 << 32, u64::MAX, host.function, host.datum]);
-    let bytes = |dice: &mut Dice| vec![dice.below(256) as u8; pick(dice, &[0, 1, 24, 64, 4096])];
-    let flag = |dice: &mut Dice| dice.below(2) == 0;
-    let file = |dice: &mut Dice| match dice.below(12) {
+    let number = |rng: &mut Rng| pick(rng, &[0, 1, 2, 255, 1 << 32, u64::MAX, host.function, host.datum]);
+    let bytes = |rng: &mut Rng| vec![rng.below(256) as u8; pick(rng, &[0, 1, 24, 64, 4096])];
+    let flag = |rng: &mut Rng| rng.below(2) == 0;
+    let file = |rng: &mut Rng| match rng.below(12) {
         0 => File::open("/dev/null").unwrap().into(),
         1 => File::options().write(true).create(true).truncate(true).open(host.scene.path("other")).unwrap().into(),
         2 => host.file(".").into(),
-        _ => OwnedFd::from(host.file(pick(dice, &["app", "setuid"]))),
+        _ => OwnedFd::from(host.file(pick(rng, &["app", "setuid"]))),
     };
     let mut descriptors = vec![];
-    let request = match dice.below(40) {
+    let request = match rng.below(40) {
         0..2 => {
-            descriptors.extend((0..dice.below(3)).filter_map(|_| pidfd(id(dice).max(0))));
-            Request::Attach { is_launch: dice.below(8) > 0 }
+            descriptors.extend((0..rng.below(3)).filter_map(|_| pidfd(id(rng).max(0))));
+            Request::Attach { is_launch: rng.below(8) > 0 }
         }
         2..18 => {
-            let site = |dice: &mut Dice| Site {
-                file_offset: if dice.below(8) == 0 { pick(dice, &[0, 1 << 40, u64::MAX]) } else { host.function },
-                cookie: number(dice) ^ (dice.below(1 << 30) as u64) << 32,
-                semaphore: pick(dice, &[0, 0, 0, 0, 0, host.semaphore, host.datum, 1, u64::MAX - 1]),
+            let site = |rng: &mut Rng| Site {
+                file_offset: if rng.below(8) == 0 { pick(rng, &[0, 1 << 40, u64::MAX]) } else { host.function },
+                cookie: number(rng) ^ (rng.below(1 << 30) as u64) << 32,
+                semaphore: pick(rng, &[0, 0, 0, 0, 0, host.semaphore, host.datum, 1, u64::MAX - 1]),
             };
-            descriptors.push(file(dice));
+            descriptors.push(file(rng));
             Request::Link {
-                program: pick(dice, &[Program::Enter, Program::Leave, Program::Site, Program::Runtime]),
-                on_return: flag(dice),
-                pid: (dice.below(16) > 0).then(|| id(dice)),
-                sites: (0..pick(dice, &[0, 1, 1, 1, 2])).map(|_| site(dice)).collect(),
+                program: pick(rng, &[Program::Enter, Program::Leave, Program::Site, Program::Runtime]),
+                on_return: flag(rng),
+                pid: (rng.below(16) > 0).then(|| id(rng)),
+                sites: (0..pick(rng, &[0, 1, 1, 1, 2])).map(|_| site(rng)).collect(),
             }
         }
-        18 => Request::Close { links: (0..dice.below(4)).map(|_| number(dice)).collect(), wait: flag(dice) },
-        19..22 => Request::Release { pid: id(dice), last: (dice.below(3) == 0).then(|| id(dice)) },
-        22..24 => Request::Set(match dice.below(11) {
-            0 => Setting::Plan { call: number(dice) as u16, plan: bytes(dice) },
-            1 => Setting::Library { id: number(dice) as u16, library: bytes(dice) },
-            2 => Setting::ClearFile(bytes(dice)),
-            3 => Setting::UnclearFiles,
-            4 => Setting::Hazards(number(dice) as u8),
+        18 => Request::Close { links: (0..rng.below(4)).map(|_| number(rng)).collect(), wait: flag(rng) },
+        19..22 => Request::Release { pid: id(rng), last: (rng.below(3) == 0).then(|| id(rng)) },
+        22..24 => Request::Set(match rng.below(11) {
+            0 => Setting::Plan { call: number(rng) as u16, plan: bytes(rng) },
+            1 => Setting::Library { id: number(rng) as u16, library: bytes(rng) },
+            2 => Setting::IgnoreMappingsOf(bytes(rng)),
+            3 => Setting::WatchAllMappings,
+            4 => Setting::Hazards(number(rng) as u8),
             5 => Setting::HasSwitches,
-            6 => Setting::Watch { pid: id(dice), address: number(dice), has_probe: flag(dice).then(|| flag(dice)) },
-            7 => Setting::BindingFrames(vec![(number(dice), number(dice))]),
+            6 => Setting::Watch { pid: id(rng), address: number(rng), has_probe: flag(rng).then(|| flag(rng)) },
+            7 => Setting::BindingFrames(vec![(number(rng), number(rng))]),
             8 => Setting::FollowsWaits,
-            9 => Setting::UcxReceive { offset_in_page: number(dice) as u32, depth: number(dice) as u32 },
-            _ => Setting::Bindings { pid: id(dice), bindings: bytes(dice) },
+            9 => Setting::UcxReceive { offset_in_page: number(rng) as u32, depth: number(rng) as u32 },
+            _ => Setting::Bindings { pid: id(rng), bindings: bytes(rng) },
         }),
-        24 => Request::Switch { is_paused: flag(dice), time: number(dice) },
+        24 => Request::Switch { is_paused: flag(rng), time: number(rng) },
         25 => Request::Tallies,
-        26 if flag(dice) => Request::Stop { lingers: flag(dice) },
-        27 if dice.below(4) == 0 => Request::Leave,
+        26 if flag(rng) => Request::Stop { lingers: flag(rng) },
+        27 if rng.below(4) == 0 => Request::Leave,
         _ => Request::Done,
     };
-    if dice.below(100) == 0 {
-        descriptors.push(file(dice));
+    if rng.below(100) == 0 {
+        descriptors.push(file(rng));
     }
     (request, descriptors)
 }
@@ -279,16 +279,16 @@ fn random_requests_leave_nothing_on_processes_that_the_caller_may_not_trace() {
     wait_until("the setuid program runs", || host.privileged().len() == 1);
     let (mut links, mut privileged) = (0, 0);
     for seed in 0..80 {
-        let (dice, client, jobs) = (&mut Dice(seed), host.connect(USER), [(); 3].map(|()| host.job(USER, "")));
+        let (rng, client, jobs) = (&mut Rng(seed), host.connect(USER), [(); 3].map(|()| host.job(USER, "")));
         let own = jobs.each_ref().map(|job| job.pid);
         assert_contains(&client.attach(&[&jobs[0], &jobs[1]], seed % 2 == 0), "Attached");
         for _ in 0..100 {
-            if dice.below(4) == 0 {
-                jobs[dice.below(3)].send(pick(dice, &["f", "F", "F", "t", "m", "m", "e", "e", "z", "x", "X", "u"]));
+            if rng.below(4) == 0 {
+                jobs[rng.below(3)].send(pick(rng, &["f", "F", "F", "t", "m", "m", "e", "e", "z", "x", "X", "u"]));
             }
             let foreign: Vec<_> =
                 foreign_jobs.iter().flat_map(|job| threads(job.pid)).chain(host.privileged()).collect();
-            let (request, descriptors) = random_request(dice, &host, &own, &foreign);
+            let (request, descriptors) = random_request(rng, &host, &own, &foreign);
             let answer = client.ask(&request, &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>());
             println!("seed {seed}: {request:?} gives {}", answer.replies);
             links += answer.replies.matches("Linked(Some").count();

@@ -104,3 +104,23 @@ fn hardware_counters_are_there_or_said_to_be_missing() {
     }
     scene.trace("--metrics ./app").exits(2).says("the metrics are cpu-time,");
 }
+
+#[test]
+fn rss_follows_each_ranks_memory_with_and_without_privilege() {
+    let (scene, mpi) = (Scene::default(), Mpi::Mpich4);
+    scene.build(mpi, "grows.c", "&& cp $(command -v rtrace) . && chown 65534 .");
+    for user in ["", "setpriv --reuid 65534 --regid 65534 --clear-groups env HOME=$PWD"] {
+        scene
+            .run(&format!("rm -rf out; {user} ./rtrace run -o out --metrics rss {} ./app", mpi.launcher(2)))
+            .is_clean();
+        assert!(scene.archive().all("METRIC").count() >= 6);
+        let report = scene.run("rtrace report out --json").json();
+        let counters = report["counters"].as_array().unwrap();
+        assert_eq!(counters.len(), 2);
+        for counter in counters {
+            let mebibytes = |key: &str| counter[key].as_f64().unwrap() / f64::from(1 << 20);
+            assert_eq!((&counter["name"], &counter["unit"]), (&"rss".into(), &"bytes".into()));
+            assert!(mebibytes("peak") - mebibytes("last") > 60.0 && mebibytes("peak") < 200.0, "{counter}");
+        }
+    }
+}

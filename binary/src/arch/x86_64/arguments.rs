@@ -2,7 +2,7 @@
 //! caller has kept. `rtrace attach` needs this for a thread that is already blocked inside an MPI call.
 
 use super::{
-    body::{Body, Neighbours, falls_through},
+    body::{Body, CodeContext, falls_through},
     decode::{ARGUMENT_REGISTERS, instructions_from, linked_callee},
     instructions::is_padding,
 };
@@ -20,7 +20,7 @@ const CALLEE_SAVED: [usize; 6] = [3, 6, 12, 13, 14, 15];
 
 /// Where a value can be found. Registers have their DWARF numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Whereabouts {
+pub enum ValueLocation {
     Constant(u64),
     Register(usize),
     /// An offset from the top of the frame, which is just above the return address.
@@ -29,7 +29,7 @@ pub enum Whereabouts {
     Field(usize, i64),
 }
 
-impl Whereabouts {
+impl ValueLocation {
     /// Where the argument at `position` is when a function starts.
     pub fn of_argument(position: u8) -> Self {
         let on_stack = Self::Stack(8 * (i64::from(position) - ARGUMENT_REGISTERS.len() as i64));
@@ -50,8 +50,8 @@ impl Whereabouts {
     }
 }
 
-fn register(register: Register) -> Option<Whereabouts> {
-    REGISTERS.iter().position(|&known| known == register.full_register()).map(Whereabouts::Register)
+fn register(register: Register) -> Option<ValueLocation> {
+    REGISTERS.iter().position(|&known| known == register.full_register()).map(ValueLocation::Register)
 }
 
 fn is_call(instruction: &Instruction) -> bool {
@@ -70,7 +70,7 @@ pub fn called_before<'a>(image: &Image<'a>, return_address: u64) -> Option<&'a s
 
 /// The function that contains `address`, and the index of the instruction there.
 fn locate(image: &Image<'_>, address: u64) -> Option<(Body, usize)> {
-    let body = Body::of(image, image.function_around(address)?.start, 0, &Neighbours::default()).ok()?;
+    let body = Body::of(image, image.function_around(address)?.start, 0, &CodeContext::default()).ok()?;
     let at = body.code.partition_point(|instruction| instruction.ip() <= address).checked_sub(1)?;
     Some((body, at))
 }
@@ -82,15 +82,15 @@ impl Body {
             .then(|| displacement.cast_signed() - i64::from(top))
     }
 
-    fn in_memory(&self, instruction: &Instruction, base: Register, displacement: u64) -> Option<Whereabouts> {
+    fn in_memory(&self, instruction: &Instruction, base: Register, displacement: u64) -> Option<ValueLocation> {
         let field = || match register(base).filter(|_| base != Register::RSP)? {
-            Whereabouts::Register(number) => Some(Whereabouts::Field(number, displacement.cast_signed())),
+            ValueLocation::Register(number) => Some(ValueLocation::Field(number, displacement.cast_signed())),
             _ => None,
         };
-        self.on_stack(instruction, base, displacement).map(Whereabouts::Stack).or_else(field)
+        self.on_stack(instruction, base, displacement).map(ValueLocation::Stack).or_else(field)
     }
 
-    fn operand(&self, instruction: &Instruction, nth: u32) -> Option<Whereabouts> {
+    fn operand(&self, instruction: &Instruction, nth: u32) -> Option<ValueLocation> {
         match instruction.op_kind(nth) {
             OpKind::Register => {
                 register(instruction.op_register(nth)).filter(|_| instruction.op_register(nth).size() >= 4)
@@ -101,46 +101,46 @@ impl Body {
             {
                 self.in_memory(instruction, instruction.memory_base(), instruction.memory_displacement64())
             }
-            _ => instruction.try_immediate(nth).ok().map(Whereabouts::Constant),
+            _ => instruction.try_immediate(nth).ok().map(ValueLocation::Constant),
         }
     }
 
     /// The destination and the source, if the instruction only copies a value of at least 32 bits.
-    fn copy(&self, instruction: &Instruction) -> Option<(Whereabouts, Whereabouts)> {
+    fn copy(&self, instruction: &Instruction) -> Option<(ValueLocation, ValueLocation)> {
         if instruction.mnemonic() == Mnemonic::Push {
             let slot = self.on_stack(instruction, Register::RSP, (-8i64).cast_unsigned())?;
-            return Some((Whereabouts::Stack(slot), self.operand(instruction, 0)?));
+            return Some((ValueLocation::Stack(slot), self.operand(instruction, 0)?));
         }
         let operands =
             (instruction.op_count() == 2).then(|| self.operand(instruction, 0).zip(self.operand(instruction, 1)))??;
         match instruction.mnemonic() {
             Mnemonic::Mov | Mnemonic::Movsxd => Some(operands),
-            Mnemonic::Xor if operands.0 == operands.1 => Some((operands.0, Whereabouts::Constant(0))),
+            Mnemonic::Xor if operands.0 == operands.1 => Some((operands.0, ValueLocation::Constant(0))),
             _ => None,
         }
     }
 
     /// Whether the instruction may overwrite the location. Taking a slot's address counts, since any code may then
     /// change it.
-    fn clobbers(&self, instruction: &Instruction, place: Whereabouts) -> bool {
+    fn clobbers(&self, instruction: &Instruction, place: ValueLocation) -> bool {
         let mut info = InstructionInfoFactory::new();
         let info = info.info(instruction);
         let writes = |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
         match place {
-            Whereabouts::Constant(_) => false,
-            Whereabouts::Register(_) => {
+            ValueLocation::Constant(_) => false,
+            ValueLocation::Register(_) => {
                 is_call(instruction) && !place.outlives_calls()
                     || info
                         .used_registers()
                         .iter()
                         .any(|used| writes(used.access()) && register(used.register()) == Some(place))
             }
-            Whereabouts::Field(base, _) if self.clobbers(instruction, Whereabouts::Register(base)) => true,
-            Whereabouts::Stack(offset) | Whereabouts::Field(_, offset) => {
+            ValueLocation::Field(base, _) if self.clobbers(instruction, ValueLocation::Register(base)) => true,
+            ValueLocation::Stack(offset) | ValueLocation::Field(_, offset) => {
                 let covers = |used: &iced_x86::UsedMemory| {
                     let start = match (self.in_memory(instruction, used.base(), used.displacement()), place) {
-                        (Some(Whereabouts::Stack(start)), Whereabouts::Stack(_)) => Some(start),
-                        (Some(Whereabouts::Field(one, start)), Whereabouts::Field(other, _)) if one == other => {
+                        (Some(ValueLocation::Stack(start)), ValueLocation::Stack(_)) => Some(start),
+                        (Some(ValueLocation::Field(one, start)), ValueLocation::Field(other, _)) if one == other => {
                             Some(start)
                         }
                         _ => None,
@@ -158,8 +158,8 @@ impl Body {
 pub fn copies_in_callee(
     image: &Image<'_>,
     address: u64,
-    first: BTreeSet<Whereabouts>,
-) -> Option<BTreeSet<Whereabouts>> {
+    first: BTreeSet<ValueLocation>,
+) -> Option<BTreeSet<ValueLocation>> {
     let (body, goal) = locate(image, address)?;
     let entry = body.index(body.entry)?;
     // These instructions are reached only through a jump table, so no location is known to have the value there.
@@ -172,7 +172,7 @@ pub fn copies_in_callee(
     };
     let mut pending: Vec<_> = (1..body.code.len()).filter(is_table_target).map(|at| (at, BTreeSet::new())).collect();
     pending.push((entry, first));
-    let mut known: Vec<Option<BTreeSet<Whereabouts>>> = vec![None; body.code.len()];
+    let mut known: Vec<Option<BTreeSet<ValueLocation>>> = vec![None; body.code.len()];
     while let Some((at, arriving)) = pending.pop() {
         let mut places = known[at].as_ref().map_or(arriving.clone(), |before| before & &arriving);
         if known[at].replace(places.clone()).as_ref() == Some(&places) {
@@ -193,7 +193,7 @@ pub fn copies_in_callee(
 
 /// Traces an argument's register backwards from the call at `address`, to a constant or to a location that the call
 /// preserves.
-pub fn argument_in_caller(image: &Image<'_>, address: u64, position: u8) -> Option<Whereabouts> {
+pub fn argument_in_caller(image: &Image<'_>, address: u64, position: u8) -> Option<ValueLocation> {
     let (body, call) = locate(image, address)?;
     let mut place = register(*ARGUMENT_REGISTERS.get(usize::from(position))?)?;
     for at in (0..call).rev() {
@@ -202,7 +202,7 @@ pub fn argument_in_caller(image: &Image<'_>, address: u64, position: u8) -> Opti
         if body.clobbers(instruction, place) {
             place = body.copy(instruction).filter(|&(to, _)| to == place)?.1;
             // Another thread may have changed the program's own object in the meantime.
-            (!matches!(place, Whereabouts::Field(..))).then_some(())?;
+            (!matches!(place, ValueLocation::Field(..))).then_some(())?;
             if place.outlives_calls() && !body.code[at + 1..call].iter().any(|later| body.clobbers(later, place)) {
                 return Some(place);
             }

@@ -16,7 +16,7 @@ use std::ops::Range;
 
 /// Why a function cannot be probed safely.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
-pub enum Unfit {
+pub enum Unprobeable {
     #[error("its code cannot be told from data")]
     Undecodable,
     #[error("it is not entered by a call")]
@@ -35,7 +35,7 @@ pub enum Unfit {
 
 /// What the file's symbols and notes say about the code around a function.
 #[derive(Default)]
-pub struct Neighbours {
+pub struct CodeContext {
     /// The start of each function.
     pub starts: FxHashSet<u64>,
     pub cold_parts: FxHashSet<u64>,
@@ -46,7 +46,7 @@ pub struct Neighbours {
 
 /// An instruction to put a probe on. Before it runs, the return address lies `words` words above the `base` register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Spot {
+pub struct ProbePoint {
     pub address: u64,
     pub base: Base,
     pub words: u8,
@@ -76,7 +76,7 @@ pub(super) const AT_TOP: Option<(Base, u32)> = Some((Base::StackPointer, RETURN_
 
 impl Body {
     /// Decodes the function at `entry`. Its `size` is used only if the unwind tables do not cover it.
-    pub fn of(image: &Image<'_>, entry: u64, size: u64, neighbours: &Neighbours) -> Result<Self, Unfit> {
+    pub fn of(image: &Image<'_>, entry: u64, size: u64, neighbours: &CodeContext) -> Result<Self, Unprobeable> {
         let (code, rules, branches, tail_calls) = Default::default();
         let is_go = neighbours.go.contains(&entry);
         let mut body = Self { entry, code, rules, branches, tail_calls, has_tables: false, is_go, jumps: false };
@@ -98,11 +98,11 @@ impl Body {
         image: &Image<'_>,
         part: Range<u64>,
         parts: &mut Vec<Range<u64>>,
-        neighbours: &Neighbours,
-    ) -> Result<(), Unfit> {
+        neighbours: &CodeContext,
+    ) -> Result<(), Unprobeable> {
         let code: Vec<_> = instructions_in(image, part.clone()).collect();
         if code.last().map(Instruction::next_ip) != Some(part.end) || !image.code().contains(&part.start) {
-            return Err(Unfit::Undecodable);
+            return Err(Unprobeable::Undecodable);
         }
         let rules = image.rules(part.start).unwrap_or_default();
         for (at, jump) in code.iter().enumerate() {
@@ -116,7 +116,7 @@ impl Body {
                 FlowControl::IndirectBranch if is_at_top.is_some() || self.is_go || jump.is_ip_rel_memory_operand() => {
                     self.tail_calls.push((*jump, None));
                 }
-                FlowControl::IndirectBranch => return Err(Unfit::JumpsAway),
+                FlowControl::IndirectBranch => return Err(Unprobeable::JumpsAway),
                 // clang points branches that can never be taken at the function's end.
                 FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch
                     if is_at_top == Some(false)
@@ -142,7 +142,7 @@ impl Body {
                         // A call through the PLT or the GOT may be bound to another file.
                         self.tail_calls.push((*jump, Some(target).filter(|_| linked_callee(image, jump).is_none())));
                     } else {
-                        return Err(Unfit::JumpsAway);
+                        return Err(Unprobeable::JumpsAway);
                     }
                 }
                 _ => {}
@@ -155,9 +155,9 @@ impl Body {
 
     /// Makes sure that the decoding is right. A probe on data, or in the middle of an instruction, would corrupt the
     /// program.
-    fn check(&self) -> Result<(), Unfit> {
+    fn check(&self) -> Result<(), Unprobeable> {
         if Rule::at(&self.rules, self.entry).is_some_and(|rule| rule.top != AT_TOP) {
-            return Err(Unfit::NotCalled);
+            return Err(Unprobeable::NotCalled);
         }
         let mut is_reached = true;
         let all_are_reached = self.code.iter().all(|instruction| {
@@ -168,7 +168,7 @@ impl Body {
         });
         let is_known_code = self.is_go || !self.rules.is_empty() || all_are_reached;
         let is_aligned = self.branches.keys().all(|&target| self.index(target).is_some());
-        if is_known_code && is_aligned && !self.contains_data() { Ok(()) } else { Err(Unfit::Undecodable) }
+        if is_known_code && is_aligned && !self.contains_data() { Ok(()) } else { Err(Unprobeable::Undecodable) }
     }
 
     /// Whether the code refers to data among its own instructions, as inline asm may. Taking the address of a
@@ -194,7 +194,7 @@ impl Body {
     }
 }
 
-impl Spot {
+impl ProbePoint {
     /// `None` if the instruction cannot be probed, or the cookie could not express where the return address is.
     pub(super) fn new(instruction: &Instruction, (base, bytes): (Base, i64)) -> Option<Self> {
         let words = (bytes / 8).try_into().ok().filter(|_| bytes % 8 == 0 && can_be_probed(instruction))?;

@@ -6,7 +6,7 @@
 //! return probes.
 
 use super::{
-    body::{AT_TOP, Body, Neighbours},
+    body::{AT_TOP, Body, CodeContext},
     decode::{destination, linked_callee},
     instructions::loads_stack_pointer,
 };
@@ -23,15 +23,15 @@ const MATH_FUNCTIONS: &str = "sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1
                               atan atan2 sinh cosh tanh erf erfc floor ceil round trunc rint fmod fmin fmax fma";
 
 /// Decides which functions of a file are closed, and caches the answers.
-pub struct Closures<'a, 'file> {
+pub struct ReturnProbeSafety<'a, 'file> {
     image: &'a Image<'file>,
-    neighbours: &'a Neighbours,
+    neighbours: &'a CodeContext,
     /// The longest chain of calls from each function; `None` if it is not closed, or its analysis is in progress.
     depths: FxHashMap<u64, Option<u8>>,
 }
 
-impl<'a, 'file> Closures<'a, 'file> {
-    pub fn new(image: &'a Image<'file>, neighbours: &'a Neighbours) -> Self {
+impl<'a, 'file> ReturnProbeSafety<'a, 'file> {
+    pub fn new(image: &'a Image<'file>, neighbours: &'a CodeContext) -> Self {
         Self { image, neighbours, depths: FxHashMap::default() }
     }
 

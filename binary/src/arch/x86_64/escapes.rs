@@ -2,9 +2,9 @@
 //! a context switch or a tail call.
 
 use super::{
-    body::Spot,
+    body::ProbePoint,
     decode::{destination, instructions_from, instructions_in},
-    entrances::NEARBY,
+    entry_points::NEARBY,
     instructions::{is_emulated, is_transparent, loads_stack_pointer, stack_change},
 };
 use crate::elf::{Base, Image};
@@ -21,13 +21,13 @@ fn is_call(instruction: &Instruction) -> bool {
 }
 
 /// The last instructions of `longjmp`, the unwinder and similar functions, at which the new stack pointer has been
-/// loaded. Each spot's `words` lead to the stack pointer with which the thread continues.
-pub fn landings(image: &Image<'_>, function: u64, levels_of_callees: u8) -> Vec<Spot> {
+/// loaded. Each point's `words` lead to the stack pointer with which the thread continues.
+pub fn landings(image: &Image<'_>, function: u64, levels_of_callees: u8) -> Vec<ProbePoint> {
     let code: Vec<_> =
         image.function_around(function).into_iter().flat_map(|all| instructions_in(image, all)).collect();
     let landing = |instruction: &Instruction| match instruction.flow_control() {
-        FlowControl::Return => Some(Spot { words: 1, ..Spot::at_top(instruction)? }),
-        FlowControl::IndirectBranch => Spot::at_top(instruction),
+        FlowControl::Return => Some(ProbePoint { words: 1, ..ProbePoint::at_top(instruction)? }),
+        FlowControl::IndirectBranch => ProbePoint::at_top(instruction),
         _ => None,
     };
     let own: Vec<_> = code.iter().skip_while(|next| !loads_stack_pointer(next)).filter_map(landing).collect();
@@ -36,9 +36,9 @@ pub fn landings(image: &Image<'_>, function: u64, levels_of_callees: u8) -> Vec<
     callees.filter_map(|call| destination(image, call)).flat_map(|callee| landings(image, callee, levels)).collect()
 }
 
-/// A spot for a cheap probe at or just after a return address. `None` if `address` does not look like a return address,
+/// A point for a cheap probe at or just after a return address. `None` if `address` does not look like a return address,
 /// since a probe there could be unsafe.
-pub fn continuation(image: &Image<'_>, address: u64) -> Option<Spot> {
+pub fn continuation(image: &Image<'_>, address: u64) -> Option<ProbePoint> {
     let ends_call = |length| {
         let call = instructions_from(image, address.saturating_sub(length)).next();
         call.is_some_and(|call| is_call(&call) && call.next_ip() == address)
@@ -56,7 +56,7 @@ pub fn continuation(image: &Image<'_>, address: u64) -> Option<Spot> {
     let (mut first, mut growth, code) = (None, 0, instructions_from(image, address).take(NEARBY));
     for instruction in code.take_while(|next| next.ip() < next_target) {
         // The caller may be making room for the arguments of its next call.
-        let here = Spot::new(&instruction, (Base::StackPointer, i64::max(growth, 0)));
+        let here = ProbePoint::new(&instruction, (Base::StackPointer, i64::max(growth, 0)));
         if is_emulated(&instruction) {
             return here.or(first);
         }

@@ -4,9 +4,9 @@
 //! before it, the probes go on those branches.
 
 use super::{
-    body::{Body, Neighbours, Spot, Unfit, falls_through},
+    body::{Body, CodeContext, ProbePoint, Unprobeable, falls_through},
     decode::linked_callee,
-    entrances::NEARBY,
+    entry_points::NEARBY,
     instructions::{is_emulated, is_padding, place_before},
 };
 use crate::elf::{Base, Image};
@@ -27,24 +27,24 @@ pub enum Exit {
 }
 
 impl Body {
-    pub fn exits(&self, image: &Image<'_>, neighbours: &Neighbours) -> Result<Vec<(Spot, Exit)>, Unfit> {
+    pub fn exits(&self, image: &Image<'_>, neighbours: &CodeContext) -> Result<Vec<(ProbePoint, Exit)>, Unprobeable> {
         let mut exits = vec![];
         for (at, ret) in self.code.iter().enumerate().filter(|(_, next)| next.flow_control() == FlowControl::Return) {
             // An exit probe must not share an instruction with an annotation, whose event has to come first.
-            let is_free = |(spot, _): &(Spot, Exit)| !neighbours.usdt_probes.contains(&spot.address);
+            let is_free = |(point, _): &(ProbePoint, Exit)| !neighbours.usdt_probes.contains(&point.address);
             match self.paths_to(image, at, neighbours).filter(|paths| paths.iter().all(is_free)) {
                 Some(paths) => exits.extend(paths),
-                None => exits.push((Spot::at_top(ret).ok_or(Unfit::Refused)?, Exit::Return)),
+                None => exits.push((ProbePoint::at_top(ret).ok_or(Unprobeable::Refused)?, Exit::Return)),
             }
         }
         for (jump, to) in &self.tail_calls {
-            exits.push((Spot::at_top(jump).ok_or(Unfit::Refused)?, Exit::Jump(*to)));
+            exits.push((ProbePoint::at_top(jump).ok_or(Unprobeable::Refused)?, Exit::Jump(*to)));
         }
         Ok(exits)
     }
 
     /// An emulated instruction on each path to a `ret`, after which nothing can fault. `None` if some path has none.
-    fn paths_to(&self, image: &Image<'_>, ret: usize, neighbours: &Neighbours) -> Option<Vec<(Spot, Exit)>> {
+    fn paths_to(&self, image: &Image<'_>, ret: usize, neighbours: &CodeContext) -> Option<Vec<(ProbePoint, Exit)>> {
         (!self.has_tables && self.code.len() <= MAX_SEARCH).then_some(())?;
         let (mut paths, mut place) = (vec![], (Base::StackPointer, 0));
         for at in (0..=ret).rev().take(NEARBY) {
@@ -71,15 +71,15 @@ impl Body {
         None
     }
 
-    fn exit_at(&self, instruction: &Instruction, is_taken: bool, place: (Base, i64)) -> Option<(Spot, Exit)> {
-        let spot = Spot::new(instruction, place).filter(|spot| !spot.is_stepped)?;
+    fn exit_at(&self, instruction: &Instruction, is_taken: bool, place: (Base, i64)) -> Option<(ProbePoint, Exit)> {
+        let point = ProbePoint::new(instruction, place).filter(|point| !point.is_stepped)?;
         if !instruction.is_jcc_short_or_near() {
-            return Some((spot, Exit::Return));
+            return Some((point, Exit::Return));
         }
         let is_tail_call = self.tail_calls.iter().any(|(jump, _)| jump.ip() == instruction.ip());
         let condition = instruction.condition_code() as u8 - ConditionCode::o as u8;
         (!is_tail_call && !self.is_in_loop(instruction))
-            .then_some((spot, Exit::ReturnIf(condition ^ u8::from(!is_taken))))
+            .then_some((point, Exit::ReturnIf(condition ^ u8::from(!is_taken))))
     }
 
     fn is_in_loop(&self, start: &Instruction) -> bool {

@@ -8,8 +8,8 @@ use crate::{
     helper::Site,
     sites::{FileProbes, PARALLEL_REGION, ProbedFunction, Registry, Sites},
 };
-use rtrace_binary::{Names, arch::Spot, elf::Binary};
-use rtrace_probes::layout::{Departure, Mark};
+use rtrace_binary::{Names, arch::ProbePoint, elf::Binary};
+use rtrace_probes::layout::{Ends, Mark};
 use rtrace_spool::Role;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{cell::RefCell, fs::File};
@@ -136,7 +136,7 @@ impl Plan {
         for ProbedFunction { id, method, .. } in functions {
             if let Some(entrance) = method.by_return.filter(|_| allows_returns) {
                 plan.sites.begin_function(*id, entrance, method);
-                plan.returns.end(Spot { is_stepped: false, ..entrance.spot }, Departure::RETURNED);
+                plan.returns.end(ProbePoint { is_stepped: false, ..entrance.point }, Ends::RETURNED);
             } else {
                 plan.sites.begin_function(*id, method.entrance, method).flags |=
                     if method.steps_out() { Mark::STEPS_OUT } else { 0 };

@@ -6,7 +6,7 @@ use rtrace_binary::{
     arch::{PlaceKind, entry_place, exit_places, landings},
     elf::Image,
 };
-use rtrace_probes::layout::{Departure, Entrance};
+use rtrace_probes::layout::{Begins, Ends};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Hook {
@@ -36,14 +36,14 @@ impl Hook {
 pub fn unwind_sites(image: &Image<'_>, hooks: &[(Hook, u64)]) -> Sites {
     let mut sites = Sites::default();
     for &(hook, address) in hooks {
-        let (levels, departure) = match hook {
-            Hook::Unwind(levels) => (levels, Departure::UNWIND),
-            Hook::SetContext | Hook::SwapContext => (0, Departure::RESUME),
+        let (levels, ends) = match hook {
+            Hook::Unwind(levels) => (levels, Ends::UNWIND),
+            Hook::SetContext | Hook::SwapContext => (0, Ends::RESUME),
             _ => continue,
         };
-        landings(image, address, levels).into_iter().for_each(|landing| _ = sites.end(landing, departure));
+        landings(image, address, levels).into_iter().for_each(|landing| _ = sites.end(landing, ends));
         if let Some(place) = entry_place(image, address, 0).filter(|_| hook == Hook::SwapContext) {
-            sites.begin(on_stack_pointer(place), Entrance::SUSPEND, 0);
+            sites.begin(on_stack_pointer(place), Begins::SUSPEND, 0);
         }
     }
     sites
@@ -53,9 +53,9 @@ pub fn join_sites(image: &Image<'_>, hooks: &[(Hook, u64)]) -> Sites {
     let mut sites = Sites::default();
     for &(_, address) in hooks.iter().filter(|(hook, _)| *hook == Hook::Join) {
         let Some((entry, exits)) = entry_place(image, address, 1).zip(exit_places(image, address)) else { continue };
-        sites.begin(on_stack_pointer(entry), Entrance::JOIN, 0);
+        sites.begin(on_stack_pointer(entry), Begins::JOIN, 0);
         let returns = exits.into_iter().filter(|exit| exit.kind == PlaceKind::Return);
-        returns.for_each(|exit| _ = sites.end(on_stack_pointer(exit), Departure::JOIN));
+        returns.for_each(|exit| _ = sites.end(on_stack_pointer(exit), Ends::JOIN));
     }
     sites
 }

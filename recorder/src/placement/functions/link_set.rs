@@ -12,23 +12,23 @@ pub struct LinkSet {
     pub links: Vec<Link>,
     /// Counts replacements of the links, modulo 4. While both the old and the new links are in, the probes use it to
     /// record each hit once.
-    edition: u8,
+    generation: u8,
 }
 
 impl LinkSet {
     pub fn new(code: Rc<Code>, group: Group) -> Self {
-        Self { code, group, has_return_probes: false, links: vec![], edition: 0 }
+        Self { code, group, has_return_probes: false, links: vec![], generation: 0 }
     }
 
     /// Creates the links for `plan`. The previous links go to `retired` even after an error, because they must not
     /// stay.
     pub fn link(&mut self, programs: &Programs, scope: Scope, plan: &Plan, retired: &mut Vec<Link>) -> Result<()> {
         retired.append(&mut self.links);
-        self.edition = (self.edition + 1) % 4;
+        self.generation = (self.generation + 1) % 4;
         self.has_return_probes = !plan.returns.cookies.is_empty();
         let binary = &self.code.binary;
         let [returns, sites] =
-            binary.with(|image| [&plan.returns, &plan.sites].map(|all| all.for_link(image, self.edition)));
+            binary.with(|image| [&plan.returns, &plan.sites].map(|all| all.for_link(image, self.generation)));
         let failure = || format!("there are no probes in {}", binary.path.display());
         // Exits first: a call whose entry is recorded must have its exit recorded too.
         if !returns.is_empty() {

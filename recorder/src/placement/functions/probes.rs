@@ -199,7 +199,7 @@ impl<'a> FunctionProbes<'a> {
     fn probe_unwinding(&mut self, pid: Pid) -> Result<()> {
         if !std::mem::replace(&mut self.any_sees_unwinding, true) {
             // Files that needed no ptrace stop so far, such as the C library, may need one from now on.
-            self.context.settings.set(Setting::UnclearFiles);
+            self.context.settings.set(Setting::WatchAllMappings);
         }
         if self.sees_unwinding.insert(pid) {
             self.files.mapped_by(pid).iter().try_for_each(|code| self.probe_unwinding_in(pid, code))?;

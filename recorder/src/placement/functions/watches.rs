@@ -13,7 +13,7 @@ use crate::{
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use rtrace_binary::arch::continuation;
-use rtrace_probes::layout::Departure;
+use rtrace_probes::layout::Ends;
 use rtrace_spool::Metadata;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{ops::Range, rc::Rc};
@@ -93,18 +93,18 @@ impl<'a> Watches<'a> {
     /// Removes the probe on a return address that other code keeps hitting when no tail call is open.
     pub fn unwatch_return(&mut self, pid: Pid, address: u64, files: &mut CodeFiles<'_>) -> Result<()> {
         let Some((code, linked)) = self.locate(pid, address, files) else { return Ok(()) };
-        let Some(spot) = code.binary.with(|image| continuation(image, linked)) else { return Ok(()) };
+        let Some(point) = code.binary.with(|image| continuation(image, linked)) else { return Ok(()) };
         let (settings, watches) = (self.context.settings, self.process(pid));
         let removals = watches.removals.entry(address).or_default();
         *removals += 1;
         settings.set_watch(pid, address, (*removals >= MAX_REMOVALS).then_some(false));
         watches.addresses.remove(&address);
         let groups = watches.returns.entry(code.module).or_default();
-        let Some(at) = groups.iter().position(|(sites, _)| sites.cookies.contains_key(&spot.address)) else {
+        let Some(at) = groups.iter().position(|(sites, _)| sites.cookies.contains_key(&point.address)) else {
             return Ok(());
         };
         let (mut sites, link) = groups.swap_remove(at);
-        sites.cookies.remove(&spot.address);
+        sites.cookies.remove(&point.address);
         let outcome = if sites.cookies.is_empty() { Ok(()) } else { self.link_returns(pid, &code, sites) };
         close_later(vec![link]);
         outcome
@@ -144,10 +144,10 @@ impl<'a> Watches<'a> {
 
     fn probe_return(&mut self, pid: Pid, address: u64, files: &mut CodeFiles<'_>) -> Result<()> {
         let (code, linked) = self.locate(pid, address, files).context("it is in no file")?;
-        let spot = code.binary.with(|image| continuation(image, linked)).context("it follows no call")?;
+        let point = code.binary.with(|image| continuation(image, linked)).context("it follows no call")?;
         self.watch_library(pid, &code, address.wrapping_sub(linked));
         let mut sites = Sites::default();
-        sites.end(spot, Departure::CONTINUE).subject = (spot.address - linked) as u32;
+        sites.end(point, Ends::CONTINUE).subject = (point.address - linked) as u32;
         self.link_returns(pid, &code, sites)?;
 
         let groups = self.process(pid).returns.entry(code.module).or_default();

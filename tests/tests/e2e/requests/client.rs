@@ -2,7 +2,7 @@
 
 use crate::daemon::{as_user, serve};
 use rtrace_daemon::{
-    Wire,
+    MessageSocket,
     protocol::{Event, Opening, Program, Reply, Request, Site, VERSION},
 };
 use rtrace_tests::{Running, Scene, wait_until};
@@ -75,11 +75,11 @@ impl Host {
     }
 
     pub fn open(&self, user: u32, opening: &Opening) -> Result<Client, String> {
-        let requests = Wire::new(self.socket(user), u32::MAX).with_timeout(TIMEOUT).unwrap();
+        let requests = MessageSocket::new(self.socket(user), u32::MAX).with_timeout(TIMEOUT).unwrap();
         _ = requests.send(opening, &[]);
         match requests.receive().unwrap().unwrap() {
             (Reply::Opened(_), mut maps) => {
-                let events = Wire::new(maps.remove(0).into(), u32::MAX).with_timeout(TIMEOUT).unwrap();
+                let events = MessageSocket::new(maps.remove(0).into(), u32::MAX).with_timeout(TIMEOUT).unwrap();
                 Ok(Client { requests, events, maps })
             }
             (other, _) => Err(format!("{other:?}")),
@@ -154,8 +154,8 @@ impl Job {
 }
 
 pub struct Client {
-    requests: Wire,
-    events: Wire,
+    requests: MessageSocket,
+    events: MessageSocket,
     maps: Vec<OwnedFd>,
 }
 

@@ -2,7 +2,7 @@
 //! the kernel emulates.
 
 use super::{
-    body::{Body, Spot, Unfit},
+    body::{Body, ProbePoint, Unprobeable},
     decode::instructions_from,
     instructions::{is_emulated, stack_change},
 };
@@ -18,8 +18,8 @@ const LONG_MARK: [u8; 8] = [0x48, 0x8d, 0xa4, 0x24, 0, 0, 0, 0];
 const SHORT_MARK_BYTES: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Entrance {
-    pub spot: Spot,
+pub struct EntryPoint {
+    pub point: ProbePoint,
     /// The instruction can fault, and then runs again.
     pub may_restart: bool,
     /// The instruction is the branch of Go's stack check.
@@ -46,21 +46,22 @@ pub fn is_marked(image: &Image<'_>, function: u64, usdt_probes: &FxHashSet<u64>)
 impl Body {
     /// With `on_top`, the return address must be on top of the stack at the chosen instruction, as a return probe
     /// needs.
-    pub fn entrance(&self, on_top: bool) -> Result<Entrance, Unfit> {
-        let code = &self.code[self.index(self.entry).ok_or(Unfit::Undecodable)?..];
+    pub fn entrance(&self, on_top: bool) -> Result<EntryPoint, Unprobeable> {
+        let code = &self.code[self.index(self.entry).ok_or(Unprobeable::Undecodable)?..];
         if let Some(check) = self.stack_check(code) {
-            return Ok(Entrance {
-                spot: Spot::at_top(check).ok_or(Unfit::Refused)?,
+            return Ok(EntryPoint {
+                point: ProbePoint::at_top(check).ok_or(Unprobeable::Refused)?,
                 may_restart: false,
                 is_checked: true,
             });
         }
         let (mut best, mut frame) = (None, 0);
         for instruction in code.iter().take(NEARBY).take_while(|next| !self.branches.contains_key(&next.ip())) {
-            let spot = Spot::new(instruction, (Base::StackPointer, frame)).filter(|_| frame == 0 || !on_top);
+            let point = ProbePoint::new(instruction, (Base::StackPointer, frame)).filter(|_| frame == 0 || !on_top);
             let (is_transparent, continues) =
                 (self.is_transparent(instruction), instruction.flow_control() == FlowControl::Next);
-            let here = spot.map(|spot| Entrance { spot, may_restart: continues && !is_transparent, is_checked: false });
+            let here =
+                point.map(|point| EntryPoint { point, may_restart: continues && !is_transparent, is_checked: false });
             // If the function returns this early, one probe serves for both its entry and its exit.
             let is_last = instruction.flow_control() == FlowControl::Return && !on_top;
             if let Some(here) = here.filter(|_| is_emulated(instruction) || is_last) {
@@ -72,7 +73,11 @@ impl Body {
                 _ => break,
             }
         }
-        best.ok_or(if self.branches.contains_key(&self.entry) { Unfit::StartsWithLoop } else { Unfit::Refused })
+        best.ok_or(if self.branches.contains_key(&self.entry) {
+            Unprobeable::StartsWithLoop
+        } else {
+            Unprobeable::Refused
+        })
     }
 
     /// Finds the branch of Go's stack check, which compares the stack pointer with a limit in the goroutine at `r14`.

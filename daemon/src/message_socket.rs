@@ -24,14 +24,14 @@ use std::{
 const MAX_DESCRIPTORS: usize = 253;
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 
-pub struct Wire {
+pub struct MessageSocket {
     socket: UnixStream,
     max_bytes: u32,
     timeout: Option<Duration>,
     forwards_log: bool,
 }
 
-impl Wire {
+impl MessageSocket {
     /// `max_bytes` is the limit for an incoming message.
     pub fn new(socket: UnixStream, max_bytes: u32) -> Self {
         Self { socket, max_bytes, timeout: None, forwards_log: false }
@@ -129,13 +129,13 @@ impl Wire {
     }
 }
 
-impl AsRawFd for Wire {
+impl AsRawFd for MessageSocket {
     fn as_raw_fd(&self) -> RawFd {
         self.socket.as_raw_fd()
     }
 }
 
-impl AsFd for Wire {
+impl AsFd for MessageSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
@@ -150,7 +150,7 @@ mod tests {
     #[test]
     fn log_lines_go_only_from_the_serving_end_to_its_peer() {
         let (ours, theirs) = UnixStream::pair().unwrap();
-        let (server, client) = (Wire::new(ours, 1000).forwarding_log(), Wire::new(theirs, 1000));
+        let (server, client) = (MessageSocket::new(ours, 1000).forwarding_log(), MessageSocket::new(theirs, 1000));
         log::install(log::Filter::new().with_default(Level::INFO));
         log::queue_lines();
         tracing::info!(number = 7, "for the peer");
