@@ -4,8 +4,9 @@ use crate::{
     critical_path::{self, Segment},
     messages::{self, Message},
     tasks::Tasks,
+    threads::{self, Worker},
     trace::{self, Detail, EndRef, Trace},
-    waits::{self, Wait},
+    waits::{self, Waits},
 };
 use anyhow::Result;
 use std::path::Path;
@@ -15,12 +16,10 @@ pub struct Analysis {
     pub(crate) trace: Trace,
     /// Indexed by the receiving process.
     pub(crate) messages: Vec<Vec<Message>>,
-    /// Indexed by location, and there sorted by end.
-    pub(crate) waits: Vec<Vec<Wait>>,
+    pub(crate) waits: Waits,
     pub(crate) critical_path: Vec<Segment>,
     pub(crate) tasks: Tasks,
-    /// What kept the search for wait states from being complete.
-    pub(crate) wait_warnings: Vec<String>,
+    pub(crate) workers: Vec<Worker>,
 }
 
 impl Analysis {
@@ -28,17 +27,17 @@ impl Analysis {
     pub fn of(archive: &Path, detail: Detail) -> Result<Self> {
         let trace = trace::read(archive, detail)?;
         let messages = messages::match_all(&trace);
-        let mut wait_warnings = vec![];
-        let waits = waits::find(&trace, &messages, &mut wait_warnings);
-        let critical_path = critical_path::follow(&trace, &waits);
+        let waits = waits::find(&trace, &messages);
+        let critical_path = critical_path::follow(&trace, &waits.all);
         let tasks = Tasks::of(&trace);
         tracing::info!(
             messages = messages.iter().map(Vec::len).sum::<usize>(),
-            waits = waits.iter().map(Vec::len).sum::<usize>(),
+            waits = waits.all.iter().map(Vec::len).sum::<usize>(),
             tasks = tasks.0.len(),
             "analysed the trace"
         );
-        Ok(Self { trace, messages, waits, critical_path, tasks, wait_warnings })
+        let workers = threads::workers(&trace);
+        Ok(Self { trace, messages, waits, critical_path, tasks, workers })
     }
 
     /// For each location, the receive that matches each of its sends.

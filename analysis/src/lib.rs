@@ -1,17 +1,20 @@
 //! Explains why a job is slow, and exports its trace for other viewers. The only input is an OTF2 archive, so any
 //! tracer's archives work. `docs/report.md` defines the figures.
 //!
-//! `trace` loads the archive. `messages`, `waits`, `critical_path` and `tasks` relate its locations to each other, and
-//! [`Analysis`] keeps their results. [`report`], `page` and [`export`] turn those into output.
+//! `trace` loads the archive. `messages`, `waits`, `delays`, `critical_path`, `threads` and `tasks` relate its locations
+//! to each other, and [`Analysis`] keeps their results.
+//! [`report`], `page` and [`export`] turn those into output.
 
 mod analysis;
 mod critical_path;
+mod delays;
 pub mod export;
 mod messages;
 mod names;
 mod page;
 pub mod report;
 mod tasks;
+mod threads;
 mod trace;
 mod units;
 mod waits;

@@ -46,6 +46,10 @@ macro_rules! flags {
             pub fn with(self, flag: Self, condition: bool) -> Self {
                 if condition { Self(self.0 | flag.0) } else { self }
             }
+
+            pub fn has(self, flag: Self) -> bool {
+                self.0 & flag.0 != 0
+            }
         }
     )*};
 }

@@ -72,6 +72,7 @@ fn describe(event: &Event<'_>) -> String {
         Event::Metric(_, values) => format!("metric {:?}", values.iter().collect::<Vec<_>>()),
         Event::Number(_, number) => format!("number {number}"),
         Event::Flush(until) => format!("flush until {until}"),
+        _ => "other".into(),
     }
 }
 

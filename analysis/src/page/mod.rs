@@ -46,7 +46,7 @@ impl Analysis {
                 "inclusive": region.inclusive.seconds, "exclusive": region.exclusive,
             })).collect::<Vec<_>>(),
             "regionSum": report.region_sum.label,
-            "mpiSum": report.mpi_sum.label,
+            "mpiSum": report.wait_sum.label,
             "regionCount": report.profile.regions.len(),
             "matrix": matrix::data(report),
             "timeline": timeline::data(self, &report.names, &full),

@@ -1,7 +1,7 @@
 // Shows the findings, the key figures, the profile and the traffic matrix.
 /* global data, formatCount, formatShare, withUnit, formatTime, showTooltip, addSwatchAndName */
 (() => {
-  const capital = (text) => text.replace(/^(ranks?|other|the|threads|garbage|tracing|starting) /, (word) => word[0].toUpperCase() + word.slice(1));
+  const capital = (text) => text.replace(/^(ranks?|other|the|threads|garbage|nothing|tracing|starting|waits) /, (word) => word[0].toUpperCase() + word.slice(1));
   const who = data.ranks ? `${formatCount(data.ranks)} ranks` : `${formatCount(data.processes)} ${data.processes === 1 ? "process" : "processes"}`;
   document.title = `rtrace: ${data.archive}`;
   d3.select("#subject").text(`${data.archive} · ${who} · ${formatTime(data.seconds)} · ${formatCount(data.events)} events`);

@@ -2,54 +2,41 @@
 //! sections, not from the trace.
 
 use super::{
-    finding::Finding,
-    sections::{Cause, Report},
+    cause_findings,
+    finding::{Finding, TotalTime, finding},
+    sections::{Report, SMALL_BYTES, Traffic},
 };
 use crate::{
-    names::CallSite,
     trace::{Lifecycle, RegionKind},
     units::{duration, longest_first, ratio},
 };
-use indexmap::IndexMap;
 
 const MAX_FINDINGS: usize = 5;
 /// A finding that costs a smaller share of the run is left out.
 const MIN_SHARE: f64 = 0.01;
-/// A rank that causes this share of the waits at a call gets a finding of its own.
-const DOMINANT_SHARE: f64 = 2.0 / 3.0;
-
-/// The total time of the ranks or threads that a cost is summed over, and the label that says so.
-#[derive(Clone, Copy)]
-struct TotalTime {
-    seconds: f64,
-    label: &'static str,
-}
-
-impl TotalTime {
-    /// For a finding whose text does not use the formatted cost.
-    fn unlabelled(seconds: f64) -> Self {
-        Self { seconds, label: "" }
-    }
-}
-
-/// `text` receives the formatted cost, such as "4.1 s summed over ranks, 31% of the run".
-fn finding(seconds: f64, total: TotalTime, text: impl FnOnce(String) -> String) -> Finding {
-    let share = ratio(seconds, total.seconds).min(1.0);
-    let cost = format!("{}{}, {:.0}% of the run", duration(seconds), total.label, 100.0 * share);
-    Finding { text: text(cost), seconds, share }
-}
+/// Fewer small messages than this are no flood, however short the run.
+const MIN_FLOOD: u64 = 10_000;
 
 /// Findings about wasted time come first, the costliest at the top. Then follow the region with the most exclusive
 /// time, and the cost of starting and ending MPI.
 pub fn find(report: &Report) -> Vec<Finding> {
-    let [total, in_mpi] = [report.region_sum, report.mpi_sum]
+    let [total, in_mpi, in_waits] = [report.region_sum, report.mpi_sum, report.wait_sum]
         .map(|sum| TotalTime { seconds: report.seconds * sum.count as f64, label: sum.label });
     // To add a kind of finding, chain it here. It is then ranked by its share.
-    let mut all: Vec<_> =
-        waits(report, in_mpi).chain(idleness(report, in_mpi)).chain(interference(report, total)).collect();
+    let mut all: Vec<_> = (cause_findings::find(report, in_waits).into_iter())
+        .chain(small_messages(report, in_mpi))
+        .chain(idleness(report, in_mpi))
+        .chain(interference(report, total))
+        .collect();
     all.retain(|finding| finding.share >= MIN_SHARE);
     longest_first(&mut all, |finding| finding.share);
     all.truncate(MAX_FINDINGS);
+    all.splice(..0, unknown_waits(report));
+    // Only among ranks and OpenMP threads would the waits have been seen.
+    if all.is_empty() && report.efficiency.is_some() && report.wait_sum.count > 1 && report.warnings.is_empty() {
+        let text = "nothing stands out: no code causes waits of 1% of the run".into();
+        all.push(Finding { text, seconds: 0.0, share: 0.0 });
+    }
     let (start_and_end, others): (Vec<_>, Vec<_>) = (report.profile.regions.iter())
         .partition(|region| region.kind == RegionKind::Mpi && Lifecycle::of(&region.name).is_some());
     let hottest = others.into_iter().find(|region| region.kind != RegionKind::Overhead).map(|region| {
@@ -63,12 +50,8 @@ pub fn find(report: &Report) -> Vec<Finding> {
     });
     let start_and_end = start_and_end.iter().fold(0.0, |sum, region| sum + region.inclusive.seconds);
     let start_and_end = finding(start_and_end, in_mpi, |cost| format!("starting and ending MPI takes {cost}"));
-    unknown_waits(report)
-        .into_iter()
-        .chain(all)
-        .chain(hottest)
-        .chain(Some(start_and_end).filter(|start_and_end| start_and_end.share >= 0.1))
-        .collect()
+    all.extend(hottest.into_iter().chain(Some(start_and_end).filter(|start_and_end| start_and_end.share >= 0.1)));
+    all
 }
 
 /// Warns that many waits are unknown. This goes first, because the other findings may then miss the main problem.
@@ -81,67 +64,16 @@ fn unknown_waits(Report { quality, .. }: &Report) -> Option<Finding> {
     (quality.share_without_records >= 0.05).then_some(Finding { text, seconds: 0.0, share: 0.0 })
 }
 
-fn waits(report: &Report, total: TotalTime) -> impl Iterator<Item = Finding> {
-    report.wait_states.all().into_iter().flat_map(move |(_, state)| {
-        let mut places = IndexMap::<_, Vec<&Cause>>::new();
-        state
-            .causes
-            .iter()
-            .for_each(|cause| places.entry((&cause.call_path, &cause.call_site)).or_default().push(cause));
-        places.into_values().flat_map(move |causes| waits_at(report, total, &causes))
-    })
-}
-
-/// `causes` are the ranks that arrive late at one call, the costliest first. A rank that is named is charged only with
-/// the waits that it caused.
-fn waits_at(report: &Report, total: TotalTime, causes: &[&Cause]) -> Vec<Finding> {
-    let (mut findings, mut rest) = (vec![], causes);
-    while let [first, later @ ..] = rest {
-        let name = &report.processes[first.rank as usize].name;
-        let place = place(report, first);
-        let seconds: f64 = rest.iter().map(|cause| cause.seconds).sum();
-        if later.is_empty() || ratio(first.seconds, seconds) >= DOMINANT_SHARE {
-            let call = waiting_in(&rest[..1]);
-            findings.push(finding(first.seconds, total, |cost| {
-                format!("{name} arrives late at {place}: the others wait{call} {cost}")
-            }));
-            rest = later;
-        } else {
-            let ranks = if findings.is_empty() { "ranks" } else { "other ranks" };
-            let call = waiting_in(rest);
-            let part = duration(first.seconds);
-            findings.push(finding(seconds, total, |cost| {
-                format!(
-                    "{ranks} arrive late at {place} by turns: the waits{call} take {cost}; {name} causes {part} of that"
-                )
-            }));
-            break;
-        }
-    }
-    findings
-}
-
-/// Names the call in which the other ranks wait, such as " in MPI_Recv". Empty if it is the call that the late ranks
-/// arrive at.
-fn waiting_in(causes: &[&Cause]) -> String {
-    let call = &causes[0].waiting_in;
-    match causes.iter().all(|cause| cause.is_one_call && cause.waiting_in == *call) {
-        true if causes[0].call_path.last() == Some(call) => String::new(),
-        true => format!(" in {call}"),
-        false => format!(" in {call} and other calls"),
-    }
-}
-
-/// Such as "MPI_Allreduce under solve (grid.c:12)".
-fn place(report: &Report, cause: &Cause) -> String {
-    let mut names = cause.call_path.iter().rev().map(|name| report.names.get(name));
-    let call = names.next().unwrap_or_default();
-    let outer = names.next();
-    let site = cause.call_site.as_deref().map(CallSite::parse);
-    let line = site.and_then(|site| site.source).map(|source| format!(" ({source})"));
-    let caller = site.filter(|site| outer.is_none() || site.offset.is_empty());
-    let under = caller.map(|site| report.names.get(site.function) + site.offset).or(outer);
-    format!("{call}{}{}", under.map(|name| format!(" under {name}")).unwrap_or_default(), line.unwrap_or_default())
+/// The time that the tracer adds to the calls is not the program's fault.
+fn small_messages(report: &Report, total: TotalTime) -> Option<Finding> {
+    let Traffic { small_messages: count, small_message_seconds, .. } = report.traffic;
+    let seconds = small_message_seconds - report.quality.overhead.unwrap_or(0.0) * total.seconds;
+    let flood = finding(seconds.max(0.0), total, |cost| {
+        format!(
+            "{count} messages have at most {SMALL_BYTES} bytes each, and take {cost} apart from waiting; send fewer and larger ones"
+        )
+    });
+    (count >= MIN_FLOOD && flood.share >= 0.05).then_some(flood)
 }
 
 fn idleness(report: &Report, in_mpi: TotalTime) -> impl Iterator<Item = Finding> {
@@ -202,7 +134,9 @@ fn interference(report: &Report, total: TotalTime) -> impl Iterator<Item = Findi
     let collection = report.profile.regions.iter().find(|region| region.name == "garbage collection");
     let collection = collection
         .map(|region| finding(region.inclusive.seconds, total, |cost| format!("garbage collection takes {cost}")));
-    let overhead = report.quality.overhead.filter(|&share| share > 0.05).map(|share| {
+    // Probes cost most in a loop that polls, where the thread has nothing else to do.
+    let polling = ratio(report.wait_states.longest_polling_seconds, report.seconds);
+    let overhead = report.quality.overhead.filter(|&share| share - polling > 0.05).map(|share| {
         finding(share * total.seconds, total, |_| {
             format!(
                 "tracing itself takes about {:.0}% of the busiest process's time, so short calls look too long",

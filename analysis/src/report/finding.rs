@@ -1,5 +1,6 @@
 //! One sentence of the summary at the top of a report.
 
+use crate::units::{duration, ratio};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -9,4 +10,25 @@ pub struct Finding {
     pub seconds: f64,
     /// The cost as a share of the total time of those ranks or threads.
     pub share: f64,
+}
+
+/// The total time of the ranks or threads that a cost is summed over, and the label that says so.
+#[derive(Clone, Copy)]
+pub struct TotalTime {
+    pub seconds: f64,
+    pub label: &'static str,
+}
+
+impl TotalTime {
+    /// For a finding whose text does not use the formatted cost.
+    pub fn unlabelled(seconds: f64) -> Self {
+        Self { seconds, label: "" }
+    }
+}
+
+/// `text` receives the formatted cost, such as "4.1 s summed over ranks, 31% of the run".
+pub fn finding(seconds: f64, total: TotalTime, text: impl FnOnce(String) -> String) -> Finding {
+    let share = ratio(seconds, total.seconds).min(1.0);
+    let cost = format!("{}{}, {:.0}% of the run", duration(seconds), total.label, 100.0 * share);
+    Finding { text: text(cost), seconds, share }
 }

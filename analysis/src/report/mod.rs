@@ -1,5 +1,6 @@
 //! The report. `sections` computes its figures, and `diagnosis` derives the findings from them.
 
+mod cause_findings;
 mod diagnosis;
 mod finding;
 mod sections;

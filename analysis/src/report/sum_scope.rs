@@ -1,6 +1,9 @@
 //! Says what a time is summed over. Without that label, a sum over ranks would seem to be longer than the run.
 
-use crate::trace::{RegionKind, Trace};
+use crate::{
+    threads::Worker,
+    trace::{RegionKind, Trace},
+};
 
 #[derive(Clone, Copy)]
 pub struct SumScope {
@@ -34,5 +37,11 @@ impl SumScope {
             _ => " summed over processes",
         };
         Self { count, label }
+    }
+
+    /// Widens the scope to the threads of OpenMP teams, if there are any.
+    pub(crate) fn with_teams(self, workers: &[Worker]) -> Self {
+        let count = workers.iter().map(|worker| worker.width).sum();
+        if count > workers.len() { Self { count, label: " summed over threads" } } else { self }
     }
 }

@@ -1,6 +1,7 @@
 //! The archive's global definitions, with dense indices in place of OTF2's references.
 
-use rtrace_otf2::{CommRef, LocationRef, StringRef};
+use super::role::Role;
+use rtrace_otf2::{CommRef, FileRef, GroupRef, IoHandleRef, LocationRef, StringRef};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -20,6 +21,7 @@ pub struct Region {
     pub name: String,
     pub kind: RegionKind,
     pub lifecycle: Option<Lifecycle>,
+    pub role: Role,
     pub file: Option<String>,
     pub line: u32,
 }
@@ -89,6 +91,10 @@ pub struct Definitions {
     /// For each communicator, the process of each rank: one list, or two for an intercommunicator, or none for
     /// `MPI_COMM_SELF`.
     pub(super) comms: FxHashMap<CommRef, Vec<Vec<u32>>>,
+    /// The processes of each group. One-sided synchronisation names its peers by group.
+    pub groups: FxHashMap<GroupRef, Vec<u32>>,
+    /// The handles of the files that a communicator has opened.
+    pub(super) shared_files: FxHashMap<IoHandleRef, (FileRef, CommRef)>,
     pub counters: Vec<Counter>,
     /// For each metric id, the index in `counters` of each of its values.
     pub metrics: FxHashMap<u32, Vec<u32>>,

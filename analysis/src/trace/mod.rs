@@ -5,10 +5,13 @@ mod index;
 mod model;
 mod paths;
 mod read;
+mod role;
 mod timeline;
 
 pub use definitions::{Lifecycle, Process, RegionKind};
 pub use index::NONE;
 pub use model::{EndRef, Trace, Visit};
+pub use paths::{CallPath, Paths};
 pub use read::read;
-pub use timeline::{Detail, MessageEnd, State, Timeline};
+pub use role::Role;
+pub use timeline::{Collective, Detail, MessageEnd, Scope, State, Timeline};

@@ -3,6 +3,7 @@
 use super::{
     definitions::{Definitions, Lifecycle, Region},
     paths::Paths,
+    role::Role,
     timeline::{MessageEnd, State, Timeline},
 };
 use std::path::PathBuf;
@@ -86,8 +87,35 @@ impl Trace {
         (0..count as u32).filter(move |&state| is_call(timeline.states[state as usize].path))
     }
 
+    /// The indices of a location's states whose region has `role`.
+    pub fn states_with(&self, timeline: &Timeline, role: Role) -> impl Iterator<Item = u32> {
+        let has_role = move |path| self.region(path).role == role;
+        let count = if timeline.totals.iter().any(|total| has_role(total.path)) { timeline.states.len() } else { 0 };
+        (0..count as u32).filter(move |&state| has_role(timeline.states[state as usize].path))
+    }
+
+    #[inline]
+    pub fn role(&self, visit: Visit) -> Role {
+        self.region(self.state(visit).path).role
+    }
+
+    /// When a process begins and ends its own work: after `MPI_Init` and before `MPI_Finalize`, if it has those.
+    pub fn working_time_of(&self, process: u32) -> (i64, i64) {
+        let timelines = || self.timelines_of(process);
+        let init = timelines().find_map(|timeline| Some(timeline.states[self.init_of(timeline)? as usize].end));
+        let finalize =
+            timelines().find_map(|timeline| Some(timeline.states[self.finalize_of(timeline)? as usize].start));
+        let (first, last) = timelines().find_map(|timeline| timeline.span).unwrap_or((self.start, self.end));
+        (init.unwrap_or(first), finalize.unwrap_or(last))
+    }
+
+    pub fn timelines_of(&self, process: u32) -> impl Iterator<Item = &Timeline> {
+        let locations = self.definitions.processes[process as usize].locations.clone();
+        locations.map(|location| &self.timelines[location as usize])
+    }
+
     pub fn call_site(&self, path: u32) -> Option<String> {
-        self.definitions.strings.get(&self.paths.get(path).site).cloned()
+        self.definitions.strings.get(&self.paths.get(self.paths.outwards(path).next()?).site).cloned()
     }
 
     #[inline]

@@ -31,9 +31,10 @@ impl Paths {
         self.0.len()
     }
 
-    /// The path itself, then its parent, and so on up to the root.
+    /// The path itself, then its parent, and so on up to the root. Nothing for `NONE`.
     pub fn outwards(&self, path: u32) -> impl Iterator<Item = u32> {
-        std::iter::successors(Some(path), |&path| Some(self.get(path).parent).filter(|&parent| parent != NONE))
+        let existing = |path: u32| Some(path).filter(|&path| path != NONE);
+        std::iter::successors(existing(path), move |&path| existing(self.get(path).parent))
     }
 
     /// The depth of each path. A root has depth 0.

@@ -1,6 +1,7 @@
 //! The events of one location, as flat lists that refer to each other by index.
 
-use rtrace_otf2::{CollectiveOp, CommRef};
+use rtrace_otf2::{CollectiveOp, CommRef, FileRef, GroupRef, WindowRef};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
 /// How much of the counters to keep in memory.
@@ -38,12 +39,52 @@ pub struct MessageEnd {
     pub kind: u32,
 }
 
-/// A blocking collective call.
+/// The members of a scope make its collective calls in the same order.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Scope {
+    Comm(CommRef),
+    /// These have a scope of their own, because persistent collectives need not be started in order.
+    NonBlocking(CommRef),
+    Window(WindowRef),
+    File(FileRef, CommRef),
+}
+
+/// One thread's part in a collective operation.
+#[derive(Clone, Copy)]
 pub struct Collective {
-    pub state: u32,
-    pub comm: CommRef,
+    /// The states of the calls that started and completed the operation. They are equal for a blocking call.
+    pub posted: u32,
+    pub completed: u32,
+    pub scope: Scope,
     pub operation: CollectiveOp,
     pub is_root: bool,
+}
+
+/// A call of `MPI_Win_post`, `start`, `complete`, `wait` or `test`.
+pub struct GroupSync {
+    pub state: u32,
+    pub window: WindowRef,
+    pub group: GroupRef,
+}
+
+/// The time from a lock on a window to its unlock.
+pub struct LockEpoch {
+    pub window: WindowRef,
+    /// A rank in the window, or `NONE` for all of them.
+    pub target: u32,
+    pub is_exclusive: bool,
+    /// The states of the two calls.
+    pub lock: u32,
+    pub unlock: u32,
+}
+
+/// A stretch of time that a thread spent in a probe, or in unsuccessful polls with no pause between them.
+#[derive(Clone, Copy)]
+pub struct Polling {
+    /// The first of the calls.
+    pub state: u32,
+    pub start: i64,
+    pub end: i64,
 }
 
 /// A visit to a task region. `predecessors` are task ids.
@@ -88,6 +129,10 @@ pub struct Timeline {
     /// The distinct pairs of `MessageKind` and `MessageRole` attributes, as string ids.
     pub kinds: indexmap::IndexSet<(u32, u32)>,
     pub collectives: Vec<Collective>,
+    pub group_syncs: Vec<GroupSync>,
+    pub locks: Vec<LockEpoch>,
+    /// For the state of a call, the polls or the probe in which the thread waited before it made that call.
+    pub polling: FxHashMap<u32, Vec<Polling>>,
     pub tasks: Vec<TaskRun>,
     pub counters: BTreeMap<u32, Series>,
     /// The number of events that the tracer reported as lost.

@@ -13,7 +13,7 @@ fn by_region(report: &Report) -> Vec<(&str, f64)> {
 
 /// Load balance, communication efficiency and parallel efficiency.
 fn percentages(efficiency: &Efficiency) -> [f64; 3] {
-    [efficiency.load_balance, efficiency.communication, efficiency.parallel].map(percent)
+    [efficiency.all.load_balance, efficiency.all.communication, efficiency.all.parallel].map(percent)
 }
 
 #[test]
@@ -75,4 +75,40 @@ fn nested_mpi_calls_count_once_and_other_threads_not_at_all() {
     let efficiency = report.efficiency.unwrap();
     assert_eq!(percentages(&efficiency.whole_run), [100.0, 60.0, 60.0]);
     assert!(efficiency.without_start_and_end.is_none());
+}
+
+#[test]
+fn idle_threads_lower_the_efficiency() {
+    // Of 2 · 100, the primary thread works for 50 + 10 and the other for 50.
+    let efficiency = report([rank().region("read", 0..50).parallel(50, 60, 100), thread().parallel(50, 100, 100)])
+        .efficiency
+        .unwrap();
+    assert_eq!(percentages(&efficiency.whole_run), [91.7, 60.0, 55.0]);
+    let [mpi, openmp] =
+        [efficiency.whole_run.mpi, efficiency.whole_run.openmp].map(|part| percent(part.unwrap().parallel));
+    assert_eq!((mpi, openmp), (100.0, 55.0));
+}
+
+#[test]
+fn a_replaced_thread_counts_once() {
+    let report = report([
+        rank().parallel(0, 50, 50).parallel(50, 100, 100),
+        thread().parallel(0, 50, 50),
+        thread().parallel(50, 100, 100),
+    ]);
+    assert_eq!(percentages(&report.efficiency.unwrap().whole_run), [100.0; 3]);
+}
+
+#[test]
+fn communication_is_split_into_serialisation_and_transfer() {
+    // The ranks work for 40 each, one after the other, and the message takes 20.
+    let report = report([
+        rank().region("solve", 0..40).send(40..40, to(1)).region("MPI_Finalize", 40..100),
+        rank().recv(0..60, from(0)).region("solve", 60..100).region("MPI_Finalize", 100..100),
+    ]);
+    let whole_run = report.efficiency.unwrap().whole_run;
+    assert_eq!(
+        [whole_run.all.communication, whole_run.serialisation, whole_run.transfer].map(percent),
+        [40.0, 50.0, 80.0]
+    );
 }

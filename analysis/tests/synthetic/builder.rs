@@ -94,6 +94,19 @@ fn attribute(name: &str) -> AttributeRef {
     AttributeRef(ATTRIBUTES.iter().position(|(known, _)| *known == name).expect(name) as u32)
 }
 
+fn operation(name: &str) -> (CollectiveOp, Root) {
+    match name {
+        "MPI_Barrier" => (CollectiveOp::BARRIER, Root::NONE),
+        "MPI_Allreduce" | "MPI_Iallreduce" => (CollectiveOp::ALLREDUCE, Root::NONE),
+        "MPI_Neighbor_alltoall" => (CollectiveOp::ALLTOALL, Root::NONE),
+        "MPI_Scan" => (CollectiveOp::SCAN, Root::NONE),
+        "MPI_Comm_dup" => (CollectiveOp::CREATE, Root::NONE),
+        "MPI_Bcast" => (CollectiveOp::BCAST, Root(0)),
+        "MPI_Reduce" => (CollectiveOp::REDUCE, Root(0)),
+        _ => panic!("add {name} here"),
+    }
+}
+
 impl Thread {
     fn add(mut self, record: impl Fn(&mut Events<'_>, &mut Tables) -> Result + 'static) -> Self {
         self.records.push(Box::new(record));
@@ -174,16 +187,31 @@ impl Thread {
 
     /// A blocking collective in `WORLD`. The root of a broadcast or a reduction is rank 0.
     pub fn collective(self, name: &'static str, span: Range<u64>) -> Self {
-        let (operation, root) = match name {
-            "MPI_Barrier" => (CollectiveOp::BARRIER, Root::NONE),
-            "MPI_Allreduce" => (CollectiveOp::ALLREDUCE, Root::NONE),
-            "MPI_Neighbor_alltoall" => (CollectiveOp::ALLTOALL, Root::NONE),
-            "MPI_Bcast" => (CollectiveOp::BCAST, Root(0)),
-            "MPI_Reduce" => (CollectiveOp::REDUCE, Root(0)),
-            _ => panic!("add {name} here"),
-        };
+        let (operation, root) = operation(name);
         let record = move |out: &mut Events<'_>, _: &mut _| out.collective_end(span.end, operation, WORLD, root, 0, 0);
         self.enter(name, span.start).add(record).leave(span.end)
+    }
+
+    /// A non-blocking collective in `WORLD` that is started at `time`, and completed in an `MPI_Wait`.
+    pub fn non_blocking(self, name: &'static str, time: u64, wait: Range<u64>) -> Self {
+        let (operation, root) = operation(name);
+        let started = self.enter(name, time).add(move |out, _| out.collective_request(time, 1)).leave(time);
+        let complete =
+            move |out: &mut Events<'_>, _: &mut _| out.collective_complete(wait.end, operation, WORLD, root, 0, 0, 1);
+        started.enter("MPI_Wait", wait.start).add(complete).leave(wait.end)
+    }
+
+    /// An `MPI_Test` that completes a receive.
+    pub fn test_receives(self, time: u64, request: u64, from: Peer) -> Self {
+        let record =
+            move |out: &mut Events<'_>, _: &mut _| out.irecv(time, from.rank, from.comm, from.tag, from.bytes, request);
+        self.enter("MPI_Test", time).add(record).leave(time)
+    }
+
+    /// A thread's part in a parallel region: it runs `work` until `barrier`, and waits there until `end`.
+    pub fn parallel(self, start: u64, barrier: u64, end: u64) -> Self {
+        let worked = self.enter_as(RegionRole::PARALLEL, "!$omp parallel", start).region("work", start..barrier);
+        worked.enter_as(RegionRole::IMPLICIT_BARRIER, "!$omp implicit barrier", barrier).leave(end).leave(end)
     }
 
     pub fn enter_task(self, id: u64, name: &'static str, time: u64, predecessors: &[u64]) -> Self {
@@ -230,7 +258,9 @@ fn define(out: &mut Definitions<'_>, threads: &[Thread], events: &[u64], mut tab
         out.thread(LocationRef(id), thread, count, LocationGroupRef(rank as u32))?;
     }
     for (id, (name, role)) in (0..).zip(regions) {
-        out.region(RegionRef(id), name, name, empty, role, Paradigm::USER, empty, 0)?;
+        let is_openmp = [RegionRole::PARALLEL, RegionRole::IMPLICIT_BARRIER].contains(&role);
+        let paradigm = if is_openmp { Paradigm::OPEN_MP } else { Paradigm::USER };
+        out.region(RegionRef(id), name, name, empty, role, paradigm, empty, 0)?;
     }
     for (id, name) in (0..).zip(counters) {
         let member = MetricMemberRef(id);
@@ -247,24 +277,25 @@ fn define(out: &mut Definitions<'_>, threads: &[Thread], events: &[u64], mut tab
     Ok(())
 }
 
-pub fn analyse<const N: usize>(threads: [Thread; N]) -> Analysis {
+pub fn analyse(threads: impl AsRef<[Thread]>) -> Analysis {
+    let threads = threads.as_ref();
     // libotf2 reports errors for the whole process, so one test's reader could fail another test's writer.
     static LIBRARY: Mutex<()> = Mutex::new(());
     let _library = LIBRARY.lock().unwrap_or_else(PoisonError::into_inner);
     let folder = tempfile::tempdir().unwrap();
-    let mut archive = Archive::create(folder.path(), "a test", N).unwrap();
+    let mut archive = Archive::create(folder.path(), "a test", threads.len()).unwrap();
     let (mut tables, mut events) = (Tables::default(), vec![]);
-    for (id, thread) in (0..).zip(&threads) {
+    for (id, thread) in (0..).zip(threads) {
         let mut out = archive.events(LocationRef(id), &[], 0.0).unwrap();
         thread.records.iter().try_for_each(|record| record(&mut out, &mut tables)).unwrap();
         events.push(out.close().unwrap());
     }
-    define(&mut archive.definitions().unwrap(), &threads, &events, tables).unwrap();
+    define(&mut archive.definitions().unwrap(), threads, &events, tables).unwrap();
     archive.close().unwrap();
     Analysis::of(folder.path(), Detail::Samples).unwrap()
 }
 
-pub fn report<const N: usize>(threads: [Thread; N]) -> Report {
+pub fn report(threads: impl AsRef<[Thread]>) -> Report {
     analyse(threads).report()
 }
 

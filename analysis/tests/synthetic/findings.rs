@@ -7,38 +7,67 @@ fn findings<const N: usize>(threads: [Thread; N]) -> Vec<String> {
 }
 
 #[test]
-fn a_late_rank_is_named_with_its_call_site_and_its_cost() {
-    let job = |arrival| {
-        let solved = rank().region("solve", 0..arrival);
-        solved.text("Caller", "step, /src/grid.c:12").collective("MPI_Allreduce", arrival..100)
-    };
-    // Two ranks wait 60 each, which is 120 of 3 · 100.
+fn a_slow_function_is_named_with_its_rank_its_cost_and_the_gain() {
+    let job = |arrival| rank().region("solve", 0..arrival).collective("MPI_Allreduce", arrival..100);
+    // Two ranks wait 60 each, which is 120 of 3 · 100. Balanced, each would work for 60.
     let expected = [
-        "rank 1 arrives late at MPI_Allreduce under step (grid.c:12): the others wait 0.12 s summed over ranks, 40% of the run",
+        "solve takes 60.0 ms longer on rank 1 than on the others, which wait in MPI_Allreduce 0.12 s summed over ranks, \
+         40% of the run. Balanced, the run would be up to 40% shorter",
         "solve takes the most time by itself: 0.18 s summed over ranks, in 3 calls",
     ];
     assert_eq!(findings([job(40), job(100), job(40)]), expected);
 }
 
 #[test]
+fn a_late_rank_is_named_with_its_call_site_and_its_cost() {
+    let job = |arrival| {
+        rank().region("MPI_Init", 0..0).text("Caller", "step, /src/grid.c:12").collective("MPI_Allreduce", arrival..100)
+    };
+    let expected = "rank 1 arrives late at MPI_Allreduce under step (grid.c:12): the others wait 0.12 s summed over ranks, \
+                    40% of the run. Balanced, the run would be up to 40% shorter";
+    assert_eq!(findings([job(40), job(100), job(40)])[0], expected);
+}
+
+#[test]
 fn ranks_that_are_late_by_turns_share_a_finding() {
     let all = findings([
-        rank().collective("MPI_Barrier", 0..30).collective("MPI_Barrier", 50..100),
-        rank().collective("MPI_Barrier", 30..30).collective("MPI_Barrier", 30..100),
+        rank().region("MPI_Init", 0..0).collective("MPI_Barrier", 0..30).collective("MPI_Barrier", 50..100),
+        rank().region("MPI_Init", 0..0).collective("MPI_Barrier", 30..30).collective("MPI_Barrier", 30..100),
     ]);
     let expected = "ranks arrive late at MPI_Barrier by turns: the waits take 50.0 ms summed over ranks, 25% of the run; \
-                    rank 1 causes 30.0 ms of that";
+                    rank 1 causes 30.0 ms of that. Balanced, the run would be up to 25% shorter";
     assert_eq!(all[0], expected);
 }
 
 #[test]
 fn a_wait_below_one_percent_of_the_run_is_no_finding() {
     let first = |arrival: u64| {
-        let sender = rank().send(arrival..arrival, to(1)).region("solve", arrival..1000);
+        let sender = rank().region("MPI_Init", 0..0).send(arrival..arrival, to(1)).region("solve", arrival..1000);
         findings([sender, rank().recv(0..arrival, from(0))]).remove(0)
     };
-    assert!(first(19).starts_with("solve takes the most time"));
+    assert!(first(19).starts_with("nothing stands out"));
     assert!(first(21).starts_with("rank 0 arrives late at MPI_Send: the others wait in MPI_Recv 21.0 ms"));
+}
+
+#[test]
+fn code_that_leaves_openmp_threads_idle_is_a_serial_phase() {
+    let all = findings([rank().region("read", 0..60).parallel(60, 100, 100), thread().parallel(60, 100, 100)]);
+    let expected = "read is a serial phase: OpenMP threads are idle for 60.0 ms summed over threads, 30% of the run. \
+                    Spread over all threads, the run would be up to 30% shorter";
+    assert_eq!(all[0], expected);
+}
+
+#[test]
+fn a_flood_of_small_messages_is_a_finding() {
+    let first = |bytes| {
+        let sender = (0..10_000).fold(rank(), |thread, nth| thread.send(nth..nth + 1, to(1).bytes(bytes)));
+        let receiver = (0..10_000).fold(rank(), |thread, nth| thread.recv(nth..nth + 1, from(0).bytes(bytes)));
+        findings([sender, receiver]).remove(0)
+    };
+    assert!(
+        first(256).starts_with("10000 messages have at most 256 bytes each, and take 20.0 s summed over ranks, 100%")
+    );
+    assert!(first(257).starts_with("nothing stands out"));
 }
 
 #[test]

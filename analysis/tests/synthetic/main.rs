@@ -7,5 +7,6 @@ mod exports;
 mod findings;
 mod messages;
 mod profile;
+mod root_causes;
 mod tasks;
 mod waits;

@@ -48,7 +48,7 @@ fn a_call_that_completes_several_receives_waits_once_for_the_last_sender() {
         rank().send(30..31, to(0)),
     ]);
     assert_eq!(waits(&report), ["late sender: 40 in MPI_Waitall, for rank 1 at MPI_Send"]);
-    assert_eq!(report.wait_states.late_sender.count, 1);
+    assert_eq!(report.wait_states.all()[0].1.count, 1);
 }
 
 #[test]
@@ -105,8 +105,64 @@ fn in_a_reduction_only_the_root_waits_and_for_the_last() {
 }
 
 #[test]
-fn neighbourhood_collectives_have_no_wait_states() {
-    assert_eq!(collective("MPI_Neighbor_alltoall", [10, 20, 50]), NO_WAITS);
+fn a_neighbourhood_collective_waits_only_for_ranks_that_arrive_before_it_returns() {
+    let report = report([10..21, 20..60, 50..60].map(|span| rank().collective("MPI_Neighbor_alltoall", span)));
+    let expected = [
+        "wait for neighbours: 30 in MPI_Neighbor_alltoall, for rank 2 at MPI_Neighbor_alltoall",
+        "wait for neighbours: 10 in MPI_Neighbor_alltoall, for rank 1 at MPI_Neighbor_alltoall",
+    ];
+    assert_eq!(waits(&report), expected);
+}
+
+#[test]
+fn in_a_scan_a_rank_waits_only_for_lower_ranks() {
+    assert_eq!(collective("MPI_Scan", [10, 50, 20]), ["early scan: 30 in MPI_Scan, for rank 1 at MPI_Scan"]);
+}
+
+#[test]
+fn creating_a_communicator_waits_for_the_last() {
+    assert_eq!(
+        collective("MPI_Comm_dup", [10, 50, 20]),
+        ["wait at creation: 70 in MPI_Comm_dup, for rank 1 at MPI_Comm_dup"]
+    );
+}
+
+#[test]
+fn a_non_blocking_collective_waits_in_the_call_that_completes_it() {
+    let report =
+        report([rank().non_blocking("MPI_Iallreduce", 0, 20..51), rank().non_blocking("MPI_Iallreduce", 50, 50..51)]);
+    assert_eq!(waits(&report), ["wait at N×N: 30 in MPI_Wait, for rank 1 at MPI_Iallreduce"]);
+}
+
+#[test]
+fn a_probe_waits_for_the_message_that_is_received_next() {
+    let report = report([rank().send(50..51, to(1)), rank().region("MPI_Probe", 10..52).recv(90..91, from(0))]);
+    assert_eq!(waits(&report), ["late sender: 40 in MPI_Probe, for rank 0 at MPI_Send"]);
+}
+
+#[test]
+fn polls_wait_unless_the_rank_mostly_computes_between_them() {
+    let polling = |spans: &[std::ops::Range<u64>]| {
+        let polled = spans.iter().fold(rank().irecv(0, 7), |thread, span| thread.region("MPI_Test", span.clone()));
+        waits(&report([rank().send(90..91, to(1)), polled.test_receives(92, 7, from(0))]))
+    };
+    assert_eq!(polling(&[10..40, 45..92]), ["late sender: 75 in MPI_Test, for rank 0 at MPI_Send"]);
+    assert_eq!(polling(&[1..2, 70..92]), ["late sender: 20 in MPI_Test, for rank 0 at MPI_Send"]);
+    assert_eq!(polling(&[10..11, 40..41, 70..71]), NO_WAITS);
+}
+
+#[test]
+fn threads_wait_at_barriers_and_idle_between_parallel_regions() {
+    let report = report([
+        rank().region("read", 0..10).parallel(10, 20, 50).parallel(70, 90, 90).region("write", 90..95),
+        thread().parallel(10, 50, 50).parallel(70, 85, 90),
+    ]);
+    let expected = [
+        "wait at OpenMP barrier: 35 in !$omp implicit barrier, for rank 0 at !$omp parallel > !$omp implicit barrier",
+        "idle threads: 30 in , for rank 0 at !$omp parallel",
+        "idle threads: 5 in , for rank 0 at ",
+    ];
+    assert_eq!(waits(&report), expected);
 }
 
 #[test]

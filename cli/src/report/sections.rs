@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use indicatif::HumanCount;
 use rtrace_analysis::{
     CallSite, Report, ShortNames,
-    report::{Efficiency, PathProfile, TaskFigures, duration},
+    report::{Efficiency, Factors, PathProfile, TaskFigures, duration},
 };
 use std::{
     collections::BTreeMap,
@@ -65,12 +65,36 @@ pub fn print(out: &mut impl Write, report: &Report) -> Result<()> {
         writeln!(out, "  none: the archive has no regions")?;
     }
     report.warnings.iter().try_for_each(|warning| writeln!(out, "  warning: {warning}"))?;
+    root_causes(out, report)?;
     profile(out, report)?;
     communication(out, report)?;
     balance(out, report)?;
     report.tasks.iter().try_for_each(|figures| tasks(out, figures, &report.names))?;
     stealing_and_counters(out, report)?;
     health(out, report)
+}
+
+fn root_causes(out: &mut impl Write, Report { root_causes, names, wait_sum, .. }: &Report) -> Result<()> {
+    // Next to a large cause, the others' share of the same code is noise.
+    let largest = root_causes.first().map_or(0.0, |cause| cause.seconds);
+    let rows = root_causes.iter().filter(|cause| cause.seconds >= largest / 100.0).map(|cause| {
+        let code = match (&cause.function, &cause.late_call_path[..]) {
+            (Some(_), _) => call_path(names, cause.call_path.iter().rev(), None),
+            (None, []) => "untraced code at the end".into(),
+            (None, late) => {
+                format!("untraced code before {}", call_path(names, late.iter().rev(), cause.late_call_site.as_ref()))
+            }
+        };
+        [
+            duration(cause.seconds),
+            duration(cause.direct_seconds),
+            cause.rank.to_string(),
+            cause.thread.to_string(),
+            code,
+        ]
+    });
+    let title = format!("Root causes, and the waiting that they cause{}", wait_sum.label);
+    table(out, &title, ["waiting", "directly", "rank", "thread", "code"], rows)
 }
 
 fn profile(out: &mut impl Write, Report { profile, names, region_sum, .. }: &Report) -> Result<()> {
@@ -106,7 +130,10 @@ fn profile(out: &mut impl Write, Report { profile, names, region_sum, .. }: &Rep
     )
 }
 
-fn communication(out: &mut impl Write, Report { traffic, wait_states, processes, names, .. }: &Report) -> Result<()> {
+fn communication(
+    out: &mut impl Write,
+    Report { traffic, wait_states, wait_sum, processes, names, .. }: &Report,
+) -> Result<()> {
     let name = |rank: u32| &processes[rank as usize].name;
     let title =
         format!("Traffic: {}, {} bytes", counted(traffic.messages, "message", "messages"), count(traffic.bytes));
@@ -127,7 +154,10 @@ fn communication(out: &mut impl Write, Report { traffic, wait_states, processes,
     table(out, "Message sizes", ["messages", "size", "each"], rows)?;
     let rows = wait_states.all().into_iter().filter_map(|(kind, state)| {
         let cause = state.causes.first()?;
-        let place = call_path(names, cause.call_path.iter().rev(), cause.call_site.as_ref());
+        let place = match &cause.call_path[..] {
+            [] => "its end".into(),
+            path => call_path(names, path.iter().rev(), cause.call_site.as_ref()),
+        };
         Some([
             kind.into(),
             duration(state.seconds),
@@ -136,12 +166,12 @@ fn communication(out: &mut impl Write, Report { traffic, wait_states, processes,
             format!("{} at {place}", name(cause.rank)),
         ])
     });
-    table(out, "Wait states, summed over ranks", ["kind", "time", "calls", "of which", "are caused by"], rows)
+    table(out, &format!("Wait states{}", wait_sum.label), ["kind", "time", "calls", "of which", "are caused by"], rows)
 }
 
 fn balance(
     out: &mut impl Write,
-    Report { critical_path: path, efficiency, processes, names, .. }: &Report,
+    Report { critical_path: path, efficiency, processes, names, ranks: rank_count, .. }: &Report,
 ) -> Result<()> {
     let Some(efficiency) = efficiency else { return Ok(()) };
     let share = |seconds: f64| percent(seconds / path.seconds.max(f64::MIN_POSITIVE));
@@ -163,12 +193,21 @@ fn balance(
         ["time", "share", "region"],
         rows,
     )?;
-    let row = |part: &Efficiency, name: &str| {
-        [percent(part.parallel), percent(part.load_balance), percent(part.communication), name.into()]
+    let rows = |part: &Efficiency, name: &str| {
+        let row = |factors: Factors, [serialisation, transfer]: [String; 2], name: &str| {
+            let [parallel, balance, communication] =
+                [factors.parallel, factors.load_balance, factors.communication].map(percent);
+            [parallel, balance, communication, serialisation, transfer, name.into()]
+        };
+        let models = [(part.mpi, "  of which MPI"), (part.openmp, "  of which OpenMP")];
+        let models = models.into_iter().filter_map(|(factors, name)| Some(row(factors?, Default::default(), name)));
+        let all = row(part.all, [part.serialisation, part.transfer].map(percent), name);
+        [all].into_iter().chain(models.filter(|_| *rank_count > 0)).collect::<Vec<_>>()
     };
-    let inner = efficiency.without_start_and_end.as_ref().map(|inner| row(inner, "between MPI_Init and MPI_Finalize"));
-    let rows = [row(&efficiency.whole_run, "the whole run")].into_iter().chain(inner);
-    table(out, "Efficiency", ["parallel", "load balance", "communication", "over"], rows)
+    let inner =
+        efficiency.without_start_and_end.iter().flat_map(|inner| rows(inner, "between MPI_Init and MPI_Finalize"));
+    let header = ["parallel", "load balance", "communication", "serialisation", "transfer", "over"];
+    table(out, "Efficiency", header, rows(&efficiency.whole_run, "the whole run").into_iter().chain(inner))
 }
 
 fn tasks(out: &mut impl Write, tasks: &TaskFigures, names: &ShortNames) -> Result<()> {

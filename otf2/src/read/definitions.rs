@@ -49,6 +49,8 @@ pub enum Definition<'a> {
     },
     /// An intercommunicator has a second group.
     Comm(CommRef, GroupRef, Option<GroupRef>),
+    /// An open file, and the communicator of the processes that have opened it together, if any.
+    IoHandle(IoHandleRef, FileRef, CommRef),
     /// Multiplying a recorded value by `scale` gives the value in `unit`.
     MetricMember {
         id: MetricMemberRef,
@@ -124,6 +126,9 @@ callbacks! {
     OTF2_GlobalDefReaderCallbacks_SetInterCommCallback(
         id: u32, _name: u32, first: u32, second: u32, _common: u32, _flags: u32
     ) => Definition::Comm(CommRef(id), GroupRef(first), Some(GroupRef(second)));
+    OTF2_GlobalDefReaderCallbacks_SetIoHandleCallback(
+        id: u32, _name: u32, file: u32, _paradigm: u8, _flags: u32, comm: u32, _parent: u32
+    ) => Definition::IoHandle(IoHandleRef(id), FileRef(file), CommRef(comm));
     OTF2_GlobalDefReaderCallbacks_SetMetricMemberCallback(
         id: u32, name: u32, _description: u32, _kind: u8, _mode: u8, _values: u8, base: u8, exponent: i64, unit: u32
     ) => Definition::MetricMember {

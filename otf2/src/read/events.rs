@@ -30,6 +30,20 @@ pub enum Event<'a> {
     Cancelled(u64),
     /// The end of a blocking collective.
     Collective(CollectiveOp, CommRef, Root),
+    /// The start of a non-blocking or persistent collective, with its request id.
+    CollectiveRequest(u64),
+    CollectiveComplete(CollectiveOp, CommRef, Root, u64),
+    /// The end of a fence, or of a call that creates or frees a window.
+    WindowCollective(CollectiveOp, WindowRef),
+    /// A post, start, complete or wait, with the group of its peers.
+    GroupSync(WindowRef, GroupRef),
+    /// A lock on the part of a window that one rank owns. `UNDEFINED_U32` stands for all ranks.
+    Lock(WindowRef, u32, LockType),
+    Unlock(WindowRef, u32),
+    FileOpenOrClose(IoHandleRef),
+    /// The begin and the end of a file operation have the same id.
+    FileBegin(IoHandleRef, IoFlags, u64),
+    FileEnd(IoHandleRef, u64),
     Metric(MetricRef, Values<'a>),
     /// An unsigned integer parameter.
     Number(ParameterRef, u64),
@@ -128,6 +142,26 @@ callbacks! {
     OTF2_EvtReaderCallbacks_SetMpiRequestCancelledCallback(request: u64) => Event::Cancelled(request);
     OTF2_EvtReaderCallbacks_SetMpiCollectiveEndCallback(operation: u8, comm: u32, root: u32, _sent: u64, _received: u64)
         => Event::Collective(CollectiveOp(operation), CommRef(comm), Root(root));
+    OTF2_EvtReaderCallbacks_SetNonBlockingCollectiveRequestCallback(request: u64) => Event::CollectiveRequest(request);
+    OTF2_EvtReaderCallbacks_SetNonBlockingCollectiveCompleteCallback(
+        operation: u8, comm: u32, root: u32, _sent: u64, _received: u64, request: u64
+    ) => Event::CollectiveComplete(CollectiveOp(operation), CommRef(comm), Root(root), request);
+    OTF2_EvtReaderCallbacks_SetRmaCollectiveEndCallback(
+        operation: u8, _level: u32, window: u32, _root: u32, _sent: u64, _received: u64
+    ) => Event::WindowCollective(CollectiveOp(operation), WindowRef(window));
+    OTF2_EvtReaderCallbacks_SetRmaGroupSyncCallback(_level: u32, window: u32, group: u32)
+        => Event::GroupSync(WindowRef(window), GroupRef(group));
+    OTF2_EvtReaderCallbacks_SetRmaRequestLockCallback(window: u32, remote: u32, _lock: u64, kind: u8)
+        => Event::Lock(WindowRef(window), remote, LockType(kind));
+    OTF2_EvtReaderCallbacks_SetRmaReleaseLockCallback(window: u32, remote: u32, _lock: u64)
+        => Event::Unlock(WindowRef(window), remote);
+    OTF2_EvtReaderCallbacks_SetIoCreateHandleCallback(handle: u32, _mode: u8, _creation: u32, _status: u32)
+        => Event::FileOpenOrClose(IoHandleRef(handle));
+    OTF2_EvtReaderCallbacks_SetIoDestroyHandleCallback(handle: u32) => Event::FileOpenOrClose(IoHandleRef(handle));
+    OTF2_EvtReaderCallbacks_SetIoOperationBeginCallback(handle: u32, _mode: u8, flags: u32, _bytes: u64, id: u64)
+        => Event::FileBegin(IoHandleRef(handle), IoFlags(flags), id);
+    OTF2_EvtReaderCallbacks_SetIoOperationCompleteCallback(handle: u32, _bytes: u64, id: u64)
+        => Event::FileEnd(IoHandleRef(handle), id);
     OTF2_EvtReaderCallbacks_SetMetricCallback(id: u32, count: u8, kinds: *const u8, values: *const OTF2_MetricValue)
         => Event::Metric(MetricRef(id), Values(slice(kinds, count.into()), slice(values, count.into())));
     OTF2_EvtReaderCallbacks_SetParameterUnsignedIntCallback(parameter: u32, value: u64)

@@ -53,11 +53,18 @@ fn a_finding_charges_a_rank_only_with_its_own_part_and_sums_are_labelled() {
     let finding = |start: &str| {
         all(&report["findings"]).find(|finding| finding["text"].as_str().unwrap().contains(start)).expect(start)
     };
+    // A little of each wait is charged to the MPI calls before it, which take longer on one rank than on the other.
+    let is_about = |finding: &Value, wait: &Value| {
+        assert!(
+            (0.85..1.15).contains(&(number(&finding["seconds"]) / number(&wait["seconds"]))),
+            "{finding} for {wait}"
+        );
+    };
     for cause in all(&report["wait_states"]["wait_at_barrier"]["causes"]) {
         let own = finding(&format!("rank {} arrives late at MPI_Barrier", cause["rank"]));
-        assert_eq!(own["seconds"], cause["seconds"]);
+        is_about(own, cause);
     }
-    assert_eq!(finding("by turns")["seconds"], report["wait_states"]["wait_at_nxn"]["seconds"]);
+    is_about(finding("by turns"), &report["wait_states"]["wait_at_nxn"]);
     for finding in all(&report["findings"]) {
         assert!(finding["text"].as_str().unwrap().contains("s summed over ranks"), "{finding}");
     }

@@ -30,6 +30,7 @@ mod r;
 mod replacing;
 mod report;
 mod requests;
+mod root_causes;
 mod scheduler;
 mod signals;
 mod slurm;

@@ -13,19 +13,21 @@ mod message_kinds;
 mod preemption;
 mod profile;
 mod quality;
+mod root_causes;
 mod tasks;
 mod traffic;
 mod wait_states;
 
 pub use counters::Counter;
 pub use critical_path::CriticalPath;
-pub use efficiency::{Efficiencies, Efficiency};
+pub use efficiency::{Efficiencies, Efficiency, Factors};
 pub use message_kinds::MessageKinds;
 pub use preemption::Preemption;
 pub use profile::{PathProfile, Profile, RegionProfile, Spread};
 pub use quality::Quality;
+pub use root_causes::RootCause;
 pub use tasks::TaskFigures;
-pub use traffic::Traffic;
+pub use traffic::{SMALL_BYTES, Traffic};
 pub use wait_states::{Cause, WaitState, WaitStates};
 
 use super::{finding::Finding, sum_scope::SumScope};
@@ -49,6 +51,7 @@ pub struct Report {
     pub processes: Vec<Process>,
     pub findings: Vec<Finding>,
     pub warnings: Vec<String>,
+    pub root_causes: Vec<RootCause>,
     pub profile: Profile,
     pub traffic: Traffic,
     pub wait_states: WaitStates,
@@ -65,6 +68,9 @@ pub struct Report {
     /// What the times of MPI calls are summed over.
     #[serde(skip)]
     pub mpi_sum: SumScope,
+    /// What waiting times are summed over.
+    #[serde(skip)]
+    pub wait_sum: SumScope,
     /// Short forms of the names of regions, callers and counters.
     #[serde(skip)]
     pub names: ShortNames,
@@ -80,11 +86,15 @@ pub struct Process {
 pub(super) fn compute(analysis: &Analysis) -> Report {
     let trace = &analysis.trace;
     let definitions = &trace.definitions;
-    // These three visit every wait, message or state, so they run in parallel.
-    let ((wait_states, traffic), critical_path) = rayon::join(
-        || (wait_states::compute(analysis), traffic::compute(analysis)),
-        || critical_path::compute(analysis),
+    // These visit every wait, message or state, so they run in parallel.
+    let ((wait_states, traffic, critical_path, efficiency), root_causes) = rayon::join(
+        || {
+            let (wait_states, traffic) = (wait_states::compute(analysis), traffic::compute(analysis));
+            (wait_states, traffic, critical_path::compute(analysis), efficiency::compute(analysis))
+        },
+        || root_causes::compute(analysis),
     );
+    let mpi_sum = SumScope::of(trace, |kind| kind == RegionKind::Mpi);
     let profile = profile::compute(analysis);
     let counters = counters::compute(analysis);
     let quality = quality::compute(analysis);
@@ -103,12 +113,14 @@ pub(super) fn compute(analysis: &Analysis) -> Report {
         warnings: collect_warnings(analysis, &traffic, &quality),
         names: short_names(&profile, &counters),
         region_sum: SumScope::of(trace, |_| true),
-        mpi_sum: SumScope::of(trace, |kind| kind == RegionKind::Mpi),
+        mpi_sum,
+        wait_sum: mpi_sum.with_teams(&analysis.workers),
+        root_causes,
         profile,
         traffic,
         wait_states,
         critical_path,
-        efficiency: efficiency::compute(analysis),
+        efficiency,
         tasks: tasks::compute(analysis),
         message_kinds: message_kinds::compute(analysis),
         counters,
@@ -123,7 +135,7 @@ pub(super) fn warnings(analysis: &Analysis) -> Vec<String> {
 }
 
 fn collect_warnings(analysis: &Analysis, traffic: &Traffic, quality: &Quality) -> Vec<String> {
-    [traffic.warnings(), quality.warnings(), analysis.wait_warnings.clone()].concat()
+    [traffic.warnings(), quality.warnings(), analysis.waits.warnings.clone()].concat()
 }
 
 fn short_names(profile: &Profile, counters: &[Counter]) -> ShortNames {

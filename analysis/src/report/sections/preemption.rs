@@ -2,11 +2,10 @@
 
 use crate::{
     analysis::Analysis,
+    trace::Role,
     units::{longest_first, seconds},
 };
 use serde::Serialize;
-
-const PREEMPTED: &str = "off CPU: preempted";
 
 #[derive(Serialize)]
 pub struct Preemption {
@@ -23,9 +22,9 @@ pub struct Preempted {
 }
 
 pub fn compute(Analysis { trace, .. }: &Analysis) -> Option<Preemption> {
-    trace.definitions.regions.iter().find(|region| region.name == PREEMPTED)?;
+    trace.definitions.regions.iter().find(|region| region.role == Role::Preempted)?;
     let all = trace.all().map(|(location, timeline)| {
-        let totals = timeline.totals.iter().filter(|total| trace.region(total.path).name == PREEMPTED);
+        let totals = timeline.totals.iter().filter(|total| trace.region(total.path).role == Role::Preempted);
         let (time, count) = totals.fold((0, 0), |sum, total| (sum.0 + total.inclusive, sum.1 + total.calls));
         Preempted {
             rank: trace.process(location),

@@ -2,7 +2,7 @@
 
 use crate::{
     analysis::Analysis,
-    trace::Timeline,
+    trace::{Scope, Timeline},
     units::{ratio, seconds},
 };
 use serde::Serialize;
@@ -28,7 +28,11 @@ pub struct Quality {
 pub fn compute(Analysis { trace, .. }: &Analysis) -> Quality {
     let timelines = &trace.timelines;
     let ranks = trace.definitions.processes.iter().filter(|process| process.is_rank);
-    let recorded = |timeline: &Timeline| timeline.sends.len() + timeline.receives.len() + timeline.collectives.len();
+    let recorded = |timeline: &Timeline| {
+        let on_comms =
+            timeline.collectives.iter().filter(|call| matches!(call.scope, Scope::Comm(_) | Scope::NonBlocking(_)));
+        timeline.sends.len() + timeline.receives.len() + on_comms.count()
+    };
     let missing = trace.calls_without_records as f64;
     Quality {
         lost_events: timelines.iter().fold(0, |sum, timeline| sum.saturating_add(timeline.lost)),

@@ -1,8 +1,16 @@
 //! The messages sent, by pair of ranks and by size.
 
-use crate::{analysis::Analysis, trace::NONE};
+use crate::{
+    analysis::Analysis,
+    trace::{NONE, Timeline},
+    units::seconds,
+    waits::Wait,
+};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
+
+/// A message up to this size costs about as much as an empty one.
+pub const SMALL_BYTES: u64 = 256;
 
 #[derive(Default, Serialize)]
 pub struct Traffic {
@@ -12,6 +20,9 @@ pub struct Traffic {
     pub unmatched_receives: u64,
     /// Messages whose receive has an earlier timestamp than their send.
     pub backward_messages: u64,
+    /// The messages of at most `SMALL_BYTES`, and the time in calls that handle only such messages, without waits.
+    pub small_messages: u64,
+    pub small_message_seconds: f64,
     pub pairs: Vec<Pair>,
     pub sizes: Vec<Size>,
 }
@@ -32,7 +43,7 @@ pub struct Size {
     pub bytes: u64,
 }
 
-pub fn compute(Analysis { trace, messages, .. }: &Analysis) -> Traffic {
+pub fn compute(Analysis { trace, messages, waits, .. }: &Analysis) -> Traffic {
     let mut pairs = FxHashMap::default();
     let mut sizes = [(0, 0); 64];
     let mut all = (0, 0);
@@ -45,6 +56,7 @@ pub fn compute(Analysis { trace, messages, .. }: &Analysis) -> Traffic {
         }
         receives += timeline.receives.iter().filter(|receive| receive.peer != NONE).count() as u64;
     }
+    let small_messages = sizes[..=SMALL_BYTES.ilog2() as usize].iter().map(|size| size.0).sum();
     let mut pairs: Vec<_> =
         pairs.into_iter().map(|((from, to), (messages, bytes))| Pair { from, to, messages, bytes }).collect();
     pairs.sort_by_key(|pair| (std::cmp::Reverse((pair.bytes, pair.messages)), pair.from, pair.to));
@@ -57,6 +69,12 @@ pub fn compute(Analysis { trace, messages, .. }: &Analysis) -> Traffic {
     let backward =
         messages.iter().flatten().filter(|message| trace.receive(message.receive).time < trace.send(message.send).time);
     Traffic {
+        small_messages,
+        small_message_seconds: trace
+            .timelines
+            .iter()
+            .zip(&waits.all)
+            .fold(0.0, |sum, (timeline, waits)| sum + seconds(time_in_small_messages(timeline, waits))),
         messages: all.0,
         bytes: all.1,
         unmatched_sends: all.0 - matched,
@@ -65,6 +83,20 @@ pub fn compute(Analysis { trace, messages, .. }: &Analysis) -> Traffic {
         pairs,
         sizes: sizes.collect(),
     }
+}
+
+fn time_in_small_messages(timeline: &Timeline, waits: &[Wait]) -> i64 {
+    let mut has_large = vec![None; timeline.states.len()];
+    for end in timeline.sends.iter().chain(&timeline.receives).filter(|end| end.peer != NONE) {
+        for state in [end.posted, end.completed].into_iter().filter(|&state| state != NONE) {
+            has_large[state as usize] = has_large[state as usize].max(Some(end.bytes > SMALL_BYTES));
+        }
+    }
+    let is_small = |state: usize| has_large.get(state) == Some(&Some(false));
+    let calls =
+        timeline.states.iter().enumerate().filter(|&(nth, _)| is_small(nth)).map(|(_, call)| call.end - call.start);
+    let waited = waits.iter().filter(|wait| is_small(wait.state as usize)).map(|wait| -wait.length);
+    calls.chain(waited).fold(0, i64::saturating_add)
 }
 
 impl Traffic {

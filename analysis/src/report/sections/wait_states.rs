@@ -2,20 +2,44 @@
 
 use crate::{
     analysis::Analysis,
+    trace::{NONE, Role, Timeline},
     units::{longest_first, seconds},
-    waits::Kind,
+    waits::{Kind, Wait},
 };
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-#[derive(Serialize)]
+/// The kinds that are reported, each with its JSON key and its name for display.
+const KINDS: [(Kind, &str, &str); 16] = [
+    (Kind::LateSender, "late_sender", "late sender"),
+    (Kind::LateReceiver, "late_receiver", "late receiver"),
+    (Kind::Barrier, "wait_at_barrier", "wait at barrier"),
+    (Kind::AllToAll, "wait_at_nxn", "wait at N×N"),
+    (Kind::LateBroadcast, "late_broadcast", "late broadcast"),
+    (Kind::EarlyReduce, "early_reduce", "early reduce"),
+    (Kind::EarlyScan, "early_scan", "early scan"),
+    (Kind::Neighbours, "wait_for_neighbours", "wait for neighbours"),
+    (Kind::Creation, "wait_at_creation", "wait at creation"),
+    (Kind::Fence, "wait_at_fence", "wait at fence"),
+    (Kind::LatePost, "late_post", "late post"),
+    (Kind::EarlyWait, "early_wait", "early wait"),
+    (Kind::LockContention, "lock_contention", "lock contention"),
+    (Kind::File, "wait_at_file_call", "wait at file call"),
+    (Kind::TeamBarrier, "wait_at_openmp_barrier", "wait at OpenMP barrier"),
+    (Kind::IdleThread, "idle_threads", "idle threads"),
+];
+
 pub struct WaitStates {
-    pub late_sender: WaitState,
-    pub late_receiver: WaitState,
-    pub wait_at_barrier: WaitState,
-    pub wait_at_nxn: WaitState,
-    pub late_broadcast: WaitState,
-    pub early_reduce: WaitState,
+    /// In the order of `KINDS`.
+    states: [WaitState; KINDS.len()],
+    /// The most that any thread waits in polls.
+    pub(crate) longest_polling_seconds: f64,
+}
+
+impl Serialize for WaitStates {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(KINDS.iter().map(|&(_, key, _)| key).zip(&self.states))
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -32,37 +56,28 @@ pub struct Cause {
     pub rank: u32,
     pub call_path: Vec<String>,
     pub call_site: Option<String>,
-    /// The call in which the other ranks waited longest.
+    /// The call in which the other ranks waited longest. Empty for idle threads.
     pub waiting_in: String,
-    /// Whether all of the waiting was in that call.
-    #[serde(skip)]
-    pub is_one_call: bool,
     pub seconds: f64,
     pub count: u64,
 }
 
 impl WaitStates {
     /// Each wait state with its name for display.
-    pub fn all(&self) -> [(&'static str, &WaitState); 6] {
-        [
-            ("late sender", &self.late_sender),
-            ("late receiver", &self.late_receiver),
-            ("wait at barrier", &self.wait_at_barrier),
-            ("wait at N×N", &self.wait_at_nxn),
-            ("late broadcast", &self.late_broadcast),
-            ("early reduce", &self.early_reduce),
-        ]
+    pub fn all(&self) -> [(&'static str, &WaitState); KINDS.len()] {
+        std::array::from_fn(|nth| (KINDS[nth].2, &self.states[nth]))
     }
 }
 
 pub fn compute(Analysis { trace, waits, .. }: &Analysis) -> WaitStates {
     // The time and count, by (kind, late rank, its call path) and by the region of the waiting call.
     let mut sums = FxHashMap::<_, (i64, u64)>::default();
-    for (timeline, waits) in trace.timelines.iter().zip(waits) {
+    for (timeline, waits) in trace.timelines.iter().zip(&waits.all) {
         for wait in waits {
-            let cause = (wait.kind, trace.process(wait.cause.location), trace.state(wait.cause).path);
-            let sum =
-                sums.entry((cause, trace.paths.get(timeline.states[wait.state as usize].path).region)).or_default();
+            let late_call = if wait.cause.state == NONE { NONE } else { trace.state(wait.cause).path };
+            let waiting_in =
+                timeline.states.get(wait.state as usize).map_or(NONE, |call| trace.paths.get(call.path).region);
+            let sum = sums.entry(((wait.kind, trace.process(wait.cause.location), late_call), waiting_in)).or_default();
             *sum = (sum.0.saturating_add(wait.length), sum.1 + 1);
         }
     }
@@ -77,8 +92,12 @@ pub fn compute(Analysis { trace, waits, .. }: &Analysis) -> WaitStates {
                     rank,
                     call_path: trace.names(path),
                     call_site: trace.call_site(path),
-                    waiting_in: trace.definitions.regions[region as usize].name.clone(),
-                    is_one_call: group.len() == 1,
+                    waiting_in: trace
+                        .definitions
+                        .regions
+                        .get(region as usize)
+                        .map(|call| call.name.clone())
+                        .unwrap_or_default(),
                     seconds: group.iter().map(|(_, (time, _))| seconds(*time)).sum(),
                     count: group.iter().map(|(_, (_, count))| count).sum(),
                 }
@@ -91,12 +110,14 @@ pub fn compute(Analysis { trace, waits, .. }: &Analysis) -> WaitStates {
             causes,
         }
     };
+    let polling = |(timeline, waits): (&Timeline, &Vec<Wait>)| {
+        let is_poll = |wait: &&Wait| {
+            timeline.states.get(wait.state as usize).is_some_and(|call| trace.region(call.path).role == Role::Poll)
+        };
+        waits.iter().filter(is_poll).map(|wait| seconds(wait.length)).sum()
+    };
     WaitStates {
-        late_sender: state(Kind::LateSender),
-        late_receiver: state(Kind::LateReceiver),
-        wait_at_barrier: state(Kind::Barrier),
-        wait_at_nxn: state(Kind::AllToAll),
-        late_broadcast: state(Kind::LateBroadcast),
-        early_reduce: state(Kind::EarlyReduce),
+        states: KINDS.map(|(kind, ..)| state(kind)),
+        longest_polling_seconds: trace.timelines.iter().zip(&waits.all).map(polling).fold(0.0, f64::max),
     }
 }

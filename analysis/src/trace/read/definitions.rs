@@ -4,6 +4,7 @@
 use crate::trace::{
     definitions::{Counter, Definitions, Lifecycle, Location, Process, Region, RegionKind},
     index::NONE,
+    role::Role,
 };
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -61,6 +62,8 @@ pub fn read(reader: &Reader) -> Result<Definitions> {
         }
         Definition::Group { .. } => {}
         Definition::Comm(id, first, second) => raw.comms.push((id, first, second)),
+        Definition::IoHandle(_, _, CommRef::NONE) => {}
+        Definition::IoHandle(id, file, comm) => _ = all.shared_files.insert(id, (file, comm)),
         Definition::MetricMember { id, name, unit, scale } => _ = raw.members.insert(id.0, (name, unit, scale)),
         Definition::Metric(id, members) => _ = raw.metrics.insert(id.0, members.into()),
         Definition::MetricInstance(id, class) => raw.instances.push((id.0, class.0)),
@@ -72,6 +75,12 @@ pub fn read(reader: &Reader) -> Result<Definitions> {
     all.attributes = raw.attributes.iter().map(|&(id, name)| (all.text(name), id)).collect();
     all.predecessor = raw.parameters.iter().find(|&&(_, name)| all.text(name) == "Predecessor").map(|&(id, _)| id);
     Ok(all)
+}
+
+/// Other tracers may name a C++ function by its symbol.
+fn demangled(name: String) -> String {
+    let symbol = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(&name).ok()).flatten();
+    symbol.and_then(|symbol| symbol.demangle(&cpp_demangle::DemangleOptions::new()).ok()).unwrap_or(name)
 }
 
 impl Definitions {
@@ -114,6 +123,7 @@ impl Definitions {
                 false => group.members.iter().map(|&member| owner(all.get(member as usize))).collect(),
             })
         };
+        self.groups = raw.groups.keys().filter_map(|&id| Some((id, side(id)?))).collect();
         self.comms = raw
             .comms
             .iter()
@@ -127,11 +137,12 @@ impl Definitions {
             name: "undefined region".into(),
             kind: RegionKind::Function,
             lifecycle: None,
+            role: Role::Other,
             file: None,
             line: 0,
         });
         for &(id, name, role, paradigm, file, line) in &raw.regions {
-            let name = self.text(name);
+            let name = demangled(self.text(name));
             let kind = match role {
                 _ if paradigm == Paradigm::MPI
                     || name.get(..4).is_some_and(|start| start == "MPI_" || start == "mpi_" && name.ends_with('_')) =>
@@ -146,7 +157,11 @@ impl Definitions {
             let file = Some(self.text(file)).filter(|_| line > 0);
             let number = *numbers.entry((name.clone(), kind)).or_insert_with(|| {
                 let lifecycle = Lifecycle::of(&name).filter(|_| kind == RegionKind::Mpi);
-                self.regions.push(Region { name, kind, lifecycle, file, line });
+                let role = match kind {
+                    RegionKind::Mpi => Role::of_mpi_call(&name),
+                    _ => Role::of_region(&name, role, paradigm),
+                };
+                self.regions.push(Region { name, kind, lifecycle, role, file, line });
                 self.regions.len() as u32 - 1
             });
             self.region_numbers.insert(id, number);

@@ -1,14 +1,15 @@
 //! Builds a location's [`Timeline`] from its events.
 
+use super::polls::Polls;
 use crate::trace::{
     definitions::{Definitions, Location, RegionKind},
     index::NONE,
     paths::{CallPath, Paths},
-    timeline::{Collective, Detail, MessageEnd, PathTotal, State, TaskRun, Timeline},
+    timeline::{Collective, Detail, GroupSync, LockEpoch, MessageEnd, PathTotal, Scope, State, TaskRun, Timeline},
 };
 use anyhow::Result;
 use rtrace_otf2::{
-    CommRef, Root,
+    CollectiveOp, CommRef, IoFlags, IoHandleRef, LockType, Root, WindowRef,
     read::{Attributes, Envelope, Event, Reader},
 };
 use rustc_hash::FxHashMap;
@@ -33,11 +34,14 @@ struct AttributeValues {
     message_role: Option<u64>,
 }
 
-/// An index into the timeline's sends or receives.
 #[derive(Clone, Copy)]
 enum Request {
+    /// An index into the timeline's sends.
     Send(usize),
+    /// An index into the timeline's receives.
     Receive(usize),
+    /// The state of the call that started it.
+    Collective(u32),
 }
 
 struct Builder<'a> {
@@ -54,6 +58,11 @@ struct Builder<'a> {
     now: i64,
     /// The non-blocking operations in progress, by request id.
     requests: FxHashMap<u64, Request>,
+    /// The collective file operations in progress, as indices into the timeline's collectives.
+    file_operations: FxHashMap<(IoHandleRef, u64), usize>,
+    /// The locks that the thread has, by window and target, each with the state of its call.
+    locks: FxHashMap<(WindowRef, u32), (u32, LockType)>,
+    polls: Polls,
     /// A cache of `Definitions::peers`.
     peers: FxHashMap<CommRef, Option<&'a [u32]>>,
 }
@@ -67,7 +76,7 @@ pub fn read(
     detail: Detail,
 ) -> Result<(Timeline, Paths)> {
     let attributes = ATTRIBUTE_NAMES.map(|name| definitions.attributes.get(name).copied());
-    let (timeline, paths, requests, peers) = Default::default();
+    let (timeline, paths, requests, file_operations, locks, polls, peers) = Default::default();
     let mut builder = Builder {
         definitions,
         process: location.process,
@@ -78,6 +87,9 @@ pub fn read(
         open: NONE,
         now: i64::MIN,
         requests,
+        file_operations,
+        locks,
+        polls,
         peers,
     };
     builder.timeline.events =
@@ -135,6 +147,7 @@ impl Builder<'_> {
             }
             Event::Send(envelope, request) => self.send(&envelope, request, attributes),
             Event::Receive(envelope, request) => {
+                self.end_polling(request.is_none());
                 let end = self.end(&envelope);
                 match request.and_then(|request| self.requests.remove(&request)) {
                     Some(Request::Receive(at)) => {
@@ -144,6 +157,7 @@ impl Builder<'_> {
                 }
             }
             Event::ReceiveRequest(request) => {
+                self.end_polling(true);
                 self.requests.insert(request, Request::Receive(self.timeline.receives.len()));
                 let (time, posted) = (self.now, self.open);
                 self.timeline.receives.push(MessageEnd {
@@ -158,6 +172,7 @@ impl Builder<'_> {
                 });
             }
             Event::SendComplete(request) => {
+                self.end_polling(false);
                 if let Some(Request::Send(at)) = self.requests.remove(&request) {
                     self.timeline.sends[at].completed = self.open;
                 }
@@ -165,13 +180,46 @@ impl Builder<'_> {
             Event::Cancelled(request) => match self.requests.remove(&request) {
                 Some(Request::Send(at)) => self.timeline.sends[at].peer = NONE,
                 Some(Request::Receive(at)) => self.timeline.receives[at].completed = self.open,
-                None => {}
+                _ => {}
             },
-            Event::Collective(operation, comm, root) if self.open != NONE && self.peers(comm).is_some() => {
-                let is_root = root == Root::SELF || self.peer(comm, root.0) == self.process;
-                self.timeline.collectives.push(Collective { state: self.open, comm, operation, is_root });
+            Event::Collective(operation, comm, root) => {
+                self.mpi_collective(Scope::Comm, operation, comm, root, self.open)
             }
-            Event::Collective(..) => {}
+            Event::CollectiveRequest(request) => _ = self.requests.insert(request, Request::Collective(self.open)),
+            Event::CollectiveComplete(operation, comm, root, request) => {
+                self.end_polling(false);
+                if let Some(Request::Collective(posted)) = self.requests.remove(&request) {
+                    self.mpi_collective(Scope::NonBlocking, operation, comm, root, posted);
+                }
+            }
+            Event::WindowCollective(operation, window) => self.rootless_collective(Scope::Window(window), operation),
+            Event::GroupSync(window, group) => {
+                self.end_polling(false);
+                self.timeline.group_syncs.extend((self.open != NONE).then_some(GroupSync {
+                    state: self.open,
+                    window,
+                    group,
+                }));
+            }
+            Event::Lock(window, target, kind) => _ = self.locks.insert((window, target), (self.open, kind)),
+            Event::Unlock(window, target) => {
+                let locked = self.locks.remove(&(window, target));
+                if let Some((lock, kind)) = locked.filter(|&(lock, _)| lock != NONE && self.open != NONE) {
+                    let is_exclusive = kind == LockType::EXCLUSIVE;
+                    self.timeline.locks.push(LockEpoch { window, target, is_exclusive, lock, unlock: self.open });
+                }
+            }
+            Event::FileOpenOrClose(handle) => self.file_collective(handle, None),
+            Event::FileBegin(handle, flags, id) if flags.has(IoFlags::COLLECTIVE) => {
+                self.file_collective(handle, Some(id))
+            }
+            Event::FileBegin(..) => {}
+            Event::FileEnd(handle, id) => {
+                if let Some(at) = self.file_operations.remove(&(handle, id)) {
+                    self.end_polling(false);
+                    self.timeline.collectives[at].completed = self.open;
+                }
+            }
             Event::Metric(metric, values) => {
                 let counters = self.definitions.metrics.get(&metric.0).into_iter().flatten();
                 counters.zip(values.iter()).for_each(|(&counter, value)| self.sample(counter, value));
@@ -215,9 +263,13 @@ impl Builder<'_> {
         let Timeline { states, totals, tasks, .. } = &mut self.timeline;
         let state = &mut states[self.open as usize];
         state.end = self.now;
-        self.open = state.parent;
         let length = state.end - state.start;
         let path = self.paths.get(state.path);
+        let region = &self.definitions.regions[path.region as usize];
+        if region.kind == RegionKind::Mpi {
+            self.polls.leave_mpi_call(self.open, state, region.role);
+        }
+        self.open = state.parent;
         let total = &mut totals[state.path as usize];
         total.calls += 1;
         total.inclusive += length;
@@ -225,7 +277,7 @@ impl Builder<'_> {
         if let Some(outer) = totals.get_mut(path.parent as usize) {
             outer.exclusive -= length;
         }
-        if self.definitions.regions[path.region as usize].kind == RegionKind::Iteration
+        if region.kind == RegionKind::Iteration
             && let Ok(at) = tasks.binary_search_by_key(&self.open, |task| task.state)
         {
             tasks[at].iterations += 1;
@@ -270,6 +322,45 @@ impl Builder<'_> {
             end.completed = NONE;
         }
         self.timeline.sends.push(end);
+    }
+
+    /// Gives the open call, which has a record, the polls that led to it.
+    #[inline]
+    fn end_polling(&mut self, posts_receive: bool) {
+        let Some(call) = self.timeline.states.get(self.open as usize) else { return };
+        let polling = self.polls.take(self.open, call.start, posts_receive);
+        if !polling.is_empty() {
+            self.timeline.polling.insert(self.open, polling);
+        }
+    }
+
+    fn mpi_collective(
+        &mut self,
+        scope: fn(CommRef) -> Scope,
+        operation: CollectiveOp,
+        comm: CommRef,
+        root: Root,
+        posted: u32,
+    ) {
+        if posted != NONE && self.peers(comm).is_some() {
+            let is_root = root == Root::SELF || self.peer(comm, root.0) == self.process;
+            let collective = Collective { posted, completed: self.open, scope: scope(comm), operation, is_root };
+            self.timeline.collectives.push(collective);
+        }
+    }
+
+    fn rootless_collective(&mut self, scope: Scope, operation: CollectiveOp) {
+        let collective = Collective { posted: self.open, completed: self.open, scope, operation, is_root: false };
+        self.timeline.collectives.extend((self.open != NONE).then_some(collective));
+    }
+
+    /// `id` is that of a read, write or sync, which a later call may complete.
+    fn file_collective(&mut self, handle: IoHandleRef, id: Option<u64>) {
+        let Some(&(file, comm)) = self.definitions.shared_files.get(&handle) else { return };
+        if self.open != NONE && self.peers(comm).is_some() {
+            self.file_operations.extend(id.map(|id| ((handle, id), self.timeline.collectives.len())));
+            self.rootless_collective(Scope::File(file, comm), CollectiveOp::BARRIER);
+        }
     }
 
     fn sample(&mut self, counter: u32, value: f64) {

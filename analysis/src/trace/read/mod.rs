@@ -3,6 +3,7 @@
 mod anchor;
 mod definitions;
 mod events;
+mod polls;
 
 use super::{
     definitions::Definitions,

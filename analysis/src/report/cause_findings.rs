@@ -1,0 +1,140 @@
+//! Words the root causes as findings: what takes longer, where, what that costs, and what a fix would gain.
+
+use super::{
+    finding::{Finding, TotalTime, finding},
+    sections::{Report, RootCause},
+};
+use crate::{
+    names::CallSite,
+    units::{duration, ratio},
+};
+use indexmap::{IndexMap, IndexSet};
+
+/// A thread that causes this share of the waits for some code gets a finding of its own.
+const DOMINANT_SHARE: f64 = 2.0 / 3.0;
+/// A host whose ranks cause this share of the waits for some code is named.
+const HOST_SHARE: f64 = 0.8;
+/// Waits that have no large root cause are mentioned if they take this share of the run.
+const SCATTERED_SHARE: f64 = 0.05;
+
+pub fn find(report: &Report, total: TotalTime) -> Vec<Finding> {
+    let mut by_code = IndexMap::<_, Vec<&RootCause>>::new();
+    report.root_causes.iter().for_each(|cause| by_code.entry(cause.code).or_default().push(cause));
+    let mut all: Vec<_> = by_code.values().flat_map(|causes| of_code(report, total, causes)).collect();
+    let waited: f64 = report.wait_states.all().iter().map(|(_, state)| state.seconds).sum();
+    let scattered = waited - report.root_causes.iter().map(|cause| cause.seconds).sum::<f64>();
+    let scattered = finding(scattered, total, |cost| format!("waits with many small causes take {cost}"));
+    all.extend(Some(scattered).filter(|scattered| scattered.share >= SCATTERED_SHARE));
+    all
+}
+
+fn sum(causes: &[&RootCause]) -> f64 {
+    causes.iter().map(|cause| cause.seconds).sum()
+}
+
+/// `causes` are the threads on which one piece of code causes waits, the costliest first. A thread that is named is
+/// charged only with the waits that it has caused.
+fn of_code(report: &Report, total: TotalTime, causes: &[&RootCause]) -> Vec<Finding> {
+    let (mut findings, mut rest) = (vec![], causes);
+    while let Some(first) = rest.first() {
+        let is_alone = !first.is_serial && first.seconds >= DOMINANT_SHARE * sum(rest);
+        let (group, later) = rest.split_at(if is_alone { 1 } else { rest.len() });
+        let gain = ratio(first.gain_seconds * ratio(sum(group), sum(causes)), report.seconds);
+        findings.push(finding(sum(group), total, |cost| {
+            let (problem, fix) = match first.is_serial {
+                true => (serial_phase(report, first, &cost), "Spread over all threads"),
+                false if is_alone => (one_thread(report, first, &cost), "Balanced"),
+                false => (several_threads(report, group, group.len() < causes.len(), &cost), "Balanced"),
+            };
+            match 100.0 * gain {
+                percent @ 1.0.. => format!("{problem}. {fix}, the run would be up to {percent:.0}% shorter"),
+                _ => problem,
+            }
+        }));
+        rest = later;
+    }
+    findings
+}
+
+fn serial_phase(report: &Report, cause: &RootCause, cost: &str) -> String {
+    let code = function(report, cause).unwrap_or_else(|| match cause.late_call_path.is_empty() {
+        true => "the code after the last parallel region".into(),
+        false => format!("the code before {}", late_call(report, cause)),
+    });
+    format!("{code} is a serial phase: OpenMP threads are idle for {cost}")
+}
+
+fn one_thread(report: &Report, cause: &RootCause, cost: &str) -> String {
+    let (who, waiting) = (&cause.location, waiting_in(&[cause]));
+    match function(report, cause) {
+        Some(code) if cause.extra_seconds > 0.0 => {
+            let extra = duration(cause.extra_seconds);
+            format!("{code} takes {extra} longer on {who} than on the others, which wait{waiting} {cost}")
+        }
+        Some(code) => format!("{code} delays {who}: the others wait{waiting} {cost}"),
+        None => format!("{who} arrives late at {}: the others wait{waiting} {cost}", late_call(report, cause)),
+    }
+}
+
+fn several_threads(report: &Report, causes: &[&RootCause], are_others: bool, cost: &str) -> String {
+    let (first, waiting) = (causes[0], waiting_in(causes));
+    let who = if causes.iter().any(|cause| cause.thread > 0) { "threads" } else { "ranks" };
+    let who = if are_others { format!("other {who}") } else { who.into() };
+    let (part, culprit) = match slow_host(report, causes) {
+        Some((host, seconds)) => (duration(seconds), format!("host {host}, which may be slow or busy,")),
+        None => (duration(first.seconds), first.location.clone()),
+    };
+    let problem = match function(report, first) {
+        Some(code) => format!("{code} delays {who} by turns"),
+        None => format!("{who} arrive late at {} by turns", late_call(report, first)),
+    };
+    format!("{problem}: the waits{waiting} take {cost}; {culprit} causes {part} of that")
+}
+
+/// A host that has at most half of the processes, and yet causes nearly all of the waiting, with that waiting.
+fn slow_host<'a>(report: &'a Report, causes: &[&RootCause]) -> Option<(&'a str, f64)> {
+    let host_of = |cause: &RootCause| &*report.processes[cause.rank as usize].node;
+    let host = host_of(causes[0]);
+    let seconds: f64 = causes.iter().filter(|cause| host_of(cause) == host).map(|cause| cause.seconds).sum();
+    let there = report.processes.iter().filter(|process| process.node == host).count();
+    (seconds >= HOST_SHARE * sum(causes) && 2 * there <= report.processes.len()).then_some((host, seconds))
+}
+
+/// Such as "refine_mesh (mesh.c:88)". The caller tells apart the places from which a function is called.
+fn function(report: &Report, cause: &RootCause) -> Option<String> {
+    let name = cause.function.as_ref()?;
+    let source = cause.source.as_deref().and_then(|source| source.rsplit('/').next());
+    let mut text = report.names.get(name) + &source.map(|source| format!(" ({source})")).unwrap_or_default();
+    let is_namesake = |other: &RootCause| other.function == cause.function && other.code != cause.code;
+    if let [.., caller, _] = &cause.call_path[..]
+        && (source.is_none() || report.root_causes.iter().any(is_namesake))
+    {
+        text += &format!(" under {}", report.names.get(caller));
+    }
+    Some(text)
+}
+
+/// Names the call in which the others wait, such as " in MPI_Recv". Empty if the sentence names that call already.
+fn waiting_in(causes: &[&RootCause]) -> String {
+    let calls: IndexSet<_> = causes.iter().flat_map(|cause| &cause.waiting_in).collect();
+    let direct: f64 = causes.iter().map(|cause| cause.direct_seconds).sum();
+    let is_named = causes[0].function.is_none() && causes[0].late_call_path.last() == calls.first().copied();
+    let place = match (calls.first(), calls.len()) {
+        (Some(call), 2..) => format!(" in {call} and other calls"),
+        (Some(call), _) if !is_named => format!(" in {call}"),
+        _ => String::new(),
+    };
+    if direct < 0.9 * sum(causes) { format!("{place}, some of them through a chain of waits,") } else { place }
+}
+
+/// Such as "MPI_Allreduce under solve (grid.c:12)".
+fn late_call(report: &Report, cause: &RootCause) -> String {
+    let mut names = cause.late_call_path.iter().rev().map(|name| report.names.get(name));
+    let call = names.next().unwrap_or_else(|| "its end".into());
+    let outer = names.next();
+    let site = cause.late_call_site.as_deref().map(CallSite::parse);
+    let line = site.and_then(|site| site.source).map(|source| format!(" ({source})"));
+    let caller = site.filter(|site| outer.is_none() || site.offset.is_empty());
+    let under = caller.map(|site| report.names.get(site.function) + site.offset).or(outer);
+    format!("{call}{}{}", under.map(|name| format!(" under {name}")).unwrap_or_default(), line.unwrap_or_default())
+}

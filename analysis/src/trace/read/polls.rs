@@ -1,0 +1,53 @@
+//! Connects polls and probes, which have no records, to the later call that completes what they were waiting for.
+
+use crate::trace::{
+    role::Role,
+    timeline::{Polling, State},
+};
+
+/// Polls that follow each other within this many nanoseconds are one stretch, as they are when rtrace folds them.
+const MAX_PAUSE: i64 = 10_000;
+
+#[derive(Default)]
+pub struct Polls {
+    /// The unsuccessful polls since the last other MPI call.
+    stretches: Vec<Polling>,
+    /// The last blocking probe, until a receive is posted.
+    probe: Option<Polling>,
+    /// The last call that had a record. If it is a poll, it was successful.
+    recorded: Option<u32>,
+}
+
+impl Polls {
+    #[inline]
+    pub fn leave_mpi_call(&mut self, index: u32, &State { start, end, .. }: &State, role: Role) {
+        if role != Role::Poll || self.recorded == Some(index) {
+            self.stretches.clear();
+            if role == Role::Probe {
+                self.probe = Some(Polling { state: index, start, end });
+            }
+        } else if let Some(last) = self.stretches.last_mut().filter(|last| start - last.end <= MAX_PAUSE) {
+            last.end = end;
+        } else {
+            self.stretches.push(Polling { state: index, start, end });
+        }
+    }
+
+    /// Takes the waiting that led to a record in the call `index`, which began at `start`.
+    ///
+    /// A program that polls now and then while it computes is not waiting. So this takes only as many of the last polls
+    /// as fill half of the time from the first of them to the call.
+    #[inline]
+    pub fn take(&mut self, index: u32, start: i64, posts_receive: bool) -> Vec<Polling> {
+        self.recorded = Some(index);
+        let (mut polled, mut first) = (0, self.stretches.len());
+        for (nth, stretch) in self.stretches.iter().enumerate().rev() {
+            polled += stretch.end - stretch.start;
+            if polled >= (start - stretch.start) / 2 {
+                first = nth;
+            }
+        }
+        let probe = self.probe.take_if(|_| posts_receive);
+        probe.into_iter().chain(self.stretches.drain(..).skip(first)).collect()
+    }
+}
