@@ -27,12 +27,7 @@ pub fn workers(trace: &Trace) -> Vec<Worker> {
             Some(*count)
         });
         let width = 1 + at_work.max().unwrap_or(0).unsigned_abs();
-        (is_traced && (definition.is_rank || width > 1)).then_some(Worker {
-            process,
-            first_thread,
-            team_threads,
-            width,
-        })
+        (is_traced && (definition.is_rank || width > 1)).then_some(Worker { first_thread, team_threads, width })
     };
     (0..).zip(&trace.definitions.processes).filter_map(worker).collect()
 }
