@@ -9,7 +9,9 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
-use rtrace_merge::{Options, Summary, merge};
+use nix::sys::resource::{Resource, getrlimit};
+use rtrace_analysis::{Analysis, Detail};
+use rtrace_merge::{Options, Summary};
 use std::{
     fs,
     os::unix::fs::MetadataExt,
@@ -17,10 +19,14 @@ use std::{
     process::ExitCode,
     time::{Duration, Instant},
 };
-use tracing::info;
+use tracing::{debug, info};
 
 /// The progress bar appears only if the merge takes longer than this.
 const PROGRESS_DELAY: Duration = Duration::from_millis(300);
+/// Analysing an archive of this size takes a few tenths of a second.
+const MAX_ANALYSED_EVENTS: u64 = 1_000_000;
+const MAX_ANALYSED_LOCATIONS: usize = 1024;
+const MIN_ADDRESS_SPACE: u64 = 4 << 30;
 
 pub fn recover(arguments: &Recover) -> Result<ExitCode> {
     write(&Folder::open(&arguments.folder, arguments.archive.force)?, arguments.archive).map(|()| ExitCode::SUCCESS)
@@ -82,10 +88,24 @@ fn write_archive(folder: &Folder, options: ArchiveOptions) -> Result<Summary> {
     };
     info!(spools = folder.spools.len(), folder = ?folder.path, "merging");
     let options = Options { all_processes: options.all_processes };
-    let outcome = folder.store_archive(|staging| merge(&folder.spools, staging, options, &progress));
+    let outcome = folder.store_archive(|staging| rtrace_merge::merge(&folder.spools, staging, options, &progress));
     bar.finish_and_clear();
     let summary = outcome.with_context(|| with_recovery_hint(folder, "no archive was written"))?;
     info!(elapsed = ?started.elapsed(), "wrote the archive");
-    tell(summary::Report { summary: &summary, anchor: &anchor_in(&folder.path) });
+    let anchor = anchor_in(&folder.path);
+    tell(summary::Report { summary: &summary, finding: top_finding(&summary, &anchor), anchor: &anchor });
     Ok(summary)
+}
+
+/// The report's first finding about a parallel job. It must not keep the user waiting, and its memory must not end
+/// rtrace before that has passed the job's exit status on.
+fn top_finding(summary: &Summary, anchor: &Path) -> Option<String> {
+    let has_memory = getrlimit(Resource::RLIMIT_AS).is_ok_and(|(limit, _)| limit >= MIN_ADDRESS_SPACE);
+    if summary.events > MAX_ANALYSED_EVENTS || !(2..=MAX_ANALYSED_LOCATIONS).contains(&summary.locations) || !has_memory
+    {
+        return None;
+    }
+    let analysis = Analysis::of(anchor, Detail::Summary).inspect_err(|error| debug!("no finding: {error:#}")).ok()?;
+    let report = analysis.report();
+    report.efficiency.and(report.findings.into_iter().next()).map(|finding| finding.text)
 }

@@ -12,6 +12,7 @@ const TOP_CALLS: usize = 5;
 
 pub struct Report<'a> {
     pub summary: &'a Summary,
+    pub finding: Option<String>,
     pub anchor: &'a Path,
 }
 
@@ -71,6 +72,7 @@ impl Display for Report<'_> {
             };
             write!(out, "\n  the job ended badly: {}", list(summary.deaths.iter().map(death)))?;
         }
+        self.finding.iter().try_for_each(|finding| write!(out, "\n  finding: {}", printable(finding)))?;
         notes(summary).iter().try_for_each(|note| write!(out, "\n  note: {}", printable(note)))?;
         if summary.would_gain_from_fast {
             write!(

@@ -6,6 +6,7 @@ use std::{ops::AddAssign, time::Duration};
 pub struct Summary {
     pub ranks: usize,
     pub processes: usize,
+    pub locations: usize,
     pub hosts: usize,
     /// Some hosts' spools are missing.
     pub is_partial: bool,

@@ -29,6 +29,7 @@ pub fn summarise(job: &Job<'_>, sources: &impl Source, registry: &Registry, tota
     let mut summary = Summary {
         ranks: job.worlds.members().len(),
         processes: groups.len(),
+        locations: groups.iter().map(|group| group.threads.len()).sum(),
         is_partial: job.input.hosts[0].job.is_some()
             && !is_attached
             && groups.iter().any(|group| group.process.is_none())
