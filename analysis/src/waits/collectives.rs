@@ -5,6 +5,9 @@ use crate::trace::{Collective, NONE, Role, Scope, Visit};
 use rtrace_otf2::CollectiveOp as Op;
 use rustc_hash::FxHashMap;
 
+/// Chooses members by their part in the operation.
+type Filter = fn(&Collective) -> bool;
+
 /// One process's part in a collective operation.
 #[derive(Clone, Copy)]
 struct Member<'a> {
@@ -69,9 +72,8 @@ fn in_rank_order<T>(found: &Found<'_>, scope: Scope, mut by_process: FxHashMap<u
 /// `members` are in the order of their ranks.
 fn in_operation(found: &mut Found<'_>, members: &mut [Member<'_>]) {
     let Collective { scope, operation, .. } = *members[0].call;
-    let any: fn(&Collective) -> bool = |_| true;
-    let (root, non_root): (fn(&Collective) -> bool, fn(&Collective) -> bool) =
-        (|call| call.is_root, |call| !call.is_root);
+    let any: Filter = |_| true;
+    let (root, non_root): (Filter, Filter) = (|call| call.is_root, |call| !call.is_root);
     match (scope, operation) {
         (Scope::File(..), _) => wait_for_last_in_time(found, Kind::File, members),
         (Scope::Window(_), Op::BARRIER) => wait_for_last_in_time(found, Kind::Fence, members),
@@ -95,13 +97,7 @@ fn in_operation(found: &mut Found<'_>, members: &mut [Member<'_>]) {
 }
 
 /// A member that `waits` cannot return before the last one that `is_awaited` has arrived.
-fn wait_for_last(
-    found: &mut Found<'_>,
-    kind: Kind,
-    members: &[Member<'_>],
-    waits: fn(&Collective) -> bool,
-    is_awaited: fn(&Collective) -> bool,
-) {
+fn wait_for_last(found: &mut Found<'_>, kind: Kind, members: &[Member<'_>], waits: Filter, is_awaited: Filter) {
     let awaited = members.iter().filter(|member| is_awaited(member.call));
     let Some(last) = awaited.max_by_key(|member| (member.arrival, member.posted())) else { return };
     for member in members.iter().filter(|member| waits(member.call)) {
