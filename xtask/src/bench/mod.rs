@@ -18,8 +18,9 @@ use xshell::cmd;
 
 const ROUNDS: usize = 5;
 /// A multiple of three, so that three variants can take each position in the order equally often.
-const BATCH_ROUNDS: usize = 153;
-const MAX_BATCHES: usize = 5;
+const BATCH_ROUNDS: usize = 33;
+/// No batch is started that would take a measurement beyond this time.
+const MAX_TIME: Duration = Duration::from_secs(300);
 
 /// Measurements, in ascending order.
 struct Sample(Vec<f64>);
@@ -50,19 +51,20 @@ fn by_turns<const N: usize>(mut round: impl FnMut() -> Result<[f64; N]>) -> Resu
 }
 
 /// Measures differences that are smaller than the machine's noise. Adds batches of rounds until no confidence interval
-/// contains its target, or up to `MAX_BATCHES`.
+/// contains its target, or until `MAX_TIME` is used up.
 fn until_clear<const N: usize>(
     targets: [Option<f64>; N],
     mut round: impl FnMut() -> Result<[f64; N]>,
 ) -> Result<[Sample; N]> {
     let is_clear =
         |(sample, target): (&Sample, Option<f64>)| target.is_none_or(|at| !sample.confidence().contains(&at));
-    let mut rounds = vec![];
-    for _ in 0..MAX_BATCHES {
+    let (mut rounds, start) = (vec![], Instant::now());
+    for batches in 1.. {
         for _ in 0..BATCH_ROUNDS {
             rounds.push(round()?);
         }
-        if samples_of(&rounds).iter().zip(targets).all(is_clear) {
+        let is_out_of_time = start.elapsed() / batches * (batches + 1) > MAX_TIME;
+        if is_out_of_time || samples_of(&rounds).iter().zip(targets).all(is_clear) {
             break;
         }
     }
