@@ -13,7 +13,12 @@ use crate::{
     project::{MPI_AS_ROOT, Project},
 };
 use anyhow::{Context, Result, ensure};
-use std::{fmt, ops::RangeInclusive, path::PathBuf, time::Instant};
+use std::{
+    fmt,
+    ops::RangeInclusive,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 use xshell::cmd;
 
 const ROUNDS: usize = 5;
