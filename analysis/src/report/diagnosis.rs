@@ -34,7 +34,7 @@ pub fn find(report: &Report) -> Vec<Finding> {
     all.splice(..0, unknown_waits(report));
     // Only among ranks and OpenMP threads would the waits have been seen.
     if all.is_empty() && report.efficiency.is_some() && report.wait_sum.count > 1 && report.warnings.is_empty() {
-        let text = "nothing stands out: no code causes waits of 1% of the run".into();
+        let text = "nothing stands out: no code causes waits of 2% of the run".into();
         all.push(Finding { text, seconds: 0.0, share: 0.0 });
     }
     let (start_and_end, others): (Vec<_>, Vec<_>) = (report.profile.regions.iter())

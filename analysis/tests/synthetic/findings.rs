@@ -40,13 +40,13 @@ fn ranks_that_are_late_by_turns_share_a_finding() {
 }
 
 #[test]
-fn a_wait_below_one_percent_of_the_run_is_no_finding() {
+fn a_wait_below_two_percent_of_the_run_is_no_finding() {
     let first = |arrival: u64| {
         let sender = rank().region("MPI_Init", 0..0).send(arrival..arrival, to(1)).region("solve", arrival..1000);
         findings([sender, rank().recv(0..arrival, from(0))]).remove(0)
     };
-    assert!(first(19).starts_with("nothing stands out"));
-    assert!(first(21).starts_with("rank 0 arrives late at MPI_Send: the others wait in MPI_Recv 21.0 ms"));
+    assert!(first(39).starts_with("nothing stands out"));
+    assert!(first(41).starts_with("rank 0 arrives late at MPI_Send: the others wait in MPI_Recv 41.0 ms"));
 }
 
 #[test]

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 /// Code that causes less waiting than this share of all threads' time, over all ranks together, is within the noise of
 /// a balanced run.
-const MIN_SHARE: f64 = 0.01;
+const MIN_SHARE: f64 = 0.02;
 
 /// One piece of code on one thread.
 #[derive(Serialize)]
