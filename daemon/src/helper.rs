@@ -59,6 +59,8 @@ pub(crate) fn command(socket: UnixStream, limits: Limits) -> Command {
         .env(log::VARIABLE, log::filter().map(ToString::to_string).unwrap_or_default())
         .stdin(OwnedFd::from(socket))
         .stdout(Stdio::null());
+    // SAFETY: the closure makes one system call, and allocates nothing.
+    unsafe { helper.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGTERM)?)) };
     helper
 }
 

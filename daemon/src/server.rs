@@ -12,8 +12,8 @@ use crate::{
 use anyhow::{Context, Result, ensure};
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::signal::{SigSet, Signal},
-    unistd::Uid,
+    sys::signal::{SigSet, Signal, kill},
+    unistd::{Pid, Uid},
 };
 use rustc_hash::FxHashMap;
 use std::{
@@ -44,6 +44,8 @@ use tracing::debug;
 const HELPERS_PER_RECORDING: usize = 2;
 /// The pause after a failed `accept`. A lack of descriptors would otherwise flood the log.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// A caller can keep its helper alive by keeping the buffers open, but by then the helper has detached.
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub fn socket_path() -> PathBuf {
     std::env::var_os("RTRACE_SOCKET").map_or("/run/rtrace/socket".into(), PathBuf::from)
@@ -69,8 +71,15 @@ struct Connection {
     caller: Caller,
     /// Kept only to see whether the recording has ended.
     socket: UnixStream,
-    /// The task that waits for the helper, or `None` until the helper has been started.
-    helper: Option<task::Id>,
+    /// `None` until it has been started.
+    helper: Option<Helper>,
+}
+
+#[derive(Clone, Copy)]
+struct Helper {
+    pid: Pid,
+    /// The task that waits for it.
+    task: task::Id,
 }
 
 impl Connection {
@@ -106,7 +115,22 @@ impl Server {
             self.start_helpers();
         }
         audit::stopping();
-        Ok(fs::remove_file(path)?)
+        let removed = fs::remove_file(path);
+        drop(listener);
+        self.stop_helpers().await;
+        Ok(removed?)
+    }
+
+    /// Lets each helper remove its probes and detach from its job. systemd kills the helpers once the daemon has exited.
+    async fn stop_helpers(mut self) {
+        // A helper that has been reaped no longer owns its process id.
+        while let Some(Ok((helper, status))) = self.helpers.try_join_next_with_id() {
+            self.remove(helper, status);
+        }
+        for helper in self.connections.drain(..).filter_map(|connection| connection.helper) {
+            _ = kill(helper.pid, Signal::SIGTERM);
+        }
+        _ = tokio::time::timeout(STOP_TIMEOUT, self.helpers.join_all()).await;
     }
 
     /// Adds a connection, or refuses it if its user has too many recordings.
@@ -126,7 +150,9 @@ impl Server {
 
     /// Removes the connection of a helper that has exited.
     fn remove(&mut self, helper: task::Id, status: io::Result<ExitStatus>) {
-        for Connection { caller, .. } in self.connections.extract_if(.., |it| it.helper == Some(helper)) {
+        for Connection { caller, .. } in
+            self.connections.extract_if(.., |it| it.helper.is_some_and(|own| own.task == helper))
+        {
             match &status {
                 Ok(status) if !status.success() => audit::helper_failed(&caller, &status.to_string()),
                 status => debug!(uid = %caller.uid, caller = %caller.pid, ?status, "a helper has exited"),
@@ -147,7 +173,11 @@ impl Server {
                 return true;
             }
             match socket.try_clone().and_then(|socket| Command::from(helper::command(socket, *limits)).spawn()) {
-                Ok(mut child) => *helper = Some(helpers.spawn(async move { child.wait().await }).id()),
+                Ok(mut child) => {
+                    let pid = child.id().map(|pid| Pid::from_raw(pid.cast_signed()));
+                    let task = helpers.spawn(async move { child.wait().await }).id();
+                    *helper = pid.map(|pid| Helper { pid, task });
+                }
                 Err(error) => audit::helper_failed(caller, &format!("cannot start it: {error}")),
             }
             helper.is_some()

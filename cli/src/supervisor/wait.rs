@@ -40,8 +40,8 @@ pub fn wait_for(job: Pid, mut monitor: SignalMonitor) -> Result<ExitStatus> {
         }
         // The job must not get a signal twice: at a second interrupt, mpirun kills the ranks at once.
         if !(monitor.has_received(signal, sender) && getpgid(Some(job)) == Ok(getpgrp())) {
-            debug!(signal, %sender, "passing a signal on to the job");
             signals::send(job, signal);
+            debug!(signal, %sender, "passed a signal on to the job");
         }
     }
 }

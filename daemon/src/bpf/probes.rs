@@ -10,7 +10,7 @@ use super::{
     rings, syscall,
 };
 use crate::{metrics::Counter, threads::join};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use aya::{
     Btf, Ebpf, EbpfLoader,
     maps::{HashMap, Map, MapData, RingBuf},
@@ -39,6 +39,8 @@ pub struct ProbeOptions<'a> {
     pub ring_bytes: u32,
     pub follows_scheduler: bool,
     pub counters: &'a [Counter],
+    /// The caller is a user of the daemon.
+    pub is_restricted: bool,
 }
 
 /// The maps that the recorder gets, ahead of the ring buffers for calls.
@@ -63,10 +65,17 @@ impl Probes {
     /// The probes record nothing until `add_to_job` has given them a thread.
     pub fn load(options: &ProbeOptions<'_>) -> Result<Self> {
         let (best, fallback) = features::builds();
-        Self::load_build(best, options).or_else(|error| {
+        // The lines after the first are the verifier's log, which has kernel addresses that a user must not see.
+        let load = |build| {
+            Self::load_build(build, options).map_err(|error| match format!("{error:#}").split_once('\n') {
+                Some((first, _)) if options.is_restricted => anyhow!("{first}"),
+                _ => error,
+            })
+        };
+        load(best).or_else(|error| {
             let Some(fallback) = fallback else { return Err(error) };
             info!(error = format!("{error:#}"), "trying the probes for older kernels");
-            Self::load_build(fallback, options)
+            load(fallback)
         })
     }
 

@@ -8,8 +8,8 @@ use std::{
 };
 use tracing::Level;
 
-/// A longer line is cut. The kernel writes this much to a pipe in one piece, and the journal does not split it.
-const MAX_BYTES: usize = 4000;
+/// A longer line is cut. With its prefix, a line goes to a pipe in one piece, and the journal does not split it.
+const MAX_BYTES: usize = 3800;
 
 static ROLE: Mutex<String> = Mutex::new(String::new());
 

@@ -1,9 +1,14 @@
 //! Decides which log lines are wanted, and writes or queues them.
 
 use super::line::Line;
+use nix::poll::{PollFd, PollFlags, poll};
 use std::{
     io::{self, Write},
-    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
+    os::fd::AsFd,
+    sync::{
+        Mutex, MutexGuard, OnceLock, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -13,6 +18,8 @@ pub const AUDIT: &str = "audit";
 /// Beyond this size, lines are counted and not queued. A full queue fits in a socket's buffer, so sending it does not
 /// have to wait for the peer.
 const MAX_QUEUED_BYTES: usize = 128 << 10;
+/// How long the first line waits for a full stderr. Later ones do not wait until it has had room again.
+const STDERR_TIMEOUT_MS: u16 = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Destination {
@@ -73,9 +80,21 @@ pub fn emit(line: Line) {
     }
 }
 
-/// A closed or broken stderr must not end a recording.
+/// The job may be in a ptrace stop while a line is written, so a stderr that nobody reads must not block: the line is
+/// dropped and counted. A closed or broken stderr must not end a recording either.
 fn write(line: &Line) {
-    _ = io::stderr().write_all(line.printed().as_bytes());
+    static UNWRITTEN: AtomicU64 = AtomicU64::new(0);
+    let (stderr, unwritten) = (io::stderr(), UNWRITTEN.load(Relaxed));
+    let timeout = if unwritten > 0 { 0 } else { STDERR_TIMEOUT_MS };
+    if poll(&mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)], timeout) == Ok(0) {
+        UNWRITTEN.fetch_add(1, Relaxed);
+    } else if unwritten > 0 {
+        UNWRITTEN.store(0, Relaxed);
+        let message = format!("{unwritten} log lines were dropped, since stderr was blocked");
+        [&Line::new(Level::WARN, module_path!(), &message), line].into_iter().for_each(write);
+    } else {
+        _ = stderr.lock().write_all(line.printed().as_bytes());
+    }
 }
 
 pub fn set_destination(destination: Destination) {

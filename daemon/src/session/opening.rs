@@ -37,7 +37,13 @@ pub fn open(requests: &MessageSocket, caller: &Caller) -> Result<Option<(Probes,
     let (rings, ring_bytes) = ring_sizes(&opening, caller)?;
     let metrics = opening.metrics.as_deref().map(open_metrics).transpose()?.unwrap_or_default();
     let follows_scheduler = opening.sched || opening.metrics.is_some();
-    let options = ProbeOptions { rings, ring_bytes, follows_scheduler, counters: &metrics.counters };
+    let options = ProbeOptions {
+        rings,
+        ring_bytes,
+        follows_scheduler,
+        counters: &metrics.counters,
+        is_restricted: caller.is_restricted(),
+    };
     let mut probes = Probes::load(&options).context("cannot load the probes")?;
     probes.control.configure(|settings| {
         (settings.helper, settings.is_restricted) = (std::process::id(), caller.is_restricted().into());

@@ -183,3 +183,20 @@ fn the_job_outlives_the_daemon() {
         archive_of(&scene, 1);
     }
 }
+
+/// systemd kills all of a unit's processes as soon as its main process has exited.
+#[test]
+fn the_daemon_exits_only_after_its_helpers() {
+    let scene = Scene::default();
+    let mut daemon = serve(scene.compile("gcc", "ticks.c", ""), "");
+    let mut job = scene.start_job(&as_user(1, "../rtrace run -o out -f tick ../app"));
+    let helper = scene.run(&format!("pgrep -P {} rt-helper", daemon.pid())).exits(0).stdout;
+    kill(daemon.pid(), Signal::SIGTERM).unwrap();
+    wait_until("the daemon has exited", || {
+        scene.run(&format!("grep -q 'State:.Z' /proc/{}/status", daemon.pid())).code == Some(0)
+    });
+    assert!(!std::path::Path::new(&format!("/proc/{}", helper.trim())).exists());
+    daemon.finish().exits(0);
+    scene.run("touch 1/stop");
+    assert_eq!(job.finish().exits(0).stdout, "ready\nall was right\n");
+}

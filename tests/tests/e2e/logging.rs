@@ -140,3 +140,18 @@ fn the_daemon_logs_who_traced_what_and_no_name_forges_a_line() {
     has(&log, "reason=\"a user may have 1 recordings at a time");
     has(&log, "SIGKILL");
 }
+
+#[test]
+fn a_stderr_that_nobody_reads_does_not_stop_the_job() {
+    let scene = Scene::default();
+    let job = "sh -c 'for nth in $(seq 100); do /bin/true; done; touch done' 2> pipe";
+    let fill = "mkfifo pipe; exec 3<> pipe; head -c 65536 /dev/zero >&3";
+    let mut traced = scene.start(&format!("{fill}; exec rtrace -vv run -o out {job}"));
+    rtrace_tests::wait_until("the job has ended", || scene.path("done").exists());
+    let log = scene.start("exec cat pipe > log");
+    traced.finish().exits(0);
+    rtrace_tests::wait_until("the loss is reported", || {
+        scene.read("log").contains("log lines were dropped, since stderr")
+    });
+    drop(log);
+}
