@@ -107,5 +107,7 @@ fn top_finding(summary: &Summary, anchor: &Path) -> Option<String> {
     }
     let analysis = Analysis::of(anchor, Detail::Summary).inspect_err(|error| debug!("no finding: {error:#}")).ok()?;
     let report = analysis.report();
-    report.efficiency.and(report.findings.into_iter().next()).map(|finding| finding.text)
+    // A finding must not appear without the warnings that qualify it.
+    let is_reliable = report.efficiency.is_some() && report.warnings.is_empty();
+    report.findings.into_iter().next().filter(|_| is_reliable).map(|finding| finding.text)
 }

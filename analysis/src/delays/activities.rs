@@ -163,15 +163,20 @@ impl<'a> Activities<'a> {
     }
 
     fn scan_states(&self, times: &mut Times, states: &[State], first: usize, (start, end): (i64, i64), sign: i64) {
-        times.add(UNTRACED, sign * (end - start));
-        let before = first.checked_sub(1).map(|last| &states[last]);
-        let open = std::iter::successors(before, |state| states.get(state.parent as usize));
-        for state in open.chain(states[first..].iter().take_while(|state| state.start < end)) {
+        let add = |times: &mut Times, state: &State| {
             let time = state.end.min(end) - state.start.max(start);
             if time > 0 {
                 times.add(self.of_path(state.path), sign * time);
                 times.add(self.of_path(self.trace.paths.get(state.path).parent), -sign * time);
             }
+        };
+        // The time that no state inside the interval takes belongs to the innermost state around it.
+        let mut around = first.checked_sub(1).map(|last| &states[last]);
+        while let Some(state) = around.filter(|state| state.end < end) {
+            add(times, state);
+            around = states.get(state.parent as usize);
         }
+        times.add(around.map_or(UNTRACED, |state| self.of_path(state.path)), sign * (end - start));
+        states[first..].iter().take_while(|state| state.start < end).for_each(|state| add(times, state));
     }
 }

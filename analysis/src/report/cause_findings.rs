@@ -22,7 +22,8 @@ pub fn find(report: &Report, total: TotalTime) -> Vec<Finding> {
     report.root_causes.iter().for_each(|cause| by_code.entry(cause.code).or_default().push(cause));
     let mut all: Vec<_> = by_code.values().flat_map(|causes| of_code(report, total, causes)).collect();
     let waited: f64 = report.wait_states.all().iter().map(|(_, state)| state.seconds).sum();
-    let scattered = waited - report.root_causes.iter().map(|cause| cause.seconds).sum::<f64>();
+    let scattered = waited + report.wait_states.finalize_seconds
+        - report.root_causes.iter().map(|cause| cause.seconds).sum::<f64>();
     let scattered = finding(scattered, total, |cost| format!("waits with many small causes take {cost}"));
     all.extend(Some(scattered).filter(|scattered| scattered.share >= SCATTERED_SHARE));
     all
@@ -42,6 +43,12 @@ fn of_code(report: &Report, total: TotalTime, causes: &[&RootCause]) -> Vec<Find
         let gain = ratio(first.gain_seconds * ratio(sum(group), sum(causes)), report.seconds);
         findings.push(finding(sum(group), total, |cost| {
             let (problem, fix) = match first.is_serial {
+                true if first.is_mpi => {
+                    return format!(
+                        "OpenMP threads are idle during {} for {cost}",
+                        function(report, first).unwrap_or_default()
+                    );
+                }
                 true => (serial_phase(report, first, &cost), "Spread over all threads"),
                 false if is_alone => (one_thread(report, first, &cost), "Balanced"),
                 false => (several_threads(report, group, group.len() < causes.len(), &cost), "Balanced"),

@@ -24,7 +24,7 @@ pub fn find(report: &Report) -> Vec<Finding> {
         .map(|sum| TotalTime { seconds: report.seconds * sum.count as f64, label: sum.label });
     // To add a kind of finding, chain it here. It is then ranked by its share.
     let mut all: Vec<_> = (cause_findings::find(report, in_waits).into_iter())
-        .chain(small_messages(report, in_mpi))
+        .chain(small_messages(report, in_mpi).or_else(|| transfer(report)))
         .chain(idleness(report, in_mpi))
         .chain(interference(report, total))
         .collect();
@@ -73,7 +73,22 @@ fn small_messages(report: &Report, total: TotalTime) -> Option<Finding> {
             "{count} messages have at most {SMALL_BYTES} bytes each, and take {cost} apart from waiting; send fewer and larger ones"
         )
     });
-    (count >= MIN_FLOOD && flood.share >= 0.05).then_some(flood)
+    // A wait for a send that the archive lacks would look like the cost of the message.
+    (count >= MIN_FLOOD && flood.share >= 0.05 && report.traffic.unmatched_receives == 0).then_some(flood)
+}
+
+/// MPI calls that are slow although nobody is late. As above, unknown waits and the tracer's time must not count.
+fn transfer(report: &Report) -> Option<Finding> {
+    let working = report.efficiency.as_ref()?.without_start_and_end.as_ref()?;
+    let seconds = (1.0 - working.transfer) * working.seconds - report.quality.overhead.unwrap_or(0.0) * report.seconds;
+    let slow = finding(seconds.max(0.0), TotalTime::unlabelled(report.seconds), |cost| {
+        format!(
+            "MPI calls on the critical path take {cost}, apart from waiting; move less data, or overlap it with work"
+        )
+    });
+    let is_complete = report.warnings.is_empty() && report.quality.calls_without_records == 0;
+    let count = report.mpi_sum.count;
+    (slow.share >= 0.1 && is_complete && count > 1).then_some(Finding { seconds: slow.seconds * count as f64, ..slow })
 }
 
 fn idleness(report: &Report, in_mpi: TotalTime) -> impl Iterator<Item = Finding> {

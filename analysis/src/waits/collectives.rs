@@ -39,7 +39,7 @@ pub fn find(found: &mut Found<'_>) -> Option<String> {
     }
     let mut members_agree = true;
     for (scope, by_process) in scopes {
-        let mut calls = in_rank_order(found, scope, by_process);
+        let (mut calls, first_group) = in_rank_order(found, scope, by_process);
         calls.iter_mut().for_each(|calls| calls.sort_by_key(|member| (member.arrival, member.call.posted)));
         let mut members: Vec<Member<'_>> = vec![];
         for nth in 0..calls.iter().map(Vec::len).max().unwrap_or(0) {
@@ -50,7 +50,7 @@ pub fn find(found: &mut Found<'_>) -> Option<String> {
                 members_agree = false;
                 break;
             }
-            in_operation(found, &mut members);
+            in_operation(found, &mut members, first_group);
         }
     }
     in_finalize(found);
@@ -59,18 +59,20 @@ pub fn find(found: &mut Found<'_>) -> Option<String> {
 }
 
 /// A scan depends on the order of the ranks. The members of windows and files are in no particular order.
-fn in_rank_order<T>(found: &Found<'_>, scope: Scope, mut by_process: FxHashMap<u32, T>) -> Vec<T> {
+/// Also returns the size of the first group, which has all members unless the communicator is an intercommunicator.
+fn in_rank_order<T>(found: &Found<'_>, scope: Scope, mut by_process: FxHashMap<u32, T>) -> (Vec<T>, usize) {
     let ranks = match scope {
         Scope::Comm(comm) | Scope::NonBlocking(comm) => found.trace.definitions.peers(comm, NONE),
         Scope::Window(_) | Scope::File(..) => None,
     };
     let mut all: Vec<T> = ranks.into_iter().flatten().filter_map(|process| by_process.remove(process)).collect();
+    let first_group = all.len();
     all.extend(by_process.into_values());
-    all
+    (all, first_group)
 }
 
 /// `members` are in the order of their ranks.
-fn in_operation(found: &mut Found<'_>, members: &mut [Member<'_>]) {
+fn in_operation(found: &mut Found<'_>, members: &mut [Member<'_>], first_group: usize) {
     let Collective { scope, operation, .. } = *members[0].call;
     let any: Filter = |_| true;
     let (root, non_root): (Filter, Filter) = (|call| call.is_root, |call| !call.is_root);
@@ -82,29 +84,41 @@ fn in_operation(found: &mut Found<'_>, members: &mut [Member<'_>]) {
         _ if found.trace.role(members[0].posted()) == Role::NeighbourCollective => {
             wait_for_last_in_time(found, Kind::Neighbours, members);
         }
-        (_, Op::BARRIER) => wait_for_last(found, Kind::Barrier, members, any, any),
+        (_, Op::BARRIER) => wait_for_last(found, Kind::Barrier, members.split_at(first_group), any, any),
         (_, Op::ALLGATHER | Op::ALLGATHERV | Op::ALLTOALL | Op::ALLTOALLV | Op::ALLTOALLW)
         | (_, Op::ALLREDUCE | Op::REDUCE_SCATTER | Op::REDUCE_SCATTER_BLOCK) => {
-            wait_for_last(found, Kind::AllToAll, members, any, any);
+            wait_for_last(found, Kind::AllToAll, members.split_at(first_group), any, any);
         }
         (_, Op::BCAST | Op::SCATTER | Op::SCATTERV) => {
-            wait_for_last(found, Kind::LateBroadcast, members, non_root, root)
+            wait_for_last(found, Kind::LateBroadcast, members.split_at(first_group), non_root, root)
         }
-        (_, Op::REDUCE | Op::GATHER | Op::GATHERV) => wait_for_last(found, Kind::EarlyReduce, members, root, non_root),
+        (_, Op::REDUCE | Op::GATHER | Op::GATHERV) => {
+            wait_for_last(found, Kind::EarlyReduce, members.split_at(first_group), root, non_root)
+        }
         (_, Op::SCAN | Op::EXSCAN) => in_scan(found, members),
         _ => {}
     }
 }
 
-/// A member that `waits` cannot return before the last one that `is_awaited` has arrived.
-fn wait_for_last(found: &mut Found<'_>, kind: Kind, members: &[Member<'_>], waits: Filter, is_awaited: Filter) {
-    let awaited = members.iter().filter(|member| is_awaited(member.call));
-    let Some(last) = awaited.max_by_key(|member| (member.arrival, member.posted())) else { return };
-    for member in members.iter().filter(|member| waits(member.call)) {
-        found.add(kind, member.completed(), last.posted());
-    }
-    if matches!(kind, Kind::Barrier | Kind::AllToAll) && last.call.posted == last.call.completed {
-        found.synchronise(members.iter().map(Member::posted), last.arrival);
+/// A member that `waits` cannot return before the last one that `is_awaited` has arrived. On an intercommunicator,
+/// which has a second group, each group waits only for the other.
+fn wait_for_last(
+    found: &mut Found<'_>,
+    kind: Kind,
+    (first, second): (&[Member<'_>], &[Member<'_>]),
+    waits: Filter,
+    is_awaited: Filter,
+) {
+    let pairs = if second.is_empty() { &[(first, first)][..] } else { &[(first, second), (second, first)] };
+    for &(waiters, awaited) in pairs {
+        let awaited = awaited.iter().filter(|member| is_awaited(member.call));
+        let Some(last) = awaited.max_by_key(|member| (member.arrival, member.posted())) else { continue };
+        for member in waiters.iter().filter(|member| waits(member.call)) {
+            found.add(kind, member.completed(), last.posted());
+        }
+        if matches!(kind, Kind::Barrier | Kind::AllToAll) && last.call.posted == last.call.completed {
+            found.synchronise(first.iter().chain(second).map(Member::posted), last.arrival);
+        }
     }
 }
 

@@ -5,6 +5,9 @@ use crate::trace::{NONE, Role, Visit};
 use rtrace_otf2::WindowRef;
 use rustc_hash::FxHashMap;
 
+/// Keeps the search linear when very many ranks unlock at once.
+const MAX_CONTENDERS: usize = 64;
+
 pub fn find(found: &mut Found<'_>) {
     in_active_epochs(found);
     in_locks(found);
@@ -79,11 +82,11 @@ fn in_locks(found: &mut Found<'_>) {
                 let returned = trace.state(call).end;
                 let earlier =
                     &conflicting[..conflicting.partition_point(|other| trace.state(other.unlock).start < returned)];
-                let mut during =
+                let during =
                     earlier.iter().rev().take_while(|other| trace.state(other.unlock).start > trace.state(call).start);
                 let released = trace.state(own.unlock).end;
                 let is_ahead = |other: &&Lock| other.lock != own.lock && trace.state(other.unlock).end <= released;
-                if let Some(owner) = during.find(is_ahead) {
+                if let Some(owner) = during.take(MAX_CONTENDERS).find(is_ahead) {
                     found.add(Kind::LockContention, call, owner.unlock);
                 }
             }

@@ -83,27 +83,30 @@ fn at_barrier(found: &mut Found<'_>, team: &[Member]) {
 
 /// A team has its threads' parallel regions. Its primary thread comes first, since it has created the others.
 ///
-/// The threads of the first team are idle from the start of the process's work, and those of the last until its end:
-/// their processors were there, even if they themselves were not.
+/// A new thread is idle from the end of the previous team, or from the start of the process's work, and the threads of
+/// the last team until the end of that work: their processors were there, even if they themselves were not.
 fn between_teams(found: &mut Found<'_>, process: u32, teams: &[Vec<Visit>]) {
     let trace = found.trace;
     let is_outermost = |visit: &&Visit| trace.state(**visit).parent == NONE;
     let Some(last) = teams.iter().rfind(|team| team[1..].iter().any(|visit| is_outermost(&visit))) else { return };
     let (start, end) = trace.working_time_of(process);
-    let mut idle_since = FxHashMap::<u32, i64>::default();
+    let (mut idle_since, mut last_join) = (FxHashMap::<u32, i64>::default(), start);
     for team in teams {
-        let (primary, is_first) = (team[0], idle_since.is_empty());
-        let fork = trace.state(primary).start;
-        for &worker in team[1..].iter().filter(is_outermost) {
-            let region = trace.state(worker);
-            if let Some(since) = idle_since.insert(worker.location, region.end).or(is_first.then_some(start)) {
+        let (primary, fork) = (team[0], trace.state(team[0]).start);
+        for &member in team.iter().filter(is_outermost) {
+            let region = trace.state(member);
+            let since = idle_since.insert(member.location, region.end).unwrap_or(last_join);
+            if member != primary {
                 found.add_span(
                     Kind::IdleThread,
-                    Visit { state: NONE, ..worker },
+                    Visit { state: NONE, ..member },
                     primary,
                     (since, fork.min(region.start)),
                 );
             }
+        }
+        if team.len() > 1 {
+            last_join = trace.state(primary).end;
         }
         found.synchronise(team.iter().copied(), fork);
     }

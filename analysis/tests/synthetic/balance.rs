@@ -112,3 +112,13 @@ fn communication_is_split_into_serialisation_and_transfer() {
         [40.0, 50.0, 80.0]
     );
 }
+
+#[test]
+fn the_critical_path_goes_on_before_a_thread_that_joins_a_later_team() {
+    let report = report([
+        rank().parallel(0, 10, 10).region("read", 10..80).parallel(80, 90, 100),
+        thread().parallel(0, 5, 10).parallel(80, 90, 100),
+        thread().parallel(80, 100, 100),
+    ]);
+    assert_eq!((ms(report.critical_path.seconds), by_region(&report)[0]), (100.0, ("read", 70.0)));
+}

@@ -19,7 +19,8 @@ use std::{
 pub const WORLD: CommRef = CommRef(0);
 pub const REVERSED: CommRef = CommRef(1);
 
-const ATTRIBUTES: [(&str, Type); 5] = [
+const ATTRIBUTES: [(&str, Type); 6] = [
+    ("PollTime", Type::UINT64),
     ("Caller", Type::STRING),
     ("MessageKind", Type::STRING),
     ("MessageRole", Type::STRING),

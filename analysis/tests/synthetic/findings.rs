@@ -67,7 +67,7 @@ fn a_flood_of_small_messages_is_a_finding() {
     assert!(
         first(256).starts_with("10000 messages have at most 256 bytes each, and take 20.0 s summed over ranks, 100%")
     );
-    assert!(first(257).starts_with("nothing stands out"));
+    assert!(!first(257).contains("messages have"));
 }
 
 #[test]
@@ -87,4 +87,13 @@ fn idle_workers_are_explained_by_the_larger_bound() {
     let expected = "the workers are idle for 55% of the 0.10 s that the tasks span; the longest chain of dependencies \
                     alone takes 70.0 ms, so more workers would not help";
     assert_eq!(findings(diamond())[0], expected);
+}
+
+#[test]
+fn slow_transfers_stand_out_and_are_no_serial_phase() {
+    let job = || rank().region("MPI_Init", 0..0).collective("MPI_Allreduce", 0..60);
+    let all = findings([job().region("MPI_Finalize", 100..100), job().region("MPI_Finalize", 100..100)]);
+    assert!(all[0].starts_with("MPI calls on the critical path take 60.0 ms, 60% of the run"), "{all:?}");
+    let all = findings([job().parallel(60, 100, 100), thread().parallel(60, 100, 100)]);
+    assert_eq!(all[0], "OpenMP threads are idle during MPI_Allreduce for 60.0 ms summed over threads, 30% of the run");
 }

@@ -152,6 +152,16 @@ fn polls_wait_unless_the_rank_mostly_computes_between_them() {
 }
 
 #[test]
+fn folded_polls_wait_only_if_they_fill_their_region() {
+    let polling = |milliseconds: u64| {
+        let folded = rank().irecv(0, 7).number("PollTime", milliseconds * 1_000_000).region("MPI_Test", 0..91);
+        waits(&report([rank().send(90..91, to(1)), folded.test_receives(91, 7, from(0))]))
+    };
+    assert_eq!(polling(50), ["late sender: 90 in MPI_Test, for rank 0 at MPI_Send"]);
+    assert_eq!(polling(5), NO_WAITS);
+}
+
+#[test]
 fn threads_wait_at_barriers_and_idle_between_parallel_regions() {
     let report = report([
         rank().region("read", 0..10).parallel(10, 20, 50).parallel(70, 90, 90).region("write", 90..95),

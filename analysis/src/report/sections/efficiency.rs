@@ -20,6 +20,9 @@ pub struct Efficiencies {
 
 #[derive(Serialize)]
 pub struct Efficiency {
+    /// The length of the part of the run that the figures are for.
+    #[serde(skip)]
+    pub seconds: f64,
     /// Over all threads.
     #[serde(flatten)]
     pub all: Factors,
@@ -58,11 +61,13 @@ impl Factors {
 
 pub fn compute(analysis: &Analysis) -> Option<Efficiencies> {
     let Analysis { trace, workers, .. } = analysis;
-    let is_outermost_mpi = |path| {
-        let mut kinds = trace.paths.outwards(path).map(|path| trace.region(path).kind);
-        kinds.next() == Some(RegionKind::Mpi) && kinds.all(|kind| kind != RegionKind::Mpi)
-    };
-    let is_mpi_time: Vec<_> = (0..trace.paths.count() as u32).map(is_outermost_mpi).collect();
+    let (mut is_in_mpi, mut is_mpi_time) = (vec![], vec![]);
+    for path in 0..trace.paths.count() as u32 {
+        let is_call = trace.region(path).kind == RegionKind::Mpi;
+        let is_nested = is_in_mpi.get(trace.paths.get(path).parent as usize) == Some(&true);
+        is_in_mpi.push(is_call || is_nested);
+        is_mpi_time.push(is_call && !is_nested);
+    }
     let within = |(start, end)| Window { analysis, trace, is_mpi_time: &is_mpi_time, start, end }.efficiency();
     let spans = workers.iter().filter_map(|worker| trace.timelines[worker.first_thread as usize].span);
     let whole_run = within(spans.reduce(|all, span| (all.0.min(span.0), all.1.max(span.1)))?);
@@ -90,6 +95,7 @@ impl Window<'_> {
         // An instant network would take the MPI calls off the critical path, but no thread's work can get shorter.
         let transfer = ratio(run - self.mpi_on_critical_path(), run).max(all.communication);
         Efficiency {
+            seconds: run,
             all,
             serialisation: ratio(all.communication, transfer),
             transfer,

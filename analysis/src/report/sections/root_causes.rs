@@ -3,7 +3,7 @@
 use crate::{
     analysis::Analysis,
     delays::{self, Activities, Cost, Delay, UNTRACED},
-    trace::{NONE, Role, Trace},
+    trace::{NONE, RegionKind, Role, Trace},
     units::{longest_first, ratio, seconds},
     waits::Kind,
 };
@@ -42,6 +42,9 @@ pub struct RootCause {
     pub gain_seconds: f64,
     /// Most of the waiting is that of OpenMP threads that are idle while the code runs.
     pub is_serial: bool,
+    /// The code is an MPI call, whose time other threads could not share.
+    #[serde(skip)]
+    pub is_mpi: bool,
     /// The same for all root causes with the same code.
     #[serde(skip)]
     pub code: Code,
@@ -85,17 +88,22 @@ pub fn compute(analysis: &Analysis) -> Vec<RootCause> {
         // The time outside all regions is known only as a whole, so it is divided as its costs are.
         let part = if code.activity == UNTRACED { ratio(total(costs), untraced) } else { 1.0 };
         let sum: f64 = work.by_location.iter().filter_map(|own| own.get(&code.activity)).sum();
+        // Threads that the program starts itself share a function too, but nearly every thread has untraced time.
+        let has_time = |own: &&FxHashMap<u32, f64>| code.activity != UNTRACED && own.get(&code.activity) > Some(&0.0);
+        let users = work.by_location.iter().filter(has_time).count();
         for own in costs.chunk_by(|one, other| one.0.location == other.0.location) {
             let location = own[0].0.location;
             let path = path_of(trace, &activities, location, code.activity);
             let is_in_team = trace.paths.outwards(path).any(|outer| trace.region(outer).role == Role::Parallel);
-            let sharers = if is_serial || is_in_team { threads } else { workers.len() } as f64;
+            let described = describe(trace, code, path, own);
+            let sharers =
+                if is_serial && !described.is_mpi || is_in_team { threads } else { workers.len().max(users) } as f64;
             let time = work.by_location[location as usize].get(&code.activity).copied().unwrap_or(0.0);
             all.push(RootCause {
                 extra_seconds: part * (time - ratio(sum - time, sharers - 1.0)).max(0.0),
                 gain_seconds: part * (work.on_critical_path[&code.activity] - ratio(sum, sharers)).max(0.0),
                 is_serial,
-                ..describe(trace, code, path, own)
+                ..described
             });
         }
     }
@@ -117,6 +125,7 @@ impl Work {
         let mut takes_part: Vec<_> = waits.all.iter().map(|own| !own.is_empty()).collect();
         let threads = workers.iter().flat_map(|worker| worker.team_threads.iter().chain([&worker.first_thread]));
         threads.for_each(|&location| takes_part[location as usize] = true);
+        waits.all.iter().flatten().for_each(|wait| takes_part[wait.cause.location as usize] = true);
         let mut segments = vec![vec![]; trace.timelines.len()];
         critical_path.iter().for_each(|segment| segments[segment.location as usize].push((segment.start, segment.end)));
         let measure = |location: usize, spans: &[(i64, i64)]| -> FxHashMap<u32, f64> {
@@ -168,6 +177,7 @@ fn describe(trace: &Trace, code: Code, path: u32, costs: &[(Delay, Cost)]) -> Ro
         extra_seconds: 0.0,
         gain_seconds: 0.0,
         is_serial: false,
+        is_mpi: region.is_some_and(|region| region.kind == RegionKind::Mpi),
         code,
         location: trace.definitions.location_name(location),
     }

@@ -32,6 +32,7 @@ const KINDS: [(Kind, &str, &str); 16] = [
 pub struct WaitStates {
     /// In the order of `KINDS`.
     states: [WaitState; KINDS.len()],
+    pub(crate) finalize_seconds: f64,
     /// The most that any thread waits in polls.
     pub(crate) longest_polling_seconds: f64,
 }
@@ -118,6 +119,7 @@ pub fn compute(Analysis { trace, waits, .. }: &Analysis) -> WaitStates {
     };
     WaitStates {
         states: KINDS.map(|(kind, ..)| state(kind)),
+        finalize_seconds: state(Kind::Finalize).seconds,
         longest_polling_seconds: trace.timelines.iter().zip(&waits.all).map(polling).fold(0.0, f64::max),
     }
 }

@@ -19,8 +19,17 @@ use rustc_hash::FxHashMap;
 const MAX_TIME: f64 = 4e18;
 
 /// The attributes that the analysis uses, in the order of the fields of `AttributeValues`.
-const ATTRIBUTE_NAMES: [&str; 8] =
-    ["Caller", "LostEvents", "EndUnseen", "BeginUnseen", "TaskId", "SubmitOrder", "MessageKind", "MessageRole"];
+const ATTRIBUTE_NAMES: [&str; 9] = [
+    "Caller",
+    "LostEvents",
+    "EndUnseen",
+    "BeginUnseen",
+    "TaskId",
+    "SubmitOrder",
+    "MessageKind",
+    "MessageRole",
+    "PollTime",
+];
 
 /// The attributes of one event. A text attribute has the id of its string.
 struct AttributeValues {
@@ -32,6 +41,7 @@ struct AttributeValues {
     submit_order: Option<u64>,
     message_kind: Option<u64>,
     message_role: Option<u64>,
+    poll_time: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -118,7 +128,17 @@ impl Builder<'_> {
             }
         }
 
-        let [caller, lost_events, end_unseen, begin_unseen, task_id, submit_order, message_kind, message_role] = values;
+        let [
+            caller,
+            lost_events,
+            end_unseen,
+            begin_unseen,
+            task_id,
+            submit_order,
+            message_kind,
+            message_role,
+            poll_time,
+        ] = values;
         AttributeValues {
             caller,
             lost_events,
@@ -128,6 +148,7 @@ impl Builder<'_> {
             submit_order,
             message_kind,
             message_role,
+            poll_time,
         }
     }
 
@@ -234,7 +255,7 @@ impl Builder<'_> {
 
     #[inline]
     fn enter(&mut self, region: u32, attributes: Attributes<'_>) {
-        let AttributeValues { caller, lost_events, begin_unseen, task_id: id, submit_order, .. } =
+        let AttributeValues { caller, lost_events, begin_unseen, task_id: id, submit_order, poll_time, .. } =
             self.values(attributes);
         let Timeline { states, totals, tasks, .. } = &mut self.timeline;
         let parent = states.get(self.open as usize).map_or(NONE, |outer| outer.path);
@@ -244,6 +265,7 @@ impl Builder<'_> {
         }
         states.push(State { start: self.now, end: self.now, path, parent: self.open });
         self.open = states.len() as u32 - 1;
+        poll_time.into_iter().for_each(|time| self.polls.enter_fold(self.open, time));
         if self.definitions.regions[region as usize].kind == RegionKind::Task {
             tasks.push(TaskRun {
                 state: self.open,
@@ -268,6 +290,8 @@ impl Builder<'_> {
         let region = &self.definitions.regions[path.region as usize];
         if region.kind == RegionKind::Mpi {
             self.polls.leave_mpi_call(self.open, state, region.role);
+        } else if region.kind != RegionKind::Overhead {
+            self.polls.leave_function();
         }
         self.open = state.parent;
         let total = &mut totals[state.path as usize];

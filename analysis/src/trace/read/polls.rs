@@ -7,6 +7,9 @@ use crate::trace::{
 
 /// Polls that follow each other within this many nanoseconds are one stretch, as they are when rtrace folds them.
 const MAX_PAUSE: i64 = 10_000;
+/// Folded polls that fill less than this share of their region are among other work. In a loop that does nothing else,
+/// the loop itself and the probes take the rest.
+const MIN_FOLDED_SHARE: f64 = 0.2;
 
 #[derive(Default)]
 pub struct Polls {
@@ -16,17 +19,37 @@ pub struct Polls {
     probe: Option<Polling>,
     /// The last call that had a record. If it is a poll, it was successful.
     recorded: Option<u32>,
+    /// The last fold of polls, and the nanoseconds inside its calls.
+    folded: Option<(u32, u64)>,
+    /// A traced function has ended since the last poll.
+    has_worked: bool,
 }
 
 impl Polls {
+    pub fn enter_fold(&mut self, index: u32, poll_time: u64) {
+        self.folded = Some((index, poll_time));
+    }
+
+    #[inline]
+    pub fn leave_function(&mut self) {
+        self.has_worked = true;
+    }
+
     #[inline]
     pub fn leave_mpi_call(&mut self, index: u32, &State { start, end, .. }: &State, role: Role) {
+        let has_worked = std::mem::take(&mut self.has_worked);
         if role != Role::Poll || self.recorded == Some(index) {
             self.stretches.clear();
             if role == Role::Probe {
                 self.probe = Some(Polling { state: index, start, end });
             }
-        } else if let Some(last) = self.stretches.last_mut().filter(|last| start - last.end <= MAX_PAUSE) {
+        } else if self
+            .folded
+            .is_some_and(|(fold, time)| fold == index && (time as f64) < MIN_FOLDED_SHARE * (end - start) as f64)
+        {
+            self.has_worked = true;
+        } else if let Some(last) = self.stretches.last_mut().filter(|last| !has_worked && start - last.end <= MAX_PAUSE)
+        {
             last.end = end;
         } else {
             self.stretches.push(Polling { state: index, start, end });
