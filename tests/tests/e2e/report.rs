@@ -42,13 +42,17 @@ fn planted_delays_have_their_causes_and_amounts() {
         let cause = all(&report["wait_states"][kind]["causes"]).find(is_here).expect(case);
         assert_eq!((&cause["rank"], &cause["waiting_in"]), (&json!(late), &json!(call)), "{case}");
         assert!((number(&cause["seconds"]) / planted - 1.0).abs() < 0.05, "{cause} for {planted}");
+        // Those that do not wait for the late rank in this call do so at the next barrier.
+        let is_root = |cause: &&Value| cause["late_call_site"].as_str().unwrap().starts_with(&format!("{case},"));
+        let root = all(&report["root_causes"]).find(is_root).expect(case);
+        assert!(root["rank"] == late && number(&root["seconds"]) > 0.9 * planted, "{root}");
         late_sender += if kind == "late_sender" { planted } else { 0.0 };
     }
     assert!((number(&report["wait_states"]["late_sender"]["seconds"]) / late_sender - 1.0).abs() < 0.05);
     // Rank 0 is never the last.
     assert!(all(&report["critical_path"]["ranks"]).take(2).all(|share| share["rank"] != 0));
     let text = scene.run("rtrace report out/traces.otf2").exits(0).stdout;
-    assert!(text.contains("rank 1 arrives late at MPI_Allreduce under in_allreduce (delays.c:"), "{text}");
+    assert!(text.contains("rank 1 at MPI_Allreduce in in_allreduce, delays.c:") && text.contains(" arrives late at MPI_"), "{text}");
 }
 
 #[test]
