@@ -1,5 +1,6 @@
 //! What a thread was doing in an interval, apart from waiting.
 
+use super::cursors::Cursors;
 use crate::{
     trace::{CallPath, NONE, Paths, RegionKind, Role, State, Trace},
     waits::Wait,
@@ -17,6 +18,8 @@ pub struct Times {
     values: Vec<i64>,
     is_used: Vec<bool>,
     used: Vec<u32>,
+    /// For the searches that fill these times.
+    cursors: Cursors,
 }
 
 impl Times {
@@ -100,7 +103,12 @@ impl<'a> Activities<'a> {
     }
 
     pub fn times(&self) -> Times {
-        Times { values: vec![0; self.count], is_used: vec![false; self.count], used: vec![] }
+        Times {
+            values: vec![0; self.count],
+            is_used: vec![false; self.count],
+            used: vec![],
+            cursors: Cursors::default(),
+        }
     }
 
     /// `path` may be `NONE`.
@@ -115,7 +123,7 @@ impl<'a> Activities<'a> {
             return;
         }
         let states = &self.trace.timelines[location as usize].states;
-        let first = states.partition_point(|state| state.start < start);
+        let first = times.cursors.partition_point(states, |state| state.start < start);
         if states.get(first + 2 * CHECKPOINT_STATES).is_some_and(|state| state.start < end) {
             let all = self.checkpoints[location as usize].get_or_init(|| self.make_checkpoints(location));
             let inside = &all[all.partition_point(|at| at.time < start)..all.partition_point(|at| at.time <= end)];
@@ -148,14 +156,14 @@ impl<'a> Activities<'a> {
     fn scan(&self, times: &mut Times, location: u32, first: usize, (start, end): (i64, i64), sign: i64) {
         let (states, waits) = (&self.trace.timelines[location as usize].states, &self.waits[location as usize]);
         self.scan_states(times, states, first, (start, end), sign);
-        let overlapping = &waits[waits.partition_point(|wait| wait.end <= start)..];
+        let overlapping = &waits[times.cursors.partition_point(waits, |wait| wait.end <= start)..];
         for wait in overlapping.iter().take_while(|wait| wait.start() < end) {
             let (from, until) = (wait.start().max(start), wait.end.min(end));
             match states.get(wait.state as usize).filter(|call| wait.end <= call.end) {
                 Some(call) => times.add(self.of_path(call.path), -sign * (until - from)),
                 // The wait covers several polls, or the thread is idle.
                 None => {
-                    let first = states.partition_point(|state| state.start < from);
+                    let first = times.cursors.partition_point(states, |state| state.start < from);
                     self.scan_states(times, states, first, (from, until), -sign);
                 }
             }

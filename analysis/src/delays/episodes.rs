@@ -1,5 +1,6 @@
 //! For each wait, the interval in which its cause arose, and the earlier waits that have a share in it.
 
+use super::cursors::Cursors;
 use crate::{
     trace::Trace,
     waits::{Wait, Waits},
@@ -64,14 +65,10 @@ impl<'a> Episodes<'a> {
     }
 
     /// The episodes of a location whose causes arrived after `start` and before `end`.
-    pub fn between(&self, location: u32, (start, end): (i64, i64)) -> Range<usize> {
+    pub fn between(&self, cursors: &Cursors, location: u32, (start, end): (i64, i64)) -> Range<usize> {
         let own = &self.all[location as usize];
-        let first = own.partition_point(|episode| episode.arrival <= start);
-        // The range is nearly always empty, which saves the second search.
-        match own.get(first) {
-            Some(episode) if episode.arrival < end => first..own.partition_point(|episode| episode.arrival < end),
-            _ => first..first,
-        }
+        let first = cursors.partition_point(own, |episode| episode.arrival <= start);
+        first..cursors.partition_point(own, |episode| episode.arrival < end).max(first)
     }
 
     /// The time that a location waited after `start`, in a range that `between` has returned.
@@ -83,14 +80,18 @@ impl<'a> Episodes<'a> {
     }
 
     /// The last time up to `time` at which one of two locations waited for the other, or both for a group.
-    pub fn last_synchronisation(&self, one: u32, other: u32, time: i64) -> i64 {
-        let until = |times: &'_ [i64]| times.partition_point(|&at| at <= time);
+    pub fn last_synchronisation(&self, cursors: &Cursors, one: u32, other: u32, time: i64) -> i64 {
+        let until = |times: &'_ [i64]| cursors.partition_point(times, |&at| at <= time);
         let direct = [(one, other), (other, one)].into_iter().filter_map(|(waiter, cause)| {
             let times = self.arrivals[waiter as usize].get(&cause)?;
             times[..until(times)].last().copied()
         });
         let [own, others] = [one, other].map(|location| &self.waits.synchronised[location as usize]);
-        let shared = own[..until(own)].iter().rev().take(MAX_GROUPS).find(|at| others.binary_search(at).is_ok());
+        let shared = own[..until(own)]
+            .iter()
+            .rev()
+            .take(MAX_GROUPS)
+            .find(|&time| others.get(cursors.partition_point(others, |at| at < time)) == Some(time));
         direct.chain(shared.copied()).max().unwrap_or_else(|| {
             let [own, others] = [one, other].map(|location| self.starts[self.trace.process(location) as usize]);
             Some(own.min(others)).filter(|&start| start <= time).unwrap_or(self.trace.start)

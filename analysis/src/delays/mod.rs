@@ -6,6 +6,7 @@
 //! in the same way, so the costs add up to the total waiting time.
 
 mod activities;
+mod cursors;
 mod episodes;
 
 pub use activities::{Activities, UNTRACED};
@@ -15,6 +16,7 @@ use crate::{
     waits::{Kind, Waits},
 };
 use activities::Times;
+use cursors::Cursors;
 use episodes::{Episode, Episodes};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -88,15 +90,19 @@ impl Search<'_> {
     }
 
     fn divide(&self, times: &mut Times, location: u32) -> Vec<Division> {
-        let episodes = self.episodes;
+        let (episodes, cursors) = (self.episodes, &Cursors::default());
         let divide = |episode: &Episode| {
             let late = episodes.wait(location, episode).cause.location;
-            let since = episodes.last_synchronisation(location, late, episode.start);
-            let earlier = episodes.between(late, (since, episode.arrival));
+            let since = episodes.last_synchronisation(cursors, location, late, episode.start);
+            let earlier = episodes.between(cursors, late, (since, episode.arrival));
             let mut passed_share = 0.0;
             if !earlier.is_empty() {
                 // If both have waited for a third, only the difference makes one of them late.
-                let own = episodes.waited_since(location, episodes.between(location, (since, episode.arrival)), since);
+                let own = episodes.waited_since(
+                    location,
+                    episodes.between(cursors, location, (since, episode.arrival)),
+                    since,
+                );
                 let longer = (episodes.waited_since(late, earlier.clone(), since) - own) as f64;
                 if longer > 0.0 {
                     passed_share = longer / (longer + self.compare(times, location, episode, since));

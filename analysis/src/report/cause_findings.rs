@@ -54,7 +54,9 @@ fn of_code(report: &Report, total: TotalTime, causes: &[&RootCause]) -> Vec<Find
                 false => (several_threads(report, group, group.len() < causes.len(), &cost), "Balanced"),
             };
             match 100.0 * gain {
-                percent @ 1.0.. => format!("{problem}. {fix}, the run would be up to {percent:.0}% shorter"),
+                percent @ 1.0.. if !first.is_mpi => {
+                    format!("{problem}. {fix}, the run would be up to {percent:.0}% shorter")
+                }
                 _ => problem,
             }
         }));

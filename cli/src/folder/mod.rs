@@ -5,6 +5,7 @@ mod output;
 mod replaced;
 mod spool_files;
 mod staging;
+mod writeback;
 
 pub use archive_files::anchor_in;
 pub use output::{Folder, prepare};

@@ -100,7 +100,7 @@ impl Folder {
         archive_files::check_names_are_free(&self.path)?;
         archive_files::remove_unfinished(&self.path);
         let staging = Staging::new(&self.path).with_context(|| format!("cannot write to {}", self.path.display()))?;
-        let outcome = write(&staging.folder())?;
+        let outcome = super::writeback::during(&staging.folder(), || write(&staging.folder()))?;
         archive_files::replace(&self.path, staging, &self.spools)?;
         Ok(outcome)
     }
