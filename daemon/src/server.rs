@@ -44,7 +44,8 @@ use tracing::debug;
 const HELPERS_PER_RECORDING: usize = 2;
 /// The pause after a failed `accept`. A lack of descriptors would otherwise flood the log.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-/// A caller can keep its helper alive by keeping the buffers open, but by then the helper has detached.
+/// How long the daemon waits for its helpers to exit. A helper that has detached from its job still lives for as long
+/// as its caller keeps the buffers open.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub fn socket_path() -> PathBuf {

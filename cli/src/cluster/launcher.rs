@@ -71,8 +71,8 @@ impl Launcher {
         is_elsewhere.then_some(launcher)
     }
 
-    /// The variables that the launcher sets for a rank, and for none of its own daemons. Slurm also sets its variable
-    /// for task prologs, so the `=` says that the value must be the process's own id.
+    /// The variables that the launcher sets for a rank, and for none of its own daemons. A name that ends in `=` counts
+    /// only if its value is the process's own id: Slurm also sets `SLURM_TASK_PID` for task prologs.
     pub(super) fn rank_variables(self) -> &'static [&'static str] {
         match self {
             Self::OpenMpi => &["OMPI_COMM_WORLD_RANK"],

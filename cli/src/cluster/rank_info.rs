@@ -106,7 +106,8 @@ impl RankInfo {
         )
     }
 
-    /// Slurm sets these variables too on a Cray. With PMIx, PALS does not tell the size.
+    /// On a Cray, Slurm sets the PALS variables too, so a rank below a Slurm task is left to `slurm`. `PMI_SIZE` is
+    /// missing when PALS uses PMIx.
     fn pals() -> Option<Self> {
         let info = Self::from_variables(text("PALS_APID")?, ["PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_SIZE"])?;
         let is_slurms = |task: u32| ancestors().any(|process| process.pid.cast_unsigned() == task);

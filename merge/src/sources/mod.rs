@@ -11,7 +11,8 @@ macro_rules! sources {
     (@pairs $first:ty, $($rest:ty),+) => { ($first, sources!(@pairs $($rest),+)) };
 }
 
-// Definitions are numbered in this order. `tasks` prepares the Enter that `scripts` writes, so it comes before that.
+// Definitions are numbered in this order. `tasks` must come before `scripts`, which writes a task's Enter with the
+// attributes that `tasks` has set.
 // `openmp` acts on the regions that the sources before it have closed.
 sources! {
     mpi::Mpi,

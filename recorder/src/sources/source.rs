@@ -16,7 +16,8 @@ use std::{ffi::OsString, path::Path, time::Duration};
 /// A source of events. Every method has a default, so a source implements only what it needs.
 ///
 /// One instance gets all calls from `begin` to `end`, on the thread of the event loop. A thread of the job may be in a
-/// ptrace stop during a call, so a method should not block. The methods above `begin` may be called on other instances.
+/// ptrace stop during a call, so a method should not block. The methods listed before `begin` may be called on
+/// temporary instances, and so must not rely on state.
 pub trait Source {
     /// The name by which `--lang` asks for this source.
     fn language(&self) -> Option<Language> {
