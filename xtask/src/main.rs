@@ -115,6 +115,8 @@ fn test(project: &Project, conda: bool, [seeds, kills]: [u32; 2], names: &[Strin
     }
     quick_tests(project, names)?;
     let (shell, cargo) = (&project.shell, &project.cargo);
+    // These need Python and R, so cargo runs them only when they are named.
+    cmd!(shell, "{cargo} test --release --locked --workspace --test live -- {names...}").run()?;
     // The end-to-end tests are built as the user, and only run as root.
     let runner = format!("target.'cfg(unix)'.runner = {runner:?}");
     Ok(cmd!(shell, "{cargo} test --release --locked --workspace --test e2e --config {runner} -- {names...}").run()?)

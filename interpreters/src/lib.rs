@@ -1,0 +1,16 @@
+//! Reads the Python or R call stack of a thread from another process's memory, without stopping that process.
+//!
+//! The process runs on while it is read, so any pointer may be stale. Every object is checked before it is believed,
+//! and every loop has a limit.
+
+mod arch;
+mod interpreter;
+mod memory;
+mod python;
+mod r;
+mod stack;
+mod variable;
+
+pub use interpreter::{Interpreter, Layout};
+pub use memory::Memory;
+pub use stack::{Frame, Function, Thread};

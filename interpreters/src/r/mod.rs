@@ -1,0 +1,12 @@
+//! GNU R. Each call of a closure has a context, and the contexts form a list. The names are those that
+//! `probes/bpf/r.h` gives.
+
+mod contexts;
+mod frames;
+mod internals;
+mod layout;
+mod names;
+mod objects;
+
+pub use frames::R;
+pub use layout::Layout;
