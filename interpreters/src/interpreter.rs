@@ -63,3 +63,14 @@ impl Interpreter {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn layouts_and_interpreters_can_move_between_threads() {
+        fn is_shareable<T: Send + Sync>() {}
+        is_shareable::<(Layout, Interpreter)>();
+    }
+}

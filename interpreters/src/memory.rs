@@ -3,9 +3,11 @@
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
-/// Divides the page size, so a block is readable if any byte of it is.
-const BLOCK: u64 = 512;
-const MAX_COPIED_BYTES: usize = 8 << 20;
+/// Divides the page size, so a block is readable if any byte of it is. Smaller blocks were measured to be slower.
+const BLOCK: u64 = 4096;
+const MAX_COPIED_BYTES: usize = 32 << 20;
+/// What an unusually deep stack needed beyond this is given back.
+const MAX_KEPT_BYTES: usize = 1 << 20;
 
 /// Another process's memory.
 pub trait Memory {
@@ -31,6 +33,7 @@ impl<'a> Reader<'a> {
     pub fn new(memory: &'a dyn Memory, blocks: &'a mut Blocks) -> Self {
         let mut reader = Self { memory, blocks };
         reader.forget();
+        reader.blocks.bytes.shrink_to(MAX_KEPT_BYTES);
         reader
     }
 

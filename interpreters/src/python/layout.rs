@@ -30,13 +30,13 @@ impl Layout {
             Some(version) => version.to_be_bytes(),
             None => {
                 let newest = FIRST_EXPORTS.iter().find(|(_, name)| address_of(image, name).is_some());
-                [3, newest.context("it is a Python before 3.6, and rtrace knows CPython 3.6 to 3.14")?.0, 0, 0]
+                [3, newest.context("it is a Python before 3.6, and rtrace knows CPython 3.6 to 3.15")?.0, 0, 0]
             }
         };
         let runtime = initial("_PyRuntime");
         let offsets = Offsets::of(minor, runtime)
             .filter(|_| major == 3)
-            .with_context(|| format!("it is Python {major}.{minor}, and rtrace knows CPython 3.6 to 3.14"))?;
+            .with_context(|| format!("it is Python {major}.{minor}, and rtrace knows CPython 3.6 to 3.15"))?;
         ensure!(
             minor < 13 || runtime.and_then(|table| table.word(FREE_THREADED)) == Some(0),
             "it is the free-threaded build of Python 3.{minor}, and rtrace knows only the usual one"

@@ -1,4 +1,4 @@
-//! Where each version of CPython keeps what is read, in bytes, on a 64-bit processor. The names are those of its headers.
+//! Where each version of CPython keeps what is read, in bytes, on a 64-bit processor. The names are from its headers.
 
 use crate::memory::Fields;
 
@@ -26,6 +26,8 @@ pub struct ThreadState {
     pub frame: u64,
     /// Where a `_PyCFrame` has the innermost frame.
     pub in_cframe: Option<u64>,
+    /// The pointer to a placeholder that lies under all frames.
+    pub base_frame: Option<u64>,
     pub datastack_chunk: Option<u64>,
 }
 
@@ -78,6 +80,7 @@ const V6: Offsets = Offsets {
         native_thread_id: None,
         frame: 24,
         in_cframe: None,
+        base_frame: None,
         datastack_chunk: None,
     },
     frame: Frame { previous: 24, code: 32, globals: 48, instruction: 120, owner: None },
@@ -118,6 +121,7 @@ const V11: Offsets = Offsets {
         native_thread_id: Some(160),
         frame: 56,
         in_cframe: Some(8),
+        base_frame: None,
         datastack_chunk: Some(296),
     },
     frame: Frame { previous: 48, code: 32, globals: 8, instruction: 56, owner: Some(69) },
@@ -142,6 +146,7 @@ const V12: Offsets = Offsets {
         native_thread_id: Some(144),
         frame: 56,
         in_cframe: Some(0),
+        base_frame: None,
         datastack_chunk: Some(232),
     },
     frame: Frame { previous: 8, code: 0, globals: 24, instruction: 56, owner: Some(70) },
@@ -156,6 +161,7 @@ impl Offsets {
         match minor {
             13 => Self::published(minor, runtime?, [19, 28, 34], &[36, 101, 102, 103]),
             14 => Self::published(minor, runtime?, [22, 31, 39], &[35, 104, 105]),
+            15 => Self::published(minor, runtime?, [22, 39, 47], &[33, 103, 104]),
             _ => [V6, V7, V8, V9, V10, V11, V12].into_iter().find(|offsets| offsets.minor == minor),
         }
     }
@@ -166,6 +172,7 @@ impl Offsets {
         let entry = |index: u64| table.word(8 * index).filter(|&offset| offset < 1 << 20);
         table.0.starts_with(b"xdebugpy").then_some(())?;
         let instructions = entry(code + 9)?;
+        let (base_frame, ids) = if minor < 15 { (None, thread + 5) } else { (Some(entry(thread + 5)?), thread + 8) };
         Some(Self {
             minor,
             interpreters_head: entry(5)?,
@@ -175,9 +182,10 @@ impl Offsets {
                 next: entry(thread + 2)?,
                 frame: entry(thread + 4)?,
                 in_cframe: None,
-                thread_id: entry(thread + 5)?,
-                native_thread_id: Some(entry(thread + 6)?),
-                datastack_chunk: Some(entry(thread + 7)?),
+                base_frame,
+                thread_id: entry(ids)?,
+                native_thread_id: Some(entry(ids + 1)?),
+                datastack_chunk: Some(entry(ids + 2)?),
             },
             frame: Frame {
                 previous: entry(frame + 1)?,

@@ -62,6 +62,7 @@ fn top_in(reader: &mut Reader<'_>, at: &ThreadState, state: u64, thread: Thread)
     let fields = reader.fields(state, at.datastack_chunk.unwrap_or(at.thread_id) + 8)?;
     let (pthread, mut frame) = (fields.word(at.thread_id)?, fields.word(at.frame)?);
     let chunk = at.datastack_chunk.and_then(|at| fields.word(at));
+    let no_frame = at.base_frame.and_then(|at| fields.word(at)).unwrap_or(0);
     let is_own = match at.native_thread_id.and_then(|at| fields.word(at)) {
         Some(tid) if tid == u64::from(thread.tid) => true,
         // Only a forked child's first thread can have a wrong id: some versions leave the parent's there.
@@ -76,5 +77,5 @@ fn top_in(reader: &mut Reader<'_>, at: &ThreadState, state: u64, thread: Thread)
         // Any other `_PyCFrame` is on the C stack, and has a frame for as long as it is in use.
         frame = reader.word(frame, in_cframe).filter(|&frame| frame != 0 || is_root)?;
     }
-    Some((frame != 0).then_some(Top { frame, chunk }))
+    Some((frame != 0 && frame != no_frame).then_some(Top { frame, chunk }))
 }

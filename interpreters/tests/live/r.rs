@@ -7,8 +7,8 @@ fn r_frames_have_the_names_of_traced_calls() {
         let (_script, target) = Script::start(&rscript, "cases.R", "nested");
         let target = target.asleep();
         let stack = target.stack();
-        let expected = "nested > base::sapply > base::lapply > show > base::print > print.grid > step > base::do.call > \
-                        (anonymous) > stats::optimize > stats::(anonymous) > f > base::Sys.sleep";
+        let expected = "nested > base::sapply > base::lapply > show > base::print > print.grid > step > \
+                        base::do.call > (anonymous) > stats::optimize > stats::(anonymous) > f > base::Sys.sleep";
         assert_eq!(path(&stack), expected, "{rscript}");
         assert!(stack.iter().all(|frame| frame.function.is_library == frame.function.name.contains("::")));
         let other = Thread { is_first: false, ..target.thread };
