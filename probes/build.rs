@@ -93,6 +93,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .clang_args(arch.options())
         .header("common/control.h")
         .header("common/thread_buffer.h")
+        .header("common/samples.h")
         .header("bpf/sites.h")
         .allowlist_file(".*(common/.*|sites).h")
         .generate_cstr(true)

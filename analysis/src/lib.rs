@@ -2,17 +2,20 @@
 //! tracer's archives work. `docs/report.md` defines the figures.
 //!
 //! `trace` loads the archive. `messages`, `waits`, `delays`, `critical_path`, `threads` and `tasks` relate its locations
-//! to each other, and [`Analysis`] keeps their results.
+//! to each other, and [`Analysis`] keeps their results. `sampled` says which functions those results belong to.
 //! [`report`], `page` and [`export`] turn those into output.
 
+mod activities;
 mod analysis;
 mod critical_path;
+mod cursors;
 mod delays;
 pub mod export;
 mod messages;
 mod names;
 mod page;
 pub mod report;
+mod sampled;
 mod tasks;
 mod threads;
 mod trace;

@@ -101,13 +101,15 @@ fn write_archive(folder: &Folder, options: ArchiveOptions) -> Result<Summary> {
 /// rtrace before that has passed the job's exit status on.
 fn top_finding(summary: &Summary, anchor: &Path) -> Option<String> {
     let has_memory = getrlimit(Resource::RLIMIT_AS).is_ok_and(|(limit, _)| limit >= MIN_ADDRESS_SPACE);
-    if summary.events > MAX_ANALYSED_EVENTS || !(2..=MAX_ANALYSED_LOCATIONS).contains(&summary.locations) || !has_memory
+    if summary.events + summary.samples > MAX_ANALYSED_EVENTS
+        || !(2..=MAX_ANALYSED_LOCATIONS).contains(&summary.locations)
+        || !has_memory
     {
         return None;
     }
     let analysis = Analysis::of(anchor, Detail::Summary).inspect_err(|error| debug!("no finding: {error:#}")).ok()?;
     let report = analysis.report();
     // A finding must not appear without the warnings that qualify it.
-    let is_reliable = report.efficiency.is_some() && report.warnings.is_empty();
+    let is_reliable = (report.efficiency.is_some() || !report.root_causes.is_empty()) && report.warnings.is_empty();
     report.findings.into_iter().next().filter(|_| is_reliable).map(|finding| finding.text)
 }

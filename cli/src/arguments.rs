@@ -174,6 +174,9 @@ pub struct Tracing {
     /// Record only each function's total calls and time, and predict the size of a full trace
     #[arg(long, conflicts_with_all = ["sched", "max_depth"])]
     pub profile: bool,
+    /// Sample each thread's call stack this many times a second; 0 turns the samples off
+    #[arg(long, value_name = "HZ", default_value_t = 100, value_parser = clap::value_parser!(u32).range(..=10_000))]
+    pub sample_rate: u32,
     /// Show when each thread was blocked or preempted, and its migrations
     #[arg(long)]
     pub sched: bool,

@@ -44,6 +44,7 @@ impl Tracing {
             starts_paused: self.paused,
             budget: self.budget,
             profile: self.profile,
+            sample_rate: self.sample_rate,
             sched: self.sched,
             metrics: (!self.metrics.is_empty()).then(|| self.metrics.iter().flat_map(|list| list.0.clone()).collect()),
         })

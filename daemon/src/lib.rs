@@ -26,6 +26,7 @@ mod metrics;
 mod process;
 pub mod protocol;
 pub mod requirements;
+mod sample_event;
 mod server;
 mod session;
 mod stops;

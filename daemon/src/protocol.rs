@@ -3,7 +3,7 @@
 //! On the first socket, the recorder sends an `Opening` and then `Request`s, and gets `Reply`s. On a second socket, the
 //! helper sends `Event`s.
 
-pub use crate::arch::Registers;
+pub use crate::arch::{Registers, sampled_registers};
 
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +46,8 @@ pub enum Request {
         links: Vec<u64>,
         wait: bool,
     },
+    /// Asks for a perf event on a thread of the job. `Reply::Done` carries it, unless the thread has ended.
+    Sample(SampleEvent),
     /// Asks for the records and counts that threads have not yet sent to a ring buffer.
     Tallies,
     /// Asks for the probes' diagnostic counters.
@@ -72,6 +74,18 @@ pub enum Request {
     Stop {
         lingers: bool,
     },
+}
+
+/// A perf event that samples one thread's registers and stack.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct SampleEvent {
+    pub tid: i32,
+    /// The nanoseconds of CPU time between two samples.
+    pub period: u64,
+    /// How much of the stack to copy: a multiple of 8.
+    pub stack_bytes: u16,
+    /// Each sample makes the descriptor readable.
+    pub wakes_reader: bool,
 }
 
 /// The BPF program that a probe runs.
@@ -132,8 +146,8 @@ pub enum Setting {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    /// The message carries the socket for events, the maps `marks` and `pending_stops`, the ring buffer of the process
-    /// tree, and the ring buffers for calls.
+    /// The message carries the socket for events, the maps `marks`, `saved_returns` and `pending_stops`, the ring
+    /// buffer of the process tree, and the ring buffers for calls.
     Opened(Opened),
     Attached {
         threads: Vec<Thread>,

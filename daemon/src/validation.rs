@@ -21,6 +21,7 @@ pub fn check_request(request: &Request, descriptors: usize) -> Result<()> {
     let (expected, id) = match *request {
         Request::Attach { .. } => (descriptors.max(1), None),
         Request::Link { pid, .. } => (1, pid),
+        Request::Sample(event) => (0, Some(event.tid)),
         Request::Release { last, .. } => (0, last),
         _ => (0, None),
     };

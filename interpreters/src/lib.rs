@@ -13,4 +13,5 @@ mod variable;
 
 pub use interpreter::{Interpreter, Layout};
 pub use memory::Memory;
+pub use r::internals::{COLLAPSED as R_COLLAPSED, HIDDEN as R_HIDDEN, SKIPPED as R_SKIPPED};
 pub use stack::{Frame, Function, Thread};

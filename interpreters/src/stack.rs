@@ -12,8 +12,6 @@ pub struct Thread {
     /// The kernel's id in the process's own PID namespace.
     pub tid: u32,
     pub is_first: bool,
-    /// Not needed for Python or R, whose threads are found by their ids.
-    pub stack_pointer: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

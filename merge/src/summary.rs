@@ -12,7 +12,9 @@ pub struct Summary {
     pub is_partial: bool,
     /// How far any host's corrected clock may be from the first host's.
     pub clock_uncertainty: Option<Duration>,
+    /// The archive's events other than samples.
     pub events: u64,
+    pub samples: u64,
     pub duration: Duration,
     /// Sorted by total time, longest first.
     pub calls: Vec<CallTotal>,

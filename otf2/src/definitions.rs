@@ -97,6 +97,12 @@ impl Definitions<'_> {
             = OTF2_GlobalDefWriter_WriteLocation(id, name, THREAD, events, process);
         thread_property(thread: LocationRef, name: StringRef, value: u64)
             = OTF2_GlobalDefWriter_WriteLocationProperty(thread, name, UINT64, OTF2_AttributeValue { uint64: value });
+        thread_text_property(thread: LocationRef, name: StringRef, text: StringRef)
+            = OTF2_GlobalDefWriter_WriteLocationProperty(thread, name, STRING, OTF2_AttributeValue { stringRef: text });
+        source_line(id: SourceLineRef, file: StringRef, line: u32)
+            = OTF2_GlobalDefWriter_WriteSourceCodeLocation(id, file, line);
+        calling_context(id: CallingContextRef, region: RegionRef, line: SourceLineRef, parent: CallingContextRef)
+            = OTF2_GlobalDefWriter_WriteCallingContext(id, region, line, parent);
         region(
             id: RegionRef, name: StringRef, symbol: StringRef, description: StringRef, role: RegionRole, paradigm: Paradigm,
             file: StringRef, line: u32

@@ -46,6 +46,11 @@ impl Events<'_> {
         check(unsafe { OTF2_AttributeList_AddStringRef(self.attributes, attribute.0, text.0) })
     }
 
+    pub fn context_attribute(&mut self, attribute: AttributeRef, context: CallingContextRef) -> Result {
+        // SAFETY: the list lives as long as `self`.
+        check(unsafe { OTF2_AttributeList_AddCallingContextRef(self.attributes, attribute.0, context.0) })
+    }
+
     /// Writes a Metric event. `bits` are the raw bits of up to eight values, all of type `kind`.
     pub fn metric(&mut self, time: u64, metric: MetricRef, kind: Type, bits: impl Iterator<Item = u64>) -> Result {
         let (types, mut values) = ([kind.0; 8], [OTF2_MetricValue { unsigned_int: 0 }; 8]);

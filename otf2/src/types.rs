@@ -71,6 +71,8 @@ newtypes! {
     IoParadigmRef(u8) {}
     FileRef(u32) {}
     IoHandleRef(u32) { NONE = u32::MAX }
+    CallingContextRef(u32) { NONE = u32::MAX }
+    SourceLineRef(u32) { NONE = u32::MAX }
 
     Root(u32) {
         NONE = OTF2_COLLECTIVE_ROOT_NONE,
@@ -81,7 +83,8 @@ newtypes! {
         UINT64 = OTF2_TYPE_UINT64,
         INT64 = OTF2_TYPE_INT64,
         DOUBLE = OTF2_TYPE_DOUBLE,
-        STRING = OTF2_TYPE_STRING
+        STRING = OTF2_TYPE_STRING,
+        CALLING_CONTEXT = OTF2_TYPE_CALLING_CONTEXT
     }
     Measurement(u8) { ON = OTF2_MEASUREMENT_ON, OFF = OTF2_MEASUREMENT_OFF }
     MetricType(u8) { OTHER = OTF2_METRIC_TYPE_OTHER, USER = OTF2_METRIC_TYPE_USER }
@@ -93,6 +96,7 @@ newtypes! {
         OPEN_MP = OTF2_PARADIGM_OPENMP,
         COMPILER = OTF2_PARADIGM_COMPILER,
         USER = OTF2_PARADIGM_USER,
+        SAMPLING = OTF2_PARADIGM_SAMPLING,
         TRACER = OTF2_PARADIGM_MEASUREMENT_SYSTEM
     }
     ParadigmClass(u8) {

@@ -5,6 +5,7 @@
 #include "callers.h"
 #include "probe.h"
 #include "results.h"
+#include "returns.h"
 #include "stops.h"
 #include "switches.h"
 
@@ -90,6 +91,7 @@ static __always_inline void enter(struct thread *thread, struct registers *regis
     if (plan->at.send_buffer != ABSENT && plan->at.status != ABSENT) prepare_sendrecv(thread);
 
     call->entered = thread->now = bpf_ktime_get_ns();
+    save_return(thread, call->sp, call->return_address);
     call->origin.place = place_of(call->sp) | (is_paused(thread, config) ? PLACE_HIDDEN : 0);
     if (config->metrics_bytes) read_metrics(thread, &call->metrics);
     if (!plan->poll || writes_world) write_enter(thread, plan);

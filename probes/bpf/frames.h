@@ -165,6 +165,8 @@ static __always_inline void handle_site(struct thread *thread, struct registers 
         abandon_call(thread);
         thread->call.sp = 0;
     }
+    // A return probe is armed only where the return address is on top of the stack.
+    if (site.begins && slot == sp) save_return(thread, slot, read_word(slot));
     handle_entry(thread, registers, site, frame);
     handle_exit(thread, registers, site, frame, slot);
 }

@@ -36,7 +36,7 @@ struct frames {
 };
 
 struct thread {
-    __u32 id, process, pid;
+    __u32 id, process, pid, tid;
     /// The ring's index plus one; 0 until the first flush.
     __u32 ring;
     /// The thread was created inside an MPI call, or by a thread that was.

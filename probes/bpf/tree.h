@@ -32,7 +32,8 @@ static __always_inline struct thread *add_thread(struct task_struct *task, struc
     child->schedule.since = bpf_ktime_get_ns();
     child->schedule.runtime = task->se.sum_exec_runtime;
     child->schedule.is_off_cpu = 1;
-    child->mark = visible_id(task) % MARKS;
+    child->tid = visible_id(task);
+    child->mark = child->tid % MARKS;
     __u32 pid = child->pid = visible_id(task->group_leader), origin = parent ? parent->process : 0;
     struct switched *found = bpf_map_lookup_elem(&switches, &origin), inherited = found ? *found : (struct switched){};
     if (found && child->process == child->id) set_switch(child, inherited);
@@ -43,7 +44,7 @@ static __always_inline struct thread *add_thread(struct task_struct *task, struc
         struct creation creation;
     } record = {
         header_of(child->id, child->schedule.since, KIND_CREATION, sizeof record.creation),
-        {parent ? parent->id : 0, child->process, pid, visible_id(task), child->is_mpi_internal || is_attached,
+        {parent ? parent->id : 0, child->process, pid, child->tid, child->is_mpi_internal || is_attached,
          thread_pointer(task), inherited.time, inherited.paused},
     };
     write_tree_record(&record, sizeof record);
@@ -75,6 +76,7 @@ int on_exec(__u64 *context) {
     struct linux_binprm *program = (void *)context[2];
     struct thread *thread = thread_of(task);
     if (!thread) return 0;
+    thread->tid = thread->pid;
     thread->call.sp = thread->is_mpi_internal = thread->frames.floor = 0;
     if (thread->tally.traps) {
         begin_update(thread);

@@ -28,6 +28,8 @@ enum kind : uint8_t {
     KIND_TALLY,
     // A thread's off-CPU intervals. They are a separate stream, since a context switch can interrupt any probe.
     KIND_OFF_CPU = 8,
+    // A thread's call-stack samples, which the recorder writes to a stream of their own.
+    KIND_SAMPLE,
     // A thread's MPI calls: a CALL, then the call's outputs, then a LEAVE. Spool format 1 has ENTER in place of CALL.
     KIND_ENTER = 16,
     KIND_LEAVE,
@@ -65,7 +67,7 @@ struct header {
     /// The thread's serial number. It counts from 1 in each recording, and unlike a kernel id is never reused.
     __u32 thread;
     /// CALL, ENTER: the call's id. DATA: the argument's position, and in the high byte the number of padding bytes.
-    /// FRAME: a `step`. NOTE: an `annotation`. SCRIPT: an `act`. GRAPH: a `relation`.
+    /// FRAME: a `step`. NOTE: an `annotation`. SCRIPT: an `act`. GRAPH: a `relation`. SAMPLE: an `activity`.
     __u16 detail;
     __u8 kind;
     /// The record's length in 8-byte words, this header included.
@@ -291,6 +293,22 @@ struct off_cpu_interval {
     /// When the thread became runnable. It equals `since` if the thread was preempted.
     __u64 runnable;
     __u32 from_cpu, to_cpu;
+};
+
+/// What a thread was doing when it was sampled.
+enum activity : uint16_t {
+    ACTIVITY_RUNNING,
+    /// The thread slept in the kernel for a reason of its own, such as a timer or a file.
+    ACTIVITY_BLOCKED,
+    /// The thread slept until another thread or process would act: on a pipe, a socket, a futex or a child.
+    ACTIVITY_WAITING,
+};
+
+struct sample {
+    /// The stack's number in the spool's metadata.
+    __u32 stack;
+    /// The time that the sample stands for.
+    __u32 nanoseconds;
 };
 
 enum runtime : uint8_t { RUNTIME_R = 1, RUNTIME_PYTHON, RUNTIME_JAVA, RUNTIME_STARPU, RUNTIME_GHC };

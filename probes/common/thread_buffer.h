@@ -36,6 +36,8 @@ enum purpose : uint32_t {
     /// The process has a runtime to trace. The reply has the `control_block`.
     PURPOSE_CONTROL_BLOCK,
     PURPOSE_WARNING,
+    /// The thread is starting its sampling timer. The reply has its `snapshot_ring`.
+    PURPOSE_SNAPSHOT_RING,
 };
 
 /// The one request of a connection. The reply is one byte, with file descriptors attached.
@@ -67,6 +69,10 @@ struct control_block {
     __u32 fault_count;
     /// A thread has given up waiting for room in its ring. The recorder clears this when it reads rings again.
     __u32 has_stalled;
+    /// The recorder takes samples, for which it reads the job's memory.
+    __u32 is_sampled;
+    /// The recorder has no perf events, so each thread samples itself after this many nanoseconds of CPU time.
+    __u32 timer_period;
     /// A robust mutex that the recorder keeps locked. The kernel sets FUTEX_OWNER_DIED in its first word if the
     /// recorder dies.
     __u64 recorder_lock[8];

@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -39,6 +40,8 @@ struct reply {
     int count, descriptors[MAX_DESCRIPTORS];
     /// The `errno` if the reply is missing or truncated for a reason that the recorder cannot know.
     int error;
+    /// The process that has bound the socket: the recorder, or its parent. 0 if it is in another PID namespace.
+    pid_t owner;
 };
 
 static void close_reply(const struct reply *reply) {
@@ -71,6 +74,9 @@ static struct reply send_request(struct recorder_request request) {
         reply.count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
         reply.count = reply.count < MAX_DESCRIPTORS ? reply.count : MAX_DESCRIPTORS;
         memcpy(reply.descriptors, CMSG_DATA(&control.header), sizeof reply.descriptors);
+        struct ucred peer = {};
+        getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+        reply.owner = peer.pid;
     }
     syscall(SYS_close, connection);
     if (!(message.msg_flags & MSG_CTRUNC)) return reply;
@@ -94,6 +100,12 @@ static struct reply ask_recorder(enum purpose purpose, __u32 detail) {
     struct reply reply = send_request((struct recorder_request){.purpose = purpose, .detail = detail});
     if (reply.error && purpose != PURPOSE_EXIT) report_fault(reply.error);
     return reply;
+}
+
+/// Where Yama lets only ancestors read a process's memory, this allows the recorder to. It must come before MPI is
+/// initialised, which may replace the exception with a wider one.
+static void let_recorder_read(const struct reply *reply) {
+    if (control_block && control_block->is_sampled && reply->owner) prctl(PR_SET_PTRACER, reply->owner);
 }
 
 /// Sends a warning, which appears in rtrace's summary.

@@ -39,6 +39,7 @@ static int join_recording(void) {
     REPLY reply = ask_recorder(PURPOSE_CONTROL_BLOCK, 0);
     if (!control_block && reply.count)
         control_block = map(reply.descriptors[0], sizeof *control_block, PROT_READ | PROT_WRITE, MAP_SHARED);
+    let_recorder_read(&reply);
     return reply.count && control_block && prepare_threads();
 }
 

@@ -58,6 +58,7 @@ static void set_up(void) {
     const int *given = reply.descriptors;
     struct table *fresh = map(given[0], length_of(given[0]), PROT_READ | PROT_WRITE, MAP_PRIVATE);
     if (!control_block) control_block = map(given[1], sizeof *control_block, PROT_READ | PROT_WRITE, MAP_SHARED);
+    let_recorder_read(&reply);
     if (!marks && reply.count > 2) marks = map(given[2], MARKS * sizeof *marks, PROT_READ, MAP_SHARED);
     int is_ready = fresh && control_block && (marks || reply.count == 2) && prepare_threads();
     if (is_ready) table = fresh;

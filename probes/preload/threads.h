@@ -4,6 +4,7 @@
 #include "handles.h"
 #include "recorder.h"
 #include "rings.h"
+#include "timer.h"
 
 #define CLOCK_SAMPLES 64
 
@@ -29,6 +30,7 @@ static void close_thread_buffer(void *value) {
     struct thread *thread = value;
     if (!has_requested_buffer() || tls.thread != thread) return;
     tls.generation = -1;
+    stop_timer();
     munmap(thread->handles, thread->capacity * REQUEST_BYTES);
     if (thread->cache) munmap(thread->cache, thread->cache_bytes);
     store_release(&thread->thread_buffer.closed, read_clock(&thread->clock));
@@ -87,6 +89,7 @@ COLD struct thread *open_thread_buffer(void) {
     for (int sample = 0; sample < CLOCK_SAMPLES; sample++) read_ticks();
     thread->thread_buffer.clock_cost = (anchor_clock(&thread->clock) - start) / CLOCK_SAMPLES;
     pthread_setspecific(thread_key, thread);
+    start_timer();
     return tls.thread = thread;
 }
 

@@ -7,6 +7,7 @@ use nix::sys::{
     signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction},
 };
 use procfs::process::Process;
+use std::{fs::File, io, os::fd::AsRawFd};
 
 /// glibc reserves this much address space for each thread that allocates, however little it allocates.
 const ARENA_BYTES: u64 = 64 << 20;
@@ -18,6 +19,13 @@ fn limit(resource: Resource) -> Option<u64> {
 /// `ulimit -f`, which applies to memfds too.
 pub(crate) fn file_bytes() -> Option<u64> {
     limit(Resource::RLIMIT_FSIZE)
+}
+
+/// Keeps a descriptor that the recording can do without only while it leaves the others room under `ulimit -n`. The
+/// kernel gives out the lowest free number, so the number says how many are in use.
+pub(crate) fn spare_descriptor(file: File) -> io::Result<File> {
+    let has_room = limit(Resource::RLIMIT_NOFILE).is_none_or(|most| 4 * (file.as_raw_fd() as u64) < 3 * most);
+    has_room.then_some(file).ok_or_else(|| io::Error::other("too many files are open; raise `ulimit -n`"))
 }
 
 /// What this process has left of `ulimit -v`.

@@ -21,6 +21,8 @@ pub struct Options {
     pub budget: Option<f64>,
     /// Keep totals in place of events.
     pub profile: bool,
+    /// Samples of each thread in a second; 0 for none.
+    pub sample_rate: u32,
     /// Record off-CPU intervals.
     pub sched: bool,
     /// An empty list asks for the defaults.

@@ -3,7 +3,7 @@
 use crate::{select::has_fortran, spool::SpoolWriter};
 use rtrace_binary::{
     Names,
-    elf::{Binary, DebugFiles, Image, Lines},
+    elf::{Binary, DebugFiles, FunctionSymbol, Image, Lines},
 };
 use rtrace_spool::Metadata;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -136,17 +136,9 @@ impl Module {
     /// If a call has no source line, its name gets an offset, which tells apart two calls in one function.
     fn call_sites(&self, module: u32, callers: &[u64], lines: Option<&Lines<'_>>) -> Vec<Metadata> {
         self.binary.with_symbols(|symbols| {
-            let mut calls: Vec<u64> = callers.iter().map(|address| address.saturating_sub(1)).collect();
-            calls.sort_unstable();
-            let has_call = |code: Range<u64>| {
-                calls.get(calls.partition_point(|&call| call < code.start)).is_some_and(|&call| call < code.end)
-            };
-            let mut functions: Vec<_> = symbols.functions_where(has_call).collect();
-            functions.sort_by_key(|symbol| (symbol.address, std::cmp::Reverse(symbol.name.len())));
-            let site = |&address: &u64| {
+            let calls: Vec<u64> = callers.iter().map(|address| address.saturating_sub(1)).collect();
+            let site = |(&address, around): (&u64, Option<FunctionSymbol<'_>>)| {
                 let call = address.saturating_sub(1);
-                let around = functions[..functions.partition_point(|symbol| symbol.address <= call)].last();
-                let around = around.filter(|symbol| call - symbol.address < symbol.size);
                 let source = lines.and_then(|lines| lines.source_at(call)).map(stored);
                 let inlined = lines.and_then(|lines| lines.inlined_at(call));
                 let name = inlined.as_deref().or(around.map(|symbol| symbol.name));
@@ -157,7 +149,7 @@ impl Module {
                 };
                 Metadata::CallSite { module, address, function, source }
             };
-            callers.iter().map(site).collect()
+            callers.iter().zip(symbols.functions_at(&calls)).map(site).collect()
         })
     }
 

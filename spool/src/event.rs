@@ -7,8 +7,8 @@ use crate::{
 use rtrace_probes::{
     Record, Records,
     layout::{
-        Act, Annotation, Call, Comm, Creation, Exec, Exit, Frame, Kind, Leave, Lost, Metrics, Note, OffCpuInterval,
-        Polls, Relation, Request, Script, Step, Tally, World,
+        Act, Activity, Annotation, Call, Comm, Creation, Exec, Exit, Frame, Kind, Leave, Lost, Metrics, Note,
+        OffCpuInterval, Polls, Relation, Request, Sample, Script, Step, Tally, World,
     },
 };
 use std::{borrow::Cow, ffi::CStr, marker::PhantomData};
@@ -29,6 +29,11 @@ pub enum Event<'a> {
     },
     /// The thread runs again after an off-CPU interval. It is in `Stream::OffCpu`.
     OffCpu(Body<'a, OffCpuInterval>),
+    /// A call-stack sample. It is in `Stream::Samples`.
+    Sample {
+        activity: Activity::Type,
+        sample: Sample,
+    },
 
     /// An MPI call begins. `place` is the stack address of its return address, and `caller` is the return address
     /// into the program. Both are 0 in a spool of format 1.
@@ -137,6 +142,7 @@ impl<'a> Event<'a> {
                 Self::Tally { tally: Body::new(body), unwritten: after(size_of::<Tally>()) }
             }
             Kind::OFF_CPU => Self::OffCpu(Body::new(body)),
+            Kind::SAMPLE => Self::Sample { activity: detail, sample: transmute!(words.first::<1>()) },
             _ => Self::Unknown,
         }
     }
@@ -216,7 +222,7 @@ impl Words<'_> {
 pub struct EventBuffer(pub(crate) Vec<u8>);
 
 impl EventBuffer {
-    /// Replaces the contents with the events in a frame of `Stream::Tree` or `Stream::OffCpu`.
+    /// Replaces the contents with the events in a frame of any stream but `Stream::Calls` and `Stream::Metadata`.
     pub fn load(&mut self, spool: &Spool, frame: SpoolFrame) -> Result<(), Error> {
         spool.read(frame, &mut self.0)
     }

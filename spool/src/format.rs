@@ -3,9 +3,11 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub(crate) const MAGIC: &[u8; 12] = b"rtrace spool";
-pub(crate) const VERSION: u32 = 3;
+pub(crate) const VERSION: u32 = 4;
 /// Set in a stream's code if the stream has off-CPU intervals.
 const OFF_CPU: u32 = 1 << 31;
+/// Set in a stream's code if the stream has samples.
+const SAMPLES: u32 = 3 << 30;
 /// Set in a frame's length if its records are packed.
 pub(crate) const PACKED: u32 = 1 << 31;
 /// The longest frame of records. A reader treats a longer one as damage.
@@ -25,6 +27,8 @@ pub enum Stream {
     Calls(ThreadId),
     /// The intervals that one thread spent off its processor.
     OffCpu(ThreadId),
+    /// One thread's samples. `Metadata::SampledThread` says which thread has this number.
+    Samples(u32),
 }
 
 impl Stream {
@@ -39,6 +43,7 @@ impl Stream {
             Self::Tree => 0,
             Self::Calls(thread) => thread.0,
             Self::OffCpu(thread) => thread.0 | OFF_CPU,
+            Self::Samples(id) => id | SAMPLES,
         }
     }
 
@@ -46,6 +51,7 @@ impl Stream {
         match code {
             u32::MAX => Self::Metadata,
             0 => Self::Tree,
+            SAMPLES.. => Self::Samples(code & !SAMPLES),
             OFF_CPU.. => Self::OffCpu(ThreadId(code & !OFF_CPU)),
             thread => Self::Calls(ThreadId(thread)),
         }

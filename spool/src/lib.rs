@@ -10,6 +10,7 @@ mod format;
 mod metadata;
 mod packing;
 mod reader;
+mod stacks;
 mod writer;
 
 pub use calls::{Calls, Unwritten};
@@ -20,4 +21,5 @@ pub use metadata::{
     World,
 };
 pub use reader::{Error, Frame, Spool};
+pub use stacks::{Owner, Position, SampledFrame, SampledFunction, Scheduling, Stacks};
 pub use writer::Writer;

@@ -1,5 +1,6 @@
 //! Metadata: what the recorder knows and the probes do not. Times are nanoseconds on the probes' clock.
 
+use crate::stacks::{Scheduling, Stacks};
 use rtrace_probes::abi::Abi;
 use serde::{Deserialize, Serialize};
 
@@ -124,6 +125,20 @@ pub enum Metadata {
         source: String,
         pid: u32,
         values: Vec<(u64, u64)>,
+    },
+    Stacks(Stacks),
+    /// The stream of samples `id` belongs to the thread `tid`, which was first seen at `time`.
+    SampledThread {
+        id: u32,
+        pid: u32,
+        tid: u32,
+        time: u64,
+    },
+    /// The stream of samples `id` has ended.
+    SamplingEnded {
+        id: u32,
+        time: u64,
+        scheduling: Scheduling,
     },
     /// Something that the user must be told.
     Warning {

@@ -53,6 +53,7 @@ pub struct Spool {
     pub tree: Vec<Frame>,
     calls: BTreeMap<ThreadId, Vec<Frame>>,
     off_cpu_intervals: BTreeMap<ThreadId, Vec<Frame>>,
+    samples: BTreeMap<u32, Vec<Frame>>,
 }
 
 const FILE_HEADER_BYTES: u64 = (MAGIC.len() + size_of_val(&VERSION)) as u64;
@@ -64,8 +65,8 @@ impl Spool {
         let io_error = |cause| Error::Io { path: path.into(), cause };
         let file = File::open(path).map_err(io_error)?;
         let length = file.metadata().map_err(io_error)?.len();
-        let (metadata, tree, calls, off_cpu_intervals) = Default::default();
-        let mut spool = Self { file, path: path.into(), metadata, tree, calls, off_cpu_intervals };
+        let (metadata, tree, calls, off_cpu_intervals, samples) = Default::default();
+        let mut spool = Self { file, path: path.into(), metadata, tree, calls, off_cpu_intervals, samples };
         spool.check_version(length)?;
 
         let (mut offset, mut text) = (FILE_HEADER_BYTES, vec![]);
@@ -94,6 +95,7 @@ impl Spool {
                 Stream::Tree => spool.tree.push(frame),
                 Stream::Calls(thread) => spool.calls.entry(thread).or_default().push(frame),
                 Stream::OffCpu(thread) => spool.off_cpu_intervals.entry(thread).or_default().push(frame),
+                Stream::Samples(id) => spool.samples.entry(id).or_default().push(frame),
             }
         }
         tracing::debug!(path = %path.display(), bytes = length, threads = spool.calls.len(), "opened a spool");
@@ -120,6 +122,10 @@ impl Spool {
 
     pub fn off_cpu_intervals(&self, thread: ThreadId) -> &[Frame] {
         self.off_cpu_intervals.get(&thread).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn samples(&self, id: u32) -> &[Frame] {
+        self.samples.get(&id).map_or(&[], Vec::as_slice)
     }
 
     pub fn has_off_cpu(&self) -> bool {

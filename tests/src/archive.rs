@@ -74,7 +74,9 @@ impl Event {
 
 pub struct Archive {
     pub definitions: Vec<Event>,
+    /// All events but the samples.
     pub events: Vec<Event>,
+    pub samples: Vec<Event>,
     /// The location groups in each communicator's one or two groups. `MPI_COMM_SELF` has an empty one.
     pub(crate) comms: HashMap<u64, Vec<Vec<u64>>>,
 }
@@ -113,7 +115,8 @@ impl Archive {
     pub fn read(anchor: &Path) -> Self {
         print(&["--silent", "-Werror"], anchor);
         let definitions = parse(&print(&["-G"], anchor), false);
-        let events = parse(&print(&[], anchor), true);
+        let is_sample = |event: &Event| event.text.starts_with("Parameter: \"Sample: ");
+        let (samples, events) = parse(&print(&[], anchor), true).into_iter().partition(is_sample);
         let member = Regex::new(r"<(\d+)>\)").unwrap();
         let members =
             |group: &Event| member.captures_iter(&group.text).map(|found| found[1].parse().unwrap()).collect();
@@ -123,7 +126,8 @@ impl Archive {
             ["Group", "Group A", "Group B"].iter().filter_map(|field| Some(groups[&comm.id(field)?].clone())).collect()
         };
         let comms = definitions.iter().filter(|definition| matches!(&*definition.kind, "COMM" | "INTER_COMM"));
-        let archive = Self { comms: comms.map(|comm| (comm.location, sides(comm))).collect(), definitions, events };
+        let archive =
+            Self { comms: comms.map(|comm| (comm.location, sides(comm))).collect(), definitions, events, samples };
         archive.check();
         archive
     }

@@ -7,7 +7,10 @@ impl Archive {
     pub(crate) fn check(&self) {
         for location in self.defined("LOCATION") {
             let events: Vec<&Event> = self.events.iter().filter(|event| event.location == location.location).collect();
-            assert_eq!(events.len() as u64, location.number("# Events"));
+            let samples: Vec<_> = self.samples.iter().filter(|sample| sample.location == location.location).collect();
+            let is_inside = |sample: &&Event| (events[0].time..=events[events.len() - 1].time).contains(&sample.time);
+            assert!(samples.iter().all(|sample| is_inside(sample) && sample.text.contains("CALLING_CONTEXT; ")));
+            assert_eq!((events.len() + samples.len()) as u64, location.number("# Events"));
             check_location(&events);
         }
         let ordered = self.in_posting_order();

@@ -131,12 +131,12 @@ fn lint(project: &Project) -> Result<()> {
     // A macro declares the modules of the event sources, so `cargo fmt` does not find them.
     let sources = cmd!(shell, "find merge/src/sources recorder/src/sources -name '*.rs'").read()?;
     cmd!(shell, "rustfmt --check --edition 2024").args(sources.lines()).run()?;
-    cmd!(shell, "{cargo} clippy --locked --workspace --all-targets -- --deny warnings").run()?;
+    cmd!(shell, "{cargo} clippy --locked --workspace --all-targets --test live --test e2e -- --deny warnings").run()?;
     if !tools.join("bin/ruff").exists() {
         let pip = packages::pip(project)?;
         cmd!(shell, "{pip} install --quiet ruff~=0.12.0").run()?;
     }
-    cmd!(shell, "{tools}/bin/ruff check --no-cache examples tests").run()?;
+    cmd!(shell, "{tools}/bin/ruff check --no-cache examples interpreters tests").run()?;
     // The default formatter needs packages that Debian only recommends. A Node.js from another source than Debian
     // finds Debian's modules only through NODE_PATH.
     let eslint = cmd!(shell, "eslint --format unix --ignore-pattern '**/d3/' analysis/src/page");

@@ -1,7 +1,7 @@
 //! For each wait, the interval in which its cause arose, and the earlier waits that have a share in it.
 
-use super::cursors::Cursors;
 use crate::{
+    cursors::Cursors,
     trace::Trace,
     waits::{Wait, Waits},
 };

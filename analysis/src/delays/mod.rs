@@ -5,18 +5,15 @@
 //! wait is divided between these in proportion. The share of the late thread's own waits is passed on to their causes
 //! in the same way, so the costs add up to the total waiting time.
 
-mod activities;
-mod cursors;
 mod episodes;
 
-pub use activities::{Activities, UNTRACED};
-
 use crate::{
+    activities::{Activities, Times},
+    cursors::Cursors,
+    sampled::{Excess, Work},
     trace::{NONE, Trace},
     waits::{Kind, Waits},
 };
-use activities::Times;
-use cursors::Cursors;
 use episodes::{Episode, Episodes};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -42,6 +39,27 @@ pub struct Cost {
     pub direct: f64,
 }
 
+/// What the samples say about the delays that have the same location, activity and late call.
+#[derive(Default)]
+pub struct Evidence {
+    pub excess: Excess,
+    /// The sampled nanoseconds of the direct waits, by stack.
+    pub waiting: FxHashMap<u32, u64>,
+}
+
+#[derive(Default)]
+pub struct Costs {
+    /// In a fixed order.
+    pub delays: Vec<(Delay, Cost)>,
+    pub evidence: FxHashMap<(u32, u32, u32), Evidence>,
+}
+
+impl Delay {
+    pub fn evidence_key(&self) -> (u32, u32, u32) {
+        (self.location, self.activity, self.late_call)
+    }
+}
+
 /// How an episode is divided.
 struct Division {
     /// When the two locations were last synchronised.
@@ -53,29 +71,36 @@ struct Division {
     received: f64,
 }
 
-/// Returns the delays in a fixed order.
-pub fn costs(trace: &Trace, waits: &Waits, activities: &Activities<'_>) -> Vec<(Delay, Cost)> {
+pub fn costs(trace: &Trace, waits: &Waits, activities: &Activities<'_>, work: &Work) -> Costs {
     let episodes = Episodes::new(trace, waits);
-    let search = Search { trace, activities, episodes: &episodes };
+    let search = Search { trace, activities, work, episodes: &episodes };
     let locations = || (0..trace.timelines.len() as u32).into_par_iter();
     let times = || activities.times();
     let mut divisions: Vec<_> = locations().map_init(times, |times, location| search.divide(times, location)).collect();
     search.pass_on(&mut divisions);
     let parts =
         locations().map_init(times, |times, location| search.charge(times, location, &divisions[location as usize]));
-    let mut all = FxHashMap::<Delay, Cost>::default();
-    for (delay, cost) in parts.collect::<Vec<_>>().into_iter().flatten() {
-        let sum = all.entry(delay).or_default();
-        *sum = Cost { total: sum.total + cost.total, direct: sum.direct + cost.direct };
+    let (mut all, mut evidence) = (FxHashMap::<Delay, Cost>::default(), FxHashMap::<_, Evidence>::default());
+    for part in parts.collect::<Vec<_>>() {
+        for (delay, cost) in part.delays {
+            let sum = all.entry(delay).or_default();
+            *sum = Cost { total: sum.total + cost.total, direct: sum.direct + cost.direct };
+        }
+        for (key, more) in part.evidence {
+            let sum = evidence.entry(key).or_default();
+            sum.excess.absorb(more.excess);
+            more.waiting.into_iter().for_each(|(context, time)| *sum.waiting.entry(context).or_default() += time);
+        }
     }
-    let mut all: Vec<_> = all.into_iter().collect();
-    all.sort_unstable_by_key(|&(delay, _)| delay);
-    all
+    let mut delays: Vec<_> = all.into_iter().collect();
+    delays.sort_unstable_by_key(|&(delay, _)| delay);
+    Costs { delays, evidence }
 }
 
 struct Search<'a> {
     trace: &'a Trace,
     activities: &'a Activities<'a>,
+    work: &'a Work,
     episodes: &'a Episodes<'a>,
 }
 
@@ -142,8 +167,9 @@ impl Search<'_> {
         }
     }
 
-    fn charge(&self, times: &mut Times, location: u32, divisions: &[Division]) -> FxHashMap<Delay, Cost> {
+    fn charge(&self, times: &mut Times, location: u32, divisions: &[Division]) -> Costs {
         let (trace, mut costs) = (self.trace, FxHashMap::<Delay, Cost>::default());
+        let (mut evidence, cursors) = (FxHashMap::<_, Evidence>::default(), Cursors::default());
         let path_of = |location: u32, state: u32| {
             trace.timelines[location as usize].states.get(state as usize).map(|state| state.path)
         };
@@ -165,11 +191,31 @@ impl Search<'_> {
                     .iter()
                     .filter(|&(_, time)| time > 0)
                     .for_each(|(activity, time)| add(activity, time as f64 / longer));
+                // Each nanosecond of excess in this interval has the same cost.
+                let (rate, span) = (kept * (length + division.received) / longer, (division.since, episode.arrival));
+                let key = |activity| (wait.cause.location, activity, late_call.unwrap_or(NONE));
+                for (side, rate) in [(wait.cause.location, rate), (location, -rate)] {
+                    for sample in self.work.between(&cursors, side, span).iter().filter(|it| times.get(it.activity) > 0)
+                    {
+                        evidence
+                            .entry(key(sample.activity))
+                            .or_default()
+                            .excess
+                            .add(sample.node, rate * sample.seconds);
+                    }
+                }
+                let samples = &trace.timelines[location as usize].samples;
+                let later = &samples[cursors.partition_point(samples, |sample| sample.time < episode.start)..];
+                for sample in later.iter().take_while(|sample| sample.time < wait.end) {
+                    let (activity, _) = times.iter().max_by_key(|&(_, time)| time).unwrap_or_default();
+                    let waiting = &mut evidence.entry(key(activity)).or_default().waiting;
+                    *waiting.entry(sample.context).or_default() += u64::from(sample.length);
+                }
             } else if kept > 0.0 {
                 // Only clocks that disagree can hide the delay. It is charged to the code around the late call.
                 add(self.activities.of_path(late_call.map_or(NONE, |call| trace.paths.get(call).parent)), 1.0);
             }
         }
-        costs
+        Costs { delays: costs.into_iter().collect(), evidence }
     }
 }

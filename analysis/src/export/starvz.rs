@@ -100,6 +100,18 @@ pub fn write(analysis: &Analysis, folder: &Path) -> Result<()> {
         write_csv(&folder.join(format!("paje.{kind}_state.csv.gz")), STATE, [])?;
     }
 
+    // StarVZ has no file for samples, so this one is for the user's own plots on the same axes.
+    let stacks = &trace.definitions.stacks;
+    let samples = nodes.values().flatten().flat_map(|&worker| {
+        let (resource, times) = (resource(worker), &times);
+        trace.timelines[worker as usize].samples.iter().map(move |sample| {
+            let [start, end, length] = times(sample.time - i64::from(sample.length), sample.time);
+            let function = stacks.functions.get(stacks.symbol(sample.context) as usize);
+            row![resource, start, end, length, sample.kind.name(), text(function.map_or("", |function| &function.name))]
+        })
+    });
+    write_csv(&folder.join("samples.csv.gz"), "ResourceId,Start,End,Duration,State,Value", samples)?;
+
     let edges = tasks.0.iter().flat_map(|task| task.predecessors.iter().map(|&other| row![task.id, tasks.0[other].id]));
     write_csv(&folder.join("dag.csv.gz"), "JobId,Dependent", edges)?;
 

@@ -1,9 +1,9 @@
-//! Writes the trace as a folder of Parquet tables. `docs/report.md` lists their columns.
+//! Writes the trace as a folder of Parquet tables. `docs/exports.md` lists their columns.
 
 use super::parquet::{Cell, write_table};
 use crate::{
     analysis::Analysis,
-    trace::{EndRef, NONE},
+    trace::{EndRef, NONE, Trace},
 };
 use anyhow::Result;
 use std::path::Path;
@@ -126,5 +126,36 @@ pub fn write(analysis: &Analysis, folder: &Path) -> Result<()> {
         let counter = &definitions.counters[counter as usize];
         series.samples.iter().map(move |&(at, value)| row![location, &*counter.name, &*counter.unit, time(at), value])
     });
-    write_table(&file("metrics"), ["location int64", "name text", "unit text", "time_ns int64", "value double"], rows)
+    write_table(&file("metrics"), ["location int64", "name text", "unit text", "time_ns int64", "value double"], rows)?;
+    write_samples(trace, folder)
+}
+
+fn write_samples(trace: &Trace, folder: &Path) -> Result<()> {
+    let stacks = &trace.definitions.stacks;
+    let columns = [
+        "location int64",
+        "rank int64",
+        "time_ns int64",
+        "duration_ns int64",
+        "state text",
+        "function text",
+        "stack int64",
+    ];
+    let rows = trace.all().flat_map(|(location, timeline)| {
+        timeline.samples.iter().map(move |sample| {
+            let function = stacks.functions.get(stacks.symbol(sample.context) as usize).map(|function| &*function.name);
+            let (rank, time) = (trace.process(location), sample.time - trace.start);
+            row![location, rank, time, sample.length, sample.kind.name(), function, sample.context]
+        })
+    });
+    write_table(&folder.join("samples.parquet"), columns, rows)?;
+
+    let columns =
+        ["stack int64", "caller int64", "function text", "module text", "file text", "line int64", "inlined boolean"];
+    let rows = (0u32..).zip(&stacks.contexts).map(|(number, context)| {
+        let (function, caller) = (stacks.function(context), Some(context.caller).filter(|&caller| caller != NONE));
+        let (file, line) = stacks.lines.get(context.line as usize).map(|(file, line)| (&**file, *line)).unzip();
+        row![number, caller, &*function.name, &*function.module, file, line, context.is_inlined]
+    });
+    write_table(&folder.join("stacks.parquet"), columns, rows)
 }

@@ -8,6 +8,7 @@ use crate::{analysis::Analysis, names::ShortNames, report::Report};
 use serde_json::json;
 
 const MAX_PROFILE_ROWS: usize = 2000;
+const MAX_SAMPLED_ROWS: usize = 100;
 /// The budget for the full names of all regions together.
 const NAME_BYTES: usize = 4_000_000;
 const SCRIPTS: [&str; 5] = [
@@ -45,6 +46,13 @@ impl Analysis {
                 "calls": region.calls,
                 "inclusive": region.inclusive.seconds, "exclusive": region.exclusive,
             })).collect::<Vec<_>>(),
+            "samples": report.samples.as_ref().map(|samples| json!({
+                "count": samples.count, "notes": samples.notes,
+                "functions": samples.functions.iter().take(MAX_SAMPLED_ROWS).map(|function| json!({
+                    "name": report.names.get(&function.name), "samples": function.samples,
+                    "inclusive": function.inclusive.seconds, "exclusive": function.exclusive,
+                })).collect::<Vec<_>>(),
+            })),
             "regionSum": report.region_sum.label,
             "mpiSum": report.wait_sum.label,
             "regionCount": report.profile.regions.len(),

@@ -1,4 +1,4 @@
-// Shows the findings, the key figures, the profile and the traffic matrix.
+// Shows the findings, the key figures, the profiles and the traffic matrix.
 /* global data, formatCount, formatShare, withUnit, formatTime, showTooltip, addSwatchAndName */
 (() => {
   const capital = (text) => text.replace(/^(ranks?|other|the|threads|garbage|nothing|tracing|starting|waits) /, (word) => word[0].toUpperCase() + word.slice(1));
@@ -51,6 +51,20 @@
     data.regionSum && `Exclusive and inclusive times are${data.regionSum}.`,
     data.profile.length < data.regionCount && `The ${formatCount(data.profile.length)} longest of ${formatCount(data.regionCount)} regions.`,
   ].filter(Boolean).join(" "));
+
+  const SAMPLED = [
+    ["Function", (row) => row.name],
+    ["Samples", (row) => formatCount(row.samples)],
+    ["Exclusive", (row) => formatTime(row.exclusive.seconds)],
+    ["Inclusive", (row) => formatTime(row.inclusive)],
+    ["Least in a thread", (row) => formatTime(row.exclusive.min)],
+    ["Most in a thread", (row) => formatTime(row.exclusive.max)],
+  ];
+  d3.select("#samples-section").property("hidden", !data.samples);
+  d3.select("#samples").append("thead").append("tr").selectAll("th").data(SAMPLED).join("th").text(([title]) => title);
+  d3.select("#samples").append("tbody").selectAll("tr").data(data.samples?.functions ?? []).join("tr")
+    .selectAll("td").data((row) => SAMPLED.map(([, cell]) => cell(row))).join("td").text((cell) => cell);
+  d3.select("#samples-note").text(data.samples && [`From ${formatCount(data.samples.count)} samples`, ...data.samples.notes].join("; ") + ".");
 
   const { ranks, step, cells } = data.matrix, SIDE = 290, MARGIN = 42;
   d3.select("#traffic-section").property("hidden", !cells.length);

@@ -74,7 +74,7 @@ fn serial_phase(report: &Report, cause: &RootCause, cost: &str) -> String {
 }
 
 fn one_thread(report: &Report, cause: &RootCause, cost: &str) -> String {
-    let (who, waiting) = (&cause.location, waiting_in(&[cause]));
+    let (who, waiting) = (&cause.location, waiting_in(report, &[cause]));
     match function(report, cause) {
         Some(code) if cause.extra_seconds > 0.0 => {
             let extra = duration(cause.extra_seconds);
@@ -86,7 +86,7 @@ fn one_thread(report: &Report, cause: &RootCause, cost: &str) -> String {
 }
 
 fn several_threads(report: &Report, causes: &[&RootCause], are_others: bool, cost: &str) -> String {
-    let (first, waiting) = (causes[0], waiting_in(causes));
+    let (first, waiting) = (causes[0], waiting_in(report, causes));
     let who = if causes.iter().any(|cause| cause.thread > 0) { "threads" } else { "ranks" };
     let who = if are_others { format!("other {who}") } else { who.into() };
     let (part, culprit) = match slow_host(report, causes) {
@@ -112,25 +112,26 @@ fn slow_host<'a>(report: &'a Report, causes: &[&RootCause]) -> Option<(&'a str, 
 /// Such as "refine_mesh (mesh.c:88)". The caller tells apart the places from which a function is called.
 fn function(report: &Report, cause: &RootCause) -> Option<String> {
     let name = cause.function.as_ref()?;
-    let source = cause.source.as_deref().and_then(|source| source.rsplit('/').next());
-    let mut text = report.names.get(name) + &source.map(|source| format!(" ({source})")).unwrap_or_default();
+    let mut text = report.function(name, cause.source.as_deref());
     let is_namesake = |other: &RootCause| other.function == cause.function && other.code != cause.code;
     if let [.., caller, _] = &cause.call_path[..]
-        && (source.is_none() || report.root_causes.iter().any(is_namesake))
+        && (cause.source.is_none() || report.root_causes.iter().any(is_namesake))
     {
         text += &format!(" under {}", report.names.get(caller));
     }
+    text.extend(cause.mostly_in.iter().map(|callee| format!(", mostly in {},", report.names.get(callee))));
     Some(text)
 }
 
 /// Names the call in which the others wait, such as " in MPI_Recv". Empty if the sentence names that call already.
-fn waiting_in(causes: &[&RootCause]) -> String {
+fn waiting_in(report: &Report, causes: &[&RootCause]) -> String {
     let calls: IndexSet<_> = causes.iter().flat_map(|cause| &cause.waiting_in).collect();
     let direct: f64 = causes.iter().map(|cause| cause.direct_seconds).sum();
     let is_named = causes[0].function.is_none() && causes[0].late_call_path.last() == calls.first().copied();
+    let site = causes[0].waiting_site.as_deref().map(|site| format!(" under {}", report.site(site)));
     let place = match (calls.first(), calls.len()) {
         (Some(call), 2..) => format!(" in {call} and other calls"),
-        (Some(call), _) if !is_named => format!(" in {call}"),
+        (Some(call), _) if !is_named => format!(" in {call}{}", site.unwrap_or_default()),
         _ => String::new(),
     };
     if direct < 0.9 * sum(causes) { format!("{place}, some of them through a chain of waits,") } else { place }

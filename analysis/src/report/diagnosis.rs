@@ -4,20 +4,23 @@
 use super::{
     cause_findings,
     finding::{Finding, TotalTime, finding},
-    sections::{Report, SMALL_BYTES, Traffic},
+    sections::{Binding, HotSpot, Report, SMALL_BYTES, Traffic},
 };
 use crate::{
     trace::{Lifecycle, RegionKind},
     units::{duration, longest_first, ratio},
 };
+use rustc_hash::FxHashSet;
 
 const MAX_FINDINGS: usize = 5;
 /// A finding that costs a smaller share of the run is left out.
 const MIN_SHARE: f64 = 0.01;
+/// Other programs always take a little of the processors' time.
+const MIN_PREEMPTED_SHARE: f64 = 0.1;
 /// Fewer small messages than this are no flood, however short the run.
 const MIN_FLOOD: u64 = 10_000;
 
-/// Findings about wasted time come first, the costliest at the top. Then follow the region with the most exclusive
+/// Findings about wasted time come first, the costliest at the top. Then follow the code with the most exclusive
 /// time, and the cost of starting and ending MPI.
 pub fn find(report: &Report) -> Vec<Finding> {
     let [total, in_mpi, in_waits] = [report.region_sum, report.mpi_sum, report.wait_sum]
@@ -27,9 +30,12 @@ pub fn find(report: &Report) -> Vec<Finding> {
         .chain(small_messages(report, in_mpi).or_else(|| transfer(report)))
         .chain(idleness(report, in_mpi))
         .chain(interference(report, total))
+        .chain(oversubscription(report, in_waits))
         .collect();
     all.retain(|finding| finding.share >= MIN_SHARE);
     longest_first(&mut all, |finding| finding.share);
+    let mut texts = FxHashSet::default();
+    all.retain(|finding| texts.insert(finding.text.clone()));
     all.truncate(MAX_FINDINGS);
     all.splice(..0, unknown_waits(report));
     // Only among ranks and OpenMP threads would the waits have been seen.
@@ -37,21 +43,69 @@ pub fn find(report: &Report) -> Vec<Finding> {
         let text = "nothing stands out: no code causes waits of 2% of the run".into();
         all.push(Finding { text, seconds: 0.0, share: 0.0 });
     }
-    let (start_and_end, others): (Vec<_>, Vec<_>) = (report.profile.regions.iter())
-        .partition(|region| region.kind == RegionKind::Mpi && Lifecycle::of(&region.name).is_some());
-    let hottest = others.into_iter().find(|region| region.kind != RegionKind::Overhead).map(|region| {
-        finding(region.exclusive.seconds, total, |_| {
-            let name = report.names.get(&region.name);
-            let time = duration(region.exclusive.seconds);
-            let calls = if region.calls == 1 { "1 call".into() } else { format!("{} calls", region.calls) };
-            let label = if region.calls == 1 { "" } else { total.label };
-            format!("{name} takes the most time by itself: {time}{label}, in {calls}")
-        })
-    });
-    let start_and_end = start_and_end.iter().fold(0.0, |sum, region| sum + region.inclusive.seconds);
+    let regions = report.profile.regions.iter();
+    let start_and_end =
+        regions.filter(|region| region.kind == RegionKind::Mpi && Lifecycle::of(&region.name).is_some());
+    let start_and_end = start_and_end.fold(0.0, |sum, region| sum + region.inclusive.seconds);
     let start_and_end = finding(start_and_end, in_mpi, |cost| format!("starting and ending MPI takes {cost}"));
-    all.extend(hottest.into_iter().chain(Some(start_and_end).filter(|start_and_end| start_and_end.share >= 0.1)));
+    all.extend(
+        hot_spot(report, total)
+            .into_iter()
+            .chain(Some(start_and_end).filter(|start_and_end| start_and_end.share >= 0.1)),
+    );
     all
+}
+
+fn hot_spot(report: &Report, total: TotalTime) -> Option<Finding> {
+    Some(match *report.hot_spot.as_ref()? {
+        HotSpot::Region { ref name, seconds, calls } => finding(seconds, total, |_| {
+            let (calls, label) =
+                if calls == 1 { ("1 call".into(), "") } else { (format!("{calls} calls"), total.label) };
+            let mut stacks =
+                report.samples.iter().flat_map(|samples| &samples.mpi_calls).filter(|call| call.name == *name);
+            let site = stacks.next().filter(|most| 2.0 * most.seconds > seconds).and_then(|most| most.site.as_deref());
+            let site = site.map(|site| format!(", mostly under {}", report.site(site))).unwrap_or_default();
+            format!(
+                "{} takes the most time by itself: {}{label}, in {calls}{site}",
+                report.names.get(name),
+                duration(seconds)
+            )
+        }),
+        HotSpot::Function { ref name, ref source, seconds, samples, ref busiest, most_seconds } => {
+            let threads = report.samples.as_ref().map_or(1, |samples| samples.threads);
+            finding(seconds, TotalTime::unlabelled(report.seconds * threads as f64), |_| {
+                let place = match (threads, most_seconds < seconds) {
+                    (1, _) => String::new(),
+                    (_, false) => format!(" on {busiest}"),
+                    (_, true) => format!(" summed over threads, of which {} on {busiest}", duration(most_seconds)),
+                };
+                let samples = if samples == 1 { "1 sample".into() } else { format!("{samples} samples") };
+                let function = report.function(name, source.as_deref());
+                format!("{function} takes the most time by itself: {}{place}, in {samples}", duration(seconds))
+            })
+        }
+    })
+}
+
+/// Threads that share too few processors. `--sched` gives a finding of its own, which is exact.
+fn oversubscription(report: &Report, total: TotalTime) -> Option<Finding> {
+    let worst = report.bindings.first().filter(|_| report.preemption.is_none())?;
+    let Binding { node, processors, processor_count, host_processors, busy_threads, .. } = worst;
+    let preempted = finding(report.bindings.iter().map(|set| set.preempted_seconds).sum(), total, |cost| {
+        let shared = format!("{busy_threads} busy threads on {node} share");
+        let cause = match (busy_threads > processor_count, processor_count < host_processors) {
+            (true, true) if *processor_count == 1 => {
+                format!("{shared} processor {processors}, although it has {host_processors}; check the binding")
+            }
+            (true, true) => {
+                format!("{shared} processors {processors}, although it has {host_processors}; check the binding")
+            }
+            (true, false) => format!("{shared} its {host_processors} processors; start fewer ranks or threads there"),
+            (false, _) => format!("other threads or programs on {node} use the same processors"),
+        };
+        format!("threads have work but no processor for {cost}: {cause}")
+    });
+    (preempted.share >= MIN_PREEMPTED_SHARE).then_some(preempted)
 }
 
 /// Warns that many waits are unknown. This goes first, because the other findings may then miss the main problem.

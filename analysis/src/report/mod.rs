@@ -5,6 +5,7 @@ mod diagnosis;
 mod finding;
 mod sections;
 mod sum_scope;
+mod wording;
 
 pub use crate::{trace::RegionKind, units::duration};
 pub use finding::Finding;

@@ -39,6 +39,16 @@ impl SumScope {
         Self { count, label }
     }
 
+    /// Widens the scope to the threads that the program has started itself, if some are among the `pooled` locations.
+    pub(crate) fn with_pools(self, trace: &Trace, pooled: &[u32]) -> Self {
+        let is_first =
+            |location: u32| trace.definitions.processes[trace.process(location) as usize].locations.start == location;
+        match pooled.iter().filter(|&&location| !is_first(location)).count() {
+            0 => self,
+            more => Self { count: self.count + more, label: " summed over threads" },
+        }
+    }
+
     /// Widens the scope to the threads of OpenMP teams, if there are any.
     pub(crate) fn with_teams(self, workers: &[Worker]) -> Self {
         let count = workers.iter().map(|worker| worker.width).sum();

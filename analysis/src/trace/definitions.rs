@@ -1,6 +1,6 @@
 //! The archive's global definitions, with dense indices in place of OTF2's references.
 
-use super::role::Role;
+use super::{role::Role, stacks::Stacks, timeline::SampleKind};
 use rtrace_otf2::{CommRef, FileRef, GroupRef, IoHandleRef, LocationRef, StringRef};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -66,12 +66,26 @@ pub struct Location {
     pub name: String,
     pub process: u32,
     pub events: u64,
+    pub scheduling: Scheduling,
+}
+
+/// What the scheduler has counted for a thread. It is all zeros without samples.
+#[derive(Default)]
+pub struct Scheduling {
+    /// The nanoseconds on a processor, and those spent waiting for one.
+    pub running: u64,
+    pub run_queue: u64,
+    /// The processors that the thread may use, such as `0-3,8`, and how many the host has.
+    pub processors: String,
+    pub host_processors: u64,
 }
 
 pub struct Counter {
     pub name: String,
     pub unit: String,
     pub scale: f64,
+    /// Each value is a total since the start.
+    pub is_total: bool,
 }
 
 #[derive(Default)]
@@ -102,6 +116,11 @@ pub struct Definitions {
     pub attributes: FxHashMap<String, u32>,
     /// The id of the parameter `Predecessor`, which records a task's dependencies.
     pub predecessor: Option<u32>,
+    pub stacks: Stacks,
+    /// Maps a calling context's OTF2 id to its index in `stacks`.
+    pub(super) context_numbers: FxHashMap<u32, u32>,
+    /// The ids of the parameters whose events are samples.
+    pub(super) sample_kinds: FxHashMap<u32, SampleKind>,
 }
 
 impl Definitions {

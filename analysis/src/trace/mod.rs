@@ -6,6 +6,7 @@ mod model;
 mod paths;
 mod read;
 mod role;
+mod stacks;
 mod timeline;
 
 pub use definitions::{Lifecycle, Process, RegionKind};
@@ -14,4 +15,5 @@ pub use model::{EndRef, Trace, Visit};
 pub use paths::{CallPath, Paths};
 pub use read::read;
 pub use role::Role;
-pub use timeline::{Collective, Detail, MessageEnd, Scope, State, Timeline};
+pub use stacks::{Context, Function, Owner, Stacks};
+pub use timeline::{Collective, Detail, MessageEnd, Sample, SampleKind, Scope, State, Timeline};

@@ -1,7 +1,7 @@
 //! The whole trace, and lookups in it.
 
 use super::{
-    definitions::{Definitions, Lifecycle, Region},
+    definitions::{Definitions, Lifecycle, Region, RegionKind},
     paths::Paths,
     role::Role,
     timeline::{MessageEnd, State, Timeline},
@@ -112,6 +112,11 @@ impl Trace {
     pub fn timelines_of(&self, process: u32) -> impl Iterator<Item = &Timeline> {
         let locations = self.definitions.processes[process as usize].locations.clone();
         locations.map(|location| &self.timelines[location as usize])
+    }
+
+    /// The outermost MPI call on a call path, which may be `NONE`.
+    pub fn mpi_call(&self, path: u32) -> Option<u32> {
+        self.paths.outwards(path).filter(|&path| self.region(path).kind == RegionKind::Mpi).last()
     }
 
     pub fn call_site(&self, path: u32) -> Option<String> {

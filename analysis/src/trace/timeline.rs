@@ -1,5 +1,6 @@
 //! The events of one location, as flat lists that refer to each other by index.
 
+use super::index::NONE;
 use rtrace_otf2::{CollectiveOp, CommRef, FileRef, GroupRef, WindowRef};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -9,7 +10,7 @@ use std::collections::BTreeMap;
 pub enum Detail {
     /// Keeps only the peak and the last value of each counter.
     Summary,
-    /// Keeps every sample, as the exports need.
+    /// Keeps every value, as the exports need.
     Samples,
 }
 
@@ -97,6 +98,46 @@ pub struct TaskRun {
     pub iteration_time: i64,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SampleKind {
+    Running,
+    /// The thread slept for a reason of its own, such as a timer or a file.
+    Blocked,
+    /// The thread slept until another thread or process would act.
+    Waiting,
+}
+
+impl SampleKind {
+    pub const ALL: [Self; 3] = [Self::Running, Self::Blocked, Self::Waiting];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Blocked => "blocked",
+            Self::Waiting => "waiting",
+        }
+    }
+}
+
+/// A call-stack sample.
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub time: i64,
+    /// The nanoseconds that the sample stands for.
+    pub length: u32,
+    /// An index into `Stacks::contexts`.
+    pub context: u32,
+    /// The innermost state around the sample, or `NONE`.
+    pub state: u32,
+    pub kind: SampleKind,
+}
+
+impl Sample {
+    pub fn seconds(&self) -> f64 {
+        f64::from(self.length) / 1e9
+    }
+}
+
 /// The values of one counter. `samples` is filled only with `Detail::Samples`.
 #[derive(Default)]
 pub struct Series {
@@ -134,7 +175,10 @@ pub struct Timeline {
     /// For the state of a call, the polls or the probe in which the thread waited before it made that call.
     pub polling: FxHashMap<u32, Vec<Polling>>,
     pub tasks: Vec<TaskRun>,
+    pub samples: Vec<Sample>,
     pub counters: BTreeMap<u32, Series>,
+    /// How much each counter has grown directly in each region, by region and counter.
+    pub counted: FxHashMap<(u32, u32), f64>,
     /// The number of events that the tracer reported as lost.
     pub lost: u64,
     /// The number of region entries and exits that the tracer did not see.
@@ -144,6 +188,11 @@ pub struct Timeline {
 }
 
 impl Timeline {
+    /// The call path of a sample's state, or `NONE`.
+    pub fn path_at(&self, sample: &Sample) -> u32 {
+        self.states.get(sample.state as usize).map_or(NONE, |state| state.path)
+    }
+
     /// Replaces each call path number `n` by `numbers[n]`.
     pub(super) fn renumber(&mut self, numbers: &[u32]) {
         self.states.iter_mut().for_each(|state| state.path = numbers[state.path as usize]);

@@ -19,6 +19,11 @@ pub const STACK_POINTER: Register = X86_64::RSP;
 pub const FRAME_POINTER: Register = X86_64::RBP;
 pub const RETURN_ADDRESS: Register = X86_64::RA;
 
+/// Whether a function must preserve the register with this DWARF number: `rbx`, `rbp`, and `r12` to `r15`.
+pub fn is_callee_saved(number: usize) -> bool {
+    matches!(number, 3 | 6 | 12..=15)
+}
+
 /// How many bytes a call pushes onto the stack.
 pub const RETURN_ADDRESS_BYTES: u32 = 8;
 

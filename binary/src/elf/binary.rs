@@ -1,6 +1,11 @@
 //! An open program or library, together with its separate debug file.
 
-use super::{debug_files::DebugFiles, image::Image, lines::Lines, mapping::map};
+use super::{
+    debug_files::{DebugFiles, belongs_to},
+    image::Image,
+    lines::Lines,
+    mapping::map,
+};
 use crate::abi;
 use anyhow::{Context, Result};
 use memmap2::Mmap;
@@ -79,6 +84,12 @@ impl Binary {
         let lacks = |image: &Image<'_>| image.is_stripped() || !image.has_section(".debug_info");
         let file = self.with(|image| lacks(image).then(|| files.find(image, &self.path))).flatten();
         self.debug = file.and_then(|file| Parsed::of(&file));
+    }
+
+    /// Takes symbols and lines from `file`, if that is this file's debug file. Returns whether it is.
+    pub fn use_debug_file(&mut self, file: &File) -> bool {
+        let debug = self.with(|image| belongs_to(file, image, false)).then(|| Parsed::of(file)).flatten();
+        debug.map(|debug| self.debug = Some(debug)).is_some()
     }
 
     pub fn name(&self) -> String {

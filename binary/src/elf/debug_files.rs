@@ -62,7 +62,7 @@ impl DebugFiles {
 
 /// Compares build ids, or else the debuglink's checksum. With neither, a file that the user has named is accepted if
 /// its `.text` has the same address and size.
-fn belongs_to(file: &File, image: &Image<'_>, is_named_by_user: bool) -> bool {
+pub(super) fn belongs_to(file: &File, image: &Image<'_>, is_named_by_user: bool) -> bool {
     let Ok(bytes) = map(file) else { return false };
     let Some(debug) = Image::parse(&bytes) else { return false };
     let text = |image: &Image<'_>| image.file.section_by_name(".text").map(|text| (text.address(), text.size()));

@@ -1,8 +1,9 @@
 //! A parsed ELF file: its segments, its dynamic section, and the tables that are read on first use.
 
 use super::{
+    caller::CallerRule,
     relocations::{Slot, read_slots},
-    unwind::{Registers, Rule, UnwindTables},
+    unwind::{Rule, UnwindTables},
 };
 use crate::abi::{self, PAGE_BYTES};
 use object::{
@@ -28,6 +29,10 @@ impl<'a> Image<'a> {
 
     pub fn is_shared_library(&self) -> bool {
         self.dynamic_bytes(elf::DT_SONAME).next().is_some()
+    }
+
+    pub fn build_id(&self) -> Option<&'a [u8]> {
+        self.file.build_id().ok()?
     }
 
     pub fn has_section(&self, name: &str) -> bool {
@@ -111,10 +116,9 @@ impl<'a> Image<'a> {
         self.unwind_tables().into_iter().flat_map(UnwindTables::function_ranges)
     }
 
-    /// Unwinds one frame: returns the registers of the caller of the code at `address`, using `read` to get words from
-    /// the stack. Only the callee-saved registers, the stack pointer and the instruction pointer are valid.
-    pub fn caller(&self, address: u64, own: &Registers, read: impl Fn(u64) -> Option<u64>) -> Option<Registers> {
-        self.unwind_tables()?.caller(address, own, read)
+    /// How to unwind the frame of the code at `address`.
+    pub fn caller_rule(&self, address: u64) -> Option<CallerRule> {
+        self.unwind_tables()?.caller_rule(address)
     }
 
     /// The unwind rules of the function that contains `address`, sorted by address.
@@ -181,10 +185,10 @@ mod tests {
         let bytes = Sample::build("").bytes();
         let image = Image::parse(&bytes).unwrap();
         let [sp, ip] = [abi::STACK_POINTER, abi::RETURN_ADDRESS].map(|register| usize::from(register.0));
-        let mut registers = [0; abi::REGISTER_COUNT];
-        registers[sp] = 0x7000;
-        let stack = |address| (address == 0x7000).then_some(0x1234);
-        let caller = image.caller(function(&image, "solve").address, &registers, stack).unwrap();
-        assert_eq!((caller[sp], caller[ip]), (0x7000 + u64::from(abi::RETURN_ADDRESS_BYTES), 0x1234));
+        let mut registers = [None; abi::REGISTER_COUNT];
+        registers[sp] = Some(0x7000);
+        let stack = &mut |address| (address == 0x7000).then_some(0x1234);
+        let caller = image.caller_rule(function(&image, "solve").address).unwrap().caller(&registers, stack).unwrap();
+        assert_eq!((caller[sp], caller[ip]), (Some(0x7000 + u64::from(abi::RETURN_ADDRESS_BYTES)), Some(0x1234)));
     }
 }

@@ -27,6 +27,15 @@ pub struct Source {
     pub line: u32,
 }
 
+/// A function whose code is at some address, either as its own or inlined.
+pub struct Scope {
+    pub symbol: Option<String>,
+    /// The line of the code, or of the call of the next inlined function.
+    pub position: Option<Source>,
+    /// The line at which the function is defined.
+    pub first_line: Option<u32>,
+}
+
 fn source(location: Location<'_>) -> Option<Source> {
     Some(Source { file: location.file?.into(), line: location.line? })
 }
@@ -42,6 +51,17 @@ impl Lines<'_> {
         let innermost = frames.next().ok()??;
         frames.next().ok()??;
         Some(innermost.function?.raw_name().ok()?.into())
+    }
+
+    /// The functions that are inlined at `address`, innermost first, and then the one that contains them.
+    pub fn scopes_at(&self, address: u64) -> Vec<Scope> {
+        let Ok(mut frames) = self.0.find_frames(address).skip_all_loads() else { return vec![] };
+        let scopes = std::iter::from_fn(|| frames.next().ok()?).map(|frame| Scope {
+            symbol: frame.function.and_then(|name| Some(name.raw_name().ok()?.into())),
+            position: frame.location.and_then(source),
+            first_line: frame.dw_die_offset.and_then(|entry| self.declared_line(address, entry)),
+        });
+        scopes.collect()
     }
 
     /// Where the function that starts at `address` is defined.

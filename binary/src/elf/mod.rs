@@ -1,6 +1,7 @@
 //! Reads ELF files: segments, symbols, relocations, source lines, unwind tables and USDT notes.
 
 mod binary;
+mod caller;
 mod debug_files;
 mod image;
 mod lines;
@@ -13,11 +14,12 @@ mod unwind;
 mod usdt;
 
 pub use binary::{Binary, FileId, path_of};
+pub use caller::{CallerRule, KnownRegisters};
 pub use debug_files::DebugFiles;
 pub use image::Image;
-pub use lines::{Lines, Source};
+pub use lines::{Lines, Scope, Source};
 pub use mapping::map;
 pub use relocations::Slot;
 pub use symbols::{FunctionSymbol, Symbol};
-pub use unwind::{Base, Registers, Rule};
+pub use unwind::{Base, Rule};
 pub use usdt::Usdt;

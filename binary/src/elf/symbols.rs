@@ -46,6 +46,22 @@ impl<'a> Image<'a> {
         self.functions_where(|_| true)
     }
 
+    /// The function that contains each of the addresses. Of a function's several names, the shortest is taken.
+    pub fn functions_at(&self, addresses: &[u64]) -> Vec<Option<FunctionSymbol<'a>>> {
+        let mut sorted = addresses.to_vec();
+        sorted.sort_unstable();
+        let has_address = |code: Range<u64>| {
+            sorted.get(sorted.partition_point(|&address| address < code.start)).is_some_and(|&next| next < code.end)
+        };
+        let mut functions: Vec<_> = self.functions_where(has_address).collect();
+        functions.sort_by_key(|symbol| (symbol.address, std::cmp::Reverse(symbol.name.len())));
+        let around = |&address: &u64| {
+            let last = functions[..functions.partition_point(|symbol| symbol.address <= address)].last();
+            last.filter(|symbol| address - symbol.address < symbol.size).copied()
+        };
+        addresses.iter().map(around).collect()
+    }
+
     /// The functions whose address range is wanted. Filtering first pays, since reading the names is the slow part.
     pub fn functions_where(&self, is_wanted: impl Fn(Range<u64>) -> bool) -> impl Iterator<Item = FunctionSymbol<'a>> {
         let exports = self.is_stripped().then(|| self.file.dynamic_symbols());

@@ -1,15 +1,13 @@
 //! Reads the unwind tables in `.eh_frame`. Even in a stripped file, they say where each function ends and where its
 //! return address is.
 
-use crate::abi::{self, FRAME_POINTER, REGISTER_COUNT, RETURN_ADDRESS, RETURN_ADDRESS_BYTES, STACK_POINTER};
+use super::caller::CallerRule;
+use crate::abi::{self, FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, LittleEndian, RegisterRule, UnwindContext,
     UnwindSection,
 };
 use std::ops::Range;
-
-/// Register values, indexed by their DWARF numbers. The return address's entry is the instruction pointer.
-pub type Registers = [u64; REGISTER_COUNT];
 
 pub(super) struct UnwindTables<'a> {
     frames: EhFrame<EndianSlice<'a, LittleEndian>>,
@@ -67,26 +65,14 @@ impl<'a> UnwindTables<'a> {
         self.index.iter().map(|(code, _)| code.clone())
     }
 
-    pub fn caller(&self, address: u64, own: &Registers, read: impl Fn(u64) -> Option<u64>) -> Option<Registers> {
+    pub fn caller_rule(&self, address: u64) -> Option<CallerRule> {
         let (Self { frames, bases, .. }, &(_, offset)) = (self, self.entry_around(address)?);
         let (entry, mut context) =
             (frames.fde_from_offset(bases, offset, EhFrame::cie_from_offset).ok()?, UnwindContext::new());
         let row = entry.unwind_info_for_address(frames, bases, &mut context, address).ok()?;
-        let top = match *row.cfa() {
-            CfaRule::RegisterAndOffset { register, offset } => {
-                own.get(usize::from(register.0))?.checked_add_signed(offset)?
-            }
-            // The PLT has an expression. In a stub that is already bound, the return address is on top of the stack.
-            CfaRule::Expression(_) => own[usize::from(STACK_POINTER.0)].checked_add(RETURN_ADDRESS_BYTES.into())?,
-        };
-        let mut caller = *own;
-        caller[usize::from(STACK_POINTER.0)] = top;
-        for (register, rule) in row.registers() {
-            if let (Some(value), &RegisterRule::Offset(offset)) = (caller.get_mut(usize::from(register.0)), rule) {
-                *value = read(top.checked_add_signed(offset)?)?;
-            }
-        }
-        matches!(row.register(RETURN_ADDRESS), RegisterRule::Offset(_)).then_some(caller)
+        CallerRule::new(row, entry.initial_address(), entry.is_signal_trampoline(), |expression| {
+            Some(expression.get(frames).ok()?.0.slice())
+        })
     }
 
     pub fn rules(&self, address: u64) -> Option<Vec<Rule>> {

@@ -1,5 +1,7 @@
 //! `rtrace report` and `rtrace export`.
 
+mod cells;
+mod samples;
 mod sections;
 mod table;
 

@@ -1,48 +1,20 @@
 //! The report as text.
 
-use super::table::table;
+use super::{
+    cells::{call_path, count, percent, size},
+    samples,
+    table::table,
+};
 use crate::text::{counted, list, printable};
 use bytesize::ByteSize;
-use indicatif::HumanCount;
 use rtrace_analysis::{
-    CallSite, Report, ShortNames,
+    Report, ShortNames,
     report::{Efficiency, Factors, PathProfile, TaskFigures, duration},
 };
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::{Result, Write},
 };
-
-/// A longer call path loses its outer regions.
-const PATH_WIDTH: usize = 110;
-
-fn count(number: u64) -> String {
-    HumanCount(number).to_string()
-}
-
-fn percent(share: f64) -> String {
-    format!("{:.0}%", 100.0 * share)
-}
-
-fn size(bytes: u64) -> String {
-    ByteSize(bytes).display().si().to_string()
-}
-
-/// `outwards` starts with the innermost region.
-fn call_path<'a>(names: &ShortNames, mut outwards: impl Iterator<Item = &'a String>, site: Option<&String>) -> String {
-    let mut path = outwards.next().map(|name| names.get(name)).unwrap_or_default();
-    if let Some(CallSite { function, offset, source }) = site.map(|site| CallSite::parse(site)) {
-        path += &format!(" in {}{offset}", names.get(function));
-        path.extend(source.map(|source| format!(", {source}")));
-    }
-    for outer in outwards.map(|name| names.get(name)) {
-        if outer.len() + path.len() > PATH_WIDTH {
-            return format!("... > {path}");
-        }
-        path = format!("{outer} > {path}");
-    }
-    path
-}
 
 /// Prints the findings, and then each section for which the archive has data.
 pub fn print(out: &mut impl Write, report: &Report) -> Result<()> {
@@ -67,7 +39,9 @@ pub fn print(out: &mut impl Write, report: &Report) -> Result<()> {
     }
     report.warnings.iter().try_for_each(|warning| writeln!(out, "  warning: {warning}"))?;
     root_causes(out, report)?;
+    report.samples.iter().try_for_each(|profile| samples::print(out, profile, &report.names))?;
     profile(out, report)?;
+    metrics(out, report)?;
     communication(out, report)?;
     balance(out, report)?;
     report.tasks.iter().try_for_each(|figures| tasks(out, figures, &report.names))?;
@@ -132,6 +106,20 @@ fn profile(out: &mut impl Write, Report { profile, names, region_sum, .. }: &Rep
     )
 }
 
+/// The counters of `--metrics`, by region.
+fn metrics(out: &mut impl Write, Report { profile, counters, names, region_sum, .. }: &Report) -> Result<()> {
+    let columns: BTreeSet<_> = profile.regions.iter().flat_map(|region| region.metrics.keys()).collect();
+    let is_time = |name: &String| counters.iter().any(|counter| counter.name == *name && counter.unit == "s");
+    let rows = profile.regions.iter().filter(|region| !region.metrics.is_empty()).map(|region| {
+        let values = columns.iter().map(|&name| (name, region.metrics.get(name).copied().unwrap_or(0.0)));
+        let cells =
+            values.map(|(name, value)| if is_time(name) { duration(value) } else { count(value.round() as u64) });
+        cells.chain([names.get(&region.name)]).collect::<Vec<_>>()
+    });
+    let header = columns.iter().map(|name| name.as_str()).chain(["region"]);
+    table(out, &format!("Metrics by region{}, without inner regions", region_sum.label), header, rows)
+}
+
 fn communication(
     out: &mut impl Write,
     Report { traffic, wait_states, wait_sum, processes, names, .. }: &Report,
@@ -181,11 +169,10 @@ fn balance(
     let ranks = list(
         path.ranks.iter().map(|rank| format!("{} on {}", share(rank.seconds), processes[rank.rank as usize].name)),
     );
-    let mut parts: Vec<_> = path.regions.iter().map(|region| (region.seconds, names.get(&region.name))).collect();
-    parts.insert(
-        parts.partition_point(|part| part.0 > path.outside_regions_seconds),
-        (path.outside_regions_seconds, "(outside all regions)".into()),
-    );
+    let regions = path.regions.iter().filter(|region| !path.divided_regions.contains(&region.name));
+    let mut parts: Vec<_> = regions.chain(&path.functions).map(|part| (part.seconds, names.get(&part.name))).collect();
+    parts.extend(path.functions.is_empty().then(|| (path.outside_regions_seconds, "(outside all regions)".into())));
+    parts.sort_by(|one, other| other.0.total_cmp(&one.0));
     let rows = parts
         .into_iter()
         .filter(|part| part.0 >= path.seconds / 200.0)
@@ -193,7 +180,7 @@ fn balance(
     table(
         out,
         &printable(&format!("Critical path: {}; {ranks}", duration(path.seconds))),
-        ["time", "share", "region"],
+        ["time", "share", if path.functions.is_empty() { "region" } else { "region or function" }],
         rows,
     )?;
     let rows = |part: &Efficiency, name: &str| {

@@ -6,6 +6,15 @@ use nix::{sys::ptrace, unistd::Pid};
 /// A thread's general registers, in the order of their DWARF numbers. The last is the instruction pointer.
 pub type Registers = [u64; 17];
 
+/// The same registers, by perf's numbers.
+pub const SAMPLED_REGISTERS_MASK: u64 = 0xff_01ff;
+
+/// Reorders the registers of a perf sample.
+pub fn sampled_registers(in_perf_order: Registers) -> Registers {
+    let [rax, rbx, rcx, rdx, rsi, rdi, rbp, rsp, rip, r8, r9, r10, r11, r12, r13, r14, r15] = in_perf_order;
+    [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip]
+}
+
 /// The system call through which a function with a return probe returns, from Linux 6.11 on.
 pub const SYS_URETPROBE: u32 = 335;
 

@@ -44,7 +44,7 @@ pub struct ProbeOptions<'a> {
 }
 
 /// The maps that the recorder gets, ahead of the ring buffers for calls.
-const SHARED: [&str; 3] = ["marks", "pending_stops", "tree"];
+const SHARED: [&str; 4] = ["marks", "saved_returns", "pending_stops", "tree"];
 
 pub struct Probes {
     pub programs: Programs,

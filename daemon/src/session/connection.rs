@@ -126,6 +126,12 @@ impl<'a> Connection<'a> {
                 job.links.close(&links, wait || job.closes_synchronously());
                 wait.then_some(Reply::Done)
             }
+            Request::Sample(event) => match job.sample(&event) {
+                Ok(event) => {
+                    self.requests.send(&Reply::Done, event.as_ref().map(AsFd::as_fd).as_slice()).map(|()| None)?
+                }
+                Err(error) => Some(Reply::Refused(format!("{error:#}"))),
+            },
             Request::Tallies => Some(Reply::Bytes(job.probes.visit_threads()?)),
             Request::Counters => {
                 let waited_milliseconds = job.throttle.waited.as_millis().try_into().unwrap_or(u32::MAX);

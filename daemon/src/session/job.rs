@@ -5,7 +5,7 @@ use crate::{
     audit,
     bpf::{Probes, Scope, has_single_probes},
     links::{LinkRequest, Links},
-    protocol::Reply,
+    protocol::{Reply, SampleEvent},
     stops::{self, Tasks, Throttle, ptrace},
     validation,
 };
@@ -76,6 +76,19 @@ impl<'a> Job<'a> {
     }
 
     /// Returns the link's id, or `None` if the process has ended.
+    /// Opens a perf event on a thread, if the caller may trace it. `None` if the thread has ended.
+    pub fn sample(&mut self, event: &SampleEvent) -> Result<Option<OwnedFd>> {
+        let tid = Pid::from_raw(event.tid);
+        // The id of an attached thread cannot be reused, because its tracer has not reaped it.
+        let process = self.tasks.process_of(tid).filter(|&pid| self.tasks.stays_attached(pid));
+        let Some(pid) = process.filter(|_| ptrace::is_tracee(tid)) else { return Ok(None) };
+        // The check comes last: a setuid exec before it fails the check, and one after it removes the event.
+        match event.open(true) {
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
+            opened => Ok(Some(opened?).filter(|_| self.caller.check_access(pid).is_ok() && ptrace::is_tracee(tid))),
+        }
+    }
+
     fn checked_link(&mut self, request: &LinkRequest<'_>) -> Result<Option<u64>> {
         validation::check_sites(request.file, request.sites)?;
         let Some(limits) = self.caller.limits else {

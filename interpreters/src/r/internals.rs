@@ -1,12 +1,12 @@
-//! The functions that are R's own machinery. The lists are those of `recorder/src/sources/r.rs`, so that samples and
-//! traced calls show the same stacks.
+//! The functions that are R's own machinery. Traced calls use the same lists, so that they show the same stacks as
+//! samples.
 
-const SKIPPED: &str = "base::tryCatch* base::doTryCatch base::try base::withCallingHandlers base::with*Restart* \
+pub const SKIPPED: &str = "base::tryCatch* base::doTryCatch base::try base::withCallingHandlers base::with*Restart* \
                        base::doWithOneRestart base::docall base::makeRestart* base::eval base::evalq base::eval.parent \
                        base::force base::match.fun base::parent.frame base::sys.* base::.handleSimpleError \
                        base::.signalSimpleWarning base::suppress*";
-const COLLAPSED: &str = "base::library base::require base::requireNamespace base::loadNamespace base::getNamespace";
-const HIDDEN: &str = "compiler::* base::lazyLoadDBfetch base::..getNamespace";
+pub const COLLAPSED: &str = "base::library base::require base::requireNamespace base::loadNamespace base::getNamespace";
+pub const HIDDEN: &str = "compiler::* base::lazyLoadDBfetch base::..getNamespace";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Treatment {

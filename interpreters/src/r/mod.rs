@@ -3,7 +3,7 @@
 
 mod contexts;
 mod frames;
-mod internals;
+pub mod internals;
 mod layout;
 mod names;
 mod objects;

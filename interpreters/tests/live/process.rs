@@ -83,7 +83,7 @@ impl Target {
             Some((layout, map.address.0 - binary.with(|image| image.code_address(map.offset)).unwrap()))
         });
         let [(layout, bias)] = found.collect::<Vec<_>>().try_into().ok().expect("exactly one file has an interpreter");
-        let thread = Thread { tid, is_first: tid == pid, stack_pointer: 0 };
+        let thread = Thread { tid, is_first: tid == pid };
         Self { pid, memory: File::open(format!("/proc/{pid}/mem")).unwrap(), thread, layout, bias }
     }
 

@@ -39,13 +39,14 @@ impl<'a> DefinitionWriter<'a> {
 
     pub fn regions(&mut self) -> Result {
         for (id, region) in (0..).map(RegionRef).zip(take(&mut self.registry.regions)) {
-            let (name, symbol, nothing) = (self.text(&region.name)?, self.text(&region.symbol)?, self.text("")?);
+            let (name, symbol) = (self.text(&region.name)?, self.text(&region.symbol)?);
+            let description = self.text(&region.description)?;
             let (file, line) = match &region.source {
                 Some(source) => (self.text(&source.file)?, source.line),
                 None if region.paradigm == Paradigm::MPI => (self.text("MPI")?, 0),
                 None => (StringRef::NONE, 0),
             };
-            self.out.region(id, name, symbol, nothing, region.role, region.paradigm, file, line)?;
+            self.out.region(id, name, symbol, description, region.role, region.paradigm, file, line)?;
         }
         Ok(())
     }

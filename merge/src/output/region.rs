@@ -9,13 +9,14 @@ pub struct Region {
     pub paradigm: Paradigm,
     pub name: String,
     pub symbol: String,
+    pub description: String,
     pub source: Option<Source>,
     pub role: RegionRole,
 }
 
 impl Region {
     pub fn new(name: &str, paradigm: Paradigm, role: RegionRole) -> Self {
-        Self { paradigm, name: name.into(), symbol: name.into(), source: None, role }
+        Self { paradigm, name: name.into(), symbol: name.into(), description: String::new(), source: None, role }
     }
 
     /// The region of the compiled function `id`, with its symbol and its source line.

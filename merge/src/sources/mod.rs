@@ -25,4 +25,5 @@ sources! {
     scripts::Scripts,
     openmp::OpenMp,
     rss::Rss,
+    samples::Samples,
 }

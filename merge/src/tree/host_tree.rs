@@ -57,6 +57,7 @@ impl HostTree {
             tree.add(ThreadId(0), started, &Creation::new_zeroed());
         }
         tree.recording.known_until = tree.recording.stopped.saturating_sub(UNWRITTEN);
+        tree.assign_samples(&spool.metadata);
         tree.add_metadata(&spool.metadata);
         Ok(tree)
     }
@@ -134,6 +135,7 @@ impl HostTree {
             ended: None,
             kernel_stream: StreamState::new(id),
             thread_buffers: vec![],
+            samples: vec![],
             blocked: None,
             name: String::new(),
         });

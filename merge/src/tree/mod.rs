@@ -4,8 +4,11 @@ mod host_tree;
 mod metadata;
 pub mod pids;
 mod process;
+mod samples;
 
-pub use process::{Attach, Mapping, Process, ProcessIndex, Program, Recording, StreamState, Switch, Thread};
+pub use process::{
+    Attach, Mapping, Process, ProcessIndex, Program, Recording, SampleStream, StreamState, Switch, Thread,
+};
 
 use crate::hosts::Host;
 use anyhow::Result;

@@ -1,7 +1,7 @@
 //! Processes, threads and the programs that they run.
 
 use rtrace_probes::layout::Tally;
-use rtrace_spool::{Blocked, EventBuffer, Placement, ThreadId, Unwritten, World};
+use rtrace_spool::{Blocked, EventBuffer, Placement, Scheduling, ThreadId, Unwritten, World};
 use std::{ops::Range, process::ExitStatus};
 use zerocopy::FromZeros;
 
@@ -23,10 +23,18 @@ pub struct Thread {
     pub kernel_stream: StreamState,
     /// The events from the preloaded library: one stream for each program that the thread has run.
     pub thread_buffers: Vec<StreamState>,
+    /// The thread has a new stream after each pause.
+    pub samples: Vec<SampleStream>,
     /// The MPI call that the thread was in at the attach.
     pub blocked: Option<Blocked>,
     /// The thread's name in the kernel at its exit; empty if that equals the process's name.
     pub name: String,
+}
+
+pub struct SampleStream {
+    pub id: u32,
+    /// `None` if the recorder was killed.
+    pub scheduling: Option<Scheduling>,
 }
 
 /// A stream of calls, and its state when the recorder last looked at its writer.

@@ -33,10 +33,21 @@ pub enum Definition<'a> {
     Region {
         id: RegionRef,
         name: StringRef,
+        description: StringRef,
         role: RegionRole,
         paradigm: Paradigm,
         file: StringRef,
         line: u32,
+    },
+    /// A property of a location. The value is a number, or the reference of a string.
+    LocationProperty(LocationRef, StringRef, u64),
+    SourceLine(SourceLineRef, StringRef, u32),
+    /// A frame of a call stack.
+    CallingContext {
+        id: CallingContextRef,
+        region: RegionRef,
+        line: SourceLineRef,
+        parent: CallingContextRef,
     },
     /// If `has_global_ranks` is set, a rank in an event is an index into all locations of the paradigm, not into
     /// `members`.
@@ -54,6 +65,8 @@ pub enum Definition<'a> {
     /// Multiplying a recorded value by `scale` gives the value in `unit`.
     MetricMember {
         id: MetricMemberRef,
+        /// Each value is a total since the start.
+        is_total: bool,
         name: StringRef,
         unit: StringRef,
         scale: f64,
@@ -109,12 +122,25 @@ callbacks! {
             id: LocationRef(id), name: StringRef(name), events, process: LocationGroupRef(process)
         };
     OTF2_GlobalDefReaderCallbacks_SetRegionCallback(
-        id: u32, name: u32, _symbol: u32, _description: u32, role: u8, paradigm: u8, _flags: u32, file: u32, line: u32,
+        id: u32, name: u32, _symbol: u32, description: u32, role: u8, paradigm: u8, _flags: u32, file: u32, line: u32,
         _last_line: u32
     ) => Definition::Region {
-        id: RegionRef(id), name: StringRef(name), role: RegionRole(role), paradigm: Paradigm(paradigm),
-        file: StringRef(file), line
+        id: RegionRef(id), name: StringRef(name), description: StringRef(description), role: RegionRole(role),
+        paradigm: Paradigm(paradigm), file: StringRef(file), line
     };
+    OTF2_GlobalDefReaderCallbacks_SetLocationPropertyCallback(id: u64, name: u32, kind: u8, value: OTF2_AttributeValue)
+        => Definition::LocationProperty(LocationRef(id), StringRef(name), match Type(kind) {
+            Type::UINT64 => value.uint64,
+            Type::STRING => value.stringRef.into(),
+            _ => 0,
+        });
+    OTF2_GlobalDefReaderCallbacks_SetSourceCodeLocationCallback(id: u32, file: u32, line: u32)
+        => Definition::SourceLine(SourceLineRef(id), StringRef(file), line);
+    OTF2_GlobalDefReaderCallbacks_SetCallingContextCallback(id: u32, region: u32, line: u32, parent: u32)
+        => Definition::CallingContext {
+            id: CallingContextRef(id), region: RegionRef(region), line: SourceLineRef(line),
+            parent: CallingContextRef(parent)
+        };
     OTF2_GlobalDefReaderCallbacks_SetGroupCallback(
         id: u32, _name: u32, kind: u8, paradigm: u8, flags: u32, count: u32, members: *const u64
     ) => Definition::Group {
@@ -130,9 +156,10 @@ callbacks! {
         id: u32, _name: u32, file: u32, _paradigm: u8, _flags: u32, comm: u32, _parent: u32
     ) => Definition::IoHandle(IoHandleRef(id), FileRef(file), CommRef(comm));
     OTF2_GlobalDefReaderCallbacks_SetMetricMemberCallback(
-        id: u32, name: u32, _description: u32, _kind: u8, _mode: u8, _values: u8, base: u8, exponent: i64, unit: u32
+        id: u32, name: u32, _description: u32, _kind: u8, mode: u8, _values: u8, base: u8, exponent: i64, unit: u32
     ) => Definition::MetricMember {
         id: MetricMemberRef(id), name: StringRef(name), unit: StringRef(unit),
+        is_total: MetricMode(mode) == MetricMode::SINCE_START,
         scale: f64::powf(if u32::from(base) == OTF2_BASE_DECIMAL { 10.0 } else { 2.0 }, exponent as f64)
     };
     OTF2_GlobalDefReaderCallbacks_SetMetricClassCallback(

@@ -72,7 +72,7 @@ impl Values<'_> {
 pub struct Attributes<'a>(*mut OTF2_AttributeList, PhantomData<&'a ()>);
 
 impl Attributes<'_> {
-    /// Yields the attributes of type UINT64 and, as their string references, those of type STRING.
+    /// Yields the attributes of type UINT64 and, as their references, those of type STRING and CALLING_CONTEXT.
     #[inline]
     pub fn iter(self) -> impl Iterator<Item = (AttributeRef, u64)> {
         // SAFETY: the list lives for the time of the callback.
@@ -85,6 +85,7 @@ impl Attributes<'_> {
                 match Type(kind) {
                     Type::UINT64 => Some((AttributeRef(id), value.uint64)),
                     Type::STRING => Some((AttributeRef(id), value.stringRef.into())),
+                    Type::CALLING_CONTEXT => Some((AttributeRef(id), value.callingContextRef.into())),
                     _ => None,
                 }
             }

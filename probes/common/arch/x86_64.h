@@ -11,3 +11,5 @@
 #define REGISTER_ARGUMENTS 6
 /// How many bits the number of a general-purpose register takes in a cookie.
 #define REGISTER_NUMBER_BITS 4
+/// The general-purpose registers and the instruction pointer.
+#define SAMPLED_REGISTERS 17

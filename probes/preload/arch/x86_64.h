@@ -3,6 +3,7 @@
 // convention, and the hand-written entry points. A header for another processor must define the same names.
 #pragma once
 #include <elf.h>
+#include <ucontext.h>
 
 #include "thread_buffer.h"
 
@@ -18,6 +19,15 @@ static inline __u64 read_ticks(void) { return __builtin_ia32_rdtsc(); }
 static inline int is_address_slot(const Elf64_Rela *relocation) {
     __u32 type = ELF64_R_TYPE(relocation->r_info);
     return type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT || type == R_X86_64_64;
+}
+
+/// Copies the registers of a signal's context in the order of their DWARF numbers. Returns the stack pointer.
+static inline __u64 copy_interrupted_registers(__u64 *to, const ucontext_t *context) {
+    static const __u8 order[SAMPLED_REGISTERS] = {REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI,
+                                                  REG_RBP, REG_RSP, REG_R8,  REG_R9,  REG_R10, REG_R11,
+                                                  REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP};
+    for (int nth = 0; nth < SAMPLED_REGISTERS; nth++) to[nth] = context->uc_mcontext.gregs[order[nth]];
+    return context->uc_mcontext.gregs[REG_RSP];
 }
 
 /// The stack of an intercepted call, after the stub has pushed the caller's registers.

@@ -1,9 +1,12 @@
 //! x86-64 with the System V ABI.
 
-use rtrace_binary::arch::register_number;
+use libc::c_long;
+use rtrace_binary::{arch::register_number, elf::KnownRegisters};
 
 /// DWARF's number for `rsp`.
 pub const STACK_POINTER: usize = 7;
+/// DWARF's number for `rbp`.
+pub const FRAME_POINTER: usize = 6;
 /// DWARF's number for `rip`.
 pub const INSTRUCTION_POINTER: usize = 16;
 /// How many integer arguments are passed in registers.
@@ -13,12 +16,48 @@ pub const MULTIARCH_FOLDER: &str = "/usr/lib/x86_64-linux-gnu";
 /// The kernel's name for the clock source that reads the cycle counter.
 pub const CYCLE_COUNTER_CLOCK_SOURCE: &str = "tsc";
 
+/// In the trampoline of a return probe, the stack pointer lies this far below that of the caller: the trampoline pushes
+/// three registers before its system call.
+pub const PROBE_PAGE_DEPTHS: &[u64] = &[0, 24, 16, 8];
+/// The system calls that wait for descriptors, each with the position of the argument that counts those.
+pub const POLLING_CALLS: [(c_long, Option<usize>); 7] = [
+    (libc::SYS_poll, Some(1)),
+    (libc::SYS_ppoll, Some(1)),
+    (libc::SYS_select, Some(0)),
+    (libc::SYS_pselect6, Some(0)),
+    (libc::SYS_epoll_wait, None),
+    (libc::SYS_epoll_pwait, None),
+    (libc::SYS_epoll_pwait2, None),
+];
+
 const RETURN_ADDRESS_BYTES: u64 = 8;
 const REGISTER_NUMBER_BITS: u32 = 4;
 
 /// Where a call has stored its return address, given the caller's stack pointer.
 pub fn return_address_slot(caller_stack_pointer: u64) -> u64 {
     caller_stack_pointer.wrapping_sub(RETURN_ADDRESS_BYTES)
+}
+
+/// The caller's stack pointer, given where a call has stored its return address.
+pub fn frame_top(slot: u64) -> u64 {
+    slot.wrapping_add(RETURN_ADDRESS_BYTES)
+}
+
+/// The frame pointer of a function whose return address is at `slot`.
+pub fn frame_pointer_for(slot: u64) -> u64 {
+    slot.wrapping_sub(size_of::<u64>() as u64)
+}
+
+/// Unwinds a frame that has no unwind table, assuming that it has a frame pointer.
+pub fn caller_by_frame_pointer(
+    own: &KnownRegisters,
+    mut read: impl FnMut(u64) -> Option<u64>,
+) -> Option<KnownRegisters> {
+    let (frame, mut caller) = (own[FRAME_POINTER].filter(|&frame| Some(frame) >= own[STACK_POINTER])?, [None; _]);
+    let slot = frame.checked_add(size_of::<u64>() as u64)?;
+    (caller[FRAME_POINTER], caller[INSTRUCTION_POINTER]) = (read(frame), Some(read(slot).filter(|&to| to != 0)?));
+    caller[STACK_POINTER] = Some(frame_top(slot));
+    Some(caller)
 }
 
 /// Packs the registers of a USDT argument list, such as `8@%rdi 8@%rsi`, for a probe's cookie. The first argument gets

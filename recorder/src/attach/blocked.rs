@@ -8,9 +8,9 @@ use crate::{
 };
 use rtrace_binary::{
     arch::{ValueLocation, argument_in_caller, called_before, copies_in_callee},
-    elf::{Image, Registers},
+    elf::Image,
 };
-use rtrace_daemon::protocol::Thread;
+use rtrace_daemon::protocol::{Registers, Thread};
 use rtrace_probes::calls::{Arg, Signature, call_name, is_trivial};
 use rtrace_spool::Blocked;
 use std::collections::BTreeSet;
@@ -65,7 +65,11 @@ fn unwind<'a>(registers: Registers, loaded: &'a [LoadedFile], memory: &Memory) -
         is_innermost,
     };
     let caller = |inner: &Frame<'a>| {
-        let step = |image: &Image<'_>, address| image.caller(address, &inner.registers, |at| memory.read(at, 0));
+        let step = |image: &Image<'_>, address| {
+            let caller =
+                image.caller_rule(address)?.caller(&inner.registers.map(Some), &mut |at| memory.read(at, 0))?;
+            Some(caller.map(Option::unwrap_or_default))
+        };
         let in_vdso = || memory.vdso().and_then(|(start, bytes)| step(&Image::parse(&bytes)?, inner.address(start)));
         let registers = if inner.file.is_some() { inner.with(step) } else { in_vdso() }?;
         (registers[SP] > inner.registers[SP]).then(|| frame(registers, false))

@@ -1,7 +1,9 @@
 //! The control block: a few words of memory that the recorder shares with all of the job's processes.
 
-use super::memory::{self, SharedMemory};
-use crate::arch::{CYCLE_COUNTER_CLOCK_SOURCE, SYNC_SHARED, full_fence};
+use crate::{
+    arch::{CYCLE_COUNTER_CLOCK_SOURCE, SYNC_SHARED, full_fence},
+    shared_memory::{self, SharedMemory},
+};
 use rtrace_probes::layout;
 use rustix::thread::futex;
 use std::{
@@ -23,7 +25,7 @@ pub struct ControlBlock {
 
 impl ControlBlock {
     pub(super) fn new() -> io::Result<Self> {
-        let file = memory::file("rtrace-control", size_of::<layout::ControlBlock>())?;
+        let file = shared_memory::file("rtrace-control", size_of::<layout::ControlBlock>())?;
         let memory = SharedMemory::map(&file, size_of::<layout::ControlBlock>(), 0)?;
         let is_steady =
             fs::read_to_string(CLOCK_SOURCE).is_ok_and(|source| source.trim() == CYCLE_COUNTER_CLOCK_SOURCE);
@@ -34,6 +36,14 @@ impl ControlBlock {
     /// Tells the probes of a pause or a resume, so that they do not fold polls across it.
     pub fn note_switch(&self) {
         self.memory.u32_at(offset_of!(layout::ControlBlock, switches)).fetch_add(1, SYNC_SHARED);
+    }
+
+    /// Call it before the job starts. With a period, the job's threads sample themselves.
+    pub fn announce_sampling(&self, timer_period: Option<u32>) {
+        self.memory.u32_at(offset_of!(layout::ControlBlock, is_sampled)).store(1, SYNC_SHARED);
+        self.memory
+            .u32_at(offset_of!(layout::ControlBlock, timer_period))
+            .store(timer_period.unwrap_or(0), SYNC_SHARED);
     }
 
     /// Makes the probes pass calls straight to MPI, and wakes the drain.

@@ -1,7 +1,7 @@
 //! Collects the processes in which the in-process probes could not start, for some or all threads.
 
-use super::{control_block::ControlBlock, memory::SharedMemory};
-use crate::{arch::READ_SHARED, process, spool::SpoolWriter};
+use super::control_block::ControlBlock;
+use crate::{arch::READ_SHARED, process, shared_memory::SharedMemory, spool::SpoolWriter};
 use indexmap::IndexMap;
 use nix::unistd::Pid;
 use rtrace_probes::layout;

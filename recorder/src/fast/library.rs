@@ -1,7 +1,6 @@
 //! Installs the preloaded library where the job's loader can open it, and sets up the job's environment.
 
-use super::memory;
-use crate::{process::PRELOADED_NAME as NAME, select::Selection, sources};
+use crate::{process::PRELOADED_NAME as NAME, select::Selection, shared_memory, sources};
 use anyhow::{Context, Result, ensure};
 use nix::{
     sys::{
@@ -48,7 +47,7 @@ impl Preload {
                 Err(error) => debug!("cannot keep the preloaded library in {}: {error:#}", cache.display()),
             }
         }
-        let mut file = memory::file(NAME, preloaded_library().len())?;
+        let mut file = shared_memory::file(NAME, preloaded_library().len())?;
         file.write_all(preloaded_library()).context("cannot keep the in-process probes in memory")?;
         // After dropping root, the process must be made dumpable again, or the job cannot open its /proc/PID/fd.
         prctl::set_dumpable(true)?;

@@ -7,7 +7,6 @@ mod drain;
 mod exits;
 mod failures;
 mod library;
-mod memory;
 mod process_table;
 mod requests;
 mod server;

@@ -97,17 +97,10 @@ impl<'a> ProcessTable<'a> {
         self.entry(pid).map(drop)
     }
 
-    /// Finds the thread that sent `request`. Its ids differ from the recorder's if it is in another PID namespace.
+    /// Finds the thread that sent `request`.
     pub fn identify(&mut self, pid: Pid, request: &RecorderRequest) -> Result<ClientThread> {
         let (process, exit_time) = self.entry(pid).map(|entry| (entry.id, entry.exit_time.clone()))?;
-        let is_it =
-            |status: &procfs::process::Status| status.nspid.iter().flatten().last() == Some(&request.tid.cast_signed());
-        let tid = if request.pid == pid.as_raw().cast_unsigned() {
-            request.tid
-        } else {
-            let mut all = Process::new(pid.as_raw())?.tasks()?.filter_map(|task| task.ok()?.status().ok());
-            all.find(is_it).context("its thread has ended")?.pid.cast_unsigned()
-        };
+        let tid = thread_id(pid, request)?;
         let is_new = self.writes_tree && request.tid != request.pid;
         Ok(ClientThread {
             tid,
@@ -187,6 +180,17 @@ impl<'a> ProcessTable<'a> {
             self.spool.write_metadata(&Metadata::Launch(process::describe_launch(pid)));
         }
     }
+}
+
+/// The id of the thread that sent `request`. It differs from the thread's own if that is in another PID namespace.
+pub fn thread_id(pid: Pid, request: &RecorderRequest) -> Result<u32> {
+    if request.pid == pid.as_raw().cast_unsigned() {
+        return Ok(request.tid);
+    }
+    let is_it =
+        |status: &procfs::process::Status| status.nspid.iter().flatten().last() == Some(&request.tid.cast_signed());
+    let mut all = Process::new(pid.as_raw())?.tasks()?.filter_map(|task| task.ok()?.status().ok());
+    Ok(all.find(is_it).context("its thread has ended")?.pid.cast_unsigned())
 }
 
 /// Writes the exit of a thread. With a status, the whole process has ended.

@@ -1,10 +1,13 @@
 //! Answers the requests that arrive on the control socket.
 
 use super::{
-    control_block::ControlBlock, failures::Failures, memory, process_table::ProcessTable, tables::Tables,
+    control_block::ControlBlock,
+    failures::Failures,
+    process_table::{self, ProcessTable},
+    tables::Tables,
     thread_buffer::ThreadBuffer,
 };
-use crate::{clock::now, context::SessionContext, process::Mapping};
+use crate::{clock::now, context::SessionContext, process::Mapping, sampling::TimerRing, shared_memory};
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
 use rtrace_probes::layout::{Purpose, RecorderRequest, Table};
@@ -91,6 +94,17 @@ impl<'a> RequestHandler<'a> {
                 self.processes.add_or_update(pid)?;
                 send(stream, &[self.control_block.file.as_fd()])?;
             }
+            Purpose::SNAPSHOT_RING => match TimerRing::new()
+                .map_err(Into::into)
+                .and_then(|ring| anyhow::Ok((ring, process_table::thread_id(pid, request)?)))
+            {
+                Ok(((ring, file), tid)) => {
+                    self.context.sampler.add_timer(pid, tid, ring);
+                    send(stream, &[file.as_fd()])?;
+                }
+                // The thread's calls are still recorded, and the report says how much time has no samples.
+                Err(error) => debug!("a thread of process {pid} gets no timer: {error:#}"),
+            },
             Purpose::WARNING => {
                 let text = CStr::from_bytes_until_nul(&request.warning).unwrap_or_default();
                 self.context.spool.warn(text.to_string_lossy().into());
@@ -109,7 +123,7 @@ impl<'a> RequestHandler<'a> {
         let (client, id) = (self.processes.identify(pid, request)?, self.buffer_ids.next().unwrap_or_default());
         let metadata = Metadata::ThreadBuffer { id, pid: pid.as_raw().cast_unsigned(), tid: client.tid, time: now() };
         let wanted = self.context.options.ring_bytes.unwrap_or(DEFAULT_RING_BYTES);
-        let ring_bytes = memory::ring_bytes_within_limits(wanted);
+        let ring_bytes = shared_memory::ring_bytes_within_limits(wanted);
         debug!("thread {} of process {pid} gets a ring of {ring_bytes} bytes", client.tid);
         let (thread_buffer, file) = ThreadBuffer::new(ThreadId(id), ring_bytes, client)?;
         self.context.spool.write_metadata(&metadata);

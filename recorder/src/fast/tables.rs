@@ -1,12 +1,12 @@
 //! Builds the table that tells a process which MPI functions to redirect. Without eBPF, also writes to the spool where
 //! the process has mapped the files that call MPI.
 
-use super::memory;
 use crate::{
     context::SessionContext,
     mpi::{Calls, MpiTraits, announce_caller, binding_frames},
     process::Mapping,
     select::Matcher,
+    shared_memory,
     symbolizer::Message,
 };
 use anyhow::{Result, ensure};
@@ -74,7 +74,7 @@ impl<'a> Tables<'a> {
         table.hooks[..hooks.len()].copy_from_slice(&hooks);
         (table.hook_count, table.return_count) = (hooks.len() as u32, returns.len() as u32);
         let bytes = [table.as_bytes(), returns.as_bytes()].concat();
-        let mut file = memory::file("rtrace-table", bytes.len())?;
+        let mut file = shared_memory::file("rtrace-table", bytes.len())?;
         file.write_all(&bytes)?;
         Ok(file)
     }

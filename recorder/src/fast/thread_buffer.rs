@@ -2,13 +2,11 @@
 //!
 //! The thread publishes its records by advancing the head, and the recorder frees their space by advancing the tail.
 
-use super::{
-    memory::{self, SharedMemory},
-    process_table::{ClientThread, ExitTime},
-};
+use super::process_table::{ClientThread, ExitTime};
 use crate::{
     arch::{READ_SHARED, WRITE_SHARED, acquire_fence},
     clock::now,
+    shared_memory::{self, SharedMemory},
 };
 use rtrace_probes::{
     Record,
@@ -41,7 +39,7 @@ pub struct ThreadBuffer {
 
 impl ThreadBuffer {
     pub fn new(id: ThreadId, ring_bytes: u32, client: ClientThread) -> io::Result<(Self, File)> {
-        let file = memory::file("rtrace-buffer", STATE_BYTES + ring_bytes as usize)?;
+        let file = shared_memory::file("rtrace-buffer", STATE_BYTES + ring_bytes as usize)?;
         let memory = SharedMemory::map(&file, STATE_BYTES, ring_bytes as usize)?;
         memory.u64_at(offset_of!(layout::ThreadBuffer, ring_bytes)).store(ring_bytes.into(), WRITE_SHARED);
         memory.u64_at(offset_of!(layout::ThreadBuffer, mark)).store((client.tid % MARKS).into(), WRITE_SHARED);

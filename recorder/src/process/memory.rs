@@ -1,4 +1,4 @@
-//! Reads a stopped process's memory.
+//! Reads another process's memory.
 
 use super::mappings::Mapping;
 use nix::unistd::Pid;
@@ -23,7 +23,11 @@ impl Memory {
 
     pub fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; length];
-        self.file.as_ref()?.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
+        self.read_into(address, &mut bytes).then_some(bytes)
+    }
+
+    pub fn read_into(&self, address: u64, to: &mut [u8]) -> bool {
+        self.file.as_ref().is_some_and(|file| file.read_exact_at(to, address).is_ok())
     }
 
     /// The address and the contents of the vDSO, which has no file.

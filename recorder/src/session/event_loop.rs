@@ -172,6 +172,8 @@ impl State<'_> {
         self.is_paused = !on;
         if self.is_paused {
             self.sources.pause(spool);
+        } else {
+            self.sources.resume();
         }
         Ok(())
     }

@@ -38,6 +38,8 @@ pub struct Kernel {
     /// The map in which the probes count each thread's hits. The in-process probes take it, and end a fold of polls
     /// when a count changes.
     pub marks: Option<OwnedFd>,
+    /// The map of the return addresses that return probes have replaced. The sampler takes it.
+    pub saved_returns: Option<OwnedFd>,
     events: MessageSocket,
     pending_stops: PendingStops,
     rings: Rings,
@@ -60,10 +62,11 @@ impl Kernel {
         let mut descriptors = descriptors.into_iter();
         let (events, marks) =
             (MessageSocket::new(descriptors.next().context(HELPER_LOST)?.into(), u32::MAX), descriptors.next());
+        let saved_returns = descriptors.next();
         let pending_stops = Map::HashMap(MapData::from_fd(descriptors.next().context(HELPER_LOST)?)?).try_into()?;
         let mut rings = descriptors.map(|ring| anyhow::Ok(Ring::try_from(Map::RingBuf(MapData::from_fd(ring)?))?));
         let rings = Rings { tree: rings.next().context(HELPER_LOST)??, calls: rings.collect::<Result<_>>()? };
-        Ok(Self { helper, opened, marks, events, pending_stops, rings, can_mount: false })
+        Ok(Self { helper, opened, marks, saved_returns, events, pending_stops, rings, can_mount: false })
     }
 
     pub fn isolate_mounts(&mut self) -> bool {
@@ -84,7 +87,7 @@ impl Kernel {
         start: impl FnOnce(),
     ) -> Result<(Ending, bool)> {
         let Self { helper, opened, events, pending_stops, rings, can_mount, .. } = self;
-        let SessionContext { options, spool, symbolizer, remote } = session;
+        let SessionContext { options, spool, symbolizer, remote, .. } = session;
         let budget =
             options.budget.zip(opened.cost.clone().ok()).map(|(share, cost)| Budget::new(share, cost, remote.clone()));
         let observer = Observer::new(symbolizer.clone(), budget, options.profile.then(Profile::default));

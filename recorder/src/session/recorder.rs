@@ -11,6 +11,7 @@ use crate::{
     fast::Fast,
     helper::{Helper, NoDaemon},
     options::{Job, Options},
+    sampling::{Sampler, Setup},
     sources::{self, Sources},
     spool::SpoolWriter,
     symbolizer::Symbolizer,
@@ -101,17 +102,27 @@ impl Recorder {
         // Each file with probes takes a descriptor.
         requirements::allow_most_files()?;
         let spool = &SpoolWriter::new(spool, self.options.max_spool_bytes).context("cannot write the spool")?;
-        let Self { kernel, fast, options, remote, commands } = self;
+        let Self { mut kernel, fast, options, remote, commands } = self;
         // Without `uprobe_multi` the probes take seconds to come out, which `await_end` should not wait for.
         let helper =
             kernel.as_ref().ok().filter(|kernel| !kernel.opened.has_single_probes).map(|kernel| kernel.helper.clone());
         let sources = &sources::enabled(&options);
         let (symbolizer, run_symbolizer) = Symbolizer::new(&options.selection.debug_files, spool);
+        let probes = kernel.as_mut().ok().and_then(|kernel| Some((&kernel.helper, kernel.saved_returns.take()?)));
+        let sampling = Setup::new(&options, probes);
+        if let Some((fast, sampling)) = fast.as_ref().zip(sampling.as_ref()) {
+            fast.control_block().announce_sampling(sampling.timer_period());
+        }
+        let sampling = sampling.map(|setup| Sampler::new(setup, &options, spool)).transpose();
+        let (sampler, run_sampler) = sampling.context("cannot start the sampler")?.unzip();
         let ending = thread::scope(|scope| {
             scope.spawn(run_symbolizer);
+            run_sampler.into_iter().for_each(|run| _ = scope.spawn(run));
+            let sampler = &scopeguard::guard(sampler.unwrap_or_default(), |sampler| sampler.stop());
             // The symbolizer's thread ends when this handle is dropped, which must happen inside the scope.
             let symbolizer = symbolizer;
-            let context = SessionContext { options: &options, spool, symbolizer: &symbolizer, remote: &remote };
+            let context =
+                SessionContext { options: &options, spool, symbolizer: &symbolizer, sampler, remote: &remote };
             write_beginning(context, sources, kernel.as_ref().ok().map(|kernel| &kernel.opened))?;
             let control_block = fast.as_ref().map(Fast::control_block);
             let event_loop = EventLoop::new(context, sources, control_block.as_deref(), commands, stop)

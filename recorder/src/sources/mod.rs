@@ -39,6 +39,7 @@ register! {
     scheduler::Scheduler,
     counters::Counters,
     rss::Rss,
+    samples::Samples,
 }
 
 /// New instances of the sources that the options ask for.

@@ -18,6 +18,7 @@ use rtrace_binary::{
     elf::{Binary, Image},
 };
 use rtrace_daemon::protocol::Opened;
+use rtrace_interpreters::{R_COLLAPSED, R_HIDDEN, R_SKIPPED};
 use rtrace_probes::layout::{Action, Part, Runtime};
 use std::{fs, path::Path};
 
@@ -28,15 +29,7 @@ const FUNCTION: u64 = 4;
 const LANGUAGE: Language = Language { title: "R", is_in_process: false };
 /// R starts up inside this function.
 const START_UP: &str = "setup_Rmainloop";
-const INTERNALS: Internals = Internals {
-    skipped: "base::tryCatch* base::doTryCatch base::try base::withCallingHandlers base::with*Restart* \
-              base::doWithOneRestart base::docall base::makeRestart* base::eval base::evalq base::eval.parent \
-              base::force base::match.fun base::parent.frame base::sys.* base::.handleSimpleError \
-              base::.signalSimpleWarning base::suppress*",
-    collapsed: "base::library base::require base::requireNamespace base::loadNamespace base::getNamespace",
-    hidden: "compiler::* base::lazyLoadDBfetch base::..getNamespace",
-    helpers: "",
-};
+const INTERNALS: Internals = Internals { skipped: R_SKIPPED, collapsed: R_COLLAPSED, hidden: R_HIDDEN, helpers: "" };
 
 #[derive(Default)]
 pub struct R;

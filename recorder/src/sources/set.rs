@@ -109,6 +109,10 @@ impl Sources {
         self.for_each(|source| source.pause(spool));
     }
 
+    pub fn resume(&self) {
+        self.for_each(|source| source.resume());
+    }
+
     pub fn end(&self, spool: &SpoolWriter) {
         self.for_each(|source| source.end(spool));
     }

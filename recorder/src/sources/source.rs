@@ -88,6 +88,8 @@ pub trait Source {
     /// The recording has been paused. A source that batches readings should write them.
     fn pause(&mut self, _spool: &SpoolWriter) {}
 
+    fn resume(&mut self) {}
+
     /// The recording is over, and this is the last chance to write to the spool.
     fn end(&mut self, _spool: &SpoolWriter) {}
 }

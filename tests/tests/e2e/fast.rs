@@ -3,10 +3,10 @@
 use nix::sys::signal::{Signal, kill};
 use rtrace_tests::{Archive, Mpi, Scene, program, wait_until};
 
-const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups env HOME=$PWD";
+pub const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups env HOME=$PWD";
 
 /// A scene whose folder belongs to the user `nobody`, and has a copy of rtrace.
-fn unprivileged_scene() -> Scene {
+pub fn unprivileged_scene() -> Scene {
     let scene = Scene::default();
     scene.run("cp $(command -v rtrace) . && chown 65534 .").exits(0);
     scene

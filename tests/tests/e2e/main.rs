@@ -32,6 +32,7 @@ mod replacing;
 mod report;
 mod requests;
 mod root_causes;
+mod samples;
 mod scheduler;
 mod signals;
 mod slurm;

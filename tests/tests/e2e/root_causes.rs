@@ -1,6 +1,6 @@
 //! Planted delays, and the code that the report blames for them.
 
-use rtrace_tests::{Mpi, Scene};
+use rtrace_tests::{Mpi, Rng, Scene, program, python};
 use serde_json::{Value, json};
 
 fn number(value: &Value) -> f64 {
@@ -72,4 +72,123 @@ fn the_predicted_gain_is_the_measured_one_and_the_summary_has_the_finding() {
         .is_clean()
         .says("finding: work (uneven.c:9) takes 0.")
         .says(" s longer on rank 0 than on the others");
+}
+
+const PATTERNS: [&str; 6] = ["chain", "allreduce", "iallreduce", "fence", "test", "probe"];
+
+/// The report on a job that is traced with no option.
+fn report_on(scene: &Scene, job: &str) -> Value {
+    scene.trace(&format!("-- {job}")).is_clean();
+    scene.run("rtrace report out --json").json()
+}
+
+/// Whether the first root cause is this function on this rank, with these seconds within 15%.
+fn is_first(report: &Value, function: &str, rank: usize, seconds: f64) -> bool {
+    let first = &report["root_causes"][0];
+    println!("expected {function} on rank {rank} with {seconds} s, and found {first}");
+    first["function"] == function && first["rank"] == rank && (number(&first["seconds"]) / seconds - 1.0).abs() < 0.15
+}
+
+#[test]
+fn with_no_option_the_planted_function_comes_first() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    scene.build(mpi, "planted.c", "-g -O2");
+    for pattern in PATTERNS {
+        let (work, ranks) = if pattern == "chain" { ("sleep", 4) } else { ("spin", 2) };
+        let report = report_on(&scene, &format!("{} ./app {work} 2 {pattern},1,0,100,500", mpi.launcher(ranks)));
+        assert!(is_first(&report, "slow_1", 0, (ranks - 1) as f64), "{pattern}: {:#}", report["root_causes"]);
+        assert!(report["root_causes"][0]["source"].as_str().unwrap().contains("planted.c:"));
+        assert_eq!(report["critical_path"]["functions"][0]["name"], "slow_1");
+        assert!(!scene.run("rtrace report out").stdout.contains("outside all regions"));
+    }
+    scene.build(Mpi::Mpich4, "uneven.c", "-g -fopenmp");
+    let report = report_on(&scene, "env OMP_NUM_THREADS=2 ./app 0 1000 100");
+    assert!(is_first(&report, "work", 0, 0.9) && report["root_causes"][0]["thread"] == 1);
+}
+
+/// A random program for `planted.c`: its ranks, its arguments, and the function, rank and seconds of its largest cause.
+fn random_program(seed: u64, is_balanced: bool) -> (usize, String, (String, usize, f64)) {
+    let rng = &mut Rng(seed);
+    let (ranks, rounds, phases, first) = (2 + rng.below(7), 2 + rng.below(4), 2 + rng.below(3), rng.below(4));
+    let work = if ranks <= std::thread::available_parallelism().unwrap().get() { "spin" } else { "sleep" };
+    let (mut arguments, largest, mut expected) = (format!("{work} {rounds}"), rng.below(phases), Default::default());
+    for phase in 0..phases {
+        let (pattern, function, rank) = (PATTERNS[rng.below(6)], (first + phase) % 4, rng.below(ranks));
+        let extra = if phase == largest { 500 + rng.below(300) } else { rng.below(2) * rng.below(300) } / rounds;
+        let (common, extra) = ((100 + rng.below(200)) / rounds, if is_balanced { 0 } else { extra });
+        arguments += &format!(" {pattern},{function},{rank},{common},{extra}");
+        if phase == largest {
+            expected = (format!("slow_{function}"), rank, (extra * rounds * (ranks - 1)) as f64 / 1e3);
+        }
+    }
+    (ranks, arguments, expected)
+}
+
+fn seeds() -> u64 {
+    std::env::var("RTRACE_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap())
+}
+
+#[test]
+fn random_programs_have_their_largest_cause_first() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    scene.build(mpi, "planted.c", "-g -O2");
+    let is_missed = |&seed: &u64| {
+        let (ranks, arguments, (function, rank, seconds)) = random_program(seed, false);
+        println!("seed {seed}: {ranks} ranks, {arguments}");
+        !is_first(&report_on(&scene, &format!("{} ./app {arguments}", mpi.launcher(ranks))), &function, rank, seconds)
+    };
+    let missed: Vec<_> = (0..seeds()).filter(is_missed).collect();
+    println!("missed: {missed:?}");
+    assert!(20 * missed.len() as u64 <= seeds());
+}
+
+#[test]
+fn balanced_random_programs_have_no_cause() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    scene.build(mpi, "planted.c", "-g -O2");
+    for seed in 0..seeds() / 5 {
+        let (ranks, arguments, _) = random_program(seed, true);
+        let report = report_on(&scene, &format!("{} ./app {arguments}", mpi.launcher(ranks)));
+        assert_eq!(report["root_causes"], json!([]), "{ranks} ranks, {arguments}");
+    }
+}
+
+#[test]
+fn the_gain_that_samples_predict_is_the_measured_one() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    scene.build(mpi, "planted.c", "-g -O2");
+    let [even, uneven] = ["400,0", "200,600"].map(|times| {
+        let job = format!("{} ./app sleep 3 allreduce,0,2,{times}", mpi.launcher(3));
+        scene.trace(&job).is_clean().figure("microseconds") as f64 / 1e6
+    });
+    let report = scene.run("rtrace report out --json").json();
+    is_near(number(&report["root_causes"][0]["gain_seconds"]), uneven - even, 0.2);
+}
+
+#[test]
+fn a_join_is_charged_to_the_slowest_threads_function() {
+    let scene = Scene::default();
+    scene.compile("cc -O2", "joined.c", "");
+    let report = report_on(&scene, "./app 1000");
+    assert!(is_first(&report, "extra_work", 0, 1.0) && report["root_causes"][0]["thread"] == 3);
+    let balanced = report_on(&scene, "./app 0");
+    assert_eq!(balanced["root_causes"], json!([]));
+    assert!(balanced["findings"].to_string().contains("common_work (joined.c:7) takes the most time"));
+}
+
+#[test]
+fn a_slow_worker_of_a_python_pool_or_an_r_cluster_is_named() {
+    let scene = Scene::default();
+    let pool = format!("{} {}", python(), program("pool.py"));
+    let jobs = ["fork 1.5", "spawn 1.5", "forkserver 1.5"].map(|arguments| format!("{pool} {arguments}"));
+    for job in jobs.into_iter().chain(["fork", "socket"].map(|kind| format!("Rscript {} {kind}", program("pool.R")))) {
+        scene.trace(&job).exits(0).says("finding: extra_work ");
+        let report = scene.run("rtrace report out --json").json();
+        is_near(number(&report["root_causes"][0]["extra_seconds"]), 1.5, 0.15);
+    }
+    // With traced functions, the master's `wait` has the most exclusive time.
+    scene.trace(&format!("--lang python {pool} fork 0")).exits(0);
+    let report = scene.run("rtrace report out --json").json();
+    assert_eq!(report["root_causes"], json!([]));
+    assert!(report["findings"].to_string().contains("common_work takes the most time"), "{}", report["findings"]);
 }

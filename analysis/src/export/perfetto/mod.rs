@@ -1,6 +1,8 @@
-//! Writes a Perfetto trace. Regions become slices. Messages and task dependencies become flows.
+//! Writes a Perfetto trace. Regions become slices. Messages and task dependencies become flows. Samples become
+//! Perfetto's own call-stack samples.
 
 mod schema;
+mod stacks;
 
 use crate::{
     analysis::Analysis,
@@ -59,7 +61,11 @@ impl Writer<'_> {
         let definitions = &self.analysis.trace.definitions;
         let names = ["send", "receive"].into_iter().chain(definitions.regions.iter().map(|region| &*region.name));
         let names = (SEND..).zip(names).map(|(id, text)| Name { id, text: text.into() }).collect();
-        self.packet(Packet { interned: Some(Interned { names }), flags: STATE_CLEARED, ..Packet::default() })?;
+        self.packet(Packet {
+            interned: Some(Interned { names, ..stacks::interned(trace) }),
+            flags: STATE_CLEARED,
+            ..Packet::default()
+        })?;
         let (mut tasks, mut tracks) = (self.tasks(), vec![]);
         for (pid, process) in (1..).zip(&definitions.processes) {
             let parent =
@@ -78,6 +84,7 @@ impl Writer<'_> {
                 );
                 self.slices(self.last_track, location, &mut tasks)?;
                 self.counters(parent, Some(name).filter(|_| tid != pid), timeline)?;
+                self.samples(pid, tid, timeline)?;
             }
         }
         self.messages(&tracks)
@@ -134,6 +141,14 @@ impl Writer<'_> {
             })?;
         }
         Ok(())
+    }
+
+    fn samples(&mut self, pid: u32, tid: u32, timeline: &Timeline) -> io::Result<()> {
+        timeline.samples.iter().try_for_each(|sample| {
+            let timestamp = Some((sample.time - self.analysis.trace.start).cast_unsigned());
+            let sample = Some(Sample { cpu: 0, pid, tid, stack: u64::from(sample.context) + 1 });
+            self.packet(Packet { timestamp, sample, flags: NEEDS_STATE, ..Packet::default() })
+        })
     }
 
     /// A receiving call may begin before the send, and a flow cannot go back in time. So a flow joins two instant

@@ -31,6 +31,8 @@ pub struct Packet {
     pub flags: u32,
     #[prost(message, optional, tag = "60")]
     pub track: Option<Track>,
+    #[prost(message, optional, tag = "66")]
+    pub sample: Option<Sample>,
 }
 
 #[derive(Message)]
@@ -65,6 +67,59 @@ pub struct Annotation {
 pub struct Interned {
     #[prost(message, repeated, tag = "2")]
     pub names: Vec<Name>,
+    #[prost(message, repeated, tag = "5")]
+    pub function_names: Vec<Name>,
+    #[prost(message, repeated, tag = "6")]
+    pub frames: Vec<Frame>,
+    #[prost(message, repeated, tag = "7")]
+    pub stacks: Vec<Stack>,
+    #[prost(message, repeated, tag = "17")]
+    pub mapping_paths: Vec<Name>,
+    #[prost(message, repeated, tag = "19")]
+    pub mappings: Vec<Mapping>,
+}
+
+#[derive(Message)]
+pub struct Sample {
+    /// The processor is not known, but Perfetto needs one.
+    #[prost(uint32, required, tag = "1")]
+    pub cpu: u32,
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+    #[prost(uint32, tag = "3")]
+    pub tid: u32,
+    #[prost(uint64, tag = "4")]
+    pub stack: u64,
+}
+
+#[derive(Message)]
+pub struct Stack {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    /// Outermost first.
+    #[prost(uint64, repeated, packed = "false", tag = "2")]
+    pub frames: Vec<u64>,
+}
+
+#[derive(Message)]
+pub struct Frame {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, tag = "2")]
+    pub function_name: u64,
+    #[prost(uint64, tag = "3")]
+    pub mapping: u64,
+    /// Perfetto merges the frames that have the same mapping and address.
+    #[prost(uint64, tag = "4")]
+    pub address: u64,
+}
+
+#[derive(Message)]
+pub struct Mapping {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, tag = "7")]
+    pub path: u64,
 }
 
 #[derive(Message)]

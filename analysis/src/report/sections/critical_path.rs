@@ -3,8 +3,9 @@
 use crate::{
     analysis::Analysis,
     critical_path::Segment,
-    trace::Timeline,
-    units::{longest_first, seconds},
+    cursors::Cursors,
+    trace::{NONE, Role, Timeline, Trace},
+    units::{longest_first, ratio, seconds},
 };
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -18,6 +19,11 @@ pub struct CriticalPath {
     /// The regions' exclusive time on the path, longest first.
     pub regions: Vec<RegionShare>,
     pub outside_regions_seconds: f64,
+    /// The time outside all regions and directly in OpenMP's parallel regions, divided by the samples on the path.
+    pub functions: Vec<RegionShare>,
+    /// The names of the regions whose time is among `functions`.
+    #[serde(skip)]
+    pub divided_regions: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -60,7 +66,39 @@ pub fn compute(Analysis { trace, critical_path, .. }: &Analysis) -> CriticalPath
         by_region.into_iter().map(|(name, seconds)| RegionShare { name: name.into(), seconds }).collect();
     longest_first(&mut ranks, |rank| rank.seconds);
     longest_first(&mut regions, |region| region.seconds);
-    CriticalPath { seconds: all, ranks, regions, outside_regions_seconds: (all - inside).max(0.0) }
+    let outside_regions_seconds = (all - inside).max(0.0);
+    let parallel = trace.definitions.regions.iter().filter(|region| region.role == Role::Parallel);
+    let mut divided_regions: Vec<_> = parallel.map(|region| region.name.clone()).collect();
+    let in_parallel = regions.iter().filter(|region| divided_regions.contains(&region.name));
+    let functions =
+        functions(trace, critical_path, in_parallel.fold(outside_regions_seconds, |sum, region| sum + region.seconds));
+    divided_regions.retain(|_| !functions.is_empty());
+    CriticalPath { seconds: all, ranks, regions, outside_regions_seconds, functions, divided_regions }
+}
+
+/// Divides `seconds` as the samples on the path are that lie in no region but a parallel one.
+fn functions(trace: &Trace, path: &[Segment], seconds: f64) -> Vec<RegionShare> {
+    let (stacks, cursors, mut sums) = (&trace.definitions.stacks, Cursors::default(), BTreeMap::<u32, f64>::new());
+    for segment in path {
+        let timeline = &trace.timelines[segment.location as usize];
+        let later =
+            &timeline.samples[cursors.partition_point(&timeline.samples, |sample| sample.time < segment.start)..];
+        for sample in later.iter().take_while(|sample| sample.time < segment.end) {
+            if sample.state == NONE || trace.region(timeline.path_at(sample)).role == Role::Parallel {
+                *sums.entry(stacks.responsible(sample.context)).or_default() += sample.seconds();
+            }
+        }
+    }
+    let sampled: f64 = sums.values().sum();
+    let share = |(function, own): (u32, f64)| {
+        Some(RegionShare {
+            name: stacks.functions.get(function as usize)?.name.clone(),
+            seconds: seconds * ratio(own, sampled),
+        })
+    };
+    let mut all: Vec<_> = sums.into_iter().filter_map(share).collect();
+    longest_first(&mut all, |function| function.seconds);
+    all
 }
 
 /// The exclusive time of each call path within the segments, which must be in time order.

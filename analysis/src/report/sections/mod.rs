@@ -6,26 +6,35 @@
 //! Field names are the JSON keys, so renaming one breaks users' scripts. A `rank` is an index into `processes`, which
 //! for an MPI process equals its rank. Lists have the costliest entry first, unless they are ordered by rank.
 
+mod binding;
 mod counters;
 mod critical_path;
 mod efficiency;
+mod hot_spot;
 mod message_kinds;
 mod preemption;
 mod profile;
 mod quality;
 mod root_causes;
+mod samples;
+mod sampling;
 mod tasks;
 mod traffic;
 mod wait_states;
 
+pub use binding::Binding;
 pub use counters::Counter;
 pub use critical_path::CriticalPath;
 pub use efficiency::{Efficiencies, Efficiency, Factors};
+pub use hot_spot::HotSpot;
 pub use message_kinds::MessageKinds;
 pub use preemption::Preemption;
 pub use profile::{PathProfile, Profile, RegionProfile, Spread};
 pub use quality::Quality;
 pub use root_causes::RootCause;
+pub use samples::{
+    Caller, SampledFunction, SampledLibrary, SampledLine, SampledMpiCall, SampledPath, Samples, ThreadSpread,
+};
 pub use tasks::TaskFigures;
 pub use traffic::{SMALL_BYTES, Traffic};
 pub use wait_states::{Cause, WaitState, WaitStates};
@@ -34,9 +43,10 @@ use super::{finding::Finding, sum_scope::SumScope};
 use crate::{
     analysis::Analysis,
     names::{CallSite, ShortNames},
-    trace::RegionKind,
+    trace::{RegionKind, Trace},
     units::seconds,
 };
+use sampling::Sampling;
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -53,6 +63,7 @@ pub struct Report {
     pub warnings: Vec<String>,
     pub root_causes: Vec<RootCause>,
     pub profile: Profile,
+    pub samples: Option<Samples>,
     pub traffic: Traffic,
     pub wait_states: WaitStates,
     pub critical_path: CriticalPath,
@@ -61,7 +72,10 @@ pub struct Report {
     pub message_kinds: Vec<MessageKinds>,
     pub counters: Vec<Counter>,
     pub preemption: Option<Preemption>,
+    pub bindings: Vec<Binding>,
     pub quality: Quality,
+    #[serde(skip)]
+    pub hot_spot: Option<HotSpot>,
     /// What the times of all regions are summed over.
     #[serde(skip)]
     pub region_sum: SumScope,
@@ -87,12 +101,20 @@ pub(super) fn compute(analysis: &Analysis) -> Report {
     let trace = &analysis.trace;
     let definitions = &trace.definitions;
     // These visit every wait, message or state, so they run in parallel.
-    let ((wait_states, traffic, critical_path, efficiency), root_causes) = rayon::join(
+    let ((wait_states, traffic, critical_path, efficiency), (root_causes, samples, bindings, pooled)) = rayon::join(
         || {
             let (wait_states, traffic) = (wait_states::compute(analysis), traffic::compute(analysis));
             (wait_states, traffic, critical_path::compute(analysis), efficiency::compute(analysis))
         },
-        || root_causes::compute(analysis),
+        || {
+            let sampling = &Sampling::new(analysis);
+            let pools = sampling
+                .pools
+                .iter()
+                .flat_map(|pool| pool.members.iter().map(|member| member.location).chain([pool.master]));
+            let (samples, bindings) = (samples::compute(analysis, sampling), binding::compute(analysis, sampling));
+            (root_causes::compute(analysis, sampling), samples, bindings, pools.collect::<Vec<_>>())
+        },
     );
     let mpi_sum = SumScope::of(trace, |kind| kind == RegionKind::Mpi);
     let profile = profile::compute(analysis);
@@ -111,12 +133,13 @@ pub(super) fn compute(analysis: &Analysis) -> Report {
             .collect(),
         findings: vec![],
         warnings: collect_warnings(analysis, &traffic, &quality),
-        names: short_names(&profile, &counters),
+        names: short_names(trace, &profile, &counters),
         region_sum: SumScope::of(trace, |_| true),
         mpi_sum,
-        wait_sum: mpi_sum.with_teams(&analysis.workers),
+        wait_sum: mpi_sum.with_teams(&analysis.workers).with_pools(trace, &pooled),
         root_causes,
         profile,
+        samples,
         traffic,
         wait_states,
         critical_path,
@@ -125,7 +148,9 @@ pub(super) fn compute(analysis: &Analysis) -> Report {
         message_kinds: message_kinds::compute(analysis),
         counters,
         preemption: preemption::compute(analysis),
+        bindings,
         quality,
+        hot_spot: hot_spot::compute(analysis),
     }
 }
 
@@ -138,9 +163,10 @@ fn collect_warnings(analysis: &Analysis, traffic: &Traffic, quality: &Quality) -
     [traffic.warnings(), quality.warnings(), analysis.waits.warnings.clone()].concat()
 }
 
-fn short_names(profile: &Profile, counters: &[Counter]) -> ShortNames {
+fn short_names(trace: &Trace, profile: &Profile, counters: &[Counter]) -> ShortNames {
     let regions = profile.regions.iter().map(|region| &*region.name);
     let sites = profile.call_paths.iter().filter_map(|path| path.call_site.as_deref());
     let callers = sites.map(|site| CallSite::parse(site).function);
-    ShortNames::for_tables(regions.chain(callers).chain(counters.iter().map(|counter| &*counter.name)))
+    let sampled = trace.definitions.stacks.functions.iter().map(|function| &*function.name);
+    ShortNames::for_tables(regions.chain(callers).chain(sampled).chain(counters.iter().map(|counter| &*counter.name)))
 }

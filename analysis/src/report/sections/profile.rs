@@ -7,6 +7,7 @@ use crate::{
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
+use std::collections::BTreeMap;
 
 #[derive(Serialize)]
 pub struct Profile {
@@ -24,6 +25,8 @@ pub struct RegionProfile {
     pub calls: u64,
     pub inclusive: Spread,
     pub exclusive: Spread,
+    /// How much each counter of `--metrics` has grown in the region, without the regions inside it.
+    pub metrics: BTreeMap<String, f64>,
 }
 
 #[derive(Serialize)]
@@ -121,9 +124,14 @@ pub fn compute(Analysis { trace, .. }: &Analysis) -> Profile {
             exclusive,
         }
     };
-    let called = regions.iter().zip(&by_region).filter(|(_, totals)| totals.calls > 0);
+    let mut metrics = vec![BTreeMap::<String, f64>::new(); regions.len()];
+    for (&(region, counter), value) in trace.timelines.iter().flat_map(|timeline| &timeline.counted) {
+        let name = trace.definitions.counters[counter as usize].name.clone();
+        *metrics[region as usize].entry(name).or_default() += value;
+    }
+    let called = regions.iter().zip(&by_region).zip(metrics).filter(|((_, totals), _)| totals.calls > 0);
     let mut regions: Vec<_> = called
-        .map(|(region, totals)| {
+        .map(|((region, totals), metrics)| {
             let [inclusive, exclusive] = totals.spreads(processes);
             let line = region.file.as_ref().map(|_| region.line);
             RegionProfile {
@@ -134,6 +142,7 @@ pub fn compute(Analysis { trace, .. }: &Analysis) -> Profile {
                 calls: totals.calls,
                 inclusive,
                 exclusive,
+                metrics,
             }
         })
         .collect();

@@ -1,10 +1,12 @@
 //! Builds [`Definitions`] from an archive's global definitions. Other tracers may write them with sparse ids, out of
 //! order, or once for each process, so references are resolved only after all have been read.
 
+use super::stacks::{RawRegion, RawStacks};
 use crate::trace::{
-    definitions::{Counter, Definitions, Lifecycle, Location, Process, Region, RegionKind},
+    definitions::{Counter, Definitions, Lifecycle, Location, Process, Region, RegionKind, Scheduling},
     index::NONE,
     role::Role,
+    timeline::SampleKind,
 };
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -30,11 +32,13 @@ struct Raw {
     ranks: FxHashMap<Paradigm, Vec<u64>>,
     groups: FxHashMap<GroupRef, Group>,
     comms: Vec<(CommRef, GroupRef, Option<GroupRef>)>,
-    members: IndexMap<u32, (StringRef, StringRef, f64)>,
+    members: IndexMap<u32, (StringRef, StringRef, f64, bool)>,
     metrics: FxHashMap<u32, Vec<u32>>,
     instances: Vec<(u32, u32)>,
     attributes: Vec<(u32, StringRef)>,
     parameters: Vec<(u32, StringRef)>,
+    properties: Vec<(LocationRef, StringRef, u64)>,
+    stacks: RawStacks,
 }
 
 pub fn read(reader: &Reader) -> Result<Definitions> {
@@ -51,9 +55,15 @@ pub fn read(reader: &Reader) -> Result<Definitions> {
         Definition::Node(id, name) => _ = raw.nodes.insert(id.0, name),
         Definition::Process { id, name, node, creator } => _ = raw.processes.insert(id, (name, node.0, creator)),
         Definition::Location { id, name, events, process } => _ = raw.locations.insert(id, (name, events, process)),
-        Definition::Region { id, name, role, paradigm, file, line } => {
-            raw.regions.push((id.0, name, role, paradigm, file, line))
+        Definition::LocationProperty(location, name, value) => raw.properties.push((location, name, value)),
+        Definition::Region { id, name, description, role, paradigm, file, line } => {
+            raw.regions.push((id.0, name, role, paradigm, file, line));
+            if paradigm == Paradigm::SAMPLING {
+                raw.stacks.regions.insert(id, RawRegion { name, description, role, file, line });
+            }
         }
+        Definition::SourceLine(id, file, line) => raw.stacks.lines.push((id, file, line)),
+        Definition::CallingContext { id, region, line, parent } => raw.stacks.contexts.push((id, region, line, parent)),
         Definition::Group { kind: GroupType::LOCATIONS, paradigm, members, .. } => {
             _ = raw.ranks.insert(paradigm, members.into())
         }
@@ -64,12 +74,15 @@ pub fn read(reader: &Reader) -> Result<Definitions> {
         Definition::Comm(id, first, second) => raw.comms.push((id, first, second)),
         Definition::IoHandle(_, _, CommRef::NONE) => {}
         Definition::IoHandle(id, file, comm) => _ = all.shared_files.insert(id, (file, comm)),
-        Definition::MetricMember { id, name, unit, scale } => _ = raw.members.insert(id.0, (name, unit, scale)),
+        Definition::MetricMember { id, name, unit, scale, is_total } => {
+            _ = raw.members.insert(id.0, (name, unit, scale, is_total))
+        }
         Definition::Metric(id, members) => _ = raw.metrics.insert(id.0, members.into()),
         Definition::MetricInstance(id, class) => raw.instances.push((id.0, class.0)),
     })?;
     all.add_processes(&mut raw);
     all.add_comms(&raw);
+    all.add_samples(&mut raw);
     all.add_regions(&raw);
     all.add_counters(&raw);
     all.attributes = raw.attributes.iter().map(|&(id, name)| (all.text(name), id)).collect();
@@ -98,6 +111,7 @@ impl Definitions {
             name: self.text(name),
             process: number(&process).unwrap_or(0),
             events,
+            scheduling: Scheduling::default(),
         };
         self.locations = raw.locations.iter().map(location).collect();
         self.locations.sort_by_key(|location| location.process);
@@ -129,6 +143,35 @@ impl Definitions {
             .iter()
             .map(|&(id, first, second)| (id, [first].into_iter().chain(second).filter_map(side).collect()))
             .collect();
+    }
+
+    /// Other tracers may write Enter and Leave for sampled functions, so those are regions unless rtrace's samples
+    /// refer to them.
+    fn add_samples(&mut self, raw: &mut Raw) {
+        let kind_of =
+            |name: String| SampleKind::ALL.into_iter().find(|kind| name.strip_prefix("Sample: ") == Some(kind.name()));
+        self.sample_kinds =
+            raw.parameters.iter().filter_map(|&(id, name)| Some((id, kind_of(self.text(name))?))).collect();
+        if self.sample_kinds.is_empty() {
+            return;
+        }
+        (self.stacks, self.context_numbers) = raw.stacks.resolve(self);
+        raw.regions.retain(|&(_, _, _, paradigm, ..)| paradigm != Paradigm::SAMPLING);
+        let numbers: FxHashMap<_, _> = self.locations.iter().map(|location| location.id).zip(0..).collect();
+        for &(location, name, value) in &raw.properties {
+            let (name, text) = (self.text(name), self.text(StringRef(value as u32)));
+            let Some(Location { scheduling, .. }) = numbers.get(&location).map(|&at: &usize| &mut self.locations[at])
+            else {
+                continue;
+            };
+            match &*name {
+                "RunningTime" => scheduling.running = value,
+                "RunQueueTime" => scheduling.run_queue = value,
+                "HostProcessors" => scheduling.host_processors = value,
+                "Processors" => scheduling.processors = text,
+                _ => {}
+            }
+        }
     }
 
     fn add_regions(&mut self, raw: &Raw) {
@@ -172,7 +215,12 @@ impl Definitions {
         self.counters = raw
             .members
             .values()
-            .map(|&(name, unit, scale)| Counter { name: self.text(name), unit: self.text(unit), scale })
+            .map(|&(name, unit, scale, is_total)| Counter {
+                name: self.text(name),
+                unit: self.text(unit),
+                scale,
+                is_total,
+            })
             .collect();
         let counters = |class: &u32| -> Option<Vec<u32>> {
             raw.metrics.get(class)?.iter().map(|member| Some(raw.members.get_index_of(member)? as u32)).collect()

@@ -5,7 +5,9 @@ use crate::trace::{
     definitions::{Definitions, Location, RegionKind},
     index::NONE,
     paths::{CallPath, Paths},
-    timeline::{Collective, Detail, GroupSync, LockEpoch, MessageEnd, PathTotal, Scope, State, TaskRun, Timeline},
+    timeline::{
+        Collective, Detail, GroupSync, LockEpoch, MessageEnd, PathTotal, Sample, Scope, State, TaskRun, Timeline,
+    },
 };
 use anyhow::Result;
 use rtrace_otf2::{
@@ -19,7 +21,7 @@ use rustc_hash::FxHashMap;
 const MAX_TIME: f64 = 4e18;
 
 /// The attributes that the analysis uses, in the order of the fields of `AttributeValues`.
-const ATTRIBUTE_NAMES: [&str; 9] = [
+const ATTRIBUTE_NAMES: [&str; 10] = [
     "Caller",
     "LostEvents",
     "EndUnseen",
@@ -29,6 +31,7 @@ const ATTRIBUTE_NAMES: [&str; 9] = [
     "MessageKind",
     "MessageRole",
     "PollTime",
+    "CallingContext",
 ];
 
 /// The attributes of one event. A text attribute has the id of its string.
@@ -42,6 +45,7 @@ struct AttributeValues {
     message_kind: Option<u64>,
     message_role: Option<u64>,
     poll_time: Option<u64>,
+    context: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -138,6 +142,7 @@ impl Builder<'_> {
             message_kind,
             message_role,
             poll_time,
+            context,
         ] = values;
         AttributeValues {
             caller,
@@ -149,6 +154,7 @@ impl Builder<'_> {
             message_kind,
             message_role,
             poll_time,
+            context,
         }
     }
 
@@ -243,7 +249,14 @@ impl Builder<'_> {
             }
             Event::Metric(metric, values) => {
                 let counters = self.definitions.metrics.get(&metric.0).into_iter().flatten();
-                counters.zip(values.iter()).for_each(|(&counter, value)| self.sample(counter, value));
+                counters.zip(values.iter()).for_each(|(&counter, value)| self.add_value(counter, value));
+            }
+            Event::Number(parameter, length) if let Some(&kind) = self.definitions.sample_kinds.get(&parameter.0) => {
+                let id = self.values(attributes).context;
+                if let Some(&context) = id.and_then(|id| self.definitions.context_numbers.get(&(id as u32))) {
+                    let length = length.try_into().unwrap_or(u32::MAX);
+                    self.timeline.samples.push(Sample { time: self.now, length, context, state: self.open, kind });
+                }
             }
             Event::Number(parameter, id) => {
                 let task = self.timeline.tasks.last_mut().filter(|_| Some(parameter.0) == self.definitions.predecessor);
@@ -387,9 +400,17 @@ impl Builder<'_> {
         }
     }
 
-    fn sample(&mut self, counter: u32, value: f64) {
+    fn add_value(&mut self, counter: u32, value: f64) {
         let series = self.timeline.counters.entry(counter).or_default();
-        let value = value * self.definitions.counters[counter as usize].scale;
+        let definition = &self.definitions.counters[counter as usize];
+        let value = value * definition.scale;
+        // A value comes just before the Enter or Leave that it belongs to.
+        if let Some(open) =
+            self.timeline.states.get(self.open as usize).filter(|_| definition.is_total && series.count > 0)
+        {
+            *self.timeline.counted.entry((self.paths.get(open.path).region, counter)).or_default() +=
+                value - series.last;
+        }
         series.peak = if series.count == 0 { value } else { series.peak.max(value) };
         series.last = value;
         series.count += 1;

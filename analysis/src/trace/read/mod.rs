@@ -4,6 +4,7 @@ mod anchor;
 mod definitions;
 mod events;
 mod polls;
+mod stacks;
 
 use super::{
     definitions::Definitions,

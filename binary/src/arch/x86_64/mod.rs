@@ -13,6 +13,7 @@ mod frames;
 mod instructions;
 mod jump_tables;
 mod sites;
+mod unwinding;
 
 pub use arguments::{ValueLocation, argument_in_caller, called_before, copies_in_callee};
 pub use body::{Body, CodeContext, ProbePoint, Unprobeable};
@@ -25,3 +26,4 @@ pub use fields::{Field, data_used_by, field_returned_by, struct_returned_by};
 pub use frames::{only_table_call, variable_passed_to};
 pub use instructions::{is_nop_at, register_number};
 pub use sites::{Place, PlaceKind, certain_exits, entry_place, exit_places};
+pub use unwinding::{Callee, callee_before, least_frame_bytes};

@@ -1,4 +1,4 @@
-//! Creates and maps the memory that the recorder shares with the job.
+//! Creates and maps the memory that the recorder shares with the job or with the kernel.
 
 #![allow(unsafe_code)]
 

@@ -1,7 +1,7 @@
 //! What a thread was doing in an interval, apart from waiting.
 
-use super::cursors::Cursors;
 use crate::{
+    cursors::Cursors,
     trace::{CallPath, NONE, Paths, RegionKind, Role, State, Trace},
     waits::Wait,
 };

@@ -1,0 +1,51 @@
+//! The root causes of the waits in pools of threads or processes.
+
+use super::cause::{Code, RootCause};
+use crate::{
+    activities::UNTRACED,
+    report::sections::sampling::Sampling,
+    sampled::Pool,
+    trace::{NONE, SampleKind, Trace},
+    units::{ratio, seconds},
+};
+
+/// Workers never start and end at quite the same time, and these waits are only sampled. A smaller share of the pool's
+/// time is noise.
+const MIN_SHARE: f64 = 0.05;
+/// A function is a cause if it takes this share of the run longer on one worker than on the others.
+const MIN_EXTRA_SHARE: f64 = 0.05;
+
+pub fn find(trace: &Trace, sampling: &Sampling<'_>) -> Vec<RootCause> {
+    sampling.pools.iter().flat_map(|pool| of_pool(trace, sampling, pool)).collect()
+}
+
+fn of_pool(trace: &Trace, Sampling { tree, work, .. }: &Sampling<'_>, pool: &Pool) -> Vec<RootCause> {
+    let (run, size) = (seconds(trace.end - trace.start), pool.members.len() as f64);
+    if pool.members.iter().map(|member| member.seconds).sum::<f64>() < MIN_SHARE * run {
+        return vec![];
+    }
+    let time_in = |location: u32, node: u32| {
+        let own = work.samples[location as usize].iter().filter(|sample| sample.kind != SampleKind::Waiting);
+        own.filter(|sample| tree.outwards(sample.node).any(|outer| outer == node))
+            .map(|sample| sample.seconds)
+            .sum::<f64>()
+    };
+    let mut all = vec![];
+    for member in pool.members.iter().filter(|member| member.seconds >= MIN_SHARE * run) {
+        for culprit in member.excess.culprits(tree).into_iter().filter(|culprit| culprit.node != NONE) {
+            let own = time_in(member.location, culprit.node);
+            let sum: f64 = pool.members.iter().map(|other| time_in(other.location, culprit.node)).sum();
+            let code = Code { activity: UNTRACED, node: culprit.node, next_call: NONE };
+            let cause = RootCause::new(trace, tree, member.location, code, culprit.hottest);
+            all.push(RootCause {
+                seconds: culprit.share * member.seconds,
+                direct_seconds: culprit.share * member.seconds,
+                extra_seconds: own - ratio(sum - own, size - 1.0),
+                gain_seconds: (own - sum / size).max(0.0),
+                ..cause.waited_for_in(trace, tree, member.master_context)
+            });
+        }
+    }
+    all.retain(|cause| cause.extra_seconds >= MIN_EXTRA_SHARE * run);
+    all
+}

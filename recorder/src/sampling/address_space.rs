@@ -1,0 +1,75 @@
+//! Finds the code at an address in one process.
+
+use super::modules::{Module, Modules, VDSO};
+use crate::{clock::now, process::Mapping};
+use nix::unistd::Pid;
+use parking_lot::Mutex;
+use std::{cell::OnceCell, sync::Arc};
+
+/// After an address was not found, the mappings are read again, but no more often than this.
+const MIN_AGE: u64 = 50_000_000;
+/// The page in which the kernel runs probed instructions, and to which return probes return.
+const PROBE_PAGE: &str = "[uprobes";
+
+pub enum Code {
+    /// A file, and its load bias.
+    Module(Arc<Module>, u64),
+    Anonymous,
+    ProbePage,
+}
+
+pub struct AddressSpace {
+    pid: Pid,
+    /// Sorted by address. A file is opened only when a sample needs it.
+    mappings: Vec<(Mapping, OnceCell<Code>)>,
+    /// `None` if the mappings are known to have changed.
+    read_at: Option<u64>,
+}
+
+impl AddressSpace {
+    pub fn new(pid: Pid) -> Self {
+        Self { pid, mappings: vec![], read_at: None }
+    }
+
+    pub fn invalidate(&mut self) {
+        self.read_at = None;
+    }
+
+    /// Reads the mappings if they have changed, or if `address` is in none of them.
+    pub fn prepare_for(&mut self, address: u64) {
+        if self.read_at.is_some_and(|time| self.index_of(address).is_some() || now() < time + MIN_AGE) {
+            return;
+        }
+        self.read_at = Some(now());
+        let present = Mapping::executable(self.pid);
+        // The last samples of a process that has ended still need its mappings.
+        if !present.is_empty() {
+            let mut old = std::mem::take(&mut self.mappings);
+            let entry = |mapping: Mapping| {
+                let same = old.iter_mut().find(|(known, _)| *known == mapping);
+                (mapping, same.map(|(_, code)| std::mem::take(code)).unwrap_or_default())
+            };
+            self.mappings = present.into_iter().map(entry).collect();
+        }
+    }
+
+    fn index_of(&self, address: u64) -> Option<usize> {
+        let last = self.mappings.partition_point(|(mapping, _)| mapping.range.start <= address).checked_sub(1)?;
+        self.mappings[last].0.range.contains(&address).then_some(last)
+    }
+
+    /// `None` if the address is not executable.
+    pub fn code_at(&self, address: u64, modules: &Mutex<Modules>) -> Option<&Code> {
+        let (mapping, code) = &self.mappings[self.index_of(address)?];
+        let in_file = || {
+            let module = modules.lock().of(self.pid, mapping)?;
+            let linked = module.with(|image| image.code_address(mapping.offset))?;
+            Some(Code::Module(module, mapping.range.start.wrapping_sub(linked)))
+        };
+        Some(code.get_or_init(|| match mapping.path.to_string_lossy() {
+            name if name.starts_with(PROBE_PAGE) => Code::ProbePage,
+            name if name == VDSO || mapping.path.is_absolute() => in_file().unwrap_or(Code::Anonymous),
+            _ => Code::Anonymous,
+        }))
+    }
+}
