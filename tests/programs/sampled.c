@@ -10,7 +10,7 @@
 
 #define KEPT __attribute__((noipa))
 /// Keeps the call before it from becoming a jump, and a variable from being dropped.
-#define USE(pointer) asm volatile("" ::"r"(pointer) : "memory")
+#define USE(pointer) ({ asm volatile("" ::"r"(pointer) : "memory"); })
 
 KEPT void burn(void) {
     struct timespec start, now;

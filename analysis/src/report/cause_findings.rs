@@ -78,10 +78,10 @@ fn one_thread(report: &Report, cause: &RootCause, cost: &str) -> String {
     match function(report, cause) {
         Some(code) if cause.extra_seconds > 0.0 => {
             let extra = duration(cause.extra_seconds);
-            format!("{code} takes {extra} longer on {who} than on the others, which wait{waiting} {cost}")
+            format!("{code} takes {extra} longer on {who} than on the others, which wait{waiting} for {cost}")
         }
-        Some(code) => format!("{code} delays {who}: the others wait{waiting} {cost}"),
-        None => format!("{who} arrives late at {}: the others wait{waiting} {cost}", late_call(report, cause)),
+        Some(code) => format!("{code} delays {who}: the others wait{waiting} for {cost}"),
+        None => format!("{who} arrives late at {}: the others wait{waiting} for {cost}", late_call(report, cause)),
     }
 }
 

@@ -27,7 +27,7 @@ pub struct Excess {
 pub struct Culprit {
     pub node: u32,
     pub share: f64,
-    /// The node inside it that has most of its excess.
+    /// The node itself, or a callee that is not inlined and has most of its excess.
     pub hottest: u32,
 }
 
@@ -65,6 +65,7 @@ impl Excess {
         let (sum, mut culprits) = (found.iter().map(|(_, weight)| weight).sum::<f64>(), Vec::<Culprit>::new());
         for (hottest, weight) in found {
             let node = best_name(tree, &inclusive, hottest);
+            let hottest = tree.outwards(hottest).find(|&inner| inner == node || !tree.node(inner).is_inlined).unwrap_or(NONE);
             match culprits.iter_mut().find(|known| known.node == node) {
                 Some(known) => known.share += weight / sum,
                 None => culprits.push(Culprit { node, share: weight / sum, hottest }),

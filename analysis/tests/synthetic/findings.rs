@@ -11,7 +11,7 @@ fn a_slow_function_is_named_with_its_rank_its_cost_and_the_gain() {
     let job = |arrival| rank().region("solve", 0..arrival).collective("MPI_Allreduce", arrival..100);
     // Two ranks wait 60 each, which is 120 of 3 · 100. Balanced, each would work for 60.
     let expected = [
-        "solve takes 60.0 ms longer on rank 1 than on the others, which wait in MPI_Allreduce 0.12 s summed over ranks, \
+        "solve takes 60.0 ms longer on rank 1 than on the others, which wait in MPI_Allreduce for 0.12 s summed over ranks, \
          40% of the run. Balanced, the run would be up to 40% shorter",
         "solve takes the most time by itself: 0.18 s summed over ranks, in 3 calls",
     ];
@@ -23,7 +23,7 @@ fn a_late_rank_is_named_with_its_call_site_and_its_cost() {
     let job = |arrival| {
         rank().region("MPI_Init", 0..0).text("Caller", "step, /src/grid.c:12").collective("MPI_Allreduce", arrival..100)
     };
-    let expected = "rank 1 arrives late at MPI_Allreduce under step (grid.c:12): the others wait 0.12 s summed over ranks, \
+    let expected = "rank 1 arrives late at MPI_Allreduce under step (grid.c:12): the others wait for 0.12 s summed over ranks, \
                     40% of the run. Balanced, the run would be up to 40% shorter";
     assert_eq!(findings([job(40), job(100), job(40)])[0], expected);
 }
@@ -46,7 +46,7 @@ fn a_wait_below_two_percent_of_the_run_is_no_finding() {
         findings([sender, rank().recv(0..arrival, from(0))]).remove(0)
     };
     assert!(first(39).starts_with("nothing stands out"));
-    assert!(first(41).starts_with("rank 0 arrives late at MPI_Send: the others wait in MPI_Recv 41.0 ms"));
+    assert!(first(41).starts_with("rank 0 arrives late at MPI_Send: the others wait in MPI_Recv for 41.0 ms"));
 }
 
 #[test]

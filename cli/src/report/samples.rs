@@ -13,7 +13,7 @@ use std::io::{Result, Write};
 
 /// Rows with a smaller share of the sampled time are left to `--json`.
 const MIN_SHARE: f64 = 0.01;
-/// In the call tree, a function that passes this share of its time on to one callee gets no row of its own.
+/// In the call tree, a function that passes this share of its time on to one callee shares its row.
 const PASSED_SHARE: f64 = 0.97;
 
 pub fn print(out: &mut impl Write, samples: &Samples, names: &ShortNames) -> Result<()> {
@@ -45,8 +45,9 @@ pub fn print(out: &mut impl Write, samples: &Samples, names: &ShortNames) -> Res
     table(out, &title, header, rows)?;
     samples.notes.iter().try_for_each(|note| writeln!(out, "  note: {}", printable(note)))?;
 
-    let rows = call_tree(&samples.call_paths, MIN_SHARE * total).into_iter().map(|(depth, path)| {
-        let name = format!("{}{}", "  ".repeat(depth), names.get(&path.name));
+    let rows = call_tree(&samples.call_paths, MIN_SHARE * total).into_iter().map(|(depth, chain)| {
+        let (path, outwards) = (chain[0], chain.iter().map(|path| &path.name));
+        let name = "  ".repeat(depth) + &call_path(names, outwards, None);
         [duration(path.inclusive_seconds), percent(path.inclusive_seconds / total), count(path.samples), name]
     });
     table(out, &format!("Sampled call tree{label}"), ["inclusive", "share", "samples", "function"], rows)?;
@@ -66,9 +67,9 @@ pub fn print(out: &mut impl Write, samples: &Samples, names: &ShortNames) -> Res
     table(out, &format!("Sampled stacks of MPI calls{label}"), ["time", "share", "samples", "stack"], rows)
 }
 
-/// The rows that fit into a table, each with its depth, from the top down. Of the runtime's functions, only those that
-/// the program calls itself are shown.
-fn call_tree(paths: &[SampledPath], least: f64) -> Vec<(usize, &SampledPath)> {
+/// The rows that fit into a table, from the top down. Each has its depth and its functions, innermost first. Of the
+/// runtime's functions, only those that the program calls itself are shown.
+fn call_tree(paths: &[SampledPath], least: f64) -> Vec<(usize, Vec<&SampledPath>)> {
     let (mut heaviest_callee, mut calls_program) = (vec![0.0f64; paths.len()], vec![false; paths.len()]);
     for path in paths.iter().rev() {
         let Some(parent) = path.parent.map(|parent| parent as usize) else { continue };
@@ -98,5 +99,11 @@ fn call_tree(paths: &[SampledPath], least: f64) -> Vec<(usize, &SampledPath)> {
     };
     let mut rows: Vec<_> = shown.iter().map(|&path| (route(path), path)).collect();
     rows.sort_by(|one, other| one.0.cmp(&other.0));
-    rows.into_iter().map(|(route, path)| (route.len() - 1, path)).collect()
+    let chain = |path| {
+        let callers = std::iter::successors(Some(path), |inner: &&SampledPath| paths.get(inner.parent? as usize)).skip(1);
+        let own = callers.take_while(|caller| shown.iter().all(|other| other.id != caller.id));
+        // The outermost frame is the program's entry point.
+        [path].into_iter().chain(own.filter(|caller| !caller.is_runtime && caller.parent.is_some())).collect()
+    };
+    rows.into_iter().map(|(route, path)| (route.len() - 1, chain(path))).collect()
 }

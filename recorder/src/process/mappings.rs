@@ -61,12 +61,21 @@ impl Mapping {
         biases
     }
 
+    /// Much cheaper than listing the mappings again. A mapping without a file is assumed to be there.
+    pub fn is_still_there(&self, pid: Pid) -> bool {
+        !self.path.is_absolute() || fs::read_link(self.link(pid)).is_ok_and(|path| path == self.path)
+    }
+
+    fn link(&self, pid: Pid) -> PathBuf {
+        format!("/proc/{pid}/map_files/{:x}-{:x}", self.range.start, self.range.end).into()
+    }
+
     /// `None` if the mapping has gone. Only root can open a library that has been deleted or replaced.
     pub fn open(&self, pid: Pid) -> Option<File> {
         let by_name =
             |path: PathBuf| open_file(&path).filter(|file| file.metadata().is_ok_and(|it| it.ino() == self.inode));
         let process = PathBuf::from(format!("/proc/{pid}"));
-        let link = process.join(format!("map_files/{:x}-{:x}", self.range.start, self.range.end));
+        let link = self.link(pid);
         link.symlink_metadata().ok()?;
         open_file(&link)
             .or_else(|| by_name(process.join("root").join(self.path.strip_prefix("/").ok()?)))

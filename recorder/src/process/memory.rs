@@ -26,6 +26,14 @@ impl Memory {
         self.read_into(address, &mut bytes).then_some(bytes)
     }
 
+    /// Ends early at memory that is not mapped.
+    pub fn bytes_up_to(&self, address: u64, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0; length];
+        let read = self.file.as_ref().and_then(|file| file.read_at(&mut bytes, address).ok());
+        bytes.truncate(read.unwrap_or(0));
+        bytes
+    }
+
     pub fn read_into(&self, address: u64, to: &mut [u8]) -> bool {
         self.file.as_ref().is_some_and(|file| file.read_exact_at(to, address).is_ok())
     }

@@ -24,23 +24,35 @@ pub struct AddressSpace {
     mappings: Vec<(Mapping, OnceCell<Code>)>,
     /// `None` if the mappings are known to have changed.
     read_at: Option<u64>,
+    /// The indexes of the mappings that have been checked since `doubt`. `None` if none needs a check.
+    checked: Option<Vec<usize>>,
 }
 
 impl AddressSpace {
     pub fn new(pid: Pid) -> Self {
-        Self { pid, mappings: vec![], read_at: None }
+        Self { pid, mappings: vec![], read_at: None, checked: None }
     }
 
     pub fn invalidate(&mut self) {
         self.read_at = None;
     }
 
+    /// For a sampler that is not told of new mappings: another library may have taken the place of a known one.
+    pub fn doubt(&mut self) {
+        self.checked = Some(vec![]);
+    }
+
     /// Reads the mappings if they have changed, or if `address` is in none of them.
     pub fn prepare_for(&mut self, address: u64) {
-        if self.read_at.is_some_and(|time| self.index_of(address).is_some() || now() < time + MIN_AGE) {
+        let index = self.index_of(address);
+        if let Some((index, checked)) = index.zip(self.checked.as_mut()).filter(|(at, checked)| !checked.contains(at)) {
+            checked.push(index);
+            self.read_at.take_if(|_| !self.mappings[index].0.is_still_there(self.pid));
+        }
+        if self.read_at.is_some_and(|time| index.is_some() || now() < time + MIN_AGE) {
             return;
         }
-        self.read_at = Some(now());
+        (self.read_at, self.checked) = (Some(now()), None);
         let present = Mapping::executable(self.pid);
         // The last samples of a process that has ended still need its mappings.
         if !present.is_empty() {

@@ -21,7 +21,7 @@ const MAX_DELAY: u64 = 1_000_000;
 /// The memory of one process, until it starts another program.
 pub struct ProcessImage {
     pub space: AddressSpace,
-    memory: Memory,
+    pub memory: Memory,
     /// By module.
     interpreters: FxHashMap<u32, Interpreter>,
 }
@@ -38,6 +38,16 @@ pub struct ThreadIds {
     /// The id in the thread's own PID namespace.
     pub own: u32,
     pub is_first: bool,
+}
+
+/// What a thread has done since a snapshot.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Since {
+    Unchanged,
+    /// It was running, and still is.
+    Running,
+    /// It has blocked, or has woken up.
+    Changed,
 }
 
 pub struct Stack {
@@ -69,13 +79,12 @@ impl<'a> StackReader<'a> {
         stacks.push(None, frame)
     }
 
-    /// `is_unchanged` says whether the thread still does what it did at the snapshot: running, or blocking.
     pub fn read(
         &mut self,
         image: &mut ProcessImage,
         ids: ThreadIds,
         snapshot: &Snapshot<'_>,
-        is_unchanged: impl FnOnce() -> bool,
+        since: impl FnOnce() -> Since,
     ) -> Stack {
         let ProcessImage { space, memory, interpreters } = image;
         let mut target = Target { tid: ids.tid, space, memory, ends_at_interpreter: true };
@@ -90,13 +99,14 @@ impl<'a> StackReader<'a> {
             needs.promptness = true;
             let interpreter = interpreters.entry(module.id).or_insert_with(|| Interpreter::new(layout.clone(), *bias));
             let thread = interpreters::Thread { tid: ids.own, is_first: ids.is_first };
-            let is_late = !snapshot.stack.is_empty() && now() > snapshot.time + MAX_DELAY;
+            let is_late = now() > snapshot.time + MAX_DELAY;
             // A read fails if a function returns meanwhile. Giving up at once would hide short functions.
             script = (0..3).find_map(|_| interpreter.stack(target.memory, thread)).unwrap_or_default();
-            if script.is_empty() || is_late && !is_unchanged() {
+            let since = if is_late { since() } else { Since::Unchanged };
+            if script.is_empty() || since == Since::Changed {
                 (script, target.ends_at_interpreter) = (vec![], false);
                 walk = self.unwinder.walk(&mut target, snapshot);
-            } else if is_late {
+            } else if since == Since::Running {
                 // The script's stack is a valid sample by itself, of the present.
                 (walk.frames, time) = (vec![], now());
             } else {

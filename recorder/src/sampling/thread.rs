@@ -4,12 +4,12 @@ use super::{
     perf::{Needs, PerfRing},
     shared::Shared,
     snapshot::{Delivery, Snapshot},
-    stack_reader::{ProcessImage, StackReader, ThreadIds},
+    stack_reader::{ProcessImage, Since, StackReader, ThreadIds},
     stacks::Label,
     thread_state::{Blocked, Counts, State, ThreadFiles, list_of},
     timer::TimerRing,
 };
-use crate::clock::now;
+use crate::{arch::STACK_POINTER, clock::now};
 use nix::{
     sched::CpuSet,
     unistd::{Pid, SysconfVar, sysconf},
@@ -28,6 +28,8 @@ const IDLE_INTERVAL: u64 = 100_000_000;
 const MIN_RUNNING: u64 = 1_000_000;
 /// How often the scheduler's totals are read. They are gone when the thread has ended.
 const COUNTS_INTERVAL: u64 = 100_000_000;
+/// How much of a blocked thread's stack is copied at once. The rest is read as it is needed.
+const BLOCKED_STACK_BYTES: usize = 8 << 10;
 const UNREADABLE: &str = "blocked threads, Python and R have no stacks in the samples, because rtrace may not read the \
                           job's memory; see kernel.yama.ptrace_scope, or pass --fast";
 
@@ -122,9 +124,13 @@ impl SampledThread {
 
     pub fn drain(&mut self, reader: &mut StackReader<'_>, image: &mut ProcessImage) {
         let Self { ids, files, ring, needs, records, .. } = self;
+        if matches!(ring, Ring::Timer(_)) {
+            image.space.doubt();
+        }
         let deliver = |delivery: Delivery<'_>| match delivery {
             Delivery::Sample(snapshot, nanoseconds) => {
-                let stack = reader.read(image, *ids, snapshot, || matches!(files.state(), State::Runnable));
+                let since = || if matches!(files.state(), State::Runnable) { Since::Running } else { Since::Changed };
+                let stack = reader.read(image, *ids, snapshot, since);
                 records.add(stack.time, Activity::RUNNING, stack.number, nanoseconds);
                 // A stack that outgrows even a deep copy is read from the live process.
                 needs.promptness |= stack.needs.promptness || stack.needs.deep_copy && snapshot.stack.len() > 32 << 10;
@@ -194,15 +200,16 @@ impl SampledThread {
             reader.shared.losses.warn(UNREADABLE);
             return Block { stack: reader.label(Label::Blocked), ..block };
         };
-        let snapshot = Snapshot { time: block.since, registers: place.registers(), stack: &[] };
-        let stack = reader.read(image, self.ids, &snapshot, || true);
-        let activity = if stack.is_sleep { Activity::BLOCKED } else { self.files.activity(&place) };
-        if runs() == block.runs {
-            return Block { activity, stack: stack.number, ..block };
+        let (registers, activity) = (place.registers(), self.files.activity(&place));
+        let copy = image.memory.bytes_up_to(registers[STACK_POINTER].unwrap_or(0), BLOCKED_STACK_BYTES);
+        if runs() != block.runs {
+            // The thread has woken up meanwhile. If it was last seen at the same place, that stack is the best guess.
+            let earlier = self.block.filter(|earlier| earlier.place == block.place).map(|earlier| earlier.stack);
+            return Block { activity, stack: earlier.unwrap_or_else(|| reader.label(Label::Blocked)), ..block };
         }
-        // The thread has woken up while its stack was read. If it was last seen at the same place, that stack is safer.
-        let earlier = self.block.filter(|earlier| earlier.place == block.place).map(|earlier| earlier.stack);
-        Block { activity, stack: earlier.unwrap_or_else(|| reader.label(Label::Blocked)), ..block }
+        let snapshot = Snapshot { time: block.since, registers, stack: &copy };
+        let stack = reader.read(image, self.ids, &snapshot, || if runs() == block.runs { Since::Unchanged } else { Since::Changed });
+        Block { activity: if stack.is_sleep { Activity::BLOCKED } else { activity }, stack: stack.number, ..block }
     }
 
     /// The stacks must have been written.

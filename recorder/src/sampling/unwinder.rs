@@ -214,7 +214,7 @@ impl<'a> Unwinder<'a> {
         };
         // What lies beyond the snapshot is read later, when the function may have returned.
         let is_crossing =
-            !words.copy.is_empty() && !words.is_live(sp) && words.is_live(return_address_slot(caller[SP]?));
+            !words.is_live(sp) && words.is_live(return_address_slot(caller[SP]?));
         walk.is_deep |= is_crossing;
         let is_valid = !is_crossing
             || rule.is_signal_frame

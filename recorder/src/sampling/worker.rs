@@ -20,8 +20,10 @@ use std::{os::fd::AsFd, sync::mpsc::Receiver, time::Duration};
 /// The nanoseconds between two ticks. At higher rates a tick handles several samples of a running thread.
 const MIN_TICK: u64 = 10_000_000;
 const MAX_TICK: u64 = 100_000_000;
-/// Looks take no more than one part in this many of a processor's time, however many threads the job has.
+/// Looks take no more than one part in this many of a processor's time, however many threads the job has. They may
+/// be this many nanoseconds ahead of that, because the first ones have to read the job's files.
 const LOOK_SHARE: u64 = 25;
+const LOOK_ADVANCE: u64 = 2_000_000_000;
 
 pub enum Message {
     Process(Pid, ProcessEvent),
@@ -47,7 +49,7 @@ impl<'a> Worker<'a> {
     /// Runs until `stop` is signalled.
     pub fn run(mut self, messages: &Receiver<Message>, stop: &EventFd, mut is_on: bool) {
         let shared = self.reader.shared;
-        let (mut next_tick, mut next_look, mut next_write) = (0, 0, 0);
+        let (mut next_tick, mut next_look, mut paid_until, mut next_write) = (0, 0, 0, 0);
         while self.wait(stop, next_tick) {
             for message in messages.try_iter() {
                 match message {
@@ -67,7 +69,8 @@ impl<'a> Worker<'a> {
                 self.pending.extend(self.processes.keys());
                 self.finish_all();
             } else if time >= next_look {
-                next_look = time + (LOOK_SHARE * self.look()).min(MAX_TICK).max(shared.period.saturating_sub(MAX_TICK));
+                paid_until = time.max(paid_until) + LOOK_SHARE * self.look();
+                next_look = paid_until.saturating_sub(LOOK_ADVANCE).max(time + shared.period.saturating_sub(MAX_TICK));
             }
             if time >= next_write {
                 next_write = time + FLUSH_INTERVAL.as_nanos() as u64;

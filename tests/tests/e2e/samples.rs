@@ -143,7 +143,8 @@ fn samples_add_no_call_and_can_be_turned_off() {
         calls.sort();
         (scene.archive(), calls, profile(&scene))
     });
-    assert_eq!((with.0.listing(0, &[""]), &with.1), (without.0.listing(0, &[""]), &without.1));
+    let kinds = ["ENTER", "LEAVE", "MPI_", "METRIC"];
+    assert_eq!((with.0.listing(0, &kinds), &with.1), (without.0.listing(0, &kinds), &without.1));
     assert!(with.0.samples.len() > 100 && with.2.is_object());
     assert!(without.0.samples.is_empty() && without.2.is_null());
     scene.trace("--sample-rate 10001 true").exits(2).says("--sample-rate");
