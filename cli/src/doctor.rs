@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use nix::{sys::ptrace, unistd::Pid};
 use rtrace_daemon::protocol::Opened;
-use rtrace_recorder::{Options, Recorder, requirements};
+use rtrace_recorder::{Options, Recorder, Sampling, requirements};
 use std::{
     io::{Write, stdout},
     os::unix::net::UnixStream,
@@ -23,6 +23,7 @@ pub fn doctor() -> Result<ExitCode> {
     if uses_daemon {
         report("daemon", None, true)?;
     }
+    report("samples", Sampling::limitation().filter(|_| !uses_daemon), false)?;
     // Only `/proc` matters to a user of the daemon, which has checked the other requirements itself.
     for requirement in requirements::REQUIREMENTS.iter().take(if uses_daemon { 1 } else { usize::MAX }) {
         if !report(requirement.name, (!(requirement.is_met)()).then_some(requirement.remedy), true)? {

@@ -61,7 +61,6 @@ impl Run {
 /// Says what a recording without eBPF leaves out.
 pub fn warn_of_missing_ebpf(reason: &str) {
     tell(format_args!(
-        "{reason}: MPI calls are recorded in the process; annotations, OpenMP, and threads and processes with no \
-         recorded call are left out"
+        "{reason}: MPI calls are recorded in the process; annotations, OpenMP, and idle threads are left out"
     ));
 }

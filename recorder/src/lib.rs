@@ -35,5 +35,6 @@ pub use fast::Preload;
 pub use options::{Job, Membership, Metric, Options};
 pub use rtrace_binary::elf::DebugFiles;
 pub use rtrace_daemon::requirements;
+pub use sampling::Setup as Sampling;
 pub use select::{Language, MessageKinds, Pattern, Selection, UsdtRule};
 pub use session::{Recorder, Recording};

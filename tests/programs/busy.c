@@ -1,27 +1,24 @@
-// Runs the same work at the bottom of ten frames, and prints how many seconds that took.
+// Reads the clock for some seconds at the bottom of ten frames, and prints the sum of the gaps between two readings.
+// That is the time that interrupts and other processes have taken from it.
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
-static double seconds_on(clockid_t clock) {
+static double now(void) {
     struct timespec time;
-    clock_gettime(clock, &time);
+    clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec + time.tv_nsec / 1e9;
 }
 
-/// Each step depends on the one before, so the speed does not vary with the caches or the other hardware thread.
-__attribute__((noipa)) double work(long steps) {
-    double value = 1;
-    while (steps--) value = value / 1.0000001 + 1;
-    return value;
+__attribute__((noipa)) double watch(double seconds) {
+    double lost = 0, last = now();
+    for (double end = last + seconds, time; (time = now()) < end; last = time)
+        if (time - last > 5e-7) lost += time - last;
+    return lost;
 }
 
 #define FRAME(name, callee) \
-    __attribute__((noipa)) double name(long steps) { return callee(steps) + *(volatile char[300]){0}; }
-FRAME(a, work) FRAME(b, a) FRAME(c, b) FRAME(d, c) FRAME(e, d) FRAME(f, e) FRAME(g, f) FRAME(h, g) FRAME(i, h)
+    __attribute__((noipa)) double name(double seconds) { return callee(seconds) + *(volatile char[300]){0}; }
+FRAME(a, watch) FRAME(b, a) FRAME(c, b) FRAME(d, c) FRAME(e, d) FRAME(f, e) FRAME(g, f) FRAME(h, g) FRAME(i, h)
 
-int main(int argc, char **argv) {
-    double start = seconds_on(CLOCK_MONOTONIC), result = i(atol(argv[1]));
-    printf("%f\n", seconds_on(CLOCK_MONOTONIC) - start);
-    return result < 0;
-}
+int main(int argc, char **argv) { printf("%f\n", i(atof(argv[1]))); }

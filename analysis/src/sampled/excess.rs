@@ -65,7 +65,8 @@ impl Excess {
         let (sum, mut culprits) = (found.iter().map(|(_, weight)| weight).sum::<f64>(), Vec::<Culprit>::new());
         for (hottest, weight) in found {
             let node = best_name(tree, &inclusive, hottest);
-            let hottest = tree.outwards(hottest).find(|&inner| inner == node || !tree.node(inner).is_inlined).unwrap_or(NONE);
+            let hottest =
+                tree.outwards(hottest).find(|&inner| inner == node || !tree.node(inner).is_inlined).unwrap_or(NONE);
             match culprits.iter_mut().find(|known| known.node == node) {
                 Some(known) => known.share += weight / sum,
                 None => culprits.push(Culprit { node, share: weight / sum, hottest }),

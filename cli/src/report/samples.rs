@@ -100,7 +100,8 @@ fn call_tree(paths: &[SampledPath], least: f64) -> Vec<(usize, Vec<&SampledPath>
     let mut rows: Vec<_> = shown.iter().map(|&path| (route(path), path)).collect();
     rows.sort_by(|one, other| one.0.cmp(&other.0));
     let chain = |path| {
-        let callers = std::iter::successors(Some(path), |inner: &&SampledPath| paths.get(inner.parent? as usize)).skip(1);
+        let callers =
+            std::iter::successors(Some(path), |inner: &&SampledPath| paths.get(inner.parent? as usize)).skip(1);
         let own = callers.take_while(|caller| shown.iter().all(|other| other.id != caller.id));
         // The outermost frame is the program's entry point.
         [path].into_iter().chain(own.filter(|caller| !caller.is_runtime && caller.parent.is_some())).collect()

@@ -168,6 +168,16 @@ fn spools_of_formats_1_and_3_open_whole() {
     }
 }
 
+#[test]
+fn a_spool_of_format_4_opens_with_its_samples() {
+    let folder = tempfile::tempdir().unwrap();
+    let spool = format!("{}/../tests/spools/version-4.spool", env!("CARGO_MANIFEST_DIR"));
+    let summary = rtrace_merge::merge(&[spool.into()], folder.path(), Default::default(), &|_| ()).unwrap();
+    let archive = rtrace_tests::Archive::read(&folder.path().join("traces.otf2"));
+    assert_eq!((summary.ranks, archive.calls("MPI_Barrier"), archive.samples.len() as u64), (2, 4, summary.samples));
+    assert!(summary.samples > 200 && archive.defined("REGION").any(|region| region.name("Name") == "long_step"));
+}
+
 /// The spools are of two hosts: one recorded with uprobes, and one with the preloaded library.
 #[test]
 fn spools_of_format_2_open_whole() {

@@ -65,7 +65,8 @@ impl ControlSocket {
             if stopped.is_some_and(|since| handler.processes.is_empty() || since.elapsed() >= grace) {
                 return Ok(handler.report_failures()?);
             }
-            let timeout = stopped.map(|_| RETRY).or(next_poll);
+            let next_search = stopped.is_none().then(|| handler.processes.discover()).flatten();
+            let timeout = stopped.map(|_| RETRY).or(next_poll.into_iter().chain(next_search).min());
             select! {
                 // Exits come before requests, because a new process may have the id of one that has ended.
                 biased;

@@ -6,6 +6,7 @@ use crate::{
     commands::Remote,
     context::SessionContext,
     process::{self, ProcessEvent},
+    select::Origin,
     spool::SpoolWriter,
 };
 use anyhow::{Context, Result};
@@ -18,12 +19,17 @@ use rtrace_probes::{
 use rtrace_spool::{Metadata, Stream, ThreadId};
 use rustc_hash::FxHashMap;
 use std::{
+    fs,
     os::unix::ffi::OsStrExt,
+    path::PathBuf,
     sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 use tokio::task::JoinSet;
 use zerocopy::{FromZeros, Immutable, IntoBytes};
+
+/// How often the job's descendants are searched for, unless that would take more than a hundredth of the time.
+const SEARCH_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The time at which a process ended. It is set once, and shared with the process's thread buffers.
 pub type ExitTime = Arc<OnceLock<u64>>;
@@ -32,6 +38,7 @@ struct Entry {
     watch: ExitWatch,
     polled: Instant,
     id: ThreadId,
+    program: Option<PathBuf>,
     exit_time: ExitTime,
     /// As `waitpid` would report it.
     status: u32,
@@ -52,6 +59,7 @@ pub struct ProcessTable<'a> {
     job: Pid,
     /// There are no eBPF probes to record creations, execs and exits, so the table writes those records.
     pub writes_tree: bool,
+    next_search: Option<Instant>,
     /// The last thread id that was assigned.
     threads: u32,
     spool: &'a SpoolWriter,
@@ -60,8 +68,19 @@ pub struct ProcessTable<'a> {
 
 impl<'a> ProcessTable<'a> {
     pub fn new(job: Pid, writes_tree: bool, context: SessionContext<'a>) -> Self {
-        let SessionContext { spool, remote, .. } = context;
-        Self { processes: FxHashMap::default(), exits: JoinSet::new(), job, writes_tree, threads: 0, spool, remote }
+        let SessionContext { options, spool, remote, .. } = context;
+        let searches = writes_tree && options.sample_rate > 0 && options.membership.is_none();
+        let next_search = searches.then(|| Instant::now() + SEARCH_INTERVAL);
+        Self {
+            processes: FxHashMap::default(),
+            exits: JoinSet::new(),
+            job,
+            writes_tree,
+            next_search,
+            threads: 0,
+            spool,
+            remote,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -79,10 +98,17 @@ impl<'a> ProcessTable<'a> {
                 parent_of(&pid).filter(|_| is_below_job).and_then(|parent| Some((parent, self.entry(parent).ok()?.id)));
             let id = self.write_creation(parent.map(|(_, id)| id), None, pid, pid.as_raw().cast_unsigned());
             self.report(pid, ProcessEvent::Started { parent: parent.map(|(pid, _)| pid) });
-            self.write_exec(pid, id);
+            let program = self.write_exec(pid, id);
             self.processes.insert(
                 pid,
-                Entry { watch, polled: Instant::now(), id, exit_time: ExitTime::default(), status: UNKNOWN_STATUS },
+                Entry {
+                    watch,
+                    polled: Instant::now(),
+                    id,
+                    program,
+                    exit_time: ExitTime::default(),
+                    status: UNKNOWN_STATUS,
+                },
             );
         }
         self.processes.get_mut(&pid).context("it has ended")
@@ -91,10 +117,46 @@ impl<'a> ProcessTable<'a> {
     /// Adds the process. If it is known already, it may have called `exec`, so its program is written again.
     pub fn add_or_update(&mut self, pid: Pid) -> Result<()> {
         if let Some(entry) = self.processes.get(&pid) {
-            self.write_exec(pid, entry.id);
+            let program = self.write_exec(pid, entry.id);
+            self.entry(pid)?.program = program;
             self.report(pid, ProcessEvent::Executed);
         }
         self.entry(pid).map(drop)
+    }
+
+    /// Without eBPF, a job that has no MPI would have no process in the archive, and so no samples. Until a process has
+    /// loaded MPI, this adds the job's descendants, and notes their execs. Returns the time until the next search.
+    pub fn discover(&mut self) -> Option<Duration> {
+        let due = self.next_search?;
+        if Instant::now() >= due {
+            let (mut pending, start) = (vec![self.job], Instant::now());
+            while let Some(pid) = pending.pop() {
+                let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+                let lists: Vec<_> =
+                    threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+                pending.extend(
+                    lists
+                        .iter()
+                        .flat_map(|list| list.split_whitespace())
+                        .filter_map(|child| child.parse().ok())
+                        .map(Pid::from_raw),
+                );
+                // Launchers are added with their descendants. The job's first process is rtrace until its exec.
+                let program =
+                    fs::read_link(format!("/proc/{pid}/exe")).ok().filter(|path| Origin::of(path) != Origin::Launcher);
+                if program.is_some() && self.processes.get(&pid).is_none_or(|known| known.program != program) {
+                    // The process may have ended.
+                    _ = self.add_or_update(pid);
+                }
+            }
+            self.next_search = Some(Instant::now() + SEARCH_INTERVAL.max(100 * start.elapsed()));
+        }
+        self.next_search.map(|due| due.saturating_duration_since(Instant::now()))
+    }
+
+    /// A process has loaded MPI. The job's ranks connect by themselves.
+    pub fn end_discovery(&mut self) {
+        self.next_search = None;
     }
 
     /// Finds the thread that sent `request`.
@@ -165,10 +227,10 @@ impl<'a> ProcessTable<'a> {
         id
     }
 
-    fn write_exec(&self, pid: Pid, id: ThreadId) {
-        if self.writes_tree {
-            let (mut exec, path) =
-                (Exec::new_zeroed(), std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default());
+    /// Returns the program's path, if the table writes the tree.
+    fn write_exec(&self, pid: Pid, id: ThreadId) -> Option<PathBuf> {
+        self.writes_tree.then(|| {
+            let (mut exec, path) = (Exec::new_zeroed(), fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default());
             exec.path
                 .iter_mut()
                 .rev()
@@ -178,7 +240,8 @@ impl<'a> ProcessTable<'a> {
                 .for_each(|(to, byte)| *to = *byte);
             write_record(self.spool, Kind::EXEC, id, now(), &exec);
             self.spool.write_metadata(&Metadata::Launch(process::describe_launch(pid)));
-        }
+            path
+        })
     }
 }
 

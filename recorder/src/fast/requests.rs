@@ -83,6 +83,7 @@ impl<'a> RequestHandler<'a> {
         match request.purpose {
             Purpose::TABLE => {
                 info!("process {pid} asks for the table of its MPI functions");
+                self.processes.end_discovery();
                 self.processes.add_or_update(pid)?;
                 let table = self.tables.make(pid)?;
                 ensure!(has_hooks(&table)? || self.has_uprobes(pid), "rtrace cannot find or read its MPI library");

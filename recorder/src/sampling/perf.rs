@@ -21,12 +21,13 @@ use std::{
 };
 use zerocopy::FromBytes;
 
-/// How much of the stack a sample copies at first, and once a stack has been found to be deeper. A record is then just
-/// below a power of two, and below the kernel's limit of 64 KiB.
-const STACK_BYTES: u16 = (16 << 10) - 256;
-const DEEP_STACK_BYTES: u16 = u16::MAX - 255;
+/// A sample's record starts with the smaller size, and grows if the stack turns out deeper. The kernel allows just below
+/// the larger one. All but `RECORD_OVERHEAD` of a record is the copy of the stack.
+const MIN_RECORD_BYTES: u64 = 4 << 10;
+const MAX_RECORD_BYTES: u64 = 64 << 10;
+const RECORD_OVERHEAD: u64 = 256;
 /// A ring has room for the samples of this many nanoseconds, in case the recorder is late.
-const RING_NANOSECONDS: u64 = 80_000_000;
+const RING_NANOSECONDS: u64 = 120_000_000;
 /// The period changes after this many samples, so that it cannot stay in step with a loop.
 const SAMPLES_PER_PERIOD: u32 = 16;
 
@@ -43,7 +44,7 @@ pub enum PerfAccess {
 impl PerfAccess {
     /// The error says why the kernel refuses perf events.
     pub fn find(helper: Option<&Helper>) -> std::io::Result<Self> {
-        let own = SampleEvent { tid: 0, period: u32::MAX.into(), stack_bytes: STACK_BYTES, wakes_reader: false };
+        let own = SampleEvent { tid: 0, period: u32::MAX.into(), stack_bytes: 8, wakes_reader: false };
         match (own.open(true), helper) {
             (Ok(_), _) => Ok(Self::Full),
             (Err(_), Some(helper)) => Ok(Self::Helper(helper.clone())),
@@ -64,11 +65,27 @@ impl PerfAccess {
 }
 
 /// What a thread's earlier samples have turned out to need.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Needs {
-    pub deep_copy: bool,
+    record_bytes: u64,
     /// A sample must be handled at once, because that takes reading memory which soon changes.
     pub promptness: bool,
+}
+
+impl Needs {
+    /// For a stack of this depth. What even the largest copy lacks is read from the live process.
+    pub fn new(stack_bytes: u64, promptness: bool) -> Self {
+        let wanted = stack_bytes.saturating_add(RECORD_OVERHEAD);
+        let record_bytes = wanted.clamp(MIN_RECORD_BYTES, MAX_RECORD_BYTES).next_power_of_two();
+        Self { record_bytes, promptness: promptness || wanted > record_bytes }
+    }
+
+    pub fn with(self, other: Self) -> Self {
+        Self {
+            record_bytes: self.record_bytes.max(other.record_bytes),
+            promptness: self.promptness || other.promptness,
+        }
+    }
 }
 
 pub struct PerfRing {
@@ -102,12 +119,11 @@ struct SampleHead {
 
 impl PerfRing {
     pub fn open(access: &PerfAccess, tid: u32, mean_period: u64, needs: Needs) -> Result<Option<Self>> {
-        let (period, stack_bytes) =
-            (jittered(mean_period), if needs.deep_copy { DEEP_STACK_BYTES } else { STACK_BYTES });
+        let (period, stack_bytes) = (jittered(mean_period), (needs.record_bytes - RECORD_OVERHEAD) as u16);
         let wanted = SampleEvent { tid: tid.cast_signed(), period, stack_bytes, wakes_reader: needs.promptness };
         let Some(event) = access.open(wanted).context("cannot open a perf event")? else { return Ok(None) };
         let event = limits::spare_descriptor(File::from(event))?;
-        let record_bytes = usize::from(stack_bytes).next_power_of_two();
+        let record_bytes = needs.record_bytes as usize;
         let records = ((RING_NANOSECONDS / mean_period) as usize).next_power_of_two().max(4);
         // A user may lock only about half a megabyte for each processor, beyond `ulimit -l`.
         let mut sizes = (1..=records.ilog2()).rev().map(|exponent| record_bytes << exponent);

@@ -49,6 +49,20 @@ impl Setup {
         Some(Self { period, perf: PerfAccess::find(helper), saved_returns })
     }
 
+    /// What the samples of a user without the daemon lack on this machine, and why.
+    pub fn limitation() -> Option<&'static str> {
+        match PerfAccess::find(None) {
+            Ok(PerfAccess::Full | PerfAccess::Helper(_)) => None,
+            Ok(PerfAccess::UserSpace) => Some("kernel.perf_event_paranoid is 2, so time in the kernel has no stack"),
+            Err(_) if TimerRing::is_harmless() => {
+                Some("perf events are forbidden, so a timer samples only the threads that call MPI")
+            }
+            Err(_) => {
+                Some("perf events are forbidden and Linux is older than 5.10, so running threads have no samples")
+            }
+        }
+    }
+
     /// The period, if the preloaded library is to take the samples of running threads.
     pub fn timer_period(&self) -> Option<u32> {
         (self.perf.is_err() && TimerRing::is_harmless()).then_some(self.period as u32)

@@ -92,7 +92,7 @@ impl<'a> StackReader<'a> {
         if let Some(Frame::Code { module, .. }) = walk.frames.first() {
             module.count_hit();
         }
-        let mut needs = Needs { deep_copy: walk.is_deep, promptness: walk.was_late };
+        let mut needs = Needs::new(walk.stack_bytes, walk.was_late);
         if let Some(Frame::Code { module, bias, .. }) = walk.frames.last()
             && let Ok(Some(layout)) = &module.interpreter
         {

@@ -75,6 +75,7 @@ pub struct SampledThread {
     records: Records,
     first_seen: u64,
     last_look: u64,
+    last_blocked: u64,
     is_announced: bool,
     /// The scheduler's totals at the first look and at a recent one, with that look's time.
     first_counts: Counts,
@@ -91,11 +92,12 @@ impl SampledThread {
             pid,
             ids: ThreadIds { tid, own: files.own_id(), is_first: tid == pid.as_raw().cast_unsigned() },
             ring: Ring::Unopened,
-            needs: Needs::default(),
+            needs: Needs::new(0, false),
             block: None,
             records: Records { stream: shared.streams.fetch_add(1, Relaxed), bytes: vec![] },
             first_seen: time,
             last_look: time,
+            last_blocked: time,
             is_announced: false,
             first_counts: counts,
             counts: (time, counts),
@@ -132,9 +134,7 @@ impl SampledThread {
                 let since = || if matches!(files.state(), State::Runnable) { Since::Running } else { Since::Changed };
                 let stack = reader.read(image, *ids, snapshot, since);
                 records.add(stack.time, Activity::RUNNING, stack.number, nanoseconds);
-                // A stack that outgrows even a deep copy is read from the live process.
-                needs.promptness |= stack.needs.promptness || stack.needs.deep_copy && snapshot.stack.len() > 32 << 10;
-                needs.deep_copy |= stack.needs.deep_copy;
+                *needs = needs.with(stack.needs);
             }
             Delivery::InKernel { time, nanoseconds } => {
                 records.add(time, Activity::RUNNING, reader.label(Label::Kernel), nanoseconds);
@@ -162,6 +162,12 @@ impl SampledThread {
         }
     }
 
+    /// Whether the thread blocks from time to time, so that it needs frequent looks. Helper threads do not count.
+    pub fn is_blocking(&self, time: u64) -> bool {
+        let has_worked = 20 * self.counts.1.running.saturating_sub(self.first_counts.running) > time - self.first_seen;
+        time < self.last_blocked + IDLE_TIME && (self.ids.is_first || has_worked || time < self.first_seen + IDLE_TIME)
+    }
+
     /// Takes a sample if the thread is blocked. The sample stands for the time since the last look.
     pub fn look(&mut self, reader: &mut StackReader<'_>, image: &mut ProcessImage) {
         let time = now();
@@ -186,6 +192,7 @@ impl SampledThread {
         }
         if let Some(Block { activity, stack, .. }) = self.block {
             self.records.add(time, activity, stack, elapsed);
+            self.last_blocked = time;
         }
         let has_run = self.block.is_none() || self.counts.1.running > self.first_counts.running + MIN_RUNNING;
         if matches!(self.ring, Ring::Unopened) && has_run {
@@ -208,7 +215,8 @@ impl SampledThread {
             return Block { activity, stack: earlier.unwrap_or_else(|| reader.label(Label::Blocked)), ..block };
         }
         let snapshot = Snapshot { time: block.since, registers, stack: &copy };
-        let stack = reader.read(image, self.ids, &snapshot, || if runs() == block.runs { Since::Unchanged } else { Since::Changed });
+        let stack = reader
+            .read(image, self.ids, &snapshot, || if runs() == block.runs { Since::Unchanged } else { Since::Changed });
         Block { activity: if stack.is_sleep { Activity::BLOCKED } else { activity }, stack: stack.number, ..block }
     }
 

@@ -51,8 +51,8 @@ pub struct Walk {
     pub frames: Vec<Frame>,
     /// The walk has reached the thread's first frame, or an interpreter.
     pub is_complete: bool,
-    /// The stack goes on beyond the snapshot.
-    pub is_deep: bool,
+    /// How much of the stack the walk has needed.
+    pub stack_bytes: u64,
     /// The snapshot was too old for looking up a replaced return address.
     pub was_late: bool,
 }
@@ -164,7 +164,6 @@ impl<'a> Unwinder<'a> {
             if caller[IP] == Some(0) {
                 return Some(());
             }
-            // A signal handler may have a stack of its own, anywhere.
             registers = Some(caller).filter(|caller| caller[SP] > Some(sp) || !is_return_address)?;
         }
         None
@@ -213,9 +212,9 @@ impl<'a> Unwinder<'a> {
             None => return None,
         };
         // What lies beyond the snapshot is read later, when the function may have returned.
-        let is_crossing =
-            !words.is_live(sp) && words.is_live(return_address_slot(caller[SP]?));
-        walk.is_deep |= is_crossing;
+        let is_crossing = !words.is_live(sp) && words.is_live(return_address_slot(caller[SP]?));
+        // A signal handler may have a stack of its own, anywhere.
+        walk.stack_bytes += if rule.is_signal_frame { 0 } else { caller[SP]?.saturating_sub(sp) };
         let is_valid = !is_crossing
             || rule.is_signal_frame
             || matches!(space.code_at(caller[IP]?, self.modules), Some(Code::ProbePage))

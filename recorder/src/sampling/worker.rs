@@ -20,6 +20,8 @@ use std::{os::fd::AsFd, sync::mpsc::Receiver, time::Duration};
 /// The nanoseconds between two ticks. At higher rates a tick handles several samples of a running thread.
 const MIN_TICK: u64 = 10_000_000;
 const MAX_TICK: u64 = 100_000_000;
+/// While all threads keep running, ticks are this far apart at least. A wake-up costs the job more than a sample does.
+const CALM_TICK: u64 = 50_000_000;
 /// Looks take no more than one part in this many of a processor's time, however many threads the job has. They may
 /// be this many nanoseconds ahead of that, because the first ones have to read the job's files.
 const LOOK_SHARE: u64 = 25;
@@ -62,7 +64,6 @@ impl<'a> Worker<'a> {
             if time < next_tick {
                 continue;
             }
-            next_tick = time + jittered(shared.period.clamp(MIN_TICK, MAX_TICK));
             self.processes.values_mut().for_each(|process| process.drain(&mut self.reader));
             // The merge drops the samples of a pause. Without perf events, a timer's ring could not be had again.
             if !is_on && shared.perf.is_some() {
@@ -72,6 +73,7 @@ impl<'a> Worker<'a> {
                 paid_until = time.max(paid_until) + LOOK_SHARE * self.look();
                 next_look = paid_until.saturating_sub(LOOK_ADVANCE).max(time + shared.period.saturating_sub(MAX_TICK));
             }
+            next_tick = time + jittered(shared.period.clamp(self.shortest_tick(), MAX_TICK));
             if time >= next_write {
                 next_write = time + FLUSH_INTERVAL.as_nanos() as u64;
                 shared.stacks.lock().write(shared.spool);
@@ -80,6 +82,13 @@ impl<'a> Worker<'a> {
             }
         }
         self.finish_all();
+    }
+
+    /// A timer's samples cannot wake the worker, so without perf events it stays alert.
+    fn shortest_tick(&self) -> u64 {
+        let (time, mut threads) = (now(), self.processes.values().flat_map(|process| process.threads.values()));
+        let is_calm = self.reader.shared.perf.is_some() && !self.processes.is_empty();
+        if is_calm && !threads.any(|thread| thread.is_blocking(time)) { CALM_TICK } else { MIN_TICK }
     }
 
     /// Waits until `deadline` or until an urgent sample, which it handles. Returns false if the recording has ended.

@@ -11,7 +11,7 @@ use nix::{
 };
 use rtrace_daemon::{
     MessageSocket,
-    protocol::{Event, Opening, Program, Reply, Request, Setting, Site},
+    protocol::{Event, Opening, Program, Reply, Request, SampleEvent, Setting, Site},
 };
 use rtrace_tests::{Rng, wait_until};
 use std::{
@@ -45,6 +45,27 @@ fn a_release_frees_no_thread_of_another_process() {
         host.await_privileged(&client, &jobs[1]);
         assert_contains(&answer.replies, "malformed");
     }
+}
+
+#[test]
+fn a_perf_event_is_given_only_for_an_attached_thread_of_the_callers() {
+    let host = Host::start("");
+    let (client, [attached, unattached, foreign]) =
+        (host.connect(USER), [USER, USER, 1].map(|user| host.job(user, "")));
+    let gets_event = |tid: i32| {
+        let event = SampleEvent { tid, period: 1_000_000, stack_bytes: 8, wakes_reader: false };
+        client.requests.send(&Request::Sample(event), &[]).unwrap();
+        !client.requests.receive::<Reply>().unwrap().unwrap().1.is_empty()
+    };
+    client.follow(&[&attached]);
+    assert_eq!([attached.pid, unattached.pid, foreign.pid, 1].map(gets_event), [true, false, false, false]);
+    // While the helper waits for the recorder, the process reaches a setuid program, and is still attached.
+    let other = host.job(USER, "");
+    client.follow(&[&other]);
+    keep_helper_waiting(&client, &other);
+    attached.send("x");
+    wait_until("the program is started", || status(attached.pid, "Name") == "setuid");
+    assert!(!gets_event(attached.pid));
 }
 
 #[test]
@@ -260,7 +281,13 @@ fn random_request(rng: &mut Rng, host: &Host, own: &[i32], foreign: &[i32]) -> (
             _ => Setting::Bindings { pid: id(rng), bindings: bytes(rng) },
         }),
         24 => Request::Switch { is_paused: flag(rng), time: number(rng) },
-        25 => Request::Tallies,
+        25 if flag(rng) => Request::Tallies,
+        25 => Request::Sample(SampleEvent {
+            tid: id(rng),
+            period: number(rng),
+            stack_bytes: number(rng) as u16,
+            wakes_reader: flag(rng),
+        }),
         26 if flag(rng) => Request::Stop { lingers: flag(rng) },
         27 if rng.below(4) == 0 => Request::Leave,
         _ => Request::Done,

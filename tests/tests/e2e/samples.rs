@@ -237,3 +237,25 @@ fn ranks_that_are_bound_to_one_processor_are_found() {
     let cause = if is_whole_host { "share its 1 processors" } else { "share processor 0, although it has" };
     assert!(findings.contains("3 busy threads on ") && findings.contains(cause), "{findings}");
 }
+
+#[test]
+fn a_pool_without_mpi_is_sampled_without_privilege() {
+    let scene = unprivileged_scene();
+    scene.run(&format!("cp {} .", program("pool.py"))).exits(0);
+    let job = format!("{AS_NOBODY} ./rtrace run -o out {} pool.py fork 1.5", python());
+    scene.run(&job).exits(0).says("4 processes").says("finding: extra_work (pool.py:8) takes 1.");
+}
+
+#[test]
+fn metrics_are_shown_by_region() {
+    let scene = Scene::default();
+    build_sampled(&scene, "-g -O2");
+    scene.trace("-f burn -f doze --metrics cpu-time ./app").is_clean();
+    let report = scene.run("rtrace report out --json").json();
+    let cpu_time = |name: &str| {
+        let region = list(&report["profile"]["regions"]).iter().find(|region| region["name"] == name).unwrap();
+        region["metrics"]["cpu-time"].as_f64().unwrap()
+    };
+    assert!((cpu_time("burn") / 2.75 - 1.0).abs() < 0.1 && cpu_time("doze") < 0.05, "{}", report["profile"]);
+    assert!(scene.run("rtrace report out").stdout.contains("Metrics by region"));
+}

@@ -7,6 +7,7 @@ mod languages;
 mod merge;
 mod mpi;
 mod report;
+mod samples;
 
 use crate::{
     packages,
@@ -123,7 +124,7 @@ pub struct Bench<'a> {
 type Part = fn(&mut Bench<'_>) -> Result<()>;
 
 /// Each part, by its name on the command line.
-pub const PARTS: [(&str, Part); 13] = [
+pub const PARTS: [(&str, Part); 15] = [
     ("mpi", |bench| bench.cost_of_a_call()),
     ("fast", |bench| bench.cost_in_process()),
     ("hpcc", |bench| bench.hpcc()),
@@ -135,6 +136,8 @@ pub const PARTS: [(&str, Part); 13] = [
     ("many", |bench| bench.many_functions()),
     ("budget", |bench| bench.budget()),
     ("languages", |bench| bench.languages()),
+    ("samples", |bench| bench.cost_of_a_sample()),
+    ("profiles", |bench| bench.profiles()),
     ("report", |bench| bench.report()),
     ("merge", |bench| bench.merge()),
 ];
@@ -156,6 +159,8 @@ pub fn run(project: &Project, parts: &[String]) -> Result<()> {
     cmd!(shell, "g++ -O2 {programs}/shapes.cpp -o shapes").quiet().run()?;
     cmd!(shell, "g++ -O2 -pg {programs}/shapes.cpp -o shapes.pg").quiet().run()?;
     cmd!(shell, "gcc -O2 {programs}/hot.c -o hot").quiet().run()?;
+    cmd!(shell, "gcc -O2 {programs}/busy.c -o busy").quiet().run()?;
+    cmd!(shell, "cp {programs}/water.sh {programs}/silicon.in .").quiet().run()?;
     cmd!(shell, "gcc -O0 {programs}/many.c -o many").quiet().run()?;
 
     cmd!(shell, "javac -d . {programs}/Leaf.java").quiet().run()?;
@@ -165,7 +170,7 @@ pub fn run(project: &Project, parts: &[String]) -> Result<()> {
     for (_, part) in PARTS.iter().filter(|(name, _)| parts.is_empty() || parts.iter().any(|part| part == name)) {
         part(&mut bench)?;
     }
-    bench.execute("rm -rf out spools ez uf")?;
+    bench.execute("rm -rf out spools ez uf silicon")?;
     ensure!(bench.missed == 0, "{} targets are missed", bench.missed);
     Ok(())
 }

@@ -154,7 +154,7 @@ impl Job {
 }
 
 pub struct Client {
-    requests: MessageSocket,
+    pub requests: MessageSocket,
     events: MessageSocket,
     maps: Vec<OwnedFd>,
 }
