@@ -71,6 +71,12 @@ impl<'a> Episodes<'a> {
         first..cursors.partition_point(own, |episode| episode.arrival < end).max(first)
     }
 
+    /// The part of a range of a location's episodes whose midpoints come after `time`.
+    pub fn mostly_after(&self, location: u32, range: Range<usize>, time: i64) -> Range<usize> {
+        let own = &self.all[location as usize][range.clone()];
+        range.start + own.partition_point(|episode| episode.start.midpoint(episode.arrival) <= time)..range.end
+    }
+
     /// The time that a location waited after `start`, in a range that `between` has returned.
     pub fn waited_since(&self, location: u32, range: Range<usize>, start: i64) -> i64 {
         let first = self.all[location as usize][range.clone()].first();

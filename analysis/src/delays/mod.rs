@@ -119,16 +119,20 @@ impl Search<'_> {
         let divide = |episode: &Episode| {
             let late = episodes.wait(location, episode).cause.location;
             let since = episodes.last_synchronisation(cursors, location, late, episode.start);
-            let earlier = episodes.between(cursors, late, (since, episode.arrival));
+            let mut earlier = episodes.between(cursors, late, (since, episode.arrival));
             let mut passed_share = 0.0;
             if !earlier.is_empty() {
                 // If both have waited for a third, only the difference makes one of them late.
-                let own = episodes.waited_since(
-                    location,
-                    episodes.between(cursors, location, (since, episode.arrival)),
-                    since,
-                );
-                let longer = (episodes.waited_since(late, earlier.clone(), since) - own) as f64;
+                let own = episodes.between(cursors, location, (since, episode.arrival));
+                let longer = (episodes.waited_since(late, earlier.clone(), since)
+                    - episodes.waited_since(location, own.clone(), since)) as f64;
+                // The waits that both have had are not to blame, if later ones explain the difference.
+                if let Some(last) = episodes.all[location as usize][own].last() {
+                    let later = episodes.mostly_after(late, earlier.clone(), last.arrival);
+                    if 2.0 * episodes.length(late, later.clone()) as f64 > longer {
+                        earlier = later;
+                    }
+                }
                 if longer > 0.0 {
                     passed_share = longer / (longer + self.compare(times, location, episode, since));
                 }

@@ -29,7 +29,7 @@ pub fn print(out: &mut impl Write, samples: &Samples, names: &ShortNames) -> Res
             duration(own.seconds),
             percent(own.seconds / total),
             count(function.samples),
-            percent(1.0 - function.running_seconds / own.seconds),
+            percent((1.0 - function.running_seconds / own.seconds).max(0.0)),
             duration(own.min),
             duration(own.max),
             format!("{}.{}", own.max_rank, own.max_thread),

@@ -75,7 +75,6 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Returns the link's id, or `None` if the process has ended.
     /// Opens a perf event on a thread, if the caller may trace it. `None` if the thread has ended.
     pub fn sample(&mut self, event: &SampleEvent) -> Result<Option<OwnedFd>> {
         let tid = Pid::from_raw(event.tid);
@@ -89,6 +88,7 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// Returns the link's id, or `None` if the process has ended.
     fn checked_link(&mut self, request: &LinkRequest<'_>) -> Result<Option<u64>> {
         validation::check_sites(request.file, request.sites)?;
         let Some(limits) = self.caller.limits else {

@@ -3,6 +3,7 @@
 use super::{Bench, Ran, by_turns, mpi::OPEN_MPI};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use std::collections::BTreeMap;
 
 const SECONDS: f64 = 4.0;
 const HIGH_RATE: f64 = 2000.0;
@@ -117,7 +118,10 @@ fn hottest(report: &Ran) -> Vec<(String, f64)> {
         let name = name.trim().strip_prefix("[.] ").filter(|name| !name.starts_with("0x"))?;
         Some((plain_name(name), share.trim().trim_end_matches('%').parse().ok()?))
     });
-    let mut rows: Vec<(String, f64)> = rows.collect();
+    // perf gives a row to each of several functions of one name.
+    let mut shares = BTreeMap::new();
+    rows.for_each(|(name, share): (String, f64)| *shares.entry(name).or_default() += share);
+    let mut rows: Vec<(String, f64)> = shares.into_iter().collect();
     rows.sort_by(|one, other| other.1.total_cmp(&one.1));
     rows.truncate(5);
     rows
