@@ -14,12 +14,12 @@ use std::{
 struct Arch {
     /// The first part of the target triple, and the name of the header in each `arch` folder.
     name: &'static str,
-    /// Extra compiler options for the preloaded library.
+    /// Extra compiler options for the preloaded library. Its hooks must leave the vector registers alone.
     preload_options: &'static str,
 }
 
 /// The supported processors. The C code includes `ARCH_HEADER`, and never tests for a processor itself.
-const ARCHES: [Arch; 1] = [Arch { name: "x86_64", preload_options: "-fcf-protection -mprfchw" }];
+const ARCHES: [Arch; 1] = [Arch { name: "x86_64", preload_options: "-fcf-protection -mprfchw -mno-implicit-float" }];
 
 const FIX: &str = "run `cargo xtask setup`, which installs clang and libbpf's headers";
 
@@ -57,11 +57,12 @@ impl Arch {
     }
 
     /// Options for every run of clang.
-    fn options(&self) -> [String; 3] {
+    fn options(&self) -> [String; 4] {
         [
             "-Icommon".into(),
             // A quoted include is looked up beside the including file, so each folder gets its own header.
             format!("-DARCH_HEADER=\"arch/{}.h\"", self.name),
+            format!("-DARCH_HOOKS_HEADER=\"arch/{}_hooks.h\"", self.name),
             // Debian keeps `asm/types.h` here, where clang looks only when it compiles for the host.
             format!("-idirafter/usr/include/{}-linux-gnu", self.name),
         ]
@@ -94,8 +95,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         .header("common/control.h")
         .header("common/thread_buffer.h")
         .header("common/samples.h")
-        .header("bpf/sites.h")
-        .allowlist_file(".*(common/.*|sites).h")
+        .header("common/sites.h")
+        .header("common/trampolines.h")
+        .allowlist_file(".*common/.*.h")
         .generate_cstr(true)
         .default_enum_style(bindgen::EnumVariation::ModuleConsts)
         .layout_tests(false)

@@ -85,14 +85,25 @@ impl Command {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum ProbeKind {
+    /// A preloaded library for MPI, and uprobes that become patches where they are hot
+    Auto,
+    /// Uprobes alone, which change nothing inside the job's processes, and cost far more
+    Uprobes,
+}
+
 #[derive(Args)]
 #[command(args_override_self = true)]
 pub struct Run {
     #[command(flatten)]
     pub tracing: Tracing,
-    /// Record MPI calls in the process, with a preloaded library, which costs far less than uprobes
-    #[arg(long, conflicts_with = "profile")]
+    /// Patch all probes into the job's code when it is loaded, without waiting to see which are hot
+    #[arg(long)]
     pub fast: bool,
+    /// Which kinds of probe to use
+    #[arg(long, value_name = "KIND", default_value = "auto")]
+    pub probes: ProbeKind,
     /// The job, such as: mpirun -n 4 ./app
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,

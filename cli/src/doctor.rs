@@ -42,7 +42,7 @@ pub fn doctor() -> Result<ExitCode> {
             true => report("single uprobes", Some(single), false)?,
             false => report("uprobe_multi links", None, false)?,
         };
-        let unread = "an argument on a page that is swapped out, or being moved, cannot be read; use --fast, or \
+        let unread = "an argument on a page that is swapped out, or being moved, cannot be read by a uprobe; use \
                       Linux 6.1 or later";
         report("probes that take page faults", is_plain.then_some(unread), false)?;
         let slower =
@@ -50,8 +50,8 @@ pub fn doctor() -> Result<ExitCode> {
         report("private copies of libraries", (!recorder.isolate_mounts()).then_some(slower), false)?;
         let missed =
             "only the main thread's calls are seen in functions and in some MPI libraries; use Linux 6.10 or later";
-        let filtered = "a job with a seccomp filter gets no return probes, so its trace may lack some messages; use \
-                        --fast, or Linux 6.12.14, 6.13.3 or later";
+        let filtered = "a job with a seccomp filter gets no return probes, so with uprobes its trace may lack some \
+                        messages; use Linux 6.12.14, 6.13.3 or later";
         report("return probes", (!requirements::return_probes_are_safe()).then_some(filtered), false)?;
         report("probes for one process", (!filters_by_process).then_some(missed), false)?;
     }

@@ -1,12 +1,12 @@
 //! Turns the command line's options into the recorder's.
 
 use crate::{
-    arguments::{Choice, Run, Tracing},
+    arguments::{Choice, ProbeKind, Run, Tracing},
     message::tell,
     sudo::SudoUser,
 };
 use anyhow::{Result, ensure};
-use rtrace_recorder::{DebugFiles, Options, Selection};
+use rtrace_recorder::{DebugFiles, Options, Probes, Selection};
 use std::collections::BTreeSet;
 
 impl Choice {
@@ -34,9 +34,9 @@ impl Tracing {
 
     pub fn options(&self, user: Option<&SudoUser>) -> Result<Options> {
         Ok(Options {
-            fast: false,
+            probes: Probes::Uprobes,
             membership: None,
-            is_launch: false,
+            may_do_without_ebpf: false,
             selection: self.selection(user)?,
             ring_bytes: self.buffer_size,
             max_spool_bytes: self.max_size,
@@ -53,14 +53,24 @@ impl Tracing {
 
 impl Run {
     pub fn options(&self, user: Option<&SudoUser>) -> Result<Options> {
-        let fast = self.fast || self.tracing.lang.iter().any(|language| language.is_in_process());
-        Ok(Options { fast, is_launch: true, ..self.tracing.options(user)? })
+        let options = self.tracing.options(user)?;
+        let has_language = self.tracing.lang.iter().any(|language| language.is_in_process());
+        let may_preload = self.probes == ProbeKind::Auto;
+        ensure!(
+            may_preload || !(self.fast || has_language),
+            "--probes uprobes forbids the preloaded library, which --fast, --lang python and --lang java need"
+        );
+        let probes = match () {
+            () if self.fast || has_language && !options.profile => Probes::Fast,
+            // Only uprobes can read counters, and a profile cannot mix the two kinds.
+            () if !may_preload || options.profile || options.has_counters() => Probes::Uprobes,
+            () => Probes::Auto,
+        };
+        Ok(Options { probes, may_do_without_ebpf: may_preload, ..options })
     }
 }
 
 /// Says what a recording without eBPF leaves out.
 pub fn warn_of_missing_ebpf(reason: &str) {
-    tell(format_args!(
-        "{reason}: MPI calls are recorded in the process; annotations, OpenMP, and idle threads are left out"
-    ));
+    tell(format_args!("{reason}: all is recorded inside the job's processes, and idle threads are left out"));
 }

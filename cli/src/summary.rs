@@ -77,7 +77,7 @@ impl Display for Report<'_> {
         if summary.would_gain_from_fast {
             write!(
                 out,
-                "\n  hint: most of the overhead is in MPI calls; --fast records them at a fraction of the cost"
+                "\n  hint: most of the overhead is in MPI calls; without --probes uprobes, --profile and counters, they cost a fraction"
             )?;
         }
         write!(

@@ -40,4 +40,5 @@ pub use message_socket::MessageSocket;
 pub use metrics::Metric;
 pub use process::{Stderr, detach, set_process_name};
 pub use server::{serve, socket_path};
+pub use stops::with_own_suspension;
 pub use threads::join;

@@ -24,6 +24,8 @@ pub struct Opening {
     pub metrics: Option<Vec<String>>,
     pub starts_paused: bool,
     pub has_budget: bool,
+    /// Report the processes whose probes are hot.
+    pub moves_probes: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -57,6 +59,11 @@ pub enum Request {
         is_paused: bool,
         time: u64,
     },
+    /// Stops all threads of a process until the recorder sends `Done`, so that it can patch their code. The answer is
+    /// `Reply::Attached`, or a refusal, which needs no `Done`.
+    Suspend {
+        pid: i32,
+    },
     /// Removes all probes and detaches from the job.
     Leave,
     // The remaining requests get no reply.
@@ -67,7 +74,12 @@ pub enum Request {
         pid: i32,
         last: Option<i32>,
     },
-    /// The recorder has handled the last event or attach.
+    /// Sets the instruction pointer of a thread that `Suspend` has stopped.
+    Redirect {
+        tid: i32,
+        address: u64,
+    },
+    /// The recorder has handled the last event, attach or suspension.
     Done,
     /// The probes are to stop no more threads. `Event::Finished` follows. With `lingers`, the job's last processes
     /// first get a moment to exit.
@@ -223,8 +235,10 @@ pub enum Event {
     SignalHandler {
         pid: i32,
     },
+    /// `stopped` is the nanoseconds for which the helper has kept the process's threads in ptrace stops.
     Ended {
         pid: i32,
+        stopped: u64,
     },
     /// The process goes on, and is no longer traced.
     Left {

@@ -23,6 +23,7 @@ pub fn check_request(request: &Request, descriptors: usize) -> Result<()> {
         Request::Link { pid, .. } => (1, pid),
         Request::Sample(event) => (0, Some(event.tid)),
         Request::Release { last, .. } => (0, last),
+        Request::Suspend { pid: id } | Request::Redirect { tid: id, .. } => (0, Some(id)),
         _ => (0, None),
     };
     ensure!(descriptors == expected, "{MALFORMED}: it has {descriptors} descriptors");

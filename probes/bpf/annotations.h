@@ -4,12 +4,9 @@
 #include "user_events.h"
 #include "switches.h"
 
-#define MAX_LENGTH (1 << 24)
-
-/// Copies a name from the job, and returns its size including the NUL. A `length` of MAX_LENGTH or more means that the
-/// name ends in a NUL itself.
+/// Copies a name from the job, and returns its size including the NUL.
 static __always_inline long read_name(char *to, __u64 from, __u64 length) {
-    if (length < MAX_LENGTH) {
+    if (length < MAX_NAME_LENGTH) {
         hide_value(length);
         if (length >= NAME_BYTES) length = NAME_BYTES - 1;
         to[length] = 0;
@@ -34,7 +31,7 @@ __noinline int annotate(struct thread *thread, enum annotation annotation, struc
     int is_switch = annotation == ANNOTATION_ON || annotation == ANNOTATION_OFF;
     int is_region_boundary = annotation == ANNOTATION_BEGIN || annotation == ANNOTATION_END;
     if (is_switch) {
-        set_switch(thread, (struct switched){thread->now, annotation == ANNOTATION_OFF});
+        set_switch(thread, switch_word(thread->now, annotation == ANNOTATION_OFF));
         // Take the time again, so that the last events of other threads come before the switch.
         if (annotation == ANNOTATION_OFF) thread->now = bpf_ktime_get_ns();
     }

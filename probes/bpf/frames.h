@@ -4,12 +4,12 @@
 #pragma once
 #include "annotations.h"
 #include "calls.h"
+#include "hits.h"
 
 /// A probe at a return address is removed after MAX_IDLE_HITS useless hits. Each tail call cancels HITS_PER_CALL of
 /// them.
 #define MAX_IDLE_HITS 1000
 #define HITS_PER_CALL 8
-#define MARK_BITS 0x0f
 /// The offset of `stack.hi` in Go's descriptor of a goroutine.
 #define GO_STACK_TOP_OFFSET 8
 
@@ -38,7 +38,9 @@ static __always_inline void write_step(struct thread *thread, enum step step, co
     struct settings *config = array_entry(&settings, 0);
     if (!config) return;
     int is_ordinary = !(frame->place & PLACE_SIGNAL_STACK) && !frame->goroutine && step < STEP_UNWOUND;
-    if (is_paused(thread, config) && (step == STEP_ENTERED || (is_ordinary && frame->place < thread->frames.floor))) {
+    // The entry may have been recorded in the process, where it left `floor` alone.
+    int ends_nothing = is_ordinary && frame->place < thread->frames.floor && !has_patches(thread);
+    if (is_paused(thread, config) && (step == STEP_ENTERED || ends_nothing)) {
         if (step != STEP_ENTERED || !config->has_budget) return;
         step = STEP_UNRECORDED;
     } else {
@@ -110,7 +112,7 @@ static __always_inline void handle_exit(struct thread *thread, struct registers 
             step = STEP_RESUMED;
             break;
         default:
-            if (!is_condition_true(registers, site.ends)) return;
+            if (!is_condition_true(condition_flags(registers), site.ends)) return;
     }
     write_step(thread, step, &frame);
 }
@@ -144,9 +146,7 @@ static __always_inline void handle_site(struct thread *thread, struct registers 
         struct site_cookie site;
     } cookie = {bpf_get_attach_cookie(registers)};
     struct site_cookie site = cookie.site;
-    struct hits *hits = array_entry(&marks, thread->mark);
-    if (hits) hits->count++;
-    thread->tally.traps++;
+    count_hit(thread, instruction_pointer(registers));
     thread->tally.steps += (site.flags & (site.begins ? MARK_STEPS_IN : MARK_STEPS_OUT)) != 0;
     if (site.begins >= BEGINS_ANNOTATION) return handle_annotation(thread, registers, site);
     if (site.begins && is_duplicate_hit(&thread->frames, registers, site.flags & FLAG_GENERATION)) return;

@@ -55,6 +55,8 @@ struct thread {
     /// The thread's index in `marks`.
     __u32 mark;
     __u64 now;
+    /// The probe whose hit has shown the process to be hot; 0 once that has been reported.
+    __u64 hot_address;
     /// For `MPI_Sendrecv`: the last request that Open MPI waited for; MPICH's first free requests on entry; and a hash
     /// of the status in the first of those.
     __u64 awaited_request, free_requests[3], free_status;
@@ -84,7 +86,7 @@ ARRAY(counters, struct counters, 1);
 ARRAY(plans, struct plan, MAX_CALLS);
 ARRAY(libraries, struct library, MAX_LIBRARIES);
 
-/// Hit counters. The preloaded library maps them, to see when a thread has hit a probe on a function.
+/// The preloaded library maps this, to see when a thread has hit a uprobe, and to share the switches of the recording.
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(map_flags, BPF_F_MMAPABLE);

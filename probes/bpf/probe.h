@@ -12,5 +12,6 @@
         work(thread, registers);                                       \
         end_update(thread);                                            \
         if (thread->needs_room) wait_for_room(thread);                 \
+        if (thread->hot_address) report_hot(thread);                   \
         return 0;                                                      \
     }

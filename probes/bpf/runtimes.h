@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // The program for probes in language and task runtimes. The cookie selects an `action`.
 #pragma once
+#include "hits.h"
 #include "probe.h"
 #include "r.h"
 #include "starpu.h"
@@ -12,7 +13,7 @@ static __always_inline __u64 read_variable(__u64 address, __u8 action) {
 __noinline int write_runtime_phase(struct thread *thread, enum act act, __u32 runtime, __u32 part) {
     if (part == PART_START_UP)
         notify_recorder(&(struct notice){.reason = act == ACT_ENTER ? REASON_STARTING : REASON_STARTED});
-    return write_script(thread, act,
+    return write_region(thread, act,
                         &(struct region){{0, part == PART_COLLECTION ? COLLECTION_LEVEL : 0, runtime}, .part = part});
 }
 
@@ -23,9 +24,7 @@ static __always_inline void run_action(struct thread *thread, struct registers *
     __u8 action = cookie;
     __u64 arguments[REGISTER_ARGUMENTS], ip = instruction_pointer(registers), sp = stack_pointer(registers);
     copy_register_arguments(arguments, registers);
-    struct hits *hits = array_entry(&marks, thread->mark);
-    if (hits) hits->count++;
-    thread->tally.traps++;
+    count_hit(thread, ip);
     thread->tally.steps += (action & ACTION_STEPPED) != 0;
     switch (action % ACTION_INDIRECT) {
         case ACTION_R_ENTER:

@@ -6,17 +6,10 @@
 #define TITLE_TEXT_OFFSET (sizeof(struct script) + sizeof(struct title))
 #define WORDS_PER_RELATION (CHUNK_BYTES / 8 - 1)
 #define MAX_RELATIONS 256
-/// The size limit for each of the two parts of a name.
-#define NAME_PART_BYTES 112
-/// A value for `region.scope` that means "base". R keeps no such string near the namespace of `base`.
-#define SCOPE_BASE 1
 
-/// `scope` and `name` are addresses of strings in the job's memory, or 0. If both are given, `::` joins them.
-struct region {
-    struct script script;
-    __u64 scope, name;
-    __u32 part;
-};
+static __always_inline int switch_recording(struct thread *thread, enum annotation which) {
+    return annotate(thread, which, &(struct annotation_hit){});
+}
 
 /// Copies a string from the job, and returns its length, which is 0 if it cannot be read.
 static __always_inline __u64 read_text(char *to, __u64 from) {
@@ -31,7 +24,7 @@ static __always_inline __u64 read_text(char *to, __u64 from) {
 }
 
 /// While the recording is off, writes only the events that can end a region whose entry was recorded.
-__noinline int write_script(struct thread *thread, enum act act, struct region *region) {
+__noinline int write_region(struct thread *thread, enum act act, struct region *region) {
     struct settings *config = array_entry(&settings, 0);
     if (!thread || !region || !config) return 0;
     __u64 level = region->script.level;

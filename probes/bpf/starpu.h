@@ -17,7 +17,7 @@ static __always_inline __u64 starpu_name(__u64 task, __u64 model_at, __u64 name_
 
 __noinline int starpu_run(struct thread *thread, enum act act, __u64 job, __u64 model_at, __u64 name_at) {
     __u64 task = read_word(job + STARPU_JOB_TASK), name = act == ACT_ENTER ? starpu_name(task, model_at, name_at) : 0;
-    return write_script(thread, act, &(struct region){{task, 0, RUNTIME_STARPU}, 0, name, PART_TASK});
+    return write_region(thread, act, &(struct region){{task, 0, RUNTIME_STARPU}, 0, name, PART_TASK});
 }
 
 static __always_inline void starpu_access(struct thread *thread, const __u64 *arguments, __u64 consistency_at) {

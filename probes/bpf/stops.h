@@ -66,3 +66,18 @@ __noinline int wait_for_room(struct thread *thread) {
     thread->needs_room = 0;
     return notify_recorder(&(struct notice){.reason = REASON_FULL, .detail = thread->ring - 1});
 }
+
+/// Asks the recorder to move the probe at `thread->hot_address` into the process, unless it has said that it cannot.
+__noinline int report_hot(struct thread *thread) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct settings *config = array_entry(&settings, 0);
+    if (!thread || !config) return 0;
+    __u32 tid = visible_id(task);
+    __u64 address = thread->hot_address;
+    thread->hot_address = 0;
+    if (!config->moves_probes || !is_ptraced(task) || bpf_map_lookup_elem(&pending_stops, &tid) ||
+        bpf_map_lookup_elem(&watches, &(struct watch_key){WATCH_STAYS, thread->pid}) ||
+        bpf_map_lookup_elem(&watches, &(struct watch_key){WATCH_STAYS | address, thread->pid}))
+        return 0;
+    return notify_recorder(&(struct notice){.reason = REASON_HOT, .address = address});
+}

@@ -34,9 +34,9 @@ static __always_inline struct thread *add_thread(struct task_struct *task, struc
     child->schedule.is_off_cpu = 1;
     child->tid = visible_id(task);
     child->mark = child->tid % MARKS;
-    __u32 pid = child->pid = visible_id(task->group_leader), origin = parent ? parent->process : 0;
-    struct switched *found = bpf_map_lookup_elem(&switches, &origin), inherited = found ? *found : (struct switched){};
-    if (found && child->process == child->id) set_switch(child, inherited);
+    __u32 pid = child->pid = visible_id(task->group_leader);
+    __u64 inherited = parent ? own_switch(parent) : 0;
+    if (inherited && child->process == child->id) set_switch(child, inherited);
     if (child->process != child->id && !child->is_mpi_internal)
         bpf_map_update_elem(&threaded, &pid, &(__u8){0}, BPF_ANY);
     struct {
@@ -45,7 +45,7 @@ static __always_inline struct thread *add_thread(struct task_struct *task, struc
     } record = {
         header_of(child->id, child->schedule.since, KIND_CREATION, sizeof record.creation),
         {parent ? parent->id : 0, child->process, pid, child->tid, child->is_mpi_internal || is_attached,
-         thread_pointer(task), inherited.time, inherited.paused},
+         thread_pointer(task), inherited >> 1, inherited & 1},
     };
     write_tree_record(&record, sizeof record);
     return child;
@@ -78,7 +78,8 @@ int on_exec(__u64 *context) {
     if (!thread) return 0;
     thread->tid = thread->pid;
     thread->call.sp = thread->is_mpi_internal = thread->frames.floor = 0;
-    if (thread->tally.traps) {
+    struct settings *config = array_entry(&settings, 0);
+    if (thread->tally.traps || (config && config->moves_probes)) {
         begin_update(thread);
         thread->now = bpf_ktime_get_ns();
         write_frame(thread, STEP_REPLACED, &(struct frame){});
@@ -92,7 +93,6 @@ int on_exec(__u64 *context) {
     __builtin_memset(&thread->scratch[2], 0, sizeof *exec);
     bpf_probe_read_kernel_str(exec->path, sizeof exec->path, program->filename);
     write_tree_record(header, sizeof *header + sizeof *exec);
-    struct settings *config = array_entry(&settings, 0);
     if (!config || is_ptraced(task)) return 0;
     notify_recorder(&(struct notice){.reason = REASON_EXECUTED});
     // The new program may be privileged, and without ptrace the helper cannot check that. A thread that avoided ptrace
@@ -113,7 +113,7 @@ int on_exit(__u64 *context) {
     if (plan && thread->call.sp && !thread->call.announced) write_enter(thread, plan);
     flush(thread);
     forget_handles(thread);
-    if (!task->signal->live.counter) bpf_map_delete_elem(&switches, &(__u32){thread->process});
+    if (!task->signal->live.counter) forget_switch(thread);
     struct {
         struct header header;
         struct exit exit;

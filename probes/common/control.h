@@ -36,7 +36,9 @@ struct settings {
     /// Open MPI's libraries have a SITE_WAIT probe.
     __u32 follows_waits;
     /// A thread whose ring contains this many bytes is stopped until there is room again.
-    __u32 wait_at, reserved;
+    __u32 wait_at;
+    /// Probes on functions may move into the job's processes.
+    __u32 moves_probes;
 };
 
 /// Global state of the BPF programs, and a counter for each way in which a probe can fail.
@@ -93,6 +95,8 @@ enum reason : uint32_t {
     REASON_WAITS,
     /// The ring whose index is in `detail` is nearly full.
     REASON_FULL,
+    /// The process's uprobes are hit often. The latest hit was at `address`.
+    REASON_HOT,
 };
 
 /// A thread's request to the recorder.

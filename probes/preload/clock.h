@@ -3,6 +3,7 @@
 // (the anchor), and extrapolates from there for about 0.1 ms, in which they drift apart by a few nanoseconds at most.
 #pragma once
 #include <linux/types.h>
+#include <sys/syscall.h>
 #include <time.h>
 
 #include ARCH_HEADER
@@ -33,11 +34,14 @@ struct clock {
     int has_steady_ticks;
 };
 
+/// The vDSO's function. That of the C library may be traced, or replaced by one that fakes the time.
+static int (*vdso_clock)(clockid_t clock, struct timespec *time);
+
 /// Reads the counter and the clock together, and returns how many ticks that took.
 static inline __u64 read_both(struct instant *now) {
     struct timespec time;
     __u64 before = read_ticks();
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    if (!vdso_clock || vdso_clock(CLOCK_MONOTONIC, &time)) system_call(SYS_clock_gettime, CLOCK_MONOTONIC, &time);
     __u64 taken = read_ticks() - before;
     *now = (struct instant){before + taken / 2, time.tv_sec * 1000000000ull + time.tv_nsec};
     return taken;

@@ -9,10 +9,10 @@
 /// Allocates room for `count` requests. The previous buffer is not freed: a call in a suspended fiber may still write
 /// its statuses there.
 COLD int reserve_requests(struct thread *thread, __u64 count) {
-    KEEP_ERRNO;
     __u64 capacity = count > MIN_REQUESTS ? 2 * count : MIN_REQUESTS;
-    __u8 *memory = mmap(0, capacity * REQUEST_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) return 0;
+    __u8 *memory = (void *)system_call(SYS_mmap, 0, capacity * REQUEST_BYTES, PROT_READ | PROT_WRITE,
+                                       MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    if ((long)memory < 0) return 0;
     thread->capacity = capacity, thread->handles = memory, thread->statuses = memory + capacity * sizeof(__u64);
     return 1;
 }

@@ -2,6 +2,8 @@
 // The state that the preloaded library keeps for each thread, how it reads the job's memory, and what `common/` needs
 // from it.
 #pragma once
+#include ARCH_HEADER
+
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -36,8 +38,10 @@ struct thread {
     /// The ring's head may advance this far before the thread reads the recorder's tail again.
     __u64 checked_until;
     __u64 now;
+    /// A stack address in the function that is updating this state.
+    __u64 updater;
     struct clock clock;
-    __u64 marks_seen, type_changes_seen;
+    __u64 marks_seen, uprobe_hits_seen, type_changes_seen;
     struct type_size type_sizes[CACHED_TYPES];
     /// Private memory for `capacity` requests: their handles, and statuses to use in place of ignored ones.
     __u64 capacity;
@@ -54,12 +58,12 @@ struct thread {
     __u64 batch[(BATCH_BYTES + RECORD_BYTES) / 8];
 };
 
-_Static_assert(sizeof(struct thread) <= THREAD_BUFFER_CALLERS_AT, "the ring would overlap the thread's state");
+_Static_assert(sizeof(struct thread) <= THREAD_BUFFER_USES_AT, "the thread's state is too large");
 
 static struct table *table;
 static struct control_block *control_block;
-/// The hit counters of the BPF probes; null without eBPF.
-static const struct hits *marks;
+/// Null without eBPF.
+static struct hits *marks;
 
 #define WITH_LIBRARY(thread, otherwise) __attribute__((unused)) struct library *library = &table->library
 #define WITH_PLAN(thread, otherwise) \
@@ -88,14 +92,12 @@ static inline void restore_errno(const int *before) { errno = *before; }
 
 /// Probes each page with `rt_sigprocmask`: the kernel reads the new mask before it rejects the invalid first argument.
 COLD int is_readable(__u64 from, __u64 bytes) {
-    KEEP_ERRNO;
     for (__u64 page = from & -(__u64)PAGE_BYTES; page < from + bytes; page += PAGE_BYTES)
-        if (syscall(SYS_rt_sigprocmask, -1, page, 0, 8) && errno != EINVAL) return 0;
+        if (system_call(SYS_rt_sigprocmask, -1, page, 0, 8) != -EINVAL) return 0;
     return from + bytes >= from;
 }
 
-/// If the memory is unreadable, fills in zeros and returns 1. It avoids the C library's `memcpy`, which a sanitizer
-/// would intercept.
+/// If the memory is unreadable, fills in zeros and returns 1.
 static __always_inline long read_user(void *to, __u32 bytes, __u64 from) {
     if (__builtin_expect(from < PAGE_BYTES || (checks_reads && !is_readable(from, bytes)), 0)) {
         __builtin_memset(to, 0, bytes);

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// The preloaded library: intercepts MPI calls inside the job's process. Only a thread's outermost call is recorded,
-// since nested ones are MPI's own.
+// The preloaded library, and its interception of MPI calls. Only a thread's outermost call is recorded, since nested
+// ones are MPI's own.
 #define _GNU_SOURCE
 #include "callers.h"
 #include "java.h"
+#include "loading.h"
 #include "python.h"
 #include "results.h"
-#include "setup.h"
 
 /// A frame this close above the stack pointer is assumed to be on the same stack, and so readable.
 #define NEAR_BYTES (1 << 16)
@@ -40,6 +40,8 @@ static __always_inline void enter(struct thread *thread, const struct hook *hook
     const struct plan *plan = thread->plan = &hook->plan;
     if (plan->effect == EFFECT_INITIALISE) prefault_pages(thread);
     call->sp = call->origin.place = return_address_slot(saved);
+    // Otherwise the merge hides such calls, but a profile has no merge.
+    if (!marks && is_paused(thread)) call->origin.place |= PLACE_HIDDEN;
     call->return_address = call->origin.caller = saved->return_address;
     call->id = hook->call, call->load_address = table->load_address, call->announced = 0;
     if (table->return_count) skip_bindings(call, saved->frame_pointer);
@@ -59,7 +61,8 @@ static __always_inline void enter(struct thread *thread, const struct hook *hook
 /// Returns null for a call that is not recorded.
 static __always_inline struct thread *recording_thread(const struct hook *hook, __u64 sp) {
     struct thread *thread = hook->is_silent ? 0 : current_thread();
-    return thread && !is_nested(&thread->call, sp) ? thread : 0;
+    // A signal handler that has interrupted this library is most likely inside an MPI call.
+    return thread && thread == tls.buffers[0] && !is_nested(&thread->call, sp) ? thread : 0;
 }
 
 /// Every stub calls this with the number of its hook.
@@ -77,7 +80,7 @@ __attribute__((used)) static struct result intercept(__u32 number, struct saved_
     struct result result = call_with(hook->function, saved);
     if (hook->changes_types) fetch_add_relaxed(&type_changes, 1);
     // The call may have forked, or a fiber may have suspended it and resumed it on another thread.
-    if (thread && has_requested_buffer() && tls.thread == thread && thread->call.sp == sp) {
+    if (thread && has_requested_buffer() && tls.buffers[0] == thread && thread->call.sp == sp) {
         begin_update(thread);
         thread->now = read_clock(&thread->clock);
         if (!thread->call.announced && must_end_fold(thread)) write_enter(thread, &hook->plan);

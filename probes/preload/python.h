@@ -121,7 +121,7 @@ static void enter_frame(struct thread *thread, struct script script, void *frame
     if (known->sets_profiler)
         python.PyEval_SetProfile(0, 0);
     else if (known->switches)
-        write_switch(thread, known->switches);
+        switch_recording(thread, known->switches);
     else
         write_script(thread, ACT_ENTER, script, &known->titled);
 }

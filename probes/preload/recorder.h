@@ -14,6 +14,7 @@
 #include "platform.h"
 
 #define MAX_DESCRIPTORS 3
+#define SPARE_BUFFERS 64
 /// The timeout is long, because the recorder may be busy reading the files of many ranks.
 #define REPLY_TIMEOUT_SECONDS 120
 #define RETRY(call)                                       \
@@ -26,6 +27,8 @@
 static struct sockaddr_un recorder = {AF_UNIX};
 static socklen_t recorder_bytes;
 static __u8 recorder_key[KEY_BYTES];
+/// The process that has bound the socket: the recorder, or its parent. 0 if it is in another PID namespace.
+static pid_t recorder_pid;
 
 /// Saves the recorder's address early, since the job may change its environment later.
 static void find_recorder(void) {
@@ -36,12 +39,20 @@ static void find_recorder(void) {
     recorder_bytes = offsetof(struct sockaddr_un, sun_path) + 1 + (key - name);
 }
 
+/// Distinguishes a process from those that it was forked from. The kernel zeroes this page in every child, however the
+/// child was created.
+static struct process {
+    __u64 generation;
+    __u32 has_allowed_access;
+    /// The thread buffers of threads that have ended.
+    struct thread *spare_buffers[SPARE_BUFFERS];
+} *process;
+
 struct reply {
+    struct recorder_reply content;
     int count, descriptors[MAX_DESCRIPTORS];
     /// The `errno` if the reply is missing or truncated for a reason that the recorder cannot know.
     int error;
-    /// The process that has bound the socket: the recorder, or its parent. 0 if it is in another PID namespace.
-    pid_t owner;
 };
 
 static void close_reply(const struct reply *reply) {
@@ -50,10 +61,10 @@ static void close_reply(const struct reply *reply) {
 
 /// Uses raw system calls, because the C library's wrappers are thread cancellation points.
 static struct reply send_request(struct recorder_request request) {
-    struct reply reply = {};
+    struct reply reply = {{ANSWER_FAILED}};
     if (!recorder_bytes) return reply;
     int connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (connection < 0) return (struct reply){.error = errno};
+    if (connection < 0) return (struct reply){{ANSWER_FAILED}, .error = errno};
     request.pid = getpid(), request.tid = syscall(SYS_gettid);
     memcpy(request.key, recorder_key, KEY_BYTES);
     struct timeval timeout = {REPLY_TIMEOUT_SECONDS};
@@ -63,9 +74,9 @@ static struct reply send_request(struct recorder_request request) {
         struct cmsghdr header;
         char bytes[CMSG_SPACE(sizeof reply.descriptors)];
     } control = {};
-    struct iovec byte = {&(char){0}, 1};
+    struct iovec content = {&reply.content, sizeof reply.content};
     struct msghdr message = {
-        .msg_iov = &byte, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
+        .msg_iov = &content, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
     if (RETRY(syscall(SYS_connect, connection, &recorder, recorder_bytes)) < 0 ||
         RETRY(syscall(SYS_sendto, connection, &request, sizeof request, MSG_NOSIGNAL, 0, 0)) < 0 ||
         RETRY(syscall(SYS_recvmsg, connection, &message, MSG_CMSG_CLOEXEC)) < 0) {
@@ -76,12 +87,12 @@ static struct reply send_request(struct recorder_request request) {
         memcpy(reply.descriptors, CMSG_DATA(&control.header), sizeof reply.descriptors);
         struct ucred peer = {};
         getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
-        reply.owner = peer.pid;
+        recorder_pid = peer.pid;
     }
     syscall(SYS_close, connection);
     if (!(message.msg_flags & MSG_CTRUNC)) return reply;
     close_reply(&reply);
-    return (struct reply){.error = EMFILE};
+    return (struct reply){{ANSWER_FAILED}, .error = EMFILE};
 }
 
 /// Tells the recorder, once, that calls of this process go unrecorded. If no socket can be opened, the control block
@@ -102,10 +113,11 @@ static struct reply ask_recorder(enum purpose purpose, __u32 detail) {
     return reply;
 }
 
-/// Where Yama lets only ancestors read a process's memory, this allows the recorder to. It must come before MPI is
-/// initialised, which may replace the exception with a wider one.
-static void let_recorder_read(const struct reply *reply) {
-    if (control_block && control_block->is_sampled && reply->owner) prctl(PR_SET_PTRACER, reply->owner);
+/// Where Yama lets only ancestors access a process's memory, this allows the recorder to. It happens once, and before
+/// MPI is initialised, which may replace the exception with a wider one.
+static void allow_recorder_access(void) {
+    if (recorder_pid && !exchange_relaxed(&process->has_allowed_access, 1))
+        system_call(SYS_prctl, PR_SET_PTRACER, recorder_pid);
 }
 
 /// Sends a warning, which appears in rtrace's summary.
@@ -114,7 +126,7 @@ __attribute__((format(printf, 1, 2))) COLD void warn(const char *format, ...) {
     struct recorder_request request = {.purpose = PURPOSE_WARNING};
     va_list values;
     va_start(values, format);
-    vsnprintf((char *)request.warning, sizeof request.warning, format, values);
+    vsnprintf((char *)request.text, sizeof request.text, format, values);
     va_end(values);
     send_request(request);
 }
@@ -122,10 +134,34 @@ __attribute__((format(printf, 1, 2))) COLD void warn(const char *format, ...) {
 /// Declares a reply whose descriptors are closed at the end of the enclosing block.
 #define REPLY ON_SCOPE_EXIT(close_reply) const struct reply
 
-/// Like `mmap`, but returns null on failure.
-static void *map(int descriptor, __u64 bytes, int protection, int flags) {
-    void *memory = mmap(0, bytes, protection, flags, descriptor, 0);
-    return memory == MAP_FAILED ? 0 : memory;
+/// Like `mmap`, but returns null on failure. Libraries such as UCX intercept `mmap` itself, and may then take locks.
+static void *map_at(void *address, int descriptor, __u64 offset, __u64 bytes, int protection, int flags) {
+    long memory = system_call(SYS_mmap, address, bytes, protection, flags, descriptor, offset);
+    if (memory < 0) errno = -memory;
+    return memory < 0 ? 0 : (void *)memory;
 }
 
+static void *map(int descriptor, __u64 bytes, int protection, int flags) {
+    return map_at(0, descriptor, 0, bytes, protection, flags);
+}
+
+static void unmap(void *memory, __u64 bytes) { system_call(SYS_munmap, memory, bytes); }
+
 static __u64 length_of(int descriptor) { return lseek(descriptor, 0, SEEK_END); }
+
+/// Maps the control block and the marks from the last descriptors of a reply, which start at `first`.
+static int map_shared_memory(const struct reply *reply, int first) {
+    if (reply->count <= first) return 0;
+    const int *given = reply->descriptors + first, has_marks = reply->count > first + 1;
+    if (!marks && has_marks) marks = map(given[1], MARKS * sizeof *marks, PROT_READ | PROT_WRITE, MAP_SHARED);
+    if (!control_block && (marks || !has_marks))
+        control_block = map(given[0], sizeof *control_block, PROT_READ | PROT_WRITE, MAP_SHARED);
+    return control_block != 0;
+}
+
+static int prepare_process(void) {
+    if (process) return 1;
+    void *page = map(-1, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
+    if (page && !madvise(page, PAGE_BYTES, MADV_WIPEONFORK)) process = page;
+    return process != 0;
+}

@@ -2,9 +2,7 @@
 // Redirects calls of MPI's functions to the stubs, without changing any code. It rewrites the MPI library's symbol
 // table, for references that are bound later, and the addresses that the loader has already stored.
 #pragma once
-#include <link.h>
-
-#include "platform.h"
+#include "dynamic.h"
 
 #define PAGE_OF(address) ((address) & -(__u64)PAGE_BYTES)
 
@@ -26,14 +24,6 @@ static __u64 stub_for(__u64 function) {
     __u32 at = hook_from(function);
     return at < table->hook_count && table->hooks[at].function == function ? (__u64)stubs[at] : 0;
 }
-
-/// A loaded file, and the one page of it that is temporarily writable.
-struct object {
-    const struct dl_phdr_info *info;
-    __u64 tags[DT_NUM], gnu_hash;
-    __u64 open_page;
-    int protection, fault;
-};
 
 static int protection_at(const struct dl_phdr_info *info, __u64 page) {
     int protection = 0;
@@ -66,24 +56,6 @@ static void store(struct object *object, __u64 *slot, __u64 value) {
     store_release(slot, value);
 }
 
-/// The loader has relocated most addresses in a dynamic section, but none in a read-only one.
-static void *loaded(const struct object *object, __u64 address) {
-    return (void *)(address < object->info->dlpi_addr ? address + object->info->dlpi_addr : address);
-}
-
-static __u32 count_symbols(const struct object *object) {
-    if (!object->gnu_hash) return object->tags[DT_HASH] ? ((__u32 *)loaded(object, object->tags[DT_HASH]))[1] : 0;
-    const struct {
-        __u32 buckets, first_symbol, filter_words, shift;
-        __u64 filter[];
-    } *hash = loaded(object, object->gnu_hash);
-    const __u32 *buckets = (void *)&hash->filter[hash->filter_words], *chain = buckets + hash->buckets;
-    __u32 last = 0;
-    for (__u32 nth = 0; nth < hash->buckets; nth++) last = buckets[nth] > last ? buckets[nth] : last;
-    while (last && !(chain[last - hash->first_symbol] & 1)) last++;
-    return last + 1;
-}
-
 static void redirect_symbols(struct object *object) {
     Elf64_Sym *symbols = loaded(object, object->tags[DT_SYMTAB]);
     __u64 bias = object->info->dlpi_addr;
@@ -103,15 +75,11 @@ static void redirect_slots(struct object *object, int start_tag, int length_tag)
 }
 
 static int redirect_object(struct dl_phdr_info *info, size_t bytes, void *fault) {
-    struct object object = {info};
+    struct object object = read_dynamic_section(info);
     int has_hooks = 0;
     for (const Elf64_Phdr *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++) {
         __u64 start = info->dlpi_addr + part->p_vaddr;
         has_hooks |= part->p_type == PT_LOAD && hook_from(start) != hook_from(start + part->p_memsz);
-        for (const Elf64_Dyn *entry = (void *)start; part->p_type == PT_DYNAMIC && entry->d_tag; entry++) {
-            if (entry->d_tag == DT_GNU_HASH) object.gnu_hash = entry->d_un.d_val;
-            if ((__u64)entry->d_tag < DT_NUM) object.tags[entry->d_tag] = entry->d_un.d_val;
-        }
     }
     if (has_hooks) redirect_symbols(&object);
     redirect_slots(&object, DT_RELA, DT_RELASZ);

@@ -37,9 +37,14 @@ static __always_inline void publish(struct thread *thread, const __u8 *head, con
     __builtin_prefetch(end + PREFETCH_BYTES, 1);
 }
 
+/// A drain that clears the futex after this exchange also sees what the thread has published before.
+static inline void wake_drain(void) {
+    if (!exchange_seq_cst(&control_block->wake_futex, 1))
+        system_call(SYS_futex, &control_block->wake_futex, FUTEX_WAKE, 1);
+}
+
 /// Wakes the recorder's drain, and waits until a batch fits. Returns 0 if the recorder has stopped, died or stalled.
 COLD int find_room(struct thread *thread) {
-    KEEP_ERRNO;
     for (__u64 head = thread->tally.written_bytes, waited = 0;;) {
         // The recorder has finished reading everything below the tail before the thread overwrites it.
         __u64 tail = load_acquire(&thread->thread_buffer.tail);
@@ -48,16 +53,14 @@ COLD int find_room(struct thread *thread) {
         if (load_relaxed((__u32 *)control_block->recorder_lock) & FUTEX_OWNER_DIED)
             store_relaxed(&control_block->stopped, 1);
         if (load_relaxed(&control_block->stopped)) return 0;
-        // A drain that clears the futex after this exchange must also see the new head.
-        if (head != tail && !exchange_seq_cst(&control_block->wake_futex, 1))
-            syscall(SYS_futex, &control_block->wake_futex, FUTEX_WAKE, 1);
+        if (head != tail) wake_drain();
         thread->checked_until = next < limit ? next : limit;
         if (head <= limit) return 1;
         if (waited > STALL_SECONDS * SECOND_NS) store_relaxed(&control_block->has_stalled, 1);
         if (load_relaxed(&control_block->has_stalled)) return 0;
         __u64 before = anchor_clock(&thread->clock);
-        // The C library's sleep functions are thread cancellation points.
-        syscall(SYS_nanosleep, &(struct timespec){0, SLEEP_NS}, 0);
+        struct timespec pause = {0, SLEEP_NS};
+        system_call(SYS_nanosleep, &pause);
         __u64 slept = anchor_clock(&thread->clock) - before;
         // A much longer sleep means that the job was suspended, which is not the recorder's fault.
         if (slept >= SECOND_NS / 4) continue;
@@ -108,4 +111,28 @@ static __always_inline int send_plain_leave(struct thread *thread) {
     __u8 *head = ring_head(thread);
     publish(thread, head, pack_header(thread, head, shape_of(KIND_LEAVE, 0, 0), thread->now));
     return 1;
+}
+
+/// Makes the next record independent of all earlier ones.
+static inline void forget_models(struct thread *thread) {
+    thread->packed_time = 0;
+    for (int nth = 0; nth < MODELS; nth++) thread->models[nth].shape = 0;
+}
+
+/// Sends a FRAME record with the first `words` words of a `frame`.
+static __always_inline void send_frame(struct thread *thread, enum step step, __u64 place, __u64 subject, __u32 words) {
+    if (thread->batch_bytes) flush(thread);
+    if (!can_bypass_batch(thread)) {
+        struct header *header = (void *)thread->batch;
+        *header = header_of(thread->id, thread->now, KIND_FRAME, 8 * words);
+        header->detail = step;
+        *(struct frame *)(header + 1) = (struct frame){place, subject};
+        thread->batch_bytes = header->words * 8;
+        thread->tally.unwritten_events += step == STEP_ENTERED || step == STEP_RETURNED;
+        return flush(thread);
+    }
+    __u8 *head = ring_head(thread);
+    __u32 shape = shape_of(KIND_FRAME, step, words);
+    __u8 *body = pack_header(thread, head, shape, thread->now);
+    publish(thread, head, pack_group(body, (__u64[]){place, subject}, model_for(thread, shape), words));
 }

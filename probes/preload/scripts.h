@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Writes the records for the runtimes that the preloaded library traces: Python and Java.
+// Writes the records of runtimes, and the switches of the recording.
 #pragma once
-#include "events.h"
+#include "arguments.h"
+#include "sites.h"
 #include "threads.h"
 
 #define TITLE_TEXT_BYTES 744
@@ -37,20 +38,41 @@ static int join_recording(void) {
     KEEP_ERRNO;
     find_recorder();
     REPLY reply = ask_recorder(PURPOSE_CONTROL_BLOCK, 0);
-    if (!control_block && reply.count)
-        control_block = map(reply.descriptors[0], sizeof *control_block, PROT_READ | PROT_WRITE, MAP_SHARED);
-    let_recorder_read(&reply);
-    return reply.count && control_block && prepare_threads();
+    if (!map_shared_memory(&reply, 0) || !prepare_threads()) return 0;
+    allow_recorder_access();
+    return 1;
+}
+
+/// The process's entry in `marks`.
+static __always_inline struct hits *process_marks(const struct thread *thread) {
+    return &marks[thread->thread_buffer.pid % MARKS];
+}
+
+/// The user switches the recording for the whole job, and an annotation for its own process. The later switch wins.
+static __always_inline int is_paused(const struct thread *thread) {
+    __u64 general = load_relaxed(&control_block->switched), own = load_relaxed(&own_switch);
+    if (marks) {
+        __u64 owner = load_relaxed(&process_marks(thread)->switch_owner);
+        // Another process may have overwritten the switch. The merge then decides.
+        if (owner && owner != thread->thread_buffer.pid) return 0;
+        own = load_relaxed(&process_marks(thread)->switched);
+    }
+    return (own > general ? own : general) & 1;
+}
+
+/// Writes the deferred CALL of an open poll, or the folded polls, since they happened before the next record.
+static __always_inline void write_deferred_records(struct thread *thread) {
+    if (thread->call.sp && !thread->call.announced)
+        write_enter(thread, thread->plan);
+    else
+        write_polls(thread);
 }
 
 /// Returns room for a record of up to BATCH_BYTES that is not part of an MPI call, after sending all earlier records.
 static __always_inline void *begin_user_event(struct thread *thread) {
     begin_update(thread);
     thread->now = read_clock(&thread->clock);
-    if (thread->call.sp && !thread->call.announced)
-        write_enter(thread, thread->plan);
-    else
-        write_polls(thread);
+    write_deferred_records(thread);
     if (thread->batch_bytes) flush(thread);
     return begin_record(thread);
 }
@@ -72,9 +94,48 @@ static void write_script(struct thread *thread, enum act act, struct script scri
     end_user_event(thread, record, KIND_SCRIPT, act, sizeof script + bytes);
 }
 
-static void write_switch(struct thread *thread, enum annotation which) {
-    struct note *note = begin_user_event(thread);
-    *note = (struct note){};
-    end_user_event(thread, note, KIND_NOTE, which, sizeof *note);
+static int switch_recording(struct thread *thread, enum annotation which) {
+    begin_user_event(thread);
+    __u64 switched = switch_word(thread->now, which == ANNOTATION_OFF);
+    if (marks) store_relaxed(&process_marks(thread)->switch_owner, thread->thread_buffer.pid);
+    store_relaxed(marks ? &process_marks(thread)->switched : &own_switch, switched);
+    // Take the time again, so that the last events of other threads come before a pause.
+    if (which == ANNOTATION_OFF) thread->now = read_clock(&thread->clock);
+    write_switch_record(thread, which);
+    end_update(thread);
     fetch_add_relaxed(&control_block->switches, 1);
+    return 0;
+}
+
+/// Copies a string of at most `room` bytes from the job, and returns its length.
+static __always_inline __u64 copy_text(char *to, const char *from, __u64 room) {
+    __u64 length = 0;
+    for (; from && length < room && from[length]; length++) to[length] = from[length];
+    return length;
+}
+
+/// No recorded region of a runtime is open at this level, or deeper.
+static __thread __u64 free_level = -1;
+
+/// While the recording is off, writes only the events that can end a region whose entry was recorded.
+static int write_region(struct thread *thread, enum act act, const struct region *region) {
+    if (region->part != PART_START_UP && is_paused(thread)) {
+        if (region->script.level >= free_level) return 0;
+        act = act == ACT_ENTER ? ACT_UNWIND : act;
+    }
+    free_level = region->part == PART_FUNCTION ? region->script.level + (act == ACT_ENTER) : -1ull;
+    struct script *script = begin_user_event(thread);
+    *script = region->script;
+    char *end = (char *)(script + 1);
+    if (act == ACT_ENTER) {
+        *(struct title *)end = (struct title){.part = region->part};
+        end += sizeof(struct title);
+        __u64 length = copy_text(end, region->scope == SCOPE_BASE ? "base" : (char *)region->scope, NAME_PART_BYTES - 1);
+        if (length) end[length] = end[length + 1] = ':', end += length + 2;
+        end += copy_text(end, (char *)region->name, NAME_PART_BYTES - 1);
+        // The name's NUL, an empty source file, and padding.
+        end = (char *)put(put((__u8 *)end, 0), 0) - 14;
+    }
+    end_user_event(thread, script, KIND_SCRIPT, act, end - (char *)script);
+    return 0;
 }

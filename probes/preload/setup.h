@@ -55,12 +55,9 @@ static void set_up(void) {
     find_recorder();
     REPLY reply = ask_recorder(PURPOSE_TABLE, 0);
     if (reply.count < 2) return;
-    const int *given = reply.descriptors;
-    struct table *fresh = map(given[0], length_of(given[0]), PROT_READ | PROT_WRITE, MAP_PRIVATE);
-    if (!control_block) control_block = map(given[1], sizeof *control_block, PROT_READ | PROT_WRITE, MAP_SHARED);
-    let_recorder_read(&reply);
-    if (!marks && reply.count > 2) marks = map(given[2], MARKS * sizeof *marks, PROT_READ, MAP_SHARED);
-    int is_ready = fresh && control_block && (marks || reply.count == 2) && prepare_threads();
+    struct table *fresh = map(reply.descriptors[0], length_of(reply.descriptors[0]), PROT_READ | PROT_WRITE, MAP_PRIVATE);
+    int is_ready = fresh && map_shared_memory(&reply, 1) && prepare_threads();
+    if (is_ready) allow_recorder_access();
     if (is_ready) table = fresh;
     int fault = is_ready ? redirect() : errno;
     if (fault) ask_recorder(PURPOSE_FAULT, fault);
@@ -96,11 +93,4 @@ __attribute__((used)) static lookup *prepare_lookup(void *handle, const char *na
     KEEP_ERRNO;
     if (handle != RTLD_NEXT && name && is_mpi_name(name) && !is_stub(next_lookup()(handle, name))) set_up_if_loaded();
     return next_lookup();
-}
-
-__attribute__((constructor)) static void start(void) {
-    KEEP_ERRNO;
-    find_recorder();
-    if (!table && next_lookup()(RTLD_NEXT, "PMPI_Init")) set_up();
-    dlerror();
 }

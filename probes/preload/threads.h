@@ -1,112 +1,155 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Opens a thread's buffer when the thread first has something to record, and closes it when the thread ends.
+// Gives a thread a buffer when it first has something to record, and releases that when the thread ends.
 #pragma once
-#include "handles.h"
-#include "recorder.h"
-#include "rings.h"
+#include <limits.h>
+
+#include "buffers.h"
+#include "dynamic.h"
 #include "timer.h"
 
-#define CLOCK_SAMPLES 64
+#include ARCH_HOOKS_HEADER
 
-/// Distinguishes a process from those that it was forked from. The kernel zeroes this page in every child, however the
-/// child was created.
-static __u64 *generation;
-static __u64 generations;
+/// A signal handler that interrupts the update of a buffer records in the next one.
+#define NESTED_BUFFERS 8
+#define OWN_STACK_BYTES (64 << 10)
+
 static pthread_key_t thread_key;
+static __u64 generations;
+/// The process switches between fibers, so a stack address does not show whether a frame still exists.
+static int has_fibers;
 
-/// `thread` is null while the buffer is being opened, and if opening it has failed.
 static __thread struct {
-    struct thread *thread;
+    /// The first is null while it is being opened, and if opening it has failed.
+    struct thread *buffers[NESTED_BUFFERS];
     __u64 generation;
+    /// The library is doing its own work, with signals blocked. Hooks record nothing.
+    __u8 is_busy;
+    __u8 has_had_buffer, destructor_rounds, knows_signal_stack;
+    stack_t signal_stack;
 } tls = {.generation = -1};
 
-static __always_inline int has_requested_buffer(void) { return tls.generation == load_relaxed(generation); }
+static __always_inline int has_requested_buffer(void) { return tls.generation == load_relaxed(&process->generation); }
 
-static void unmap_thread_buffer(struct thread *thread) {
-    munmap(thread, THREAD_BUFFER_STATE_BYTES + 2 * thread->thread_buffer.ring_bytes);
+/// Runs `work` so that the job notices nothing, wherever it is. The C library may be used. The work gets a stack of its
+/// own, since a fiber may have little room.
+COLD void run_unnoticed(void (*work)(void *), void *argument) {
+    static void *spare_stack;
+    __u64 all = -1, before;
+    system_call(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, sizeof all);
+    int was_busy = tls.is_busy;
+    tls.is_busy = 1;
+    int error = errno;
+    void *stack = exchange_seq_cst(&spare_stack, 0)
+                      ?: map(-1, OWN_STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
+    if (stack)
+        call_on_stack(work, argument, stack + OWN_STACK_BYTES);
+    else
+        call_keeping_vector_registers(work, argument);
+    if (stack && !compare_and_swap(&spare_stack, 0, stack)) unmap(stack, OWN_STACK_BYTES);
+    errno = error;
+    tls.is_busy = was_busy;
+    system_call(SYS_rt_sigprocmask, SIG_SETMASK, &before, 0, sizeof all);
 }
 
-static void close_thread_buffer(void *value) {
-    struct thread *thread = value;
-    if (!has_requested_buffer() || tls.thread != thread) return;
+static __always_inline int is_on_signal_stack(__u64 address) {
+    if (__builtin_expect(!tls.knows_signal_stack, 0)) {
+        system_call(SYS_sigaltstack, 0, &tls.signal_stack);
+        tls.knows_signal_stack = 1;
+    }
+    return address - (__u64)tls.signal_stack.ss_sp < tls.signal_stack.ss_size;
+}
+
+static void release_buffers(void *unused) {
     tls.generation = -1;
     stop_timer();
-    munmap(thread->handles, thread->capacity * REQUEST_BYTES);
-    if (thread->cache) munmap(thread->cache, thread->cache_bytes);
-    store_release(&thread->thread_buffer.closed, read_clock(&thread->clock));
-    unmap_thread_buffer(thread);
+    for (int nth = 0; nth < NESTED_BUFFERS; nth++)
+        if (tls.buffers[nth]) release_buffer(tls.buffers[nth]);
+}
+
+/// It waits for the last round of destructors, since the job's own may still have events.
+static void destroy_thread_key(void *value) {
+    if (!has_requested_buffer()) return;
+    if (++tls.destructor_rounds < PTHREAD_DESTRUCTOR_ITERATIONS)
+        pthread_setspecific(thread_key, value);
+    else
+        run_unnoticed(release_buffers, 0);
 }
 
 /// With eBPF the recorder sees the exit itself. No report is sent then, since the job may have a seccomp filter by now
 /// that forbids sockets.
 static void report_exit(int status, void *unused) {
-    if (load_relaxed(generation) && !marks) ask_recorder(PURPOSE_EXIT, status);
+    if (load_relaxed(&process->generation) && !marks) ask_recorder(PURPOSE_EXIT, status);
 }
 
 static int prepare_threads(void) {
-    if (generation) return 1;
-    __u64 *page = map(-1, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
-    if (!page || madvise(page, PAGE_BYTES, MADV_WIPEONFORK) || pthread_key_create(&thread_key, close_thread_buffer))
-        return 0;
-    generation = page;
+    static int is_prepared;
+    if (is_prepared) return 1;
+    if (!prepare_process() || pthread_key_create(&thread_key, destroy_thread_key)) return 0;
+    vdso_clock = find_in_vdso(VDSO_CLOCK);
     on_exit(report_exit, 0);
-    return 1;
+    return is_prepared = 1;
 }
 
-static struct thread *map_thread_buffer(int descriptor) {
-    __u64 ring_bytes = length_of(descriptor) - THREAD_BUFFER_STATE_BYTES,
-          all = THREAD_BUFFER_STATE_BYTES + 2 * ring_bytes;
-    __u8 *memory = map(descriptor, all, PROT_READ | PROT_WRITE, MAP_SHARED);
-    if (!memory) return 0;
-    struct thread *thread = (void *)memory;
-    thread->ring = memory + THREAD_BUFFER_STATE_BYTES;
-    __u8 *again = thread->ring + ring_bytes;
-    if (mmap(again, ring_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, descriptor,
-             THREAD_BUFFER_STATE_BYTES) == again &&
-        !madvise(memory, all, MADV_DONTFORK) && reserve_requests(thread, 0))
-        return thread;
-    unmap_thread_buffer(thread);
+/// Without eBPF: the process's last switch of the recording.
+static __u64 own_switch;
+
+static void write_switch_record(struct thread *thread, enum annotation which) {
+    struct note *note = begin_record(thread);
+    *note = (struct note){};
+    commit_record(thread, note, KIND_NOTE, sizeof *note)->detail = which;
+    thread->tally.unwritten_events++;
+}
+
+/// Without eBPF, only its own records can tell the merge what a forked child has inherited.
+static void repeat_switch(struct thread *thread) {
+    if (!thread || own_switch <= load_relaxed(&control_block->switched)) return;
+    begin_update(thread);
+    thread->now = read_clock(&thread->clock);
+    write_switch_record(thread, own_switch & 1 ? ANNOTATION_OFF : ANNOTATION_ON);
+    end_update(thread);
+}
+
+static void open_first_buffer(void *unused) {
+    if (has_requested_buffer()) return;
+    int is_new_process = compare_and_swap(&process->generation, 0, fetch_add_relaxed(&generations, 1) + 1);
+    int has_had_one = tls.has_had_buffer && tls.generation == -1;
+    memset(tls.buffers, 0, sizeof tls.buffers);
+    tls.generation = load_relaxed(&process->generation), tls.has_had_buffer = 1;
+    tls.buffers[0] = (has_had_one ? 0 : take_spare_buffer()) ?: request_buffer(has_had_one);
+    if (!tls.buffers[0]) return;
+    if (is_new_process) repeat_switch(tls.buffers[0]);
+    // No destructor would stop the timer of a thread that has already run them all.
+    if (has_had_one) return;
+    pthread_setspecific(thread_key, tls.buffers[0]);
+    start_timer();
+}
+
+static void open_nested_buffer(void *slot) {
+    if (!*(struct thread **)slot) *(struct thread **)slot = request_buffer(1);
+}
+
+/// Whether a signal handler has left the update by `longjmp` or an exception. One that still runs is deeper on the
+/// same stack, or on the signal stack.
+COLD int is_abandoned(const struct thread *thread, __u64 stack_address) {
+    if (load_relaxed(&has_fibers)) return 0;
+    int was_in_handler = is_on_signal_stack(thread->updater), is_in_handler = is_on_signal_stack(stack_address);
+    return was_in_handler == is_in_handler ? stack_address >= thread->updater : was_in_handler;
+}
+
+COLD struct thread *free_buffer(__u64 stack_address) {
+    for (struct thread **slot = tls.buffers; slot < tls.buffers + NESTED_BUFFERS; slot++) {
+        if (!*slot) run_unnoticed(open_nested_buffer, slot);
+        if (*slot && is_being_updated(*slot) && is_abandoned(*slot, stack_address)) abandon_update(*slot);
+        if (!*slot || !is_being_updated(*slot)) return *slot;
+    }
+    fetch_add_relaxed(&control_block->nested_losses, 1);
     return 0;
 }
 
-COLD struct thread *open_thread_buffer(void) {
-    KEEP_ERRNO;
-    compare_and_swap(generation, 0, fetch_add_relaxed(&generations, 1) + 1);
-    tls.thread = 0;
-    // A signal handler that sees the new generation must not find the parent's buffer.
-    signal_fence();
-    tls.generation = load_relaxed(generation);
-    REPLY reply = ask_recorder(PURPOSE_THREAD_BUFFER, 0);
-    if (!reply.count) return 0;
-    struct thread *thread = map_thread_buffer(reply.descriptors[0]);
-    if (!thread) {
-        report_fault(errno);
-        return 0;
-    }
-    thread->id = thread->thread_buffer.id;
-    thread->clock.has_steady_ticks = control_block->has_steady_ticks;
-    __u64 start = anchor_clock(&thread->clock);
-    for (int sample = 0; sample < CLOCK_SAMPLES; sample++) read_ticks();
-    thread->thread_buffer.clock_cost = (anchor_clock(&thread->clock) - start) / CLOCK_SAMPLES;
-    pthread_setspecific(thread_key, thread);
-    start_timer();
-    return tls.thread = thread;
-}
-
-/// Takes the sequence lock. The fence keeps the odd version ahead of the changes that follow.
-static __always_inline void begin_update(struct thread *thread) {
-    store_relaxed(&thread->thread_buffer.version, load_relaxed(&thread->thread_buffer.version) + 1);
-    release_fence();
-}
-
-static __always_inline void end_update(struct thread *thread) {
-    if (thread->batch_bytes) flush(thread);
-    store_release(&thread->thread_buffer.version, thread->thread_buffer.version + 1);
-}
-
-/// Returns null if nothing is to be recorded. An odd version means that a signal handler has interrupted this library.
+/// Returns a buffer that is not being updated, or null if nothing is to be recorded.
 static __always_inline struct thread *current_thread(void) {
     if (load_relaxed(&control_block->stopped)) return 0;
-    struct thread *thread = has_requested_buffer() ? tls.thread : open_thread_buffer();
-    return thread && !(thread->thread_buffer.version & 1) ? thread : 0;
+    if (__builtin_expect(!has_requested_buffer(), 0)) run_unnoticed(open_first_buffer, 0);
+    struct thread *thread = tls.buffers[0];
+    return thread && is_being_updated(thread) ? free_buffer((__u64)__builtin_frame_address(0)) : thread;
 }

@@ -1,4 +1,4 @@
-//! The structs and constants of the headers in `common/`, and of `bpf/sites.h`, as bindgen generates them.
+//! The structs and constants of the headers in `common/`, as bindgen generates them.
 
 #![allow(non_snake_case, non_camel_case_types, reason = "generated from C")]
 

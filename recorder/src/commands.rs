@@ -3,6 +3,7 @@
 use crate::{options::Membership, process::ProcessEvent};
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
+use rtrace_probes::layout::{RecorderReply, RecorderRequest};
 use rtrace_spool::Metadata;
 use std::sync::mpsc::{self, Sender};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -21,11 +22,19 @@ pub enum Command {
         pid: Pid,
         done: Sender<()>,
     },
+    Patch(PatchRequest),
     WriteMetadata(Metadata),
     /// Without eBPF, this is how the event sources learn of processes.
     Process(Pid, ProcessEvent),
     /// End the recording, because the spool is full or cannot be written.
     Stop,
+}
+
+/// A request from the preloaded library that may lead to patches. Its thread waits for the reply.
+pub struct PatchRequest {
+    pub pid: Pid,
+    pub request: Box<RecorderRequest>,
+    pub reply: Box<dyn FnOnce(RecorderReply) + Send>,
 }
 
 pub type Commands = UnboundedReceiver<Command>;
@@ -67,6 +76,10 @@ impl Remote {
 
     pub(crate) fn report_process(&self, pid: Pid, event: ProcessEvent) {
         self.send(Command::Process(pid, event));
+    }
+
+    pub(crate) fn patch(&self, request: PatchRequest) {
+        self.send(Command::Patch(request));
     }
 
     pub(crate) fn stop(&self) {

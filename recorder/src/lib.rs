@@ -18,6 +18,7 @@ pub mod list;
 mod mpi;
 pub mod node;
 mod options;
+mod patching;
 mod placement;
 mod process;
 mod sampling;
@@ -32,7 +33,7 @@ mod symbolizer;
 
 pub use commands::Remote;
 pub use fast::Preload;
-pub use options::{Job, Membership, Metric, Options};
+pub use options::{Job, Membership, Metric, Options, Probes};
 pub use rtrace_binary::elf::DebugFiles;
 pub use rtrace_daemon::requirements;
 pub use sampling::Setup as Sampling;

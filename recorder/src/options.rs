@@ -4,14 +4,25 @@ use crate::select::Selection;
 use nix::unistd::Pid;
 use rtrace_spool::Metadata;
 
+/// Which kinds of probe a recording may use, if it has eBPF.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Probes {
+    /// Nothing is changed inside the job's processes.
+    #[default]
+    Uprobes,
+    /// The preloaded library records MPI calls. Other probes begin as uprobes, and become patches if they are hot.
+    Auto,
+    /// Like `Auto`, but code is patched as soon as it is loaded.
+    Fast,
+}
+
 /// What the user has asked to record.
 #[derive(Debug, Default)]
 pub struct Options {
     pub selection: Selection,
-    /// Record MPI calls with the in-process probes (`--fast`).
-    pub fast: bool,
-    /// rtrace launches the job, so it can fall back on the in-process probes if eBPF is not available.
-    pub is_launch: bool,
+    pub probes: Probes,
+    /// If there is neither privilege nor a daemon, use the preloaded library and patches, whatever `probes` says.
+    pub may_do_without_ebpf: bool,
     /// The size of each ring: a power of two, of a page or more.
     pub ring_bytes: Option<u32>,
     pub max_spool_bytes: Option<u64>,
@@ -28,6 +39,23 @@ pub struct Options {
     /// An empty list asks for the defaults.
     pub metrics: Option<Vec<Metric>>,
     pub membership: Option<Membership>,
+}
+
+impl Options {
+    /// Whether the job gets the preloaded library even if it has eBPF.
+    pub fn preloads(&self) -> bool {
+        self.probes != Probes::Uprobes
+    }
+
+    /// Whether `--metrics` asks for counters, which only uprobes can read.
+    pub fn has_counters(&self) -> bool {
+        self.metrics.as_ref().is_some_and(|all| all.is_empty() || all.iter().any(|metric| metric.is_counter))
+    }
+
+    /// Whether uprobes on functions may be replaced by patches.
+    pub(crate) fn moves_probes(&self) -> bool {
+        self.preloads() && !self.has_counters()
+    }
 }
 
 /// A name in `--metrics`: either a counter that the kernel's probes read, or a value that an event source samples.

@@ -20,6 +20,7 @@ pub use metadata::{
     Blocked, Comm, Function, Language, Launch, MessageKind, Metadata, Metric, Placement, Role, Source, Subject, Total,
     World,
 };
+pub use packing::StreamUnpacker;
 pub use reader::{Error, Frame, Spool};
 pub use stacks::{Owner, Position, SampledFrame, SampledFunction, Scheduling, Stacks};
 pub use writer::Writer;

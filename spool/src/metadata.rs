@@ -55,6 +55,11 @@ pub enum Metadata {
         id: u32,
         time: u64,
     },
+    /// How long processes have waited for the recorder. Each entry is a pid, a time at which that process existed, and
+    /// nanoseconds.
+    Stalls {
+        stalls: Vec<(u32, u64, u64)>,
+    },
     /// rtrace has detached from the process, which keeps running.
     Left {
         pid: u32,

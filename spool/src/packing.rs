@@ -4,6 +4,7 @@
 //! A record's shape is its kind, detail and length. Most of its words equal those of its model, the previous record
 //! of the same shape, so only the changed words are stored. The preloaded library packs in the same format.
 
+use crate::format::ThreadId;
 use rtrace_probes::{
     Record, Records,
     layout::{FAR_STEP, Header, MODEL_HASH, MODEL_WORDS, MODELS},
@@ -102,6 +103,50 @@ impl Unpacker {
         tail.fill(0);
         tail.as_chunks_mut().0.iter_mut().try_fold(packed, |packed, group| apply_changes(group, packed))
     }
+}
+
+/// Unpacks a stream that arrives in pieces, which may end inside a record.
+#[derive(Default)]
+pub struct StreamUnpacker {
+    unpacker: Box<Unpacker>,
+    /// The start of a record whose end has not arrived.
+    begun: Vec<u8>,
+    records: Vec<u8>,
+}
+
+impl Default for Unpacker {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl StreamUnpacker {
+    /// Returns the records that the piece completes.
+    pub fn unpack(&mut self, thread: ThreadId, piece: &[u8]) -> &[u8] {
+        self.begun.extend_from_slice(piece);
+        self.records.clear();
+        let mut rest = &self.begun[..];
+        // An incomplete record must not change the history.
+        while (rest.len() >= MAX_RECORD_BYTES || after_record(rest).is_some())
+            && let Some(after) = self.unpacker.unpack(thread.0, rest)
+        {
+            self.unpacker.record().append_to(&mut self.records);
+            rest = after;
+        }
+        self.begun.drain(..self.begun.len() - rest.len());
+        &self.records
+    }
+}
+
+/// The bytes after the first record; `None` if that is incomplete.
+fn after_record(mut packed: &[u8]) -> Option<&[u8]> {
+    let [shape, step] = std::iter::from_fn(|| take::<[u32; 2]>(&mut packed)).find(|&header| header != RESET)?;
+    packed = packed.get(if step == FAR_STEP { 8 } else { 0 }..)?;
+    for _ in 0..((shape >> 24) as usize).checked_sub(HEADER_WORDS)?.div_ceil(8) {
+        let changed: u8 = take(&mut packed)?;
+        packed = packed.get(8 * changed.count_ones() as usize..)?;
+    }
+    Some(packed)
 }
 
 /// Reads a mask and the changed words that it marks, updates `group`, and returns the remaining bytes.

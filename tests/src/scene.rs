@@ -110,9 +110,18 @@ impl Scene {
         Self { options: "--fast", ..Self::default() }
     }
 
-    /// A scene that traces with uprobes, and one that traces with the in-process probes.
+    pub fn uprobes() -> Self {
+        Self { options: "--probes uprobes", ..Self::default() }
+    }
+
+    /// A scene that traces with uprobes alone, and one that has all probes in the process.
     pub fn both() -> impl Iterator<Item = Self> {
-        [Self::default, Self::fast].into_iter().map(|make| make()).inspect(|scene| println!("with {:?}", scene.options))
+        [Self::uprobes, Self::fast].into_iter().map(|make| make()).inspect(|scene| println!("with {:?}", scene.options))
+    }
+
+    /// Those two, and the default, in which probes move into the process while it runs.
+    pub fn tiers() -> impl Iterator<Item = Self> {
+        Self::both().chain(std::iter::once_with(Self::default).inspect(|_| println!("by default")))
     }
 
     /// Both kinds of scene, for each MPI library.
@@ -120,8 +129,9 @@ impl Scene {
         Mpi::all().flat_map(|mpi| Self::both().map(move |scene| (scene, mpi)))
     }
 
+    /// Whether the job has the preloaded library.
     pub fn is_fast(&self) -> bool {
-        !self.options.is_empty()
+        !self.options.contains("uprobes")
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

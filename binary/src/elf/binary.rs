@@ -29,6 +29,13 @@ impl From<&Metadata> for FileId {
     }
 }
 
+impl FileId {
+    /// Whether this is another version of the same inode.
+    pub fn replaces(self, other: Self) -> bool {
+        (self.device, self.inode) == (other.device, other.inode) && self != other
+    }
+}
+
 /// The path that an open file has now.
 pub fn path_of(file: &File) -> Result<PathBuf> {
     Ok(fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?)
@@ -55,6 +62,8 @@ fn size_and_mtime(file: &File) -> (u64, i64, i64) {
 pub struct Binary {
     pub file: File,
     pub path: PathBuf,
+    /// The version that was opened.
+    pub id: FileId,
     size_and_mtime: (u64, i64, i64),
     own: Parsed,
     debug: Option<Parsed>,
@@ -70,7 +79,14 @@ impl Binary {
                 abi::NAME
             )
         })?;
-        Ok(Self { size_and_mtime: size_and_mtime(&file), file, path, own, debug: None })
+        Ok(Self {
+            id: FileId::from(&file.metadata()?),
+            size_and_mtime: size_and_mtime(&file),
+            file,
+            path,
+            own,
+            debug: None,
+        })
     }
 
     /// The job may overwrite a file that it no longer runs. Reading the old mapping could then kill this process with

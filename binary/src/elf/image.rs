@@ -2,12 +2,13 @@
 
 use super::{
     caller::CallerRule,
+    exceptions::landing_pads,
     relocations::{Slot, read_slots},
     unwind::{Rule, UnwindTables},
 };
 use crate::abi::{self, PAGE_BYTES};
 use object::{
-    Endianness, Object, ObjectSection, ObjectSegment, elf,
+    Endianness, Object, ObjectSection, ObjectSegment, SectionKind, elf,
     read::elf::{Dyn, ElfFile64, ElfSegment64, ProgramHeader},
 };
 use rustc_hash::FxHashMap;
@@ -29,6 +30,12 @@ impl<'a> Image<'a> {
 
     pub fn is_shared_library(&self) -> bool {
         self.dynamic_bytes(elf::DT_SONAME).next().is_some()
+    }
+
+    /// The path of the program's loader; `None` for a static program.
+    pub fn interpreter(&self) -> Option<&'a str> {
+        let mut headers = self.file.elf_program_headers().iter();
+        str::from_utf8(headers.find_map(|header| header.interpreter(self.file.endian(), self.file.data()).ok()?)?).ok()
     }
 
     pub fn build_id(&self) -> Option<&'a [u8]> {
@@ -100,6 +107,35 @@ impl<'a> Image<'a> {
     pub fn code(&self) -> Range<u64> {
         let ranges = self.code_segments().map(|code| code.address()..code.address().saturating_add(code.size()));
         ranges.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end)).unwrap_or(0..0)
+    }
+
+    /// The sections with machine code.
+    pub fn code_sections(&self) -> impl Iterator<Item = Range<u64>> {
+        let code = self.file.sections().filter(|section| section.kind() == SectionKind::Text);
+        code.map(|section| section.address()..section.address().saturating_add(section.size()))
+    }
+
+    pub fn file_bytes(&self) -> u64 {
+        self.file.data().len() as u64
+    }
+
+    /// Every address that the file's data may contain: the targets of relocations, and all aligned words.
+    pub fn stored_addresses(&self) -> impl Iterator<Item = u64> {
+        let is_data = |kind| !matches!(kind, SectionKind::Text | SectionKind::Metadata);
+        let data = self.file.sections().filter(move |section| section.address() != 0 && is_data(section.kind()));
+        let words = data.flat_map(|section| {
+            let bytes = section.data().unwrap_or_default();
+            bytes.get((section.address().wrapping_neg() % 8) as usize..).unwrap_or_default().as_chunks().0
+        });
+        words.map(|&word| u64::from_le_bytes(word)).chain(self.slots().values().filter_map(|slot| slot.target))
+    }
+
+    /// Where the unwinder may resume a function for an exception.
+    pub fn landing_pads(&self) -> Vec<u64> {
+        let tables = self.unwind_tables().into_iter().flat_map(UnwindTables::exception_tables);
+        tables
+            .flat_map(|(function, table)| landing_pads(function, self.bytes_from(table).unwrap_or_default()))
+            .collect()
     }
 
     fn code_segments(&self) -> impl Iterator<Item = ElfSegment64<'a, '_, Endianness>> {

@@ -3,6 +3,7 @@
 mod binary;
 mod caller;
 mod debug_files;
+mod exceptions;
 mod image;
 mod lines;
 mod mapping;

@@ -65,6 +65,14 @@ impl<'a> UnwindTables<'a> {
         self.index.iter().map(|(code, _)| code.clone())
     }
 
+    /// The start of each function that has an exception table, and that table's address.
+    pub fn exception_tables(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.index.iter().filter_map(|(code, offset)| {
+            let entry = self.frames.fde_from_offset(&self.bases, *offset, EhFrame::cie_from_offset).ok()?;
+            Some((code.start, entry.lsda()?.direct().ok()?))
+        })
+    }
+
     pub fn caller_rule(&self, address: u64) -> Option<CallerRule> {
         let (Self { frames, bases, .. }, &(_, offset)) = (self, self.entry_around(address)?);
         let (entry, mut context) =

@@ -36,6 +36,11 @@ impl ThreadState {
         [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip]
     }
 
+    pub fn redirect(mut self, tid: Pid, address: u64) -> nix::Result<()> {
+        self.0.rip = address;
+        ptrace::setregs(tid, self.0)
+    }
+
     /// The number of the system call that the thread is about to leave with `EINTR`, if any.
     pub fn interrupted_call(&self) -> Option<c_long> {
         (self.0.rax.cast_signed() == -i64::from(libc::EINTR)).then_some(self.0.orig_rax.cast_signed())

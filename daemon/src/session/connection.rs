@@ -52,6 +52,8 @@ pub struct Connection<'a> {
     stopped_thread: Option<Pid>,
     /// The recorder has yet to answer an attach with `Done`.
     is_attaching: bool,
+    /// The process whose threads are stopped for `Request::Suspend`.
+    suspended: Option<Pid>,
 }
 
 impl<'a> Connection<'a> {
@@ -60,7 +62,8 @@ impl<'a> Connection<'a> {
         // recorded.
         let signals = SigSet::from_iter(caller.is_restricted().then_some(Signal::SIGTERM));
         let termination = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)?;
-        Ok(Self { phase: Phase::Recording, requests, events, termination, stopped_thread: None, is_attaching: false })
+        let (stopped_thread, is_attaching, suspended) = Default::default();
+        Ok(Self { phase: Phase::Recording, requests, events, termination, stopped_thread, is_attaching, suspended })
     }
 
     /// Waits for a request, and returns whether one has come. It also returns when one of `others` is readable.
@@ -145,6 +148,12 @@ impl<'a> Connection<'a> {
             Request::Release { pid, last } => {
                 self.release(job, Pid::from_raw(pid), last.map(Pid::from_raw)).map(|()| None)?
             }
+            Request::Suspend { pid } => self.suspend(job, Pid::from_raw(pid)).map(|()| None)?,
+            Request::Redirect { tid, address } => {
+                let pid = self.suspended.with_context(|| format!("{MALFORMED}: no process is suspended"))?;
+                job.redirect(pid, Pid::from_raw(tid), address);
+                None
+            }
             Request::Done => return Ok(true),
             Request::Stop { lingers } => {
                 debug!(lingers, "the recorder has asked to stop");
@@ -168,6 +177,19 @@ impl<'a> Connection<'a> {
         self.is_attaching = true;
         let outcome = self.answer_until_done(job);
         self.is_attaching = false;
+        outcome
+    }
+
+    fn suspend(&mut self, job: &mut Job<'_>, pid: Pid) -> Result<()> {
+        // As for an attach, this bounds the depth of the stack.
+        ensure!(self.suspended.is_none(), "{MALFORMED}: the last suspension is not done");
+        match job.suspend(pid) {
+            Ok(threads) => self.requests.send(&Reply::Attached { threads, refusals: vec![] }, &[])?,
+            Err(reason) => return self.requests.send(&Reply::Refused(format!("{reason:#}")), &[]),
+        }
+        self.suspended = Some(pid);
+        let outcome = self.answer_until_done(job);
+        self.suspended = None;
         outcome
     }
 

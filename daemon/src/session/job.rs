@@ -5,15 +5,15 @@ use crate::{
     audit,
     bpf::{Probes, Scope, has_single_probes},
     links::{LinkRequest, Links},
-    protocol::{Reply, SampleEvent},
+    protocol::{Reply, SampleEvent, Thread},
     stops::{self, Tasks, Throttle, ptrace},
     validation,
 };
 use anyhow::{Result, anyhow, bail, ensure};
 use nix::unistd::Pid;
 use procfs::process::Process;
-use rustc_hash::FxHashSet;
-use std::os::fd::OwnedFd;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::{os::fd::OwnedFd, time::Duration};
 use tracing::{debug, info};
 
 /// The limit for one process. A USDT semaphore is a signed 16-bit count of the probes that use it, and must not
@@ -30,13 +30,15 @@ pub struct Job<'a> {
     pub throttle: Throttle,
     /// Launched processes that have not started their program yet.
     pub launching: FxHashSet<Pid>,
+    /// How long it has taken to handle the stops of each process.
+    pub stop_times: FxHashMap<Pid, Duration>,
     refusals: usize,
 }
 
 impl<'a> Job<'a> {
     pub fn new(caller: Caller, probes: &'a mut Probes) -> Self {
-        let (links, tasks, throttle, launching) = Default::default();
-        Self { caller, probes, links, tasks, throttle, launching, refusals: 0 }
+        let (links, tasks, throttle, launching, stop_times) = Default::default();
+        Self { caller, probes, links, tasks, throttle, launching, stop_times, refusals: 0 }
     }
 
     /// Whether closing a link waits until its probes are gone. Single uprobes take too long for that, and are waited
@@ -85,6 +87,22 @@ impl<'a> Job<'a> {
         match event.open(true) {
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
             opened => Ok(Some(opened?).filter(|_| self.caller.check_access(pid).is_ok() && ptrace::is_tracee(tid))),
+        }
+    }
+
+    /// Stops all threads of a process. They run again when the helper handles those stops.
+    pub fn suspend(&mut self, pid: Pid) -> Result<Vec<Thread>> {
+        ensure!(self.tasks.stays_attached(pid), "the helper is not attached to the process");
+        let threads = stops::suspend(pid, self.tasks.threads(pid))?;
+        // The check comes last: the process may have started a setuid program, whose registers are secret.
+        self.caller.check_access(pid).map(|()| threads)
+    }
+
+    /// Does nothing unless `tid` is a stopped thread of the process, and the caller could do the same with `ptrace`.
+    pub fn redirect(&self, pid: Pid, tid: Pid, address: u64) {
+        if self.tasks.process_of(tid) == Some(pid) && !ptrace::is_at_exec(tid) && self.caller.check_access(pid).is_ok()
+        {
+            stops::redirect(tid, address);
         }
     }
 

@@ -18,6 +18,7 @@ use crate::{
 use anyhow::Result;
 use nix::unistd::Pid;
 use rtrace_probes::layout::{Notice, Reason};
+use std::time::Instant;
 use tracing::debug;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -64,8 +65,12 @@ impl StopHandler<'_, '_, '_> {
         if stop == Stop::Exited {
             self.on_exit(tid)?;
         } else {
+            let start = Instant::now();
             self.register(tid)?;
             self.on_stop(tid, stop)?;
+            if let Some(pid) = self.job.tasks.process_of(tid) {
+                *self.job.stop_times.entry(pid).or_default() += start.elapsed();
+            }
         }
         if self.job.tasks.is_empty() && !was_empty { self.notify(&Event::Empty) } else { Ok(()) }
     }
@@ -84,7 +89,8 @@ impl StopHandler<'_, '_, '_> {
         self.job.probes.control.forget_stop(tid);
         self.job.tasks.remove(tid);
         self.job.launching.remove(&tid);
-        if is_process { self.notify(&Event::Ended { pid: tid.as_raw() }) } else { Ok(()) }
+        let stopped = self.job.stop_times.remove(&tid).unwrap_or_default().as_nanos() as u64;
+        if is_process { self.notify(&Event::Ended { pid: tid.as_raw(), stopped }) } else { Ok(()) }
     }
 
     fn on_stop(&mut self, tid: Pid, stop: Stop) -> Result<()> {

@@ -168,14 +168,14 @@ impl Seized {
     }
 }
 
-fn describe(pid: Pid, tid: Pid) -> Thread {
+pub(super) fn describe(pid: Pid, tid: Pid) -> Thread {
     let registers = ThreadState::read(tid).ok().map(|state| state.registers());
     // A thread that was in `execve` when it was seized may have stopped in a setuid program, whose registers are
     // secret.
     Thread { pid: pid.as_raw(), tid: tid.as_raw(), registers: registers.filter(|_| !ptrace::is_at_exec(tid)) }
 }
 
-fn threads_of(pid: Pid) -> impl Iterator<Item = Pid> {
+pub(super) fn threads_of(pid: Pid) -> impl Iterator<Item = Pid> {
     let threads = Process::new(pid.as_raw()).and_then(|process| process.tasks());
     threads.into_iter().flatten().flatten().map(|task| Pid::from_raw(task.tid))
 }
@@ -197,7 +197,7 @@ fn seize(tid: Pid) -> Result<()> {
 }
 
 /// Returns whether all threads are detached or have ended. A thread can be detached only once it has stopped.
-fn detach(threads: &[(Pid, Pid)]) -> bool {
+pub(super) fn detach(threads: &[(Pid, Pid)]) -> bool {
     await_stops(threads);
     let mut are_detached = true;
     for &(_, tid) in threads {

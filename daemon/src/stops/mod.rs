@@ -3,11 +3,13 @@
 mod attach;
 pub mod interruptions;
 pub mod ptrace;
+mod suspend;
 mod tasks;
 mod thread_status;
 mod throttle;
 
 pub use attach::attach;
+pub use suspend::{redirect, suspend, with_own_suspension};
 pub use tasks::{NewTask, Tasks};
 pub use thread_status::has_ended;
 pub use throttle::Throttle;

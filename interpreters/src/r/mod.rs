@@ -1,5 +1,5 @@
 //! GNU R. Each call of a closure has a context, and the contexts form a list. The names are those that
-//! `probes/bpf/r.h` gives.
+//! `probes/common/r.h` gives.
 
 mod contexts;
 mod frames;

@@ -109,8 +109,10 @@ impl Annotations {
         let Some(&definition) = self.known.get(&group(kind)).and_then(|known| known.get(name)) else { return Ok(()) };
         let time = moment.time;
         match definition {
-            Definition::Region(region) if kind == Annotation::BEGIN => timeline
-                .begin_region(Visit::new(&ANNOTATED, region.0.into(), (note.hidden == 0).then_some(region)), moment),
+            Definition::Region(region) if kind == Annotation::BEGIN => {
+                let is_shown = note.hidden == 0 && timeline.context.is_on(time);
+                timeline.begin_region(Visit::new(&ANNOTATED, region.0.into(), is_shown.then_some(region)), moment)
+            }
             Definition::Region(region) => {
                 // An end may lack its begin after a loss, or in a forked child, which ends what its parent began.
                 let may_lack_begin = timeline.lost.is_some()

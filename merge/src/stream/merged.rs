@@ -1,4 +1,5 @@
-//! Merges one thread's events from the kernel's probes with those from the preloaded library, by time.
+//! Merges one thread's events from the kernel's probes with those from the preloaded library, by time. The library may
+//! have several streams at once, since a signal handler that interrupts it gets a stream of its own.
 
 use super::reader::{Reader, Setting};
 use crate::tree::Thread;
@@ -7,16 +8,18 @@ use anyhow::Result;
 pub struct Merged<'a> {
     /// The reader whose event comes first.
     near: Option<Box<Reader<'a>>>,
-    far: Option<Box<Reader<'a>>>,
-    /// The time of `far`'s event.
+    /// The other readers. The one whose event comes first is the last.
+    #[allow(clippy::vec_box, reason = "readers are large, and are swapped often")]
+    far: Vec<Box<Reader<'a>>>,
+    /// The time of the next event in `far`.
     limit: u64,
 }
 
 impl<'a> Merged<'a> {
     pub fn open(setting: Setting<'a>, thread: &'a Thread) -> Result<Self> {
-        let kernel_stream = Reader::open(setting, std::slice::from_ref(&thread.kernel_stream), false)?;
-        let mut merged =
-            Self { near: kernel_stream, far: Reader::open(setting, &thread.thread_buffers, true)?, limit: 0 };
+        let streams = thread.thread_buffers.iter().map(|stream| (stream, true)).chain([(&thread.kernel_stream, false)]);
+        let readers = streams.filter_map(|(stream, is_own)| Reader::open(setting, stream, is_own).transpose());
+        let mut merged = Self { near: None, far: readers.collect::<Result<_>>()?, limit: 0 };
         merged.order();
         Ok(merged)
     }
@@ -27,7 +30,7 @@ impl<'a> Merged<'a> {
         self.near.as_deref()
     }
 
-    /// The time of the next event from the other kind of probe.
+    /// The time of the next event from another stream.
     pub fn limit(&self) -> u64 {
         self.limit
     }
@@ -36,29 +39,19 @@ impl<'a> Merged<'a> {
     pub fn skip(&mut self) -> Result<()> {
         let Some(near) = &mut self.near else { return Ok(()) };
         if !near.advance()? {
-            return self.end_stream();
-        }
-        if near.calls.time() >= self.limit {
+            self.near = None;
+            self.order();
+        } else if near.calls.time() >= self.limit {
             self.order();
         }
         Ok(())
     }
 
-    #[cold]
-    fn end_stream(&mut self) -> Result<()> {
-        self.near = self.near.take().map_or(Ok(None), |near| near.successor())?;
-        self.order();
-        Ok(())
-    }
-
     #[inline(never)]
     fn order(&mut self) {
-        let key = |reader: &Option<Box<Reader<'_>>>| {
-            reader.as_ref().map_or((u64::MAX, 2), |reader| (reader.calls.time(), u8::from(!reader.is_in_process)))
-        };
-        if key(&self.near) > key(&self.far) {
-            std::mem::swap(&mut self.near, &mut self.far);
-        }
-        self.limit = key(&self.far).0;
+        self.far.extend(self.near.take());
+        self.far.sort_by_key(|reader| std::cmp::Reverse((reader.calls.time(), !reader.is_in_process)));
+        self.near = self.far.pop();
+        self.limit = self.far.last().map_or(u64::MAX, |reader| reader.calls.time());
     }
 }

@@ -12,7 +12,7 @@ use crate::{call::Call, input::Input, tree::Process};
 use anyhow::Result;
 use cursor::Cursor;
 use pauses::Pauses;
-use rtrace_probes::layout::Place;
+use rtrace_probes::layout::{Annotation, Place, Step};
 use rtrace_spool::Event;
 use std::{
     cmp::Reverse,
@@ -39,7 +39,8 @@ pub fn for_each(
         let ((place, cursor), mut next) = (&mut cursors[at], Some(time));
         let others = queue.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
         while next.is_none_or(|time| time <= others) {
-            let is_hidden = cursor.is_in_process && next.is_some_and(|time| !pauses.is_on(time));
+            let is_paused = next.is_some_and(|time| !pauses.is_on(time));
+            let is_hidden = is_paused && cursor.is_in_process;
             if let Some(call) = cursor.call_mut() {
                 call.place |= if is_hidden { Place::HIDDEN } else { 0 };
                 call.overlaps_other_thread = has_several_callers && overlaps_other_thread(call, others, &mut ends);
@@ -47,7 +48,7 @@ pub fn for_each(
             let item = cursor.item();
             pauses.note(&item);
             // `visit` is called in only this place, so that it is inlined.
-            if !(is_hidden && matches!(item, Item::Event(Event::Polls(_), _))) {
+            if !(is_paused && is_left_out_of_pause(&item, cursor.is_in_process)) {
                 visit(*place, &item)?;
             }
             if next.is_none() {
@@ -58,6 +59,16 @@ pub fn for_each(
         queue.extend(next.map(|time| Reverse((time, at))));
     }
     Ok(())
+}
+
+/// The probes leave these out themselves, unless they are unsure whether the recording is paused.
+fn is_left_out_of_pause(item: &Item<'_>, is_in_process: bool) -> bool {
+    match *item {
+        Item::Event(Event::Polls(_), _) => is_in_process,
+        Item::Event(Event::Frame { step, .. }, _) => step == Step::ENTERED,
+        Item::Event(Event::Annotation { kind, .. }, _) => !matches!(kind, Annotation::BEGIN | Annotation::END),
+        _ => false,
+    }
 }
 
 /// Whether another thread enters or leaves a call during this one. `others` is when another thread's next item starts.

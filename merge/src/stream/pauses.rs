@@ -1,5 +1,5 @@
-//! Tracks whether a process's recording is paused. The kernel's probes know that themselves, but the preloaded library
-//! does not, so the merge must hide its calls.
+//! Tracks whether a process's recording is paused. The probes do not always know that themselves, so the merge hides
+//! what they have recorded meanwhile.
 
 use super::item::Item;
 use crate::{

@@ -1,4 +1,4 @@
-//! Reads the events that one kind of probe has written for one thread.
+//! Reads one stream of a thread's events.
 
 use crate::{input::Input, tree::StreamState};
 use anyhow::Result;
@@ -23,36 +23,21 @@ impl Setting<'_> {
 pub struct Reader<'a> {
     setting: Setting<'a>,
     pub calls: Calls<'a>,
-    /// The streams that follow the current one.
-    later: &'a [StreamState],
     /// The events are from the preloaded library.
     pub is_in_process: bool,
 }
 
 impl<'a> Reader<'a> {
-    /// Returns `None` if the streams have no event.
-    pub fn open(
-        setting: Setting<'a>,
-        mut streams: &'a [StreamState],
-        is_in_process: bool,
-    ) -> Result<Option<Box<Self>>> {
-        while let Some(first) = streams.split_off_first() {
-            let mut calls = Calls::new(setting.spool, first.stream, &first.unwritten, setting.end);
-            if calls.advance(|frame| setting.count(frame))? {
-                return Ok(Some(Box::new(Self { setting, calls, later: streams, is_in_process })));
-            }
-        }
-        Ok(None)
+    /// Returns `None` if the stream has no event.
+    pub fn open(setting: Setting<'a>, stream: &'a StreamState, is_in_process: bool) -> Result<Option<Box<Self>>> {
+        let mut calls = Calls::new(setting.spool, stream.stream, &stream.unwritten, setting.end);
+        let has_event = calls.advance(|frame| setting.count(frame))?;
+        Ok(has_event.then(|| Box::new(Self { setting, calls, is_in_process })))
     }
 
-    /// Returns whether the current stream has another event.
+    /// Returns whether the stream has another event.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<bool> {
         Ok(self.calls.advance(|frame| self.setting.count(frame))?)
-    }
-
-    /// The reader for the remaining streams, once the current one has ended.
-    pub fn successor(&self) -> Result<Option<Box<Self>>> {
-        Self::open(self.setting, self.later, self.is_in_process)
     }
 }

@@ -21,7 +21,8 @@ pub struct Thread {
     pub ended: Option<u64>,
     /// The events from the kernel's probes.
     pub kernel_stream: StreamState,
-    /// The events from the preloaded library: one stream for each program that the thread has run.
+    /// The events from the preloaded library: a stream for each program that the thread has run, and more for
+    /// signal handlers that have interrupted the library.
     pub thread_buffers: Vec<StreamState>,
     /// The thread has a new stream after each pause.
     pub samples: Vec<SampleStream>,

@@ -1,6 +1,7 @@
 //! The second pass: writes each process's events, in parallel, and then the global definitions.
 
 mod definitions;
+mod overhead;
 mod process;
 mod summarise;
 

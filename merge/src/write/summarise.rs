@@ -1,18 +1,18 @@
 //! Adds up what was written, and collects the warnings.
 
+use super::overhead::overhead;
 use crate::{
     hosts,
     job::Job,
     output::{ProcessTotals, Registry},
     source::Source,
     summary::{CallTotal, Loss, Summary, list},
-    tree::Thread,
 };
 use indexmap::IndexSet;
 use rtrace_spool::Metadata;
 use std::{cmp::Reverse, time::Duration};
 
-/// Above this share of the time in probes, `--fast` is suggested.
+/// Above this share of the time in probes, the preloaded library is suggested.
 const HIGH_OVERHEAD: f64 = 0.05;
 
 pub fn summarise(job: &Job<'_>, sources: &impl Source, registry: &Registry, totals: &[ProcessTotals]) -> Summary {
@@ -93,30 +93,6 @@ fn warnings(job: &Job<'_>) -> Vec<String> {
         (!missing.is_empty()).then(|| format!("the archive is partial: there is no spool from {}", list(missing))),
     ];
     recorded.chain(found.into_iter().flatten()).collect()
-}
-
-/// The largest share of its process's lifetime that any thread spent in probes.
-fn overhead(job: &Job<'_>) -> Option<f64> {
-    let tree = &job.input.tree;
-    let measured = job.input.metadata().find_map(|entry| match *entry {
-        Metadata::Cost { trap, step } => Some((trap as f64, step as f64)),
-        _ => None,
-    });
-    let (trap, step) = measured.or(is_fast(job).then_some((0.0, 0.0)))?;
-    // The share is of the process's lifetime, because a thread that lives for only a few calls does little else.
-    let shares = tree.processes.iter().flat_map(|process| {
-        let life = process
-            .ended
-            .map_or(tree.recording(process).stopped, |(time, _)| time)
-            .saturating_sub(process.created)
-            .max(1) as f64;
-        process.threads.iter().map(move |Thread { kernel_stream, thread_buffers, .. }| {
-            let in_process: f64 = thread_buffers.iter().map(|thread_buffer| thread_buffer.cost as f64).sum();
-            let tally = &kernel_stream.unwritten.tally;
-            (tally.traps as f64 * trap + tally.steps as f64 * step + in_process) / life
-        })
-    });
-    Some(shares.fold(0.0, f64::max).min(1.0))
 }
 
 fn is_fast(job: &Job<'_>) -> bool {

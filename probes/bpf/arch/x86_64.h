@@ -31,6 +31,7 @@ struct registers {
 #define instruction_pointer(registers) ((registers)->ip)
 #define stack_pointer(registers) ((registers)->sp)
 #define frame_pointer(registers) ((registers)->bp)
+#define condition_flags(registers) ((registers)->flags)
 #define return_value(registers) ((registers)->ax)
 #define system_call_number(registers) ((registers)->syscall)
 /// Go 1.17 and later reserve a register for the goroutine's descriptor.
@@ -81,18 +82,8 @@ static __always_inline __u64 register_value(const struct registers *r, __u32 num
     return all[number & 15];
 }
 
-/// Whether a conditional jump with this condition code is taken.
-static __always_inline int is_condition_true(const struct registers *registers, __u32 code) {
-    __u32 flags = registers->flags;
-    __u32 carry = flags & 1, parity = flags >> 2 & 1, zero = flags >> 6 & 1, sign = flags >> 7 & 1;
-    __u32 overflow = flags >> 11 & 1, less = sign ^ overflow;
-    __u32 all = overflow | carry << 1 | zero << 2 | (carry | zero) << 3 | sign << 4 | parity << 5 | less << 6 |
-                (less | zero) << 7;
-    return (all >> (code >> 1 & 7) ^ code) & 1;
-}
-
 /// At the `jbe` of Go's stack check: whether the stack is large enough, so that the function's body runs.
 static __always_inline int passes_go_stack_check(const struct registers *registers) {
     enum { CONDITION_ABOVE = 7 };
-    return is_condition_true(registers, CONDITION_ABOVE);
+    return is_condition_true(condition_flags(registers), CONDITION_ABOVE);
 }

@@ -13,3 +13,12 @@
 #define REGISTER_NUMBER_BITS 4
 /// The general-purpose registers and the instruction pointer.
 #define SAMPLED_REGISTERS 17
+
+/// Whether a conditional jump with this condition code is taken.
+static inline __attribute__((always_inline)) int is_condition_true(unsigned flags, unsigned code) {
+    unsigned carry = flags & 1, parity = flags >> 2 & 1, zero = flags >> 6 & 1, sign = flags >> 7 & 1;
+    unsigned overflow = flags >> 11 & 1, less = sign ^ overflow;
+    unsigned all = overflow | carry << 1 | zero << 2 | (carry | zero) << 3 | sign << 4 | parity << 5 | less << 6 |
+                   (less | zero) << 7;
+    return (all >> (code >> 1 & 7) ^ code) & 1;
+}

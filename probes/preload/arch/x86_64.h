@@ -15,6 +15,34 @@
 
 static inline __u64 read_ticks(void) { return __builtin_ia32_rdtsc(); }
 
+/// Makes a system call without the C library, which may be traced, and whose wrappers are thread cancellation points.
+/// Returns a negative `errno` on failure.
+static inline long raw_system_call(long number, long a, long b, long c, long d, long e, long f) {
+    register long r10 asm("r10") = d, r8 asm("r8") = e, r9 asm("r9") = f;
+    asm volatile("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9) : "rcx", "r11", "memory");
+    return number;
+}
+
+#define system_call_with(number, a, b, c, d, e, f, ...) \
+    raw_system_call(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+#define system_call(...) system_call_with(__VA_ARGS__, 0, 0, 0, 0, 0, 0)
+
+// The compiler calls these two by itself. Those of the C library would change vector registers.
+__attribute__((visibility("hidden"), used)) void *memcpy(void *to, const void *from, unsigned long bytes) {
+    void *at = to;
+    asm volatile("rep movsb" : "+D"(at), "+S"(from), "+c"(bytes) : : "memory");
+    return to;
+}
+
+__attribute__((visibility("hidden"), used)) void *memset(void *to, int byte, unsigned long bytes) {
+    void *at = to;
+    asm volatile("rep stosb" : "+D"(at), "+c"(bytes) : "a"(byte) : "memory");
+    return to;
+}
+
+/// The name of `clock_gettime` in the vDSO.
+#define VDSO_CLOCK "__vdso_clock_gettime"
+
 /// Whether the relocation makes the loader store a symbol's address.
 static inline int is_address_slot(const Elf64_Rela *relocation) {
     __u32 type = ELF64_R_TYPE(relocation->r_info);
@@ -103,8 +131,8 @@ asm(".macro save_registers\n"
     "  ret\n"
     "  .cfi_endproc\n"
 
-    // The library's only exported functions, apart from the JVM agent's. Each asks a C function where to continue, and
-    // jumps there without leaving a frame, because the result of `dlsym` depends on its caller.
+    // Exported functions. Each asks a C function where to continue, and jumps there without leaving a frame: the
+    // result of `dlsym` depends on its caller, and `vfork` returns twice.
     ".macro forward name, function, text=0\n"
     "  .globl \\name\n"
     "  .type \\name, @function\n"
@@ -129,5 +157,7 @@ asm(".macro save_registers\n"
     ".irp name, MPI_Init, PMPI_Init, MPI_Init_thread, PMPI_Init_thread, MPI_Session_init, PMPI_Session_init\n"
     "  forward \\name, prepare, 1\n"
     ".endr\n"
-    "forward dlsym, prepare_lookup\n");
+    "forward dlsym, prepare_lookup\n"
+    "forward vfork, prepare_vfork\n"
+    "forward sigaltstack, prepare_signal_stack\n");
 // clang-format on

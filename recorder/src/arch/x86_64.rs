@@ -69,6 +69,34 @@ pub fn annotation_registers(arguments: &str) -> Option<u32> {
     numbers.rev().try_fold(0, |all, one| Some(all << REGISTER_NUMBER_BITS | one?))
 }
 
+/// The byte with which the kernel replaces a probed instruction.
+pub const BREAKPOINT: u8 = 0xcc;
+
+/// If `words` are the part of a signal's saved context from the stack pointer on, returns that stack pointer and the
+/// index of the instruction pointer. They are followed by the flags, and by the segment selectors of 64-bit user code.
+pub fn saved_context(words: &[u64]) -> Option<(u64, usize)> {
+    let &[stack_pointer, _, flags, segments] = words.first_chunk()?;
+    (segments & 0xffff_ffff_ffff == 0x33 && flags >> 32 == 0 && flags & 2 != 0).then_some((stack_pointer, 1))
+}
+
+/// System calls that a ptrace stop can end early, with a partial result or an `EINTR` that cannot be hidden.
+pub const FRAGILE_CALLS: [c_long; 14] = [
+    libc::SYS_write,
+    libc::SYS_writev,
+    libc::SYS_sendto,
+    libc::SYS_sendmsg,
+    libc::SYS_sendmmsg,
+    libc::SYS_recvmmsg,
+    libc::SYS_sendfile,
+    libc::SYS_splice,
+    libc::SYS_vmsplice,
+    libc::SYS_connect,
+    libc::SYS_readv,
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_getevents,
+    libc::SYS_ioctl,
+];
+
 #[cfg(test)]
 mod tests {
     use super::*;

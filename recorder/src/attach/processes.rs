@@ -9,6 +9,7 @@ use crate::{
     context::SessionContext,
     helper::HELPER_LOST,
     options::Job,
+    patching::has_areas,
     process::{Memory, ProcessEvent, describe_launch},
     stops::StopHandler,
     symbolizer::Message,
@@ -88,6 +89,11 @@ fn attach_running(handler: &mut StopHandler<'_>, pid: Pid, threads: &[&Thread], 
     handler.tell_sources(pid, ProcessEvent::Started { parent: None });
     for path in missing.iter().map(|mapping| mapping.path.display()) {
         spool.warn(format!("{path} has no probes: it has been replaced, and only root can open what is left"));
+    }
+
+    // A uprobe would run the instruction that the file has, and then continue in the middle of a patch.
+    if has_areas(pid) {
+        return spool.warn_of_missing_calls(format!("process {pid} gets no probes, since `rtrace run` has patched it"));
     }
 
     // The process may have passed MPI any kind of callback before now.

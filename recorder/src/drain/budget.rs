@@ -26,7 +26,7 @@ struct Account {
 
 pub struct Budget {
     share: f64,
-    cost: Cost,
+    pub cost: Cost,
     remote: Remote,
     started: u64,
     accounts: FxHashMap<ThreadId, Account>,

@@ -74,6 +74,21 @@ impl Observer {
         }
     }
 
+    /// For a thread buffer, whose thread has no EXIT record.
+    pub fn observe_end(&mut self, thread: ThreadId, time: u64) {
+        self.profile.iter_mut().for_each(|profile| profile.end(thread, time));
+    }
+
+    /// A thread buffer's tally counts the bytes of packed records.
+    pub fn note_packing(&mut self, thread: ThreadId, packed: u64, unpacked: u64) {
+        self.profile.iter_mut().for_each(|profile| profile.recount(thread, unpacked, packed));
+    }
+
+    /// What one event of the next records has cost, in nanoseconds.
+    pub fn set_event_cost(&mut self, cost: u64) {
+        self.budget.iter_mut().for_each(|budget| budget.cost.trap = cost);
+    }
+
     /// Call it after each pass over the rings.
     pub fn enforce_budget(&mut self) {
         self.budget.iter_mut().for_each(Budget::enforce);
@@ -91,7 +106,7 @@ impl Observer {
         }
     }
 
-    fn observe_function(&mut self, function: u32) {
+    pub fn observe_function(&mut self, function: u32) {
         if self.called.insert(function) {
             self.symbolizer.send(Message::Called(function));
         }

@@ -9,6 +9,7 @@ use rtrace_probes::{
 };
 use rtrace_spool::{Metadata, Subject, ThreadId, Total};
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use zerocopy::FromZeros;
 
 /// This many totals always fit in one frame of the spool.
 const TOTALS_PER_FRAME: usize = 1024;
@@ -51,6 +52,15 @@ impl Profile {
         let thread = self.threads.entry(thread).or_default();
         thread.bytes += records.len() as u64;
         Records(records).for_each(|record| thread.add(record, &mut self.totals));
+    }
+
+    /// The last `counted` bytes that were added stand for `actual` bytes in the thread's tally.
+    pub fn recount(&mut self, thread: ThreadId, counted: u64, actual: u64) {
+        self.threads.entry(thread).and_modify(|thread| thread.bytes = thread.bytes + actual - counted);
+    }
+
+    pub fn end(&mut self, thread: ThreadId, time: u64) {
+        self.threads.entry(thread).or_default().last.get_or_insert((0, Tally::new_zeroed(), vec![])).0 = time;
     }
 
     pub fn add_tree_record(&mut self, record: Record<'_>) {

@@ -33,17 +33,35 @@ impl ControlBlock {
         Ok(Self { file, memory })
     }
 
-    /// Tells the probes of a pause or a resume, so that they do not fold polls across it.
-    pub fn note_switch(&self) {
+    /// Tells the probes of a pause or a resume at `time`.
+    pub fn switch(&self, time: u64, on: bool) {
+        self.memory.u64_at(offset_of!(layout::ControlBlock, switched)).store(time << 1 | u64::from(!on), SYNC_SHARED);
         self.memory.u32_at(offset_of!(layout::ControlBlock, switches)).fetch_add(1, SYNC_SHARED);
     }
 
     /// Call it before the job starts. With a period, the job's threads sample themselves.
-    pub fn announce_sampling(&self, timer_period: Option<u32>) {
-        self.memory.u32_at(offset_of!(layout::ControlBlock, is_sampled)).store(1, SYNC_SHARED);
-        self.memory
-            .u32_at(offset_of!(layout::ControlBlock, timer_period))
-            .store(timer_period.unwrap_or(0), SYNC_SHARED);
+    pub fn set_timer_period(&self, period: Option<u32>) {
+        self.memory.u32_at(offset_of!(layout::ControlBlock, timer_period)).store(period.unwrap_or(0), SYNC_SHARED);
+    }
+
+    /// Makes patched code stop recording these functions, and ask for their hooks to be removed.
+    pub fn drop_functions(&self, ids: &[u32]) {
+        for id in ids.iter().filter(|&&id| id < layout::MAX_FUNCTIONS).map(|&id| id as usize) {
+            self.memory
+                .u64_at(offset_of!(layout::ControlBlock, dropped) + id / 64 * 8)
+                .fetch_or(1 << (id % 64), SYNC_SHARED);
+        }
+    }
+
+    /// The functions that patched code has called, or nothing if `seen` shows that there is no new one.
+    pub(super) fn called_functions(&self, seen: &mut u64) -> impl Iterator<Item = u32> + use<'_> {
+        let count = self.memory.u64_at(offset_of!(layout::ControlBlock, called_count)).load(SYNC_SHARED);
+        let words = if std::mem::replace(seen, count) == count { 0 } else { layout::MAX_FUNCTIONS / 64 };
+        (0..words).flat_map(|nth| {
+            let word =
+                self.memory.u64_at(offset_of!(layout::ControlBlock, called) + 8 * nth as usize).load(SYNC_SHARED);
+            (0..u64::BITS - word.leading_zeros()).filter(move |bit| word >> bit & 1 != 0).map(move |bit| 64 * nth + bit)
+        })
     }
 
     /// Makes the probes pass calls straight to MPI, and wakes the drain.

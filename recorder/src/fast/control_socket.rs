@@ -10,7 +10,6 @@ use std::{
     collections::VecDeque,
     io,
     os::{
-        fd::AsFd,
         linux::net::SocketAddrExt,
         unix::net::{self, SocketAddr},
     },
@@ -72,8 +71,11 @@ impl ControlSocket {
                 biased;
                 Some(pid) = handler.processes.next_exit() => handler.processes.remove(pid),
                 Some(read) = connections.reading.join_next() => {
-                    if let Ok(Some((stream, pid, request))) = read && request.key == self.key.as_bytes() {
-                        handler.handle(stream.as_fd(), pid, &request);
+                    if let Ok(Some((stream, pid, request))) = read
+                        && request.key == self.key.as_bytes()
+                        && let Ok(stream) = stream.into_std()
+                    {
+                        handler.handle(stream.into(), pid, &request);
                     }
                 }
                 _ = &mut stop, if stopped.is_none() => stopped = Some(Instant::now()),

@@ -1,16 +1,21 @@
 //! Moves records from the thread buffers to the spool.
 
-use super::{control_block::ControlBlock, process_table, thread_buffer::ThreadBuffer};
+use super::{control_block::ControlBlock, thread_buffer::ThreadBuffer};
 use crate::{
     clock::now,
     context::SessionContext,
-    drain::{FLUSH_INTERVAL, Observer},
+    drain::{Budget, FLUSH_INTERVAL, Observer, Profile},
 };
-use rtrace_spool::Stream;
+use rtrace_daemon::protocol::Cost;
+use rtrace_spool::{Stream, StreamUnpacker, ThreadId};
+use rustc_hash::FxHashMap;
 use std::{
     sync::mpsc::Receiver,
     time::{Duration, Instant},
 };
+
+/// How often `--budget` looks at rings that fill slowly.
+const BUDGET_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Drained {
     pub has_seen_calls: bool,
@@ -21,6 +26,8 @@ pub struct Drained {
 struct Drain<'a> {
     context: SessionContext<'a>,
     observer: Observer,
+    /// For `--budget` and `--profile`, which need to see the records.
+    unpackers: FxHashMap<ThreadId, StreamUnpacker>,
     waited: Duration,
     is_full: bool,
 }
@@ -29,19 +36,21 @@ struct Drain<'a> {
 /// broken. `arrivals` delivers new thread buffers.
 pub fn run(control_block: &ControlBlock, arrivals: &Receiver<ThreadBuffer>, context: SessionContext<'_>) -> Drained {
     control_block.tie_to_this_thread();
-    let mut drain = Drain {
-        context,
-        observer: Observer::new(context.symbolizer.clone(), None, None),
-        waited: Duration::ZERO,
-        is_full: false,
-    };
-    let (mut thread_buffers, mut tallied, mut has_seen_calls) = (vec![], Instant::now(), false);
+    let options = context.options;
+    let budget = options.budget.map(|share| Budget::new(share, Cost { trap: 0, step: 0 }, context.remote.clone()));
+    let observer = Observer::new(context.symbolizer.clone(), budget, options.profile.then(Profile::default));
+    let mut drain =
+        Drain { context, observer, unpackers: FxHashMap::default(), waited: Duration::ZERO, is_full: false };
+    let (mut thread_buffers, mut tallied, mut has_seen_calls, mut called) = (vec![], Instant::now(), false, 0);
+    let longest_wait = if drain.observer.has_budget() { BUDGET_INTERVAL } else { FLUSH_INTERVAL };
     loop {
-        control_block.wait(FLUSH_INTERVAL.saturating_sub(tallied.elapsed()));
+        control_block.wait(FLUSH_INTERVAL.saturating_sub(tallied.elapsed()).min(longest_wait));
         let (is_last, is_due) = (control_block.is_stopped(), tallied.elapsed() >= FLUSH_INTERVAL);
         thread_buffers.extend(arrivals.try_iter());
         has_seen_calls |= !thread_buffers.is_empty();
         thread_buffers.retain_mut(|thread_buffer| drain.drain_once(thread_buffer, is_due, is_last));
+        control_block.called_functions(&mut called).for_each(|function| drain.observer.observe_function(function));
+        drain.observer.enforce_budget();
         control_block.end_stall();
         if is_due {
             tallied = Instant::now();
@@ -52,6 +61,7 @@ pub fn run(control_block: &ControlBlock, arrivals: &Receiver<ThreadBuffer>, cont
         }
         if is_last {
             context.spool.warn_of_wait(drain.waited);
+            drain.observer.finish(context.spool);
             return Drained { has_seen_calls, full_at: drain.is_full.then(now) };
         }
     }
@@ -59,31 +69,64 @@ pub fn run(control_block: &ControlBlock, arrivals: &Receiver<ThreadBuffer>, cont
 
 impl Drain<'_> {
     /// Writes the buffer's new records, and its tally if that `is_due`. Returns whether the buffer is still in use.
-    fn drain_once(&mut self, thread_buffer: &mut ThreadBuffer, is_due: bool, is_last: bool) -> bool {
-        let (spool, stream, ended) = (self.context.spool, Stream::Calls(thread_buffer.id), thread_buffer.ended());
-        let is_over = is_last || ended.is_some();
-        let tally = (is_due || is_over).then(|| thread_buffer.tally(ended)).flatten();
-        let keep = |records: &[u8]| {
-            self.is_full |= records.len() as u64 > spool.free_bytes();
-            (!self.is_full).then(|| spool.append_packed(stream, records)).is_some()
+    fn drain_once(&mut self, buffer: &mut ThreadBuffer, is_due: bool, is_last: bool) -> bool {
+        let is_over = is_last || buffer.is_closed();
+        let is_valid = loop {
+            let ended = buffer.ended();
+            let tally =
+                ((is_due || is_over || ended.is_some()) && !buffer.is_idle).then(|| buffer.tally(ended)).flatten();
+            let head = tally.as_ref().map_or_else(|| buffer.head(), |&(head, _)| head);
+            // If another use has begun by now, the head and the tally may be its own.
+            let Some(next) = buffer.next_use() else {
+                let is_valid = self.take(buffer, head);
+                if let Some((_, record)) = tally.filter(|_| is_valid) {
+                    self.observer.observe_tree(&record);
+                    self.context.spool.append(Stream::Tree, &record);
+                }
+                if is_over || ended.is_some() {
+                    self.end_use(buffer, ended);
+                }
+                break is_valid;
+            };
+            if !self.take(buffer, next.first_byte) {
+                break false;
+            }
+            self.end_use(buffer, buffer.ended());
+            buffer.begin_use(next, self.context.spool);
         };
-        let head = tally.as_ref().map_or_else(|| thread_buffer.head(), |&(head, _)| head);
-        let is_valid = thread_buffer.take(head, keep);
-        thread_buffer.callers().for_each(|address| self.observer.observe_caller(address));
+        buffer.callers().for_each(|address| self.observer.observe_caller(address));
         if !is_valid {
-            spool.warn("a thread's later calls are missing: the job has overwritten the memory that held them".into());
-        }
-        if let Some((_, record)) = tally.filter(|_| is_valid) {
-            self.observer.observe_tree(&record);
-            spool.append(Stream::Tree, &record);
+            let warning = "a thread's later calls are missing: the job has overwritten the memory that held them";
+            self.context.spool.warn(warning.into());
         }
         if is_over {
-            spool.write_metadata(&thread_buffer.cost());
-            self.waited = self.waited.saturating_add(thread_buffer.waited());
-        }
-        if let Some((thread, time)) = thread_buffer.thread.zip(ended) {
-            process_table::write_exit(spool, thread, time, None);
+            self.waited = self.waited.saturating_add(buffer.waited());
         }
         is_valid && !is_over
+    }
+
+    fn end_use(&mut self, buffer: &mut ThreadBuffer, ended: Option<u64>) {
+        if !buffer.is_idle {
+            self.unpackers.remove(&buffer.id);
+            ended.inspect(|&time| self.observer.observe_end(buffer.id, time));
+            buffer.end_use(ended, self.context.spool);
+        }
+    }
+
+    /// Returns false if the job has overwritten the buffer's head.
+    fn take(&mut self, buffer: &mut ThreadBuffer, head: u64) -> bool {
+        let (id, options, spool) = (buffer.id, self.context.options, self.context.spool);
+        self.observer.set_event_cost(buffer.event_cost());
+        buffer.take(head, |packed| {
+            if options.profile || options.budget.is_some() {
+                let records = self.unpackers.entry(id).or_default().unpack(id, packed);
+                if !self.observer.observe_calls(id, records) {
+                    self.observer.note_packing(id, packed.len() as u64, records.len() as u64);
+                    return true;
+                }
+            }
+            self.is_full |= packed.len() as u64 > spool.free_bytes();
+            (!self.is_full).then(|| spool.append_packed(Stream::Calls(id), packed)).is_some()
+        })
     }
 }

@@ -49,6 +49,16 @@ impl Failures {
         if count > layout::MAX_FAULTS {
             spool.warn_of_missing_calls(format!("calls of {} more processes are missing", count - layout::MAX_FAULTS));
         }
+        let losses = [
+            (
+                offset_of!(layout::ControlBlock, nested_losses),
+                "events are lost in signal handlers that interrupted each other",
+            ),
+            (offset_of!(layout::ControlBlock, unreadable_names), "annotations are lost: their names could not be read"),
+        ];
+        for (count, what) in losses.map(|(at, what)| (memory.u32_at(at).load(READ_SHARED), what)) {
+            (count > 0).then(|| spool.warn(format!("{what} ({count} in all)")));
+        }
         let mut by_cause = IndexMap::<_, Vec<_>>::new();
         self.causes.into_iter().for_each(|(name, cause)| by_cause.entry(cause).or_default().push(name));
         for (cause, names) in by_cause {

@@ -14,7 +14,7 @@ use nix::unistd::Pid;
 use procfs::process::Process;
 use rtrace_probes::{
     Record,
-    layout::{Creation, Exec, Exit, Header, Kind, RecorderRequest, Tally, UNKNOWN_STATUS},
+    layout::{Creation, Exec, Exit, Header, Kind, RecorderRequest, Step, Tally, UNKNOWN_STATUS},
 };
 use rtrace_spool::{Metadata, Stream, ThreadId};
 use rustc_hash::FxHashMap;
@@ -22,7 +22,10 @@ use std::{
     fs,
     os::unix::ffi::OsStrExt,
     path::PathBuf,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 use tokio::task::JoinSet;
@@ -40,16 +43,50 @@ struct Entry {
     id: ThreadId,
     program: Option<PathBuf>,
     exit_time: ExitTime,
+    has_buffers: bool,
     /// As `waitpid` would report it.
     status: u32,
 }
 
+/// Hands out the ids of threads and of their streams, to the control socket and to the drain.
+#[derive(Default)]
+pub struct Ids {
+    threads: AtomicU32,
+    streams: AtomicU32,
+}
+
+impl Ids {
+    fn next_thread(&self) -> ThreadId {
+        ThreadId(self.threads.fetch_add(1, Relaxed) + 1)
+    }
+
+    /// The streams of thread buffers are numbered above all threads.
+    pub fn next_stream(&self) -> ThreadId {
+        ThreadId((1 << 30) + self.streams.fetch_add(1, Relaxed))
+    }
+}
+
 /// A thread that has asked for a thread buffer.
 pub struct ClientThread {
+    pub pid: u32,
     pub tid: u32,
     pub exit_time: ExitTime,
-    /// The thread's id, if the process table has written its creation and it is not the first thread of its process.
-    pub thread: Option<ThreadId>,
+    /// The process tree has no record of the thread yet.
+    pub is_new: bool,
+    /// The process's id, if the creations and exits of its threads must be written.
+    pub process: Option<ThreadId>,
+    pub ids: Arc<Ids>,
+}
+
+impl ClientThread {
+    /// Writes the creation of a thread of the same process, unless eBPF does that, or it is the first thread.
+    pub fn write_creation(&self, spool: &SpoolWriter, tid: u32, time: u64) -> Option<ThreadId> {
+        let (process, pid) = (self.process.filter(|_| tid != self.pid)?.0, self.pid);
+        let (id, creation) =
+            (self.ids.next_thread(), Creation { parent: process, process, pid, tid, ..Creation::new_zeroed() });
+        write_record(spool, Kind::CREATION, id, time, &creation);
+        Some(id)
+    }
 }
 
 pub struct ProcessTable<'a> {
@@ -60,8 +97,7 @@ pub struct ProcessTable<'a> {
     /// There are no eBPF probes to record creations, execs and exits, so the table writes those records.
     pub writes_tree: bool,
     next_search: Option<Instant>,
-    /// The last thread id that was assigned.
-    threads: u32,
+    ids: Arc<Ids>,
     spool: &'a SpoolWriter,
     remote: &'a Remote,
 }
@@ -77,7 +113,7 @@ impl<'a> ProcessTable<'a> {
             job,
             writes_tree,
             next_search,
-            threads: 0,
+            ids: Arc::default(),
             spool,
             remote,
         }
@@ -96,7 +132,7 @@ impl<'a> ProcessTable<'a> {
                 self.writes_tree && std::iter::successors(parent_of(&pid), parent_of).any(|above| above == self.job);
             let parent =
                 parent_of(&pid).filter(|_| is_below_job).and_then(|parent| Some((parent, self.entry(parent).ok()?.id)));
-            let id = self.write_creation(parent.map(|(_, id)| id), None, pid, pid.as_raw().cast_unsigned());
+            let id = self.write_creation(parent.map(|(_, id)| id), pid);
             self.report(pid, ProcessEvent::Started { parent: parent.map(|(pid, _)| pid) });
             let program = self.write_exec(pid, id);
             self.processes.insert(
@@ -107,6 +143,7 @@ impl<'a> ProcessTable<'a> {
                     id,
                     program,
                     exit_time: ExitTime::default(),
+                    has_buffers: false,
                     status: UNKNOWN_STATUS,
                 },
             );
@@ -161,14 +198,30 @@ impl<'a> ProcessTable<'a> {
 
     /// Finds the thread that sent `request`.
     pub fn identify(&mut self, pid: Pid, request: &RecorderRequest) -> Result<ClientThread> {
-        let (process, exit_time) = self.entry(pid).map(|entry| (entry.id, entry.exit_time.clone()))?;
-        let tid = thread_id(pid, request)?;
-        let is_new = self.writes_tree && request.tid != request.pid;
+        let entry = self.entry(pid)?;
+        entry.has_buffers = true;
+        let (process, exit_time) = (entry.id, entry.exit_time.clone());
         Ok(ClientThread {
-            tid,
+            pid: pid.as_raw().cast_unsigned(),
+            tid: thread_id(pid, request)?,
             exit_time,
-            thread: is_new.then(|| self.write_creation(Some(process), Some(process), pid, tid)),
+            is_new: request.detail == 0,
+            process: self.writes_tree.then_some(process),
+            ids: self.ids.clone(),
         })
+    }
+
+    /// The process is starting a program. The functions that its former program had open have ended.
+    pub fn note_new_program(&mut self, pid: Pid) {
+        let Some(entry) = self.processes.get_mut(&pid).filter(|entry| entry.has_buffers && self.writes_tree) else {
+            return;
+        };
+        let mut record = vec![];
+        let header = Header { time: now(), thread: entry.id.0, detail: Step::REPLACED, kind: Kind::FRAME, words: 0 };
+        Record::encode(header, &0u64, &mut record);
+        self.spool.append(Stream::Calls(entry.id), &record);
+        // The process is known, so this cannot fail.
+        _ = self.add_or_update(pid);
     }
 
     /// The process has called `exit` with this code.
@@ -216,12 +269,10 @@ impl<'a> ProcessTable<'a> {
         }
     }
 
-    fn write_creation(&mut self, parent: Option<ThreadId>, process: Option<ThreadId>, pid: Pid, tid: u32) -> ThreadId {
-        self.threads += 1;
-        let (id, parent, pid) =
-            (ThreadId(self.threads), parent.map_or(0, |parent| parent.0), pid.as_raw().cast_unsigned());
+    fn write_creation(&mut self, parent: Option<ThreadId>, pid: Pid) -> ThreadId {
+        let (id, parent, pid) = (self.ids.next_thread(), parent.map_or(0, |it| it.0), pid.as_raw().cast_unsigned());
         if self.writes_tree {
-            let creation = Creation { parent, process: process.unwrap_or(id).0, pid, tid, ..Creation::new_zeroed() };
+            let creation = Creation { parent, process: id.0, pid, tid: pid, ..Creation::new_zeroed() };
             write_record(self.spool, Kind::CREATION, id, now(), &creation);
         }
         id

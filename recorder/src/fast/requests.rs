@@ -7,28 +7,27 @@ use super::{
     tables::Tables,
     thread_buffer::ThreadBuffer,
 };
-use crate::{clock::now, context::SessionContext, process::Mapping, sampling::TimerRing, shared_memory};
+use crate::{
+    clock::now, commands::PatchRequest, context::SessionContext, process::Mapping, sampling::TimerRing, shared_memory,
+};
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
-use rtrace_probes::layout::{Purpose, RecorderRequest, Table};
-use rtrace_spool::{Metadata, ThreadId};
+use rtrace_probes::layout::{Answer, Files, Purpose, RecorderReply, RecorderRequest, Table};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use std::{
     ffi::CStr,
     fs::File,
     io::{self, IoSlice},
     mem::{MaybeUninit, offset_of},
-    ops::RangeFrom,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::fs::FileExt,
     },
-    sync::mpsc::Sender,
+    sync::{Arc, mpsc::Sender},
 };
 use tracing::{debug, info};
+use zerocopy::IntoBytes;
 
-/// Thread buffers are numbered from here, above all ids of threads.
-const FIRST_THREAD_BUFFER: u32 = 1 << 30;
 const DEFAULT_RING_BYTES: u32 = 2 << 20;
 
 pub struct RequestHandler<'a> {
@@ -36,20 +35,19 @@ pub struct RequestHandler<'a> {
     pub processes: ProcessTable<'a>,
     tables: Tables<'a>,
     failures: Failures,
-    control_block: &'a ControlBlock,
+    control_block: &'a Arc<ControlBlock>,
     /// The map in which the eBPF probes count each thread's hits. `None` without eBPF.
-    marks: Option<&'a OwnedFd>,
+    marks: Option<&'a Arc<OwnedFd>>,
     /// Passes new thread buffers to the drain.
     thread_buffers: Sender<ThreadBuffer>,
-    buffer_ids: RangeFrom<u32>,
 }
 
 impl<'a> RequestHandler<'a> {
     pub fn new(
         context: SessionContext<'a>,
         job: Pid,
-        control_block: &'a ControlBlock,
-        marks: Option<&'a OwnedFd>,
+        control_block: &'a Arc<ControlBlock>,
+        marks: Option<&'a Arc<OwnedFd>>,
         thread_buffers: Sender<ThreadBuffer>,
     ) -> Self {
         Self {
@@ -60,16 +58,38 @@ impl<'a> RequestHandler<'a> {
             control_block,
             marks,
             thread_buffers,
-            buffer_ids: FIRST_THREAD_BUFFER..,
         }
     }
 
     /// A request that fails gets no answer, and the process runs on without recording.
-    pub fn handle(&mut self, stream: BorrowedFd<'_>, pid: Pid, request: &RecorderRequest) {
-        if let Err(error) = self.answer(stream, pid, request) {
+    pub fn handle(&mut self, stream: OwnedFd, pid: Pid, request: &RecorderRequest) {
+        if matches!(request.purpose, Purpose::LOADED | Purpose::RETURNS | Purpose::FORKS | Purpose::DROPPED) {
+            return self.pass_on(stream, pid, request);
+        }
+        let start = now();
+        if let Err(error) = self.answer(stream.as_fd(), pid, request) {
             debug!("cannot answer process {pid}: {error:#}");
             self.failures.add(request.pid, format!("{error:#}"));
         }
+        // A thread counts the wait for its buffer itself.
+        if request.purpose != Purpose::THREAD_BUFFER {
+            self.context.stalls.add(pid, now() - start);
+        }
+    }
+
+    /// The event loop has the probes, and replies when it has placed them.
+    fn pass_on(&mut self, stream: OwnedFd, pid: Pid, request: &RecorderRequest) {
+        if (request.purpose, request.detail, request.area) == (Purpose::LOADED, Files::FIRST, 0) {
+            self.processes.note_new_program(pid);
+        }
+        let (control_block, marks) = (self.control_block.clone(), self.marks.cloned());
+        let reply = Box::new(move |reply: RecorderReply| {
+            let shared = [Some(control_block.file.as_fd()), marks.as_ref().map(AsFd::as_fd)].into_iter().flatten();
+            let shared: Vec<_> = shared.filter(|_| reply.answer == Answer::NEEDS_AREA).collect();
+            // The process takes a missing reply for a failure.
+            _ = send_reply(stream.as_fd(), reply, &shared);
+        });
+        self.context.remote.patch(PatchRequest { pid, request: Box::new(*request), reply });
     }
 
     pub fn report_failures(self) -> io::Result<()> {
@@ -107,7 +127,7 @@ impl<'a> RequestHandler<'a> {
                 Err(error) => debug!("a thread of process {pid} gets no timer: {error:#}"),
             },
             Purpose::WARNING => {
-                let text = CStr::from_bytes_until_nul(&request.warning).unwrap_or_default();
+                let text = CStr::from_bytes_until_nul(&request.text).unwrap_or_default();
                 self.context.spool.warn(text.to_string_lossy().into());
             }
             Purpose::EXIT => {
@@ -121,13 +141,11 @@ impl<'a> RequestHandler<'a> {
 
     /// Returns the buffer's memfd.
     fn add_thread_buffer(&mut self, pid: Pid, request: &RecorderRequest) -> Result<File> {
-        let (client, id) = (self.processes.identify(pid, request)?, self.buffer_ids.next().unwrap_or_default());
-        let metadata = Metadata::ThreadBuffer { id, pid: pid.as_raw().cast_unsigned(), tid: client.tid, time: now() };
+        let client = self.processes.identify(pid, request)?;
         let wanted = self.context.options.ring_bytes.unwrap_or(DEFAULT_RING_BYTES);
         let ring_bytes = shared_memory::ring_bytes_within_limits(wanted);
         debug!("thread {} of process {pid} gets a ring of {ring_bytes} bytes", client.tid);
-        let (thread_buffer, file) = ThreadBuffer::new(ThreadId(id), ring_bytes, client)?;
-        self.context.spool.write_metadata(&metadata);
+        let (thread_buffer, file) = ThreadBuffer::new(ring_bytes, client, self.context.spool)?;
         self.write_caller_mappings(pid);
         _ = self.thread_buffers.send(thread_buffer);
         Ok(file)
@@ -153,10 +171,14 @@ fn has_hooks(table: &File) -> io::Result<bool> {
 }
 
 fn send(stream: BorrowedFd<'_>, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
+    send_reply(stream, RecorderReply { answer: Answer::DONE, address: 0 }, descriptors)
+}
+
+fn send_reply(stream: BorrowedFd<'_>, reply: RecorderReply, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(descriptors));
-    match sendmsg(stream, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL) {
+    match sendmsg(stream, &[IoSlice::new(reply.as_bytes())], &mut control, SendFlags::NOSIGNAL) {
         // The process has been killed, or has timed out and reports that itself.
         Ok(_) | Err(rustix::io::Errno::PIPE) => Ok(()),
         Err(error) => Err(error).context("cannot pass it the shared memory"),

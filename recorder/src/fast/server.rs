@@ -21,11 +21,12 @@ pub struct Fast {
     socket: ControlSocket,
     control_block: Arc<ControlBlock>,
     /// The map in which the eBPF probes count each thread's hits. `None` without eBPF.
-    marks: Option<OwnedFd>,
+    marks: Option<Arc<OwnedFd>>,
 }
 
 impl Fast {
     pub fn new(marks: Option<OwnedFd>) -> Result<Self> {
+        let marks = marks.map(Arc::new);
         let open = || {
             anyhow::Ok(Self { socket: ControlSocket::bind()?, control_block: Arc::new(ControlBlock::new()?), marks })
         };
@@ -49,7 +50,7 @@ impl Fast {
     ) -> Result<(T, Drained)> {
         let runtime = async_io::runtime().context("cannot serve the in-process probes")?;
         let ((stop, stopped), (thread_buffers, arrivals)) = (oneshot::channel(), channel());
-        let (socket, control_block, marks) = (self.socket, &*self.control_block, self.marks.as_ref());
+        let (socket, control_block, marks) = (self.socket, &self.control_block, self.marks.as_ref());
         thread::scope(|scope| {
             let served = scope.spawn(move || {
                 let handler = RequestHandler::new(context, job, control_block, marks, thread_buffers);

@@ -55,7 +55,7 @@ impl<'a> Tables<'a> {
             if let Some(library) = known.library {
                 ensure!(
                     table.load_address == 0 || table.load_address == bias,
-                    "it has two MPI libraries; trace it without --fast"
+                    "it has two MPI libraries; trace it with --probes uprobes"
                 );
                 (table.library, table.load_address) = (library, bias);
             }

@@ -14,6 +14,10 @@ impl ProbeSettings {
         Self(helper)
     }
 
+    pub fn helper(&self) -> &Helper {
+        &self.0
+    }
+
     pub fn set(&self, setting: Setting) {
         self.0.send(&Request::Set(setting));
     }
@@ -29,11 +33,6 @@ impl ProbeSettings {
     /// After this, mapping the file no longer causes a ptrace stop.
     pub fn clear_file(&self, file: FileKey) {
         self.set(Setting::IgnoreMappingsOf(file.as_bytes().into()));
-    }
-
-    /// Tells the probes whether an address has a probe. After `None`, they send a notice about the address again.
-    pub fn set_watch(&self, pid: Pid, address: u64, has_probe: Option<bool>) {
-        self.set(Setting::Watch { pid: pid.as_raw(), address, has_probe });
     }
 
     pub fn set_binding_frames(&self, frames: impl Iterator<Item = (u64, BindingFrame)>) {

@@ -11,5 +11,6 @@ mod private_copy;
 mod shared_copies;
 
 pub use context::PlacementContext;
+pub use functions::{FunctionContext, FunctionProbes};
 pub use placer::{Placed, Placer};
 pub use private_copy::isolate_mounts;

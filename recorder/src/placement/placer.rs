@@ -3,7 +3,7 @@
 use super::{
     calls::{CallFile, CallFiles, CallLinks},
     context::PlacementContext,
-    functions::FunctionProbes,
+    functions::{FunctionContext, FunctionProbes},
     private_copy::PrivateCopy,
     shared_copies::SharedCopies,
 };
@@ -46,7 +46,13 @@ impl<'a> Placer<'a> {
     pub fn new(context: PlacementContext<'a>) -> Self {
         Self {
             context,
-            functions: FunctionProbes::new(context),
+            functions: FunctionProbes::new(FunctionContext {
+                session: context.session,
+                sources: context.sources,
+                matcher: context.matcher,
+                programs: Some(context.programs),
+                settings: Some(context.settings),
+            }),
             call_files: CallFiles::new(context),
             call_links: CallLinks::new(context),
             copies: SharedCopies::default(),
@@ -69,7 +75,7 @@ impl<'a> Placer<'a> {
         };
         let had_probes = self.functions.has_requested_probes(pid);
         let needs_stop = self.functions.place(pid, file.try_clone()?)?;
-        let is_user = has_new_call_links || self.functions.needs_own_links_in(id) || self.copies.is_copy(id);
+        let is_user = has_new_call_links || self.functions.needs_own_links_in(pid, id) || self.copies.is_copy(id);
         if is_user
             && self.copies.add_user(id, pid)
             && self.context.can_mount
@@ -136,7 +142,7 @@ impl<'a> Placer<'a> {
 
     /// Whether the job's in-process probes can redirect the file's MPI calls.
     fn is_redirected(&self, file: &CallFile) -> bool {
-        self.context.session.options.fast && file.traits.can_be_redirected
+        self.context.session.options.preloads() && file.traits.can_be_redirected
     }
 
     fn guard_against_seccomp(&mut self, pid: Pid) -> Result<()> {

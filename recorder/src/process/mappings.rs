@@ -27,18 +27,27 @@ impl Mapping {
     /// Includes mappings without a file, such as `[vdso]`. This does not use the crate `procfs`, which rejects the
     /// whole list if one path is not UTF-8.
     pub fn executable(pid: Pid) -> Vec<Self> {
-        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-        maps.split(|&byte| byte == b'\n').filter_map(Self::parse).collect()
+        Self::permitted(pid, |permissions| permissions.contains('x'))
     }
 
-    /// Parses `START-END PERMISSIONS OFFSET DEVICE INODE PATH`. `None` unless the mapping is executable.
-    fn parse(line: &[u8]) -> Option<Self> {
+    /// The private mappings that the process cannot write, which are those that can get a uprobe's breakpoints.
+    pub fn read_only(pid: Pid) -> Vec<Self> {
+        Self::permitted(pid, |permissions| !permissions.contains(['w', 's']))
+    }
+
+    fn permitted(pid: Pid, is_wanted: fn(&str) -> bool) -> Vec<Self> {
+        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+        maps.split(|&byte| byte == b'\n').filter_map(|line| Self::parse(line, is_wanted)).collect()
+    }
+
+    /// Parses `START-END PERMISSIONS OFFSET DEVICE INODE PATH`. `None` unless its permissions are wanted.
+    fn parse(line: &[u8], is_wanted: fn(&str) -> bool) -> Option<Self> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut text = || str::from_utf8(fields.next()?).ok();
         let ((start, end), permissions, offset, _, inode) =
             (text()?.split_once('-')?, text()?, text()?, text()?, text()?);
         let hex = |number| u64::from_str_radix(number, 16).ok();
-        let path = fields.next().filter(|_| permissions.contains('x'))?.trim_ascii_start();
+        let path = fields.next().filter(|_| is_wanted(permissions))?.trim_ascii_start();
         Some(Self {
             range: hex(start)?..hex(end)?,
             offset: hex(offset)?,

@@ -1,8 +1,8 @@
-//! Reads another process's memory.
+//! Reads and writes another process's memory.
 
 use super::mappings::Mapping;
 use nix::unistd::Pid;
-use std::{fs::File, ops::Range, os::unix::fs::FileExt};
+use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// All reads fail if the process has been killed.
@@ -14,6 +14,15 @@ pub struct Memory {
 impl Memory {
     pub fn of(pid: Pid) -> Self {
         Self { file: File::open(format!("/proc/{pid}/mem")).ok(), pid }
+    }
+
+    /// Writes through it also reach read-only pages, which become the process's own, as for a debugger.
+    pub fn writable(pid: Pid) -> io::Result<Self> {
+        Ok(Self { file: Some(File::options().read(true).write(true).open(format!("/proc/{pid}/mem"))?), pid })
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file.as_ref().ok_or(io::ErrorKind::NotFound)?.write_all_at(bytes, address)
     }
 
     pub fn read<T: FromBytes + IntoBytes>(&self, base: u64, offset: u64) -> Option<T> {

@@ -13,5 +13,5 @@ pub use launch::{Environment, describe_launch};
 pub use libraries::dependencies;
 pub use mappings::Mapping;
 pub use memory::Memory;
-pub use preloaded::{PRELOADED_NAME, has_in_process_probes, is_preloaded_library};
-pub use seccomp::has_seccomp_filter;
+pub use preloaded::{PRELOADED_NAME, has_in_process_probes, is_preloaded_library, vet_preload};
+pub use seccomp::{has_own_seccomp_filter, has_seccomp_filter};

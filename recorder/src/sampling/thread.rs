@@ -31,7 +31,7 @@ const COUNTS_INTERVAL: u64 = 100_000_000;
 /// How much of a blocked thread's stack is copied at once. The rest is read as it is needed.
 const BLOCKED_STACK_BYTES: usize = 8 << 10;
 const UNREADABLE: &str = "blocked threads, Python and R have no stacks in the samples, because rtrace may not read the \
-                          job's memory; see kernel.yama.ptrace_scope, or pass --fast";
+                          job's memory; see kernel.yama.ptrace_scope, or do not pass --probes uprobes";
 
 enum Ring {
     /// The thread has hardly run yet.

@@ -11,6 +11,7 @@ use crate::{
         FRAME_POINTER, INSTRUCTION_POINTER as IP, PROBE_PAGE_DEPTHS, STACK_POINTER as SP, caller_by_frame_pointer,
         frame_pointer_for, frame_top, return_address_slot,
     },
+    patching::original_instruction,
     process::Memory,
 };
 use parking_lot::Mutex;
@@ -136,6 +137,11 @@ impl<'a> Unwinder<'a> {
                     (registers[IP], registers[SP], is_return_address) = (Some(address), Some(top), true);
                     continue;
                 }
+                Code::Anonymous if let Some((original, depth)) = original_instruction(target.memory, at) => {
+                    walk.frames.extend(walk.frames.is_empty().then_some(Frame::Probe));
+                    (registers[IP], registers[SP], is_return_address) = (Some(original), Some(sp + depth), false);
+                    continue;
+                }
                 Code::Anonymous => {
                     let is_new = !matches!(walk.frames.last(), Some(Frame::Anonymous));
                     walk.frames.extend(is_new.then_some(Frame::Anonymous));
@@ -217,7 +223,7 @@ impl<'a> Unwinder<'a> {
         walk.stack_bytes += if rule.is_signal_frame { 0 } else { caller[SP]?.saturating_sub(sp) };
         let is_valid = !is_crossing
             || rule.is_signal_frame
-            || matches!(space.code_at(caller[IP]?, self.modules), Some(Code::ProbePage))
+            || matches!(space.code_at(caller[IP]?, self.modules), Some(Code::ProbePage | Code::Anonymous))
             || self.callee_before(space, caller[IP]?).is_some();
         is_valid.then_some(caller)
     }

@@ -4,11 +4,12 @@ use crate::{
     async_io,
     attach::attach,
     clock::now,
-    commands::{Command, Commands},
+    commands::{Command, Commands, PatchRequest},
     context::SessionContext,
     fast::ControlBlock,
     helper::HELPER_LOST,
     options::Job,
+    placement::FunctionProbes,
     sources::Sources,
     stops::StopHandler,
 };
@@ -58,6 +59,8 @@ struct State<'a> {
     sources: &'a Sources,
     /// Set if the job has the in-process probes.
     control_block: Option<&'a ControlBlock>,
+    /// Without eBPF, the probes on functions. Otherwise the tracer has them.
+    functions: Option<FunctionProbes<'a>>,
     is_paused: bool,
     is_stopping: bool,
     full_at: Option<u64>,
@@ -72,8 +75,15 @@ impl<'a> EventLoop<'a> {
         stop: BorrowedFd<'a>,
     ) -> io::Result<Self> {
         let is_paused = context.options.starts_paused;
-        let state = State { context, sources, control_block, is_paused, is_stopping: false, full_at: None };
+        let state =
+            State { context, sources, control_block, functions: None, is_paused, is_stopping: false, full_at: None };
         Ok(Self { runtime: async_io::runtime()?, commands, stop, state })
+    }
+
+    /// Runs without eBPF, until the recording is stopped.
+    pub fn run_alone(mut self, functions: FunctionProbes<'a>) -> Ending {
+        self.state.functions = Some(functions);
+        self.run(None)
     }
 
     /// Runs until the recording is stopped, or until an attached job has ended.
@@ -138,17 +148,29 @@ impl State<'_> {
     fn execute(&mut self, command: Command, tracer: Option<&mut Tracer<'_, '_>>) -> Result<()> {
         let spool = self.context.spool;
         match (command, tracer) {
-            (Command::DropFunctions(functions), Some(tracer)) => {
-                if let Err(error) = tracer.handler.placer.functions.drop_functions(&functions) {
-                    spool.warn(format!("functions are missing from here on: {error:#}"));
-                }
+            (Command::DropFunctions(ids), tracer) => {
+                self.control_block.inspect(|control_block| control_block.drop_functions(&ids));
+                let outcome = match tracer {
+                    Some(tracer) => tracer.handler.placer.functions.drop_functions(&ids),
+                    None => self.functions.as_mut().map_or(Ok(()), |functions| functions.drop_functions(&ids)),
+                };
+                outcome.unwrap_or_else(|error| spool.warn(format!("functions are missing from here on: {error:#}")));
+            }
+            (Command::Patch(PatchRequest { pid, request, reply }), tracer) if !self.is_stopping => {
+                let start = now();
+                let answer = match tracer {
+                    Some(tracer) => Some(tracer.handler.placer.functions.answer(pid, &request)),
+                    None => self.functions.as_mut().map(|functions| functions.answer(pid, &request)),
+                };
+                self.context.stalls.add(pid, now() - start);
+                answer.map(reply);
             }
             (Command::Admit { pid, done }, Some(tracer)) if !self.is_stopping => {
                 let outcome = attach(tracer.handler, &Job::Launched(pid));
                 tracer.handler.or_warn(pid, outcome);
                 _ = done.send(());
             }
-            (Command::DropFunctions(_) | Command::Admit { .. }, _) => {}
+            (Command::Patch(_) | Command::Admit { .. }, _) => {}
             (Command::Switch { on, done }, tracer) => {
                 self.switch(on, tracer.as_deref())?;
                 _ = done.send(());
@@ -166,9 +188,9 @@ impl State<'_> {
         if let Some(tracer) = tracer {
             tracer.handler.helper.call(&Request::Switch { is_paused: !on, time: before })?;
         }
+        self.control_block.inspect(|control_block| control_block.switch(before, on));
         // The pause is made to begin late and end early, so that no recorded event falls inside it.
         spool.write_metadata(&Metadata::Switched { time: if on { before } else { now() }, on });
-        self.control_block.into_iter().for_each(ControlBlock::note_switch);
         self.is_paused = !on;
         if self.is_paused {
             self.sources.pause(spool);

@@ -10,21 +10,23 @@ use crate::{
     context::SessionContext,
     fast::Fast,
     helper::{Helper, NoDaemon},
-    options::{Job, Options},
+    options::{Job, Options, Probes},
+    placement::{FunctionContext, FunctionProbes},
     sampling::{Sampler, Setup},
+    select::Matcher,
     sources::{self, Sources},
-    spool::SpoolWriter,
+    spool::{SpoolWriter, Stalls},
     symbolizer::Symbolizer,
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result, anyhow};
 use nix::unistd::{Pid, gethostname};
 use rtrace_daemon::{protocol::Opened, requirements};
 use rtrace_spool::Metadata;
-use std::{fs::File, os::fd::BorrowedFd, thread};
+use std::{cell::RefCell, fs::File, os::fd::BorrowedFd, thread};
 use tracing::info;
 
-const NOTHING_SEEN: &str = "no MPI call was seen; if the program has MPI linked statically, trace it with eBPF: as root \
-                            or with the daemon, and without --fast";
+const NOTHING_SEEN: &str = "no MPI call was seen; if the program has MPI linked statically, trace it as root or with \
+                            the daemon, and with --probes uprobes";
 
 /// A recording that is ready to begin. It has no thread and no runtime yet, so the process may still fork.
 pub struct Recorder {
@@ -54,16 +56,22 @@ impl Recorder {
     /// Has the helper load the probes, or falls back on the in-process probes. The process must have one thread.
     pub fn prepare(options: Options) -> Result<Self> {
         let sources = sources::enabled(&options);
-        let needs_ebpf = sources.option_needing_ebpf(&options).or(options.profile.then_some("--profile"));
-        let mut kernel = match (Kernel::load(&options, &sources), needs_ebpf) {
+        // A profile cannot put a thread's events from the two kinds of probe in order.
+        let loaded = match options.profile && options.preloads() {
+            true => Err(anyhow!("--profile uses one kind of probe")),
+            false => Kernel::load(&options, &sources),
+        };
+        let can_do_without =
+            |error: &Error| options.probes == Probes::Fast || options.may_do_without_ebpf && error.is::<NoDaemon>();
+        let mut kernel = match (loaded, sources.option_needing_ebpf(&options)) {
             (Err(error), Some(option)) => return Err(error.context(format!("{option} needs eBPF"))),
-            (Err(error), _) if !(options.fast || options.is_launch && error.is::<NoDaemon>()) => return Err(error),
+            (Err(error), _) if !can_do_without(&error) => return Err(error),
             (kernel, _) => kernel,
         };
         if let Err(error) = &kernel {
             info!("recording without eBPF: {error:#}");
         }
-        let is_fast = options.fast || kernel.is_err();
+        let is_fast = options.preloads() || kernel.is_err();
         let fast =
             is_fast.then(|| Fast::new(kernel.as_mut().ok().and_then(|kernel| kernel.marks.take()))).transpose()?;
         let (remote, commands) = commands::channel();
@@ -110,9 +118,11 @@ impl Recorder {
         let (symbolizer, run_symbolizer) = Symbolizer::new(&options.selection.debug_files, spool);
         let probes = kernel.as_mut().ok().and_then(|kernel| Some((&kernel.helper, kernel.saved_returns.take()?)));
         let sampling = Setup::new(&options, probes);
-        if let Some((fast, sampling)) = fast.as_ref().zip(sampling.as_ref()) {
-            fast.control_block().announce_sampling(sampling.timer_period());
+        if let Some(fast) = &fast {
+            fast.control_block().set_timer_period(sampling.as_ref().and_then(Setup::timer_period));
+            fast.control_block().switch(0, !options.starts_paused);
         }
+        let stalls = &Stalls::default();
         let sampling = sampling.map(|setup| Sampler::new(setup, &options, spool)).transpose();
         let (sampler, run_sampler) = sampling.context("cannot start the sampler")?.unzip();
         let ending = thread::scope(|scope| {
@@ -122,17 +132,22 @@ impl Recorder {
             // The symbolizer's thread ends when this handle is dropped, which must happen inside the scope.
             let symbolizer = symbolizer;
             let context =
-                SessionContext { options: &options, spool, symbolizer: &symbolizer, sampler, remote: &remote };
+                SessionContext { options: &options, spool, symbolizer: &symbolizer, stalls, sampler, remote: &remote };
             write_beginning(context, sources, kernel.as_ref().ok().map(|kernel| &kernel.opened))?;
             let control_block = fast.as_ref().map(Fast::control_block);
-            let event_loop = EventLoop::new(context, sources, control_block.as_deref(), commands, stop)
-                .context("cannot start the recorder")?;
-            let run = || match kernel {
-                Ok(kernel) => kernel.record(job, context, sources, event_loop, start),
-                Err(_) => {
+            let run = || {
+                let matcher = &RefCell::new(Matcher::new(&options.selection));
+                let event_loop = EventLoop::new(context, sources, control_block.as_deref(), commands, stop)
+                    .context("cannot start the recorder")?;
+                let Ok(kernel) = kernel else {
                     start();
-                    Ok((event_loop.run(None), true))
-                }
+                    let context =
+                        FunctionContext { session: context, sources, matcher, programs: None, settings: None };
+                    let ending = event_loop.run_alone(FunctionProbes::new(context));
+                    matcher.borrow().warnings().into_iter().for_each(|warning| spool.warn(warning));
+                    return Ok((ending, true));
+                };
+                kernel.record(job, context, sources, event_loop, start)
             };
             let Some(fast) = fast else { return run().map(|(ending, _)| ending) };
             let pid = if let &Job::Launched(pid) = job { pid } else { Pid::this() };
@@ -144,6 +159,7 @@ impl Recorder {
             Ok(Ending { full_at: ending.full_at.max(drained.full_at), stopped_at: now(), ..ending })
         })?;
         sources.end(spool);
+        stalls.write(spool);
         write_ending(spool, &ending);
         let failure = spool.failure().map(|cause| format!("the spool cannot be written: {cause}"));
         Ok(Recording { helper, failure: failure.or(ending.outcome.err().map(|error| format!("{error:#}"))) })

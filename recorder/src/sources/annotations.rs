@@ -3,7 +3,6 @@
 use super::source::Source;
 use crate::{
     arch::annotation_registers,
-    options::Options,
     sites::{ANNOTATION_PROVIDER, FileScan, SiteSet, Sites, annotation_kind, on_stack_pointer},
 };
 use anyhow::Result;
@@ -19,10 +18,6 @@ use rtrace_spool::Role;
 pub struct Annotations;
 
 impl Source for Annotations {
-    fn option_needing_ebpf(&self, options: &Options) -> Option<&'static str> {
-        (!options.selection.usdt.is_empty()).then_some("--usdt")
-    }
-
     fn probes(&mut self, file: &mut FileScan<'_, '_>) -> Result<()> {
         let (binary, mut sites) = (file.binary, Sites::default());
         binary.with(|image| {

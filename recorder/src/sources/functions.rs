@@ -20,12 +20,8 @@ const LISTED: usize = 8;
 pub struct Functions;
 
 impl Source for Functions {
-    fn option_needing_ebpf(&self, options: &Options) -> Option<&'static str> {
-        (!options.selection.include.is_empty()).then_some("-f").or(options.budget.map(|_| "--budget"))
-    }
-
     fn configure_probes(&self, options: &Options, opening: &mut Opening) {
-        opening.has_budget = options.budget.is_some();
+        (opening.has_budget, opening.moves_probes) = (options.budget.is_some(), options.moves_probes());
     }
 
     fn begin(&mut self, context: SessionContext<'_>, probes: Option<&Opened>) {

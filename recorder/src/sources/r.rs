@@ -8,7 +8,6 @@ use super::{
 use crate::{
     context::SessionContext,
     helper::Site,
-    options::Options,
     select::Language,
     sites::{FileScan, RuntimeSites, address_of, runtime_site},
 };
@@ -22,7 +21,7 @@ use rtrace_interpreters::{R_COLLAPSED, R_HIDDEN, R_SKIPPED};
 use rtrace_probes::layout::{Action, Part, Runtime};
 use std::{fs, path::Path};
 
-/// The versions whose objects and contexts have the layout that `probes/bpf/r.h` expects.
+/// The versions whose objects and contexts have the layout that `probes/common/r.h` expects.
 const VERSIONS: [&str; 5] = ["4.2.", "4.3.", "4.4.", "4.5.", "4.6."];
 /// R's `CTXT_FUNCTION`, a bit in the kind of a context.
 const FUNCTION: u64 = 4;
@@ -37,10 +36,6 @@ pub struct R;
 impl Source for R {
     fn language(&self) -> Option<Language> {
         Some(LANGUAGE)
-    }
-
-    fn option_needing_ebpf(&self, _: &Options) -> Option<&'static str> {
-        Some("--lang r")
     }
 
     fn begin(&mut self, context: SessionContext<'_>, _: Option<&Opened>) {

@@ -67,8 +67,8 @@ pub trait Source {
         false
     }
 
-    /// Adds all other probes in a file to `file.probes`. It is called when the first process maps the file, with eBPF
-    /// only. Placement then puts the probes into every process that maps the file.
+    /// Adds all other probes in a file to `file.probes`. It is called when the first process maps the file.
+    /// Placement then puts the probes into every process that maps the file, as uprobes or as patches.
     fn probes(&mut self, _file: &mut FileScan<'_, '_>) -> Result<()> {
         Ok(())
     }

@@ -1,6 +1,8 @@
 //! Writes the spool, within the limits of `--max-size` and of the disk.
 
 mod disk_space;
+mod stalls;
 mod writer;
 
+pub use stalls::Stalls;
 pub use writer::SpoolWriter;

@@ -4,8 +4,9 @@ use super::debuggers::{Debuggee, debuggees};
 use crate::{
     clock::now,
     helper::Helper,
+    options::Probes,
     placement::{Placed, PlacementContext, Placer},
-    process::{Mapping, ProcessEvent, describe_launch},
+    process::{Mapping, ProcessEvent, describe_launch, vet_preload},
 };
 use anyhow::Result;
 use nix::unistd::Pid;
@@ -47,7 +48,10 @@ impl<'a> StopHandler<'a> {
                 (_, Err(_)) => debug!("ignoring a notice of {} bytes", notice.len()),
             },
             Event::SignalHandler { pid } => self.forbid_return_probes(Pid::from_raw(pid)),
-            Event::Ended { pid } => self.on_end(Pid::from_raw(pid)),
+            Event::Ended { pid, stopped } => {
+                self.context.session.stalls.add(Pid::from_raw(pid), stopped);
+                self.on_end(Pid::from_raw(pid));
+            }
             Event::Left { pid, why } => {
                 self.on_end(Pid::from_raw(pid));
                 let spool = self.context.session.spool;
@@ -123,6 +127,7 @@ impl<'a> StopHandler<'a> {
             Reason::FORKS => functions.probe_team(pid, notice.address),
             Reason::UNMAPPED => return functions.unload(pid, notice.address),
             Reason::STARTED => functions.end_runtime_start_up(pid),
+            Reason::HOT => functions.move_hot_probe(pid, notice.address),
             Reason::IDLE => functions.unwatch_return(pid, notice.address),
             _ => Ok(()),
         };
@@ -133,8 +138,12 @@ impl<'a> StopHandler<'a> {
         let launch = describe_launch(pid);
         info!("process {pid} runs {}", launch.arguments.first().map_or("", String::as_str));
         self.placer.forget(pid);
+        let options = self.context.session.options;
         if !is_ptraced {
             self.forbid_return_probes(pid);
+        } else if options.preloads() && vet_preload(pid, options.probes == Probes::Fast) && options.moves_probes() {
+            let outcome = self.placer.functions.expect_library(pid);
+            self.or_warn(pid, outcome);
         }
         match self.place(pid, &format!("/proc/{pid}/exe")) {
             Some(program) if is_ptraced && program.is_debugger => self.detach_for_debugger(pid, &launch.arguments),

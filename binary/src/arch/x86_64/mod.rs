@@ -12,6 +12,7 @@ mod fields;
 mod frames;
 mod instructions;
 mod jump_tables;
+mod patch;
 mod sites;
 mod unwinding;
 
@@ -25,5 +26,6 @@ pub use exits::Exit;
 pub use fields::{Field, data_used_by, field_returned_by, struct_returned_by};
 pub use frames::{only_table_call, variable_passed_to};
 pub use instructions::{is_nop_at, register_number};
+pub use patch::{Hook, HookData, Patch, PatchedFunction, Row, Targets, code_start};
 pub use sites::{Place, PlaceKind, certain_exits, entry_place, exit_places};
 pub use unwinding::{Callee, callee_before, least_frame_bytes};

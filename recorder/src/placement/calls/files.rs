@@ -67,7 +67,7 @@ impl<'a> CallFiles<'a> {
         if traits.catches && traits.calls_mpi && links.note_catching_code() {
             links.remove_unsafe_return_probes()?;
         }
-        if can_mount && !session.options.fast {
+        if can_mount && !session.options.preloads() {
             if let Some(sites) = known.sites.as_ref().filter(|_| image.is_shared_library()) {
                 match self.mount_copy(id, &known, sites, links) {
                     Ok(()) => info!("mounted a private copy of {}", path.display()),

@@ -3,8 +3,9 @@
 
 use super::code::Code;
 use crate::{
+    context::SessionContext,
+    helper::ProbeSettings,
     mpi::{announce_caller, binding_frames},
-    placement::context::PlacementContext,
 };
 use nix::unistd::Pid;
 use rtrace_probes::layout::Binding;
@@ -15,24 +16,25 @@ use std::ops::Range;
 const MODULE_SHIFT: u32 = 40;
 
 pub struct Callers<'a> {
-    context: PlacementContext<'a>,
+    session: SessionContext<'a>,
+    settings: &'a ProbeSettings,
     /// The modules whose binding frames the probes have been given.
     described: FxHashSet<u32>,
     bindings: FxHashMap<Pid, Vec<Binding>>,
 }
 
 impl<'a> Callers<'a> {
-    pub fn new(context: PlacementContext<'a>) -> Self {
-        Self { context, described: FxHashSet::default(), bindings: FxHashMap::default() }
+    pub fn new(session: SessionContext<'a>, settings: &'a ProbeSettings) -> Self {
+        Self { session, settings, described: FxHashSet::default(), bindings: FxHashMap::default() }
     }
 
     /// The process has mapped a file that calls MPI or is a binding, with this load bias.
     pub fn add(&mut self, pid: Pid, code: &Code, bias: u64) {
-        let Range { start, end } = announce_caller(self.context.session, pid, &code.binary, code.module, bias);
+        let Range { start, end } = announce_caller(self.session, pid, &code.binary, code.module, bias);
         if !code.traits.is_binding {
             return;
         }
-        let (settings, first_key) = (self.context.settings, u64::from(code.module) << MODULE_SHIFT);
+        let (settings, first_key) = (self.settings, u64::from(code.module) << MODULE_SHIFT);
         if self.described.insert(code.module) {
             let frames = code.binary.with(binding_frames);
             settings.set_binding_frames(frames.into_iter().map(|(address, frame)| (first_key + address, frame)));
@@ -45,14 +47,14 @@ impl<'a> Callers<'a> {
 
     pub fn inherit(&mut self, parent: Pid, child: Pid) {
         if let Some(bindings) = self.bindings.get(&parent).cloned() {
-            self.context.settings.set_bindings(child, &bindings);
+            self.settings.set_bindings(child, &bindings);
             self.bindings.insert(child, bindings);
         }
     }
 
     pub fn forget(&mut self, pid: Pid) {
         if self.bindings.remove(&pid).is_some() {
-            self.context.settings.set_bindings(pid, &[]);
+            self.settings.set_bindings(pid, &[]);
         }
     }
 }

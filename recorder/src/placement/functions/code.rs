@@ -6,13 +6,21 @@ use super::{
 };
 use crate::{
     helper::Site,
+    patching::Probe,
     sites::{FileProbes, PARALLEL_REGION, ProbedFunction, Registry, Sites},
 };
-use rtrace_binary::{Names, arch::ProbePoint, elf::Binary};
-use rtrace_probes::layout::{Ends, Mark};
+use rtrace_binary::{
+    Names,
+    arch::{ProbePoint, Targets, code_start},
+    elf::{Binary, Image},
+};
+use rtrace_probes::layout::{Ends, Mark, Program};
 use rtrace_spool::Role;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::{cell::RefCell, fs::File};
+use std::{
+    cell::{OnceCell, RefCell},
+    fs::File,
+};
 
 /// A group of a file's probes that is placed and removed together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +35,26 @@ pub enum Group {
     Team(u64),
     Unwinding,
     Joins,
+    /// The return addresses of tail calls, which `Watches` places.
+    Returns,
+    /// The hook that lets the job's unwinder pass through trampolines. It is never a uprobe.
+    Unwinder,
+}
+
+impl Group {
+    fn number(self) -> u32 {
+        match self {
+            Self::Functions => 0,
+            Self::Runtime => 1,
+            Self::RuntimeCalls => 2,
+            Self::Team(_) => 3,
+            Self::Unwinding => 4,
+            Self::Joins => 5,
+            Self::Returns => 6,
+            Self::Unwinder => 7,
+            Self::Set(nth) => 8 + nth as u32,
+        }
+    }
 }
 
 /// The sites of a group, by the kind of link that they need.
@@ -49,11 +77,66 @@ pub struct Code {
     hooks: Vec<(Hook, u64)>,
     /// The outlined functions found so far, by link-time address.
     teams: RefCell<FxHashMap<u64, Sites>>,
+    targets: OnceCell<Targets>,
+    uprobes_only: OnceCell<Vec<u64>>,
 }
 
 impl Code {
     pub fn new(binary: Binary, module: u32, traits: FileTraits, probes: FileProbes, hooks: Vec<(Hook, u64)>) -> Self {
-        Self { binary, copy: None, module, traits, probes, hooks, teams: RefCell::default() }
+        let (teams, targets, uprobes_only) = Default::default();
+        Self { binary, copy: None, module, traits, probes, hooks, teams, targets, uprobes_only }
+    }
+
+    /// Reads the whole file the first time.
+    pub fn targets(&self) -> &Targets {
+        self.targets.get_or_init(|| self.binary.with(Targets::of))
+    }
+
+    /// The addresses of the probes that must stay uprobes. The recorder learns of a runtime's start-up only from those.
+    pub fn uprobes_only(&self) -> &[u64] {
+        let stays = |probe: &Probe| !probe.can_be_patch() || probe.is_on_start_up();
+        self.uprobes_only.get_or_init(|| {
+            let probes = [Group::Runtime, Group::Joins].map(|group| self.probes_in(group, &self.full_plan(group)));
+            probes.into_iter().flatten().filter(stays).map(|probe| probe.address).collect()
+        })
+    }
+
+    /// A generous count of the probes that may become patches.
+    pub fn probe_count(&self) -> usize {
+        let FileProbes { functions, sets, runtime, .. } = &self.probes;
+        let sites = functions.iter().map(|function| 1 + function.method.exits.len());
+        sites.chain(sets.iter().map(|set| set.sites.cookies.len())).sum::<usize>() + runtime.calls.len()
+    }
+
+    pub fn probes_in(&self, group: Group, plan: &Plan) -> Vec<Probe> {
+        let probe =
+            |address, cookie, program| Probe { address, cookie, program, group: group.number(), semaphore: None };
+        let sites = plan.sites.cookies.iter().map(|(&address, &cookie)| Probe {
+            semaphore: plan.sites.semaphores.get(&address).copied(),
+            ..probe(address, zerocopy::transmute!(cookie), Program::SITE)
+        });
+        self.binary.with(|image| {
+            let address = |site: &Site| image.code_address(site.file_offset);
+            let runtime = plan.runtime.iter().filter_map(|it| Some(probe(address(it)?, it.cookie, Program::RUNTIME)));
+            let finders = self.hooks.iter().filter(|&&(hook, _)| group == Group::Unwinder && hook == Hook::FindTable);
+            let finders = finders.map(|&(_, address)| probe(code_start(image, address), 0, Program::UNWINDER));
+            sites.chain(runtime).chain(finders).collect()
+        })
+    }
+
+    /// Takes these probes out of a plan.
+    pub fn remove_from(&self, plan: &mut Plan, probes: &FxHashSet<Probe>) {
+        let addresses: FxHashSet<_> = probes.iter().map(|probe| probe.address).collect();
+        plan.sites.cookies.retain(|address, _| !addresses.contains(address));
+        let is_kept = |image: &Image<'_>, site: &Site| {
+            image.code_address(site.file_offset).is_none_or(|address| !addresses.contains(&address))
+        };
+        self.binary.with(|image| plan.runtime.retain(|site| is_kept(image, site)));
+    }
+
+    /// The plan with all functions, and without return probes.
+    pub fn full_plan(&self, group: Group) -> Plan {
+        self.plan(group, false, &FxHashSet::default())
     }
 
     pub fn copied_to(self, copy: File) -> Self {
@@ -71,7 +154,9 @@ impl Code {
             Group::Runtime => !self.probes.runtime.sites.is_empty(),
             Group::RuntimeCalls => !self.probes.runtime.calls.is_empty(),
             Group::Team(address) => self.teams.borrow().contains_key(&address),
-            Group::Unwinding => self.hooks.iter().any(|&(hook, _)| hook != Hook::Join),
+            Group::Unwinding => self.hooks.iter().any(|&(hook, _)| !matches!(hook, Hook::Join | Hook::FindTable)),
+            Group::Unwinder => self.hooks.iter().any(|&(hook, _)| hook == Hook::FindTable),
+            Group::Returns => false,
             Group::Joins => self.hooks.iter().any(|&(hook, _)| hook == Hook::Join),
         }
     }
@@ -125,6 +210,7 @@ impl Code {
             Group::Team(address) => self.teams.borrow().get(&address).cloned().unwrap_or_default(),
             Group::Unwinding => self.binary.with(|image| hooks::unwind_sites(image, &self.hooks)),
             Group::Joins => self.binary.with(|image| hooks::join_sites(image, &self.hooks)),
+            Group::Returns | Group::Unwinder => Sites::default(),
         };
         Plan { sites, ..Plan::default() }
     }

@@ -1,8 +1,7 @@
 //! Asks the event sources for their probes in each of the job's files, and remembers the answers.
 
-use super::{code::Code, hooks::Hook, traits::FileTraits};
+use super::{code::Code, context::FunctionContext, hooks::Hook, traits::FileTraits};
 use crate::{
-    placement::context::PlacementContext,
     process::Mapping,
     select::Origin,
     sites::{FileProbes, FileScan, Registry},
@@ -15,14 +14,14 @@ use std::{fs::File, rc::Rc};
 use tracing::debug;
 
 pub struct CodeFiles<'a> {
-    context: PlacementContext<'a>,
+    context: FunctionContext<'a>,
     pub registry: Registry<'a>,
     /// `None` for a file that needs no probes and does not affect others.
     files: FxHashMap<FileId, Option<Rc<Code>>>,
 }
 
 impl<'a> CodeFiles<'a> {
-    pub fn new(context: PlacementContext<'a>) -> Self {
+    pub fn new(context: FunctionContext<'a>) -> Self {
         let registry = Registry::new(context.session.spool, context.session.symbolizer);
         Self { context, registry, files: FxHashMap::default() }
     }
@@ -49,6 +48,10 @@ impl<'a> CodeFiles<'a> {
         self.files.get(&id)?.as_deref()
     }
 
+    pub fn of_module(&self, module: u32) -> Option<Rc<Code>> {
+        self.files.values().flatten().find(|code| code.module == module).cloned()
+    }
+
     pub fn mapped_by(&mut self, pid: Pid) -> Vec<Rc<Code>> {
         let files = Mapping::all(pid).into_iter().filter_map(|mapping| mapping.open(pid));
         files.filter_map(|file| self.get(file, false).ok()?).collect()
@@ -70,7 +73,7 @@ impl<'a> CodeFiles<'a> {
     }
 
     fn scan(&mut self, mut binary: Binary, is_required: bool) -> Result<Option<Code>> {
-        let PlacementContext { session, sources, matcher, .. } = self.context;
+        let FunctionContext { session, sources, matcher, .. } = self.context;
         let matcher = &mut *matcher.borrow_mut();
         let may_match = matcher.may_match(&mut binary);
         if may_match {
@@ -98,7 +101,8 @@ impl<'a> CodeFiles<'a> {
 
         let traits = binary.with(|image| FileTraits::of(image, Origin::of(&binary.path)));
         let has_sites = scan.module.is_some() || !scan.probes.is_empty() || !hooks.is_empty();
-        if !(has_sites || is_required || traits.calls_mpi || traits.is_binding || traits.unwinds_in_handlers) {
+        let matters_to_uprobes = traits.calls_mpi || traits.is_binding || traits.unwinds_in_handlers;
+        if !(has_sites || is_required || traits.switches_in_handlers || self.context.has_ebpf() && matters_to_uprobes) {
             return Ok(None);
         }
         let (module, probes) = (scan.module()?, scan.probes);

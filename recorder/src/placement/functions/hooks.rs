@@ -15,6 +15,8 @@ pub enum Hook {
     Unwind(u8),
     SetContext,
     SwapContext,
+    /// The unwinder's search for a function's unwind table.
+    FindTable,
 }
 
 impl Hook {
@@ -27,6 +29,7 @@ impl Hook {
             "_longjmp" | "__longjmp_chk" | "__libc_siglongjmp" | "unw_resume" => Self::Unwind(1),
             "setcontext" => Self::SetContext,
             "swapcontext" => Self::SwapContext,
+            "_Unwind_Find_FDE" => Self::FindTable,
             _ => return None,
         })
     }

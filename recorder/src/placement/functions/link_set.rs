@@ -10,6 +10,10 @@ pub struct LinkSet {
     pub group: Group,
     pub has_return_probes: bool,
     pub links: Vec<Link>,
+    /// The link-time addresses of the uprobes in `links`, sorted.
+    pub addresses: Vec<u64>,
+    /// All its probes that can be patches are.
+    pub is_settled: bool,
     /// Counts replacements of the links, modulo 4. While both the old and the new links are in, the probes use it to
     /// record each hit once.
     generation: u8,
@@ -17,7 +21,15 @@ pub struct LinkSet {
 
 impl LinkSet {
     pub fn new(code: Rc<Code>, group: Group) -> Self {
-        Self { code, group, has_return_probes: false, links: vec![], generation: 0 }
+        Self {
+            code,
+            group,
+            has_return_probes: false,
+            links: vec![],
+            addresses: vec![],
+            is_settled: false,
+            generation: 0,
+        }
     }
 
     /// Creates the links for `plan`. The previous links go to `retired` even after an error, because they must not
@@ -26,6 +38,8 @@ impl LinkSet {
         retired.append(&mut self.links);
         self.generation = (self.generation + 1) % 4;
         self.has_return_probes = !plan.returns.cookies.is_empty();
+        self.addresses = self.code.probes_in(self.group, plan).iter().map(|probe| probe.address).collect();
+        self.addresses.sort_unstable();
         let binary = &self.code.binary;
         let [returns, sites] =
             binary.with(|image| [&plan.returns, &plan.sites].map(|all| all.for_link(image, self.generation)));

@@ -2,20 +2,21 @@
 
 use super::{
     code::{Code, Group},
+    context::FunctionContext,
     link_set::LinkSet,
+    linker::Linker,
+    patches::SharedPatches,
 };
-use crate::helper::{Link, Programs, Scope, close};
+use crate::helper::{Link, Scope, close};
 use anyhow::Result;
 use nix::unistd::Pid;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::rc::Rc;
 
 pub struct FunctionLinks<'a> {
-    programs: &'a Programs,
     /// `Scope::Everyone` owns the links in shared copies.
     owners: FxHashMap<Scope, Owner>,
-    /// The functions that `--budget` has stopped tracing.
-    dropped: FxHashSet<u32>,
+    linker: Linker<'a>,
 }
 
 #[derive(Default)]
@@ -28,8 +29,8 @@ struct Owner {
 }
 
 impl<'a> FunctionLinks<'a> {
-    pub fn new(programs: &'a Programs) -> Self {
-        Self { programs, owners: FxHashMap::default(), dropped: FxHashSet::default() }
+    pub fn new(context: FunctionContext<'a>, patches: SharedPatches) -> Self {
+        Self { owners: FxHashMap::default(), linker: Linker { context, patches, dropped: FxHashSet::default() } }
     }
 
     /// Does nothing if the file has no such group, or the scope has its links already.
@@ -41,9 +42,8 @@ impl<'a> FunctionLinks<'a> {
         if owner.sets.iter().any(|set| Rc::ptr_eq(&set.code, code) && set.group == group) {
             return Ok(());
         }
-        let plan = code.plan(group, !owner.forbids_return_probes, &self.dropped);
         let mut set = LinkSet::new(code.clone(), group);
-        let outcome = set.link(self.programs, scope, &plan, &mut vec![]);
+        let outcome = self.linker.link(&mut set, scope, !owner.forbids_return_probes, &mut vec![]);
         owner.sets.push(set);
         outcome
     }
@@ -51,6 +51,10 @@ impl<'a> FunctionLinks<'a> {
     /// The link sets that the process has to itself.
     pub fn sets_of(&self, pid: Pid) -> &[LinkSet] {
         self.owners.get(&Scope::Process(pid)).map_or(&[], |owner| &owner.sets)
+    }
+
+    pub fn sets_of_mut(&mut self, pid: Pid) -> &mut [LinkSet] {
+        self.owners.get_mut(&Scope::Process(pid)).map_or(&mut [], |owner| &mut owner.sets)
     }
 
     /// Returns the links of the removed sets, for the caller to close.
@@ -95,7 +99,7 @@ impl<'a> FunctionLinks<'a> {
 
     /// Leaves the function out of all later links. Returns false if it was dropped before.
     pub fn mark_dropped(&mut self, function: u32) -> bool {
-        self.dropped.insert(function)
+        self.linker.dropped.insert(function)
     }
 
     /// Replaces the links of the stale sets. The old links are closed when this returns, even after an error.
@@ -103,8 +107,7 @@ impl<'a> FunctionLinks<'a> {
         let (mut retired, mut outcome) = (vec![], Ok(()));
         for (&scope, owner) in &mut self.owners {
             for set in owner.sets.iter_mut().filter(|set| is_stale(scope, set)) {
-                let plan = set.code.plan(set.group, !owner.forbids_return_probes, &self.dropped);
-                outcome = outcome.and(set.link(self.programs, scope, &plan, &mut retired));
+                outcome = outcome.and(self.linker.link(set, scope, !owner.forbids_return_probes, &mut retired));
             }
         }
         close(retired);

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // Records R's function calls by reading the interpreter's contexts. A call's level is derived from its caller's
-// context, so it stays right when an error has skipped some returns.
+// context, so it stays right when an error has skipped some returns. The preloaded library reads memory unchecked, so
+// a pointer is followed only after its object's type has been tested.
 #pragma once
 #include "scripts.h"
 
-enum { R_SYMBOL = 1, R_CLOSURE = 3, R_PROMISE = 5, R_CALL = 6, R_BYTECODE = 21, R_TYPE_BITS = 31 };
+enum { R_SYMBOL = 1, R_LIST = 2, R_CLOSURE = 3, R_PROMISE = 5, R_CALL = 6, R_STRINGS = 16, R_BYTECODE = 21 };
+enum { R_TYPE_BITS = 31 };
 enum { R_FUNCTION_CONTEXT = 4, R_CONTEXT_DETAILS = 0xd8, R_DATA = 48 };
 enum { R_MAX_CONTEXTS = 16, R_MAX_ENCLOSURES = 16, R_MAX_ARGUMENTS = 6 };
 
@@ -99,7 +101,9 @@ __noinline __u64 r_package_of(__u64 environment, __u64 base) {
         if (!r_read(&node, environment)) return 0;
         if (node.second != base) continue;
         struct r_node attribute;
-        r_read(&attribute, node.attributes);
+        int has_name = r_read(&attribute, node.attributes) == R_LIST && r_read(&node, attribute.first) == R_STRINGS;
+        // In a vector, `first` is the length.
+        if (!has_name || !node.first) return SCOPE_BASE;
         __u64 name = read_word(attribute.first + R_DATA) + R_DATA;
         // Without that prefix, the environment is the frame of a function of `base`.
         return read_word(name) == WORD('i', 'm', 'p', 'o', 'r', 't', 's', ':') ? name + 8 : SCOPE_BASE;
@@ -118,14 +122,13 @@ __noinline int r_enter(struct thread *thread, __u64 address, __u64 base) {
     if (start == WORD('r', 't', 'r', 'a', 'c', 'e', '_', 'o')) {
         __u32 rest = read_int(name + 8);
         int is_on = (__u16)rest == 'n', is_off = (rest & 0xffffff) == WORD('f', 'f', 0, 0, 0, 0, 0, 0);
-        if (is_on || is_off)
-            return annotate(thread, is_on ? ANNOTATION_ON : ANNOTATION_OFF, &(struct annotation_hit){});
+        if (is_on || is_off) return switch_recording(thread, is_on ? ANNOTATION_ON : ANNOTATION_OFF);
     }
     if (!name || r_is_placeholder(start)) name = r_name_in_callers(context.details.function, context.next, name);
     struct region region = {{0, r_level_under(context.next), RUNTIME_R}, r_package_of(environment, base), name};
-    return write_script(thread, ACT_ENTER, &region);
+    return write_region(thread, ACT_ENTER, &region);
 }
 
 static __always_inline void r_leave(struct thread *thread, __u64 caller) {
-    write_script(thread, ACT_LEAVE, &(struct region){{0, r_level_under(caller), RUNTIME_R}});
+    write_region(thread, ACT_LEAVE, &(struct region){{0, r_level_under(caller), RUNTIME_R}});
 }

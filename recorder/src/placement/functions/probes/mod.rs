@@ -1,16 +1,23 @@
 //! Decides which groups of probes a process needs, as it maps files, starts threads and sends notices.
 
+mod moves;
+mod reloads;
+mod requests;
+
 use super::{
     callers::Callers,
     code::{Code, Group},
+    context::FunctionContext,
     files::CodeFiles,
     links::FunctionLinks,
+    patches::{Patches, SharedPatches},
     watches::Watches,
 };
 use crate::{
     clock::now,
     helper::{Scope, close, close_later},
-    placement::context::PlacementContext,
+    options::Probes,
+    patching::Mode,
     process::Mapping,
 };
 use anyhow::{Context, Result};
@@ -18,16 +25,24 @@ use nix::unistd::Pid;
 use rtrace_binary::elf::FileId;
 use rtrace_daemon::protocol::Setting;
 use rtrace_spool::Metadata;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{fs::File, rc::Rc};
 use tracing::info;
 
 pub struct FunctionProbes<'a> {
-    context: PlacementContext<'a>,
+    context: FunctionContext<'a>,
     files: CodeFiles<'a>,
     links: FunctionLinks<'a>,
     watches: Watches<'a>,
-    callers: Callers<'a>,
+    /// `None` without eBPF.
+    callers: Option<Callers<'a>>,
+    patches: SharedPatches,
+    /// How often each process that has the preloaded library has had probes moved into it.
+    moves: FxHashMap<Pid, u32>,
+    /// The libraries that processes have unloaded, and whose links they keep in case they load them again.
+    unloaded: Vec<(Pid, Rc<Code>)>,
+    /// The inodes whose mappings in a process may have the breakpoints of an overwritten file.
+    needs_repair: FxHashSet<(Pid, u64)>,
     /// The processes with probes on functions, which must see exceptions, `longjmp` and context switches.
     sees_unwinding: FxHashSet<Pid>,
     /// Some process has been in that set. Until then, mapping the C library or the unwinder needs no ptrace stop.
@@ -37,13 +52,18 @@ pub struct FunctionProbes<'a> {
 }
 
 impl<'a> FunctionProbes<'a> {
-    pub fn new(context: PlacementContext<'a>) -> Self {
+    pub fn new(context: FunctionContext<'a>) -> Self {
+        let patches = Patches::new(context);
         Self {
             context,
             files: CodeFiles::new(context),
-            links: FunctionLinks::new(context.programs),
-            watches: Watches::new(context),
-            callers: Callers::new(context),
+            links: FunctionLinks::new(context, patches.clone()),
+            watches: Watches::new(context, patches.clone()),
+            callers: context.settings.map(|settings| Callers::new(context.session, settings)),
+            patches,
+            moves: FxHashMap::default(),
+            unloaded: vec![],
+            needs_repair: FxHashSet::default(),
             sees_unwinding: FxHashSet::default(),
             any_sees_unwinding: false,
             sees_joins: FxHashSet::default(),
@@ -53,34 +73,40 @@ impl<'a> FunctionProbes<'a> {
     /// Puts in the probes for a file that the process has mapped. Returns whether other processes that map the file
     /// need a ptrace stop too.
     pub fn place(&mut self, pid: Pid, file: File) -> Result<bool> {
-        let Some(code) = self.files.get(file, false)? else { return Ok(false) };
+        let must_stop = self.handle_reload(pid, &file)?;
+        let code = self.files.get(file, false)?;
+        code.map_or(Ok(false), |code| self.place_code(pid, &code)).map(|needs_stop| needs_stop || must_stop)
+    }
+
+    fn place_code(&mut self, pid: Pid, code: &Rc<Code>) -> Result<bool> {
+        self.patches.borrow_mut().patcher.switches_in_handlers |= code.traits.switches_in_handlers;
         let (is_caller, has_probes) = (code.traits.calls_mpi || code.traits.is_binding, !code.probes.is_empty());
         let biases = if is_caller || has_probes { Mapping::biases(pid, &code.binary) } else { vec![] };
         for bias in biases {
-            if is_caller {
-                self.callers.add(pid, &code, bias);
+            if let Some(callers) = self.callers.as_mut().filter(|_| is_caller) {
+                callers.add(pid, code, bias);
             }
             if has_probes {
-                self.watches.watch_library(pid, &code, bias);
+                self.watches.watch_library(pid, code, bias);
             }
         }
         if code.probes.has_switches {
-            self.context.settings.set(Setting::HasSwitches);
+            self.context.set(Setting::HasSwitches);
         }
         if code.has(Group::Functions) {
             self.probe_unwinding(pid)?;
         }
         if self.sees_unwinding.contains(&pid) {
-            self.probe_unwinding_in(pid, &code)?;
+            self.probe_unwinding_in(pid, code)?;
         }
         let mut scope = Scope::Process(pid);
         if code.copy.is_some() {
             self.links.add_copy_user(pid)?;
             scope = Scope::Everyone;
         }
-        code.shareable_groups().try_for_each(|group| self.links.link(scope, &code, group))?;
+        code.shareable_groups().try_for_each(|group| self.links.link(scope, code, group))?;
         for group in [Group::Runtime, Group::RuntimeCalls] {
-            self.links.link(Scope::Process(pid), &code, group)?;
+            self.links.link(Scope::Process(pid), code, group)?;
         }
         let affects_unwinding = code.traits.unwinds_in_handlers || code.has(Group::Unwinding);
         Ok(is_caller || has_probes || self.any_sees_unwinding && affects_unwinding)
@@ -91,9 +117,10 @@ impl<'a> FunctionProbes<'a> {
         self.files.get(file, false).map(drop)
     }
 
-    /// Whether each process that maps the file gets links that a shared copy would save.
-    pub fn needs_own_links_in(&self, file: FileId) -> bool {
-        self.files.known(file).is_some_and(|code| code.copy.is_none() && code.shareable_groups().next().is_some())
+    /// Whether the process gets links in the file that a shared copy would save. A copy could not be patched.
+    pub fn needs_own_links_in(&self, pid: Pid, file: FileId) -> bool {
+        let has_links = |code: &Code| code.copy.is_none() && code.shareable_groups().next().is_some();
+        !self.moves.contains_key(&pid) && self.files.known(file).is_some_and(has_links)
     }
 
     pub fn has_requested_probes(&self, pid: Pid) -> bool {
@@ -120,7 +147,17 @@ impl<'a> FunctionProbes<'a> {
     pub fn end_runtime_start_up(&mut self, pid: Pid) -> Result<()> {
         let runtimes = self.links.sets_of(pid).iter().filter(|set| set.group == Group::Runtime);
         let runtimes: Vec<_> = runtimes.map(|set| set.code.clone()).collect();
-        runtimes.iter().try_for_each(|code| self.links.link(Scope::Process(pid), code, Group::RuntimeCalls))
+        let mode = if self.context.session.options.probes == Probes::Fast { Mode::All } else { Mode::Existing };
+        self.with_mode(mode, |this| {
+            runtimes.iter().try_for_each(|code| this.links.link(Scope::Process(pid), code, Group::RuntimeCalls))
+        })
+    }
+
+    fn with_mode<T>(&mut self, mode: Mode, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.patches.borrow_mut().mode = mode;
+        let outcome = work(self);
+        self.patches.borrow_mut().reset_mode();
+        outcome
     }
 
     /// For a process that has started a thread.
@@ -169,18 +206,14 @@ impl<'a> FunctionProbes<'a> {
         self.links.link(Scope::Process(pid), &code, Group::Team(linked))
     }
 
-    /// The process is unloading the library with this load bias.
-    pub fn unload(&mut self, pid: Pid, bias: u64) {
-        if let Some((module, mut links)) = self.watches.unload(pid, bias) {
-            links.extend(self.links.remove(Scope::Process(pid), |set| set.code.module == module));
-            close(links);
-        }
-    }
-
     /// Gives a forked child the probes that its parent has.
     pub fn inherit(&mut self, parent: Pid, child: Pid) -> Result<()> {
         self.watches.inherit(parent, child);
-        self.callers.inherit(parent, child);
+        self.callers.iter_mut().for_each(|callers| callers.inherit(parent, child));
+        self.patches.borrow_mut().inherit(parent, child);
+        self.moves.extend(self.moves.get(&parent).map(|&moves| (child, moves)));
+        let unloaded = self.unloaded.iter().filter(|(owner, _)| *owner == parent);
+        self.unloaded.extend(unloaded.map(|(_, code)| (child, code.clone())).collect::<Vec<_>>());
         if self.sees_unwinding.contains(&parent) {
             self.sees_unwinding.insert(child);
         }
@@ -191,7 +224,11 @@ impl<'a> FunctionProbes<'a> {
     pub fn forget(&mut self, pid: Pid) {
         self.sees_unwinding.remove(&pid);
         self.sees_joins.remove(&pid);
-        self.callers.forget(pid);
+        self.callers.iter_mut().for_each(|callers| callers.forget(pid));
+        self.patches.borrow_mut().forget(pid);
+        self.moves.remove(&pid);
+        self.unloaded.retain(|(owner, _)| *owner != pid);
+        self.needs_repair.retain(|(owner, _)| *owner != pid);
         close_later(self.links.forget(pid).into_iter().chain(self.watches.forget(pid)).collect());
     }
 
@@ -199,7 +236,7 @@ impl<'a> FunctionProbes<'a> {
     fn probe_unwinding(&mut self, pid: Pid) -> Result<()> {
         if !std::mem::replace(&mut self.any_sees_unwinding, true) {
             // Files that needed no ptrace stop so far, such as the C library, may need one from now on.
-            self.context.settings.set(Setting::WatchAllMappings);
+            self.context.set(Setting::WatchAllMappings);
         }
         if self.sees_unwinding.insert(pid) {
             self.files.mapped_by(pid).iter().try_for_each(|code| self.probe_unwinding_in(pid, code))?;

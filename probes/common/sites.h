@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// The cookies and map entries by which the recorder configures probes on functions, annotations and runtimes. Nothing
-// here is stored in a spool.
+// The cookies and map entries by which the recorder configures probes on functions, annotations and runtimes. A
+// uprobe and a patch have the same cookie. Nothing here is stored in a spool.
 #pragma once
 #include "records.h"
 
@@ -40,6 +40,8 @@ enum ends : uint8_t {
     ENDS_RETURN_IF = 0x10,
 };
 
+#define MARK_BITS 0x0f
+
 /// Flags of a site, in the bits above the `mark` flags.
 enum flag : uint8_t {
     /// `site_cookie.words` counts from the frame pointer, not from the stack pointer.
@@ -65,6 +67,9 @@ struct watch_key {
     __u64 address;
     __u64 pid;
 };
+
+/// In a `watch_key`, marks the address of a uprobe that cannot move into the process. On its own it means all of them.
+#define WATCH_STAYS (1ull << 62)
 
 struct watch {
     __u32 has_probe;
@@ -98,3 +103,18 @@ enum action : uint8_t {
 };
 
 #define OPERAND_BITS 28
+
+/// A length in an annotation that is this large means that the name ends in a NUL.
+#define MAX_NAME_LENGTH (1 << 24)
+/// The size limit for each of the two parts of a region's name.
+#define NAME_PART_BYTES 112
+/// A value for `region.scope` that means "base". R keeps no such string near the namespace of `base`.
+#define SCOPE_BASE 1
+
+/// A region of a runtime. `scope` and `name` are addresses of strings in the job's memory, or 0. If both are given,
+/// `::` joins them.
+struct region {
+    struct script script;
+    __u64 scope, name;
+    __u32 part, reserved;
+};

@@ -1,0 +1,155 @@
+//! The patches in one function of one process: reads those that it has, changes them, and says what to write.
+
+use super::{
+    super::{decode::instructions_in, instructions::is_padding},
+    search::Layout,
+    targets::Targets,
+    trampoline::{Row, Trampolines, distance, read_window},
+    window::{CALL, Hook, JUMP, JUMP_BYTES, SHORT_JUMP, SHORT_JUMP_BYTES, Window, overlap},
+};
+use crate::elf::Image;
+use std::ops::Range;
+
+/// A function or a cold part, with the padding after it.
+pub struct PatchedFunction<'a, 'i> {
+    image: &'a Image<'i>,
+    /// The function's bytes, with the padding.
+    pub bytes: Range<u64>,
+    layout: Layout<'a>,
+}
+
+/// What to write into a process.
+#[derive(Default)]
+pub struct Patch {
+    pub trampolines: Vec<u8>,
+    pub rows: Vec<Row>,
+    /// The changes to the function. No thread may run it while they are written.
+    pub writes: Vec<(u64, Vec<u8>)>,
+    /// A thread that is about to run the instruction at the first address must continue at the second instead.
+    pub moves: Vec<(u64, u64)>,
+}
+
+impl<'a, 'i> PatchedFunction<'a, 'i> {
+    /// The function around `address`. `read_code` reads the process's code, and `read_trampoline` only its trampolines.
+    /// `None` if the function's bounds or instructions are unknown.
+    pub fn read(
+        image: &'a Image<'i>,
+        targets: &'a Targets,
+        address: u64,
+        read_code: impl Fn(u64, usize) -> Option<Vec<u8>>,
+        read_trampoline: impl Fn(u64, usize) -> Option<Vec<u8>>,
+    ) -> Option<Self> {
+        let (function, next) = targets.function_around(address)?;
+        let mut code: Vec<_> = instructions_in(image, function.clone()).collect();
+        (code.last()?.next_ip() == function.end).then_some(())?;
+        code.extend(instructions_in(image, function.end..next).take_while(|it| is_padding(it) && it.next_ip() <= next));
+        let bytes = function.start..code.last()?.next_ip();
+        let present = read_code(bytes.start, (bytes.end - bytes.start) as usize)?;
+        let mut own = Self { image, bytes, layout: Layout::new(targets, code, &function) };
+        own.find_changes(&present, &read_trampoline)?;
+        Some(own)
+    }
+
+    /// Sorts the bytes in which the process differs from the file into windows, and changes by others.
+    fn find_changes(&mut self, present: &[u8], read: &impl Fn(u64, usize) -> Option<Vec<u8>>) -> Option<()> {
+        let (start, original) = (self.bytes.start, self.image.bytes_from(self.bytes.start)?.get(..present.len())?);
+        let from = |address: u64| present.get(address.checked_sub(start)? as usize..);
+        let long_target = |address: u64| {
+            let &[JUMP | CALL, ref distance @ ..] = from(address)?.first_chunk::<5>()? else { return None };
+            Some((address + JUMP_BYTES).wrapping_add_signed(i32::from_le_bytes(*distance).into()))
+        };
+        let window_at = |address: u64| {
+            let relay = match *from(address)?.first_chunk()? {
+                [SHORT_JUMP, by] => Some((address + SHORT_JUMP_BYTES).wrapping_add_signed(by.cast_signed().into())),
+                _ => None,
+            };
+            let window = read_window(long_target(relay.unwrap_or(address))?, read)?;
+            (window.code.start == address && window.code.end <= self.bytes.end).then_some(Window { relay, ..window })
+        };
+        let mut done = start;
+        for instruction in self.layout.code.iter().filter(|_| present != original) {
+            let (address, within) = (instruction.ip(), (instruction.ip() - start) as usize);
+            let same = |length| present[within..].iter().take(length).eq(original[within..].iter().take(length));
+            if address < done || same(instruction.len().max(JUMP_BYTES as usize)) {
+                continue;
+            }
+            match window_at(address) {
+                Some(window) => {
+                    done = window.code.end;
+                    self.layout.windows.push(window);
+                }
+                None => self.layout.reserved.extend((!same(instruction.len())).then(|| address..instruction.next_ip())),
+            }
+        }
+        Some(())
+    }
+
+    pub fn has_patches(&self) -> bool {
+        !self.layout.windows.is_empty()
+    }
+
+    /// Whether a jump has replaced the instruction, so that it can take no breakpoint.
+    pub fn is_replaced(&self, address: u64) -> bool {
+        self.layout.window_around(address).is_some()
+    }
+
+    pub fn hooks(&self) -> impl Iterator<Item = &Hook> {
+        self.layout.windows.iter().flat_map(|window| &window.hooks)
+    }
+
+    /// Keeps an instruction out of new windows.
+    pub fn reserve(&mut self, address: u64) {
+        self.layout.reserved.push(address..address + 1);
+    }
+
+    pub fn remove_hooks(&mut self, is_removed: impl Fn(&Hook) -> bool) {
+        for window in &mut self.layout.windows {
+            window.is_changed |= window.hooks.extract_if(.., |hook| is_removed(hook)).count() > 0;
+        }
+    }
+
+    /// Adds the hooks for which there is room. Of the hooks on one instruction, the one that was added last runs first.
+    pub fn add_hooks(&mut self, hooks: &[Hook]) {
+        let layout = &mut self.layout;
+        let mut sites: Vec<_> = hooks.iter().filter_map(|hook| layout.index(hook.address)).collect();
+        sites.sort_unstable();
+        for add in [Layout::add_long_window, Layout::add_short_window] {
+            for &nth in &sites {
+                layout.window_around(layout.code[nth].ip()).or_else(|| add(layout, nth));
+            }
+        }
+        for hook in hooks.iter().filter(|hook| layout.index(hook.address).is_some()).copied().collect::<Vec<_>>() {
+            let window = layout.window_around(hook.address).map(|at| &mut layout.windows[at]);
+            if let Some(window) = window.filter(|window| !window.hooks.contains(&hook)) {
+                window.hooks.insert(0, hook);
+                window.is_changed = true;
+            }
+        }
+    }
+
+    /// Encodes the changes, with the trampolines at `address`, which is aligned to 16 bytes. `handler` is where the
+    /// handler's address is stored. `None` if they would be too far from the function or its data.
+    pub fn encode(&self, address: u64, handler: u64) -> Option<Patch> {
+        let (mut trampolines, mut patch) =
+            (Trampolines { start: address, handler, ..Trampolines::default() }, Patch::default());
+        let windows = &self.layout.windows;
+        for window in windows.iter().filter(|window| window.is_changed) {
+            let (start, code) = (window.code.start, self.layout.instructions_in(&window.code));
+            let has_relay = windows.iter().filter_map(Window::relay_bytes).any(|relay| overlap(&relay, &window.code));
+            if window.hooks.is_empty() && !has_relay {
+                let original = self.image.bytes_from(start)?.get(..(window.code.end - start) as usize)?;
+                patch.writes.push((start, original.into()));
+                continue;
+            }
+            let copies = trampolines.add(self.image, window, code)?;
+            let (jump, opcode) = (window.relay.unwrap_or(start), if code[0].is_call_near() { CALL } else { JUMP });
+            patch.writes.push((jump, [&[opcode], &distance(jump + JUMP_BYTES, copies[0])?[..]].concat()));
+            if !window.is_in_place {
+                let short = |relay: u64| vec![SHORT_JUMP, relay.wrapping_sub(start + SHORT_JUMP_BYTES) as u8];
+                patch.writes.extend(window.relay.map(|relay| (start, short(relay))));
+                patch.moves.extend(code.iter().map(|next| next.ip()).zip(copies).skip(1));
+            }
+        }
+        Some(Patch { trampolines: trampolines.bytes, rows: trampolines.rows, ..patch })
+    }
+}

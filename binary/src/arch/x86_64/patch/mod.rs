@@ -1,0 +1,16 @@
+//! Puts hooks into machine code, without a trap. A few instructions, the *window*, are replaced by a jump to a
+//! *trampoline*, which calls a handler, runs copies of those instructions, and jumps back.
+//!
+//! No window contains a call, so every return address stays what it was. All addresses are as linked: that of a
+//! trampoline is its address in the process minus the file's load bias.
+
+mod function;
+mod search;
+mod targets;
+mod trampoline;
+mod window;
+
+pub use function::{Patch, PatchedFunction};
+pub use targets::{Targets, code_start};
+pub use trampoline::Row;
+pub use window::{Hook, HookData};

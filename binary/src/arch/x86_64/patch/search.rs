@@ -1,0 +1,192 @@
+//! Chooses the window for an instruction that is to get a hook.
+
+use super::{
+    super::{body::falls_through, instructions::is_padding},
+    targets::{Targets, address_in},
+    window::{JUMP_BYTES, SHORT_JUMP_BYTES, Window, overlap},
+};
+use iced_x86::{FlowControl, Instruction, MemorySize, Mnemonic, OpKind, Register};
+use std::ops::Range;
+
+/// How far a short jump reaches from its end.
+const SHORT_REACH: u64 = 127;
+/// No window grows beyond this.
+const MAX_WINDOW_BYTES: u64 = 64;
+
+/// One function's instructions, and what has been done to them.
+pub(super) struct Layout<'a> {
+    pub targets: &'a Targets,
+    /// With the padding up to the next function.
+    pub code: Vec<Instruction>,
+    /// Bytes that must stay as they are, such as another tracer's breakpoints.
+    pub reserved: Vec<Range<u64>>,
+    pub windows: Vec<Window>,
+    /// Jumps may lead to any instruction, or some of them may be data. A window then has only one instruction.
+    is_opaque: bool,
+}
+
+fn can_be_copied(instruction: &Instruction) -> bool {
+    let is_plain = match instruction.flow_control() {
+        FlowControl::Next => instruction.mnemonic() != Mnemonic::Endbr64,
+        FlowControl::Return => instruction.mnemonic() == Mnemonic::Ret,
+        FlowControl::IndirectBranch => instruction.is_jmp_near_indirect(),
+        _ => instruction.is_jmp_short_or_near() || instruction.is_jcc_short_or_near(),
+    };
+    is_plain && instruction.memory_base() != Register::EIP
+}
+
+/// A handler for a fault may look at the address of the instruction, so such instructions are left in place if possible.
+fn may_fault(instruction: &Instruction) -> bool {
+    !matches!(instruction.memory_base(), Register::None | Register::RSP | Register::RIP)
+        && instruction.memory_size() != MemorySize::Unknown
+        && !is_padding(instruction)
+}
+
+/// Whether the jump at the end of `code` goes to a sum other than a table's address plus one of its entries.
+fn is_computed_jump(code: &[Instruction]) -> bool {
+    let Some((jump, before)) = code.split_last() else { return false };
+    if jump.flow_control() != FlowControl::IndirectBranch || jump.op0_kind() != OpKind::Register {
+        return false;
+    }
+    let recent = || before.iter().rev().take(16);
+    let sum = recent().find(|other| other.op0_register().full_register() == jump.op0_register());
+    sum.filter(|sum| matches!(sum.mnemonic(), Mnemonic::Add | Mnemonic::Sub | Mnemonic::Lea)).is_some_and(|sum| {
+        let terms = [sum.op0_register(), sum.op1_register(), sum.memory_base(), sum.memory_index()];
+        !recent().any(|load| load.mnemonic() == Mnemonic::Movsxd && terms.contains(&load.memory_base()))
+    })
+}
+
+impl<'a> Layout<'a> {
+    pub fn new(targets: &'a Targets, code: Vec<Instruction>, function: &Range<u64>) -> Self {
+        let is_inside = |address: u64| function.contains(&address);
+        let has_data = code.iter().any(|user| {
+            user.mnemonic() != Mnemonic::Lea
+                && user.is_ip_rel_memory_operand()
+                && is_inside(user.ip_rel_memory_address())
+        });
+        let has_label = code.iter().filter_map(address_in).any(is_inside);
+        let is_opaque = has_data || has_label && (1..=code.len()).any(|end| is_computed_jump(&code[..end]));
+        Self { targets, code, reserved: vec![], windows: vec![], is_opaque }
+    }
+
+    pub fn index(&self, address: u64) -> Option<usize> {
+        self.code.binary_search_by_key(&address, Instruction::ip).ok()
+    }
+
+    pub fn instructions_in(&self, bytes: &Range<u64>) -> &[Instruction] {
+        let [start, end] = [bytes.start, bytes.end].map(|at| self.code.partition_point(|next| next.ip() < at));
+        &self.code[start..end]
+    }
+
+    pub fn window_around(&self, address: u64) -> Option<usize> {
+        self.windows.iter().position(|window| window.code.contains(&address))
+    }
+
+    fn bytes_of(&self, nth: usize) -> Range<u64> {
+        self.code[nth].ip()..self.code[nth].next_ip()
+    }
+
+    fn has_relay_in(&self, bytes: &Range<u64>) -> bool {
+        self.windows.iter().filter_map(Window::relay_bytes).any(|relay| overlap(&relay, bytes))
+    }
+
+    fn is_free(&self, bytes: &Range<u64>) -> bool {
+        let mut used = self.reserved.iter().chain(self.windows.iter().map(|window| &window.code));
+        !used.any(|used| overlap(used, bytes)) && !self.has_relay_in(bytes)
+    }
+
+    /// Whether the instruction is padding that never runs.
+    fn is_dead(&self, nth: usize) -> bool {
+        let is_unused = |next: &&Instruction| is_padding(next) && !self.targets.contains(next.ip());
+        let run = self.code[..=nth].iter().rev().take_while(is_unused).count();
+        // A `ud2` or an `int3` does not fall through, but a signal handler may continue after it.
+        let ends_flow = |last: &Instruction| !falls_through(last) && can_be_copied(last);
+        !self.is_opaque && run > 0 && self.code[..=nth - run.min(nth)].last().is_some_and(ends_flow) && run <= nth
+    }
+
+    /// Whether the instruction may be in a window with the one before it.
+    fn joins_previous(&self, nth: usize) -> bool {
+        let (Some(here), Some(before)) = (self.code.get(nth), self.code[..nth].last()) else { return false };
+        let follows = falls_through(before) && can_be_copied(before) && can_be_copied(here) && !self.is_dead(nth - 1);
+        !self.is_opaque && !self.targets.contains(here.ip()) && (follows || self.is_dead(nth))
+    }
+
+    /// The shortest free window from the `first` instruction that has the `nth`, and at least `bytes`.
+    fn span(&self, first: usize, nth: usize, bytes: u64) -> Option<Range<u64>> {
+        let start = self.code[first].ip();
+        let mut reachable = (first..self.code.len()).take_while(|&at| at == first || self.joins_previous(at));
+        let last = reachable.find(|&at| at >= nth && self.code[at].next_ip() >= start + bytes)?;
+        let span = start..self.code[last].next_ip();
+        let is_live = !self.is_dead(first) && (can_be_copied(&self.code[first]) || first == last);
+        (is_live && self.is_free(&span)).then_some(span)
+    }
+
+    fn best_span(&self, nth: usize, bytes: u64) -> Option<Range<u64>> {
+        let spans = (nth.saturating_sub(bytes as usize - 1)..=nth).filter_map(|first| self.span(first, nth, bytes));
+        spans.min_by_key(|span| {
+            let code = self.instructions_in(span);
+            (code.iter().filter(|next| may_fault(next)).count(), code.len())
+        })
+    }
+
+    /// Makes a window around the `nth` instruction that has room for a long jump. Returns the window's index.
+    pub fn add_long_window(&mut self, nth: usize) -> Option<usize> {
+        let (here, bytes) = (self.code[nth], self.bytes_of(nth));
+        let span = if here.is_call_near() {
+            Some(bytes).filter(|bytes| bytes.end - bytes.start == JUMP_BYTES && self.is_free(bytes))
+        } else {
+            can_be_copied(&here).then(|| self.best_span(nth, JUMP_BYTES))?
+        };
+        let Some(span) = span else { return self.extend_to(nth) };
+        self.windows.push(Window::new(span, None));
+        Some(self.windows.len() - 1)
+    }
+
+    /// Lets a new window just before the `nth` instruction grow to include it.
+    fn extend_to(&mut self, nth: usize) -> Option<usize> {
+        let end = self.code[nth].next_ip();
+        let mut joined = (1..=nth).rev().take_while(|&at| self.joins_previous(at) && self.is_free(&self.bytes_of(at)));
+        let at = joined.find_map(|at| self.window_around(self.code[at - 1].ip()))?;
+        let window = &mut self.windows[at];
+        (!window.is_in_place && end - window.code.start <= MAX_WINDOW_BYTES).then(|| window.code.end = end)?;
+        Some(at)
+    }
+
+    /// Makes a window around the `nth` instruction that has room only for a short jump. Returns the window's index.
+    pub fn add_short_window(&mut self, nth: usize) -> Option<usize> {
+        let span = can_be_copied(&self.code[nth]).then(|| self.best_span(nth, SHORT_JUMP_BYTES))??;
+        let after = span.start + SHORT_JUMP_BYTES;
+        let reach = after.saturating_sub(SHORT_REACH)..after + SHORT_REACH;
+        self.reserved.push(span.clone());
+        let relay = self.unused_bytes(&reach).or_else(|| self.make_unused_bytes(&reach));
+        self.reserved.pop();
+        self.windows.push(Window::new(span, Some(relay?)));
+        Some(self.windows.len() - 1)
+    }
+
+    /// Room for a long jump within `reach`: in padding, or in a window after that window's own jump.
+    fn unused_bytes(&self, reach: &Range<u64>) -> Option<u64> {
+        let is_padding = |byte: u64| {
+            let nth = self.code.partition_point(|next| next.next_ip() <= byte);
+            self.code.get(nth).is_some_and(|next| next.ip() <= byte) && self.is_dead(nth)
+        };
+        reach.clone().find(|&start| {
+            let bytes = start..start + JUMP_BYTES;
+            let has_it = |spare: Range<u64>| spare.start <= start && bytes.end <= spare.end;
+            self.windows.iter().map(Window::spare).any(has_it) && !self.has_relay_in(&bytes)
+                || bytes.clone().all(is_padding) && self.is_free(&bytes)
+        })
+    }
+
+    /// Moves other instructions to a trampoline, only to get their room.
+    fn make_unused_bytes(&mut self, reach: &Range<u64>) -> Option<u64> {
+        let near = (0..self.code.len()).filter(|&nth| reach.contains(&(self.code[nth].ip() + JUMP_BYTES)));
+        let spans =
+            near.filter(|&nth| can_be_copied(&self.code[nth])).filter_map(|nth| self.span(nth, nth, 2 * JUMP_BYTES));
+        let span = spans
+            .filter(|_| !self.is_opaque)
+            .min_by_key(|span| self.instructions_in(span).iter().filter(|next| may_fault(next)).count())?;
+        self.windows.push(Window::new(span.clone(), None));
+        Some(span.start + JUMP_BYTES)
+    }
+}

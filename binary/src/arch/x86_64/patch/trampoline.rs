@@ -1,0 +1,160 @@
+//! Encodes a trampoline, and reads one back. `probes/preload/arch/x86_64_hooks.h` has the handler's side.
+//!
+//! A trampoline is a `Record` for each hook, a `Header`, and its code. So a process's memory says all there is to know
+//! about its patches, also after a fork.
+
+use super::window::{Hook, HookData, JUMP, Window};
+use crate::{abi::RETURN_ADDRESS_BYTES, elf::Image};
+use iced_x86::{ConditionCode, Decoder, DecoderOptions, Instruction};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The bytes below the stack pointer that a function may use. The handler's `ret` pops them again.
+const RED_ZONE_BYTES: u32 = 128;
+/// `lea rsp, [rsp - 128]`, which leaves the flags alone.
+const SKIP_RED_ZONE: [u8; 5] = [0x48, 0x8d, 0x64, 0x24, 0x80];
+const CALL_THROUGH_POINTER: [u8; 2] = [0xff, 0x15];
+/// A `nop` that takes four bytes of operand.
+const LONG_NOP: [u8; 3] = [0x0f, 0x1f, 0x80];
+const RETURN_UNLESS_ZERO: [u8; 3] = [0x74, 0x01, 0xc3];
+const ALIGNMENT: usize = 16;
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Record {
+    /// From the start of the window.
+    offset: u16,
+    may_return: u16,
+    /// The hook is on a call, which has pushed this many bytes by the time the hook runs.
+    pushed: u32,
+    data: HookData,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Header {
+    start: u64,
+    bytes: u32,
+    hooks: u32,
+}
+
+/// From `address` on, a trampoline stands for the instruction at `original`, with `depth` more bytes on the stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub address: u64,
+    pub original: u64,
+    pub depth: u32,
+}
+
+/// Trampolines that follow each other.
+#[derive(Default)]
+pub(super) struct Trampolines {
+    pub start: u64,
+    /// Where the handler's address is stored.
+    pub handler: u64,
+    pub bytes: Vec<u8>,
+    pub rows: Vec<Row>,
+}
+
+/// The operand with which an instruction that ends at `end` refers to `target`. `None` if that is too far away.
+pub(super) fn distance(end: u64, target: u64) -> Option<[u8; 4]> {
+    i32::try_from(target.wrapping_sub(end).cast_signed()).ok().map(i32::to_le_bytes)
+}
+
+/// The window that belongs to the trampoline whose code starts at `address`.
+pub(super) fn read_window(address: u64, read: &impl Fn(u64, usize) -> Option<Vec<u8>>) -> Option<Window> {
+    let header_at = address.wrapping_sub(size_of::<Header>() as u64);
+    let header = Header::read_from_bytes(&read(header_at, size_of::<Header>())?).ok()?;
+    let length = usize::from(u8::try_from(header.hooks).ok()?) * size_of::<Record>();
+    let records = read(header_at.wrapping_sub(length as u64), length)?;
+    let records = records.chunks(size_of::<Record>()).filter_map(|bytes| Record::read_from_bytes(bytes).ok());
+    let hook = |Record { offset, may_return, data, .. }| Hook {
+        address: header.start.wrapping_add(offset.into()),
+        data,
+        may_return: may_return != 0,
+    };
+    let code = header.start..header.start.checked_add(header.bytes.into())?;
+    Some(Window { code, relay: None, hooks: records.map(hook).collect(), is_in_place: true, is_changed: false })
+}
+
+impl Trampolines {
+    fn end(&self) -> u64 {
+        self.start.wrapping_add(self.bytes.len() as u64)
+    }
+
+    fn row(&mut self, original: u64, depth: u32) {
+        if self.rows.last().is_none_or(|last| (last.original, last.depth) != (original, depth)) {
+            self.rows.push(Row { address: self.end(), original, depth });
+        }
+    }
+
+    fn refer(&mut self, opcode: &[u8], target: u64) -> Option<()> {
+        self.bytes.extend(opcode);
+        self.bytes.extend(distance(self.end().wrapping_add(4), target)?);
+        Some(())
+    }
+
+    /// Adds the trampoline for a window with these instructions. Returns where each instruction's hooks, or else its
+    /// copy, start. `None` if the trampoline is too far from something that it refers to.
+    pub fn add(&mut self, image: &Image<'_>, window: &Window, code: &[Instruction]) -> Option<Vec<u64>> {
+        let (first_record, mut starts) = (self.end(), vec![]);
+        let pushed = if code.first()?.is_call_near() { RETURN_ADDRESS_BYTES } else { 0 };
+        for &Hook { address, data, may_return } in &window.hooks {
+            let offset = (address - window.code.start) as u16;
+            self.bytes.extend(Record { offset, may_return: may_return.into(), pushed, data }.as_bytes());
+        }
+        let (start, hooks) = (window.code.start, window.hooks.len() as u32);
+        self.bytes.extend(Header { start, bytes: (window.code.end - start) as u32, hooks }.as_bytes());
+        let mut goes_on = true;
+        for instruction in code {
+            starts.push(self.end());
+            self.row(instruction.ip(), pushed);
+            for (nth, hook) in window.hooks.iter().enumerate().filter(|(_, hook)| hook.address == instruction.ip()) {
+                self.add_hook(hook, first_record.wrapping_add((nth * size_of::<Record>()) as u64), pushed)?;
+            }
+            self.add_copy(image, instruction)?;
+            goes_on = super::super::body::falls_through(instruction) && pushed == 0;
+            // Only padding can follow.
+            if !goes_on {
+                break;
+            }
+        }
+        if goes_on {
+            self.row(window.code.end, 0);
+            self.refer(&[JUMP], window.code.end)?;
+        }
+        self.bytes.resize(self.bytes.len().next_multiple_of(ALIGNMENT), 0);
+        Some(starts)
+    }
+
+    fn add_hook(&mut self, hook: &Hook, record: u64, pushed: u32) -> Option<()> {
+        self.bytes.extend(SKIP_RED_ZONE);
+        self.row(hook.address, pushed + RED_ZONE_BYTES);
+        self.refer(&CALL_THROUGH_POINTER, self.handler)?;
+        self.row(hook.address, pushed);
+        let back = self.end().wrapping_sub(record) as u32;
+        self.bytes.extend(LONG_NOP.into_iter().chain(back.to_le_bytes()));
+        self.bytes.extend(RETURN_UNLESS_ZERO.iter().filter(|_| hook.may_return));
+        Some(())
+    }
+
+    fn add_copy(&mut self, image: &Image<'_>, instruction: &Instruction) -> Option<()> {
+        // A call stays a call, to the trampoline, which then jumps to the callee.
+        if instruction.is_jmp_short_or_near() || instruction.is_call_near() {
+            return self.refer(&[JUMP], instruction.near_branch_target());
+        }
+        if instruction.is_jcc_short_or_near() {
+            let condition = instruction.condition_code() as u8 - ConditionCode::o as u8;
+            return self.refer(&[0x0f, 0x80 | condition], instruction.near_branch_target());
+        }
+        let (at, bytes) = (self.bytes.len(), image.bytes_from(instruction.ip())?.get(..instruction.len())?);
+        self.bytes.extend(bytes);
+        if instruction.is_ip_rel_memory_operand() {
+            let mut decoder = Decoder::new(64, bytes, DecoderOptions::NONE);
+            let again = decoder.decode();
+            let operand = at + decoder.get_constant_offsets(&again).displacement_offset();
+            let distance = distance(self.end(), instruction.ip_rel_memory_address())?;
+            self.bytes.get_mut(operand..operand + distance.len())?.copy_from_slice(&distance);
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,53 @@
+//! The instructions that one jump replaces.
+
+use std::ops::Range;
+
+/// The length of a jump that reaches 2 GB, and of one that reaches 128 bytes.
+pub(super) const JUMP_BYTES: u64 = 5;
+pub(super) const SHORT_JUMP_BYTES: u64 = 2;
+pub(super) const JUMP: u8 = 0xe9;
+pub(super) const SHORT_JUMP: u8 = 0xeb;
+pub(super) const CALL: u8 = 0xe8;
+
+/// What the handler is told about a hook.
+pub type HookData = [u64; 3];
+
+/// A call of the handler before the instruction at `address`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hook {
+    pub address: u64,
+    pub data: HookData,
+    /// The hook is at the start of a function, and the handler can make that return by clearing the zero flag.
+    pub may_return: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Window {
+    pub code: Range<u64>,
+    /// A window of less than `JUMP_BYTES` has a short jump to this address, where unused bytes take the long jump.
+    pub relay: Option<u64>,
+    /// In the order in which they run.
+    pub hooks: Vec<Hook>,
+    /// The process has this window already, so threads may be in its trampoline, and its bounds must stay.
+    pub is_in_place: bool,
+    pub is_changed: bool,
+}
+
+impl Window {
+    pub fn new(code: Range<u64>, relay: Option<u64>) -> Self {
+        Self { code, relay, hooks: vec![], is_in_place: false, is_changed: true }
+    }
+
+    /// The bytes that the window's own jump leaves unused.
+    pub fn spare(&self) -> Range<u64> {
+        self.code.start + if self.relay.is_some() { SHORT_JUMP_BYTES } else { JUMP_BYTES }..self.code.end
+    }
+
+    pub fn relay_bytes(&self) -> Option<Range<u64>> {
+        self.relay.map(|relay| relay..relay + JUMP_BYTES)
+    }
+}
+
+pub(super) fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
+    one.start < other.end && other.start < one.end
+}

@@ -1,0 +1,16 @@
+//! Puts probes into a process as patches: jumps to trampolines that call the preloaded library, and so take no trap.
+//!
+//! The recorder writes all patches, through `/proc/PID/mem`. It keeps no list of them: it reads a function's patches
+//! from the process before it changes them, so a fork or a reloaded library cannot mislead it.
+
+mod areas;
+mod patcher;
+mod planner;
+mod probe;
+mod signal_frames;
+mod suspension;
+
+pub use areas::{has_areas, original_instruction};
+pub use patcher::Patcher;
+pub use planner::{Mode, PatchedFile};
+pub use probe::Probe;

@@ -1,0 +1,150 @@
+//! Adds hooks to the code of the job's processes, and removes them.
+
+use super::{
+    areas::Area,
+    planner::{Changes, Mode, PatchedFile, Planner},
+    probe::Probe,
+    suspension::Suspension,
+};
+use crate::{
+    arch::BREAKPOINT,
+    helper::Helper,
+    process::{Mapping, Memory},
+};
+use anyhow::{Context, Result, ensure};
+use nix::unistd::Pid;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+use tracing::info;
+
+const NO_ACCESS: &str = "rtrace may not write to its memory; see kernel.yama.ptrace_scope";
+/// More than a hook, its trampoline and their rows take on average.
+const BYTES_PER_PROBE: u64 = 192;
+/// The room that is kept for probes whose addresses turn up at run time.
+const SPARE_BYTES: u64 = 32 << 10;
+/// A breakpoint that is still there this long after its link was closed belongs to another tracer.
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Patcher {
+    /// `None` without eBPF.
+    helper: Option<Helper>,
+    areas: FxHashMap<Pid, Vec<Area>>,
+    /// The job has signal handlers that may switch between fibers. A suspended fiber may then have been interrupted at
+    /// any instruction, so code that has run cannot be patched.
+    pub switches_in_handlers: bool,
+    /// Set between `suspend` and `resume`.
+    suspension: Option<Suspension>,
+}
+
+impl Patcher {
+    pub fn new(helper: Option<Helper>) -> Self {
+        Self { helper, areas: FxHashMap::default(), switches_in_handlers: false, suspension: None }
+    }
+
+    /// Reads the process's areas again. `new` is one that it has just mapped, with the handler's address.
+    pub fn find_areas(&mut self, pid: Pid, new: Option<(u64, u64)>) -> Result<()> {
+        new.map_or(Ok(()), |(start, handler)| Area::create(&Memory::writable(pid)?, start, handler))
+            .context(NO_ACCESS)?;
+        self.areas.insert(pid, Area::all(pid, &Memory::of(pid)));
+        Ok(())
+    }
+
+    pub fn inherit(&mut self, parent: Pid, child: Pid) {
+        self.areas.extend(self.areas.get(&parent).cloned().map(|areas| (child, areas)));
+    }
+
+    pub fn forget(&mut self, pid: Pid) {
+        self.areas.remove(&pid);
+    }
+
+    fn areas(&self, pid: Pid) -> &[Area] {
+        self.areas.get(&pid).map_or(&[], |areas| areas)
+    }
+
+    pub fn has_patches(&self, pid: Pid) -> bool {
+        self.areas(pid).iter().any(Area::is_used)
+    }
+
+    /// Whether the process has an area, near this address if one is given.
+    pub fn has_area(&self, pid: Pid, near: Option<u64>) -> bool {
+        self.areas(pid).iter().any(|area| near.is_none_or(|address| area.reaches(address)))
+    }
+
+    /// An address near which the process lacks room for trampolines. `wanted` has addresses with numbers of probes.
+    pub fn lacks_room(&self, pid: Pid, wanted: &[(u64, usize)]) -> Option<u64> {
+        wanted.iter().map(|&(address, _)| address).find(|&address| {
+            let near: Vec<_> = self.areas(pid).iter().filter(|area| area.reaches(address)).collect();
+            let probes = wanted.iter().filter(|(other, _)| near.iter().any(|area| area.reaches(*other)));
+            let needed = probes.map(|&(_, count)| count as u64 * BYTES_PER_PROBE).sum::<u64>() + SPARE_BYTES;
+            near.iter().map(|area| area.free_bytes()).sum::<u64>() < needed
+        })
+    }
+
+    /// Stops the process's threads until `resume`. Otherwise `change` stops them for itself.
+    pub fn suspend(&mut self, pid: Pid, may_wait: bool) -> Result<()> {
+        self.suspension = Some(self.new_suspension(pid, may_wait)?);
+        Ok(())
+    }
+
+    fn new_suspension(&self, pid: Pid, may_wait: bool) -> Result<Suspension> {
+        ensure!(!self.switches_in_handlers, "the job's signal handlers may switch between fibers");
+        Suspension::new(pid, self.helper.as_ref(), may_wait)
+    }
+
+    pub fn resume(&mut self) {
+        self.suspension = None;
+    }
+
+    /// Waits until the kernel has restored these instructions, whose links are being closed. That comes long before
+    /// the closing is complete.
+    pub fn await_no_breakpoints(&self, pid: Pid, addresses: impl Iterator<Item = u64>) {
+        let (memory, start) = (Memory::of(pid), Instant::now());
+        for address in addresses {
+            while memory.read(address, 0) == Some(BREAKPOINT) && start.elapsed() < REMOVAL_TIMEOUT {
+                thread::sleep(Duration::from_micros(100));
+            }
+        }
+    }
+
+    /// Makes hooks of the `added` probes that `mode` chooses and that have room, and removes the hooks of the `removed`
+    /// ones. Puts the `added` probes that must not become uprobes into `taken`, even if it fails.
+    pub fn change(
+        &mut self,
+        pid: Pid,
+        file: &PatchedFile<'_>,
+        [added, removed]: [&[Probe]; 2],
+        mode: Mode,
+        taken: &mut FxHashSet<Probe>,
+    ) -> Result<()> {
+        let (biases, has_patches) = (Mapping::biases(pid, file.binary), self.has_patches(pid));
+        let (&[bias], Some(areas)) = (&biases[..], self.areas.get_mut(&pid)) else {
+            // A uprobe applies to every instance of a file, and one of them may have patches.
+            taken.extend(added.iter().filter(|_| biases.len() > 1 && has_patches));
+            ensure!(taken.is_empty(), "{} is loaded twice", file.binary.name());
+            return Ok(());
+        };
+        let memory = Memory::writable(pid).inspect_err(|_| taken.extend(added)).context(NO_ACCESS)?;
+        *areas = areas.iter().filter_map(|area| Area::around(&memory, area.start)).collect();
+        let mut planner = Planner { file, memory: &memory, areas, bias, changes: Changes::default() };
+        file.binary.with(|image| planner.plan(image, [added, removed], mode));
+        let Changes { writes, moves, semaphores, replaced, hooked } = planner.changes;
+        taken.extend(replaced);
+        if writes.is_empty() {
+            return Ok(());
+        }
+        let needs_own = mode != Mode::Unused && self.suspension.is_none();
+        let mut own = needs_own.then(|| self.new_suspension(pid, true)).transpose()?;
+        // A thread that is moved to a trampoline is right there whether or not the writes succeed.
+        own.as_mut().or(self.suspension.as_mut()).map_or(Ok(()), |threads| threads.redirect(&memory, &moves))?;
+        taken.extend(hooked);
+        writes.iter().try_for_each(|(address, bytes)| memory.write(*address, bytes))?;
+        for semaphore in semaphores {
+            memory.write(semaphore, &memory.read::<u16>(semaphore, 0).unwrap_or(0).wrapping_add(1).to_ne_bytes())?;
+        }
+        info!("process {pid}: {} of {} probes in {} are patches", taken.len(), added.len(), file.binary.name());
+        Ok(())
+    }
+}
