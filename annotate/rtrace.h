@@ -31,10 +31,12 @@ __asm__(".pushsection .rtrace, \"\", @progbits\n.byte 1\n.popsection");
 #define RTRACE_FUNCTION __attribute__((noinline, patchable_function_entry(3)))
 #endif
 
-/* The note shares its function's section group, so that the linker keeps or discards both. */
+/* A second, longer `nop` leaves room for a jump. The note shares its function's section group, so that the linker
+ * keeps or discards both. */
 #define RTRACE_PROBE_(probe, arguments, ...)                                     \
     __asm__ __volatile__(                                                        \
         "871: nop\n"                                                             \
+        ".byte 0x0f, 0x1f, 0x40, 0x00\n"                                         \
         ".pushsection .note.stapsdt, \"?\", @note\n"                             \
         ".balign 4\n"                                                            \
         ".long 8, 873f - 872f, 3\n"                                              \

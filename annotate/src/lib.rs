@@ -18,10 +18,12 @@ macro_rules! probe {
         let (_name, _value): (&str, i64) = ($name, $value);
         #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
         #[allow(named_asm_labels, reason = "`.ifndef` defines it once")]
-        // SAFETY: the only instruction is a `nop`, and all the data goes to other sections.
+        // SAFETY: the only instructions are `nop`s, and all the data goes to other sections.
         unsafe {
             core::arch::asm!(
                 "871: nop",
+                // A longer `nop`, which leaves room for a jump.
+                ".byte 0x0f, 0x1f, 0x40, 0x00",
                 ".pushsection .note.stapsdt, \"?\", @note",
                 ".balign 4",
                 ".long 8, 873f - 872f, 3",

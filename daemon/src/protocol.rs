@@ -24,8 +24,6 @@ pub struct Opening {
     pub metrics: Option<Vec<String>>,
     pub starts_paused: bool,
     pub has_budget: bool,
-    /// Report the processes whose probes are hot.
-    pub moves_probes: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -144,6 +142,8 @@ pub enum Setting {
     Hazards(u8),
     /// The job has annotations that pause and resume the recording.
     HasSwitches,
+    /// Probes may move into the job's processes, so those whose probes are hot are to be reported.
+    MovesProbes,
     /// Open MPI's libraries have a `SITE_WAIT` probe, which finds the statuses that the job ignores.
     FollowsWaits,
     /// How far below the top of its frame `mca_pml_ucx_recv` keeps what UCX has received.

@@ -33,7 +33,7 @@ pub const REQUIREMENTS: [Requirement; 5] = [
         name: "privilege",
         is_met: is_privileged,
         remedy: "probes need root (CAP_SYS_ADMIN and CAP_SYS_PTRACE); run rtrace with sudo (the job still runs as you), \
-            or ask an administrator to start `rtrace daemon`; until then, `rtrace run` records only MPI calls",
+            or ask an administrator to start `rtrace daemon`; until then, `rtrace run` works without eBPF",
     },
     Requirement {
         name: "process descriptors",

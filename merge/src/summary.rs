@@ -35,8 +35,10 @@ pub struct Summary {
     pub stuck: Vec<Stuck>,
     /// The ranks that called `MPI_Abort` or were killed by a signal, earliest first.
     pub deaths: Vec<(String, Option<i32>)>,
-    /// The largest share of its process's lifetime that any thread spent in probes; `None` if that was not measured.
+    /// The share of the job's time that tracing has taken; `None` if that was not measured.
     pub overhead: Option<f64>,
+    /// The part of `overhead` in which the job waited for rtrace.
+    pub stalls: f64,
     /// The overhead is high, and comes mostly from uprobes on MPI calls.
     pub would_gain_from_fast: bool,
     /// The names and pids of the processes that were still running at the end.

@@ -140,6 +140,7 @@ static __always_inline int is_duplicate_hit(struct frames *last, struct register
 }
 
 static __always_inline void handle_site(struct thread *thread, struct registers *registers) {
+    if (blocked_signals(bpf_get_current_task_btf()) == BUSY_SIGNALS) return;
     thread->now = bpf_ktime_get_ns();
     union {
         __u64 bits;

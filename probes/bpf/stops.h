@@ -13,10 +13,14 @@ RING(late_notices, 1 << 18);
 
 enum { SIGKILL = 9, SIGCHLD = 17, SIGSTOP = 19, SIGURG = 23, SIGWINCH = 28 };
 
-static __always_inline int is_blocked(struct task_struct *task, int signal) {
+static __always_inline __u64 blocked_signals(struct task_struct *task) {
     __u64 blocked = 0;
     bpf_core_read(&blocked, sizeof blocked, &task->blocked);
-    return blocked >> (signal - 1) & 1;
+    return blocked;
+}
+
+static __always_inline int is_blocked(struct task_struct *task, int signal) {
+    return blocked_signals(task) >> (signal - 1) & 1;
 }
 
 /// A signal that is ignored by default has no effect if the helper dies before it can suppress the signal.

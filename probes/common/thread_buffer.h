@@ -27,6 +27,10 @@
 #define THREAD_BUFFER_CALLERS 4096
 #define THREAD_BUFFER_STATE_BYTES (THREAD_BUFFER_CALLERS_AT + 8 * THREAD_BUFFER_CALLERS)
 
+/// The signals that the preloaded library blocks while it does its own work: all but SIGKILL, SIGSTOP and SIGSYS. The
+/// BPF probes take this mask as a sign that a call of the C library is not the job's.
+#define BUSY_SIGNALS (~(1ull << 8 | 1ull << 18 | 1ull << 30))
+
 /// Why a process connects to the recorder.
 enum purpose : uint32_t {
     /// The process has loaded MPI. The reply has a `table`, the `control_block` and, with eBPF, the `marks` map.
@@ -112,7 +116,8 @@ struct control_block {
     __u32 has_stalled;
     /// Events that were lost because signal handlers had interrupted all of a thread's buffers.
     __u32 nested_losses;
-    __u32 unreadable_names, reserved;
+    __u32 unreadable_names;
+    __u32 has_budget;
     /// The recorder has no perf events, so each thread samples itself after this many nanoseconds of CPU time.
     __u32 timer_period;
     /// The user's last switch of the recording, as `switch_word` packs it.

@@ -6,8 +6,8 @@
 #include "recorder.h"
 
 #define CLOCK_SAMPLES 64
-/// Recording an event takes about this many times as long as reading the cycle counter.
-#define CLOCK_READINGS_PER_EVENT 4
+/// A hook takes about this many times as long as reading the cycle counter. An MPI call counts as three hooks.
+#define CLOCK_READINGS_PER_EVENT 2
 
 static inline struct buffer_use *nth_use(struct thread *thread, __u64 nth) {
     return (struct buffer_use *)((void *)thread + THREAD_BUFFER_USES_AT) + nth % THREAD_BUFFER_USES;

@@ -8,6 +8,9 @@
 #include "areas.h"
 #include "r.h"
 
+/// This many calls in a pause cost about as much as one that is recorded.
+#define PAUSED_CALLS_PER_RECORD 3
+
 /// No recorded function of this thread is open below this stack address.
 static __thread __u64 lowest_open;
 
@@ -48,12 +51,13 @@ COLD void note_called(__u32 function) {
     __atomic_fetch_add(&control_block->called_count, 1, __ATOMIC_RELEASE);
 }
 
-static __always_inline void write_step(struct thread *thread, enum step step, __u64 place, __u64 subject, __u32 words) {
+/// `has_time` means that the same hook has just written an entry, and the exit gets the time of that.
+static __always_inline void write_step(struct thread *thread, enum step step, __u64 place, __u64 subject, __u32 words,
+                                       int has_time) {
     int is_ordinary = !(place & PLACE_SIGNAL_STACK) && step < STEP_UNWOUND;
     begin_update(thread);
     lowest_open = is_ordinary ? place + (step == STEP_RETURNED) : 0;
-    thread->now = read_clock(&thread->clock);
-    thread->tally.traps++;
+    if (!has_time) thread->now = read_clock(&thread->clock), thread->tally.traps++;
     if (__builtin_expect(thread->call.sp || thread->tally.polls.count, 0)) {
         write_deferred_records(thread);
         if (step == STEP_UNWOUND && thread->call.sp && place > thread->call.sp && !(place & PLACE_SIGNAL_STACK))
@@ -65,35 +69,47 @@ static __always_inline void write_step(struct thread *thread, enum step step, __
 
 COLD void write_rare_step(struct thread *thread, enum step step, __u64 place) {
     if (step != STEP_UNWOUND) store_relaxed(&has_fibers, 1);
-    write_step(thread, step, place, 0, 1);
+    write_step(thread, step, place, 0, 1, 0);
 }
 
-static __always_inline void handle_entry(struct thread *thread, const struct registers *registers,
-                                         struct site_cookie site, __u64 place) {
-    if (site.begins == BEGINS_SUSPEND) return write_rare_step(thread, STEP_SUSPENDED, place);
+/// Tells `--budget` what the hooks cost while the recording is off.
+COLD void write_unrecorded(struct thread *thread, __u32 function) {
+    __u64 lowest = lowest_open;
+    write_step(thread, STEP_UNRECORDED, 0, function, 2, 0);
+    lowest_open = lowest;
+}
+
+/// Returns whether it has recorded the entry of a function.
+static __always_inline int handle_entry(struct thread *thread, const struct registers *registers,
+                                        struct site_cookie site, __u64 place) {
+    if (site.begins == BEGINS_SUSPEND) return write_rare_step(thread, STEP_SUSPENDED, place), 0;
     if (site.begins == BEGINS_FORK_FIRST) watch_address(first_argument(registers), PURPOSE_FORKS);
     if (site.begins == BEGINS_FORK_THIRD) watch_address(third_argument(registers), PURPOSE_FORKS);
-    if (has_bit(control_block->dropped, site.subject) && site.subject < MAX_FUNCTIONS) {
-        watch_address(record_of(registers)->data.address, PURPOSE_DROPPED);
-        return;
+    if (has_bit(control_block->dropped, site.subject) && site.subject < MAX_FUNCTIONS)
+        return watch_address(record_of(registers)->data.address, PURPOSE_DROPPED), 0;
+    if (is_paused(thread)) {
+        static __thread __u32 calls;
+        if (control_block->has_budget && ++calls % PAUSED_CALLS_PER_RECORD == 0) write_unrecorded(thread, site.subject);
+        return 0;
     }
-    if (is_paused(thread)) return;
     if (!has_bit(control_block->called, site.subject)) note_called(site.subject);
-    write_step(thread, STEP_ENTERED, place, site.subject | (__u64)(site.flags & (MARK_JUMPS | MARK_RESTARTS)) << 32, 2);
+    __u64 subject = site.subject | (__u64)(site.flags & (MARK_JUMPS | MARK_RESTARTS)) << 32;
+    write_step(thread, STEP_ENTERED, place, subject, 2, 0);
+    return 1;
 }
 
 static __always_inline void handle_exit(struct thread *thread, const struct registers *registers,
-                                        struct site_cookie site, __u64 place, __u64 slot) {
+                                        struct site_cookie site, __u64 place, __u64 slot, int has_time) {
     if (site.ends == ENDS_UNWIND || site.ends == ENDS_RESUME)
         return write_rare_step(thread, site.ends == ENDS_UNWIND ? STEP_UNWOUND : STEP_RESUMED, place);
     if (site.ends >= ENDS_RETURN_IF && !is_condition_true(condition_flags(registers), site.ends)) return;
     if (place < lowest_open + (site.ends == ENDS_CONTINUE)) return;
     if (site.ends == ENDS_JUMP) {
         __u64 target = *(const __u64 *)slot;
-        return write_step(thread, watch_address(target, PURPOSE_RETURNS) ? STEP_JUMPED : STEP_JUMPED_UNSEEN, place,
-                          target, 2);
+        enum step step = watch_address(target, PURPOSE_RETURNS) ? STEP_JUMPED : STEP_JUMPED_UNSEEN;
+        return write_step(thread, step, place, target, 2, has_time);
     }
-    write_step(thread, site.ends == ENDS_CONTINUE ? STEP_CONTINUED : STEP_RETURNED, place, 0, 1);
+    write_step(thread, site.ends == ENDS_CONTINUE ? STEP_CONTINUED : STEP_RETURNED, place, 0, 1, has_time);
 }
 
 /// Returns the name's size including the NUL, or 0 if it cannot be read. A page is checked only the first time.
@@ -133,8 +149,8 @@ static __always_inline void handle_site(struct thread *thread, const struct regi
     if (site.begins >= BEGINS_ANNOTATION) return handle_annotation(thread, registers, site);
     __u64 slot = (site.flags & FLAG_FRAME_POINTER ? frame_pointer(registers) : stack_pointer(registers)) + 8 * site.words;
     __u64 place = is_on_signal_stack(slot) ? slot | PLACE_SIGNAL_STACK : slot;
-    if (site.begins) handle_entry(thread, registers, site, place);
-    if (site.ends) handle_exit(thread, registers, site, place, slot);
+    int has_time = site.begins && handle_entry(thread, registers, site, place);
+    if (site.ends) handle_exit(thread, registers, site, place, slot, has_time);
 }
 
 static __attribute__((noinline)) void handle_runtime(struct thread *thread, const struct hook_data *hook) {

@@ -21,8 +21,7 @@ static int find_file(struct dl_phdr_info *info, size_t bytes, void *wanted) {
     return file->path != 0;
 }
 
-static void report_file(void *argument) {
-    const struct loaded_file *file = argument;
+static void report_file(const struct loaded_file *file) {
     struct recorder_request request = {.purpose = PURPOSE_LOADED, .detail = file->files, .address = file->address};
     if (file->path && strlen(file->path) < sizeof request.text) strcpy((char *)request.text, file->path);
     request_patches(request);
@@ -32,7 +31,6 @@ static void report_file(void *argument) {
 static void note_loaded(void *address) {
     static __u64 loads_at_start, loads_seen, unloads_seen;
     static long seccomp_at_start;
-    KEEP_ERRNO;
     find_recorder();
     struct loaded_file file = {(__u64)address};
     if (!recorder_bytes || !prepare_process() || !dl_iterate_phdr(find_file, &file) || file.loads == loads_at_start)
@@ -45,13 +43,15 @@ static void note_loaded(void *address) {
     if (file.unloads != unloads_seen && area_count) forget_watches();
     file.files = is_start ? FILES_FIRST : file.loads > loads_seen + 1 ? FILES_SEVERAL : FILES_ONE;
     loads_seen = file.loads, unloads_seen = file.unloads;
-    run_unnoticed(report_file, &file);
+    report_file(&file);
     // With RTLD_DEEPBIND, the program would never call this library's `MPI_Init`.
     if (!is_start && !table && strstr(file.path, "/libmpi")) set_up();
 }
 
 /// The start-up code of every program and library calls this function of `gprof`, if some file defines it.
-__attribute__((visibility("default"))) void __gmon_start__(void) { note_loaded(__builtin_return_address(0)); }
+__attribute__((visibility("default"))) void __gmon_start__(void) {
+    run_unnoticed(note_loaded, __builtin_return_address(0));
+}
 
 static void *next_vfork, *next_sigaltstack;
 
@@ -70,11 +70,12 @@ __attribute__((used)) static void *prepare_signal_stack(void) {
     return next_sigaltstack ?: next_lookup()(RTLD_NEXT, "sigaltstack");
 }
 
-__attribute__((constructor)) static void start(void) {
-    KEEP_ERRNO;
+static void initialise(void *unused) {
     // A lookup is not safe in a signal handler, where these two may be called.
     next_vfork = next_lookup()(RTLD_NEXT, "vfork"), next_sigaltstack = next_lookup()(RTLD_NEXT, "sigaltstack");
     note_loaded((void *)stubs);
     if (!table && next_lookup()(RTLD_NEXT, "PMPI_Init")) set_up();
     dlerror();
 }
+
+__attribute__((constructor)) static void start(void) { run_unnoticed(initialise, 0); }

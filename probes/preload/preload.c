@@ -52,7 +52,7 @@ static __always_inline void enter(struct thread *thread, const struct hook *hook
     }
     read_inputs(thread, &table->library, plan);
     supply_status(thread, saved);
-    thread->tally.traps += 2;
+    thread->tally.traps += 3;
     if (plan->poll && must_end_fold(thread)) write_polls(thread);
     call->entered = thread->now = read_clock(&thread->clock);
     if (!plan->poll) write_enter(thread, plan);

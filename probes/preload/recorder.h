@@ -17,11 +17,13 @@
 #define SPARE_BUFFERS 64
 /// The timeout is long, because the recorder may be busy reading the files of many ranks.
 #define REPLY_TIMEOUT_SECONDS 120
-#define RETRY(call)                                       \
-    ({                                                    \
-        long outcome;                                     \
-        while ((outcome = (call)) < 0 && errno == EINTR); \
-        outcome;                                          \
+/// Repeats a system call that a signal has interrupted. Sets `errno` if it fails.
+#define RETRY(...)                                              \
+    ({                                                          \
+        long outcome;                                           \
+        while ((outcome = system_call(__VA_ARGS__)) == -EINTR); \
+        if (outcome < 0) errno = -outcome;                      \
+        outcome;                                                \
     })
 
 static struct sockaddr_un recorder = {AF_UNIX};
@@ -59,7 +61,7 @@ static void close_reply(const struct reply *reply) {
     for (int nth = 0; nth < reply->count; nth++) syscall(SYS_close, reply->descriptors[nth]);
 }
 
-/// Uses raw system calls, because the C library's wrappers are thread cancellation points.
+/// Uses raw system calls: the C library's wrappers are thread cancellation points, and samples would blame them.
 static struct reply send_request(struct recorder_request request) {
     struct reply reply = {{ANSWER_FAILED}};
     if (!recorder_bytes) return reply;
@@ -77,9 +79,9 @@ static struct reply send_request(struct recorder_request request) {
     struct iovec content = {&reply.content, sizeof reply.content};
     struct msghdr message = {
         .msg_iov = &content, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
-    if (RETRY(syscall(SYS_connect, connection, &recorder, recorder_bytes)) < 0 ||
-        RETRY(syscall(SYS_sendto, connection, &request, sizeof request, MSG_NOSIGNAL, 0, 0)) < 0 ||
-        RETRY(syscall(SYS_recvmsg, connection, &message, MSG_CMSG_CLOEXEC)) < 0) {
+    if (RETRY(SYS_connect, connection, &recorder, recorder_bytes) < 0 ||
+        RETRY(SYS_sendto, connection, &request, sizeof request, MSG_NOSIGNAL, 0, 0) < 0 ||
+        RETRY(SYS_recvmsg, connection, &message, MSG_CMSG_CLOEXEC) < 0) {
         reply.error = errno;
     } else if (control.header.cmsg_type == SCM_RIGHTS) {
         reply.count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);

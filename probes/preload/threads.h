@@ -34,7 +34,7 @@ static __always_inline int has_requested_buffer(void) { return tls.generation ==
 /// own, since a fiber may have little room.
 COLD void run_unnoticed(void (*work)(void *), void *argument) {
     static void *spare_stack;
-    __u64 all = -1, before;
+    __u64 all = BUSY_SIGNALS, before;
     system_call(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, sizeof all);
     int was_busy = tls.is_busy;
     tls.is_busy = 1;

@@ -22,6 +22,7 @@ int main(int argc, char **argv) {
     if (rank == 1) CALL(MPI_Recv, &value, 1, type, 0, 0, world, MPI_STATUS_IGNORE);
     // RTLD_NEXT must search from the program, not from a preloaded library.
     Dl_info next;
-    if (rank == 0) printf("%d %s\n", dladdr(dlsym(RTLD_NEXT, "puts"), &next), dlerror() ?: next.dli_sname);
+    int is_found = dladdr(dlsym(RTLD_NEXT, "puts"), &next);
+    if (rank == 0) printf("%d %s\n", is_found, dlerror() ?: next.dli_sname);
     return CALL(MPI_Finalize);
 }

@@ -1,4 +1,4 @@
-// Calls a function of one of four shapes, and prints the nanoseconds that a call took. usage: shapes FUNCTION CALLS
+// Calls a function of one of five shapes, and prints the nanoseconds that a call took. usage: shapes FUNCTION CALLS
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -26,9 +26,13 @@ SHAPE long checked(long value) {
 /// It may throw, and ends soon after a call.
 SHAPE long opaque(long value) { return value * unknown(value); }
 
+/// It ends in a jump to a function that is not traced.
+SHAPE long passes(long value) { return unknown(value); }
+
 int main(int, char **words) {
     auto is = [&](const char *name) { return !std::strcmp(words[1], name); };
-    long (*volatile function)(long) = is("tiny") ? tiny : is("closed") ? closed : is("checked") ? checked : opaque;
+    long (*volatile function)(long) =
+        is("tiny") ? tiny : is("closed") ? closed : is("checked") ? checked : is("opaque") ? opaque : passes;
     long calls = std::atol(words[2]);
     auto start = std::chrono::steady_clock::now();
     for (long call = 0; call < calls; call++) sink = function(call);

@@ -88,6 +88,8 @@ pub struct Scene {
     temporary: TempDir,
     /// The options that `trace` always passes.
     options: &'static str,
+    /// rtrace runs without capabilities, and so without eBPF.
+    is_unprivileged: bool,
 }
 
 impl Default for Scene {
@@ -101,7 +103,7 @@ impl Default for Scene {
             fs::set_permissions(folder.path(), Permissions::from_mode(mode)).unwrap();
             folder
         });
-        Self { folder, temporary, options: "" }
+        Self { folder, temporary, options: "", is_unprivileged: false }
     }
 }
 
@@ -119,9 +121,33 @@ impl Scene {
         [Self::uprobes, Self::fast].into_iter().map(|make| make()).inspect(|scene| println!("with {:?}", scene.options))
     }
 
+    pub fn unprivileged() -> Self {
+        Self { is_unprivileged: true, ..Self::default() }
+    }
+
     /// Those two, and the default, in which probes move into the process while it runs.
-    pub fn tiers() -> impl Iterator<Item = Self> {
+    pub fn with_ebpf() -> impl Iterator<Item = Self> {
         Self::both().chain(std::iter::once_with(Self::default).inspect(|_| println!("by default")))
+    }
+
+    /// Every way to probe a function.
+    pub fn tiers() -> impl Iterator<Item = Self> {
+        Self::with_ebpf().chain(std::iter::once_with(Self::unprivileged).inspect(|_| println!("without privilege")))
+    }
+
+    /// The scenes in which probes are patches, or become patches.
+    pub fn patched() -> impl Iterator<Item = Self> {
+        Self::tiers().filter(Self::is_fast)
+    }
+
+    pub fn has_ebpf(&self) -> bool {
+        !self.is_unprivileged
+    }
+
+    /// The command `rtrace run`, with the scene's options.
+    pub fn rtrace_run(&self) -> String {
+        let before = if self.is_unprivileged { "setpriv --bounding-set=-all --inh-caps=-all " } else { "" };
+        format!("{before}rtrace run {}", self.options)
     }
 
     /// Both kinds of scene, for each MPI library.
@@ -201,7 +227,7 @@ impl Scene {
 
     /// Runs `rtrace run` with the output folder `out`, which `archive` reads.
     pub fn trace(&self, arguments: &str) -> Outcome {
-        self.run(&format!("rtrace run -o out --force {} {arguments}", self.options))
+        self.run(&format!("{} -o out --force {arguments}", self.rtrace_run()))
     }
 
     pub fn trace_ranks(&self, mpi: Mpi, ranks: usize, command: &str) -> Outcome {

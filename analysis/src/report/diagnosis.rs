@@ -121,7 +121,7 @@ fn unknown_waits(Report { quality, .. }: &Report) -> Option<Finding> {
 /// The time that the tracer adds to the calls is not the program's fault.
 fn small_messages(report: &Report, total: TotalTime) -> Option<Finding> {
     let Traffic { small_messages: count, small_message_seconds, .. } = report.traffic;
-    let seconds = small_message_seconds - report.quality.overhead.unwrap_or(0.0) * total.seconds;
+    let seconds = small_message_seconds - report.quality.probe_overhead * total.seconds;
     let flood = finding(seconds.max(0.0), total, |cost| {
         format!(
             "{count} messages have at most {SMALL_BYTES} bytes each, and take {cost} apart from waiting; send fewer and larger ones"
@@ -134,7 +134,7 @@ fn small_messages(report: &Report, total: TotalTime) -> Option<Finding> {
 /// MPI calls that are slow although nobody is late. As above, unknown waits and the tracer's time must not count.
 fn transfer(report: &Report) -> Option<Finding> {
     let working = report.efficiency.as_ref()?.without_start_and_end.as_ref()?;
-    let seconds = (1.0 - working.transfer) * working.seconds - report.quality.overhead.unwrap_or(0.0) * report.seconds;
+    let seconds = (1.0 - working.transfer) * working.seconds - report.quality.probe_overhead * report.seconds;
     let slow = finding(seconds.max(0.0), TotalTime::unlabelled(report.seconds), |cost| {
         format!(
             "MPI calls on the critical path take {cost}, apart from waiting; move less data, or overlap it with work"
@@ -205,7 +205,7 @@ fn interference(report: &Report, total: TotalTime) -> impl Iterator<Item = Findi
         .map(|region| finding(region.inclusive.seconds, total, |cost| format!("garbage collection takes {cost}")));
     // Probes cost most in a loop that polls, where the thread has nothing else to do.
     let polling = ratio(report.wait_states.longest_polling_seconds, report.seconds);
-    let overhead = report.quality.overhead.filter(|&share| share - polling > 0.05).map(|share| {
+    let overhead = Some(report.quality.probe_overhead).filter(|&share| share - polling > 0.05).map(|share| {
         finding(share * total.seconds, total, |_| {
             format!(
                 "tracing itself takes about {:.0}% of the busiest process's time, so short calls look too long",

@@ -1,7 +1,10 @@
 //! Finds the functions in which one thread has spent more time than others.
 
 use super::call_tree::CallTree;
-use crate::trace::{NONE, Owner};
+use crate::{
+    trace::{NONE, Owner},
+    units::ratio,
+};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -43,16 +46,29 @@ impl Excess {
         self.samples += other.samples;
     }
 
-    /// The shares add up to 1, unless there is no culprit. The largest comes first.
+    /// The part of the excess that the thread has spent in rtrace's probes, or stopped by rtrace.
+    pub fn tracer_share(&self, tree: &CallTree<'_>) -> f64 {
+        let sum = |of_tracer: bool| {
+            self.by_node
+                .iter()
+                .filter(|&(&node, _)| is_tracer(tree, node) == of_tracer)
+                .map(|it| it.1)
+                .sum::<f64>()
+                .max(0.0)
+        };
+        if self.samples < MIN_SAMPLES { 0.0 } else { ratio(sum(true), sum(true) + sum(false)) }
+    }
+
+    /// The tracer is never one. The shares add up to 1, unless there is no culprit. The largest comes first.
     pub fn culprits(&self, tree: &CallTree<'_>) -> Vec<Culprit> {
+        let own = || self.by_node.iter().filter(|&(&node, _)| !is_tracer(tree, node));
         let mut inclusive = FxHashMap::<u32, f64>::default();
-        for (&node, weight) in &self.by_node {
+        for (&node, weight) in own() {
             tree.outwards(node).for_each(|outer| *inclusive.entry(outer).or_default() += weight);
         }
-        let least = MIN_SHARE * self.by_node.values().map(|weight| weight.max(0.0)).sum::<f64>();
+        let least = MIN_SHARE * own().map(|(_, weight)| weight.max(0.0)).sum::<f64>();
         // A parent has a lower number than its children, and `NONE` is to come last.
-        let mut pending: BTreeMap<_, _> =
-            self.by_node.iter().map(|(&node, &weight)| (node.wrapping_add(1), weight)).collect();
+        let mut pending: BTreeMap<_, _> = own().map(|(&node, &weight)| (node.wrapping_add(1), weight)).collect();
         let mut found = vec![];
         while let Some((key, weight)) = pending.pop_last().filter(|_| self.samples >= MIN_SAMPLES) {
             match key.wrapping_sub(1) {
@@ -75,6 +91,10 @@ impl Excess {
         culprits.sort_by(|one, other| other.share.total_cmp(&one.share));
         culprits
     }
+}
+
+fn is_tracer(tree: &CallTree<'_>, node: u32) -> bool {
+    node != NONE && tree.function(node).name == "[rtrace]"
 }
 
 /// Goes outwards from a helper function to the caller that a user would name, as long as that is just as unbalanced.

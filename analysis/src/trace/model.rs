@@ -33,6 +33,8 @@ pub struct Trace {
     pub end: i64,
     /// rtrace's estimate of its overhead, as a share of the run.
     pub overhead: Option<f64>,
+    /// The part of `overhead` in which the job waited for rtrace, mostly while it loaded files.
+    pub stalls: f64,
     /// rtrace's estimate of how far the hosts' clocks may disagree, in seconds.
     pub clock_uncertainty: Option<f64>,
     /// The sends, receives and collectives that appear only as regions, without an MPI record.

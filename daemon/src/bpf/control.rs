@@ -81,6 +81,7 @@ impl Control {
             }
             Setting::Hazards(hazards) => self.configure(|settings| settings.hazards = hazards.into())?,
             Setting::HasSwitches => self.configure(|settings| settings.has_switches = 1)?,
+            Setting::MovesProbes => self.configure(|settings| settings.moves_probes = 1)?,
             Setting::FollowsWaits => self.configure(|settings| settings.follows_waits = 1)?,
             Setting::UcxReceive { offset_in_page, depth } => _ = self.ucx_receives.insert(offset_in_page, depth, 0),
             Setting::Watch { pid, address, has_probe } => {

@@ -48,7 +48,6 @@ pub fn open(requests: &MessageSocket, caller: &Caller) -> Result<Option<(Probes,
     probes.control.configure(|settings| {
         (settings.helper, settings.is_restricted) = (std::process::id(), caller.is_restricted().into());
         settings.metrics_bytes = if metrics.slots.is_empty() { 0 } else { metrics.record_bytes() as u32 };
-        settings.moves_probes = opening.moves_probes.into();
         (settings.counters, settings.has_budget) = (metrics.counters.len() as u32, opening.has_budget.into());
         (settings.paused, settings.records_off_cpu) = (opening.starts_paused.into(), opening.sched.into());
     })?;

@@ -12,18 +12,18 @@ use std::collections::BinaryHeap;
 const PARTS: f64 = 1e6;
 
 /// `None` if the costs of the probes are unknown.
-pub fn overhead(job: &Job<'_>) -> Option<f64> {
-    (0..job.input.hosts.len()).filter_map(|host| on_host(job, host)).reduce(f64::max)
+pub fn overhead(job: &Job<'_>, counts_stalls: bool) -> Option<f64> {
+    (0..job.input.hosts.len()).filter_map(|host| on_host(job, host, counts_stalls)).reduce(f64::max)
 }
 
-fn on_host(job: &Job<'_>, host: usize) -> Option<f64> {
+fn on_host(job: &Job<'_>, host: usize, counts_stalls: bool) -> Option<f64> {
     let (tree, metadata) = (&job.input.tree, &job.input.hosts[host].spool.metadata);
     let (mut costs, mut stalls) = (None, FxHashMap::<u32, Vec<(u64, u64)>>::default());
     for entry in metadata {
         match entry {
             &Metadata::Cost { trap, step } => costs = Some((trap as f64, step as f64)),
             Metadata::ThreadBuffer { .. } => _ = costs.get_or_insert((0.0, 0.0)),
-            Metadata::Stalls { stalls: all } => {
+            Metadata::Stalls { stalls: all } if counts_stalls => {
                 all.iter().for_each(|&(pid, time, stalled)| stalls.entry(pid).or_default().push((time, stalled)));
             }
             _ => {}

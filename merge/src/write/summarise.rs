@@ -26,6 +26,7 @@ pub fn summarise(job: &Job<'_>, sources: &impl Source, registry: &Registry, tota
             && tree.recording(process).is_whole
             && !is_attached
     });
+    let [with_stalls, in_probes] = [true, false].map(|counts_stalls| overhead(job, counts_stalls));
     let mut summary = Summary {
         ranks: job.worlds.members().len(),
         processes: groups.len(),
@@ -41,7 +42,8 @@ pub fn summarise(job: &Job<'_>, sources: &impl Source, registry: &Registry, tota
             .iter()
             .map(|region| CallTotal { name: region.name.clone(), ..CallTotal::default() })
             .collect(),
-        overhead: overhead(job),
+        overhead: with_stalls,
+        stalls: with_stalls.zip(in_probes).map_or(0.0, |(all, part)| all - part),
         survivors: survivors.map(|process| (tree.program(process.index).name().into(), process.pid)).collect(),
         warnings: warnings(job),
         ..Summary::default()
@@ -64,8 +66,7 @@ pub fn summarise(job: &Job<'_>, sources: &impl Source, registry: &Registry, tota
     summary.calls.retain(|total| total.count > 0);
     let (mpi, others): (Vec<_>, Vec<_>) = summary.calls.iter().partition(|total| total.name.starts_with("MPI_"));
     let [mpi, others] = [mpi, others].map(|all| all.iter().map(|total| total.count).fold(0, u64::saturating_add));
-    summary.would_gain_from_fast =
-        !is_attached && !is_fast(job) && mpi > others && summary.overhead > Some(HIGH_OVERHEAD);
+    summary.would_gain_from_fast = !is_attached && !is_fast(job) && mpi > others && in_probes > Some(HIGH_OVERHEAD);
     summary.calls.sort_by_key(|total| Reverse(total.time));
     sources.report(job, &mut summary);
     summary.warnings = summary.warnings.drain(..).collect::<IndexSet<_>>().into_iter().collect();

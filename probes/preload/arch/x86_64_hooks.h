@@ -22,9 +22,7 @@ struct registers {
 
 /// The part of a trampoline that describes a hook.
 struct hook_record {
-    __u32 offset;
-    /// How many bytes lie on the stack that the probed instruction has not pushed yet.
-    __u32 pushed;
+    __u32 offset, may_return;
     struct hook_data data;
 };
 
@@ -36,7 +34,7 @@ static inline const struct hook_record *record_of(const struct registers *regist
 }
 
 static inline __u64 stack_pointer(const struct registers *registers) {
-    return (__u64)(registers + 1) + RED_ZONE_BYTES + record_of(registers)->pushed;
+    return (__u64)(registers + 1) + RED_ZONE_BYTES;
 }
 
 #define frame_pointer(registers) ((registers)->bp)

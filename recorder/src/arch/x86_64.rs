@@ -1,6 +1,7 @@
 //! x86-64 with the System V ABI.
 
 use libc::c_long;
+use nix::unistd::Pid;
 use rtrace_binary::{arch::register_number, elf::KnownRegisters};
 
 /// DWARF's number for `rsp`.
@@ -71,6 +72,11 @@ pub fn annotation_registers(arguments: &str) -> Option<u32> {
 
 /// The byte with which the kernel replaces a probed instruction.
 pub const BREAKPOINT: u8 = 0xcc;
+
+pub fn has_shadow_stacks(pid: Pid) -> bool {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    status.lines().any(|line| line.starts_with("x86_Thread_features:") && line.contains("shstk"))
+}
 
 /// If `words` are the part of a signal's saved context from the stack pointer on, returns that stack pointer and the
 /// index of the instruction pointer. They are followed by the flags, and by the segment selectors of 64-bit user code.

@@ -2,6 +2,7 @@
 
 use crate::{
     arch::{CYCLE_COUNTER_CLOCK_SOURCE, SYNC_SHARED, full_fence},
+    options::Options,
     shared_memory::{self, SharedMemory},
 };
 use rtrace_probes::layout;
@@ -40,7 +41,11 @@ impl ControlBlock {
     }
 
     /// Call it before the job starts. With a period, the job's threads sample themselves.
-    pub fn set_timer_period(&self, period: Option<u32>) {
+    pub fn configure(&self, options: &Options, period: Option<u32>) {
+        self.switch(0, !options.starts_paused);
+        self.memory
+            .u32_at(offset_of!(layout::ControlBlock, has_budget))
+            .store(options.budget.is_some().into(), SYNC_SHARED);
         self.memory.u32_at(offset_of!(layout::ControlBlock, timer_period)).store(period.unwrap_or(0), SYNC_SHARED);
     }
 

@@ -4,10 +4,11 @@ use super::{
     areas::Area,
     planner::{Changes, Mode, PatchedFile, Planner},
     probe::Probe,
+    signal_frames::possible_stacks,
     suspension::Suspension,
 };
 use crate::{
-    arch::BREAKPOINT,
+    arch::{BREAKPOINT, has_shadow_stacks},
     helper::Helper,
     process::{Mapping, Memory},
 };
@@ -18,7 +19,7 @@ use std::{
     thread,
     time::{Duration, Instant},
 };
-use tracing::info;
+use tracing::{Level, debug, enabled, info};
 
 const NO_ACCESS: &str = "rtrace may not write to its memory; see kernel.yama.ptrace_scope";
 /// More than a hook, its trampoline and their rows take on average.
@@ -32,8 +33,7 @@ pub struct Patcher {
     /// `None` without eBPF.
     helper: Option<Helper>,
     areas: FxHashMap<Pid, Vec<Area>>,
-    /// The job has signal handlers that may switch between fibers. A suspended fiber may then have been interrupted at
-    /// any instruction, so code that has run cannot be patched.
+    /// The job has signal handlers that may switch between fibers. A signal's context may then be anywhere in memory.
     pub switches_in_handlers: bool,
     /// Set between `suspend` and `resume`.
     suspension: Option<Suspension>,
@@ -90,8 +90,8 @@ impl Patcher {
     }
 
     fn new_suspension(&self, pid: Pid, may_wait: bool) -> Result<Suspension> {
-        ensure!(!self.switches_in_handlers, "the job's signal handlers may switch between fibers");
-        Suspension::new(pid, self.helper.as_ref(), may_wait)
+        let fibers = if self.switches_in_handlers { possible_stacks(pid)? } else { vec![] };
+        Suspension::new(pid, self.helper.as_ref(), may_wait).map(|threads| threads.with_fibers_in(fibers))
     }
 
     pub fn resume(&mut self) {
@@ -128,10 +128,16 @@ impl Patcher {
         };
         let memory = Memory::writable(pid).inspect_err(|_| taken.extend(added)).context(NO_ACCESS)?;
         *areas = areas.iter().filter_map(|area| Area::around(&memory, area.start)).collect();
-        let mut planner = Planner { file, memory: &memory, areas, bias, changes: Changes::default() };
+        let has_shadow_stacks = mode != Mode::Unused && has_shadow_stacks(pid);
+        let mut planner =
+            Planner { file, memory: &memory, areas, bias, has_shadow_stacks, changes: Changes::default() };
         file.binary.with(|image| planner.plan(image, [added, removed], mode));
         let Changes { writes, moves, semaphores, replaced, hooked } = planner.changes;
         taken.extend(replaced);
+        if matches!(mode, Mode::All | Mode::Unused) && enabled!(Level::DEBUG) {
+            let left = &(&added.iter().copied().collect::<FxHashSet<_>>() - &hooked.iter().copied().collect());
+            left.iter().for_each(|probe| debug!("no patch at {}+{:#x}", file.binary.name(), probe.address));
+        }
         if writes.is_empty() {
             return Ok(());
         }

@@ -25,6 +25,8 @@ pub struct PatchedFile<'a> {
     pub targets: &'a Targets,
     /// The link-time addresses that have uprobes, or may get them, which cannot become patches.
     pub reserved: &'a [u64],
+    /// The link-time addresses of all probes that the file is known to get, sorted.
+    pub expected: &'a [u64],
 }
 
 /// The changes to one instance of a file, at run-time addresses.
@@ -44,6 +46,7 @@ pub struct Planner<'a> {
     pub memory: &'a Memory,
     pub areas: &'a mut Vec<Area>,
     pub bias: u64,
+    pub has_shadow_stacks: bool,
     pub changes: Changes,
 }
 
@@ -83,9 +86,13 @@ impl Planner<'_> {
         let before: Vec<Hook> = function.hooks().copied().collect();
         self.changes.replaced.extend(added().filter(|probe| function.is_replaced(probe.address)));
         self.file.reserved.iter().filter(|it| bytes.contains(it)).for_each(|&address| function.reserve(address));
+        if self.has_shadow_stacks {
+            function.mind_shadow_stacks();
+        }
         let removed = hooks(false);
         function.remove_hooks(|hook| removed.contains(hook));
-        function.add_hooks(&hooks(true));
+        let [first, end] = [bytes.start, bytes.end].map(|at| self.file.expected.partition_point(|&it| it < at));
+        function.add_hooks(&hooks(true), &self.file.expected[first..end]);
 
         let encode = |area: &Area| function.encode(area.next().wrapping_sub(bias), area.handler().wrapping_sub(bias));
         let near = self.areas.iter_mut().filter(|area| area.reaches(bytes.start.wrapping_add(bias)));

@@ -1,6 +1,6 @@
 //! Keeps all threads of a process stopped while its code is patched: through the helper, or else with `ptrace`.
 
-use super::signal_frames::saved_instruction_pointers;
+use super::signal_frames::{saved_in, saved_instruction_pointers};
 use crate::{
     arch::{FRAGILE_CALLS, INSTRUCTION_POINTER, STACK_POINTER},
     helper::{HELPER_LOST, Helper},
@@ -15,6 +15,7 @@ use rtrace_daemon::{
 use rustc_hash::FxHashMap;
 use std::{
     fs, io,
+    ops::Range,
     sync::mpsc::{Sender, channel},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
@@ -33,6 +34,8 @@ enum Tracer {
 pub struct Suspension {
     tracer: Option<Tracer>,
     threads: Vec<Thread>,
+    /// The memory in which signal handlers may have suspended fibers.
+    fibers: Vec<Range<u64>>,
 }
 
 /// A thread of the process that sleeps in a system call which would return early.
@@ -65,35 +68,43 @@ impl Suspension {
             let Reply::Attached { threads, .. } = helper.call(&Request::Suspend { pid: pid.as_raw() })? else {
                 bail!(HELPER_LOST)
             };
-            return Ok(Self { tracer: Some(Tracer::Helper(helper.clone())), threads });
+            return Ok(Self { tracer: Some(Tracer::Helper(helper.clone())), threads, fibers: vec![] });
         }
         let ((stopped, when_stopped), (redirect, redirections)) = (channel(), channel());
         let tracer = thread::Builder::new().spawn(move || {
             with_own_suspension(pid, |threads| stopped.send(threads).map_or(vec![], |()| redirections.iter().collect()))
         })?;
         match when_stopped.recv() {
-            Ok(threads) => Ok(Self { tracer: Some(Tracer::Own(redirect, tracer)), threads }),
+            Ok(threads) => Ok(Self { tracer: Some(Tracer::Own(redirect, tracer)), threads, fibers: vec![] }),
             Err(_) => tracer.join().ok().context("its threads cannot be stopped")?.and_then(|()| bail!("it has ended")),
         }
     }
 
+    pub fn with_fibers_in(mut self, memory: Vec<Range<u64>>) -> Self {
+        self.fibers = memory;
+        self
+    }
+
     /// Makes each thread that would continue at a key of `moves` continue at its value, now or after a signal handler.
     pub fn redirect(&mut self, memory: &Memory, moves: &FxHashMap<u64, u64>) -> io::Result<()> {
-        for thread in self.threads.iter_mut().filter(|_| !moves.is_empty()) {
-            let Some(registers) = &mut thread.registers else { continue };
+        if moves.is_empty() {
+            return Ok(());
+        }
+        let mut saved: Vec<_> = self.fibers.iter().flat_map(|range| saved_in(memory, range.clone())).collect();
+        for Thread { tid, registers, .. } in &mut self.threads {
+            let Some(registers) = registers else { continue };
             if let Some(&address) = moves.get(&registers[INSTRUCTION_POINTER]) {
                 registers[INSTRUCTION_POINTER] = address;
                 match &self.tracer {
-                    Some(Tracer::Helper(helper)) => helper.send(&Request::Redirect { tid: thread.tid, address }),
-                    Some(Tracer::Own(redirect, _)) => _ = redirect.send((thread.tid, address)),
+                    Some(Tracer::Helper(helper)) => helper.send(&Request::Redirect { tid: *tid, address }),
+                    Some(Tracer::Own(redirect, _)) => _ = redirect.send((*tid, address)),
                     None => {}
                 }
             }
-            for (slot, saved) in saved_instruction_pointers(memory, registers[STACK_POINTER]) {
-                moves.get(&saved).map_or(Ok(()), |address| memory.write(slot, &address.to_ne_bytes()))?;
-            }
+            saved.extend(saved_instruction_pointers(memory, registers[STACK_POINTER]));
         }
-        Ok(())
+        let mut changes = saved.into_iter().filter_map(|(slot, address)| Some((slot, moves.get(&address)?)));
+        changes.try_for_each(|(slot, address)| memory.write(slot, &address.to_ne_bytes()))
     }
 }
 

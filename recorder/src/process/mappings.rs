@@ -35,6 +35,11 @@ impl Mapping {
         Self::permitted(pid, |permissions| !permissions.contains(['w', 's']))
     }
 
+    /// The private mappings that the process can write.
+    pub fn writable(pid: Pid) -> Vec<Self> {
+        Self::permitted(pid, |permissions| permissions.contains('w') && permissions.contains('p'))
+    }
+
     fn permitted(pid: Pid, is_wanted: fn(&str) -> bool) -> Vec<Self> {
         let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
         maps.split(|&byte| byte == b'\n').filter_map(|line| Self::parse(line, is_wanted)).collect()

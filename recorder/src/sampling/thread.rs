@@ -207,6 +207,9 @@ impl SampledThread {
             reader.shared.losses.warn(UNREADABLE);
             return Block { stack: reader.label(Label::Blocked), ..block };
         };
+        if self.files.is_stopped_by_tracer(&place) {
+            return Block { stack: reader.label(Label::Tracer), ..block };
+        }
         let (registers, activity) = (place.registers(), self.files.activity(&place));
         let copy = image.memory.bytes_up_to(registers[STACK_POINTER].unwrap_or(0), BLOCKED_STACK_BYTES);
         if runs() != block.runs {

@@ -83,9 +83,21 @@ impl ThreadFiles {
         }
     }
 
+    /// The letter that `ps` shows.
+    fn letter(&self) -> Option<u8> {
+        let stat = fs::read(self.folder.join("stat")).ok()?;
+        stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2).copied()
+    }
+
+    /// Only the places where rtrace stops threads are checked, since that takes another file.
+    pub fn is_stopped_by_tracer(&self, blocked: &Blocked) -> bool {
+        use libc::*;
+        let is_candidate = [-1, SYS_mmap, SYS_munmap, SYS_clone, SYS_clone3, SYS_execve].contains(&blocked.call);
+        is_candidate && self.letter() == Some(b't')
+    }
+
     fn state_from_stat(&self) -> State {
-        let stat = fs::read(self.folder.join("stat")).unwrap_or_default();
-        match stat.iter().rposition(|&byte| byte == b')').and_then(|end| stat.get(end + 2)) {
+        match self.letter() {
             Some(b'R') => State::Runnable,
             None | Some(b'Z' | b'X') => State::Ended,
             Some(_) => State::Blocked(None),

@@ -119,8 +119,7 @@ impl Recorder {
         let probes = kernel.as_mut().ok().and_then(|kernel| Some((&kernel.helper, kernel.saved_returns.take()?)));
         let sampling = Setup::new(&options, probes);
         if let Some(fast) = &fast {
-            fast.control_block().set_timer_period(sampling.as_ref().and_then(Setup::timer_period));
-            fast.control_block().switch(0, !options.starts_paused);
+            fast.control_block().configure(&options, sampling.as_ref().and_then(Setup::timer_period));
         }
         let stalls = &Stalls::default();
         let sampling = sampling.map(|setup| Sampler::new(setup, &options, spool)).transpose();

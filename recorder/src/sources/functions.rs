@@ -21,7 +21,7 @@ pub struct Functions;
 
 impl Source for Functions {
     fn configure_probes(&self, options: &Options, opening: &mut Opening) {
-        (opening.has_budget, opening.moves_probes) = (options.budget.is_some(), options.moves_probes());
+        opening.has_budget = options.budget.is_some();
     }
 
     fn begin(&mut self, context: SessionContext<'_>, probes: Option<&Opened>) {

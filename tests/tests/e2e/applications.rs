@@ -24,7 +24,7 @@ fn lammps() {
     for scene in Scene::both() {
         let archive = matches_the_monitor(&scene, "lmp -in /usr/share/lammps/examples/melt/in.melt -log none");
         let read = scene.run(&format!("/usr/bin/python3 {} out/traces.otf2", program("read_archive.py"))).exits(0);
-        assert_eq!(read.stdout.trim(), archive.events.len().to_string());
+        assert_eq!(read.stdout.trim(), (archive.events.len() + archive.samples.len()).to_string());
     }
 }
 

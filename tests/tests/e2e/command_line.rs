@@ -13,7 +13,7 @@ fn a_missing_privilege_is_named() {
     let scene = Scene::default();
     scene.run(&format!("cp '{}' . && mkdir -m 777 home", rtrace().display())).exits(0);
     let unprivileged = "setpriv --reuid 65534 --regid 65534 --clear-groups ./rtrace";
-    for option in ["-f main", "--sched", "--metrics cpu-time", "--profile", "--usdt a:b", "--fast --budget 5%"] {
+    for option in ["--sched", "--metrics cpu-time", "--fast --sched"] {
         let outcome = scene.run(&format!("{unprivileged} run -o home/out {option} touch home/ran")).exits(125);
         outcome.says(" needs eBPF").says("run rtrace with sudo");
     }

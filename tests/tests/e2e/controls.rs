@@ -38,9 +38,10 @@ fn the_owner_pauses_and_resumes_a_recording_from_outside() {
 
 #[test]
 fn functions_in_a_pause_do_not_fill_the_spool() {
-    let scene = Scene::default();
-    scene.compile("gcc", "hot.c", "-O0").trace(&format!("{HOT} --paused --keep-spool ./app 2 20000")).is_clean();
-    assert!(fs::metadata(scene.path("out/rtrace.spool")).unwrap().len() < 20_000);
+    for scene in Scene::tiers() {
+        scene.compile("gcc", "hot.c", "-O0").trace(&format!("{HOT} --paused --keep-spool ./app 2 20000")).is_clean();
+        assert!(fs::metadata(scene.path("out/rtrace.spool")).unwrap().len() < 20_000);
+    }
 }
 
 #[test]
@@ -58,44 +59,48 @@ fn messages_across_a_pause_have_both_ends_or_none() {
 
 #[test]
 fn the_budget_drops_a_hot_leaf_and_nothing_else() {
-    let scene = Scene::default();
-    for level in ["-O0", "-O2"] {
-        // With the leaf's probes left in, this would take minutes.
-        let outcome = scene.compile("gcc", "hot.c", level).trace(&format!("{HOT} --budget 5% ./app 200 1000000"));
-        assert_eq!(
-            outcome.is_clean().says("over budget: leaf, dropped after").stderr.matches("over budget").count(),
-            1
-        );
-        let archive = scene.archive();
-        let rounds = archive.spans("round_of_work");
-        assert!(
-            rounds.len() == 200
-                && rounds.iter().all(|round| round.around == ["all_rounds"] && !round.is_marked("EndUnseen"))
-        );
+    for scene in Scene::tiers() {
+        for level in ["-O0", "-O2"] {
+            // With the leaf's probes left in, this would take minutes.
+            let outcome = scene.compile("gcc", "hot.c", level).trace(&format!("{HOT} --budget 5% ./app 200 1000000"));
+            assert_eq!(
+                outcome.is_clean().says("over budget: leaf, dropped after").stderr.matches("over budget").count(),
+                1
+            );
+            let archive = scene.archive();
+            let rounds = archive.spans("round_of_work");
+            assert!(
+                rounds.len() == 200
+                    && rounds.iter().all(|round| round.around == ["all_rounds"] && !round.is_marked("EndUnseen"))
+            );
+        }
+        scene.trace(&format!("{HOT} --paused --budget 5% ./app 200 1000000")).is_clean().says("over budget: leaf");
+        scene.trace(&format!("{HOT} ./app 2 20000")).is_clean();
+        assert_eq!(scene.archive().calls("leaf"), 40_000);
     }
-    scene.trace(&format!("{HOT} --paused --budget 5% ./app 200 1000000")).is_clean().says("over budget: leaf");
-    scene.trace(&format!("{HOT} ./app 2 20000")).is_clean();
-    assert_eq!(scene.archive().calls("leaf"), 40_000);
 }
 
 #[test]
 fn a_profile_has_totals_a_prediction_and_advice_that_works() {
-    let scene = Scene::default();
-    let outcome = scene.compile("gcc", "hot.c", "-O0").trace(&format!("{HOT} --profile --keep-spool ./app 4 25000"));
-    outcome.is_clean().says("a profile of 100,005 calls").says("100,000  leaf").says("\n    -x leaf\n");
-    assert!(
-        fs::metadata(scene.path("out/rtrace.spool")).unwrap().len() < 50_000 && !scene.path("out/traces.otf2").exists()
-    );
-    let query = "import json; p = json.load(open('out/rtrace-profile.json')); r = {r['name']: r for r in p['regions']}; \
+    for scene in Scene::tiers() {
+        let outcome =
+            scene.compile("gcc", "hot.c", "-O0").trace(&format!("{HOT} --profile --keep-spool ./app 4 25000"));
+        outcome.is_clean().says("a profile of 100,005 calls").says("100,000  leaf").says("\n    -x leaf\n");
+        assert!(
+            fs::metadata(scene.path("out/rtrace.spool")).unwrap().len() < 50_000
+                && !scene.path("out/traces.otf2").exists()
+        );
+        let query = "import json; p = json.load(open('out/rtrace-profile.json')); r = {r['name']: r for r in p['regions']}; \
                  print('bytes', p['trace_bytes'], 'gap', round(1e9 * abs(r['all_rounds']['inclusive_seconds'] \
                  - sum(r['exclusive_seconds'] for r in r.values()))))";
-    let profile = scene.run(&format!("/usr/bin/python3 -c \"{query}\"")).exits(0);
-    assert_eq!(profile.figure("gap"), 0);
+        let profile = scene.run(&format!("/usr/bin/python3 -c \"{query}\"")).exits(0);
+        assert_eq!(profile.figure("gap"), 0);
 
-    scene.trace(&format!("{HOT} ./app 4 25000")).is_clean();
-    let size = scene.run("printf 'bytes '; du -sb out").figure("bytes");
-    assert!(profile.figure("bytes").abs_diff(size) < size / 5, "{} for {size}", profile.stdout);
-    assert!(!scene.path("out/rtrace-profile.json").exists());
+        scene.trace(&format!("{HOT} ./app 4 25000")).is_clean();
+        let size = scene.run("printf 'bytes '; du -sb out").figure("bytes");
+        assert!(profile.figure("bytes").abs_diff(size) < size / 5, "{} for {size}", profile.stdout);
+        assert!(!scene.path("out/rtrace-profile.json").exists());
+    }
 }
 
 #[test]

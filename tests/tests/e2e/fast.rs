@@ -21,10 +21,7 @@ fn without_privilege_or_daemon_rtrace_falls_back_to_fast_and_says_what_is_left_o
             let outcome =
                 scene.run(&format!("{AS_NOBODY} ./rtrace run -o out --force {} ./app {seed}", mpi.launcher(3)));
             assert!(
-                outcome
-                    .is_clean()
-                    .stderr
-                    .starts_with("rtrace: no privilege and no daemon: MPI calls are recorded in the process; ")
+                outcome.is_clean().stderr.starts_with("rtrace: no privilege and no daemon: all is recorded inside")
             );
             let archive = scene.meets_expectations(3, true);
             assert!(archive.all("PROGRAM_END").all(|end| end.number("Exit status") == 0));
@@ -183,10 +180,10 @@ fn the_job_outlives_a_killed_recorder() {
 }
 
 #[test]
-fn the_summary_suggests_fast_when_uprobes_cost_much() {
+fn the_summary_suggests_the_default_when_uprobes_cost_much() {
     for scene in Scene::both() {
         scene.build(Mpi::Mpich4, "flood.c", "");
         let outcome = scene.trace_ranks(Mpi::Mpich4, 1, "./app null 300000").is_clean();
-        assert_eq!(outcome.stderr.contains("--fast"), !scene.is_fast(), "{}", outcome.stderr);
+        assert_eq!(outcome.stderr.contains("hint:"), !scene.is_fast(), "{}", outcome.stderr);
     }
 }

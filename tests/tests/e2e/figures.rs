@@ -48,7 +48,9 @@ fn queries_before_init_and_after_finalize_do_not_count_as_start_or_end() {
 #[test]
 fn a_finding_charges_a_rank_only_with_its_own_part_and_sums_are_labelled() {
     let (scene, mpi) = (Scene::fast(), Mpi::Mpich4);
-    scene.build(mpi, "late_by_turns.c", "-g").trace_ranks(mpi, 2, "./app").is_clean();
+    scene.build(mpi, "late_by_turns.c", "-g");
+    // With samples, the findings would name the function that sleeps before both calls.
+    scene.trace(&format!("--sample-rate 0 {} ./app", mpi.launcher(2))).is_clean();
     let report = report(&scene);
     let finding = |start: &str| {
         all(&report["findings"]).find(|finding| finding["text"].as_str().unwrap().contains(start)).expect(start)
@@ -107,7 +109,7 @@ fn shortened_cpp_names_keep_the_function_name_and_stay_distinct() {
     // The second kernels' symbols have more than 2,000 bytes.
     for (flags, site) in [("-DLENGTH=40", "+0x"), ("-DLENGTH=400 -g", " (kernels.cpp:")] {
         scene.build(mpi, "kernels.cpp", &format!("-O0 -std=c++17 {flags}"));
-        scene.trace(&format!("-f '*::execute' {} ./app", mpi.launcher(2))).is_clean();
+        scene.trace(&format!("--sample-rate 0 -f '*::execute' {} ./app", mpi.launcher(2))).is_clean();
         let text = scene.run("rtrace report out").exits(0).stdout;
         let caller = "exchange(Atoms*, float*, int)";
         assert!(text.contains(&format!("MPI_Barrier under {caller}{site}")), "{text}");
@@ -118,7 +120,8 @@ fn shortened_cpp_names_keep_the_function_name_and_stay_distinct() {
         };
         let in_tables = kernels(text.lines().collect());
         assert_eq!(in_tables.len(), 2, "{text}");
-        assert!(text.lines().all(|line| line.len() < 200), "{text}");
+        // A finding is a sentence or two, and is wrapped by the terminal.
+        assert!(text.lines().all(|line| line.len() < if line.contains("Balanced") { 250 } else { 200 }), "{text}");
         if site == "+0x" {
             assert_eq!(in_tables, ["...TagEnergy...".into(), "...TagForces...".into()].into());
             let shown = use_page(&scene);

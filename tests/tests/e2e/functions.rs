@@ -36,15 +36,16 @@ fn programs_of_every_linkage_have_regions_with_file_and_line() {
 
 #[test]
 fn libraries_are_covered_when_linked_or_loaded_and_can_be_named() {
-    let scene = Scene::default();
-    let (job, plugin) = ("./app ./libplugin.so.1", "solve_plugin[solve_inner]");
-    assert_eq!(outline(with_plugin(&scene), &format!("-f 'solve*' {job}")), format!("{SOLVED} {plugin}"));
-    assert_eq!(outline(&scene, &format!("-f '*' {job}")), format!("main[{SOLVED} {plugin}]"));
-    assert_eq!(outline(&scene, &format!("-f 'solve*@libplugin' {job}")), plugin);
-    assert_eq!(outline(&scene, &format!("-f 'solve*' -x '*@app' -x solve_inner {job}")), "solve_plugin");
-    assert_eq!(outline(&scene, &format!("-f dlopen -f 'print*@libc' {job}")), "dlopen printf");
-    scene.compile("gcc", "solver.c", "-O1 -Wl,--no-as-needed ./libplugin.so.1");
-    assert_eq!(outline(&scene, &format!("-f solve_plugin -f solve_inner {job}")), plugin);
+    for scene in Scene::tiers() {
+        let (job, plugin) = ("./app ./libplugin.so.1", "solve_plugin[solve_inner]");
+        assert_eq!(outline(with_plugin(&scene), &format!("-f 'solve*' {job}")), format!("{SOLVED} {plugin}"));
+        assert_eq!(outline(&scene, &format!("-f '*' {job}")), format!("main[{SOLVED} {plugin}]"));
+        assert_eq!(outline(&scene, &format!("-f 'solve*@libplugin' {job}")), plugin);
+        assert_eq!(outline(&scene, &format!("-f 'solve*' -x '*@app' -x solve_inner {job}")), "solve_plugin");
+        assert_eq!(outline(&scene, &format!("-f dlopen -f 'print*@libc' {job}")), "dlopen printf");
+        scene.compile("gcc", "solver.c", "-O1 -Wl,--no-as-needed ./libplugin.so.1");
+        assert_eq!(outline(&scene, &format!("-f solve_plugin -f solve_inner {job}")), plugin);
+    }
 }
 
 #[test]
@@ -188,5 +189,6 @@ fn ten_thousand_functions_need_few_descriptors() {
     scene.run(&format!("gcc -O0 {} -o app", program("many.c"))).exits(0);
     scene.run("ulimit -n 1024; rtrace run -o out -f 'function_*' ./app").is_clean();
     let archive = scene.archive();
-    assert_eq!((archive.defined("REGION").count(), archive.all("ENTER").count()), (10_000, 10_000));
+    let regions = archive.defined("REGION").filter(|region| region.word("Paradigm") != "SAMPLING");
+    assert_eq!((regions.count(), archive.all("ENTER").count()), (10_000, 10_000));
 }

@@ -25,9 +25,16 @@ fn assert_true_lengths(archive: &Archive, start: &str) {
 }
 
 fn all_cases(compiler: &str, flags: &str) {
-    let scene = Scene::default();
-    scene.compile(compiler, "harm.cpp", &format!("-w {flags}"));
+    let built = Scene::default();
+    built.compile(compiler, "harm.cpp", &format!("-w {flags}"));
+    // A static program cannot load the library, and so has only uprobes.
+    for scene in Scene::tiers().filter(|scene| scene.has_ebpf() || !flags.contains("-static")) {
+        std::fs::copy(built.path("app"), scene.path("app")).unwrap();
+        check_cases(scene, compiler);
+    }
+}
 
+fn check_cases(scene: Scene, compiler: &str) {
     let thrown = "rethrow[guarded[throw! after]!]!";
     assert_true_lengths(
         &run(&scene, "exceptions", &format!("{thrown} rethrow[guarded[throw after]] {thrown} after")),
@@ -77,61 +84,66 @@ builds! {
 
 #[test]
 fn rust_panics() {
-    let scene = Scene::default();
-    for level in [0, 2] {
-        scene.run(&format!("{} -g -C opt-level={level} {} -o app", rustc(), program("panics.rs"))).exits(0);
-        scene.trace_unchanged("-f 'panics::t_*'", "./app").is_clean();
-        let (archive, panic) = (scene.archive(), "t_guarded[t_panic! t_after]!");
-        assert_eq!(
-            archive.outline(0).replace("panics::", ""),
-            format!("{panic} t_guarded[t_panic t_after] {panic} t_after")
-        );
-        assert_true_lengths(&archive, "panics");
+    for scene in Scene::tiers() {
+        for level in [0, 2] {
+            scene.run(&format!("{} -g -C opt-level={level} {} -o app", rustc(), program("panics.rs"))).exits(0);
+            scene.trace_unchanged("-f 'panics::t_*'", "./app").is_clean();
+            let (archive, panic) = (scene.archive(), "t_guarded[t_panic! t_after]!");
+            assert_eq!(
+                archive.outline(0).replace("panics::", ""),
+                format!("{panic} t_guarded[t_panic t_after] {panic} t_after")
+            );
+            assert_true_lengths(&archive, "panics");
+        }
     }
 }
 
 #[test]
 fn go_moves_its_stacks() {
-    let scene = Scene::default();
-    for flags in ["", "-gcflags '-N -l'"] {
-        scene.run(&format!("GOCACHE=$PWD/cache GOPATH=$PWD go build {flags} -o app {}", program("stacks.go"))).exits(0);
-        scene
-            .trace_unchanged("-f 'main.t*' -f runtime.mallocgc", "./app")
-            .exits(0)
-            .says("runtime.mallocgc")
-            .says(" 0 lost");
-        let archive = scene.archive();
-        assert_eq!(
-            ["main.tGrow", "main.tLeaf", "main.tWorker"].map(|name| archive.calls(name)),
-            [1000 + 4 * 50, 1 + 4, 4]
-        );
-        // The first goroutine is locked to its thread, so none of its regions is cut off.
-        let deepest = &archive.spans("main.tLeaf")[0];
-        assert_eq!(deepest.around, ["main.tGrow"; 1000]);
-        let locked =
-            archive.spans("main.tGrow").into_iter().filter(|span| span.enter.location == deepest.enter.location);
-        assert!(locked.take(1000).all(|span| !span.is_marked("EndUnseen") && span.length() >= REST));
+    for scene in Scene::with_ebpf() {
+        for flags in ["", "-gcflags '-N -l'"] {
+            scene
+                .run(&format!("GOCACHE=$PWD/cache GOPATH=$PWD go build {flags} -o app {}", program("stacks.go")))
+                .exits(0);
+            scene
+                .trace_unchanged("-f 'main.t*' -f runtime.mallocgc", "./app")
+                .exits(0)
+                .says("runtime.mallocgc")
+                .says(" 0 lost");
+            let archive = scene.archive();
+            assert_eq!(
+                ["main.tGrow", "main.tLeaf", "main.tWorker"].map(|name| archive.calls(name)),
+                [1000 + 4 * 50, 1 + 4, 4]
+            );
+            // The first goroutine is locked to its thread, so none of its regions is cut off.
+            let deepest = &archive.spans("main.tLeaf")[0];
+            assert_eq!(deepest.around, ["main.tGrow"; 1000]);
+            let locked =
+                archive.spans("main.tGrow").into_iter().filter(|span| span.enter.location == deepest.enter.location);
+            assert!(locked.take(1000).all(|span| !span.is_marked("EndUnseen") && span.length() >= REST));
+        }
     }
 }
 
 #[test]
 fn what_cannot_be_probed_safely_is_skipped_by_name() {
-    let scene = Scene::default();
-    scene.compile("gcc", "odd_code.c", "-O2");
-    let outcome = scene.trace_unchanged("-f 't_*'", "./app").exits(0);
-    outcome
-        .says("from data: t_data, t_vouched_data")
-        .says("from iterations: t_loop")
-        .says("names of their own: t_chosen");
-    assert_eq!(
-        scene.archive().outline(0),
-        "t_bare t_switcher[t_on_other_stack] t_vector t_hoisted t_hoisted t_rare t_bare"
-    );
+    for scene in Scene::tiers() {
+        scene.compile("gcc", "odd_code.c", "-O2");
+        let outcome = scene.trace_unchanged("-f 't_*'", "./app").exits(0);
+        outcome
+            .says("from data: t_data, t_vouched_data")
+            .says("from iterations: t_loop")
+            .says("names of their own: t_chosen");
+        assert_eq!(
+            scene.archive().outline(0),
+            "t_bare t_switcher[t_on_other_stack] t_vector t_hoisted t_hoisted t_rare t_bare"
+        );
+    }
 }
 
 #[test]
-fn a_return_site_in_a_hot_loop_loses_its_probe_and_gets_it_back() {
-    let scene = Scene::default();
+fn a_return_site_in_a_hot_loop_loses_its_uprobe_and_gets_it_back() {
+    let scene = Scene::uprobes();
     scene.compile("gcc", "odd_code.c", "-O2");
     // With the probe left in, the loop alone would take minutes.
     scene.trace_unchanged("-f t_rare", "./app rare").is_clean();
@@ -142,40 +154,47 @@ fn a_return_site_in_a_hot_loop_loses_its_probe_and_gets_it_back() {
 
 #[test]
 fn tail_calls_return_to_more_places_than_there_are_descriptors() {
-    let scene = Scene::default();
-    let source = format!(
-        "#include <unistd.h>\n__attribute__((noipa)) int t_tail(void) {{ return getppid(); }}\nint main() {{ {} }}",
-        "t_tail();".repeat(1500)
-    );
-    std::fs::write(scene.path("many.c"), source).unwrap();
-    scene.run("gcc -O2 many.c -o app && ulimit -n 1024 && rtrace run -o out -f t_tail ./app").is_clean();
-    assert_eq!(scene.archive().outline(0), ["t_tail"; 1500].join(" "));
+    for scene in Scene::tiers() {
+        let source = format!(
+            "#include <unistd.h>\n__attribute__((noipa)) int t_tail(void) {{ return getppid(); }}\nint main() {{ {} }}",
+            "t_tail();".repeat(1500)
+        );
+        std::fs::write(scene.path("many.c"), source).unwrap();
+        scene
+            .run(&format!("gcc -O2 many.c -o app && ulimit -n 1024 && {} -o out -f t_tail ./app", scene.rtrace_run()))
+            .is_clean();
+        assert_eq!(scene.archive().outline(0), ["t_tail"; 1500].join(" "));
+    }
 }
 
 #[test]
 fn common_compiler_idioms_are_probed_correctly() {
-    let scene = Scene::default();
-    for (compiler, flags) in [("gcc", "-O2 -fPIC"), ("gcc", "-O2 -fno-pie -no-pie"), ("gcc", "-O0"), ("clang", "-Os")] {
-        // With a probe on each dispatch, the interpreter loop `t_machine` alone would take minutes.
-        scene.compile(compiler, "idioms.c", &format!("-w {flags}")).trace_unchanged("-f 't_*'", "./app").is_clean();
-        let after_signal = ["t_tiny"; 3].join(" ");
-        let expected = format!("t_switch t_machine t_walk t_maybe[t_tiny] t_sum t_tiny {after_signal}");
-        assert_eq!(scene.archive().outline(0), expected, "{compiler} {flags}");
+    for scene in Scene::tiers() {
+        for (compiler, flags) in
+            [("gcc", "-O2 -fPIC"), ("gcc", "-O2 -fno-pie -no-pie"), ("gcc", "-O0"), ("clang", "-Os")]
+        {
+            // With a probe on each dispatch, the interpreter loop `t_machine` alone would take minutes.
+            scene.compile(compiler, "idioms.c", &format!("-w {flags}")).trace_unchanged("-f 't_*'", "./app").is_clean();
+            let after_signal = ["t_tiny"; 3].join(" ");
+            let expected = format!("t_switch t_machine t_walk t_maybe[t_tiny] t_sum t_tiny {after_signal}");
+            assert_eq!(scene.archive().outline(0), expected, "{compiler} {flags}");
+        }
     }
 }
 
 #[test]
 fn a_library_may_be_unloaded_overwritten_and_loaded_again() {
-    let scene = Scene::default();
-    for (name, flags) in [("first", "-O2"), ("second", "-O2 -DSECOND")] {
-        scene.compile("gcc", "reloads.c", &format!("{flags} -DPLUGIN -fopenmp -shared -fPIC && mv app {name}"));
+    for scene in Scene::tiers() {
+        for (name, flags) in [("first", "-O2"), ("second", "-O2 -DSECOND")] {
+            scene.compile("gcc", "reloads.c", &format!("{flags} -DPLUGIN -fopenmp -shared -fPIC && mv app {name}"));
+        }
+        scene.compile("gcc", "reloads.c", "-O2 -fopenmp -Wl,--no-as-needed -lgomp");
+        scene.trace_unchanged("-f 't_*'", "sh -c 'cp app copy; ./copy; cp /dev/null copy; sleep 0.7'").is_clean();
+        let archive = scene.archive();
+        assert!(archive.spans("t_nap").iter().all(|span| span.around == ["t_run"]));
+        assert_eq!(["t_run", "t_nap", "t_count"].map(|name| archive.calls(name)), [3, 6, 3]);
+        assert_eq!(archive.spans("!$omp parallel").len(), 3);
     }
-    scene.compile("gcc", "reloads.c", "-O2 -fopenmp -Wl,--no-as-needed -lgomp");
-    scene.trace_unchanged("-f 't_*'", "sh -c 'cp app copy; ./copy; cp /dev/null copy; sleep 0.7'").is_clean();
-    let archive = scene.archive();
-    assert!(archive.spans("t_nap").iter().all(|span| span.around == ["t_run"]));
-    assert_eq!(["t_run", "t_nap", "t_count"].map(|name| archive.calls(name)), [3, 6, 3]);
-    assert_eq!(archive.spans("!$omp parallel").len(), 3);
 }
 
 #[test]

@@ -8,24 +8,27 @@ const AS_NOBODY: &str = "SUDO_UID=65534 SUDO_GID=65534";
 #[track_caller]
 fn is_unchanged(scene: &Scene, before: &str, command: &str) -> Outcome {
     let plain = scene.run(&format!("{before} {command}"));
-    let traced = scene.run(&format!("{before} rtrace run -o out --force -- {command}"));
+    let traced = scene.run(&format!("{before} {} -o out --force -- {command}", scene.rtrace_run()));
     assert_eq!((&traced.stdout, traced.code), (&plain.stdout, plain.code), "{}", traced.stderr);
     traced
 }
 
 #[test]
 fn streams_environment_descriptors_and_limits_are_unchanged() {
-    let scene = Scene::default();
-    let job = "sh -c 'cat; env | sort; ls /proc/self/fd; ulimit -n; nice; umask; echo error >&2; exit 42'";
-    let outcome = is_unchanged(&scene, "ulimit -Sn 500; exec 7</dev/null; echo input |", job).exits(42);
-    assert!(outcome.stdout.starts_with("input\n") && outcome.stderr.starts_with("error\nrtrace: "));
+    for (scene, added) in [(Scene::uprobes(), "none"), (Scene::default(), "LD_PRELOAD|ASAN_OPTIONS|RTRACE_RECORDER")] {
+        let rest = "ls /proc/self/fd; ulimit -n; nice; umask; echo error >&2; exit 42";
+        let job = format!("sh -c 'cat; env | sort | grep -vE \"^({added})=\"; {rest}'");
+        let outcome = is_unchanged(&scene, "ulimit -Sn 500; exec 7</dev/null; echo input |", &job).exits(42);
+        assert!(outcome.stdout.starts_with("input\n") && outcome.stderr.starts_with("error\nrtrace: "));
+    }
 }
 
 #[test]
 fn signal_dispositions_and_masks_are_inherited() {
-    let scene = Scene::default();
-    for before in ["", "env --ignore-signal=PIPE,CHLD,HUP --block-signal=USR1,URG"] {
-        is_unchanged(&scene, before, "grep -E 'Sig(Blk|Ign|Pnd)' /proc/self/status").is_clean();
+    for scene in Scene::with_ebpf() {
+        for before in ["", "env --ignore-signal=PIPE,CHLD,HUP --block-signal=USR1,URG"] {
+            is_unchanged(&scene, before, "grep -E 'Sig(Blk|Ign|Pnd)' /proc/self/status").is_clean();
+        }
     }
 }
 
@@ -45,26 +48,28 @@ fn an_exception_passes_through_mpi() {
 
 #[test]
 fn address_sanitizer_checks_for_leaks() {
-    let scene = Scene::default();
-    scene.build(Mpi::Mpich4, "leaks.c", "-fsanitize=address");
-    is_unchanged(&scene, "", "./app").exits(0);
-    is_unchanged(&scene, "", "./app leak").exits(1).says("LeakSanitizer: detected memory leaks");
-    assert_eq!(scene.archive().calls("MPI_Get_version"), 1);
+    for scene in Scene::with_ebpf() {
+        scene.build(Mpi::Mpich4, "leaks.c", "-fsanitize=address");
+        is_unchanged(&scene, "", "./app").exits(0);
+        is_unchanged(&scene, "", "./app leak").exits(1).says("LeakSanitizer: detected memory leaks");
+        assert_eq!(scene.archive().calls("MPI_Get_version"), 1);
 
-    scene.build(Mpi::OpenMpi4, "ring.c", "-fsanitize=address");
-    let job = format!("{} ./app", Mpi::OpenMpi4.launcher(2));
-    let outcome = is_unchanged(&scene, "ASAN_OPTIONS=exitcode=0", &job).exits(0);
-    assert!(!outcome.stderr.contains("LeakSanitizer has encountered a fatal error"), "{}", outcome.stderr);
-    assert_eq!(scene.archive().traffic()[&(0, 1)], (3, 892));
+        scene.build(Mpi::OpenMpi4, "ring.c", "-fsanitize=address");
+        let job = format!("{} ./app", Mpi::OpenMpi4.launcher(2));
+        let outcome = is_unchanged(&scene, "ASAN_OPTIONS=exitcode=0", &job).exits(0);
+        assert!(!outcome.stderr.contains("LeakSanitizer has encountered a fatal error"), "{}", outcome.stderr);
+        assert_eq!(scene.archive().traffic()[&(0, 1)], (3, 892));
+    }
 }
 
 #[test]
 fn a_debugger_works_inside_the_job() {
-    let scene = Scene::default();
-    scene.build(Mpi::Mpich4, "ring.c", "");
-    scene.trace_ranks(Mpi::Mpich4, 2, "strace -ff -o calls -e trace=exit_group ./app").is_clean();
-    assert_eq!(scene.run("cat calls.* | grep -c 'exit_group(0)'").stdout, "2\n");
-    assert_eq!(scene.archive().traffic()[&(1, 0)], (3, 892));
+    for scene in Scene::with_ebpf() {
+        scene.build(Mpi::Mpich4, "ring.c", "");
+        scene.trace_ranks(Mpi::Mpich4, 2, "strace -ff -o calls -e trace=exit_group ./app").is_clean();
+        assert_eq!(scene.run("cat calls.* | grep -c 'exit_group(0)'").stdout, "2\n");
+        assert_eq!(scene.archive().traffic()[&(1, 0)], (3, 892));
+    }
 }
 
 #[test]
@@ -97,7 +102,7 @@ fn the_machine_keeps_its_own_mounts() {
     scene.build(Mpi::Mpich4, "ring.c", "");
     let look = "grep -c libmpich /proc/self/mountinfo";
     let job = format!("{} ./app; {look}; until [ -e done ]; do sleep 0.05; done", Mpi::Mpich4.launcher(2));
-    let mut job = scene.start(&format!("TMPDIR=$PWD rtrace run -o out sh -c '{job}'"));
+    let mut job = scene.start(&format!("TMPDIR=$PWD rtrace run --probes uprobes -o out sh -c '{job}'"));
     job.await_output("ranks\n1\n");
     assert_eq!(scene.run(&format!("{look}; ls; touch done")).stdout, "0\napp\nout\n");
     job.finish().is_clean();

@@ -26,6 +26,7 @@ mod logging;
 mod message_kinds;
 mod mpi;
 mod old_kernels;
+mod patches;
 mod python;
 mod r;
 mod replacing;

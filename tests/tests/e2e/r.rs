@@ -13,29 +13,34 @@ fn outline(scene: &Scene, options: &str, command: &str) -> String {
 
 #[test]
 fn calls_nest_through_errors_exits_and_methods() {
-    let scene = Scene::default();
-    let options = "-x 'base::*' -x 'stats::*' -x 'garbage*' -x '(anon*'";
-    let expected = "main[fib[fib[fib fib] fib] catches[guarded[fails! tidy[leaf]]! leaf] leaves_early[forces!] \
+    for scene in Scene::tiers() {
+        let options = "-x 'base::*' -x 'stats::*' -x 'garbage*' -x '(anon*'";
+        let expected = "main[fib[fib[fib fib] fib] catches[guarded[fails! tidy[leaf]]! leaf] leaves_early[forces!] \
                     area[area.square[area.default[leaf]]] each[leaf] each[leaf] pauses[OFF ON leaf] collects]";
-    for rscript in interpreters() {
-        for way in ["", "compiled"] {
-            let found = outline(&scene, options, &format!("{rscript} {} {way}", program("calls.R")));
-            assert!(found.ends_with(expected), "{way}: {found}");
+        for rscript in interpreters() {
+            for way in ["", "compiled"] {
+                let found = outline(&scene, options, &format!("{rscript} {} {way}", program("calls.R")));
+                assert!(found.ends_with(expected), "{way}: {found}");
+            }
         }
     }
 }
 
 #[test]
 fn by_default_start_up_and_internal_functions_are_hidden() {
-    let scene = Scene::default();
-    for rscript in interpreters() {
-        let found = outline(&scene, "", &format!("{rscript} {}", program("calls.R")));
-        assert!(found.starts_with("base::commandArgs[base::character] base::cat[base::stdout main[fib["), "{found}");
-        assert!(
-            found.contains("collects[garbage collection]") && found.contains("base::lapply[each[leaf] each[leaf]]"),
-            "{found}"
-        );
-        assert!(!found.contains("tryCatch") && !found.contains("compiler::"), "{found}");
+    for scene in Scene::tiers() {
+        for rscript in interpreters() {
+            let found = outline(&scene, "", &format!("{rscript} {}", program("calls.R")));
+            assert!(
+                found.starts_with("base::commandArgs[base::character] base::cat[base::stdout main[fib["),
+                "{found}"
+            );
+            assert!(
+                found.contains("collects[garbage collection]") && found.contains("base::lapply[each[leaf] each[leaf]]"),
+                "{found}"
+            );
+            assert!(!found.contains("tryCatch") && !found.contains("compiler::"), "{found}");
+        }
     }
 }
 

@@ -228,6 +228,21 @@ fn pick<T: Clone>(rng: &mut Rng, all: &[T]) -> T {
 }
 
 /// Each field is usually valid, so that a session gets far before an invalid request ends it.
+#[test]
+fn only_the_callers_own_attached_process_can_be_suspended_or_redirected() {
+    let host = Host::start("");
+    let (client, own, other, foreign) = (host.connect(USER), host.job(USER, ""), host.job(USER, ""), host.job(1, ""));
+    client.follow(&[&own]);
+    for pid in [other.pid, foreign.pid] {
+        assert_contains(&client.ask(&Request::Suspend { pid }, &[]).replies, "not attached");
+    }
+    assert_contains(&client.ask(&Request::Suspend { pid: own.pid }, &[]).replies, "registers: Some");
+    assert!(client.ask(&Request::Redirect { tid: foreign.pid, address: 0 }, &[]).is_connected);
+    host.assert_untouched(foreign.pid);
+    assert_contains(&client.ask(&Request::Suspend { pid: own.pid }, &[]).replies, "the last suspension is not done");
+    wait_until("the job is free", || status(own.pid, "TracerPid") == "0");
+}
+
 fn random_request(rng: &mut Rng, host: &Host, own: &[i32], foreign: &[i32]) -> (Request, Vec<OwnedFd>) {
     let own_threads: Vec<_> = own.iter().flat_map(|&pid| threads(pid)).chain([own[0]]).collect();
     let id = |rng: &mut Rng| match rng.below(16) {
@@ -290,6 +305,9 @@ fn random_request(rng: &mut Rng, host: &Host, own: &[i32], foreign: &[i32]) -> (
         }),
         26 if flag(rng) => Request::Stop { lingers: flag(rng) },
         27 if rng.below(4) == 0 => Request::Leave,
+        28 => Request::Suspend { pid: id(rng) },
+        // A job of the caller's own would crash, and leave nothing to test.
+        29 if rng.below(4) == 0 => Request::Redirect { tid: pick(rng, foreign), address: 0 },
         _ => Request::Done,
     };
     if rng.below(100) == 0 {

@@ -20,22 +20,26 @@ fn a_join_names_its_thread() {
 
 #[test]
 fn each_thread_of_a_team_has_the_region_and_its_barriers() {
-    let scene = Scene::default();
-    for (compiler, flags) in [("gcc", "-O0"), ("gcc", "-O2"), ("clang", "-O0"), ("clang", "-O2")] {
-        scene.compile(compiler, "teams.c", &format!("{flags} -fopenmp")).trace_unchanged("-f late", "./app").is_clean();
-        let archive = scene.archive();
-        for thread in 0..3 {
-            let late = if thread == 2 { "late " } else { "" };
-            let first = format!("parallel @teams.c:11[{late}barrier {late}implicit barrier]");
-            let expected = format!("{first} {first} parallel @teams.c:19[implicit barrier]");
-            assert_eq!(archive.outline(thread << 32).replace("!$omp ", ""), expected, "{compiler} {flags}");
+    for scene in Scene::tiers() {
+        for (compiler, flags) in [("gcc", "-O0"), ("gcc", "-O2"), ("clang", "-O0"), ("clang", "-O2")] {
+            scene
+                .compile(compiler, "teams.c", &format!("{flags} -fopenmp"))
+                .trace_unchanged("-f late", "./app")
+                .is_clean();
+            let archive = scene.archive();
+            for thread in 0..3 {
+                let late = if thread == 2 { "late " } else { "" };
+                let first = format!("parallel @teams.c:11[{late}barrier {late}implicit barrier]");
+                let expected = format!("{first} {first} parallel @teams.c:19[implicit barrier]");
+                assert_eq!(archive.outline(thread << 32).replace("!$omp ", ""), expected, "{compiler} {flags}");
+            }
+            // All members leave together, and the sleep that follows is not part of the region.
+            let regions = archive.spans("!$omp parallel @teams.c:11");
+            assert!(regions.chunks(3).all(|team| team.iter().all(|region| region.leave.time == team[0].leave.time)));
+            assert!(regions.iter().all(|region| archive.gap_after(region.leave) >= Duration::from_millis(20)));
+            let region = archive.region("!$omp barrier");
+            assert!(region.word("Role") == "BARRIER" && region.text.contains("OpenMP"), "{region:?}");
         }
-        // All members leave together, and the sleep that follows is not part of the region.
-        let regions = archive.spans("!$omp parallel @teams.c:11");
-        assert!(regions.chunks(3).all(|team| team.iter().all(|region| region.leave.time == team[0].leave.time)));
-        assert!(regions.iter().all(|region| archive.gap_after(region.leave) >= Duration::from_millis(20)));
-        let region = archive.region("!$omp barrier");
-        assert!(region.word("Role") == "BARRIER" && region.text.contains("OpenMP"), "{region:?}");
     }
 }
 
@@ -50,15 +54,19 @@ fn open_mp_needs_no_option_and_no_symbols_and_can_be_left_out() {
 
 #[test]
 fn an_inner_team_does_not_end_the_outer_one_and_a_reduction_has_its_barrier() {
-    let scene = Scene::default();
-    for compiler in ["gcc", "clang"] {
-        scene.compile(compiler, "nested_teams.c", "-O2 -fopenmp").trace("./app").is_clean();
-        let archive = scene.archive();
-        let outer = archive.spans("!$omp parallel @nested_teams.c:12");
-        assert!(outer.len() == 2 && outer[0].leave.time == outer[1].leave.time, "{compiler}");
-        let first_inner_end = archive.spans("!$omp parallel")[0].leave.time;
-        let waits = archive.spans("!$omp barrier");
-        assert!(waits.iter().any(|wait| wait.enter.location != 0 && wait.leave.time > first_inner_end), "{compiler}");
+    for scene in Scene::tiers() {
+        for compiler in ["gcc", "clang"] {
+            scene.compile(compiler, "nested_teams.c", "-O2 -fopenmp").trace("./app").is_clean();
+            let archive = scene.archive();
+            let outer = archive.spans("!$omp parallel @nested_teams.c:12");
+            assert!(outer.len() == 2 && outer[0].leave.time == outer[1].leave.time, "{compiler}");
+            let first_inner_end = archive.spans("!$omp parallel")[0].leave.time;
+            let waits = archive.spans("!$omp barrier");
+            assert!(
+                waits.iter().any(|wait| wait.enter.location != 0 && wait.leave.time > first_inner_end),
+                "{compiler}"
+            );
+        }
     }
 }
 

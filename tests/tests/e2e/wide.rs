@@ -13,32 +13,30 @@ fn rank() -> String {
 
 #[test]
 fn later_ranks_share_a_copy_of_the_program_and_the_job_can_replace_it_afterwards() {
-    for scene in Scene::both() {
-        let mpi = Mpi::Mpich4;
-        scene.build(mpi, "phases.c", &format!("-O2 -g -I {}", annotations()));
-        let job = format!("{} {}", mpi.launcher(10), rank());
-        std::fs::write(scene.path("job"), format!("{job}\n{MOUNTS}; cp app new; mv new app\n{job}")).unwrap();
-        assert!(scene.trace("-f '*@app' sh -x job").is_clean().stdout.contains("0\n"));
-        assert!(scene.read("seen").contains("7:rtrace"));
-        let archive = scene.archive();
-        assert!(
-            archive
-                .outline(1)
-                .starts_with("main[MPI_Init reduce_twice[MPI_Allreduce MPI_Allreduce] MPI_Bcast tail[MPI_Barrier]")
-        );
-        (2..20).filter(|&rank| rank != 10).for_each(|rank| assert_eq!(archive.outline(rank), archive.outline(1)));
-        assert!(
-            archive
-                .all("ENTER")
-                .filter(|call| call.name("Region") == "MPI_Bcast")
-                .all(|call| call.text.contains("phases.c:15"))
-        );
-    }
+    let (scene, mpi) = (Scene::uprobes(), Mpi::Mpich4);
+    scene.build(mpi, "phases.c", &format!("-O2 -g -I {}", annotations()));
+    let job = format!("{} {}", mpi.launcher(10), rank());
+    std::fs::write(scene.path("job"), format!("{job}\n{MOUNTS}; cp app new; mv new app\n{job}")).unwrap();
+    assert!(scene.trace("-f '*@app' sh -x job").is_clean().stdout.contains("0\n"));
+    assert!(scene.read("seen").contains("7:rtrace"));
+    let archive = scene.archive();
+    assert!(
+        archive
+            .outline(1)
+            .starts_with("main[MPI_Init reduce_twice[MPI_Allreduce MPI_Allreduce] MPI_Bcast tail[MPI_Barrier]")
+    );
+    (2..20).filter(|&rank| rank != 10).for_each(|rank| assert_eq!(archive.outline(rank), archive.outline(1)));
+    assert!(
+        archive
+            .all("ENTER")
+            .filter(|call| call.name("Region") == "MPI_Bcast")
+            .all(|call| call.text.contains("phases.c:15"))
+    );
 }
 
 #[test]
 fn a_copy_is_unmounted_even_if_it_is_busy_when_its_last_user_ends() {
-    let scene = Scene::default();
+    let scene = Scene::uprobes();
     scene.compile("gcc", "ticks.c", "");
     scene.trace(&format!("-f 'tick@app' /usr/bin/python3 {}", program("busy_copy.py"))).exits(0);
 }

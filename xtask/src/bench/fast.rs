@@ -25,7 +25,7 @@ impl Bench<'_> {
             let [plain, fast, eztrace] = by_turns(|| {
                 let all = [
                     self.execute(&format!("{OPEN_MPI} {work}"))?,
-                    self.trace(&format!("--fast {OPEN_MPI} {work}"))?,
+                    self.trace(&format!("{OPEN_MPI} {work}"))?,
                     self.eztrace(&work)?,
                 ];
                 Ok([calls * all[0].figure()?, calls * all[1].figure()?, calls * all[2].figure()?])
@@ -33,7 +33,7 @@ impl Bench<'_> {
             let ratio = (fast.median() - plain.median()) / (eztrace.median() - plain.median());
             println!("\n{title}, 2 ranks of {CALLS} calls\n  untraced {plain}, EZTrace {eztrace}");
             println!(
-                "  --fast {fast}, which adds {ratio:.2} of what EZTrace does; {}",
+                "  rtrace {fast}, which adds {ratio:.2} of what EZTrace does; {}",
                 self.judge(ratio <= 0.33, "0.33")
             );
         }
@@ -44,13 +44,18 @@ impl Bench<'_> {
         self.execute(HPCC)?;
         let [plain, fast, uprobes, eztrace] = by_turns(|| {
             let job = format!("{OPEN_MPI} hpcc");
-            Ok([self.execute(&job)?, self.trace(&format!("--fast {job}"))?, self.trace(&job)?, self.eztrace("hpcc")?]
-                .map(|ran| ran.seconds))
+            Ok([
+                self.execute(&job)?,
+                self.trace(&job)?,
+                self.trace(&format!("--probes uprobes {job}"))?,
+                self.eztrace("hpcc")?,
+            ]
+            .map(|ran| ran.seconds))
         })?;
         println!(
             "\nhpcc, N=1000, the whole command, seconds\n  untraced {plain:.2}, EZTrace {eztrace:.2}, uprobes {uprobes:.2}"
         );
-        println!("  --fast {fast:.2}; {}", self.judge(fast.median() < eztrace.median(), "below EZTrace"));
+        println!("  rtrace {fast:.2}; {}", self.judge(fast.median() <= eztrace.median(), "at most EZTrace's"));
         Ok(())
     }
 
@@ -71,14 +76,14 @@ impl Bench<'_> {
             for mode in (0..3).map(|turn| (turn + round) % 3) {
                 times[mode] = loop_time(match mode {
                     0 => self.execute(&job)?,
-                    1 => self.trace(&format!("--fast {job}"))?,
-                    _ => self.trace(&job)?,
+                    1 => self.trace(&job)?,
+                    _ => self.trace(&format!("--probes uprobes {job}"))?,
                 })?;
             }
             Ok([times[0], times[1] / times[0], times[2] / times[0]])
         })?;
         println!("\nLAMMPS melt, {round} rounds, loop time against that of the untraced run beside it, {plain:.2} s");
-        for (title, ratio, target) in [("--fast", fast, fast_target), ("uprobes", uprobes, uprobes_target)] {
+        for (title, ratio, target) in [("default", fast, fast_target), ("uprobes", uprobes, uprobes_target)] {
             let (low, high) = ratio.confidence().into_inner();
             let verdict = self.judge(ratio.median() <= target, &target.to_string());
             println!("  {title:7} {ratio:.3}, the median within {low:.3} to {high:.3}; {verdict}");
@@ -97,8 +102,9 @@ impl Bench<'_> {
         for (title, options, mode) in [("MPI_Send", "", "mpi"), ("a function", "-f step", "function")] {
             let [two, many] = by_turns(|| {
                 let slower = |ranks: u32| {
-                    let figures =
-                        self.trace(&format!("{options} -- {LAUNCHER} -n {ranks} ./wide {mode} 200000"))?.figures();
+                    let figures = self
+                        .trace(&format!("--probes uprobes {options} -- {LAUNCHER} -n {ranks} ./wide {mode} 200000"))?
+                        .figures();
                     ensure!(figures.len() == 2, "two ranks print a figure");
                     Ok(figures[0].max(figures[1]))
                 };

@@ -6,8 +6,10 @@ mod functions;
 mod languages;
 mod merge;
 mod mpi;
+mod patches;
 mod report;
 mod samples;
+mod stalls;
 
 use crate::{
     packages,
@@ -27,6 +29,9 @@ const ROUNDS: usize = 5;
 const BATCH_ROUNDS: usize = 33;
 /// No batch is started that would take a measurement beyond this time.
 const MAX_TIME: Duration = Duration::from_secs(300);
+
+/// Runs a command without capabilities, and so without eBPF.
+const UNPRIVILEGED: &str = "setpriv --bounding-set=-all --inh-caps=-all";
 
 /// Measurements, in ascending order.
 struct Sample(Vec<f64>);
@@ -107,6 +112,18 @@ impl Ran {
         Ok(count.context("there is no summary")?.replace(',', "").parse()?)
     }
 
+    /// The job's time in rtrace's summary.
+    fn job_seconds(&self) -> Result<f64> {
+        let time = self.stderr.split_once(" events in ").and_then(|(_, rest)| rest.split(' ').next());
+        Ok(time.context("there is no summary")?.parse()?)
+    }
+
+    /// The overhead in rtrace's summary, in percent.
+    fn overhead(&self) -> Result<f64> {
+        let share = self.stderr.split_once("estimated overhead ").and_then(|(_, rest)| rest.split('%').next());
+        Ok(share.context("the summary has no overhead")?.parse()?)
+    }
+
     /// The mean of the numbers that the ranks printed.
     fn figure(&self) -> Result<f64> {
         let figures = self.figures();
@@ -124,7 +141,7 @@ pub struct Bench<'a> {
 type Part = fn(&mut Bench<'_>) -> Result<()>;
 
 /// Each part, by its name on the command line.
-pub const PARTS: [(&str, Part); 15] = [
+pub const PARTS: [(&str, Part); 18] = [
     ("mpi", |bench| bench.cost_of_a_call()),
     ("fast", |bench| bench.cost_in_process()),
     ("hpcc", |bench| bench.hpcc()),
@@ -133,6 +150,9 @@ pub const PARTS: [(&str, Part); 15] = [
     ("start", |bench| bench.start_and_stop()),
     ("archive", |bench| bench.archive()),
     ("functions", |bench| bench.cost_of_a_function()),
+    ("crowd", |bench| bench.crowds()),
+    ("stalls", |bench| bench.stalls()),
+    ("patches", |bench| bench.patches()),
     ("many", |bench| bench.many_functions()),
     ("budget", |bench| bench.budget()),
     ("languages", |bench| bench.languages()),
@@ -159,6 +179,11 @@ pub fn run(project: &Project, parts: &[String]) -> Result<()> {
     cmd!(shell, "g++ -O2 {programs}/shapes.cpp -o shapes").quiet().run()?;
     cmd!(shell, "g++ -O2 -pg {programs}/shapes.cpp -o shapes.pg").quiet().run()?;
     cmd!(shell, "gcc -O2 {programs}/hot.c -o hot").quiet().run()?;
+    cmd!(shell, "gcc -O2 {programs}/crowd.c -o crowd").quiet().run()?;
+    cmd!(shell, "mpicc.openmpi -O2 {programs}/stalls.c -o stalls").quiet().run()?;
+    for name in ["odd.so", "even.so"] {
+        cmd!(shell, "gcc -O2 -DPLUGIN -shared -fPIC {programs}/stalls.c -o {name}").quiet().run()?;
+    }
     cmd!(shell, "gcc -O2 {programs}/busy.c -o busy").quiet().run()?;
     cmd!(shell, "cp {programs}/water.sh {programs}/silicon.in .").quiet().run()?;
     cmd!(shell, "gcc -O0 {programs}/many.c -o many").quiet().run()?;
@@ -190,8 +215,13 @@ impl Bench<'_> {
 
     /// Runs `rtrace run`, and fails if its summary has lost events or a note.
     fn trace(&self, job: &str) -> Result<Ran> {
+        self.trace_under("", job)
+    }
+
+    /// Like `trace`, with a command such as `UNPRIVILEGED` before rtrace's.
+    fn trace_under(&self, before: &str, job: &str) -> Result<Ran> {
         self.execute("rm -rf out")?;
-        let ran = self.execute(&format!("ulimit -n 1024; \"$RTRACE\" run -o out {job}"))?;
+        let ran = self.execute(&format!("ulimit -n 1024; {before} \"$RTRACE\" run -o out {job}"))?;
         ensure!(ran.stderr.contains(" 0 lost") && !ran.stderr.contains("note:"), "{}", ran.stderr);
         Ok(ran)
     }

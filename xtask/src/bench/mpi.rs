@@ -17,7 +17,7 @@ impl Bench<'_> {
                 self.execute(&format!("{OPEN_MPI} {work}"))?.figure()?,
                 // This runs as a single process, so it is a stricter baseline than two ranks would be.
                 self.execute(&format!("./empty_probes {CALLS}"))?.figure()?,
-                self.trace(&format!("{OPEN_MPI} {work}"))?.figure()?,
+                self.trace(&format!("--probes uprobes {OPEN_MPI} {work}"))?.figure()?,
                 self.execute(&format!("{OPEN_MPI} eztrace -t openmpi -o ez {work}"))?.figure()?,
             ])
         })?;
@@ -27,7 +27,7 @@ impl Bench<'_> {
             "  untraced              {plain}\n  a pair of empty probes {empty}\n  EZTrace               {eztrace}"
         );
         println!(
-            "  rtrace, nothing lost  {traced}, {ratio:.2} times the empty probes; {}",
+            "  --probes uprobes      {traced}, {ratio:.2} times the empty probes; {}",
             self.judge(ratio <= 1.3, "1.3")
         );
         Ok(())
@@ -55,7 +55,7 @@ impl Bench<'_> {
         for (nth, (millions, ranks)) in sizes.into_iter().enumerate() {
             // Each call gives three events.
             let calls = millions * 1_000_000 / (3 * ranks) / 2 * 2;
-            let recorded = self.trace(&format!("--fast --keep-spool {LAUNCHER} -n {ranks} ./flood pairs {calls}"))?;
+            let recorded = self.trace(&format!("--keep-spool {LAUNCHER} -n {ranks} ./flood pairs {calls}"))?;
             events.push(recorded.events()?);
             if ranks == 40 {
                 self.size_of_archive("the archive of 40 ranks, with lines,", &recorded)?;

@@ -20,6 +20,9 @@ pub struct Quality {
     pub share_without_records: f64,
     /// rtrace's estimate of its overhead, as a share of the run.
     pub overhead: Option<f64>,
+    /// The part of `overhead` that makes calls look longer.
+    #[serde(skip)]
+    pub probe_overhead: f64,
     /// The time that another tracer spent flushing its buffers.
     pub flush_seconds: f64,
     pub clock_uncertainty_seconds: Option<f64>,
@@ -43,6 +46,7 @@ pub fn compute(Analysis { trace, .. }: &Analysis) -> Quality {
         calls_without_records: trace.calls_without_records,
         share_without_records: ratio(missing, missing + timelines.iter().map(recorded).sum::<usize>() as f64),
         overhead: trace.overhead,
+        probe_overhead: trace.overhead.map_or(0.0, |all| all - trace.stalls),
         flush_seconds: timelines.iter().fold(0.0, |sum, timeline| sum + seconds(timeline.flushing)),
         clock_uncertainty_seconds: trace.clock_uncertainty,
     }

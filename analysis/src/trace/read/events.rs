@@ -108,6 +108,7 @@ pub fn read(
     };
     builder.timeline.events =
         reader.events(location.id, location.events, |time, event, attributes| builder.add(time, event, attributes))?;
+    builder.timeline.events -= builder.timeline.samples.len() as u64;
     while builder.open != NONE {
         builder.leave();
         builder.timeline.inferred += 1;

@@ -38,8 +38,8 @@ pub fn read(archive: &Path, detail: Detail) -> Result<Trace> {
     let spans = || timelines.iter().filter_map(|timeline| timeline.span);
     let start = spans().map(|span| span.0).min().unwrap_or(0);
     let end = spans().map(|span| span.1).max().unwrap_or(0);
-    let [overhead, clock_uncertainty, unrecorded] =
-        [c"RTRACE::OVERHEAD", c"RTRACE::CLOCK_UNCERTAINTY", c"RTRACE::CALLS_WITHOUT_RECORDS"]
+    let [overhead, stalls, clock_uncertainty, unrecorded] =
+        [c"RTRACE::OVERHEAD", c"RTRACE::STALLS", c"RTRACE::CLOCK_UNCERTAINTY", c"RTRACE::CALLS_WITHOUT_RECORDS"]
             .map(|name| reader.property(name)?.parse().ok());
     reader.close();
     Ok(Trace {
@@ -51,6 +51,7 @@ pub fn read(archive: &Path, detail: Detail) -> Result<Trace> {
         start,
         end,
         overhead,
+        stalls: stalls.unwrap_or(0.0),
         clock_uncertainty,
         calls_without_records: unrecorded.unwrap_or(0.0) as u64,
     })

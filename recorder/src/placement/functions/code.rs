@@ -19,6 +19,7 @@ use rtrace_spool::Role;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     cell::{OnceCell, RefCell},
+    collections::BTreeSet,
     fs::File,
 };
 
@@ -79,12 +80,13 @@ pub struct Code {
     teams: RefCell<FxHashMap<u64, Sites>>,
     targets: OnceCell<Targets>,
     uprobes_only: OnceCell<Vec<u64>>,
+    expected: OnceCell<Vec<u64>>,
 }
 
 impl Code {
     pub fn new(binary: Binary, module: u32, traits: FileTraits, probes: FileProbes, hooks: Vec<(Hook, u64)>) -> Self {
-        let (teams, targets, uprobes_only) = Default::default();
-        Self { binary, copy: None, module, traits, probes, hooks, teams, targets, uprobes_only }
+        let (teams, targets, uprobes_only, expected) = Default::default();
+        Self { binary, copy: None, module, traits, probes, hooks, teams, targets, uprobes_only, expected }
     }
 
     /// Reads the whole file the first time.
@@ -98,6 +100,14 @@ impl Code {
         self.uprobes_only.get_or_init(|| {
             let probes = [Group::Runtime, Group::Joins].map(|group| self.probes_in(group, &self.full_plan(group)));
             probes.into_iter().flatten().filter(stays).map(|probe| probe.address).collect()
+        })
+    }
+
+    /// The addresses of the probes on functions and annotations, sorted.
+    pub fn expected(&self) -> &[u64] {
+        self.expected.get_or_init(|| {
+            let all = self.shareable_groups().flat_map(|group| self.full_plan(group).sites.cookies.into_keys());
+            Vec::from_iter(all.collect::<BTreeSet<_>>())
         })
     }
 

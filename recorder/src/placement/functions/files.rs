@@ -2,7 +2,7 @@
 
 use super::{code::Code, context::FunctionContext, hooks::Hook, traits::FileTraits};
 use crate::{
-    process::Mapping,
+    process::{Mapping, is_preloaded_library},
     select::Origin,
     sites::{FileProbes, FileScan, Registry},
 };
@@ -34,7 +34,11 @@ impl<'a> CodeFiles<'a> {
             return Ok(known.clone());
         }
         self.files.insert(id, None);
-        self.context.matcher.borrow_mut().note_file(&path_of(&file)?);
+        let path = path_of(&file)?;
+        if is_preloaded_library(&path) && !is_required {
+            return Ok(None);
+        }
+        self.context.matcher.borrow_mut().note_file(&path);
         let Ok(binary) = Binary::open(file).inspect_err(|error| debug!("skipping a file: {error:#}")) else {
             return Ok(None);
         };
@@ -75,7 +79,7 @@ impl<'a> CodeFiles<'a> {
     fn scan(&mut self, mut binary: Binary, is_required: bool) -> Result<Option<Code>> {
         let FunctionContext { session, sources, matcher, .. } = self.context;
         let matcher = &mut *matcher.borrow_mut();
-        let may_match = matcher.may_match(&mut binary);
+        let may_match = !is_preloaded_library(&binary.path) && matcher.may_match(&mut binary);
         if may_match {
             binary.add_debug_file(&matcher.selection.debug_files);
         }

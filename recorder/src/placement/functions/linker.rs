@@ -56,7 +56,7 @@ impl Linker<'_> {
             return Ok(());
         }
         if group != Group::Functions {
-            bail!("{count} probes in {name} cannot be patched in; trace it as root or with the daemon");
+            bail!("{name} has no room for {count} of its probes; trace it as root or with the daemon");
         }
         let is_missing = |address| left.sites.cookies.contains_key(&address);
         let failed = code.probes.functions.iter().filter(|function| {

@@ -56,7 +56,7 @@ impl Patches {
             return Ok(());
         }
         let reserved = if self.has_ebpf { code.uprobes_only() } else { &[] };
-        let file = PatchedFile { binary: &code.binary, targets: code.targets(), reserved };
+        let file = PatchedFile { binary: &code.binary, targets: code.targets(), reserved, expected: code.expected() };
         let mode = if self.unused.contains(&code.module) { Mode::Unused } else { self.mode };
         let mut taken = FxHashSet::default();
         let outcome = self.patcher.change(pid, &file, [&code.probes_in(group, plan), removed], mode, &mut taken);

@@ -91,7 +91,9 @@ fn by_code(trace: &Trace, sampling: &Sampling<'_>, costs: &Costs) -> IndexMap<Co
                 vec![(NONE, 1.0, culprits.first().filter(|most| most.share > 0.5).map_or(NONE, |most| most.hottest))]
             }
         };
+        let own_share = 1.0 - evidence.map_or(0.0, |evidence| evidence.excess.tracer_share(&sampling.tree));
         for (node, share, hottest) in shares {
+            let share = share * own_share;
             let next_call = if activity == UNTRACED && node == NONE { late_call } else { NONE };
             all.entry(Code { activity, node, next_call }).or_default().extend(delays.iter().map(|&(delay, cost)| {
                 Part { delay, cost: Cost { total: share * cost.total, direct: share * cost.direct }, hottest, waiting }

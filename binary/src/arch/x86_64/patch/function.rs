@@ -5,7 +5,7 @@ use super::{
     search::Layout,
     targets::Targets,
     trampoline::{Row, Trampolines, distance, read_window},
-    window::{CALL, Hook, JUMP, JUMP_BYTES, SHORT_JUMP, SHORT_JUMP_BYTES, Window, overlap},
+    window::{CALL, Hook, JUMP, JUMP_BYTES, PREFIX, SHORT_JUMP, SHORT_JUMP_BYTES, Window, overlap},
 };
 use crate::elf::Image;
 use std::ops::Range;
@@ -63,8 +63,11 @@ impl<'a, 'i> PatchedFunction<'a, 'i> {
                 [SHORT_JUMP, by] => Some((address + SHORT_JUMP_BYTES).wrapping_add_signed(by.cast_signed().into())),
                 _ => None,
             };
-            let window = read_window(long_target(relay.unwrap_or(address))?, read)?;
-            (window.code.start == address && window.code.end <= self.bytes.end).then_some(Window { relay, ..window })
+            let jump =
+                relay.unwrap_or(address + from(address)?.iter().take_while(|&&byte| byte == PREFIX).count() as u64);
+            let (window, ends_in_call) = (read_window(long_target(jump)?, read)?, from(jump)?.starts_with(&[CALL]));
+            let is_own = window.code.start == address && window.code.end <= self.bytes.end;
+            is_own.then_some(Window { relay, ends_in_call, ..window })
         };
         let mut done = start;
         for instruction in self.layout.code.iter().filter(|_| present != original) {
@@ -102,6 +105,11 @@ impl<'a, 'i> PatchedFunction<'a, 'i> {
         self.layout.reserved.push(address..address + 1);
     }
 
+    /// The function may be running in threads that have shadow stacks.
+    pub fn mind_shadow_stacks(&mut self) {
+        self.layout.has_shadow_stack = true;
+    }
+
     pub fn remove_hooks(&mut self, is_removed: impl Fn(&Hook) -> bool) {
         for window in &mut self.layout.windows {
             window.is_changed |= window.hooks.extract_if(.., |hook| is_removed(hook)).count() > 0;
@@ -109,9 +117,11 @@ impl<'a, 'i> PatchedFunction<'a, 'i> {
     }
 
     /// Adds the hooks for which there is room. Of the hooks on one instruction, the one that was added last runs first.
-    pub fn add_hooks(&mut self, hooks: &[Hook]) {
+    /// A window that is in place cannot grow, so room is also left for hooks that may come `later`.
+    pub fn add_hooks(&mut self, hooks: &[Hook], later: &[u64]) {
         let layout = &mut self.layout;
-        let mut sites: Vec<_> = hooks.iter().filter_map(|hook| layout.index(hook.address)).collect();
+        let mut sites: Vec<_> =
+            hooks.iter().map(|hook| &hook.address).chain(later).filter_map(|&address| layout.index(address)).collect();
         sites.sort_unstable();
         for add in [Layout::add_long_window, Layout::add_short_window] {
             for &nth in &sites {
@@ -125,6 +135,9 @@ impl<'a, 'i> PatchedFunction<'a, 'i> {
                 window.is_changed = true;
             }
         }
+        let is_used = |window: &Window| window.is_in_place || !window.hooks.is_empty();
+        let relays: Vec<_> = layout.windows.iter().filter(|it| is_used(it)).filter_map(Window::relay_bytes).collect();
+        layout.windows.retain(|window| is_used(window) || relays.iter().any(|relay| overlap(relay, &window.code)));
     }
 
     /// Encodes the changes, with the trampolines at `address`, which is aligned to 16 bytes. `handler` is where the
@@ -142,8 +155,13 @@ impl<'a, 'i> PatchedFunction<'a, 'i> {
                 continue;
             }
             let copies = trampolines.add(self.image, window, code)?;
-            let (jump, opcode) = (window.relay.unwrap_or(start), if code[0].is_call_near() { CALL } else { JUMP });
-            patch.writes.push((jump, [&[opcode], &distance(jump + JUMP_BYTES, copies[0])?[..]].concat()));
+            patch.writes.push(if window.ends_in_call {
+                let prefixes = vec![PREFIX; (window.code.end - start - JUMP_BYTES) as usize];
+                (start, [&prefixes[..], &[CALL], &distance(window.code.end, copies[0])?[..]].concat())
+            } else {
+                let jump = window.relay.unwrap_or(start);
+                (jump, [&[JUMP], &distance(jump + JUMP_BYTES, copies[0])?[..]].concat())
+            });
             if !window.is_in_place {
                 let short = |relay: u64| vec![SHORT_JUMP, relay.wrapping_sub(start + SHORT_JUMP_BYTES) as u8];
                 patch.writes.extend(window.relay.map(|relay| (start, short(relay))));

@@ -1,9 +1,12 @@
 //! Chooses the window for an instruction that is to get a hook.
 
 use super::{
-    super::{body::falls_through, instructions::is_padding},
+    super::{
+        body::falls_through,
+        instructions::{is_padding, stack_change},
+    },
     targets::{Targets, address_in},
-    window::{JUMP_BYTES, SHORT_JUMP_BYTES, Window, overlap},
+    window::{JUMP_BYTES, MAX_CALL_BYTES, SHORT_JUMP_BYTES, Window, is_call, overlap},
 };
 use iced_x86::{FlowControl, Instruction, MemorySize, Mnemonic, OpKind, Register};
 use std::ops::Range;
@@ -21,13 +24,15 @@ pub(super) struct Layout<'a> {
     /// Bytes that must stay as they are, such as another tracer's breakpoints.
     pub reserved: Vec<Range<u64>>,
     pub windows: Vec<Window>,
+    /// A thread that is moved into a window's trampoline would lack the window's call on its shadow stack.
+    pub has_shadow_stack: bool,
     /// Jumps may lead to any instruction, or some of them may be data. A window then has only one instruction.
     is_opaque: bool,
 }
 
 fn can_be_copied(instruction: &Instruction) -> bool {
     let is_plain = match instruction.flow_control() {
-        FlowControl::Next => instruction.mnemonic() != Mnemonic::Endbr64,
+        FlowControl::Next => true,
         FlowControl::Return => instruction.mnemonic() == Mnemonic::Ret,
         FlowControl::IndirectBranch => instruction.is_jmp_near_indirect(),
         _ => instruction.is_jmp_short_or_near() || instruction.is_jcc_short_or_near(),
@@ -35,11 +40,13 @@ fn can_be_copied(instruction: &Instruction) -> bool {
     is_plain && instruction.memory_base() != Register::EIP
 }
 
-/// A handler for a fault may look at the address of the instruction, so such instructions are left in place if possible.
-fn may_fault(instruction: &Instruction) -> bool {
-    !matches!(instruction.memory_base(), Register::None | Register::RSP | Register::RIP)
-        && instruction.memory_size() != MemorySize::Unknown
-        && !is_padding(instruction)
+/// A handler for a fault may look at the address of the instruction. And Linux may one day demand an `endbr64` at the
+/// target of an indirect call.
+fn should_stay(instruction: &Instruction) -> bool {
+    instruction.mnemonic() == Mnemonic::Endbr64
+        || !matches!(instruction.memory_base(), Register::None | Register::RSP | Register::RIP)
+            && instruction.memory_size() != MemorySize::Unknown
+            && !is_padding(instruction)
 }
 
 /// Whether the jump at the end of `code` goes to a sum other than a table's address plus one of its entries.
@@ -66,7 +73,7 @@ impl<'a> Layout<'a> {
         });
         let has_label = code.iter().filter_map(address_in).any(is_inside);
         let is_opaque = has_data || has_label && (1..=code.len()).any(|end| is_computed_jump(&code[..end]));
-        Self { targets, code, reserved: vec![], windows: vec![], is_opaque }
+        Self { targets, code, reserved: vec![], windows: vec![], has_shadow_stack: false, is_opaque }
     }
 
     pub fn index(&self, address: u64) -> Option<usize> {
@@ -125,21 +132,36 @@ impl<'a> Layout<'a> {
         let spans = (nth.saturating_sub(bytes as usize - 1)..=nth).filter_map(|first| self.span(first, nth, bytes));
         spans.min_by_key(|span| {
             let code = self.instructions_in(span);
-            (code.iter().filter(|next| may_fault(next)).count(), code.len())
+            (code.iter().filter(|next| should_stay(next)).count(), code.len())
         })
     }
 
     /// Makes a window around the `nth` instruction that has room for a long jump. Returns the window's index.
     pub fn add_long_window(&mut self, nth: usize) -> Option<usize> {
-        let (here, bytes) = (self.code[nth], self.bytes_of(nth));
-        let span = if here.is_call_near() {
-            Some(bytes).filter(|bytes| bytes.end - bytes.start == JUMP_BYTES && self.is_free(bytes))
-        } else {
-            can_be_copied(&here).then(|| self.best_span(nth, JUMP_BYTES))?
-        };
-        let Some(span) = span else { return self.extend_to(nth) };
-        self.windows.push(Window::new(span, None));
+        let span = can_be_copied(&self.code[nth]).then(|| self.best_span(nth, JUMP_BYTES)).flatten();
+        let window = span.map(|span| Window::new(span, None)).or_else(|| self.call_window(nth));
+        let Some(window) = window else { return self.extend_to(nth) };
+        self.windows.push(window);
         Some(self.windows.len() - 1)
+    }
+
+    /// A window from the `nth` instruction, or from just before it, to the end of the next call.
+    fn call_window(&self, nth: usize) -> Option<Window> {
+        let is_plain = |at: usize| can_be_copied(&self.code[at]) && self.code[at].flow_control() == FlowControl::Next;
+        let follows = |at: usize| is_plain(at - 1) && !self.targets.contains(self.code[at].ip()) && !self.is_opaque;
+        let last =
+            (nth..self.code.len()).take_while(|&at| at == nth || follows(at)).find(|&at| is_call(&self.code[at]))?;
+        let mut firsts = (0..=nth).rev().take_while(|&at| at == nth || follows(at + 1));
+        let first = firsts.find(|&at| self.code[last].next_ip() - self.code[at].ip() >= JUMP_BYTES)?;
+        let (code, span) = (&self.code[first..last], self.code[first].ip()..self.code[last].next_ip());
+        // The call now comes first, and overwrites the word below the stack pointer. Code that has yet to make room
+        // for its frame may have stored something there, unless it has only just been entered.
+        let is_at_start = self.code[..first].iter().all(|before| before.mnemonic() == Mnemonic::Endbr64);
+        let keeps_stack = code.iter().all(|next| stack_change(next) == Some(0) || next.mnemonic() == Mnemonic::Push);
+        let is_safe = (keeps_stack || is_at_start) && (first == last || !self.has_shadow_stack);
+        let can_jump = !matches!(self.code[last].memory_base(), Register::RSP | Register::EIP);
+        (is_safe && can_jump && span.end - span.start <= MAX_CALL_BYTES && self.is_free(&span) && !self.is_dead(first))
+            .then(|| Window { ends_in_call: true, ..Window::new(span, None) })
     }
 
     /// Lets a new window just before the `nth` instruction grow to include it.
@@ -185,7 +207,7 @@ impl<'a> Layout<'a> {
             near.filter(|&nth| can_be_copied(&self.code[nth])).filter_map(|nth| self.span(nth, nth, 2 * JUMP_BYTES));
         let span = spans
             .filter(|_| !self.is_opaque)
-            .min_by_key(|span| self.instructions_in(span).iter().filter(|next| may_fault(next)).count())?;
+            .min_by_key(|span| self.instructions_in(span).iter().filter(|next| should_stay(next)).count())?;
         self.windows.push(Window::new(span.clone(), None));
         Some(span.start + JUMP_BYTES)
     }

@@ -3,7 +3,10 @@
 //! A trampoline is a `Record` for each hook, a `Header`, and its code. So a process's memory says all there is to know
 //! about its patches, also after a fork.
 
-use super::window::{Hook, HookData, JUMP, Window};
+use super::{
+    super::body::falls_through,
+    window::{Hook, HookData, JUMP, Window, is_call},
+};
 use crate::{abi::RETURN_ADDRESS_BYTES, elf::Image};
 use iced_x86::{ConditionCode, Decoder, DecoderOptions, Instruction};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -16,16 +19,22 @@ const CALL_THROUGH_POINTER: [u8; 2] = [0xff, 0x15];
 /// A `nop` that takes four bytes of operand.
 const LONG_NOP: [u8; 3] = [0x0f, 0x1f, 0x80];
 const RETURN_UNLESS_ZERO: [u8; 3] = [0x74, 0x01, 0xc3];
+/// `lea rsp, [rsp + 8]`.
+const DROP_RETURN_ADDRESS: [u8; 5] = [0x48, 0x8d, 0x64, 0x24, 0x08];
+const PUSH_RAX: u8 = 0x50;
+const LOAD_ADDRESS_INTO_RAX: [u8; 3] = [0x48, 0x8d, 0x05];
+/// `mov [rsp + 8], rax` and `pop rax`.
+const STORE_AND_POP_RAX: [u8; 6] = [0x48, 0x89, 0x44, 0x24, 0x08, 0x58];
+/// The opcode of indirect calls and jumps.
+const INDIRECT: u8 = 0xff;
 const ALIGNMENT: usize = 16;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Record {
     /// From the start of the window.
-    offset: u16,
-    may_return: u16,
-    /// The hook is on a call, which has pushed this many bytes by the time the hook runs.
-    pushed: u32,
+    offset: u32,
+    may_return: u32,
     data: HookData,
 }
 
@@ -73,7 +82,7 @@ pub(super) fn read_window(address: u64, read: &impl Fn(u64, usize) -> Option<Vec
         may_return: may_return != 0,
     };
     let code = header.start..header.start.checked_add(header.bytes.into())?;
-    Some(Window { code, relay: None, hooks: records.map(hook).collect(), is_in_place: true, is_changed: false })
+    Some(Window { hooks: records.map(hook).collect(), is_in_place: true, is_changed: false, ..Window::new(code, None) })
 }
 
 impl Trampolines {
@@ -93,26 +102,32 @@ impl Trampolines {
         Some(())
     }
 
-    /// Adds the trampoline for a window with these instructions. Returns where each instruction's hooks, or else its
-    /// copy, start. `None` if the trampoline is too far from something that it refers to.
+    /// Adds the trampoline for a window with these instructions. Returns its start, and then where each further
+    /// instruction's hooks or copy start. `None` if the trampoline is too far from something that it refers to.
     pub fn add(&mut self, image: &Image<'_>, window: &Window, code: &[Instruction]) -> Option<Vec<u64>> {
         let (first_record, mut starts) = (self.end(), vec![]);
-        let pushed = if code.first()?.is_call_near() { RETURN_ADDRESS_BYTES } else { 0 };
         for &Hook { address, data, may_return } in &window.hooks {
-            let offset = (address - window.code.start) as u16;
-            self.bytes.extend(Record { offset, may_return: may_return.into(), pushed, data }.as_bytes());
+            let offset = (address - window.code.start) as u32;
+            self.bytes.extend(Record { offset, may_return: may_return.into(), data }.as_bytes());
         }
         let (start, hooks) = (window.code.start, window.hooks.len() as u32);
         self.bytes.extend(Header { start, bytes: (window.code.end - start) as u32, hooks }.as_bytes());
         let mut goes_on = true;
         for instruction in code {
             starts.push(self.end());
-            self.row(instruction.ip(), pushed);
+            if window.ends_in_call && instruction.ip() == start {
+                self.row(start, RETURN_ADDRESS_BYTES);
+                self.bytes.extend(DROP_RETURN_ADDRESS);
+            }
+            self.row(instruction.ip(), 0);
             for (nth, hook) in window.hooks.iter().enumerate().filter(|(_, hook)| hook.address == instruction.ip()) {
-                self.add_hook(hook, first_record.wrapping_add((nth * size_of::<Record>()) as u64), pushed)?;
+                self.add_hook(hook, first_record.wrapping_add((nth * size_of::<Record>()) as u64))?;
+            }
+            if is_call(instruction) {
+                self.push_return_address(instruction)?;
             }
             self.add_copy(image, instruction)?;
-            goes_on = super::super::body::falls_through(instruction) && pushed == 0;
+            goes_on = falls_through(instruction) && !is_call(instruction);
             // Only padding can follow.
             if !goes_on {
                 break;
@@ -126,19 +141,32 @@ impl Trampolines {
         Some(starts)
     }
 
-    fn add_hook(&mut self, hook: &Hook, record: u64, pushed: u32) -> Option<()> {
+    fn add_hook(&mut self, hook: &Hook, record: u64) -> Option<()> {
         self.bytes.extend(SKIP_RED_ZONE);
-        self.row(hook.address, pushed + RED_ZONE_BYTES);
+        self.row(hook.address, RED_ZONE_BYTES);
         self.refer(&CALL_THROUGH_POINTER, self.handler)?;
-        self.row(hook.address, pushed);
+        self.row(hook.address, 0);
         let back = self.end().wrapping_sub(record) as u32;
         self.bytes.extend(LONG_NOP.into_iter().chain(back.to_le_bytes()));
         self.bytes.extend(RETURN_UNLESS_ZERO.iter().filter(|_| hook.may_return));
         Some(())
     }
 
+    /// The call that led to the trampoline has put the same address on the shadow stack, and has told the processor's
+    /// predictor of returns.
+    fn push_return_address(&mut self, call: &Instruction) -> Option<()> {
+        for words in 1..=2 {
+            self.bytes.push(PUSH_RAX);
+            self.row(call.ip(), words * RETURN_ADDRESS_BYTES);
+        }
+        self.refer(&LOAD_ADDRESS_INTO_RAX, call.next_ip())?;
+        self.bytes.extend(STORE_AND_POP_RAX);
+        self.row(call.ip(), RETURN_ADDRESS_BYTES);
+        Some(())
+    }
+
+    /// A call becomes a jump.
     fn add_copy(&mut self, image: &Image<'_>, instruction: &Instruction) -> Option<()> {
-        // A call stays a call, to the trampoline, which then jumps to the callee.
         if instruction.is_jmp_short_or_near() || instruction.is_call_near() {
             return self.refer(&[JUMP], instruction.near_branch_target());
         }
@@ -148,6 +176,10 @@ impl Trampolines {
         }
         let (at, bytes) = (self.bytes.len(), image.bytes_from(instruction.ip())?.get(..instruction.len())?);
         self.bytes.extend(bytes);
+        if is_call(instruction) {
+            // The byte after the opcode has a 2 in its middle bits for a call, and a 4 for a jump.
+            *self.bytes.get_mut(at + bytes.iter().position(|&byte| byte == INDIRECT)? + 1)? ^= (2 ^ 4) << 3;
+        }
         if instruction.is_ip_rel_memory_operand() {
             let mut decoder = Decoder::new(64, bytes, DecoderOptions::NONE);
             let again = decoder.decode();

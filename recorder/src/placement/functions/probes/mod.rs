@@ -53,6 +53,9 @@ pub struct FunctionProbes<'a> {
 
 impl<'a> FunctionProbes<'a> {
     pub fn new(context: FunctionContext<'a>) -> Self {
+        if context.session.options.moves_probes() {
+            context.set(Setting::MovesProbes);
+        }
         let patches = Patches::new(context);
         Self {
             context,

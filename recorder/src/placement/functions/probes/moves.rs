@@ -55,10 +55,7 @@ impl FunctionProbes<'_> {
 
     pub(super) fn can_move(&self, pid: Pid) -> bool {
         let patcher = &self.patches.borrow().patcher;
-        self.moves.contains_key(&pid)
-            && patcher.has_area(pid, None)
-            && !patcher.switches_in_handlers
-            && !has_own_seccomp_filter(pid)
+        self.moves.contains_key(&pid) && patcher.has_area(pid, None) && !has_own_seccomp_filter(pid)
     }
 
     fn uprobes_in(&self, pid: Pid, code: &Rc<Code>) -> Vec<u64> {
