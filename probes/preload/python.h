@@ -211,8 +211,7 @@ static int on_audit(const char *event, void *arguments, void *unused) {
 }
 
 /// Runs before the interpreter is initialised, which is when audit hooks are meant to be added.
-__attribute__((constructor)) static void watch_for_python(void) {
-    KEEP_ERRNO;
+static void watch_for_python(void *unused) {
     const char *(*describe)(void) = is_runtime_enabled("python") ? dlsym(RTLD_DEFAULT, "Py_GetVersion") : 0;
     if (describe) {
         const unsigned long *version = dlsym(RTLD_DEFAULT, "Py_Version");
@@ -235,3 +234,5 @@ __attribute__((constructor)) static void watch_for_python(void) {
     }
     dlerror();
 }
+
+__attribute__((constructor)) static void start_python(void) { run_unnoticed(watch_for_python, 0); }

@@ -53,7 +53,7 @@ static long (*const ALL[])(long) = {t_tiny, t_calls, t_pointer, t_tail, t_loop, 
 
 /// Each function becomes hot at another moment, while all threads call all of them.
 static void threads(unsigned seed) {
-    std::atomic<long> sum;
+    std::atomic<long> sum{0};
     std::vector<std::thread> all;
     for (unsigned nth = 0; nth < 8; nth++)
         all.emplace_back([&, nth] {

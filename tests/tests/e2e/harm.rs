@@ -174,9 +174,17 @@ fn common_compiler_idioms_are_probed_correctly() {
             [("gcc", "-O2 -fPIC"), ("gcc", "-O2 -fno-pie -no-pie"), ("gcc", "-O0"), ("clang", "-Os")]
         {
             // With a probe on each dispatch, the interpreter loop `t_machine` alone would take minutes.
-            scene.compile(compiler, "idioms.c", &format!("-w {flags}")).trace_unchanged("-f 't_*'", "./app").is_clean();
-            let after_signal = ["t_tiny"; 3].join(" ");
-            let expected = format!("t_switch t_machine t_walk t_maybe[t_tiny] t_sum t_tiny {after_signal}");
+            scene.compile(compiler, "idioms.c", &format!("-w {flags}"));
+            let (outcome, after_signal) = (scene.trace_unchanged("-f 't_*'", "./app"), ["t_tiny"; 3].join(" "));
+            // There it ends in a lone `ret` between other code, which has room only for a breakpoint.
+            let machine = if compiler == "clang" && !scene.has_ebpf() {
+                outcome.exits(0).says("cannot be patched, and uprobes need root or the daemon: t_machine\n");
+                ""
+            } else {
+                outcome.is_clean();
+                "t_machine "
+            };
+            let expected = format!("t_switch {machine}t_walk t_maybe[t_tiny] t_sum t_tiny {after_signal}");
             assert_eq!(scene.archive().outline(0), expected, "{compiler} {flags}");
         }
     }

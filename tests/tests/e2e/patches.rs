@@ -133,7 +133,7 @@ fn samples_in_trampolines_have_whole_stacks() {
 #[test]
 fn a_program_that_cannot_load_the_library_is_not_given_it() {
     let scene = Scene::default();
-    scene.compile("gcc", "solver.c", "-O1");
+    scene.compile("gcc", "solver.c", "-O1 && mkdir .cache");
     let hidden = "unshare -m sh -c 'mount -t tmpfs none .cache && ./app'";
     let outcome = scene.trace_unchanged("-f solve_row", hidden).is_clean();
     assert!(!outcome.stderr.contains("ld.so"), "{}", outcome.stderr);
@@ -144,8 +144,11 @@ fn a_program_that_cannot_load_the_library_is_not_given_it() {
 fn mpi_that_is_loaded_with_deep_binding_is_recorded() {
     for scene in [Scene::default(), Scene::unprivileged()] {
         scene.build(Mpi::Mpich4, "ring.c", "-shared -fPIC -o ring.so");
-        let load = "import ctypes, os; ctypes.CDLL(\"./ring.so\", os.RTLD_DEEPBIND).main(0, None)";
-        scene.trace_ranks(Mpi::Mpich4, 2, &format!("/usr/bin/python3 -c '{load}'")).is_clean();
+        let load = r#"((int (*)(int, char **))dlsym(dlopen("./ring.so", RTLD_NOW | RTLD_DEEPBIND), "main"))(n, words)"#;
+        let source = format!("#include <dlfcn.h>\nint main(int n, char **words) {{ return {load}; }}");
+        std::fs::write(scene.path("load.c"), source).unwrap();
+        scene.run("gcc -D_GNU_SOURCE load.c -o app").exits(0);
+        scene.trace_ranks(Mpi::Mpich4, 2, "./app").is_clean();
         assert_eq!(scene.archive().traffic()[&(0, 1)], (3, 892));
     }
 }

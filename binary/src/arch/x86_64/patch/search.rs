@@ -180,7 +180,10 @@ impl<'a> Layout<'a> {
         let after = span.start + SHORT_JUMP_BYTES;
         let reach = after.saturating_sub(SHORT_REACH)..after + SHORT_REACH;
         self.reserved.push(span.clone());
-        let relay = self.unused_bytes(&reach).or_else(|| self.make_unused_bytes(&reach));
+        let relay = self
+            .unused_bytes(&reach)
+            .or_else(|| self.grow_for_bytes(&reach))
+            .or_else(|| self.make_unused_bytes(&reach));
         self.reserved.pop();
         self.windows.push(Window::new(span, Some(relay?)));
         Some(self.windows.len() - 1)
@@ -198,6 +201,22 @@ impl<'a> Layout<'a> {
             self.windows.iter().map(Window::spare).any(has_it) && !self.has_relay_in(&bytes)
                 || bytes.clone().all(is_padding) && self.is_free(&bytes)
         })
+    }
+
+    /// Lets a new window take in further instructions, only to get their room.
+    fn grow_for_bytes(&mut self, reach: &Range<u64>) -> Option<u64> {
+        let grown = |window: &Window| {
+            let relays = self.windows.iter().filter_map(Window::relay_bytes).filter(|it| overlap(it, &window.code));
+            let relay = relays.map(|relay| relay.end).fold(window.spare().start, u64::max);
+            let following = self.index(window.code.end)?..self.code.len();
+            let mut free = following.take_while(|&at| self.joins_previous(at) && self.is_free(&self.bytes_of(at)));
+            let end = self.code[free.find(|&at| self.code[at].next_ip() >= relay + JUMP_BYTES)?].next_ip();
+            let fits = reach.contains(&relay) && end - window.code.start <= MAX_WINDOW_BYTES;
+            (fits && !window.is_in_place).then_some((relay, end))
+        };
+        let (at, (relay, end)) = self.windows.iter().enumerate().find_map(|(at, window)| Some((at, grown(window)?)))?;
+        self.windows[at].code.end = end;
+        Some(relay)
     }
 
     /// Moves other instructions to a trampoline, only to get their room.
