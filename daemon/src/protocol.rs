@@ -219,7 +219,7 @@ pub enum Event {
         parent: i32,
         child: i32,
     },
-    /// The process has started a thread of its own, which it may join.
+    /// The process has started its first thread of its own, which it may join.
     ThreadCreated {
         pid: i32,
     },

@@ -55,7 +55,7 @@ pub enum Metadata {
         id: u32,
         time: u64,
     },
-    /// How long processes have waited for the recorder. Each entry is a pid, a time at which that process existed, and
+    /// How long processes have waited for the recorder. Each entry is a pid, the time of its last wait, and
     /// nanoseconds.
     Stalls {
         stalls: Vec<(u32, u64, u64)>,

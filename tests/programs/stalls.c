@@ -1,7 +1,9 @@
 // Does something that makes a job wait for a tracer, and prints the microseconds that each time took. Built with
 // -DPLUGIN it is the library to load. usage: stalls loads|threads|memory COUNT
 #ifdef PLUGIN
-int plugged(int value) { return value + 1; }
+static int total;
+
+int plugged(int value) { return total += value; }
 #else
 #include <dlfcn.h>
 #include <mpi.h>

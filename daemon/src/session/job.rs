@@ -30,6 +30,8 @@ pub struct Job<'a> {
     pub throttle: Throttle,
     /// Launched processes that have not started their program yet.
     pub launching: FxHashSet<Pid>,
+    /// The processes for which `Event::ThreadCreated` has been sent since their last exec.
+    pub threaded: FxHashSet<Pid>,
     /// How long it has taken to handle the stops of each process.
     pub stop_times: FxHashMap<Pid, Duration>,
     refusals: usize,
@@ -37,8 +39,14 @@ pub struct Job<'a> {
 
 impl<'a> Job<'a> {
     pub fn new(caller: Caller, probes: &'a mut Probes) -> Self {
-        let (links, tasks, throttle, launching, stop_times) = Default::default();
-        Self { caller, probes, links, tasks, throttle, launching, stop_times, refusals: 0 }
+        let (links, tasks, throttle, launching, threaded, stop_times) = Default::default();
+        Self { caller, probes, links, tasks, throttle, launching, threaded, stop_times, refusals: 0 }
+    }
+
+    pub fn forget_threads_of(&mut self, pid: Pid) {
+        if self.threaded.remove(&pid) {
+            self.probes.control.take_threaded(pid);
+        }
     }
 
     /// Whether closing a link waits until its probes are gone. Single uprobes take too long for that, and are waited

@@ -18,12 +18,14 @@ use crate::{
 use anyhow::Result;
 use nix::unistd::Pid;
 use rtrace_probes::layout::{Notice, Reason};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use tracing::debug;
 use zerocopy::{FromBytes, IntoBytes};
 
 /// The number of stops that are handled before the recorder's requests get a turn.
 const BATCH: usize = 64;
+/// About what a stop costs outside the helper: waking the helper, and then the thread again.
+const WAKE_UP: Duration = Duration::from_micros(20);
 
 pub struct StopHandler<'a, 'probes, 'socket> {
     pub job: &'a mut Job<'probes>,
@@ -69,7 +71,7 @@ impl StopHandler<'_, '_, '_> {
             self.register(tid)?;
             self.on_stop(tid, stop)?;
             if let Some(pid) = self.job.tasks.process_of(tid) {
-                *self.job.stop_times.entry(pid).or_default() += start.elapsed();
+                *self.job.stop_times.entry(pid).or_default() += start.elapsed() + WAKE_UP;
             }
         }
         if self.job.tasks.is_empty() && !was_empty { self.notify(&Event::Empty) } else { Ok(()) }
@@ -89,6 +91,7 @@ impl StopHandler<'_, '_, '_> {
         self.job.probes.control.forget_stop(tid);
         self.job.tasks.remove(tid);
         self.job.launching.remove(&tid);
+        self.job.forget_threads_of(tid);
         let stopped = self.job.stop_times.remove(&tid).unwrap_or_default().as_nanos() as u64;
         if is_process { self.notify(&Event::Ended { pid: tid.as_raw(), stopped }) } else { Ok(()) }
     }
@@ -112,7 +115,10 @@ impl StopHandler<'_, '_, '_> {
             Some(NewTask::ChildOf(parent)) => {
                 self.notify(&Event::Forked { parent: parent.as_raw(), child: tid.as_raw() })
             }
-            Some(NewTask::ThreadOf(pid)) if self.job.probes.control.take_threaded(pid) => {
+            Some(NewTask::ThreadOf(pid))
+                if !self.job.threaded.contains(&pid) && self.job.probes.control.take_threaded(pid) =>
+            {
+                self.job.threaded.insert(pid);
                 self.notify(&Event::ThreadCreated { pid: pid.as_raw() })
             }
             _ => Ok(()),
@@ -126,6 +132,7 @@ impl StopHandler<'_, '_, '_> {
         // Until the stop is consumed, the kernel refuses all requests for a thread that has taken over its leader's id.
         ptrace::consume_stop(pid);
         let former_id = ptrace::event_message(pid).filter(|&former| former != pid);
+        job.forget_threads_of(pid);
         job.links.close_for(Some(pid), job.closes_synchronously());
         let access = job.caller.check_access(pid);
         if access.is_err() {

@@ -5,9 +5,12 @@ use super::{
     thread_status::has_ended,
 };
 use nix::unistd::{Pid, gettid};
-use procfs::process::{Process, Status};
 use rustc_hash::FxHashMap;
-use std::time::{Duration, Instant};
+use std::{
+    fs::File,
+    io::Read,
+    time::{Duration, Instant},
+};
 
 /// A thread that was resumed longer ago than this has had its turn on a processor.
 const RECENT: Duration = Duration::from_secs(1);
@@ -29,11 +32,19 @@ pub enum NewTask {
     ThreadOf(Pid),
 }
 
+struct Status {
+    tgid: i32,
+    ppid: i32,
+}
+
+/// Parses only the first lines of the file, because each new thread waits for this.
 fn status_of_tracee(tid: Pid) -> Option<Status> {
-    Process::new(tid.as_raw())
-        .and_then(|task| task.status())
-        .ok()
-        .filter(|status| status.tracerpid == gettid().as_raw())
+    let mut bytes = [0; 512];
+    let length = File::open(format!("/proc/{tid}/status")).and_then(|mut file| file.read(&mut bytes)).ok()?;
+    // The kernel escapes line breaks in the thread's name, which comes first.
+    let text = String::from_utf8_lossy(&bytes[..length]);
+    let field = |name| text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<i32>().ok());
+    (field("TracerPid:")? == gettid().as_raw()).then_some(Status { tgid: field("Tgid:")?, ppid: field("PPid:")? })
 }
 
 impl Tasks {

@@ -10,13 +10,15 @@ use rustc_hash::FxHashMap;
 /// This many entries always fit in one frame of the spool.
 const PER_FRAME: usize = 1024;
 
-/// For each process: a time at which it existed, and nanoseconds.
+/// For each process: the time of its last stall, and nanoseconds.
 #[derive(Default)]
 pub struct Stalls(Mutex<FxHashMap<Pid, (u64, u64)>>);
 
 impl Stalls {
     pub fn add(&self, pid: Pid, nanoseconds: u64) {
-        self.0.lock().entry(pid).or_insert((now(), 0)).1 += nanoseconds;
+        let mut all = self.0.lock();
+        let (time, sum) = all.entry(pid).or_default();
+        (*time, *sum) = (now(), *sum + nanoseconds);
     }
 
     pub fn write(&self, spool: &SpoolWriter) {

@@ -84,7 +84,11 @@ impl<'a> FunctionProbes<'a> {
     fn place_code(&mut self, pid: Pid, code: &Rc<Code>) -> Result<bool> {
         self.patches.borrow_mut().patcher.switches_in_handlers |= code.traits.switches_in_handlers;
         let (is_caller, has_probes) = (code.traits.calls_mpi || code.traits.is_binding, !code.probes.is_empty());
-        let biases = if is_caller || has_probes { Mapping::biases(pid, &code.binary) } else { vec![] };
+        let biases = if self.context.has_ebpf() && (is_caller || has_probes) {
+            Mapping::biases(pid, &code.binary)
+        } else {
+            vec![]
+        };
         for bias in biases {
             if let Some(callers) = self.callers.as_mut().filter(|_| is_caller) {
                 callers.add(pid, code, bias);

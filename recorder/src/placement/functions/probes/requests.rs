@@ -43,7 +43,8 @@ impl FunctionProbes<'_> {
     ) -> Result<Option<RecorderReply>> {
         let (has_ebpf, patcher) = (self.context.has_ebpf(), &mut self.patches.borrow_mut().patcher);
         let new = (request.area > u64::from(NO_AREA)).then_some((request.area, request.handler));
-        let is_possible = patcher.find_areas(pid, new).and_then(|()| {
+        let is_known = request.purpose == Purpose::LOADED && request.area == 0;
+        let is_possible = if is_known { Ok(()) } else { patcher.find_areas(pid, new) }.and_then(|()| {
             ensure!(request.area != u64::from(NO_AREA), "a process may not map code, or has no room for it");
             Ok(())
         });
@@ -82,16 +83,25 @@ impl FunctionProbes<'_> {
         if !has_probes && (request.detail == Files::FIRST || !loaded.iter().any(is_support)) {
             return Ok(DONE);
         }
+        if request.area == 0 && !has_ebpf {
+            self.patches.borrow_mut().patcher.find_areas(pid, None)?;
+        }
+        // Looking at all of a process's files takes milliseconds, and is needed only for its first probes.
+        let is_first =
+            request.detail != Files::ONE || request.area != 0 || !self.patches.borrow().patcher.has_area(pid, None);
         if has_probes {
-            let wanted = self.room_wanted(pid, &loaded);
+            let own = || vec![(request.address, loaded.iter().map(|code| code.probe_count()).sum())];
+            let wanted = if is_first { self.room_wanted(pid, &loaded) } else { own() };
             if let Some(reply) = self.make_room(pid, request, &wanted)? {
                 return Ok(reply);
             }
-        } else {
-            self.patches.borrow_mut().patcher.find_areas(pid, None)?;
         }
-        if has_ebpf { self.move_loaded(pid, has_probes) } else { self.patch_loaded(pid, request, &loaded) }
-            .map(|()| DONE)
+        let needs_support = has_probes && is_first || !has_probes && self.patches.borrow().patcher.has_patches(pid);
+        match has_ebpf {
+            true => self.move_loaded(pid, has_probes)?,
+            false => self.patch_loaded(pid, request, &loaded, needs_support)?,
+        }
+        Ok(DONE)
     }
 
     fn has_movable_probes(&self, pid: Pid) -> bool {
@@ -128,18 +138,22 @@ impl FunctionProbes<'_> {
         Ok(())
     }
 
-    fn patch_loaded(&mut self, pid: Pid, request: &RecorderRequest, loaded: &[Rc<Code>]) -> Result<()> {
+    fn patch_loaded(
+        &mut self,
+        pid: Pid,
+        request: &RecorderRequest,
+        loaded: &[Rc<Code>],
+        needs_support: bool,
+    ) -> Result<()> {
         // Of several files, those with probes are either new, or have their patches already.
         let is_unused = |code: &&Rc<Code>| request.detail != Files::SEVERAL || !code.probes.is_empty();
         self.patches.borrow_mut().unused = loaded.iter().filter(is_unused).map(|code| code.module).collect();
-        if self.any_sees_unwinding && self.patches.borrow().patcher.has_patches(pid) {
-            self.probe_unwinding(pid)?;
-        }
-        let outcomes: Vec<_> = loaded.iter().map(|code| self.place_code(pid, code).map(drop)).collect();
-        if self.patches.borrow().patcher.has_patches(pid) {
-            self.patch_unwinders(pid)?;
-        }
-        outcomes.into_iter().collect()
+        let support = needs_support.then(|| self.probe_unwinding(pid).and(self.patch_unwinders(pid)));
+        // The process has those hooks now, or has had them since its first probes.
+        self.sees_unwinding.insert(pid);
+        let with_probes = loaded.iter().filter(|code| !code.probes.is_empty());
+        let outcomes: Vec<_> = with_probes.map(|code| self.place_code(pid, code).map(drop)).collect();
+        outcomes.into_iter().chain(support).collect()
     }
 
     fn on_address(&mut self, pid: Pid, request: &RecorderRequest) -> Result<RecorderReply> {
