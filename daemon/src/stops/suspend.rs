@@ -32,15 +32,18 @@ pub fn redirect(tid: Pid, address: u64) {
     _ = ThreadState::read(tid).and_then(|state| state.redirect(tid, address));
 }
 
-/// For a recorder without a helper: attaches to all threads of a process, runs `work` while they are stopped, and
-/// detaches. `work` returns new instruction pointers, by thread. Call it on a thread that ends afterwards, since only
+/// For a recorder without a helper: attaches to all threads of a process, and keeps them stopped until the iterator
+/// from `work` ends. That gives new instruction pointers, by thread. Call it on a thread that ends afterwards, since only
 /// that is sure to detach from a thread that has not stopped.
-pub fn with_own_suspension(pid: Pid, work: impl FnOnce(Vec<Thread>) -> Vec<(i32, u64)>) -> Result<()> {
+pub fn with_own_suspension<Moves: Iterator<Item = (i32, u64)>>(
+    pid: Pid,
+    work: impl FnOnce(Vec<Thread>) -> Moves,
+) -> Result<()> {
     let mut seized = vec![];
-    let outcome = seize_all(pid, &mut seized).map(work);
-    outcome.iter().flatten().for_each(|&(tid, address)| redirect(Pid::from_raw(tid), address));
+    let outcome =
+        seize_all(pid, &mut seized).map(|threads| work(threads).for_each(|(tid, to)| redirect(Pid::from_raw(tid), to)));
     detach(&seized.into_iter().filter(|&tid| !has_ended(tid)).map(|tid| (pid, tid)).collect::<Vec<_>>());
-    outcome.map(drop)
+    outcome
 }
 
 /// Repeats until no thread is left that could have created another.

@@ -72,7 +72,10 @@ impl Suspension {
         }
         let ((stopped, when_stopped), (redirect, redirections)) = (channel(), channel());
         let tracer = thread::Builder::new().spawn(move || {
-            with_own_suspension(pid, |threads| stopped.send(threads).map_or(vec![], |()| redirections.iter().collect()))
+            with_own_suspension(pid, |threads| {
+                _ = stopped.send(threads);
+                redirections.into_iter()
+            })
         })?;
         match when_stopped.recv() {
             Ok(threads) => Ok(Self { tracer: Some(Tracer::Own(redirect, tracer)), threads, fibers: vec![] }),

@@ -169,6 +169,16 @@ fn a_bad_request_is_refused_and_the_daemon_keeps_serving() {
 }
 
 #[test]
+fn a_users_hot_probes_move_into_the_process() {
+    let scene = Scene::default();
+    let _daemon = serve(scene.compile("g++", "moving.cpp", "-O2 -w"), "");
+    let outcome = scene.run(&as_user(1, "../rtrace -v run -o out -f t_tiny -f t_tail ../app threads 1"));
+    outcome.is_clean().says("probes in app are patches").says("t_tiny");
+    let archive = Archive::read(&scene.path("1/out/traces.otf2"));
+    assert_eq!(["t_tiny", "t_tail"].map(|name| archive.calls(name)), [8000; 2]);
+}
+
+#[test]
 fn the_job_outlives_the_daemon() {
     for signal in [Signal::SIGTERM, Signal::SIGKILL] {
         let scene = Scene::default();

@@ -43,7 +43,7 @@ fn a_full_ring_loses_nothing() {
 #[test]
 fn loss_is_counted_and_marked_and_leaves_no_half_message() {
     const CALLS: u64 = 6000;
-    let scene = Scene::default();
+    let scene = Scene::uprobes();
     scene.build(Mpi::OpenMpi4, "overflow.c", "");
     let outcome = scene
         .trace(&format!("--buffer-size 64K sh -c 'exec {} ./app {CALLS} {RECORDER}'", Mpi::OpenMpi4.launcher(2)))

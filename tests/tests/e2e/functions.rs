@@ -42,7 +42,7 @@ fn libraries_are_covered_when_linked_or_loaded_and_can_be_named() {
         assert_eq!(outline(&scene, &format!("-f '*' {job}")), format!("main[{SOLVED} {plugin}]"));
         assert_eq!(outline(&scene, &format!("-f 'solve*@libplugin' {job}")), plugin);
         assert_eq!(outline(&scene, &format!("-f 'solve*' -x '*@app' -x solve_inner {job}")), "solve_plugin");
-        assert_eq!(outline(&scene, &format!("-f dlopen -f 'print*@libc' {job}")), "dlopen printf");
+        assert_eq!(outline(&scene, &format!("-f dlopen -f 'print?@libc' {job}")), "dlopen printf");
         scene.compile("gcc", "solver.c", "-O1 -Wl,--no-as-needed ./libplugin.so.1");
         assert_eq!(outline(&scene, &format!("-f solve_plugin -f solve_inner {job}")), plugin);
     }

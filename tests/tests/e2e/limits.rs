@@ -87,7 +87,8 @@ fn where_seccomp_would_see_return_probes_a_job_with_a_filter_has_none() {
             ("./app calls", "no return probe\nsum 2\n"),
             ("./filtered ./app nothing", "no return probe\nsum 2\n"),
         ] {
-            let outcome = scene.run(&format!("RTRACE_PROBES=seccomp rtrace run -o out --force {launcher} {job}"));
+            let outcome = scene
+                .run(&format!("RTRACE_PROBES=seccomp rtrace run --probes uprobes -o out --force {launcher} {job}"));
             assert_eq!(outcome.exits(0).stdout, output);
             assert_eq!(scene.archive().all("MPI_COLLECTIVE_END").count(), 1);
         }

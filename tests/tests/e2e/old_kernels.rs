@@ -17,10 +17,21 @@ fn run_records_calls_and_functions() {
         let ranks = if source == "ring.c" { 2 } else { 4 };
         scene
             .build(mpi, source, "")
-            .run(&format!("{way} rtrace run -o out --force -f main {} ./app", mpi.launcher(ranks)))
+            .run(&format!("{way} rtrace run --probes uprobes -o out --force -f main {} ./app", mpi.launcher(ranks)))
             .is_clean();
         let archive = if source == "ring.c" { scene.archive() } else { scene.meets_expectations(ranks, true) };
         assert!(archive.calls("main") == ranks && archive.traffic().contains_key(&(1, 0)));
+    }
+}
+
+#[test]
+fn hot_probes_move_into_the_process() {
+    let scene = Scene::default();
+    scene.compile("gcc", "hot.c", "-O2");
+    for way in WAYS {
+        let outcome = scene.run(&format!("{way} rtrace -v run -o out --force -f leaf -f round_of_work ./app 4 5000"));
+        outcome.is_clean().says("probes in app are patches");
+        assert_eq!(["leaf", "round_of_work"].map(|name| scene.archive().calls(name)), [20_000, 4]);
     }
 }
 
@@ -30,7 +41,7 @@ fn calls_come_within_reach_when_a_library_imports_them() {
     let library =
         "echo 'void MPI_Barrier(int); void later() { MPI_Barrier(0x44000000); }' | gcc -shared -x c - -o later.so";
     scene.build(mpi, "loads_later.c", &format!("&& {library}"));
-    scene.run(&format!("{} rtrace run -o out {} ./app", WAYS[0], mpi.launcher(1))).is_clean();
+    scene.run(&format!("{} rtrace run --probes uprobes -o out {} ./app", WAYS[0], mpi.launcher(1))).is_clean();
     assert_eq!(scene.archive().outline(0), "MPI_Init MPI_Barrier MPI_Finalize");
 }
 
@@ -64,7 +75,9 @@ fn the_daemon_serves_a_user_and_lets_a_setuid_program_go() {
     let daemon = scene.start(&format!("exec {} rtrace daemon", WAYS[0]));
     daemon.await_message("listening");
     let job = format!("sh -c '{} ./app; ./ids'", mpi.launcher(2));
-    let outcome = scene.run(&format!("setpriv --reuid 1 --regid 1 --clear-groups ./rtrace run -o out {job}")).exits(0);
+    let outcome = scene
+        .run(&format!("setpriv --reuid 1 --regid 1 --clear-groups ./rtrace run --probes uprobes -o out {job}"))
+        .exits(0);
     assert!(outcome.says("runs a setuid program").stdout.ends_with("1 0\n"));
     assert_eq!(scene.archive().traffic()[&(0, 1)], (3, 892));
 }

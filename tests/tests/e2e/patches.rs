@@ -38,8 +38,12 @@ fn no_event_is_lost_or_doubled_when_probes_move_under_eight_threads() {
 fn cold_probes_stay_uprobes_and_all_do_on_request() {
     let scene = built(Scene::default());
     let log = |options| scene.trace(&format!("-v {options} -f 't_*' ./app short-threads")).is_clean().stderr;
-    // One probe is both the entry and the exit of `t_tiny`, the only function that is called.
-    assert!(log("").lines().any(|line| line.contains(": 1 of ") && line.ends_with("probes in app are patches")));
+    // Only `t_tiny` is called. Its short neighbours may move with it.
+    let log_by_default = log("");
+    let moved =
+        log_by_default.lines().find_map(|line| line.strip_suffix(" probes in app are patches")?.rsplit(": ").next());
+    let (moved, all) = moved.and_then(|counts| counts.split_once(" of ")).unwrap();
+    assert!(2 * moved.parse::<u32>().unwrap() < all.parse().unwrap(), "{log_by_default}");
     assert!(!log("--probes uprobes").contains("patches"));
     assert!(!scene.trace("-v -f 't_*' ./app none").is_clean().stderr.contains("patches"));
     scene.trace("--probes uprobes --fast ./app none").exits(125).says("forbids the preloaded library");

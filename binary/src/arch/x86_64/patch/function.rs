@@ -10,7 +10,7 @@ use super::{
 use crate::elf::Image;
 use std::ops::Range;
 
-/// A function or a cold part, with the padding after it.
+/// A function or a cold part, with the padding after it. Short functions that follow each other count as one.
 pub struct PatchedFunction<'a, 'i> {
     image: &'a Image<'i>,
     /// The function's bytes, with the padding.
@@ -39,10 +39,13 @@ impl<'a, 'i> PatchedFunction<'a, 'i> {
         read_code: impl Fn(u64, usize) -> Option<Vec<u8>>,
         read_trampoline: impl Fn(u64, usize) -> Option<Vec<u8>>,
     ) -> Option<Self> {
-        let (function, next) = targets.function_around(address)?;
-        let mut code: Vec<_> = instructions_in(image, function.clone()).collect();
-        (code.last()?.next_ip() == function.end).then_some(())?;
-        code.extend(instructions_in(image, function.end..next).take_while(|it| is_padding(it) && it.next_ip() <= next));
+        let ((group, next), mut code) = (targets.group_around(address)?, vec![]);
+        let function = group.first()?.start..group.last()?.end;
+        for (own, next) in group.iter().zip(group[1..].iter().map(|next| next.start).chain([next])) {
+            code.extend(instructions_in(image, own.clone()));
+            (code.last()?.next_ip() == own.end).then_some(())?;
+            code.extend(instructions_in(image, own.end..next).take_while(|it| is_padding(it) && it.next_ip() <= next));
+        }
         let bytes = function.start..code.last()?.next_ip();
         let present = read_code(bytes.start, (bytes.end - bytes.start) as usize)?;
         let mut own = Self { image, bytes, layout: Layout::new(targets, code, &function) };
@@ -146,7 +149,9 @@ impl<'a, 'i> PatchedFunction<'a, 'i> {
         let (mut trampolines, mut patch) =
             (Trampolines { start: address, handler, ..Trampolines::default() }, Patch::default());
         let windows = &self.layout.windows;
-        for window in windows.iter().filter(|window| window.is_changed) {
+        // In this order the code is valid after each write: a relay's bytes are out of use before they change.
+        let (long, short): (Vec<_>, Vec<_>) = windows.iter().partition(|window| window.relay.is_none());
+        for window in long.into_iter().chain(short).filter(|window| window.is_changed) {
             let (start, code) = (window.code.start, self.layout.instructions_in(&window.code));
             let has_relay = windows.iter().filter_map(Window::relay_bytes).any(|relay| overlap(&relay, &window.code));
             if window.hooks.is_empty() && !has_relay {

@@ -156,7 +156,9 @@ impl<'a> Layout<'a> {
         let (code, span) = (&self.code[first..last], self.code[first].ip()..self.code[last].next_ip());
         // The call now comes first, and overwrites the word below the stack pointer. Code that has yet to make room
         // for its frame may have stored something there, unless it has only just been entered.
-        let is_at_start = self.code[..first].iter().all(|before| before.mnemonic() == Mnemonic::Endbr64);
+        let entry =
+            self.code[..first].last().filter(|it| it.mnemonic() == Mnemonic::Endbr64).unwrap_or(&self.code[first]);
+        let is_at_start = self.targets.is_function_start(entry.ip());
         let keeps_stack = code.iter().all(|next| stack_change(next) == Some(0) || next.mnemonic() == Mnemonic::Push);
         let is_safe = (keeps_stack || is_at_start) && (first == last || !self.has_shadow_stack);
         let can_jump = !matches!(self.code[last].memory_base(), Register::RSP | Register::EIP);

@@ -1,7 +1,13 @@
 //! Finds every address in a file that control can reach other than from the instruction before it. Such an address may
 //! start a window, but must not lie inside one. It does no harm to find too many.
 
-use super::super::decode::instructions_from;
+use super::{
+    super::{
+        decode::{instructions_from, instructions_in},
+        instructions::is_padding,
+    },
+    window::JUMP_BYTES,
+};
 use crate::elf::Image;
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 use rustc_hash::FxHashSet;
@@ -13,7 +19,12 @@ pub struct Targets {
     bits: Vec<u64>,
     /// The functions and cold parts, sorted and without overlap.
     functions: Vec<Range<u64>>,
+    /// For each group of functions that are patched together, the index of its first.
+    groups: Vec<usize>,
 }
+
+/// A function that is shorter than this may have no room for its jumps, and can use that of its neighbours.
+const MIN_GROUP_BYTES: u64 = 96;
 
 /// The address of a function's first instruction after any `endbr64`, which indirect calls need in place.
 pub fn code_start(image: &Image<'_>, function: u64) -> u64 {
@@ -39,7 +50,7 @@ impl Targets {
         // A damaged file may claim more code than it has.
         let code = code.start..code.end.min(code.start.saturating_add(image.file_bytes()).saturating_mul(4));
         let bits = vec![0; (code.end - code.start).div_ceil(64) as usize];
-        let mut targets = Self { code, bits, functions: image.function_ranges().collect() };
+        let mut targets = Self { code, bits, functions: image.function_ranges().collect(), groups: vec![] };
         for symbol in image.functions() {
             targets.add(symbol.address);
             if symbol.size > 0 && image.function_around(symbol.address).is_none() {
@@ -54,6 +65,7 @@ impl Targets {
         for nth in 1..targets.functions.len() {
             targets.functions[nth - 1].end = targets.functions[nth - 1].end.min(targets.functions[nth].start);
         }
+        targets.groups = groups_of(image, &targets.functions);
         image.definitions().for_each(|symbol| targets.add(symbol.address));
         image.landing_pads().into_iter().chain(image.stored_addresses()).for_each(|address| targets.add(address));
         let mut tables = FxHashSet::default();
@@ -74,11 +86,22 @@ impl Targets {
         self.bits.get((at / 64) as usize).is_none_or(|word| word >> (at % 64) & 1 != 0)
     }
 
-    /// The function or cold part around an address, and where the next one starts.
-    pub(super) fn function_around(&self, address: u64) -> Option<(Range<u64>, u64)> {
-        let next = self.functions.partition_point(|function| function.start <= address);
-        let function = self.functions[..next].last().filter(|function| function.contains(&address))?;
-        Some((function.clone(), self.functions.get(next).map_or(function.end, |next| next.start)))
+    fn function_around(&self, address: u64) -> Option<usize> {
+        let last = self.functions.partition_point(|function| function.start <= address).checked_sub(1)?;
+        self.functions[last].contains(&address).then_some(last)
+    }
+
+    pub(super) fn is_function_start(&self, address: u64) -> bool {
+        self.function_around(address).is_some_and(|nth| self.functions[nth].start == address)
+    }
+
+    /// The functions in the group around an address, and where the next function starts.
+    pub(super) fn group_around(&self, address: u64) -> Option<(&[Range<u64>], u64)> {
+        let own = self.function_around(address)?;
+        let next = self.groups.partition_point(|&first| first <= own);
+        let end = self.groups.get(next).copied().unwrap_or(self.functions.len());
+        let group = &self.functions[self.groups[next - 1]..end];
+        Some((group, self.functions.get(end).map_or(group.last()?.end, |next| next.start)))
     }
 
     /// Decodes a section, starting afresh at each function. Adds the addresses that may be jump tables to `tables`.
@@ -115,4 +138,26 @@ impl Targets {
         let long = long.map(|distance| table.wrapping_add_signed(distance)).take_while(is_in_function);
         short.chain(long).collect::<Vec<_>>().into_iter().for_each(|address| self.add(address));
     }
+}
+
+/// Joins short functions with those that follow them closely, and a short rest with the group before it.
+fn groups_of(image: &Image<'_>, functions: &[Range<u64>]) -> Vec<usize> {
+    let is_close = |before: &Range<u64>, next: &Range<u64>| {
+        let gap = || instructions_in(image, before.end..next.start).take_while(is_padding).last();
+        before.end == next.start
+            || next.start - before.end < JUMP_BYTES && gap().is_some_and(|it| it.next_ip() == next.start)
+    };
+    let (mut groups, mut index) = (vec![], 0);
+    for run in functions.chunk_by(is_close) {
+        let (mut start, end) = (run[0].start, run[run.len() - 1].end);
+        groups.push(index);
+        for (nth, function) in run.iter().enumerate() {
+            if function.start - start >= MIN_GROUP_BYTES && end - function.start >= MIN_GROUP_BYTES {
+                groups.push(index + nth);
+                start = function.start;
+            }
+        }
+        index += run.len();
+    }
+    groups
 }
