@@ -17,13 +17,17 @@ static inline __u64 total_cost(const struct thread *thread) {
     return thread->tally.traps * thread->thread_buffer.event_cost + thread->thread_buffer.waited;
 }
 
-/// Takes the sequence lock. The fence keeps the odd version ahead of the changes that follow.
-static __always_inline void begin_update(struct thread *thread) {
+/// Takes the sequence lock, unless a fiber that a signal has suspended holds it. The fence keeps the odd version ahead
+/// of the changes that follow.
+static __always_inline int try_begin_update(struct thread *thread) {
     thread->updater = (__u64)__builtin_frame_address(0);
-    signal_fence();
-    store_relaxed(&thread->thread_buffer.version, load_relaxed(&thread->thread_buffer.version) + 1);
+    int was_taken = test_and_set_low_bit(&thread->thread_buffer.version);
     release_fence();
+    return !was_taken;
 }
+
+/// For code that runs with signals blocked.
+static __always_inline void begin_update(struct thread *thread) { try_begin_update(thread); }
 
 static __always_inline void end_update(struct thread *thread) {
     if (thread->batch_bytes) flush(thread);

@@ -52,12 +52,13 @@ COLD void note_called(__u32 function) {
 }
 
 /// `has_time` means that the same hook has just written an entry, and the exit gets the time of that.
-static __always_inline void write_step(struct thread *thread, enum step step, __u64 place, __u64 subject, __u32 words,
+static __always_inline void write_step(struct thread *wanted, enum step step, __u64 place, __u64 subject, __u32 words,
                                        int has_time) {
     int is_ordinary = !(place & PLACE_SIGNAL_STACK) && step < STEP_UNWOUND;
-    begin_update(thread);
+    struct thread *thread = claim_buffer(wanted);
+    if (!thread) return;
     lowest_open = is_ordinary ? place + (step == STEP_RETURNED) : 0;
-    if (!has_time) thread->now = read_clock(&thread->clock), thread->tally.traps++;
+    if (!has_time || thread != wanted) thread->now = read_clock(&thread->clock), thread->tally.traps++;
     if (__builtin_expect(thread->call.sp || thread->tally.polls.count, 0)) {
         write_deferred_records(thread);
         if (step == STEP_UNWOUND && thread->call.sp && place > thread->call.sp && !(place & PLACE_SIGNAL_STACK))
@@ -132,6 +133,7 @@ static __attribute__((noinline)) void handle_annotation(struct thread *thread, c
     if (kind == ANNOTATION_ON || kind == ANNOTATION_OFF) return (void)switch_recording(thread, kind);
     int is_hidden = is_paused(thread), is_foreign = site.begins >= BEGINS_FOREIGN;
     if (is_hidden && kind != ANNOTATION_BEGIN && kind != ANNOTATION_END) return;
+    if (!(thread = claim_buffer(thread))) return;
     struct note *note = begin_user_event(thread);
     *note = (struct note){is_foreign ? 0 : register_value(registers, site.subject >> 2 * REGISTER_NUMBER_BITS),
                           is_foreign ? site.subject : 0, is_hidden};

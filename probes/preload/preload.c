@@ -72,16 +72,15 @@ __attribute__((used)) static struct result intercept(__u32 number, struct saved_
     const struct hook *hook = &table->hooks[number];
     __u64 sp = return_address_slot(saved);
     struct thread *thread = recording_thread(hook, sp);
+    if (thread && !try_begin_update(thread)) thread = 0;
     if (thread) {
-        begin_update(thread);
         enter(thread, hook, saved);
         end_update(thread);
     }
     struct result result = call_with(hook->function, saved);
     if (hook->changes_types) fetch_add_relaxed(&type_changes, 1);
     // The call may have forked, or a fiber may have suspended it and resumed it on another thread.
-    if (thread && has_requested_buffer() && tls.buffers[0] == thread && thread->call.sp == sp) {
-        begin_update(thread);
+    if (thread && has_requested_buffer() && tls.buffers[0] == thread && thread->call.sp == sp && try_begin_update(thread)) {
         thread->now = read_clock(&thread->clock);
         if (!thread->call.announced && must_end_fold(thread)) write_enter(thread, &hook->plan);
         finish_call(thread, &hook->plan, result.integer, OUTCOME_RETURNED);

@@ -69,8 +69,8 @@ static __always_inline void write_deferred_records(struct thread *thread) {
 }
 
 /// Returns room for a record of up to BATCH_BYTES that is not part of an MPI call, after sending all earlier records.
+/// The buffer must have been claimed.
 static __always_inline void *begin_user_event(struct thread *thread) {
-    begin_update(thread);
     thread->now = read_clock(&thread->clock);
     write_deferred_records(thread);
     if (thread->batch_bytes) flush(thread);
@@ -86,7 +86,7 @@ static __always_inline void end_user_event(struct thread *thread, void *body, en
 }
 
 static void write_script(struct thread *thread, enum act act, struct script script, const struct title_buffer *titled) {
-    if (!thread) return;
+    if (!thread || !(thread = claim_buffer(thread))) return;
     struct script *record = begin_user_event(thread);
     __u32 bytes = titled ? titled->bytes : 0;
     *record = script;
@@ -95,6 +95,7 @@ static void write_script(struct thread *thread, enum act act, struct script scri
 }
 
 static int switch_recording(struct thread *thread, enum annotation which) {
+    if (!(thread = claim_buffer(thread))) return 0;
     begin_user_event(thread);
     __u64 switched = switch_word(thread->now, which == ANNOTATION_OFF);
     if (marks) store_relaxed(&process_marks(thread)->switch_owner, thread->thread_buffer.pid);
@@ -124,6 +125,7 @@ static int write_region(struct thread *thread, enum act act, const struct region
         act = act == ACT_ENTER ? ACT_UNWIND : act;
     }
     free_level = region->part == PART_FUNCTION ? region->script.level + (act == ACT_ENTER) : -1ull;
+    if (!(thread = claim_buffer(thread))) return 0;
     struct script *script = begin_user_event(thread);
     *script = region->script;
     char *end = (char *)(script + 1);

@@ -75,10 +75,12 @@ static void destroy_thread_key(void *value) {
         run_unnoticed(release_buffers, 0);
 }
 
+static void send_exit(void *status) { ask_recorder(PURPOSE_EXIT, (long)status); }
+
 /// With eBPF the recorder sees the exit itself. No report is sent then, since the job may have a seccomp filter by now
 /// that forbids sockets.
 static void report_exit(int status, void *unused) {
-    if (load_relaxed(&process->generation) && !marks) ask_recorder(PURPOSE_EXIT, status);
+    if (load_relaxed(&process->generation) && !marks) run_unnoticed(send_exit, (void *)(long)status);
 }
 
 static int prepare_threads(void) {
@@ -152,4 +154,12 @@ static __always_inline struct thread *current_thread(void) {
     if (__builtin_expect(!has_requested_buffer(), 0)) run_unnoticed(open_first_buffer, 0);
     struct thread *thread = tls.buffers[0];
     return thread && is_being_updated(thread) ? free_buffer((__u64)__builtin_frame_address(0)) : thread;
+}
+
+/// Begins an update of the buffer that `current_thread` has returned, or of another one: since then, a signal handler
+/// may have switched to a fiber, and back while that was updating the buffer. Returns null if none is free.
+static __always_inline struct thread *claim_buffer(struct thread *thread) {
+    while (__builtin_expect(!try_begin_update(thread), 0))
+        if (!(thread = free_buffer((__u64)__builtin_frame_address(0)))) return 0;
+    return thread;
 }

@@ -1,6 +1,5 @@
-"""Runs ./app four times, keeps their shared copy busy briefly after they end, and waits until it is unmounted."""
+"""Runs ./app four times, and keeps their shared copy open until it has been unmounted."""
 
-import signal
 import subprocess
 import time
 from pathlib import Path
@@ -15,10 +14,7 @@ def await_copy(is_there):
 
 apps = [subprocess.Popen("./app") for _ in range(4)]
 await_copy(True)
-# A signal would put this process in a ptrace stop until the recorder has given up unmounting the copy.
-signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
 with open("app"):
     Path("stop").touch()
     assert all(app.wait() == 0 for app in apps)
-    time.sleep(0.02)
-await_copy(False)
+    await_copy(False)

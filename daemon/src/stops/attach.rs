@@ -136,7 +136,10 @@ impl Seized {
             if !self.processes.iter().any(|&(known, _)| known == parent) || pid == caller.pid {
                 continue;
             }
-            if let Err(reason) = self.add_process(pid, caller, false) {
+            // A child that has ended meanwhile has nothing to trace.
+            if let Err(reason) = self.add_process(pid, caller, false)
+                && !threads_of(pid).all(has_ended)
+            {
                 self.refusals.push(format!("process {pid} is not traced: {reason}"));
             }
             self.processes.iter_mut().filter(|(known, _)| *known == pid).for_each(|(_, has_parent)| *has_parent = true);

@@ -15,6 +15,13 @@
 
 static inline __u64 read_ticks(void) { return __builtin_ia32_rdtsc(); }
 
+/// Sets a word's lowest bit, and returns its old value. No signal can come in between. Other threads may only read.
+static __always_inline int test_and_set_low_bit(__u64 *word) {
+    int was_set;
+    asm volatile("btsq $0, %0" : "+m"(*word), "=@ccc"(was_set) : : "memory");
+    return was_set;
+}
+
 /// Makes a system call without the C library, which may be traced, and whose wrappers are thread cancellation points.
 /// Returns a negative `errno` on failure.
 static inline long raw_system_call(long number, long a, long b, long c, long d, long e, long f) {

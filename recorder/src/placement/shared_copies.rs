@@ -3,23 +3,25 @@
 //! Each probe hit walks all links on its instruction, so links for single processes get slower as their number grows.
 //! Once several processes use a file, later ones get a copy with one set of links for all.
 
-use nix::{mount::umount, unistd::Pid};
+use nix::{
+    mount::{MntFlags, umount, umount2},
+    unistd::Pid,
+};
 use rtrace_binary::elf::FileId;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::{path::PathBuf, thread::sleep, time::Duration};
+use std::path::PathBuf;
 use tracing::debug;
 
 /// This many links add a tenth to the cost of a hit.
 const USERS_FOR_COPY: usize = 4;
-/// While a link closes, the kernel may keep the files of a process that has just ended open. The retries outlast that.
-const UNMOUNT_RETRIES: usize = 50;
-const RETRY_DELAY: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub struct SharedCopies {
     /// The users of each original and of each copy. A copy may have further users that were not seen to map it.
     users: FxHashMap<FileId, FxHashSet<Pid>>,
     mounted: Vec<Mounted>,
+    /// Copies that were still open when they were unmounted, by the sampler or by the job. They keep their links.
+    detached: FxHashSet<FileId>,
 }
 
 struct Mounted {
@@ -30,7 +32,7 @@ struct Mounted {
 
 impl SharedCopies {
     pub fn is_copy(&self, file: FileId) -> bool {
-        self.mounted.iter().any(|mounted| mounted.copy == file)
+        self.mounted.iter().any(|mounted| mounted.copy == file) || self.detached.contains(&file)
     }
 
     /// For a process that has links of its own in the file, or has mapped a copy. Returns whether to make a copy now.
@@ -38,6 +40,7 @@ impl SharedCopies {
         let users = self.users.entry(file).or_default();
         users.insert(pid)
             && users.len() == USERS_FOR_COPY
+            && !self.detached.contains(&file)
             && !self.mounted.iter().any(|mounted| [mounted.original, mounted.copy].contains(&file))
     }
 
@@ -46,9 +49,9 @@ impl SharedCopies {
     }
 
     /// Unmounts the copies that are no longer used, because the job cannot replace a file while a copy is mounted over
-    /// it. Returns those copies.
+    /// it. Returns those that nobody has open any more.
     pub fn remove_user(&mut self, pid: Pid) -> Vec<FileId> {
-        let (Self { users, mounted }, mut unused) = (self, vec![]);
+        let (Self { users, mounted, detached }, mut unused) = (self, vec![]);
         users.retain(|&file, users| {
             users.remove(&pid);
             unused.extend(users.is_empty().then_some(file));
@@ -56,13 +59,12 @@ impl SharedCopies {
         });
         let try_unmount = |Mounted { path, original, copy }: &mut Mounted| {
             let was_last = !users.contains_key(copy) && (unused.contains(original) || unused.contains(copy));
-            let mut retries = (0..if was_last { UNMOUNT_RETRIES } else { 0 }).map(|_| sleep(RETRY_DELAY));
-            !users.contains_key(original) && (umount(path).is_ok() || retries.any(|()| umount(path).is_ok()))
+            let path = path.as_path();
+            let mut detach = || was_last && umount2(path, MntFlags::MNT_DETACH).is_ok() && detached.insert(*copy);
+            !users.contains_key(original) && (umount(path).is_ok() || detach())
         };
-        let unmounted = mounted.extract_if(.., try_unmount);
-        unmounted
-            .inspect(|gone| debug!("unmounted the copy of {}", gone.path.display()))
-            .map(|gone| gone.copy)
-            .collect()
+        let unmounted: Vec<_> = mounted.extract_if(.., try_unmount).collect();
+        unmounted.iter().for_each(|gone| debug!("unmounted the copy of {}", gone.path.display()));
+        unmounted.into_iter().map(|gone| gone.copy).filter(|copy| !detached.contains(copy)).collect()
     }
 }

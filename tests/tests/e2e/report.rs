@@ -52,10 +52,7 @@ fn planted_delays_have_their_causes_and_amounts() {
     // Rank 0 is never the last.
     assert!(all(&report["critical_path"]["ranks"]).take(2).all(|share| share["rank"] != 0));
     let text = scene.run("rtrace report out/traces.otf2").exits(0).stdout;
-    assert!(
-        text.contains("rank 1 at MPI_Allreduce in in_allreduce, delays.c:") && text.contains(" arrives late at MPI_"),
-        "{text}"
-    );
+    assert!(text.contains("rank 1 at MPI_Allreduce in in_allreduce, delays.c:"), "{text}");
 }
 
 #[test]

@@ -27,11 +27,14 @@ fn each_thread_of_a_team_has_the_region_and_its_barriers() {
                 .trace_unchanged("-f late", "./app")
                 .is_clean();
             let archive = scene.archive();
-            for thread in 0..3 {
+            // Without eBPF, threads are numbered in the order of their first events.
+            let mut outlines = [0, 1, 2].map(|thread| archive.outline(thread << 32).replace("!$omp ", ""));
+            outlines[1..].sort();
+            for (thread, outline) in outlines.iter().enumerate() {
                 let late = if thread == 2 { "late " } else { "" };
                 let first = format!("parallel @teams.c:11[{late}barrier {late}implicit barrier]");
                 let expected = format!("{first} {first} parallel @teams.c:19[implicit barrier]");
-                assert_eq!(archive.outline(thread << 32).replace("!$omp ", ""), expected, "{compiler} {flags}");
+                assert_eq!(*outline, expected, "{compiler} {flags}");
             }
             // All members leave together, and the sleep that follows is not part of the region.
             let regions = archive.spans("!$omp parallel @teams.c:11");

@@ -7,6 +7,10 @@ use crate::trace::{
 
 /// Polls that follow each other within this many nanoseconds are one stretch, as they are when rtrace folds them.
 const MAX_PAUSE: i64 = 10_000;
+/// A loop that does nothing but poll for this long is spinning. A pause of up to `MAX_PREEMPTION` between two such
+/// stretches is time in which another thread had the processor.
+const MIN_SPIN: i64 = 200_000;
+const MAX_PREEMPTION: i64 = 20_000_000;
 /// Folded polls that fill less than this share of their region are among other work. In a loop that does nothing else,
 /// the loop itself and the probes take the rest.
 const MIN_FOLDED_SHARE: f64 = 0.2;
@@ -48,8 +52,7 @@ impl Polls {
             .is_some_and(|(fold, time)| fold == index && (time as f64) < MIN_FOLDED_SHARE * (end - start) as f64)
         {
             self.has_worked = true;
-        } else if let Some(last) = self.stretches.last_mut().filter(|last| !has_worked && start - last.end <= MAX_PAUSE)
-        {
+        } else if let Some(last) = self.stretches.last_mut().filter(|last| !has_worked && continues(last, start, end)) {
             last.end = end;
         } else {
             self.stretches.push(Polling { state: index, start, end });
@@ -73,4 +76,9 @@ impl Polls {
         let probe = self.probe.take_if(|_| posts_receive);
         probe.into_iter().chain(self.stretches.drain(..).skip(first)).collect()
     }
+}
+
+fn continues(last: &Polling, start: i64, end: i64) -> bool {
+    let is_spinning = (last.end - last.start).min(end - start) >= MIN_SPIN;
+    start - last.end <= if is_spinning { MAX_PREEMPTION } else { MAX_PAUSE }
 }

@@ -82,7 +82,10 @@ fn by_code(trace: &Trace, sampling: &Sampling<'_>, costs: &Costs) -> IndexMap<Co
         let evidence = costs.evidence.get(&delays[0].0.evidence_key());
         let culprits = evidence.map(|evidence| evidence.excess.culprits(&sampling.tree)).unwrap_or_default();
         let stacks = evidence.into_iter().flat_map(|evidence| &evidence.waiting);
-        let waiting = stacks.max_by_key(|&(context, time)| (time, context)).map_or(NONE, |(&context, _)| context);
+        // Without privilege, time in the kernel has no stack.
+        let has_callers = |context| !sampling.tree.names(sampling.tree.node_of(context)).is_empty();
+        let waiting = stacks.max_by_key(|&(&context, time)| (has_callers(context), time, context));
+        let waiting = waiting.map_or(NONE, |(&context, _)| context);
         let is_divided = !culprits.is_empty()
             && (activity == UNTRACED || is_parallel(trace, path_of(trace, &sampling.activities, location, activity)));
         let shares = match is_divided {

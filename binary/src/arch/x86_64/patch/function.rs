@@ -39,16 +39,18 @@ impl<'a, 'i> PatchedFunction<'a, 'i> {
         read_code: impl Fn(u64, usize) -> Option<Vec<u8>>,
         read_trampoline: impl Fn(u64, usize) -> Option<Vec<u8>>,
     ) -> Option<Self> {
-        let ((group, next), mut code) = (targets.group_around(address)?, vec![]);
-        let function = group.first()?.start..group.last()?.end;
+        let ((group, next), mut layout) = (targets.group_around(address)?, Layout::new(targets));
         for (own, next) in group.iter().zip(group[1..].iter().map(|next| next.start).chain([next])) {
-            code.extend(instructions_in(image, own.clone()));
-            (code.last()?.next_ip() == own.end).then_some(())?;
-            code.extend(instructions_in(image, own.end..next).take_while(|it| is_padding(it) && it.next_ip() <= next));
+            let mut code: Vec<_> = instructions_in(image, own.clone()).collect();
+            if code.last().is_some_and(|last| last.next_ip() == own.end) {
+                let after = instructions_in(image, own.end..next);
+                code.extend(after.take_while(|it| is_padding(it) && it.next_ip() <= next));
+                layout.add_function(code, own);
+            }
         }
-        let bytes = function.start..code.last()?.next_ip();
+        let bytes = layout.code.first()?.ip()..layout.code.last()?.next_ip();
         let present = read_code(bytes.start, (bytes.end - bytes.start) as usize)?;
-        let mut own = Self { image, bytes, layout: Layout::new(targets, code, &function) };
+        let mut own = Self { image, bytes: bytes.contains(&address).then_some(bytes)?, layout };
         own.find_changes(&present, &read_trampoline)?;
         Some(own)
     }

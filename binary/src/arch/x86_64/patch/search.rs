@@ -26,8 +26,11 @@ pub(super) struct Layout<'a> {
     pub windows: Vec<Window>,
     /// A thread that is moved into a window's trampoline would lack the window's call on its shadow stack.
     pub has_shadow_stack: bool,
-    /// Jumps may lead to any instruction, or some of them may be data. A window then has only one instruction.
-    is_opaque: bool,
+    /// The functions in which jumps may lead to any instruction, or some of those may be data. A window there has only
+    /// one instruction.
+    opaque: Vec<Range<u64>>,
+    /// Where the functions end, and their padding starts.
+    ends: Vec<u64>,
 }
 
 fn can_be_copied(instruction: &Instruction) -> bool {
@@ -64,7 +67,13 @@ fn is_computed_jump(code: &[Instruction]) -> bool {
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(targets: &'a Targets, code: Vec<Instruction>, function: &Range<u64>) -> Self {
+    pub fn new(targets: &'a Targets) -> Self {
+        let (code, reserved, windows, opaque, ends) = Default::default();
+        Self { targets, code, reserved, windows, has_shadow_stack: false, opaque, ends }
+    }
+
+    /// Appends a function's instructions, with its padding.
+    pub fn add_function(&mut self, code: Vec<Instruction>, function: &Range<u64>) {
         let is_inside = |address: u64| function.contains(&address);
         let has_data = code.iter().any(|user| {
             user.mnemonic() != Mnemonic::Lea
@@ -73,7 +82,13 @@ impl<'a> Layout<'a> {
         });
         let has_label = code.iter().filter_map(address_in).any(is_inside);
         let is_opaque = has_data || has_label && (1..=code.len()).any(|end| is_computed_jump(&code[..end]));
-        Self { targets, code, reserved: vec![], windows: vec![], has_shadow_stack: false, is_opaque }
+        self.opaque.extend(code.last().filter(|_| is_opaque).map(|last| function.start..last.next_ip()));
+        self.code.extend(code);
+        self.ends.push(function.end);
+    }
+
+    fn is_opaque(&self, nth: usize) -> bool {
+        self.opaque.iter().any(|function| function.contains(&self.code[nth].ip()))
     }
 
     pub fn index(&self, address: u64) -> Option<usize> {
@@ -107,15 +122,16 @@ impl<'a> Layout<'a> {
         let is_unused = |next: &&Instruction| is_padding(next) && !self.targets.contains(next.ip());
         let run = self.code[..=nth].iter().rev().take_while(is_unused).count();
         // A `ud2` or an `int3` does not fall through, but a signal handler may continue after it.
-        let ends_flow = |last: &Instruction| !falls_through(last) && can_be_copied(last);
-        !self.is_opaque && run > 0 && self.code[..=nth - run.min(nth)].last().is_some_and(ends_flow) && run <= nth
+        let never_returns = |last: &Instruction| is_call(last) && self.ends.contains(&last.next_ip());
+        let ends_flow = |last: &Instruction| !falls_through(last) && can_be_copied(last) || never_returns(last);
+        !self.is_opaque(nth) && run > 0 && self.code[..=nth - run.min(nth)].last().is_some_and(ends_flow) && run <= nth
     }
 
     /// Whether the instruction may be in a window with the one before it.
     fn joins_previous(&self, nth: usize) -> bool {
         let (Some(here), Some(before)) = (self.code.get(nth), self.code[..nth].last()) else { return false };
         let follows = falls_through(before) && can_be_copied(before) && can_be_copied(here) && !self.is_dead(nth - 1);
-        !self.is_opaque && !self.targets.contains(here.ip()) && (follows || self.is_dead(nth))
+        !self.is_opaque(nth) && !self.targets.contains(here.ip()) && (follows || self.is_dead(nth))
     }
 
     /// The shortest free window from the `first` instruction that has the `nth`, and at least `bytes`.
@@ -148,7 +164,7 @@ impl<'a> Layout<'a> {
     /// A window from the `nth` instruction, or from just before it, to the end of the next call.
     fn call_window(&self, nth: usize) -> Option<Window> {
         let is_plain = |at: usize| can_be_copied(&self.code[at]) && self.code[at].flow_control() == FlowControl::Next;
-        let follows = |at: usize| is_plain(at - 1) && !self.targets.contains(self.code[at].ip()) && !self.is_opaque;
+        let follows = |at: usize| is_plain(at - 1) && !self.targets.contains(self.code[at].ip()) && !self.is_opaque(at);
         let last =
             (nth..self.code.len()).take_while(|&at| at == nth || follows(at)).find(|&at| is_call(&self.code[at]))?;
         let mut firsts = (0..=nth).rev().take_while(|&at| at == nth || follows(at + 1));
@@ -224,11 +240,10 @@ impl<'a> Layout<'a> {
     /// Moves other instructions to a trampoline, only to get their room.
     fn make_unused_bytes(&mut self, reach: &Range<u64>) -> Option<u64> {
         let near = (0..self.code.len()).filter(|&nth| reach.contains(&(self.code[nth].ip() + JUMP_BYTES)));
-        let spans =
-            near.filter(|&nth| can_be_copied(&self.code[nth])).filter_map(|nth| self.span(nth, nth, 2 * JUMP_BYTES));
-        let span = spans
-            .filter(|_| !self.is_opaque)
-            .min_by_key(|span| self.instructions_in(span).iter().filter(|next| should_stay(next)).count())?;
+        let movable = near.filter(|&nth| can_be_copied(&self.code[nth]) && !self.is_opaque(nth));
+        let spans = movable.filter_map(|nth| self.span(nth, nth, 2 * JUMP_BYTES));
+        let span =
+            spans.min_by_key(|span| self.instructions_in(span).iter().filter(|next| should_stay(next)).count())?;
         self.windows.push(Window::new(span.clone(), None));
         Some(span.start + JUMP_BYTES)
     }

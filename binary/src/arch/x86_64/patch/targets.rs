@@ -24,7 +24,7 @@ pub struct Targets {
 }
 
 /// A function that is shorter than this may have no room for its jumps, and can use that of its neighbours.
-const MIN_GROUP_BYTES: u64 = 96;
+const MIN_GROUP_BYTES: u64 = 256;
 
 /// The address of a function's first instruction after any `endbr64`, which indirect calls need in place.
 pub fn code_start(image: &Image<'_>, function: u64) -> u64 {
@@ -140,12 +140,17 @@ impl Targets {
     }
 }
 
-/// Joins short functions with those that follow them closely, and a short rest with the group before it.
+/// Joins a function that has too little padding for a jump with its neighbours, and a short rest with the group before
+/// it.
 fn groups_of(image: &Image<'_>, functions: &[Range<u64>]) -> Vec<usize> {
+    let lacks_room = |function: &Range<u64>| {
+        let next = functions.get(functions.partition_point(|other| other.start <= function.start));
+        next.is_none_or(|next| next.start - function.end < JUMP_BYTES)
+    };
     let is_close = |before: &Range<u64>, next: &Range<u64>| {
         let gap = || instructions_in(image, before.end..next.start).take_while(is_padding).last();
         before.end == next.start
-            || next.start - before.end < JUMP_BYTES && gap().is_some_and(|it| it.next_ip() == next.start)
+            || (lacks_room(before) || lacks_room(next)) && gap().is_some_and(|it| it.next_ip() == next.start)
     };
     let (mut groups, mut index) = (vec![], 0);
     for run in functions.chunk_by(is_close) {
