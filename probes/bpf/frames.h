@@ -152,6 +152,7 @@ static __always_inline void handle_site(struct thread *thread, struct registers 
     if (site.begins >= BEGINS_ANNOTATION) return handle_annotation(thread, registers, site);
     if (site.begins && is_duplicate_hit(&thread->frames, registers, site.flags & FLAG_GENERATION)) return;
     if (!site.begins) thread->frames.ip = 0;
+    if (site.begins == BEGINS_SUSPEND || site.ends == ENDS_RESUME) note_fibers(thread);
 
     __u64 sp = stack_pointer(registers), fp = frame_pointer(registers);
     hide_value(sp);

@@ -15,6 +15,11 @@ static __always_inline int has_patches(const struct thread *thread) {
     return shared && shared->has_patches;
 }
 
+static __always_inline void note_fibers(const struct thread *thread) {
+    struct hits *shared = process_marks(thread);
+    if (shared) shared->has_fibers = 1;
+}
+
 /// The notice is sent by `report_hot`, when the hit has been handled.
 static __always_inline void count_hit(struct thread *thread, __u64 address) {
     struct hits *own = array_entry(&marks, thread->mark), *shared = process_marks(thread);

@@ -145,7 +145,9 @@ struct hits {
     __u64 recent_count, recent_since;
     /// One of those processes has run patched code.
     __u64 has_patches;
-    __u64 reserved[2];
+    /// A uprobe has seen one of them switch between fibers.
+    __u64 has_fibers;
+    __u64 reserved;
 };
 
 /// An MPI function that the library intercepts.

@@ -163,7 +163,11 @@ static void preempted(void) {
     static char stack[1 << 16];
     getcontext(&fibers[1]);
     fibers[1].uc_stack = {stack, 0, sizeof stack};
+    // A signal in the middle of the first switch would overwrite the context that is being loaded.
+    sigfillset(&fibers[1].uc_sigmask);
     makecontext(&fibers[1], [] {
+        sigset_t none;
+        sigemptyset(&none), sigprocmask(SIG_SETMASK, &none, 0);
         for (;;) sink = t_calls(t_tiny(sink));
     }, 0);
     interrupt_often([](int) {
@@ -205,6 +209,24 @@ static void blocked_write(void) {
     writer.join();
 }
 
+/// Each thread calls a function twice from one place, with another number of moves in between.
+static void sleepers(void) {
+    std::atomic<int> calls{0}, is_done{0};
+    std::vector<std::thread> all;
+    for (auto hot : {t_calls, t_pointer, t_loop, t_switch}) {
+        int before = calls;
+        all.emplace_back([&] {
+            for (volatile int round = 0; round < 2; round = round + 1)
+                for (sink = t_tiny(1), calls++; !is_done;) usleep(1000);
+        });
+        while (calls == before) usleep(1000);
+        if (hot != t_switch)
+            for (long round = 0; round < 2000; round++) sink = hot(round);
+    }
+    is_done = 1;
+    for (auto &thread : all) thread.join();
+}
+
 static void short_threads(void) {
     for (long round = 0; round < 400; round++) std::thread([=] { sink = t_tiny(t_tiny(round)); }).join();
 }
@@ -218,6 +240,7 @@ int main(int count, char **words) {
     if (is("faults")) faults();
     if (is("vectors") && __builtin_cpu_supports("avx")) vectors(0), std::thread(vectors, nullptr).join();
     if (is("small-stack")) small_stack();
+    if (is("sleepers")) sleepers();
     if (is("preempted")) preempted();
     if (is("children")) children();
     if (is("blocked-write")) blocked_write();

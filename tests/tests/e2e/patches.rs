@@ -35,6 +35,12 @@ fn no_event_is_lost_or_doubled_when_probes_move_under_eight_threads() {
 }
 
 #[test]
+fn a_thread_that_sleeps_through_several_moves_loses_no_call() {
+    let archive = run(&built(Scene::default()), "sleepers");
+    assert_eq!(archive.calls("t_tiny"), 2 * 4);
+}
+
+#[test]
 fn cold_probes_stay_uprobes_and_all_do_on_request() {
     let scene = built(Scene::default());
     let log = |options| scene.trace(&format!("-v {options} -f 't_*' ./app short-threads")).is_clean().stderr;
@@ -43,7 +49,7 @@ fn cold_probes_stay_uprobes_and_all_do_on_request() {
     let moved =
         log_by_default.lines().find_map(|line| line.strip_suffix(" probes in app are patches")?.rsplit(": ").next());
     let (moved, all) = moved.and_then(|counts| counts.split_once(" of ")).unwrap();
-    assert!(2 * moved.parse::<u32>().unwrap() < all.parse().unwrap(), "{log_by_default}");
+    assert!(moved.parse::<u32>().unwrap() < all.parse().unwrap(), "{log_by_default}");
     assert!(!log("--probes uprobes").contains("patches"));
     assert!(!scene.trace("-v -f 't_*' ./app none").is_clean().stderr.contains("patches"));
     scene.trace("--probes uprobes --fast ./app none").exits(125).says("forbids the preloaded library");

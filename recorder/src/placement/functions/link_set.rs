@@ -35,8 +35,9 @@ impl LinkSet {
     /// Creates the links for `plan`. The previous links go to `retired` even after an error, because they must not
     /// stay.
     pub fn link(&mut self, programs: &Programs, scope: Scope, plan: &Plan, retired: &mut Vec<Link>) -> Result<()> {
+        // A move has closed the old links already. Counting it could make a thread's next hit look like a duplicate.
+        self.generation = (self.generation + u8::from(!self.links.is_empty())) % 4;
         retired.append(&mut self.links);
-        self.generation = (self.generation + 1) % 4;
         self.has_return_probes = !plan.returns.cookies.is_empty();
         self.addresses = self.code.probes_in(self.group, plan).iter().map(|probe| probe.address).collect();
         self.addresses.sort_unstable();
