@@ -1,5 +1,6 @@
 //! The executable mappings of a process.
 
+use super::launch::Environment;
 use nix::unistd::Pid;
 use rtrace_binary::elf::Binary;
 use std::{
@@ -94,6 +95,12 @@ impl Mapping {
         open_file(&link)
             .or_else(|| by_name(process.join("root").join(self.path.strip_prefix("/").ok()?)))
             .or_else(|| by_name(process.join("exe")))
+            .or_else(|| {
+                // A preloaded memfd has no name but the one by which the loader has opened it.
+                let environment = self.path.to_string_lossy().starts_with("/memfd:").then(|| Environment::of(pid))?;
+                let mut entries = environment.get("LD_PRELOAD")?.split(|byte| b": ".contains(byte));
+                entries.find_map(|entry| by_name(OsString::from_vec(entry.into()).into()))
+            })
     }
 }
 

@@ -33,8 +33,9 @@ pub fn is_preloaded_library(path: &Path) -> bool {
 pub fn vet_preload(pid: Pid, is_required: bool) -> bool {
     let environment = Environment::of(pid);
     let mut entries = environment.get("LD_PRELOAD").unwrap_or_default().split(|byte| b": ".contains(byte));
-    let Some(entry) = entries.find_map(|entry| str::from_utf8(entry).ok().filter(|it| it.contains(PRELOADED_NAME)))
-    else {
+    // The path of a memfd is a link to its name.
+    let is_own = |entry: &&str| is_preloaded_library(&fs::read_link(entry).unwrap_or_else(|_| entry.into()));
+    let Some(entry) = entries.find_map(|entry| str::from_utf8(entry).ok().filter(is_own)) else {
         return false;
     };
     let program = File::open(format!("/proc/{pid}/exe")).and_then(|file| elf::map(&file));

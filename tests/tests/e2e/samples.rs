@@ -187,9 +187,7 @@ fn a_wait_in_mpi4py_is_named_by_the_scripts_frames() {
     let scene = unprivileged_scene();
     scene.run(&format!("cp {} .", program("wrapped.py"))).exits(0);
     for rtrace in samplers(&scene) {
-        // A rank that yields on a busy machine hardly runs, and so may get no sample while it waits.
-        let launcher = format!("{} env OMPI_MCA_mpi_yield_when_idle=0", Mpi::OpenMpi4.launcher(2));
-        scene.run(&format!("{rtrace} {launcher} {} wrapped.py", python())).is_clean();
+        scene.run(&format!("{rtrace} {} {} wrapped.py", Mpi::OpenMpi4.launcher(2), python())).is_clean();
         let report = scene.run("rtrace report out --json").json();
         let cause = &report["root_causes"][0];
         assert_eq!((&cause["function"], &cause["rank"]), (&json!("load_input"), &json!(0)), "{cause}");
