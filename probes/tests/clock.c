@@ -11,22 +11,24 @@ static long ticks = 1000000000, step, readings;
 
 static void pass_time(void) { ticks += step + (random() % 20 ? 0 : random() % 400); }
 
-static void read_simulated_clock(struct timespec *time) {
+static int read_simulated_clock(clockid_t clock, struct timespec *time) {
     readings++;
     pass_time();
     *time = (struct timespec){ticks / TICKS_PER_NS / 1000000000, ticks / TICKS_PER_NS % 1000000000};
     pass_time();
+    return 0;
 }
 
 static long read_ticks(void) { return ticks; }
 
 // The simulated counter replaces the processor's header, from which the clock needs nothing else.
 #define ARCH_HEADER <stddef.h>
-#define clock_gettime(id, time) read_simulated_clock(time)
+#define system_call(...) abort()
 #include "clock.h"
 
 int main(void) {
     struct clock clock = {.has_steady_ticks = 1};
+    vdso_clock = read_simulated_clock;
     long worst = 0;
     for (long round = 0; round < ROUNDS; round++) {
         step = round < ROUNDS / 2 ? 40 : 150;

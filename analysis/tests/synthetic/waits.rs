@@ -162,6 +162,14 @@ fn folded_polls_wait_only_if_they_fill_their_region() {
 }
 
 #[test]
+fn a_spinning_rank_also_waits_while_it_is_preempted() {
+    let fold = |thread: crate::builder::Thread, span| thread.number("PollTime", 30_000_000).region("MPI_Test", span);
+    let spinning = fold(fold(rank().irecv(0, 7), 0..40), 50..91).test_receives(91, 7, from(0));
+    let found = waits(&report([rank().send(90..91, to(1)), spinning]));
+    assert_eq!(found, ["late sender: 90 in MPI_Test, for rank 0 at MPI_Send"]);
+}
+
+#[test]
 fn threads_wait_at_barriers_and_idle_between_parallel_regions() {
     let report = report([
         rank().region("read", 0..10).parallel(10, 20, 50).parallel(70, 90, 90).region("write", 90..95),

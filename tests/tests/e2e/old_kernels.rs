@@ -108,8 +108,9 @@ mod without_ebpf {
     #[test]
     fn fast_needs_nothing_that_linux_4_18_lacks() {
         let (scene, launcher) = (scene_with("ring.c"), Mpi::Mpich4.launcher(2));
-        let (run, exec) =
-            (format!("./rtrace run --fast -o out {launcher}"), format!("{launcher} ./rtrace exec --fast -o out"));
+        // Under emulation, the sampler cannot keep up with the default rate.
+        let options = "--fast --sample-rate 5 -o out";
+        let (run, exec) = (format!("./rtrace run {options} {launcher}"), format!("{launcher} ./rtrace exec {options}"));
         // The last has all that the running kernel has.
         for (user, line) in [(USERS[0], &run), (USERS[0], &exec), (USERS[1], &run), (USERS[1], &exec), ("", &run)] {
             scene.run(&format!("rm -rf out; {user} {line} ./app")).is_clean();

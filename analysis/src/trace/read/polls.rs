@@ -4,6 +4,7 @@ use crate::trace::{
     role::Role,
     timeline::{Polling, State},
 };
+use std::ops::Range;
 
 /// Polls that follow each other within this many nanoseconds are one stretch, as they are when rtrace folds them.
 const MAX_PAUSE: i64 = 10_000;
@@ -42,6 +43,7 @@ impl Polls {
     #[inline]
     pub fn leave_mpi_call(&mut self, index: u32, &State { start, end, .. }: &State, role: Role) {
         let has_worked = std::mem::take(&mut self.has_worked);
+        let is_fold = self.folded.is_some_and(|(fold, _)| fold == index);
         if role != Role::Poll || self.recorded == Some(index) {
             self.stretches.clear();
             if role == Role::Probe {
@@ -52,7 +54,9 @@ impl Polls {
             .is_some_and(|(fold, time)| fold == index && (time as f64) < MIN_FOLDED_SHARE * (end - start) as f64)
         {
             self.has_worked = true;
-        } else if let Some(last) = self.stretches.last_mut().filter(|last| !has_worked && continues(last, start, end)) {
+        } else if let Some(last) =
+            self.stretches.last_mut().filter(|last| !has_worked && continues(last, start..end, is_fold))
+        {
             last.end = end;
         } else {
             self.stretches.push(Polling { state: index, start, end });
@@ -78,7 +82,7 @@ impl Polls {
     }
 }
 
-fn continues(last: &Polling, start: i64, end: i64) -> bool {
-    let is_spinning = (last.end - last.start).min(end - start) >= MIN_SPIN;
+fn continues(last: &Polling, Range { start, end }: Range<i64>, is_fold: bool) -> bool {
+    let is_spinning = is_fold && (last.end - last.start).min(end - start) >= MIN_SPIN;
     start - last.end <= if is_spinning { MAX_PREEMPTION } else { MAX_PAUSE }
 }
