@@ -25,6 +25,7 @@ impl Writer {
         Ok(Self { file, bytes: header.len() as u64, frame: vec![] })
     }
 
+    /// A frame whose write has failed does not count.
     pub fn bytes(&self) -> u64 {
         self.bytes
     }
@@ -66,8 +67,9 @@ impl Writer {
         let mut header = FrameHeader { stream: stream.encode(), bytes, checksum, header_checksum: 0 };
         header.header_checksum = header.own_checksum();
         head.copy_from_slice(header.as_bytes());
+        self.file.write_all(&self.frame)?;
         self.bytes += self.frame.len() as u64;
-        self.file.write_all(&self.frame)
+        Ok(())
     }
 
     /// Appends one entry of metadata.

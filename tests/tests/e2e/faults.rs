@@ -128,7 +128,7 @@ fn a_quota_that_cannot_be_read_gets_room_back() {
     scene.build(mpi, "flood.c", "").compile("gcc", "quota.c", "-shared -fPIC -o quota.so");
     let line = format!("LD_PRELOAD=./quota.so rtrace run --keep-spool -o out {} ./app null 300000", mpi.launcher(2));
     assert_eq!(scene.run(&line).says("quota exceeded").says("cut short").stdout.lines().count(), 2);
-    assert!(std::fs::metadata(scene.path("out/rtrace.spool")).unwrap().len() < 1_900_000);
+    assert!(std::fs::metadata(scene.path("out/rtrace.spool")).unwrap().len() <= 1_800_000);
     assert!(scene.archive().calls("MPI_Send") > 10_000);
 }
 
