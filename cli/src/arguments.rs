@@ -134,6 +134,9 @@ pub struct Attach {
     /// Stop after this time, such as 5s or 2min [default: at Ctrl-C, or when the job ends]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub duration: Option<Duration>,
+    /// Load rtrace's library into the job, so that MPI calls and hot functions cost as little as under `run`
+    #[arg(long)]
+    pub fast: bool,
     #[command(flatten)]
     pub tracing: Tracing,
 }

@@ -2,13 +2,13 @@
 
 use crate::{
     archive,
-    arguments::{Attach, Tracing},
+    arguments::Attach,
     folder::Folder,
     message::{FAILURE, tell},
     sudo::SudoUser,
     switch,
 };
-use anyhow::{Result, bail};
+use anyhow::Result;
 use nix::{
     sys::{
         epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags},
@@ -21,20 +21,8 @@ use nix::{
 use rtrace_recorder::{Job, Recorder, Recording};
 use std::{os::fd::AsFd, process::ExitCode, time::Duration};
 
-/// Refuses the languages that only the preloaded library can trace.
-pub fn refuse_in_process(tracing: &Tracing) -> Result<()> {
-    match tracing.lang.iter().find(|language| language.is_in_process()) {
-        Some(language) => bail!(
-            "--lang {} needs a library that is loaded when the process starts; use `rtrace run`, or attach without it",
-            language.name()
-        ),
-        None => Ok(()),
-    }
-}
-
-pub fn attach(Attach { pid, duration, tracing, .. }: Attach, user: Option<&SudoUser>) -> Result<ExitCode> {
-    refuse_in_process(&tracing)?;
-    let recorder = Recorder::prepare(tracing.options(user)?)?;
+pub fn attach(arguments: Attach, user: Option<&SudoUser>) -> Result<ExitCode> {
+    let (recorder, Attach { pid, duration, tracing, .. }) = (Recorder::prepare(arguments.options(user)?)?, arguments);
     let folder = SudoUser::act_as(user, || Folder::create(tracing.output.clone(), tracing.archive.force))?;
     let pids: Vec<_> = pid.into_iter().map(Pid::from_raw).collect();
     let (recording, folder) = record(recorder, &pids, duration, folder, true)?;

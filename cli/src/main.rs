@@ -81,7 +81,7 @@ fn dispatch(command: Command, words: &[OsString], user: Option<&SudoUser>) -> Re
             None => run::run(*arguments, user),
         },
         Command::Attach(arguments) => match &arguments.job {
-            Some(job) => cluster::attach_to_job(job, &arguments.tracing, words, user),
+            Some(job) => cluster::attach_to_job(job, &arguments, words, user),
             None => attach::attach(*arguments, user),
         },
         Command::Exec(arguments) => cluster::exec(&arguments),

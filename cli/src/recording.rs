@@ -1,11 +1,11 @@
 //! Turns the command line's options into the recorder's.
 
 use crate::{
-    arguments::{Choice, ProbeKind, Run, Tracing},
+    arguments::{Attach, Choice, ProbeKind, Run, Tracing},
     message::tell,
     sudo::SudoUser,
 };
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use rtrace_recorder::{DebugFiles, Options, Probes, Selection};
 use std::collections::BTreeSet;
 
@@ -67,6 +67,23 @@ impl Run {
             () => Probes::Auto,
         };
         Ok(Options { probes, may_do_without_ebpf: may_preload, ..options })
+    }
+}
+
+impl Attach {
+    pub fn options(&self, user: Option<&SudoUser>) -> Result<Options> {
+        let options = self.tracing.options(user)?;
+        if let Some(language) = self.tracing.lang.iter().find(|language| language.is_in_process()) {
+            bail!(
+                "--lang {} needs a library that is loaded when the process starts; use `rtrace run`, or attach without it",
+                language.name()
+            );
+        }
+        ensure!(
+            !(self.fast && options.profile),
+            "a profile cannot mix uprobes with --fast; attach without one of them"
+        );
+        Ok(Options { probes: if self.fast { Probes::Auto } else { Probes::Uprobes }, ..options })
     }
 }
 

@@ -34,11 +34,12 @@ mod threads;
 mod validation;
 
 pub use access::Limits;
+pub use arch::SIGNAL_RETURN_CODE;
 pub use bpf::{PendingStops, Plain};
 pub use helper::{HELPER_COMMAND, run_helper, spawn};
 pub use message_socket::MessageSocket;
 pub use metrics::Metric;
 pub use process::{Stderr, detach, set_process_name};
 pub use server::{serve, socket_path};
-pub use stops::with_own_suspension;
+pub use stops::{RemoteCall, Tracee, with_own_suspension};
 pub use threads::join;

@@ -55,6 +55,20 @@ enum purpose : uint32_t {
     PURPOSE_FORKS,
     /// The hook at `address` belongs to a function that `--budget` has dropped.
     PURPOSE_DROPPED,
+    /// `rtrace attach --fast` has loaded the library. The reply has the `control_block` and the `marks` map.
+    PURPOSE_ATTACH,
+};
+
+/// For `rtrace attach --fast`: the library's function that takes the value of ADDRESS_VARIABLE, and its `attachment`.
+#define ATTACH_FUNCTION "rtrace_attach"
+#define ATTACHMENT_VARIABLE "rtrace_attachment"
+
+/// The process records nothing until the recorder, which has stopped it, stores `control_block` at the address `slot`.
+struct attachment {
+    /// Both are 0 until the library is ready.
+    __u64 slot, control_block;
+    /// The process's MPI calls go through the library.
+    __u64 has_mpi;
 };
 
 /// Which files PURPOSE_LOADED is about.

@@ -79,6 +79,7 @@ static struct thread *request_buffer(int has_had_one) {
         report_fault(errno);
         return 0;
     }
+    thread->generation = load_relaxed(&process->generation), thread->lacks_world = is_attached;
     thread->clock.has_steady_ticks = control_block->has_steady_ticks;
     __u64 start = anchor_clock(&thread->clock);
     for (int sample = 0; sample < CLOCK_SAMPLES; sample++) read_ticks();
@@ -93,7 +94,8 @@ static struct thread *take_spare_buffer(void) {
     struct thread *thread = 0;
     for (int nth = 0; nth < SPARE_BUFFERS && !thread; nth++)
         if (load_relaxed(&process->spare_buffers[nth])) thread = exchange_seq_cst(&process->spare_buffers[nth], 0);
-    if (!thread) return 0;
+    // A buffer of an earlier attach has no reader.
+    if (!thread || thread->generation != load_relaxed(&process->generation)) return 0;
     struct thread_buffer *shared = &thread->thread_buffer;
     __u32 tid = system_call(SYS_gettid);
     begin_update(thread);

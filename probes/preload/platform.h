@@ -34,6 +34,10 @@ struct thread {
     struct open_call call;
     const struct plan *plan;
     __u32 id, batch_bytes;
+    /// The process's generation when the recorder made this buffer.
+    __u64 generation;
+    /// MPI was initialised before the recording began, and this thread has not described it yet.
+    __u8 lacks_world, has_checked_layouts;
     __u8 *ring;
     /// The ring's head may advance this far before the thread reads the recorder's tail again.
     __u64 checked_until;
@@ -64,6 +68,8 @@ static struct table *table;
 static struct control_block *control_block;
 /// Null without eBPF.
 static struct hits *marks;
+/// The library was loaded into a running process, so none of its functions has replaced another of the same name.
+static int is_attached;
 
 #define WITH_LIBRARY(thread, otherwise) __attribute__((unused)) struct library *library = &table->library
 #define WITH_PLAN(thread, otherwise) \

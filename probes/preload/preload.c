@@ -2,9 +2,9 @@
 // The preloaded library, and its interception of MPI calls. Only a thread's outermost call is recorded, since nested
 // ones are MPI's own.
 #define _GNU_SOURCE
+#include "attach.h"
 #include "callers.h"
 #include "java.h"
-#include "loading.h"
 #include "python.h"
 #include "results.h"
 
@@ -30,6 +30,15 @@ static __always_inline int must_end_fold(struct thread *thread) {
     return before != thread->marks_seen;
 }
 
+/// After an attach, the world is written at a call on a communicator: before that, MPI may not have been initialised.
+COLD int check_after_attach(struct thread *thread, const struct plan *plan) {
+    WITH_CHECKED_READS;
+    int writes_world = plan->at.comm != ABSENT;
+    if (writes_world || !thread->has_checked_layouts) check_layouts(thread, 0);
+    thread->has_checked_layouts = 1, thread->lacks_world = !writes_world;
+    return writes_world;
+}
+
 static __always_inline void enter(struct thread *thread, const struct hook *hook, struct saved_call *saved) {
     struct open_call *call = &thread->call;
     if (call->sp) {
@@ -44,6 +53,7 @@ static __always_inline void enter(struct thread *thread, const struct hook *hook
     if (!marks && is_paused(thread)) call->origin.place |= PLACE_HIDDEN;
     call->return_address = call->origin.caller = saved->return_address;
     call->id = hook->call, call->load_address = table->load_address, call->announced = 0;
+    int writes_world = __builtin_expect(thread->lacks_world, 0) && check_after_attach(thread, plan);
     if (table->return_count) skip_bindings(call, saved->frame_pointer);
     copy_arguments(call->arguments, saved->in_registers, saved->on_stack, plan->arguments);
     if (thread->type_changes_seen != load_relaxed(&type_changes)) {
@@ -55,7 +65,8 @@ static __always_inline void enter(struct thread *thread, const struct hook *hook
     thread->tally.traps += 3;
     if (plan->poll && must_end_fold(thread)) write_polls(thread);
     call->entered = thread->now = read_clock(&thread->clock);
-    if (!plan->poll) write_enter(thread, plan);
+    if (!plan->poll || writes_world) write_enter(thread, plan);
+    if (writes_world) write_world(thread);
 }
 
 /// Returns null for a call that is not recorded.
@@ -76,6 +87,8 @@ __attribute__((used)) static struct result intercept(__u32 number, struct saved_
     if (thread) {
         enter(thread, hook, saved);
         end_update(thread);
+    } else if (has_attachment_ended()) {
+        run_unnoticed(end_attachment, 0);
     }
     struct result result = call_with(hook->function, saved);
     if (hook->changes_types) fetch_add_relaxed(&type_changes, 1);

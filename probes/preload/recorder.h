@@ -32,13 +32,18 @@ static __u8 recorder_key[KEY_BYTES];
 /// The process that has bound the socket: the recorder, or its parent. 0 if it is in another PID namespace.
 static pid_t recorder_pid;
 
-/// Saves the recorder's address early, since the job may change its environment later.
-static void find_recorder(void) {
-    const char *name = getenv(ADDRESS_VARIABLE), *key = name ? strchr(name, ':') : 0;
-    if (recorder_bytes || !key || key - name >= sizeof recorder.sun_path - 1 || strlen(key + 1) != KEY_BYTES) return;
+/// `name` has the form of ADDRESS_VARIABLE's value, or is null.
+static void set_recorder(const char *name) {
+    const char *key = name ? strchr(name, ':') : 0;
+    if (!key || key - name >= sizeof recorder.sun_path - 1 || strlen(key + 1) != KEY_BYTES) return;
     memcpy(recorder.sun_path + 1, name, key - name);
     memcpy(recorder_key, key + 1, KEY_BYTES);
     recorder_bytes = offsetof(struct sockaddr_un, sun_path) + 1 + (key - name);
+}
+
+/// Saves the recorder's address early, since the job may change its environment later.
+static void find_recorder(void) {
+    if (!recorder_bytes) set_recorder(getenv(ADDRESS_VARIABLE));
 }
 
 /// Distinguishes a process from those that it was forked from. The kernel zeroes this page in every child, however the

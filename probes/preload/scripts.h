@@ -43,11 +43,6 @@ static int join_recording(void) {
     return 1;
 }
 
-/// The process's entry in `marks`.
-static __always_inline struct hits *process_marks(const struct thread *thread) {
-    return &marks[thread->thread_buffer.pid % MARKS];
-}
-
 /// The user switches the recording for the whole job, and an annotation for its own process. The later switch wins.
 static __always_inline int is_paused(const struct thread *thread) {
     __u64 general = load_relaxed(&control_block->switched), own = load_relaxed(&own_switch);

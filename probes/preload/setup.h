@@ -33,8 +33,6 @@ static int is_own(void *function) {
     return dladdr(function, &its) && dladdr(stubs, &ours) && its.dli_fbase == ours.dli_fbase;
 }
 
-static int is_stub(void *function) { return (__u64)function - (__u64)stubs < sizeof stubs; }
-
 /// Returns what the name would resolve to without this library. It also searches each loaded file, since a module that
 /// is loaded with RTLD_LOCAL, as in Python, has its own scope.
 static void *find_next(const char *name) {
@@ -51,15 +49,23 @@ static void *find_next(const char *name) {
     return function;
 }
 
+/// Returns null if there is none to be had.
+static struct table *request_table(void) {
+    REPLY reply = ask_recorder(PURPOSE_TABLE, 0);
+    if (reply.count < 2) return 0;
+    struct table *fresh = map(reply.descriptors[0], length_of(reply.descriptors[0]), PROT_READ | PROT_WRITE, MAP_PRIVATE);
+    if (fresh && map_shared_memory(&reply, 1) && prepare_threads()) return fresh;
+    ask_recorder(PURPOSE_FAULT, errno);
+    return 0;
+}
+
 static void set_up(void) {
     find_recorder();
-    REPLY reply = ask_recorder(PURPOSE_TABLE, 0);
-    if (reply.count < 2) return;
-    struct table *fresh = map(reply.descriptors[0], length_of(reply.descriptors[0]), PROT_READ | PROT_WRITE, MAP_PRIVATE);
-    int is_ready = fresh && map_shared_memory(&reply, 1) && prepare_threads();
-    if (is_ready) allow_recorder_access();
-    if (is_ready) table = fresh;
-    int fault = is_ready ? redirect() : errno;
+    struct table *fresh = request_table();
+    if (!fresh) return;
+    allow_recorder_access();
+    table = fresh;
+    int fault = redirect(stub_for, 0);
     if (fault) ask_recorder(PURPOSE_FAULT, fault);
 }
 

@@ -130,11 +130,15 @@ static void open_nested_buffer(void *slot) {
     if (!*(struct thread **)slot) *(struct thread **)slot = request_buffer(1);
 }
 
+/// The process's entry in `marks`.
+static __always_inline struct hits *process_marks(const struct thread *thread) {
+    return &marks[thread->thread_buffer.pid % MARKS];
+}
+
 /// Whether a signal handler has left the update by `longjmp` or an exception. One that still runs is deeper on the
 /// same stack, or on the signal stack.
 COLD int is_abandoned(const struct thread *thread, __u64 stack_address) {
-    if (load_relaxed(&has_fibers) || (marks && load_relaxed(&marks[thread->thread_buffer.pid % MARKS].has_fibers)))
-        return 0;
+    if (load_relaxed(&has_fibers) || (marks && load_relaxed(&process_marks(thread)->has_fibers))) return 0;
     int was_in_handler = is_on_signal_stack(thread->updater), is_in_handler = is_on_signal_stack(stack_address);
     return was_in_handler == is_in_handler ? stack_address >= thread->updater : was_in_handler;
 }

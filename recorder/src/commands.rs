@@ -87,7 +87,7 @@ impl Remote {
     }
 
     /// A command that comes after the end of the recording is dropped.
-    fn send(&self, command: Command) {
+    pub(crate) fn send(&self, command: Command) {
         _ = self.0.send(command);
     }
 }

@@ -6,7 +6,7 @@ use crate::{arch::READ_SHARED, limits};
 use rtrace_probes::layout::THREAD_BUFFER_STATE_BYTES;
 use rustix::{
     fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create},
-    mm::{MapFlags, ProtFlags, mmap, munmap},
+    mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap},
 };
 use std::{
     fs::File,
@@ -112,6 +112,12 @@ impl SharedMemory {
             word.copy_from_slice(&self.u64_at(at).load(READ_SHARED).to_ne_bytes());
         }
         value
+    }
+
+    /// Frees whole pages, in all processes that have mapped them. They read as zeros afterwards.
+    pub fn discard(&mut self, offset: usize, bytes: usize) {
+        // SAFETY: `at` has checked the bounds, and no reference into the mapping is left.
+        _ = unsafe { madvise(self.at::<u8>(offset, bytes).cast(), bytes, Advice::LinuxRemove) };
     }
 
     /// Only for a part of a ring that its thread has published. The thread does not write there until the tail moves.

@@ -6,7 +6,7 @@ use super::{
     spools::{self, HostSpools},
 };
 use crate::{
-    arguments::{Attach, Tracing},
+    arguments::Attach,
     attach,
     message::FAILURE,
     sudo::SudoUser,
@@ -40,8 +40,9 @@ const SRUN_OPTIONS: [&str; 7] = [
     "--job-name=rtrace",
 ];
 
-pub fn attach_to_job(job: &str, tracing: &Tracing, words: &[OsString], user: Option<&SudoUser>) -> Result<ExitCode> {
-    attach::refuse_in_process(tracing)?;
+pub fn attach_to_job(job: &str, arguments: &Attach, words: &[OsString], user: Option<&SudoUser>) -> Result<ExitCode> {
+    let tracing = &arguments.tracing;
+    arguments.options(user)?;
     let listed = Command::new("squeue").args(["--noheader", "--format=%A %D %T", &format!("--jobs={job}")]).output();
     let listed = listed.context("cannot run squeue; --job is for Slurm, and -p for processes on this host")?;
     let lines = String::from_utf8_lossy(&listed.stdout);
@@ -88,7 +89,8 @@ fn tasks() -> Result<Vec<Pid>> {
 }
 
 /// One task of rtrace's step.
-pub fn attach_on_this_host(Attach { duration, tracing, .. }: &Attach, rank: &RankInfo) -> Result<ExitCode> {
+pub fn attach_on_this_host(arguments: &Attach, rank: &RankInfo) -> Result<ExitCode> {
+    let Attach { duration, tracing, .. } = arguments;
     let (tasks, path) = (tasks()?, tracing.output.as_deref().context("no folder is named")?);
     if tasks.is_empty() {
         return Ok(ExitCode::SUCCESS);
@@ -98,7 +100,7 @@ pub fn attach_on_this_host(Attach { duration, tracing, .. }: &Attach, rank: &Ran
         // A host of the job may have no ranks, so the merge must not expect a spool from each.
         let recorder = Recorder::prepare(Options {
             membership: Some(Membership { hosts: vec![], ..spools.membership() }),
-            ..tracing.options(None)?
+            ..arguments.options(None)?
         })?;
         attach::record(recorder, &tasks, *duration, spools.create(false)?, rank.rank == 0)
     };

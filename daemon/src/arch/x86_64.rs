@@ -22,7 +22,8 @@ pub const SYS_URETPROBE: u32 = 335;
 pub const RESTARTABLE_CALLS: &[c_long] = &[libc::SYS_epoll_wait];
 
 /// The registers of a thread in a ptrace stop.
-pub struct ThreadState(user_regs_struct);
+#[derive(Clone, Copy)]
+pub struct ThreadState(pub(super) user_regs_struct);
 
 impl ThreadState {
     pub fn read(tid: Pid) -> nix::Result<Self> {

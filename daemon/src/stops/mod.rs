@@ -7,9 +7,11 @@ mod suspend;
 mod tasks;
 mod thread_status;
 mod throttle;
+mod tracee;
 
 pub use attach::attach;
 pub use suspend::{redirect, suspend, with_own_suspension};
 pub use tasks::{NewTask, Tasks};
 pub use thread_status::has_ended;
 pub use throttle::Throttle;
+pub use tracee::{RemoteCall, Tracee};

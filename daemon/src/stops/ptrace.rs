@@ -50,15 +50,21 @@ fn wait(kind: libc::idtype_t, id: i32, flags: i32) -> Option<(Pid, i32, i32)> {
 /// The next stop or exit, which is not consumed: if the tracer dies now, the thread still gets the signal that it
 /// stopped for.
 pub fn peek_stop_or_exit() -> Option<(Pid, Stop)> {
-    peek(libc::WEXITED | libc::WSTOPPED)
+    peek(None, libc::WEXITED | libc::WSTOPPED)
+}
+
+/// As `peek_stop_or_exit`, for one thread.
+pub fn peek_at(tid: Pid) -> Option<Stop> {
+    peek(Some(tid), libc::WEXITED | libc::WSTOPPED).map(|(_, stop)| stop)
 }
 
 pub fn peek_stop() -> Option<(Pid, Stop)> {
-    peek(libc::WSTOPPED)
+    peek(None, libc::WSTOPPED)
 }
 
-fn peek(kinds: i32) -> Option<(Pid, Stop)> {
-    let (tid, code, status) = wait(libc::P_ALL, 0, kinds | libc::WNOWAIT)?;
+fn peek(only: Option<Pid>, kinds: i32) -> Option<(Pid, Stop)> {
+    let (kind, id) = only.map_or((libc::P_ALL, 0), |tid| (libc::P_PID, tid.as_raw()));
+    let (tid, code, status) = wait(kind, id, kinds | libc::WNOWAIT)?;
     let stop = match (status >> 8, status & 0xff) {
         _ if code != libc::CLD_TRAPPED && code != libc::CLD_STOPPED => Stop::Exited,
         (0, signal) => Stop::Signal(signal),
@@ -140,6 +146,18 @@ pub fn resume(tid: Pid, how: Resume) {
 
 pub fn detach(tid: Pid, how: Resume) {
     request(libc::PTRACE_DETACH, tid, if let Resume::With(signal) = how { signal } else { 0 });
+}
+
+/// The thread runs until it enters or leaves a system call.
+pub fn resume_until_system_call(tid: Pid, signal: i32) {
+    request(libc::PTRACE_SYSCALL, tid, signal);
+}
+
+/// Reads the set of signals that a stopped thread blocks, or replaces it with `new`.
+pub fn blocked_signals(tid: Pid, new: Option<u64>) -> nix::Result<u64> {
+    let (request, mut set) = new.map_or((libc::PTRACE_GETSIGMASK, 0), |set| (libc::PTRACE_SETSIGMASK, set));
+    // SAFETY: the kernel reads or writes the given number of bytes at `set`.
+    Errno::result(unsafe { libc::ptrace(request, tid.as_raw(), size_of_val(&set), &raw mut set) }).map(|_| set)
 }
 
 pub fn interrupt(tid: Pid) {

@@ -109,6 +109,9 @@ static inline struct result call_with(__u64 function, const struct saved_call *s
 /// One stub for each hook. It calls `intercept` with the hook's number and the `saved_call`.
 extern const char stubs[MAX_HOOKS][STUB_BYTES] __attribute__((visibility("hidden")));
 
+/// This library's functions, whichever file the names `vfork` and `sigaltstack` resolve to.
+extern const char own_vfork[] __attribute__((visibility("hidden"))), own_sigaltstack[] __attribute__((visibility("hidden")));
+
 // clang-format off
 asm(".macro save_registers\n"
     "  .irp register, r9, r8, rcx, rdx, rsi, rdi, rbp\n"
@@ -144,6 +147,7 @@ asm(".macro save_registers\n"
     "  .globl \\name\n"
     "  .type \\name, @function\n"
     "\\name:\n"
+    "own_\\name:\n"
     "  .cfi_startproc\n"
     "  endbr64\n"
     "  save_registers\n"

@@ -3,7 +3,7 @@
 use super::{comms::Mpi, files::LoadedFile};
 use crate::{
     arch::{INSTRUCTION_POINTER as IP, STACK_POINTER as SP, return_address_slot},
-    process::Memory,
+    process::{Memory, is_preloaded_library},
     select::Origin,
 };
 use rtrace_binary::{
@@ -13,7 +13,7 @@ use rtrace_binary::{
 use rtrace_daemon::protocol::{Registers, Thread};
 use rtrace_probes::calls::{Arg, Signature, call_name, is_trivial};
 use rtrace_spool::Blocked;
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
 const MAX_FRAMES: usize = 1024;
 /// How many functions deep an argument is followed into the MPI library.
@@ -142,8 +142,8 @@ pub fn find(thread: &Thread, loaded: &[LoadedFile], memory: &Memory, mpi: &Mpi) 
         |arg| kept(arg).or_else(|| callees.iter().find_map(|&inner| stack.kept_by_callee(at, inner, position(arg)?)));
     let int = |arg| argument(arg).map(|word| word as i32);
     let peer = |arg| int(arg).filter(|&peer| mpi.abi.is_some_and(|abi| peer != abi.constants().proc_null));
-    let is_program =
-        |frame: &&Frame<'_>| frame.file.is_none_or(|file| Origin::of(&file.parsed.binary.path) < Origin::Runtime);
+    let is_own = |path: &Path| Origin::of(path) < Origin::Runtime && !is_preloaded_library(path);
+    let is_program = |frame: &&Frame<'_>| frame.file.is_none_or(|file| is_own(&file.parsed.binary.path));
     Some(Blocked {
         tid: thread.tid.cast_unsigned(),
         place: return_address_slot(top),

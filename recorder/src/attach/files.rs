@@ -1,7 +1,7 @@
 //! The files that running processes have mapped, each parsed once.
 
 use super::comms::Mpi;
-use crate::process::Mapping;
+use crate::process::{Mapping, is_preloaded_library};
 use nix::unistd::Pid;
 use rtrace_binary::elf::{Binary, FileId};
 use rustc_hash::FxHashMap;
@@ -40,8 +40,14 @@ impl Files {
     }
 
     fn parse(&mut self, file: File) -> Option<Rc<ParsedFile>> {
-        let read =
-            |file| Binary::open(file).ok().map(|binary| Rc::new(ParsedFile { mpi: binary.with(Mpi::of), binary }));
+        let read = |file| {
+            let binary = Binary::open(file).ok()?;
+            // The preloaded library defines `PMPI_Init` too.
+            Some(Rc::new(ParsedFile {
+                mpi: binary.with(Mpi::of).filter(|_| !is_preloaded_library(&binary.path)),
+                binary,
+            }))
+        };
         self.0.entry(FileId::from(&file.metadata().ok()?)).or_insert_with(|| read(file)).clone()
     }
 }

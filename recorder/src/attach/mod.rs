@@ -3,7 +3,11 @@
 mod blocked;
 mod comms;
 mod files;
+mod injection;
+mod library;
 mod mpich;
 mod processes;
+mod safe_point;
 
+pub use library::load_library;
 pub use processes::attach;

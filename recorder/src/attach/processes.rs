@@ -3,6 +3,7 @@
 use super::{
     blocked,
     files::{Files, LoadedFile},
+    library::start_library,
 };
 use crate::{
     clock::now,
@@ -10,17 +11,15 @@ use crate::{
     helper::HELPER_LOST,
     options::Job,
     patching::has_areas,
-    process::{Memory, ProcessEvent, describe_launch},
+    process::{Memory, ProcessEvent, describe_launch, with_descendants},
     stops::StopHandler,
     symbolizer::Message,
 };
 use anyhow::{Context, Result, bail};
 use nix::unistd::Pid;
-use procfs::process::all_processes;
 use rtrace_daemon::protocol::{Reply, Request, Thread};
 use rtrace_probes::layout::Hazard;
 use rtrace_spool::Metadata;
-use rustc_hash::FxHashSet;
 use rustix::process::{PidfdFlags, pidfd_open};
 use std::os::fd::AsFd;
 use tracing::{debug, info};
@@ -55,18 +54,12 @@ pub fn attach(handler: &mut StopHandler<'_>, job: &Job<'_>) -> Result<()> {
 
 /// Analyses the job's files while it is still running, so that it is stopped only while the probes go in.
 fn analyse_files(handler: &mut StopHandler<'_>, roots: &[Pid], files: &mut Files) {
-    let all = all_processes().into_iter().flatten().filter_map(|process| process.ok()?.stat().ok());
-    let parents: Vec<_> = all.map(|stat| (Pid::from_raw(stat.pid), Pid::from_raw(stat.ppid))).collect();
-    let (mut pending, mut seen) = (roots.to_vec(), FxHashSet::from_iter([Pid::this()]));
-    while let Some(pid) = pending.pop() {
-        if seen.insert(pid) {
-            pending.extend(parents.iter().filter(|&&(_, parent)| parent == pid).map(|&(child, _)| child));
-            for LoadedFile { parsed, .. } in files.loaded_by(pid).0 {
-                let file = parsed.binary.file.try_clone().map_err(anyhow::Error::from);
-                // The file is checked again when its probes go in, and a failure then becomes a warning.
-                if let Err(error) = file.and_then(|file| handler.placer.analyse(pid, file)) {
-                    debug!("cannot analyse {}: {error:#}", parsed.binary.path.display());
-                }
+    for pid in with_descendants(roots) {
+        for LoadedFile { parsed, .. } in files.loaded_by(pid).0 {
+            let file = parsed.binary.file.try_clone().map_err(anyhow::Error::from);
+            // The file is checked again when its probes go in, and a failure then becomes a warning.
+            if let Err(error) = file.and_then(|file| handler.placer.analyse(pid, file)) {
+                debug!("cannot analyse {}: {error:#}", parsed.binary.path.display());
             }
         }
     }
@@ -92,7 +85,7 @@ fn attach_running(handler: &mut StopHandler<'_>, pid: Pid, threads: &[&Thread], 
     }
 
     // A uprobe would run the instruction that the file has, and then continue in the middle of a patch.
-    if has_areas(pid) {
+    if !start_library(handler, pid, &loaded) && has_areas(pid) {
         return spool.warn_of_missing_calls(format!("process {pid} gets no probes, since `rtrace run` has patched it"));
     }
 

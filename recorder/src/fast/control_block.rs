@@ -70,7 +70,7 @@ impl ControlBlock {
     }
 
     /// Makes the probes pass calls straight to MPI, and wakes the drain.
-    pub(super) fn stop(&self) {
+    pub fn stop(&self) {
         self.memory.u32_at(offset_of!(layout::ControlBlock, stopped)).store(1, SYNC_SHARED);
         self.wake_word().store(1, SYNC_SHARED);
         _ = futex::wake(self.wake_word(), futex::Flags::empty(), 1);

@@ -21,6 +21,8 @@ pub struct Drained {
     pub has_seen_calls: bool,
     /// When the spool reached its limit.
     pub full_at: Option<u64>,
+    /// No record that has been written is later than this.
+    pub ended_at: u64,
 }
 
 struct Drain<'a> {
@@ -62,7 +64,7 @@ pub fn run(control_block: &ControlBlock, arrivals: &Receiver<ThreadBuffer>, cont
         if is_last {
             context.spool.warn_of_wait(drain.waited);
             drain.observer.finish(context.spool);
-            return Drained { has_seen_calls, full_at: drain.is_full.then(now) };
+            return Drained { has_seen_calls, full_at: drain.is_full.then(now), ended_at: now() };
         }
     }
 }
@@ -101,6 +103,7 @@ impl Drain<'_> {
         }
         if is_over {
             self.waited = self.waited.saturating_add(buffer.waited());
+            buffer.free_ring();
         }
         is_valid && !is_over
     }

@@ -65,9 +65,14 @@ impl Preload {
     }
 }
 
+/// The name differs for each build of the library.
+pub fn library_name() -> String {
+    format!("{NAME}-{:08x}.so", crc32fast::hash(preloaded_library()))
+}
+
 fn write_to(folder: &Path) -> Result<PathBuf> {
     let bytes = preloaded_library();
-    let path = folder.join(format!("{NAME}-{:08x}.so", crc32fast::hash(bytes)));
+    let path = folder.join(library_name());
     // The loader splits LD_PRELOAD at colons and spaces, and expands `$`.
     ensure!(!path.to_string_lossy().contains([':', ' ', '$']));
     fs::create_dir_all(folder)?;

@@ -14,5 +14,5 @@ mod tables;
 mod thread_buffer;
 
 pub use control_block::ControlBlock;
-pub use library::Preload;
+pub use library::{Preload, library_name};
 pub use server::Fast;

@@ -168,16 +168,7 @@ impl<'a> ProcessTable<'a> {
         if Instant::now() >= due {
             let (mut pending, start) = (vec![self.job], Instant::now());
             while let Some(pid) = pending.pop() {
-                let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-                let lists: Vec<_> =
-                    threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-                pending.extend(
-                    lists
-                        .iter()
-                        .flat_map(|list| list.split_whitespace())
-                        .filter_map(|child| child.parse().ok())
-                        .map(Pid::from_raw),
-                );
+                pending.extend(process::children_of(pid));
                 // Launchers are added with their descendants. The job's first process is rtrace until its exec.
                 let program =
                     fs::read_link(format!("/proc/{pid}/exe")).ok().filter(|path| Origin::of(path) != Origin::Launcher);

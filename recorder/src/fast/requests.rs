@@ -115,6 +115,9 @@ impl<'a> RequestHandler<'a> {
                 self.processes.add_or_update(pid)?;
                 send(stream, &[self.control_block.file.as_fd()])?;
             }
+            Purpose::ATTACH => {
+                send(stream, &[self.control_block.file.as_fd(), self.marks.context("there is no eBPF")?.as_fd()])?;
+            }
             Purpose::SNAPSHOT_RING => match TimerRing::new()
                 .map_err(Into::into)
                 .and_then(|ring| anyhow::Ok((ring, process_table::thread_id(pid, request)?)))

@@ -79,6 +79,11 @@ impl ThreadBuffer {
         self.memory.u64_at(offset).load(READ_SHARED)
     }
 
+    /// A thread that outlives the recording keeps its buffer mapped, but has no use for the ring's memory.
+    pub fn free_ring(&mut self) {
+        self.memory.discard(STATE_BYTES, self.ring_bytes as usize);
+    }
+
     pub fn head(&self) -> u64 {
         self.field(HEAD)
     }

@@ -41,6 +41,11 @@ impl Area {
         )
     }
 
+    /// Nothing jumps to the area any longer. It stays mapped, since threads may still be in it.
+    pub fn retire(&self, memory: &Memory) -> io::Result<()> {
+        memory.write(self.start + offset_of!(layout::Area, magic) as u64, 0u64.as_bytes())
+    }
+
     pub fn contains(&self, address: u64) -> bool {
         address.wrapping_sub(self.start) < BYTES
     }

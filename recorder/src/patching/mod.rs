@@ -1,7 +1,7 @@
 //! Puts probes into a process as patches: jumps to trampolines that call the preloaded library, and so take no trap.
 //!
-//! The recorder writes all patches, through `/proc/PID/mem`. It keeps no list of them: it reads a function's patches
-//! from the process before it changes them, so a fork or a reloaded library cannot mislead it.
+//! The recorder writes all patches, through `/proc/PID/mem`. It reads a function's patches from the process before it
+//! changes them, so a fork or a reloaded library cannot mislead it.
 
 mod areas;
 mod patcher;
@@ -9,6 +9,7 @@ mod planner;
 mod probe;
 mod signal_frames;
 mod suspension;
+mod undo;
 
 pub use areas::{has_areas, original_instruction};
 pub use patcher::Patcher;

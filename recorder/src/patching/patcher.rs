@@ -1,21 +1,23 @@
 //! Adds hooks to the code of the job's processes, and removes them.
 
 use super::{
-    areas::Area,
+    areas::{Area, has_areas},
     planner::{Changes, Mode, PatchedFile, Planner},
     probe::Probe,
     signal_frames::possible_stacks,
     suspension::Suspension,
+    undo::UndoLog,
 };
 use crate::{
     arch::{BREAKPOINT, has_shadow_stacks},
     helper::Helper,
-    process::{Mapping, Memory},
+    process::{Mapping, Memory, children_of},
 };
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use nix::unistd::Pid;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
+    ops::Range,
     thread,
     time::{Duration, Instant},
 };
@@ -33,6 +35,8 @@ pub struct Patcher {
     /// `None` without eBPF.
     helper: Option<Helper>,
     areas: FxHashMap<Pid, Vec<Area>>,
+    /// Only for the processes whose code is to be restored.
+    undo_logs: FxHashMap<Pid, UndoLog>,
     /// The job has signal handlers that may switch between fibers. A signal's context may then be anywhere in memory.
     pub switches_in_handlers: bool,
     /// Set between `suspend` and `resume`.
@@ -41,7 +45,35 @@ pub struct Patcher {
 
 impl Patcher {
     pub fn new(helper: Option<Helper>) -> Self {
-        Self { helper, areas: FxHashMap::default(), switches_in_handlers: false, suspension: None }
+        let (areas, undo_logs) = Default::default();
+        Self { helper, areas, undo_logs, switches_in_handlers: false, suspension: None }
+    }
+
+    /// Makes `restore_all` apply to the process, and to those that it forks.
+    pub fn plan_to_restore(&mut self, pid: Pid) {
+        self.undo_logs.insert(pid, UndoLog::default());
+    }
+
+    pub fn is_to_be_restored(&self, pid: Pid) -> bool {
+        self.undo_logs.contains_key(&pid)
+    }
+
+    /// Removes the patches, and returns the processes in which that has failed.
+    pub fn restore_all(&mut self) -> Vec<(Pid, Error)> {
+        let logs = std::mem::take(&mut self.undo_logs);
+        let restore = |pid: Pid, log: &UndoLog| {
+            let threads = self.has_patches(pid).then(|| {
+                self.fibers(pid)
+                    .and_then(|fibers| Ok(Suspension::at_once(pid, self.helper.as_ref())?.with_fibers_in(fibers)))
+            });
+            let mut threads = threads.transpose()?;
+            restore_process(pid, log, threads.as_mut())?;
+            // The helper has not told of the newest children, and keeps them stopped at their start.
+            let newest = children_of(pid).into_iter().filter(|child| !logs.contains_key(child) && has_areas(*child));
+            newest.into_iter().try_for_each(|child| restore_process(child, log, None))
+        };
+        let failures = logs.iter().filter_map(|(&pid, log)| Some((pid, restore(pid, log).err()?)));
+        failures.filter(|&(pid, _)| has_areas(pid)).collect()
     }
 
     /// Reads the process's areas again. `new` is one that it has just mapped, with the handler's address.
@@ -54,10 +86,12 @@ impl Patcher {
 
     pub fn inherit(&mut self, parent: Pid, child: Pid) {
         self.areas.extend(self.areas.get(&parent).cloned().map(|areas| (child, areas)));
+        self.undo_logs.extend(self.undo_logs.get(&parent).cloned().map(|log| (child, log)));
     }
 
     pub fn forget(&mut self, pid: Pid) {
         self.areas.remove(&pid);
+        self.undo_logs.remove(&pid);
     }
 
     fn areas(&self, pid: Pid) -> &[Area] {
@@ -90,8 +124,12 @@ impl Patcher {
     }
 
     fn new_suspension(&self, pid: Pid, may_wait: bool) -> Result<Suspension> {
-        let fibers = if self.switches_in_handlers { possible_stacks(pid)? } else { vec![] };
+        let fibers = self.fibers(pid)?;
         Suspension::new(pid, self.helper.as_ref(), may_wait).map(|threads| threads.with_fibers_in(fibers))
+    }
+
+    fn fibers(&self, pid: Pid) -> Result<Vec<Range<u64>>> {
+        if self.switches_in_handlers { possible_stacks(pid) } else { Ok(vec![]) }
     }
 
     pub fn resume(&mut self) {
@@ -146,11 +184,14 @@ impl Patcher {
         // A thread that is moved to a trampoline is right there whether or not the writes succeed.
         own.as_mut().or(self.suspension.as_mut()).map_or(Ok(()), |threads| threads.redirect(&memory, &moves))?;
         taken.extend(hooked);
-        writes.iter().try_for_each(|(address, bytes)| memory.write(*address, bytes))?;
-        for semaphore in semaphores {
-            memory.write(semaphore, &memory.read::<u16>(semaphore, 0).unwrap_or(0).wrapping_add(1).to_ne_bytes())?;
-        }
+        self.undo_logs.get_mut(&pid).unwrap_or(&mut UndoLog::default()).apply(&memory, writes, semaphores)?;
         info!("process {pid}: {} of {} probes in {} are patches", taken.len(), added.len(), file.binary.name());
         Ok(())
     }
+}
+
+fn restore_process(pid: Pid, log: &UndoLog, threads: Option<&mut Suspension>) -> Result<()> {
+    let memory = Memory::writable(pid).context(NO_ACCESS)?;
+    log.undo(&memory, threads)?;
+    Ok(Area::all(pid, &memory).iter().try_for_each(|area| area.retire(&memory))?)
 }

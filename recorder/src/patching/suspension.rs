@@ -64,6 +64,11 @@ impl Suspension {
             );
             thread::sleep(Duration::from_millis(1));
         }
+        Self::at_once(pid, helper)
+    }
+
+    /// Stops the threads whatever they are doing, as the start and the end of an attach do.
+    pub fn at_once(pid: Pid, helper: Option<&Helper>) -> Result<Self> {
         if let Some(helper) = helper {
             let Reply::Attached { threads, .. } = helper.call(&Request::Suspend { pid: pid.as_raw() })? else {
                 bail!(HELPER_LOST)

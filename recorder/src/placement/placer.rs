@@ -13,6 +13,7 @@ use nix::unistd::Pid;
 use rtrace_binary::elf::{FileId, path_of};
 use rtrace_daemon::{protocol::Setting, requirements::return_probes_are_safe};
 use rtrace_probes::layout::Hazard;
+use rustc_hash::FxHashMap;
 use std::{
     fs::{self, File},
     os::unix::fs::MetadataExt,
@@ -40,6 +41,8 @@ pub struct Placer<'a> {
     copies: SharedCopies,
     /// Some process has no eBPF probes on its MPI calls, because the in-process probes record them.
     pub relies_on_fast: bool,
+    /// The processes that have had the library loaded while they ran, with whether it has redirected their MPI calls.
+    pub late_libraries: FxHashMap<Pid, bool>,
 }
 
 impl<'a> Placer<'a> {
@@ -57,6 +60,7 @@ impl<'a> Placer<'a> {
             call_links: CallLinks::new(context),
             copies: SharedCopies::default(),
             relies_on_fast: false,
+            late_libraries: FxHashMap::default(),
         }
     }
 
@@ -66,7 +70,7 @@ impl<'a> Placer<'a> {
         let id = FileId::from(&file.metadata()?);
         let known = self.call_files.get(pid, &file, &mut self.call_links)?;
         let has_new_call_links = match &known.sites {
-            Some(_) if self.is_redirected(&known) && has_in_process_probes(pid) => {
+            Some(_) if self.is_redirected(&known) && self.redirects_calls(pid) => {
                 self.relies_on_fast = true;
                 false
             }
@@ -103,12 +107,14 @@ impl<'a> Placer<'a> {
 
     /// Gives a forked child the probes that its parent has through links of its own.
     pub fn inherit(&mut self, parent: Pid, child: Pid) -> Result<()> {
+        self.late_libraries.extend(self.late_libraries.get(&parent).map(|&has_mpi| (child, has_mpi)));
         self.call_links.inherit(parent, child)?;
         self.functions.inherit(parent, child)
     }
 
     /// For a process that has ended or has called `exec`.
     pub fn forget(&mut self, pid: Pid) {
+        self.late_libraries.remove(&pid);
         self.call_links.forget(pid);
         self.functions.forget(pid);
         for copy in self.copies.remove_user(pid) {
@@ -143,6 +149,10 @@ impl<'a> Placer<'a> {
     /// Whether the job's in-process probes can redirect the file's MPI calls.
     fn is_redirected(&self, file: &CallFile) -> bool {
         self.context.session.options.preloads() && file.traits.can_be_redirected
+    }
+
+    fn redirects_calls(&self, pid: Pid) -> bool {
+        self.late_libraries.get(&pid).copied().unwrap_or_else(|| has_in_process_probes(pid))
     }
 
     fn guard_against_seccomp(&mut self, pid: Pid) -> Result<()> {

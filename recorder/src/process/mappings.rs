@@ -96,10 +96,13 @@ impl Mapping {
             .or_else(|| by_name(process.join("root").join(self.path.strip_prefix("/").ok()?)))
             .or_else(|| by_name(process.join("exe")))
             .or_else(|| {
-                // A preloaded memfd has no name but the one by which the loader has opened it.
+                // A memfd has no name but the one by which the loader has opened it.
                 let environment = self.path.to_string_lossy().starts_with("/memfd:").then(|| Environment::of(pid))?;
-                let mut entries = environment.get("LD_PRELOAD")?.split(|byte| b": ".contains(byte));
-                entries.find_map(|entry| by_name(OsString::from_vec(entry.into()).into()))
+                let entries = environment.get("LD_PRELOAD").unwrap_or_default().split(|byte| b": ".contains(byte));
+                let preloaded = entries.map(|entry| OsString::from_vec(entry.into()).into());
+                let descriptors = fs::read_dir(process.join("fd")).into_iter().flatten().flatten().map(|it| it.path());
+                let own = descriptors.filter(|link| fs::read_link(link).is_ok_and(|path| path == self.path));
+                preloaded.chain(own).find_map(by_name)
             })
     }
 }

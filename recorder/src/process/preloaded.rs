@@ -16,11 +16,15 @@ pub const PRELOADED_NAME: &str = "librtrace-preload";
 
 /// Whether the process has the library, which the loader maps before all others, and can reach the control socket.
 pub fn has_in_process_probes(pid: Pid) -> bool {
-    // An abstract socket belongs to a network namespace.
-    let network = |pid: Pid| fs::read_link(format!("/proc/{pid}/ns/net")).ok();
     Environment::of(pid).get(&ADDRESS_VARIABLE.to_string_lossy()).is_some()
-        && network(pid) == network(Pid::this())
+        && can_reach_recorder(pid)
         && Mapping::all(pid).iter().any(|mapping| is_preloaded_library(&mapping.path))
+}
+
+/// An abstract socket belongs to a network namespace.
+pub fn can_reach_recorder(pid: Pid) -> bool {
+    let network = |pid: Pid| fs::read_link(format!("/proc/{pid}/ns/net")).ok();
+    network(pid) == network(Pid::this())
 }
 
 pub fn is_preloaded_library(path: &Path) -> bool {

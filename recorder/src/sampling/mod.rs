@@ -22,5 +22,10 @@ mod timer;
 mod unwinder;
 mod worker;
 
+pub use address_space::AddressSpace;
+pub use modules::{Module, Modules};
+pub use process::is_launcher;
 pub use sampler::{Sampler, Setup};
+pub use snapshot::Snapshot;
 pub use timer::TimerRing;
+pub use unwinder::{Frame, Target, Unwinder, Walk};

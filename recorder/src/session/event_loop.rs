@@ -63,6 +63,7 @@ struct State<'a> {
     functions: Option<FunctionProbes<'a>>,
     is_paused: bool,
     is_stopping: bool,
+    stopped_at: Option<u64>,
     full_at: Option<u64>,
 }
 
@@ -75,9 +76,28 @@ impl<'a> EventLoop<'a> {
         stop: BorrowedFd<'a>,
     ) -> io::Result<Self> {
         let is_paused = context.options.starts_paused;
-        let state =
-            State { context, sources, control_block, functions: None, is_paused, is_stopping: false, full_at: None };
+        let state = State {
+            context,
+            sources,
+            control_block,
+            functions: None,
+            is_paused,
+            is_stopping: false,
+            stopped_at: None,
+            full_at: None,
+        };
         Ok(Self { runtime: async_io::runtime()?, commands, stop, state })
+    }
+
+    /// Answers the preloaded library before the loop runs. Other commands wait for the loop.
+    pub fn answer_waiting_requests(&mut self, functions: &mut FunctionProbes<'_>) {
+        for _ in 0..self.commands.len() {
+            match self.commands.try_recv() {
+                Ok(Command::Patch(PatchRequest { pid, request, reply })) => reply(functions.answer(pid, &request)),
+                Ok(command) => self.state.context.remote.send(command),
+                Err(_) => break,
+            }
+        }
     }
 
     /// Runs without eBPF, until the recording is stopped.
@@ -100,7 +120,7 @@ impl<'a> EventLoop<'a> {
             }
             outcome
         });
-        Ending { outcome, stopped_at: now(), full_at: state.full_at }
+        Ending { outcome, stopped_at: state.stopped_at.unwrap_or_else(now), full_at: state.full_at }
     }
 }
 
@@ -139,6 +159,10 @@ impl State<'_> {
         let is_last = matches!(event, Event::Finished);
         if matches!(event, Event::Empty) && !tracer.is_launch {
             self.stop(Some(tracer), false);
+        }
+        if is_last {
+            self.stopped_at = Some(now());
+            tracer.handler.placer.functions.restore_code();
         }
         tracer.handler.handle(event);
         tracer.handler.helper.send(&Request::Done);
@@ -216,6 +240,7 @@ impl State<'_> {
         if !std::mem::replace(&mut self.is_stopping, true) {
             info!("stopping the recording");
             if let Some(tracer) = tracer {
+                self.control_block.filter(|_| !tracer.is_launch).inspect(|control_block| control_block.stop());
                 tracer.handler.helper.send(&Request::Stop { lingers: may_linger && tracer.is_launch });
             }
         }

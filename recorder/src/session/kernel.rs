@@ -2,7 +2,7 @@
 
 use super::event_loop::{Ending, EventLoop, Tracer};
 use crate::{
-    attach::attach,
+    attach::{attach, load_library},
     context::SessionContext,
     drain::{Budget, Drain, Observer, Profile, Ring, Rings},
     helper::{HELPER_LOST, Helper, ProbeSettings, Programs},
@@ -77,13 +77,15 @@ impl Kernel {
     }
 
     /// Attaches to the job, calls `start`, and runs the event loop. Also returns whether some process's MPI calls were
-    /// left to the in-process probes. An error means that the recording never began.
+    /// left to the in-process probes. An error means that the recording never began. `address` is that of the control
+    /// socket, if the job is to get the preloaded library.
     pub fn record(
         self,
         job: &Job<'_>,
         session: SessionContext<'_>,
         sources: &Sources,
-        event_loop: EventLoop<'_>,
+        mut event_loop: EventLoop<'_>,
+        address: Option<&str>,
         start: impl FnOnce(),
     ) -> Result<(Ending, bool)> {
         let Self { helper, opened, events, pending_stops, rings, can_mount, .. } = self;
@@ -99,6 +101,9 @@ impl Kernel {
         let drain_stop = EventFd::new()?;
         thread::scope(|scope| {
             let drained = scope.spawn(|| drain.run(&drain_stop, remote).map(|()| drain.end()));
+            if let (Job::Running(roots), Some(address)) = (job, address) {
+                load_library(&mut handler, roots, address, |functions| event_loop.answer_waiting_requests(functions));
+            }
             let ending = attach(&mut handler, job).map(|()| {
                 start();
                 let is_launch = !matches!(job, Job::Running(_));
@@ -108,6 +113,7 @@ impl Kernel {
             });
             if !matches!(ending, Ok(Ending { outcome: Ok(()), .. })) {
                 continue_stopped_threads(&pending_stops);
+                handler.placer.functions.restore_code();
             }
             _ = drain_stop.write(1);
             let drained = join(drained);

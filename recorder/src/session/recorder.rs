@@ -5,7 +5,7 @@ use super::{
     kernel::Kernel,
 };
 use crate::{
-    clock::{now, now_with_date},
+    clock::now_with_date,
     commands::{self, Commands, Remote},
     context::SessionContext,
     fast::Fast,
@@ -133,7 +133,7 @@ impl Recorder {
             let context =
                 SessionContext { options: &options, spool, symbolizer: &symbolizer, stalls, sampler, remote: &remote };
             write_beginning(context, sources, kernel.as_ref().ok().map(|kernel| &kernel.opened))?;
-            let control_block = fast.as_ref().map(Fast::control_block);
+            let (control_block, address) = fast.as_ref().map(|fast| (fast.control_block(), fast.address())).unzip();
             let run = || {
                 let matcher = &RefCell::new(Matcher::new(&options.selection));
                 let event_loop = EventLoop::new(context, sources, control_block.as_deref(), commands, stop)
@@ -146,16 +146,17 @@ impl Recorder {
                     matcher.borrow().warnings().into_iter().for_each(|warning| spool.warn(warning));
                     return Ok((ending, true));
                 };
-                kernel.record(job, context, sources, event_loop, start)
+                kernel.record(job, context, sources, event_loop, address.as_deref(), start)
             };
             let Some(fast) = fast else { return run().map(|(ending, _)| ending) };
             let pid = if let &Job::Launched(pid) = job { pid } else { Pid::this() };
             let (outcome, drained) = fast.serve(pid, context, run)?;
             let (ending, relies_on_fast) = outcome?;
-            if relies_on_fast && !drained.has_seen_calls {
+            if relies_on_fast && !matches!(job, Job::Running(_)) && !drained.has_seen_calls {
                 spool.warn_of_missing_calls(NOTHING_SEEN.into());
             }
-            Ok(Ending { full_at: ending.full_at.max(drained.full_at), stopped_at: now(), ..ending })
+            let (full_at, stopped_at) = (ending.full_at.max(drained.full_at), ending.stopped_at.max(drained.ended_at));
+            Ok(Ending { full_at, stopped_at, ..ending })
         })?;
         sources.end(spool);
         stalls.write(spool);

@@ -11,7 +11,7 @@ use rtrace_binary::{arch::Unprobeable, elf::Binary};
 use rtrace_daemon::protocol::{Opened, Opening};
 use rtrace_spool::Role;
 use std::collections::BTreeMap;
-use tracing::info;
+use tracing::debug;
 
 /// A warning names at most this many skipped functions.
 const LISTED: usize = 8;
@@ -45,7 +45,7 @@ impl Source for Functions {
                 Err(why) => skipped.entry(why).or_default().push(found.names.shown),
             }
         }
-        info!("selected {} functions in {}", file.probes.functions.len(), file.binary.path.display());
+        debug!("selected {} functions in {}", file.probes.functions.len(), file.binary.path.display());
         skipped.into_iter().for_each(|(why, names)| file.spool.warn(skip_warning(file.binary, why, &names)));
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! `rtrace attach`, for jobs that are already running.
 
 use nix::sys::signal::{Signal, kill};
-use rtrace_tests::{Archive, Event, Mpi, Scene, wait_until};
+use rtrace_tests::{Archive, Event, Mpi, Running, Scene, wait_until};
 use std::collections::BTreeSet;
 
 /// Asserts that the archive shows what `steady.c` does on four ranks.
@@ -72,16 +72,21 @@ fn lammps() {
     assert!(there.abs_diff(back) < there / 20, "{there} and {back}");
 }
 
+/// A command that prints a checksum of the code of the job's ranks.
+pub fn code_checksum(job: &Running) -> String {
+    format!(
+        "for rank in $(pgrep -P {}); do grep -E 'r-xp.*(libmpi.so|libc.so|libgcc|/app)' /proc/$rank/maps | while IFS='- ' read a b rest; do \
+         dd if=/proc/$rank/mem bs=4096 skip=$((0x$a / 4096)) count=$(((0x$b - 0x$a) / 4096)) status=none; done; done | cksum",
+        job.pid()
+    )
+}
+
 #[test]
 fn a_hundred_cycles_leave_the_job_and_the_kernel_as_they_were() {
     let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
     let job =
         scene.build(mpi, "steady.c", "").start_job(&format!("{} --mca mpi_yield_when_idle 1 ./app", mpi.launcher(2)));
-    let code = format!(
-        "for rank in $(pgrep -P {}); do grep -E 'r-xp.*(libmpi.so|libc.so|/app)' /proc/$rank/maps | while IFS='- ' read a b rest; do \
-         dd if=/proc/$rank/mem bs=4096 skip=$((0x$a / 4096)) count=$(((0x$b - 0x$a) / 4096)) status=none; done; done | cksum",
-        job.pid()
-    );
+    let code = code_checksum(&job);
     let original = scene.run(&code).stdout;
 
     let mut first = scene.start(&format!("exec rtrace attach -o out -f check -p {}", job.pid()));

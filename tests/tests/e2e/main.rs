@@ -3,6 +3,7 @@
 mod annotations;
 mod applications;
 mod attach;
+mod attach_fast;
 mod call_sites;
 mod callers;
 mod command_line;

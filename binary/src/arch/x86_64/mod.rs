@@ -26,6 +26,6 @@ pub use exits::Exit;
 pub use fields::{Field, data_used_by, field_returned_by, struct_returned_by};
 pub use frames::{only_table_call, variable_passed_to};
 pub use instructions::{is_nop_at, register_number};
-pub use patch::{Hook, HookData, Patch, PatchedFunction, Row, Targets, code_start};
+pub use patch::{Hook, HookData, Patch, PatchedFunction, Row, Targets, code_start, jump_target};
 pub use sites::{Place, PlaceKind, certain_exits, entry_place, exit_places};
 pub use unwinding::{Callee, callee_before, least_frame_bytes};

@@ -14,4 +14,4 @@ mod window;
 pub use function::{Patch, PatchedFunction};
 pub use targets::{Targets, code_start};
 pub use trampoline::Row;
-pub use window::{Hook, HookData};
+pub use window::{Hook, HookData, jump_target};

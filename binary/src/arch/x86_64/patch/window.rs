@@ -56,6 +56,12 @@ impl Window {
     }
 }
 
+/// Where one of a `Patch`'s writes leads, if it is a long jump.
+pub fn jump_target(address: u64, bytes: &[u8]) -> Option<u64> {
+    let [JUMP, distance @ ..] = <[u8; JUMP_BYTES as usize]>::try_from(bytes).ok()? else { return None };
+    Some((address + JUMP_BYTES).wrapping_add_signed(i32::from_le_bytes(distance).into()))
+}
+
 pub(super) fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
     one.start < other.end && other.start < one.end
 }

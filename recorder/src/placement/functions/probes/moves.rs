@@ -29,6 +29,29 @@ impl FunctionProbes<'_> {
         self.forbid_return_probes(pid)
     }
 
+    /// The library is about to be loaded into a running process, which has no probes yet.
+    pub fn expect_late_library(&mut self, pid: Pid) -> Result<()> {
+        self.patches.borrow_mut().patcher.plan_to_restore(pid);
+        self.expect_library(pid)
+    }
+
+    /// The late library has not come, so the process keeps its uprobes.
+    pub fn give_up_library(&mut self, pid: Pid) {
+        self.moves.remove(&pid);
+    }
+
+    pub fn has_library(&self, pid: Pid) -> bool {
+        self.moves.contains_key(&pid)
+    }
+
+    /// Takes the patches out of the processes that had the library loaded while they ran.
+    pub fn restore_code(&mut self) {
+        for (pid, error) in self.patches.borrow_mut().patcher.restore_all() {
+            let warning = format!("process {pid} keeps its patches, which record nothing: {error:#}");
+            self.context.session.spool.warn(warning);
+        }
+    }
+
     /// The process's uprobes are hit often, and the latest hit was at `address`.
     pub fn move_hot_probe(&mut self, pid: Pid, address: u64) -> Result<()> {
         if !self.can_move(pid) {

@@ -72,7 +72,9 @@ impl FunctionProbes<'_> {
 
     fn on_load(&mut self, pid: Pid, request: &RecorderRequest) -> Result<RecorderReply> {
         let has_ebpf = self.context.has_ebpf();
-        if has_ebpf && !self.has_movable_probes(pid) {
+        // A process that has the library loaded while it runs gets its uprobes afterwards.
+        let is_late = self.patches.borrow().patcher.is_to_be_restored(pid);
+        if has_ebpf && !is_late && !self.has_movable_probes(pid) {
             return Ok(DONE);
         }
         let loaded = self.loaded_files(pid, request);
