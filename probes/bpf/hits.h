@@ -22,8 +22,11 @@ static __always_inline void note_fibers(const struct thread *thread) {
 
 /// The notice is sent by `report_hot`, when the hit has been handled.
 static __always_inline void count_hit(struct thread *thread, __u64 address) {
-    struct hits *own = array_entry(&marks, thread->mark), *shared = process_marks(thread);
+    struct settings *config = array_entry(&settings, 0);
     thread->tally.traps++;
+    // Only the preloaded library has a use for the counts. With metrics it may be there although no probe moves.
+    if (!config || !(config->moves_probes || config->metrics_bytes)) return;
+    struct hits *own = array_entry(&marks, thread->mark), *shared = process_marks(thread);
     if (own) own->count++;
     if (!shared) return;
     if (!shared->recent_count) shared->recent_since = thread->now;

@@ -84,6 +84,12 @@ pub fn is_tracee(tid: Pid) -> bool {
     unsafe { libc::waitid(libc::P_PID, tid.as_raw().cast_unsigned(), &mut std::mem::zeroed(), flags) == 0 }
 }
 
+/// Whether `tid` is a thread of the process, other than its first.
+pub fn is_thread_of(pid: Pid, tid: Pid) -> bool {
+    // SAFETY: `tgkill` takes no pointer, and sends no signal for 0.
+    pid != tid && unsafe { libc::syscall(libc::SYS_tgkill, pid.as_raw(), tid.as_raw(), 0) } == 0
+}
+
 pub fn has_stopped_or_exited(tid: Pid) -> bool {
     wait(libc::P_PID, tid.as_raw(), libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT).is_some()
 }

@@ -1,7 +1,7 @@
 //! The threads that are under `ptrace`, and detaching from a whole process.
 
 use super::{
-    ptrace::{self, Resume},
+    ptrace::{self, Resume, is_thread_of},
     thread_status::has_ended,
 };
 use nix::unistd::{Pid, gettid};
@@ -25,6 +25,8 @@ pub struct Tasks {
     resumed: FxHashMap<Pid, Instant>,
     /// The processes that have had a child under `ptrace`, each after its own parent.
     parents: Vec<Pid>,
+    /// The process that has started a thread most recently.
+    last_threaded: Option<Pid>,
 }
 
 pub enum NewTask {
@@ -71,11 +73,16 @@ impl Tasks {
         if self.process_of.contains_key(&tid) {
             return None;
         }
+        // A process that starts many threads does not wait for `/proc` each time.
+        if let Some(pid) = self.last_threaded.filter(|&pid| ptrace::is_tracee(tid) && is_thread_of(pid, tid)) {
+            self.process_of.insert(tid, pid);
+            return Some(NewTask::ThreadOf(pid));
+        }
         // A short-lived child may have come and gone before its creator's stop is handled.
         let status = status_of_tracee(tid)?;
         self.process_of.insert(tid, Pid::from_raw(status.tgid));
         if status.tgid != tid.as_raw() {
-            return Some(NewTask::ThreadOf(Pid::from_raw(status.tgid)));
+            return Some(NewTask::ThreadOf(*self.last_threaded.insert(Pid::from_raw(status.tgid))));
         }
         let parent = Pid::from_raw(status.ppid);
         if !self.parents.contains(&parent) {

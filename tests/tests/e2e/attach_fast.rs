@@ -8,12 +8,12 @@ use std::time::Duration;
 const FLAGS: &str = "-g -O2 -march=native";
 
 fn start(scene: &Scene, mpi: Mpi, arguments: &str) -> Running {
-    scene.build(mpi, "busy.c", FLAGS).start_job(&format!("{} ./app {arguments}", mpi.launcher(2)))
+    scene.build(mpi, "nonstop.c", FLAGS).start_job(&format!("{} ./app {arguments}", mpi.launcher(2)))
 }
 
-/// Asserts that the archive shows what `busy.c` does, with no step missing.
+/// Asserts that the archive shows what `nonstop.c` does, with no step missing.
 #[track_caller]
-fn is_busy(scene: &Scene) {
+fn is_whole(scene: &Scene) {
     let archive = scene.archive();
     for rank in [0, 1] {
         let receives: Vec<_> = archive.all("MPI_RECV").filter(|event| event.location == rank).collect();
@@ -26,7 +26,7 @@ fn is_busy(scene: &Scene) {
         assert!(steps.windows(2).all(|pair| pair[0] != pair[1]), "rank {rank}");
     }
     let sites = scene.run("otf2-print -G out/traces.otf2").exits(0).stdout;
-    assert!(sites.contains("busy.c") && !sites.contains("librtrace"));
+    assert!(sites.contains("nonstop.c") && !sites.contains("librtrace"));
 }
 
 #[test]
@@ -38,11 +38,11 @@ fn calls_and_hot_functions_move_into_the_job_and_out_again() {
         for _ in 0..2 {
             let outcome = scene.attach(&job, "-v --fast --duration 600ms -f t_compute").exits(0).says(" 0 lost");
             assert!(!outcome.says("has loaded the library").stderr.contains("keeps"));
-            is_busy(&scene);
+            is_whole(&scene);
             assert_eq!(scene.run(&code_checksum(&job)).stdout, original);
         }
         scene.attach(&job, "--duration 300ms -f t_compute").exits(0);
-        is_busy(&scene);
+        is_whole(&scene);
         scene.stop_job(job);
     }
 }
@@ -50,8 +50,9 @@ fn calls_and_hot_functions_move_into_the_job_and_out_again() {
 #[test]
 fn patches_leave_a_job_that_forks() {
     let scene = Scene::default();
-    let job =
-        scene.build(Mpi::OpenMpi4, "busy.c", FLAGS).start_job(&format!("{} ./app fork", Mpi::OpenMpi4.launcher(1)));
+    let job = scene
+        .build(Mpi::OpenMpi4, "nonstop.c", FLAGS)
+        .start_job(&format!("{} ./app fork", Mpi::OpenMpi4.launcher(1)));
     let original = scene.run(&code_checksum(&job)).stdout;
     for _ in 0..3 {
         let mut attached =
