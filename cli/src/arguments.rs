@@ -28,6 +28,10 @@ pub enum Command {
     Run(Box<Run>),
     /// Trace processes that are already running, and show which MPI calls they are stuck in
     Attach(Box<Attach>),
+    /// Say what a running job is doing, and why it hangs; this needs no privilege and changes nothing
+    Inspect(Inspect),
+    /// Show live what each rank of a running job spends its time on
+    Top(Top),
     /// Trace one rank under any launcher, as in: srun rtrace exec -o DIR -- ./app
     Exec(Box<Exec>),
     /// Merge the spools (raw recordings) of a job's hosts into one archive
@@ -104,6 +108,12 @@ pub struct Run {
     /// Which kinds of probe to use
     #[arg(long, value_name = "KIND", default_value = "auto")]
     pub probes: ProbeKind,
+    /// Say why the job hangs, once no rank has made progress for this long, such as 60 or 5min; the job goes on
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub on_hang: Option<Duration>,
+    /// Go on recording until the job's last descendant has ended, and not only its first process
+    #[arg(long)]
+    pub wait_all: bool,
     /// The job, such as: mpirun -n 4 ./app
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -139,6 +149,39 @@ pub struct Attach {
     pub fast: bool,
     #[command(flatten)]
     pub tracing: Tracing,
+}
+
+/// A running job.
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Target {
+    /// A process, with all its descendants; for an MPI job, its launcher
+    #[arg(short, long, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
+    pub pid: Vec<i32>,
+    /// A Slurm job, on all its hosts
+    #[arg(long, value_name = "ID")]
+    pub job: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    #[command(flatten)]
+    pub target: Target,
+    /// Print the whole diagnosis as JSON, in place of the text
+    #[arg(long)]
+    pub json: bool,
+    /// Print every stack and every wait, however many screens that takes
+    #[arg(long, conflicts_with = "json")]
+    pub all: bool,
+}
+
+#[derive(Args)]
+pub struct Top {
+    #[command(flatten)]
+    pub target: Target,
+    /// Stop after this time, such as 5s or 2min [default: at q or Ctrl-C, or when the job ends]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub duration: Option<Duration>,
 }
 
 #[derive(Args)]

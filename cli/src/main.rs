@@ -7,6 +7,8 @@ mod cluster;
 mod config;
 mod doctor;
 mod folder;
+mod hang;
+mod inspect;
 mod list;
 mod logging;
 mod message;
@@ -19,6 +21,7 @@ mod summary;
 mod supervisor;
 mod switch;
 mod text;
+mod top;
 mod values;
 
 use anyhow::Result;
@@ -84,6 +87,8 @@ fn dispatch(command: Command, words: &[OsString], user: Option<&SudoUser>) -> Re
             Some(job) => cluster::attach_to_job(job, &arguments, words, user),
             None => attach::attach(*arguments, user),
         },
+        Command::Inspect(arguments) => inspect::inspect(&arguments, words),
+        Command::Top(arguments) => top::top(&arguments, words),
         Command::Exec(arguments) => cluster::exec(&arguments),
         Command::Hook { launch_spec, file, command } => cluster::hook(&launch_spec, file.as_deref(), command),
         Command::Merge(arguments) => archive::merge(&arguments.folder, arguments.archive).map(|()| ExitCode::SUCCESS),

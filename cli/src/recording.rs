@@ -6,7 +6,10 @@ use crate::{
     sudo::SudoUser,
 };
 use anyhow::{Result, bail, ensure};
-use rtrace_recorder::{DebugFiles, Options, Probes, Selection};
+use rtrace_recorder::{
+    DebugFiles, Options, Probes, Selection,
+    inspect::{Listener, OnHang},
+};
 use std::collections::BTreeSet;
 
 impl Choice {
@@ -36,6 +39,7 @@ impl Tracing {
         Ok(Options {
             probes: Probes::Uprobes,
             membership: None,
+            on_hang: None,
             may_do_without_ebpf: false,
             selection: self.selection(user)?,
             ring_bytes: self.buffer_size,
@@ -52,7 +56,8 @@ impl Tracing {
 }
 
 impl Run {
-    pub fn options(&self, user: Option<&SudoUser>) -> Result<Options> {
+    /// `listener` is for `--on-hang`.
+    pub fn options(&self, user: Option<&SudoUser>, listener: Listener) -> Result<Options> {
         let options = self.tracing.options(user)?;
         let has_language = self.tracing.lang.iter().any(|language| language.is_in_process());
         let may_preload = self.probes == ProbeKind::Auto;
@@ -66,7 +71,8 @@ impl Run {
             () if !may_preload || options.profile || options.has_counters() => Probes::Uprobes,
             () => Probes::Auto,
         };
-        Ok(Options { probes, may_do_without_ebpf: may_preload, ..options })
+        let on_hang = self.on_hang.map(|after| OnHang { after, listener });
+        Ok(Options { probes, may_do_without_ebpf: may_preload, on_hang, ..options })
     }
 }
 

@@ -1,6 +1,9 @@
 //! The summary that is printed at the end of a recording.
 
-use crate::text::{counted, list, printable, quoted, shortened};
+use crate::{
+    hang,
+    text::{counted, list, printable, quoted, shortened},
+};
 use nix::sys::signal::Signal;
 use rtrace_merge::{Stuck, Summary};
 use std::{
@@ -71,6 +74,10 @@ impl Display for Report<'_> {
                 Some(Err(number)) => format!("{location} died of signal {number}"),
             };
             write!(out, "\n  the job ended badly: {}", list(summary.deaths.iter().map(death)))?;
+        }
+        if let Some(text) = hang::in_summary(&summary.hang, summary.hosts) {
+            write!(out, "\n  it was making no progress before its end:")?;
+            text.lines().try_for_each(|line| write!(out, "\n{}", format!("    {line}").trim_end()))?;
         }
         self.finding.iter().try_for_each(|finding| write!(out, "\n  finding: {}", printable(finding)))?;
         notes(summary).iter().try_for_each(|note| write!(out, "\n  note: {}", printable(note)))?;

@@ -3,7 +3,10 @@
 
 #![allow(unsafe_code)]
 
-use crate::{arch::SAMPLED_REGISTERS_MASK, protocol::SampleEvent};
+use crate::{
+    arch::{BREAKPOINT_BYTES, SAMPLED_REGISTERS_MASK},
+    protocol::SampleEvent,
+};
 use perf_event_open_sys::{bindings::*, ioctls, perf_event_open};
 use std::{
     io,
@@ -15,15 +18,27 @@ impl SampleEvent {
     /// even if it is taken there. Children do not inherit the event, and the kernel removes it when the thread starts a
     /// privileged program.
     pub fn open(&self, in_kernel_too: bool) -> io::Result<OwnedFd> {
+        let (type_, config) = (PERF_TYPE_SOFTWARE, PERF_COUNT_SW_TASK_CLOCK.into());
+        self.open_as(perf_event_attr { type_, config, ..perf_event_attr::default() }, in_kernel_too)
+    }
+
+    /// The event counts how often the thread runs the instruction at `address`, and `period` is in that unit. A hardware
+    /// breakpoint changes no code, sends no signal, and goes with its descriptor. A thread can have only a few.
+    pub fn open_breakpoint(&self, address: u64) -> io::Result<OwnedFd> {
+        let (type_, bp_type) = (PERF_TYPE_BREAKPOINT, HW_BREAKPOINT_X);
+        let mut event = perf_event_attr { type_, bp_type, ..perf_event_attr::default() };
+        (event.bp_addr, event.bp_len) = (address, BREAKPOINT_BYTES);
+        self.open_as(event, false)
+    }
+
+    fn open_as(&self, kind: perf_event_attr, in_kernel_too: bool) -> io::Result<OwnedFd> {
         let mut event = perf_event_attr {
-            type_: PERF_TYPE_SOFTWARE,
             size: size_of::<perf_event_attr>() as u32,
-            config: PERF_COUNT_SW_TASK_CLOCK.into(),
             sample_type: (PERF_SAMPLE_TIME | PERF_SAMPLE_READ | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER).into(),
             sample_regs_user: SAMPLED_REGISTERS_MASK,
             sample_stack_user: self.stack_bytes.into(),
             clockid: libc::CLOCK_MONOTONIC,
-            ..perf_event_attr::default()
+            ..kind
         };
         event.sample_period = self.period;
         event.wakeup_events = self.wakes_reader.into();
@@ -39,6 +54,12 @@ impl SampleEvent {
                 descriptor => Ok(OwnedFd::from_raw_fd(descriptor)),
             }
         }
+    }
+
+    /// Makes the event stop after its next sample. It fails only if the thread has ended.
+    pub fn stop_after_next(event: BorrowedFd<'_>) {
+        // SAFETY: the request takes no pointer.
+        unsafe { ioctls::REFRESH(event.as_raw_fd(), 1) };
     }
 
     /// Starts a new period of this many nanoseconds. It fails only if the thread has ended.

@@ -35,6 +35,8 @@ pub struct Summary {
     pub stuck: Vec<Stuck>,
     /// The ranks that called `MPI_Abort` or were killed by a signal, earliest first.
     pub deaths: Vec<(String, Option<i32>)>,
+    /// If the job did not get through `MPI_Finalize`: what the recorder of each host has seen of a hang at its end.
+    pub hang: Vec<serde_json::Value>,
     /// The share of the job's time that tracing has taken; `None` if that was not measured.
     pub overhead: Option<f64>,
     /// The part of `overhead` in which the job waited for rtrace.

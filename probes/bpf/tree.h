@@ -70,12 +70,33 @@ int on_clone(__u64 *context) {
     return 0;
 }
 
+/// Whether the program's name contains "gdb" or "lldb". Those take far longer to start than the helper takes to detach.
+static __always_inline int is_debugger(struct task_struct *task) {
+    enum { GDB = 'g' << 16 | 'd' << 8 | 'b', LLDB = 'l' << 24 | 'l' << 16 | 'd' << 8 | 'b' };
+    __u8 name[THREAD_NAME_BYTES] = {};
+    bpf_probe_read_kernel_str(name, sizeof name, task->comm);
+    __u32 last = 0;
+    for (int nth = 0; nth < sizeof name; nth++) {
+        last = last << 8 | name[nth];
+        if ((last & 0xffffff) == GDB || last == LLDB) return 1;
+    }
+    return 0;
+}
+
+/// The debugger may be about to attach to a process of the job, which can have only one tracer.
+static __always_inline int report_debugger(struct task_struct *task) {
+    if (!is_debugger(task)) return 0;
+    struct notice notice = {.reason = REASON_DEBUGGER, .pid = visible_id(task)};
+    bpf_ringbuf_output(&late_notices, &notice, sizeof notice, BPF_RB_FORCE_WAKEUP);
+    return 0;
+}
+
 SEC("tp_btf/sched_process_exec")
 int on_exec(__u64 *context) {
     struct task_struct *task = (void *)context[0];
     struct linux_binprm *program = (void *)context[2];
     struct thread *thread = thread_of(task);
-    if (!thread) return 0;
+    if (!thread) return report_debugger(task);
     thread->tid = thread->pid;
     thread->call.sp = thread->is_mpi_internal = thread->frames.floor = 0;
     struct settings *config = array_entry(&settings, 0);

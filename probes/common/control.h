@@ -97,6 +97,8 @@ enum reason : uint32_t {
     REASON_FULL,
     /// The process's uprobes are hit often. The latest hit was at `address`.
     REASON_HOT,
+    /// A process outside the job has started a debugger.
+    REASON_DEBUGGER,
 };
 
 /// A thread's request to the recorder.

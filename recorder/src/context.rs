@@ -7,6 +7,8 @@ use crate::{
     spool::{SpoolWriter, Stalls},
     symbolizer::Symbolizer,
 };
+use nix::unistd::Pid;
+use std::sync::mpsc::Sender;
 
 #[derive(Clone, Copy)]
 pub struct SessionContext<'a> {
@@ -15,6 +17,8 @@ pub struct SessionContext<'a> {
     pub symbolizer: &'a Symbolizer,
     pub stalls: &'a Stalls,
     pub sampler: &'a Sampler,
+    /// Tells the watchdog of each of the job's first processes.
+    pub roots: &'a Sender<Pid>,
     /// Sends commands to the event loop.
     pub remote: &'a Remote,
 }

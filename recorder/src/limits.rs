@@ -28,6 +28,11 @@ pub(crate) fn spare_descriptor(file: File) -> io::Result<File> {
     has_room.then_some(file).ok_or_else(|| io::Error::other("too many files are open; raise `ulimit -n`"))
 }
 
+/// Keeps a descriptor that only saves time while most of `ulimit -n` is unused.
+pub(crate) fn cached_descriptor(file: File) -> Option<File> {
+    limit(Resource::RLIMIT_NOFILE).is_none_or(|most| 8 * (file.as_raw_fd() as u64) < most).then_some(file)
+}
+
 /// What this process has left of `ulimit -v`.
 pub(crate) fn free_address_space() -> Option<u64> {
     let used = || Process::myself().and_then(|own| own.stat()).map_or(0, |stat| stat.vsize);

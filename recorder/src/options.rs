@@ -1,6 +1,6 @@
 //! What a recording is asked to do.
 
-use crate::select::Selection;
+use crate::{inspect::OnHang, select::Selection};
 use nix::unistd::Pid;
 use rtrace_spool::Metadata;
 
@@ -39,6 +39,7 @@ pub struct Options {
     /// An empty list asks for the defaults.
     pub metrics: Option<Vec<Metric>>,
     pub membership: Option<Membership>,
+    pub on_hang: Option<OnHang>,
 }
 
 impl Options {
@@ -94,4 +95,15 @@ pub enum Job<'a> {
     Running(&'a [Pid]),
     /// Processes that will be passed one by one to `Remote::admit`, each waiting to call `exec`.
     Ranks,
+}
+
+impl Job<'_> {
+    /// Those of the job's first processes that are known at the start.
+    pub(crate) fn roots(&self) -> &[Pid] {
+        match self {
+            Self::Launched(pid) => std::slice::from_ref(pid),
+            Self::Running(pids) => pids,
+            Self::Ranks => &[],
+        }
+    }
 }

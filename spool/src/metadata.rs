@@ -145,6 +145,12 @@ pub enum Metadata {
         time: u64,
         scheduling: Scheduling,
     },
+    /// What the host's processes are doing, now that none has made progress for a while: an `rtrace_hang::Job`. Without
+    /// one, they make progress again.
+    Hang {
+        time: u64,
+        job: Option<serde_json::Value>,
+    },
     /// Something that the user must be told.
     Warning {
         text: String,

@@ -16,6 +16,7 @@ pub const TEST: &[&str] = &[
     "eztrace",
     "default-jdk-headless",
     "g++",
+    "gdb",
     "gfortran",
     "ghc",
     "golang-go",
@@ -41,6 +42,7 @@ pub const TEST: &[&str] = &[
     "starpu-examples",
     "strace",
     "systemtap-sdt-dev",
+    "tmux",
 ];
 pub const LINT: &[&str] = &["eslint", "python3-venv"];
 pub const BENCH: &[&str] = &[
@@ -84,7 +86,7 @@ pub fn install(project: &Project, lists: &[&[&str]]) -> Result<()> {
 }
 
 /// Packages from PyPI, for Debian's Python. The tests need none of their dependencies.
-const WHEELS: &[&str] = &["perfetto==0.59.1", "protobuf~=6.33", "pyarrow==27.0.0", "systemds==3.4.0"];
+const WHEELS: &[&str] = &["mpi4py==4.1.2", "perfetto==0.59.1", "protobuf~=6.33", "pyarrow==27.0.0", "systemds==3.4.0"];
 const INTEL_MPI: &[&str] = &["impi-rt==2021.19.3", "impi-devel==2021.19.0"];
 const ENVIRONMENTS: [(&str, &str); 7] = [
     ("openmpi", "openmpi=5"),

@@ -4,11 +4,12 @@ use super::{ld_audit::OriginalStart, rank_info::RankInfo, spools::HostSpools};
 use crate::{
     arguments::Exec,
     folder::{Folder, file_name},
+    hang::{self, PartFile},
     message::tell,
     recording::warn_of_missing_ebpf,
     sudo::SudoUser,
     supervisor::{
-        self, job,
+        self, Orphans, job,
         signal_monitor::SignalMonitor,
         signals::{self, InheritedSignals},
     },
@@ -65,7 +66,13 @@ pub fn supervise_rank(
     };
     let mut command = job::command(words, None, preload.as_ref());
     original.inspect(|original| original.restore(&mut command));
-    let status = supervisor::wait_for(job::start(command, inherited, await_attach)?, monitor)?;
+    let orphans = arguments.run.wait_all.then(Orphans::adopt).transpose()?;
+    let job = job::start(command, inherited, await_attach)?;
+    if let (Some(folder), Some(_), 0) = (arguments.run.tracing.output.clone(), arguments.run.on_hang, rank.rank) {
+        let rank = rank.clone();
+        hang::print_parts(folder.clone(), move || HostSpools { rank: &rank, folder: &folder }.recording_hosts());
+    }
+    let status = supervisor::wait_for(job, monitor, orphans.as_ref())?;
     let code = supervisor::exit_code(status, agent.map_or(Ok(()), |agent| agent.report_end(!status.success())));
     // MPICH's launcher ends the ranks on other hosts only if a rank has died of a signal, so the supervisor does too.
     status.signal().filter(|_| rank.size != Some(1)).into_iter().for_each(signals::die_of);
@@ -93,6 +100,10 @@ impl AgentSetup<'_> {
     fn spools(&self) -> HostSpools<'_> {
         HostSpools { rank: self.rank, folder: self.folder }
     }
+
+    fn hang_part(&self) -> PartFile {
+        PartFile::new(self.folder, &self.membership().host)
+    }
 }
 
 impl Setup for AgentSetup<'_> {
@@ -100,7 +111,7 @@ impl Setup for AgentSetup<'_> {
     type Output = (Folder, Option<PathBuf>);
 
     fn options(&self) -> Result<Options> {
-        self.arguments.run.options(None)
+        self.arguments.run.options(None, self.hang_part().writer())
     }
 
     fn membership(&self) -> Membership {
@@ -117,6 +128,7 @@ impl Setup for AgentSetup<'_> {
             fs::create_dir_all(local).with_context(|| format!("cannot write to {} (--spool-dir)", local.display()))
         })?;
         let folder = self.spools().create(run.tracing.archive.force)?;
+        self.hang_part().remove();
         let local = spool_dir.as_ref().map(|local| local.join(&*file_name(&folder.spools[0])));
         let local = local.filter(|local| local.canonicalize().ok() != folder.spools[0].canonicalize().ok());
         let writer =
@@ -129,6 +141,7 @@ impl Setup for AgentSetup<'_> {
         if let Some(failure) = failure {
             tell(format_args!("the recording on {} ended early: {failure}", rank.host));
         }
+        self.hang_part().remove();
         super::spools::close(folder, local.as_deref(), ranks)?;
         // Only the host with the lowest ranks gives the advice.
         if !arguments.no_merge && !self.spools().merge_if_last(arguments.run.tracing.archive)? && rank.rank < ranks {

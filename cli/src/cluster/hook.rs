@@ -50,6 +50,8 @@ pub fn hook(launch_spec: &str, file: Option<&OsStr>, mut command: Vec<OsString>)
             adapt(&mut attach.tracing);
             slurm::attach_on_this_host(&attach, &rank)
         }
-        _ => bail!("only `run` and `attach` have hooks"),
+        Command::Inspect(_) => crate::inspect::inspect_this_host(),
+        Command::Top(_) => crate::top::measure_this_host(),
+        _ => bail!("this command has no hook"),
     }
 }

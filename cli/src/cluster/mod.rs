@@ -11,9 +11,11 @@ mod rank_info;
 mod run;
 mod slurm;
 mod spools;
+mod step;
 
 pub use exec::exec;
 pub use hook::hook;
 pub use launcher::Launcher;
 pub use run::run;
 pub use slurm::attach_to_job;
+pub use step::{SlurmJob, report, tasks_on_this_host};

@@ -32,7 +32,7 @@ pub fn run(
     user.map_or(Ok(()), SudoUser::drop_root)?;
     let (inherited, monitor) = (InheritedSignals::block_all()?, SignalMonitor::fork()?);
     let (command, library) = injection.apply(launcher, command, &spec, user)?;
-    let status = supervisor::wait_for(job::start(command, inherited, || Ok(()))?, monitor)?;
+    let status = supervisor::wait_for(job::start(command, inherited, || Ok(()))?, monitor, None)?;
     drop(library);
     signals::allow_interruption()?;
     supervisor::exit_code(status, spools::merge_all(&folder, tracing.archive))

@@ -4,6 +4,7 @@ use super::{
     launch_spec::LaunchSpec,
     rank_info::RankInfo,
     spools::{self, HostSpools},
+    step::{SlurmJob, tasks_on_this_host},
 };
 use crate::{
     arguments::Attach,
@@ -15,52 +16,18 @@ use crate::{
         signals::{self, InheritedSignals},
     },
 };
-use anyhow::{Context, Result, bail, ensure};
-use nix::{
-    sys::signal::{SigSet, Signal, kill},
-    unistd::Pid,
-};
-use procfs::process::{Process, all_processes};
+use anyhow::{Context, Result};
+use nix::sys::signal::{SigSet, Signal, kill};
 use rtrace_recorder::{Membership, Options, Recorder};
-use std::{
-    env,
-    ffi::{OsStr, OsString},
-    os::unix::process::CommandExt,
-    process::{Command, ExitCode, Stdio},
-};
-
-/// With `--disable-status`, srun passes an interrupt on to its tasks.
-const SRUN_OPTIONS: [&str; 7] = [
-    "--overlap",
-    "--ntasks-per-node=1",
-    "--mpi=none",
-    "--cpu-bind=none",
-    "--disable-status",
-    "--kill-on-bad-exit=0",
-    "--job-name=rtrace",
-];
+use std::{ffi::OsString, os::unix::process::CommandExt, process::ExitCode};
 
 pub fn attach_to_job(job: &str, arguments: &Attach, words: &[OsString], user: Option<&SudoUser>) -> Result<ExitCode> {
     let tracing = &arguments.tracing;
     arguments.options(user)?;
-    let listed = Command::new("squeue").args(["--noheader", "--format=%A %D %T", &format!("--jobs={job}")]).output();
-    let listed = listed.context("cannot run squeue; --job is for Slurm, and -p for processes on this host")?;
-    let lines = String::from_utf8_lossy(&listed.stdout);
-    let [id, hosts, state] = lines.split_whitespace().collect::<Vec<_>>()[..] else {
-        bail!("Slurm has no one job {job}; `squeue` lists the jobs, and a task of a job array is named ID_N")
-    };
-    ensure!(state == "RUNNING", "job {job} is {}, and only a running one can be traced", state.to_lowercase());
-    let (folder, mut srun) = (spools::prepare_folder(tracing, user)?, Command::new("srun"));
-    // If rtrace itself runs in an allocation, `srun` would take that allocation's variables for options.
-    let inherited = env::vars_os()
-        .map(|(name, _)| name)
-        .filter(|name| name.as_encoded_bytes().starts_with(b"SLURM_") && name != "SLURM_CONF");
-    inherited.for_each(|name| _ = srun.env_remove(name));
-    srun.args(SRUN_OPTIONS)
-        .args(["--jobid", id, "--nodes", hosts])
-        .args(LaunchSpec::new(words, &folder)?.hook_command()?)
-        .stdin(Stdio::null())
-        .process_group(0);
+    let slurm = SlurmJob::find(job)?;
+    let folder = spools::prepare_folder(tracing, user)?;
+    let mut srun = slurm.srun(&LaunchSpec::new(words, &folder)?, &[])?;
+    srun.process_group(0);
     let srun = job::start(srun, InheritedSignals::block_all()?, || Ok(()))?;
     let awaited: SigSet = [Signal::SIGCHLD, Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter().collect();
     let status = loop {
@@ -76,22 +43,10 @@ pub fn attach_to_job(job: &str, arguments: &Attach, words: &[OsString], user: Op
     Ok(if status == 0 { ExitCode::SUCCESS } else { ExitCode::from(FAILURE) })
 }
 
-/// The tasks of the job's other steps on this host.
-fn tasks() -> Result<Vec<Pid>> {
-    let [job, step, host] = ["SLURM_JOB_ID", "SLURM_STEP_ID", "SLURMD_NODENAME"];
-    let find = |process: Process| {
-        let (parent, variables) = (Process::new(process.stat().ok()?.ppid).ok()?.stat().ok()?, process.environ().ok()?);
-        let shares = |name: &str| variables.get(OsStr::new(name)) == env::var_os(name).as_ref();
-        (parent.comm == "slurmstepd" && shares(job) && shares(host) && !shares(step))
-            .then(|| Pid::from_raw(process.pid))
-    };
-    Ok(all_processes()?.flatten().filter_map(find).collect())
-}
-
 /// One task of rtrace's step.
 pub fn attach_on_this_host(arguments: &Attach, rank: &RankInfo) -> Result<ExitCode> {
     let Attach { duration, tracing, .. } = arguments;
-    let (tasks, path) = (tasks()?, tracing.output.as_deref().context("no folder is named")?);
+    let (tasks, path) = (tasks_on_this_host()?, tracing.output.as_deref().context("no folder is named")?);
     if tasks.is_empty() {
         return Ok(ExitCode::SUCCESS);
     }

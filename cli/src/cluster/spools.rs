@@ -64,6 +64,11 @@ impl HostSpools<'_> {
         Membership { job: job.clone(), host: sanitized(host), hosts: hosts.into_iter().collect() }
     }
 
+    /// The hosts whose spools are still open.
+    pub fn recording_hosts(&self) -> Vec<String> {
+        self.list().into_iter().filter(|(_, ranks)| ranks.is_none()).map(|(host, _)| host).collect()
+    }
+
     /// Creates this host's spool.
     pub fn create(&self, force: bool) -> Result<Folder> {
         // Other hosts may be about to use the folder, so it does not count as new, and a failure does not remove it.

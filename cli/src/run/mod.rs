@@ -7,11 +7,12 @@ use crate::{
     archive,
     arguments::Run,
     folder::Folder,
+    hang,
     message::tell,
     recording::warn_of_missing_ebpf,
     sudo::SudoUser,
     supervisor::{
-        self, job,
+        self, Orphans, job,
         signals::{self, InheritedSignals},
     },
 };
@@ -21,7 +22,8 @@ use rtrace_recorder::{Preload, Recorder};
 use std::process::ExitCode;
 
 pub fn run(arguments: Run, user: Option<&SudoUser>) -> Result<ExitCode> {
-    let (mut recorder, Run { tracing, command, .. }) = (Recorder::prepare(arguments.options(user)?)?, arguments);
+    let (mut recorder, Run { tracing, command, wait_all, .. }) =
+        (Recorder::prepare(arguments.options(user, hang::printer())?)?, arguments);
     recorder.isolate_mounts();
     let folder = SudoUser::act_as(user, || {
         job::refuse_setuid(&job::find(&command[0])?)?;
@@ -37,18 +39,19 @@ pub fn run(arguments: Run, user: Option<&SudoUser>) -> Result<ExitCode> {
         let preload = address
             .map(|address| Preload::install(address, SudoUser::home(user).as_deref(), &tracing.selection(None)?))
             .transpose()?;
+        let orphans = wait_all.then(Orphans::adopt).transpose()?;
         let job = job::start(job::command(&command, user, preload.as_ref()), inherited, recorder.attach_waiter()?)
             .or_else(|error| recorder.finish().and(Err(error.into())))?;
-        anyhow::Ok((recorder, job, preload))
+        anyhow::Ok((recorder, job, orphans, preload))
     };
-    let (mut recorder, job, _preload) = match start() {
+    let (mut recorder, job, orphans, _preload) = match start() {
         Ok(started) => started,
         Err(error) => {
             folder.discard();
             return Err(error);
         }
     };
-    let status = supervisor::wait_for(job, recorder.signal_monitor()?)?;
+    let status = supervisor::wait_for(job, recorder.signal_monitor()?, orphans.as_ref())?;
     if let Err(error) = recorder.finish() {
         tell(format_args!("the recording ended early: {error:#}"));
     }

@@ -2,8 +2,10 @@
 //! the job does, so that a shell or a launcher sees no difference.
 
 pub mod job;
+mod orphans;
 pub mod signal_monitor;
 pub mod signals;
 mod wait;
 
+pub use orphans::Orphans;
 pub use wait::{exit_code, wait_for};

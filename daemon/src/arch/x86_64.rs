@@ -9,6 +9,9 @@ pub type Registers = [u64; 17];
 /// The same registers, by perf's numbers.
 pub const SAMPLED_REGISTERS_MASK: u64 = 0xff_01ff;
 
+/// The length that the kernel wants for a hardware breakpoint on an instruction.
+pub const BREAKPOINT_BYTES: u64 = 8;
+
 /// Reorders the registers of a perf sample.
 pub fn sampled_registers(in_perf_order: Registers) -> Registers {
     let [rax, rbx, rcx, rdx, rsi, rdi, rbp, rsp, rip, r8, r9, r10, r11, r12, r13, r14, r15] = in_perf_order;

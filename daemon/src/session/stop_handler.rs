@@ -64,15 +64,17 @@ impl StopHandler<'_, '_, '_> {
     pub fn handle(&mut self, tid: Pid, stop: Stop) -> Result<()> {
         let was_empty = self.job.tasks.is_empty();
         self.job.throttle.forget(tid);
+        let (start, mut process) = (Instant::now(), self.job.tasks.process_of(tid));
         if stop == Stop::Exited {
+            process.take_if(|&mut pid| pid == tid);
             self.on_exit(tid)?;
         } else {
-            let start = Instant::now();
             self.register(tid)?;
             self.on_stop(tid, stop)?;
-            if let Some(pid) = self.job.tasks.process_of(tid) {
-                *self.job.stop_times.entry(pid).or_default() += start.elapsed() + WAKE_UP;
-            }
+            process = self.job.tasks.process_of(tid);
+        }
+        if let Some(pid) = process {
+            *self.job.stop_times.entry(pid).or_default() += start.elapsed() + WAKE_UP;
         }
         if self.job.tasks.is_empty() && !was_empty { self.notify(&Event::Empty) } else { Ok(()) }
     }

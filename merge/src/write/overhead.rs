@@ -1,11 +1,10 @@
 //! Estimates the share of the job's time that tracing has taken.
 //!
-//! Each thread loses time to its probes, and each process to its waits for the recorder. Both are spread evenly over
-//! their lifetimes. At each moment, the job is assumed to be held back by the thread that loses most.
+//! Each thread loses time to its probes, which is spread evenly over its lifetime. At each moment, the job is assumed to
+//! be held back by the thread that loses most. The processes' waits for rtrace add up, since it serves them in turn.
 
-use crate::{job::Job, tree::Process};
+use crate::job::Job;
 use rtrace_spool::Metadata;
-use rustc_hash::FxHashMap;
 use std::collections::BinaryHeap;
 
 /// Shares are counted in these parts, so that they can be ordered.
@@ -18,34 +17,31 @@ pub fn overhead(job: &Job<'_>, counts_stalls: bool) -> Option<f64> {
 
 fn on_host(job: &Job<'_>, host: usize, counts_stalls: bool) -> Option<f64> {
     let (tree, metadata) = (&job.input.tree, &job.input.hosts[host].spool.metadata);
-    let (mut costs, mut stalls) = (None, FxHashMap::<u32, Vec<(u64, u64)>>::default());
+    let (mut costs, mut stalls) = (None, 0.0);
     for entry in metadata {
         match entry {
             &Metadata::Cost { trap, step } => costs = Some((trap as f64, step as f64)),
             Metadata::ThreadBuffer { .. } => _ = costs.get_or_insert((0.0, 0.0)),
             Metadata::Stalls { stalls: all } if counts_stalls => {
-                all.iter().for_each(|&(pid, time, stalled)| stalls.entry(pid).or_default().push((time, stalled)));
+                stalls += all.iter().map(|&(_, _, stalled)| stalled as f64).sum::<f64>();
             }
             _ => {}
         }
     }
     let (trap, step) = costs?;
     let mut spans = vec![];
-    // Of the processes that have had a pid, the last one that was created before a stall has had it.
-    for process in tree.processes.iter().rev().filter(|process| process.host == host) {
-        let Process { pid, created, ended, .. } = *process;
-        let end = ended.map_or(tree.recording(process).stopped, |(time, _)| time);
-        let own = stalls.get_mut(&pid).into_iter().flat_map(|all| all.extract_if(.., |&mut (time, _)| time >= created));
-        let stalled = own.map(|(_, stalled)| stalled as f64).sum::<f64>() / end.saturating_sub(created).max(1) as f64;
+    for process in tree.processes.iter().filter(|process| process.host == host) {
+        let end = process.ended.map_or(tree.recording(process).stopped, |(time, _)| time);
         for thread in &process.threads {
             let (tally, end) = (&thread.kernel_stream.unwritten.tally, thread.ended.unwrap_or(end));
             let in_process: f64 = thread.thread_buffers.iter().map(|buffer| buffer.cost as f64).sum();
             let cost = tally.traps as f64 * trap + tally.steps as f64 * step + in_process;
-            let share = stalled + cost / end.saturating_sub(thread.created).max(1) as f64;
+            let share = cost / end.saturating_sub(thread.created).max(1) as f64;
             spans.push((thread.created, end, (share.min(1.0) * PARTS) as u64));
         }
     }
-    Some(mean_of_largest(spans) / PARTS)
+    let [start, end] = [spans.iter().map(|span| span.0).min()?, spans.iter().map(|span| span.1).max()?];
+    Some((mean_of_largest(spans) / PARTS + stalls / end.saturating_sub(start).max(1) as f64).min(1.0))
 }
 
 /// The mean over time of the largest value among the spans that are open. Each is a start, an end and a value.

@@ -69,8 +69,28 @@ pub fn summarise(job: &Job<'_>, sources: &impl Source, registry: &Registry, tota
     summary.would_gain_from_fast = !is_attached && !is_fast(job) && mpi > others && in_probes > Some(HIGH_OVERHEAD);
     summary.calls.sort_by_key(|total| Reverse(total.time));
     sources.report(job, &mut summary);
+    let finalized = summary.calls.iter().find(|total| total.name == "MPI_Finalize").map_or(0, |total| total.count);
+    if !is_attached && (finalized < summary.ranks as u64 || !summary.deaths.is_empty()) {
+        summary.hang = job
+            .input
+            .hosts
+            .iter()
+            .zip(&tree.recordings)
+            .filter_map(|(host, own)| last_hang(host, own.stopped))
+            .collect();
+    }
     summary.warnings = summary.warnings.drain(..).collect::<IndexSet<_>>().into_iter().collect();
     summary
+}
+
+/// A job that is being ended may seem to make progress, such as in its signal handlers.
+fn last_hang(host: &hosts::Host, stopped: u64) -> Option<serde_json::Value> {
+    const ENDING: u64 = 3_000_000_000;
+    let last = host.spool.metadata.iter().rev().find_map(|entry| match entry {
+        Metadata::Hang { time, job } => (job.is_some() || time.saturating_add(ENDING) < stopped).then_some(job),
+        _ => None,
+    });
+    last?.clone()
 }
 
 /// The recorder's warnings, and those about spools that are cut short or missing.

@@ -12,6 +12,10 @@ pub const FRAME_POINTER: usize = 6;
 pub const INSTRUCTION_POINTER: usize = 16;
 /// How many integer arguments are passed in registers.
 pub const ARGUMENT_REGISTERS: usize = 6;
+/// DWARF's numbers for the first three of those.
+pub const FIRST_ARGUMENTS: [usize; 3] = [5, 4, 1];
+/// How many hardware breakpoints a thread can have.
+pub const HARDWARE_BREAKPOINTS: usize = 4;
 /// Debian's folder for this processor's libraries.
 pub const MULTIARCH_FOLDER: &str = "/usr/lib/x86_64-linux-gnu";
 /// The kernel's name for the clock source that reads the cycle counter.

@@ -1,4 +1,4 @@
-//! Finds the MPI call that a stopped thread is in, and the call's arguments, by unwinding the thread's stack.
+//! Finds the MPI call that a thread is in, and the call's arguments, by unwinding the thread's stack.
 
 use super::{comms::Mpi, files::LoadedFile};
 use crate::{
@@ -10,7 +10,7 @@ use rtrace_binary::{
     arch::{ValueLocation, argument_in_caller, called_before, copies_in_callee},
     elf::Image,
 };
-use rtrace_daemon::protocol::{Registers, Thread};
+use rtrace_daemon::protocol::Registers;
 use rtrace_probes::calls::{Arg, Signature, call_name, is_trivial};
 use rtrace_spool::Blocked;
 use std::{collections::BTreeSet, path::Path};
@@ -78,7 +78,7 @@ fn unwind<'a>(registers: Registers, loaded: &'a [LoadedFile], memory: &Memory) -
 }
 
 struct Stack<'a> {
-    frames: &'a [Frame<'a>],
+    frames: Vec<Frame<'a>>,
     memory: &'a Memory,
 }
 
@@ -117,46 +117,65 @@ impl Stack<'_> {
     }
 }
 
-/// `None` if the thread is not inside an MPI call that rtrace records.
-pub fn find(thread: &Thread, loaded: &[LoadedFile], memory: &Memory, mpi: &Mpi) -> Option<Blocked> {
-    let frames = unwind(thread.registers?, loaded, memory);
-    let call_in = |at: usize| Some((at, frames[at].own_call().or_else(|| frames[at + 1].made_call())?));
-    let (at, call) = (0..frames.len() - 1).rev().find_map(call_in).filter(|(_, call)| !is_trivial(call))?;
-    let (callee, caller) = (&frames[at], &frames[at + 1]);
-    let top = caller.registers[SP];
-    let signature = mpi.abi.and_then(|_| Signature::of(&call));
-    let stack = Stack { frames: &frames, memory };
-    let position = |arg| signature.as_ref()?.position(arg);
-    let kept = |arg| {
-        let inside = callee.own_call().and_then(|_| stack.kept_by_callee(at, at, position(arg)?));
-        inside.or_else(|| stack.kept_by_caller(at + 1, position(arg)?))
-    };
-    // A tail call between two frames may have changed the arguments. Trust a callee only if it has the same
-    // communicator.
-    let is_valid = |&inner: &usize| {
-        let passed_on = position(Arg::Comm).and_then(|comm| stack.kept_by_callee(at, inner, comm));
-        passed_on.zip(kept(Arg::Comm)).is_some_and(|(one, other)| one as u32 == other as u32)
-    };
-    let callees: Vec<usize> = (at.saturating_sub(MAX_DEPTH)..at).rev().filter(is_valid).collect();
-    let argument =
-        |arg| kept(arg).or_else(|| callees.iter().find_map(|&inner| stack.kept_by_callee(at, inner, position(arg)?)));
-    let int = |arg| argument(arg).map(|word| word as i32);
-    let peer = |arg| int(arg).filter(|&peer| mpi.abi.is_some_and(|abi| peer != abi.constants().proc_null));
-    let is_own = |path: &Path| Origin::of(path) < Origin::Runtime && !is_preloaded_library(path);
-    let is_program = |frame: &&Frame<'_>| frame.file.is_none_or(|file| is_own(&file.parsed.binary.path));
-    Some(Blocked {
-        tid: thread.tid.cast_unsigned(),
-        place: return_address_slot(top),
-        return_address: caller.registers[IP],
-        caller: frames[at + 1..].iter().find(is_program).unwrap_or(caller).registers[IP],
-        source: peer(Arg::Source),
-        destination: peer(Arg::Dest),
-        tag: if signature.as_ref().is_some_and(|it| it.has(Arg::RecvTag)) {
-            int(Arg::RecvTag)
-        } else {
-            int(Arg::SendTag)
-        },
-        comm: argument(Arg::Comm).zip(mpi.abi).map(|(word, abi)| abi.constants().handle(word)),
-        call,
-    })
+/// The MPI call that a thread is in.
+pub struct OpenCall<'a> {
+    pub name: String,
+    stack: Stack<'a>,
+    /// The index of the call's outermost frame.
+    at: usize,
+    signature: Option<Signature>,
+}
+
+impl<'a> OpenCall<'a> {
+    /// `None` if the thread is not inside an MPI call that rtrace records.
+    pub fn find(registers: Registers, loaded: &'a [LoadedFile], memory: &'a Memory) -> Option<Self> {
+        let frames = unwind(registers, loaded, memory);
+        let call_in = |at: usize| Some((at, frames[at].own_call().or_else(|| frames[at + 1].made_call())?));
+        let (at, name) = (0..frames.len() - 1).rev().find_map(call_in).filter(|(_, name)| !is_trivial(name))?;
+        // The probes read no arguments of these two, which begin as those of `MPI_Mprobe` do.
+        let signature =
+            Signature::of(if ["MPI_Probe", "MPI_Iprobe"].contains(&&name[..]) { "MPI_Mprobe" } else { &name });
+        Some(Self { name, stack: Stack { frames, memory }, at, signature })
+    }
+
+    /// `None` unless the machine code proves that a copy of the argument still exists.
+    pub fn argument(&self, arg: Arg) -> Option<u64> {
+        let (stack, position) = (&self.stack, |arg| self.signature.as_ref()?.position(arg));
+        let is_tracer = |at: usize| stack.frames[at].file.is_some_and(|file| is_preloaded_library(&file.mapping.path));
+        // The preloaded library passes all arguments on.
+        let own = (0..=self.at).rev().find(|&at| !is_tracer(at))?;
+        let kept = |arg| {
+            let inside = stack.frames[own].own_call().and_then(|_| stack.kept_by_callee(own, own, position(arg)?));
+            inside.or_else(|| stack.kept_by_caller(self.at + 1, position(arg)?))
+        };
+        // A tail call between two frames may have changed the arguments. Trust a callee only if it has the same
+        // communicator.
+        let is_valid = |&inner: &usize| {
+            let passed_on = position(Arg::Comm).and_then(|comm| stack.kept_by_callee(own, inner, comm));
+            passed_on.zip(kept(Arg::Comm)).is_some_and(|(one, other)| one as u32 == other as u32)
+        };
+        let mut callees = (own.saturating_sub(MAX_DEPTH)..own).rev().filter(is_valid);
+        kept(arg).or_else(|| callees.find_map(|inner| stack.kept_by_callee(own, inner, position(arg)?)))
+    }
+
+    /// For the spool.
+    pub fn describe(&self, tid: i32, mpi: &Mpi) -> Blocked {
+        let (frames, constants) = (&self.stack.frames, mpi.abi.map(|abi| abi.constants()));
+        let int = |arg| constants.and_then(|_| self.argument(arg)).map(|word| word as i32);
+        let peer = |arg| int(arg).filter(|&peer| constants.is_some_and(|constants| peer != constants.proc_null));
+        let is_own = |path: &Path| Origin::of(path) < Origin::Runtime && !is_preloaded_library(path);
+        let is_program = |frame: &&Frame<'_>| frame.file.is_none_or(|file| is_own(&file.parsed.binary.path));
+        let (caller, receives) = (&frames[self.at + 1], self.signature.as_ref().is_some_and(|it| it.has(Arg::RecvTag)));
+        Blocked {
+            tid: tid.cast_unsigned(),
+            place: return_address_slot(caller.registers[SP]),
+            return_address: caller.registers[IP],
+            caller: frames[self.at + 1..].iter().find(is_program).unwrap_or(caller).registers[IP],
+            source: peer(Arg::Source),
+            destination: peer(Arg::Dest),
+            tag: int(if receives { Arg::RecvTag } else { Arg::SendTag }),
+            comm: constants.and_then(|constants| Some(constants.handle(self.argument(Arg::Comm)?))),
+            call: self.name.clone(),
+        }
+    }
 }

@@ -29,6 +29,8 @@ pub struct Mpi {
     library: Library,
     /// Open MPI's list of its communicators.
     table: Address,
+    /// Open MPI's free lists of send and receive requests.
+    request_lists: [Address; 2],
 }
 
 struct Reader<'a> {
@@ -61,11 +63,18 @@ impl Mpi {
         let symbols: Symbols<'_> = image.definitions().map(|symbol| (symbol.name, symbol.address)).collect();
         let abi = layouts::recognise(image, &symbols);
         let library = abi.map_or_else(zerocopy::FromZeros::new_zeroed, |abi| layouts::describe(image, &symbols, abi));
-        Some(Self {
-            abi,
-            library,
-            table: layouts::address_of(image, &symbols, Predefined::AddressOf("ompi_mpi_communicators")),
-        })
+        let address = |name| layouts::address_of(image, &symbols, Predefined::AddressOf(name));
+        let request_lists = ["mca_pml_base_send_requests", "mca_pml_base_recv_requests"].map(address);
+        Some(Self { abi, library, table: address("ompi_mpi_communicators"), request_lists })
+    }
+
+    pub fn request_lists(&self, memory: &Memory, bias: u64) -> Vec<u64> {
+        self.request_lists.iter().filter_map(|&list| resolve(memory, bias, list)).collect()
+    }
+
+    /// MPICH's pools of objects.
+    pub fn pools(&self, memory: &Memory, bias: u64) -> impl Iterator<Item = Pool> {
+        candidates(&self.library, bias).filter_map(|at| Pool::read(memory, at))
     }
 
     /// The process's communicators. `None` if the layout is unknown, or `MPI_Init` has not run yet.
@@ -76,6 +85,14 @@ impl Mpi {
             abi => reader.mpich(bias, abi == Abi::Standard),
         }
     }
+}
+
+fn resolve(memory: &Memory, bias: u64, Address { value, addressing }: Address) -> Option<u64> {
+    if addressing == Addressing::INDIRECT { memory.read(bias, value) } else { bias.checked_add(value) }
+}
+
+fn candidates(library: &Library, bias: u64) -> impl Iterator<Item = u64> {
+    library.candidates.iter().take_while(|&&at| at != 0).map(move |&at| bias.wrapping_add(at.into()))
 }
 
 impl Reader<'_> {
@@ -104,10 +121,7 @@ impl Reader<'_> {
 
     fn open_mpi(&mut self, bias: u64, table: Address) -> Option<World> {
         let (memory, library) = (self.memory, self.library);
-        let resolve = |Address { value, addressing }| match addressing {
-            Addressing::INDIRECT => memory.read(bias, value),
-            _ => bias.checked_add(value),
-        };
+        let resolve = |address| resolve(memory, bias, address);
         let (handle, self_handle) = (resolve(library.world)?, resolve(library.self_comm)?);
         let world = self.begin((handle, handle), self_handle)?;
         let group = |object: u64, field: Field| memory.read::<u64>(object, field.via.into());
@@ -144,8 +158,7 @@ impl Reader<'_> {
 
     fn mpich(&mut self, bias: u64, is_standard: bool) -> Option<World> {
         let memory = self.memory;
-        let candidates =
-            || self.library.candidates.iter().take_while(|&&at| at != 0).map(|&at| bias.wrapping_add(at.into()));
+        let candidates = || candidates(self.library, bias);
         let builtin = candidates().find(|&at| memory.read(at, 0) == Some(MPICH_WORLD))?;
         let is_comms = |pool: &Pool| pool.kind == 1 && memory.read(builtin, pool.object_bytes) == Some(MPICH_WORLD + 1);
         let Pool { blocks, block_count, object_bytes: bytes, direct, .. } =

@@ -9,5 +9,8 @@ mod mpich;
 mod processes;
 mod safe_point;
 
+pub use blocked::OpenCall;
+pub use files::{Files, LoadedFile};
 pub use library::load_library;
+pub use mpich::Pool;
 pub use processes::attach;

@@ -41,6 +41,19 @@ impl Pool {
     }
 }
 
+impl Pool {
+    /// The address of the object that has this handle, if it is in this pool.
+    pub fn object(&self, memory: &Memory, handle: u32) -> Option<u64> {
+        let index = u64::from(handle & 0xf_ffff);
+        let (start, nth) = match handle >> 30 {
+            2 => (self.direct, index),
+            3 if index >> 12 < self.block_count.into() => (memory.read(self.blocks, 8 * (index >> 12))?, index & 0xfff),
+            _ => return None,
+        };
+        start.checked_add(nth * self.object_bytes).filter(|&object| memory.read(object, 0) == Some(handle))
+    }
+}
+
 pub enum Layout {
     /// Up to version 4: the offset of the map from the communicator's ranks to world ranks.
     Map(u64),

@@ -1,7 +1,7 @@
 //! Has the helper attach to process trees, and gives the running processes among them their probes.
 
 use super::{
-    blocked,
+    blocked::OpenCall,
     files::{Files, LoadedFile},
     library::start_library,
 };
@@ -101,7 +101,9 @@ fn attach_running(handler: &mut StopHandler<'_>, pid: Pid, threads: &[&Thread], 
         handler.or_warn(pid, outcome);
     }
     let Some((mpi, _)) = library else { return };
-    for blocked in threads.iter().filter_map(|thread| blocked::find(thread, &loaded, &memory, mpi)) {
+    let describe =
+        |thread: &&Thread| Some(OpenCall::find(thread.registers?, &loaded, &memory)?.describe(thread.tid, mpi));
+    for blocked in threads.iter().filter_map(describe) {
         // The call's entry was missed, so its end is detected at its return address.
         handler.placer.functions.watch_return(pid, blocked.return_address);
         symbolizer.send(Message::Caller(blocked.caller));

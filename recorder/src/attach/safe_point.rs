@@ -58,8 +58,9 @@ pub fn stop_at_safe_point(pid: Pid, memory: &Memory, modules: &Mutex<Modules>) -
 }
 
 fn is_safe(walk: &Walk, is_first_thread: bool, mut defines_malloc: impl FnMut(&Module) -> bool) -> bool {
-    let module = |frame| if let &Frame::Code { ref module, .. } = frame { Some(&**module) } else { None };
-    let Some(inwards) = walk.frames.iter().rev().map(module).collect::<Option<Vec<_>>>() else { return false };
+    let modules =
+        walk.frames.iter().rev().map(|it| if let Frame::Code { module, .. } = it { Some(&**module) } else { None });
+    let Some(inwards) = modules.collect::<Option<Vec<_>>>() else { return false };
     // The first thread starts in the program's `_start`, and others with two frames of the C library. A fiber has one.
     let (inwards, least) = match &inwards[..] {
         [program, rest @ ..] if is_first_thread && program.owner != Owner::Runtime => (rest, 1),

@@ -24,8 +24,11 @@ mod worker;
 
 pub use address_space::AddressSpace;
 pub use modules::{Module, Modules};
+pub use names::scopes;
+pub use perf::{PerfAccess, PerfRing};
 pub use process::is_launcher;
 pub use sampler::{Sampler, Setup};
-pub use snapshot::Snapshot;
+pub use snapshot::{Delivery, Snapshot};
+pub use thread_state::{Blocked, State, ThreadFiles};
 pub use timer::TimerRing;
 pub use unwinder::{Frame, Target, Unwinder, Walk};

@@ -107,7 +107,7 @@ impl<'a> FrameNames<'a> {
 }
 
 /// For each address, the function that contains it and then the inlined ones. Their symbols are demangled.
-fn scopes(binary: &Binary, addresses: &[u64], lines: Option<&Lines<'_>>) -> Vec<Vec<Scope>> {
+pub fn scopes(binary: &Binary, addresses: &[u64], lines: Option<&Lines<'_>>) -> Vec<Vec<Scope>> {
     binary.with_symbols(|symbols| {
         let is_fortran = OnceCell::new();
         let shown = |symbol: &str| {

@@ -16,6 +16,7 @@ use rtrace_daemon::protocol::{Registers, Request, SampleEvent, sampled_registers
 use rustix::param::page_size;
 use std::{
     fs::File,
+    io::Read,
     mem::offset_of,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
@@ -30,6 +31,8 @@ const RECORD_OVERHEAD: u64 = 256;
 const RING_NANOSECONDS: u64 = 120_000_000;
 /// The period changes after this many samples, so that it cannot stay in step with a loop.
 const SAMPLES_PER_PERIOD: u32 = 16;
+const ONE_SAMPLE_BYTES: u64 = 32 << 10;
+const ONE_SAMPLE_PERIOD: u64 = 100_000;
 
 /// Who can open a perf event on the job's threads.
 #[derive(Clone)]
@@ -122,27 +125,63 @@ impl PerfRing {
         let (period, stack_bytes) = (jittered(mean_period), (needs.record_bytes - RECORD_OVERHEAD) as u16);
         let wanted = SampleEvent { tid: tid.cast_signed(), period, stack_bytes, wakes_reader: needs.promptness };
         let Some(event) = access.open(wanted).context("cannot open a perf event")? else { return Ok(None) };
+        let records = ((RING_NANOSECONDS / mean_period) as usize).next_power_of_two().max(4);
+        let sees_kernel = !matches!(access, PerfAccess::UserSpace);
+        Ok(Some(Self { sees_kernel, mean_period, period, ..Self::map(event, needs, records)? }))
+    }
+
+    /// A ring for the next sample alone, with a copy of the stack. `None` if the thread has ended.
+    pub fn for_one_sample(access: &PerfAccess, tid: u32) -> Result<Option<Self>> {
+        let needs = Needs { record_bytes: ONE_SAMPLE_BYTES, promptness: true };
+        let stack_bytes = (needs.record_bytes - RECORD_OVERHEAD) as u16;
+        let wanted = SampleEvent {
+            tid: tid.cast_signed(),
+            period: jittered(ONE_SAMPLE_PERIOD),
+            stack_bytes,
+            wakes_reader: true,
+        };
+        access.open(wanted)?.map(|event| Self::map(event, needs, 2).inspect(Self::stop_after_next)).transpose()
+    }
+
+    /// A ring for one sample without a stack, when the thread runs the instruction at `address` for the nth time.
+    pub fn for_breakpoint(tid: u32, address: u64, nth: u64) -> Result<Self> {
+        let wanted = SampleEvent { tid: tid.cast_signed(), period: nth, stack_bytes: 8, wakes_reader: false };
+        let needs = Needs { record_bytes: MIN_RECORD_BYTES, promptness: false };
+        Self::map(wanted.open_breakpoint(address)?, needs, 2).inspect(Self::stop_after_next)
+    }
+
+    fn stop_after_next(&self) {
+        SampleEvent::stop_after_next(self.descriptor());
+    }
+
+    /// The nanoseconds of CPU time, or the hits of the breakpoint, so far.
+    pub fn count(&self) -> u64 {
+        let mut bytes = [0; size_of::<u64>()];
+        (&self.event).read_exact(&mut bytes).map_or(0, |()| u64::from_ne_bytes(bytes))
+    }
+
+    /// `records` is a power of two.
+    fn map(event: OwnedFd, needs: Needs, records: usize) -> Result<Self> {
         let event = limits::spare_descriptor(File::from(event))?;
         let record_bytes = needs.record_bytes as usize;
-        let records = ((RING_NANOSECONDS / mean_period) as usize).next_power_of_two().max(4);
         // A user may lock only about half a megabyte for each processor, beyond `ulimit -l`.
         let mut sizes = (1..=records.ilog2()).rev().map(|exponent| record_bytes << exponent);
         let map = |bytes| Some((SharedMemory::map(&event, page_size() + bytes, 0).ok()?, bytes));
         let (memory, ring_bytes) =
             sizes.find_map(map).context("no memory can be locked for them; raise `ulimit -l`")?;
-        Ok(Some(Self {
+        Ok(Self {
             event,
             memory,
             ring_bytes,
             needs,
-            sees_kernel: !matches!(access, PerfAccess::UserSpace),
-            mean_period,
-            period,
+            sees_kernel: true,
+            mean_period: 0,
+            period: 0,
             samples_in_period: 0,
             cpu_time: 0,
             has_lost_samples: false,
             joined: vec![],
-        }))
+        })
     }
 
     /// Becomes readable at each sample, if the ring needs promptness.

@@ -6,19 +6,20 @@ use super::{
     thread::SampledThread,
     timer::TimerRing,
 };
-use crate::{limits, select::Origin};
+use crate::select::Origin;
 use nix::unistd::Pid;
 use rustc_hash::FxHashMap;
 use std::{
-    fs::{self, File},
+    fs,
     io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
+    path::PathBuf,
 };
 
 pub struct SampledProcess {
     pid: Pid,
     /// The folder of the threads. Its link count tells their number more cheaply than a listing does.
-    tasks: File,
+    tasks: PathBuf,
     links: u64,
     pub image: ProcessImage,
     pub threads: FxHashMap<u32, SampledThread>,
@@ -26,11 +27,9 @@ pub struct SampledProcess {
 
 impl SampledProcess {
     /// `None` for a launcher or a shell, and for a process that has ended.
-    pub fn open(shared: &Shared<'_>, pid: Pid) -> Option<Self> {
-        if is_launcher(pid) {
-            return None;
-        }
-        let tasks = or_warn(shared, File::open(format!("/proc/{pid}/task")).and_then(limits::spare_descriptor))?;
+    pub fn open(pid: Pid) -> Option<Self> {
+        let tasks =
+            Some(PathBuf::from(format!("/proc/{pid}/task"))).filter(|tasks| !is_launcher(pid) && tasks.exists())?;
         Some(Self { pid, tasks, links: 0, image: ProcessImage::new(pid), threads: FxHashMap::default() })
     }
 
@@ -60,7 +59,7 @@ impl SampledProcess {
         let shared = reader.shared;
         let links = self.tasks.metadata().map_or(0, |folder| folder.nlink());
         if std::mem::replace(&mut self.links, links) != links {
-            let entries = fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten().flatten();
+            let entries = fs::read_dir(&self.tasks).into_iter().flatten().flatten();
             entries
                 .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
                 .for_each(|tid| self.add_thread(shared, tid));

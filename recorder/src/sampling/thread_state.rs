@@ -28,8 +28,8 @@ pub enum State {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Blocked {
     /// Negative outside a system call, as in a page fault.
-    call: i64,
-    arguments: [u64; 2],
+    pub call: i64,
+    pub arguments: [u64; 2],
     stack_pointer: u64,
     instruction_pointer: u64,
 }
@@ -52,13 +52,19 @@ pub struct Counts {
     pub runs: u64,
 }
 
+/// Where descriptors are scarce, a file is opened for each read.
+enum ProcFile {
+    Open(File),
+    Closed(PathBuf),
+}
+
 pub struct ThreadFiles {
     folder: PathBuf,
     tid: u32,
     /// `None` if Yama or another security module forbids it.
-    syscall: Option<File>,
+    syscall: Option<ProcFile>,
     /// `None` if the kernel keeps no such statistics.
-    schedstat: Option<File>,
+    schedstat: Option<ProcFile>,
 }
 
 impl ThreadFiles {
@@ -66,7 +72,9 @@ impl ThreadFiles {
         let folder = PathBuf::from(format!("/proc/{pid}/task/{tid}"));
         let open = |name| match File::open(folder.join(name)) {
             Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::NotFound) => Ok(None),
-            opened => limits::spare_descriptor(opened?).map(Some),
+            opened => opened.map(|file| {
+                Some(limits::cached_descriptor(file).map_or(ProcFile::Closed(folder.join(name)), ProcFile::Open))
+            }),
         };
         Ok(Self { syscall: open("syscall")?, schedstat: open("schedstat")?, folder, tid })
     }
@@ -84,7 +92,7 @@ impl ThreadFiles {
     }
 
     /// The letter that `ps` shows.
-    fn letter(&self) -> Option<u8> {
+    pub fn letter(&self) -> Option<u8> {
         let stat = fs::read(self.folder.join("stat")).ok()?;
         stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2).copied()
     }
@@ -111,12 +119,16 @@ impl ThreadFiles {
         Some(Counts { running: next()?, runnable: next()?, runs: next().filter(|&runs| runs > 0)? })
     }
 
+    /// For a call whose first argument is a descriptor: its path, or a name such as `pipe:[17]`.
+    pub fn file_of(&self, blocked: &Blocked) -> Option<PathBuf> {
+        fs::read_link(self.folder.join(format!("fd/{}", blocked.arguments[0] as i32))).ok()
+    }
+
     /// Whether the thread waits for another thread or process.
     pub fn activity(&self, blocked: &Blocked) -> Activity::Type {
         use libc::*;
         let is_channel = || {
-            let target = fs::read_link(self.folder.join(format!("fd/{}", blocked.arguments[0] as i32)));
-            let target = target.unwrap_or_default().into_os_string();
+            let target = self.file_of(blocked).unwrap_or_default().into_os_string();
             [b"pipe:".as_slice(), b"socket:"].iter().any(|kind| target.as_encoded_bytes().starts_with(kind))
         };
         let is_waiting = match blocked.call {
@@ -147,8 +159,11 @@ impl ThreadFiles {
     }
 }
 
-fn read<'a>(file: &File, bytes: &'a mut [u8]) -> io::Result<&'a str> {
-    let length = file.read_at(bytes, 0)?;
+fn read<'a>(file: &ProcFile, bytes: &'a mut [u8]) -> io::Result<&'a str> {
+    let length = match file {
+        ProcFile::Open(file) => file.read_at(bytes, 0),
+        ProcFile::Closed(path) => File::open(path)?.read_at(bytes, 0),
+    }?;
     str::from_utf8(&bytes[..length]).map_err(io::Error::other)
 }
 

@@ -133,7 +133,7 @@ impl<'a> Worker<'a> {
     /// Returns the CPU time that it has taken.
     fn look(&mut self) -> u64 {
         let shared = self.reader.shared;
-        self.processes.extend(self.pending.drain().filter_map(|pid| Some((pid, SampledProcess::open(shared, pid)?))));
+        self.processes.extend(self.pending.drain().filter_map(|pid| Some((pid, SampledProcess::open(pid)?))));
         for (pid, tid, ring) in self.timers.drain(..) {
             if let Some(process) = self.processes.get_mut(&pid) {
                 process.use_timer(shared, tid, ring);

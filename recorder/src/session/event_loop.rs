@@ -171,6 +171,9 @@ impl State<'_> {
 
     fn execute(&mut self, command: Command, tracer: Option<&mut Tracer<'_, '_>>) -> Result<()> {
         let spool = self.context.spool;
+        if let Command::Admit { pid, .. } = command {
+            _ = self.context.roots.send(pid);
+        }
         match (command, tracer) {
             (Command::DropFunctions(ids), tracer) => {
                 self.control_block.inspect(|control_block| control_block.drop_functions(&ids));

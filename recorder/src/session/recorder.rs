@@ -10,9 +10,10 @@ use crate::{
     context::SessionContext,
     fast::Fast,
     helper::{Helper, NoDaemon},
+    inspect::watchdog,
     options::{Job, Options, Probes},
     placement::{FunctionContext, FunctionProbes},
-    sampling::{Sampler, Setup},
+    sampling::{PerfAccess, Sampler, Setup},
     select::Matcher,
     sources::{self, Sources},
     spool::{SpoolWriter, Stalls},
@@ -22,7 +23,7 @@ use anyhow::{Context, Error, Result, anyhow};
 use nix::unistd::{Pid, gethostname};
 use rtrace_daemon::{protocol::Opened, requirements};
 use rtrace_spool::Metadata;
-use std::{cell::RefCell, fs::File, os::fd::BorrowedFd, thread};
+use std::{cell::RefCell, fs::File, os::fd::BorrowedFd, sync::mpsc::channel, thread};
 use tracing::info;
 
 const NOTHING_SEEN: &str = "no MPI call was seen; if the program has MPI linked statically, trace it as root or with \
@@ -124,14 +125,26 @@ impl Recorder {
         let stalls = &Stalls::default();
         let sampling = sampling.map(|setup| Sampler::new(setup, &options, spool)).transpose();
         let (sampler, run_sampler) = sampling.context("cannot start the sampler")?.unzip();
+        let perf = PerfAccess::find(kernel.as_ref().ok().map(|kernel| &kernel.helper)).ok();
         let ending = thread::scope(|scope| {
+            // The watchdog's thread ends when `roots` is dropped.
+            let ((roots, new_roots), on_hang) = (channel(), options.on_hang.as_ref());
+            job.roots().iter().for_each(|&pid| _ = roots.send(pid));
+            scope.spawn(move || watchdog::run(&new_roots, on_hang, perf, spool));
             scope.spawn(run_symbolizer);
             run_sampler.into_iter().for_each(|run| _ = scope.spawn(run));
             let sampler = &scopeguard::guard(sampler.unwrap_or_default(), |sampler| sampler.stop());
             // The symbolizer's thread ends when this handle is dropped, which must happen inside the scope.
             let symbolizer = symbolizer;
-            let context =
-                SessionContext { options: &options, spool, symbolizer: &symbolizer, stalls, sampler, remote: &remote };
+            let context = SessionContext {
+                options: &options,
+                spool,
+                symbolizer: &symbolizer,
+                stalls,
+                sampler,
+                roots: &roots,
+                remote: &remote,
+            };
             write_beginning(context, sources, kernel.as_ref().ok().map(|kernel| &kernel.opened))?;
             let (control_block, address) = fast.as_ref().map(|fast| (fast.control_block(), fast.address())).unzip();
             let run = || {

@@ -6,7 +6,7 @@ use rtrace_spool::{Metadata, Stream, Writer};
 use std::{
     fs::File,
     io::{self, ErrorKind},
-    time::Duration,
+    time::{Duration, Instant},
 };
 use tracing::info;
 
@@ -20,20 +20,35 @@ pub struct SpoolWriter {
     writer: Mutex<io::Result<Writer>>,
     disk_space: Mutex<DiskSpace>,
     max_bytes: Option<u64>,
+    /// When the probes' last calls or functions were written.
+    last_calls: Mutex<Option<Instant>>,
 }
 
 impl SpoolWriter {
     pub fn new(file: File, max_bytes: Option<u64>) -> io::Result<Self> {
         let disk_space = Mutex::new(DiskSpace::new(file.try_clone()?, max_bytes.is_none()));
-        Ok(Self { writer: Mutex::new(Ok(Writer::new(file)?)), disk_space, max_bytes })
+        Ok(Self { writer: Mutex::new(Ok(Writer::new(file)?)), disk_space, max_bytes, last_calls: Mutex::new(None) })
     }
 
     pub fn append(&self, stream: Stream, records: &[u8]) {
+        self.note(stream);
         self.write(|writer| writer.append(stream, records));
     }
 
     pub fn append_packed(&self, stream: Stream, piece: &[u8]) {
+        self.note(stream);
         self.write(|writer| writer.append_packed(stream, piece));
+    }
+
+    fn note(&self, stream: Stream) {
+        if let Stream::Calls(_) = stream {
+            *self.last_calls.lock() = Some(Instant::now());
+        }
+    }
+
+    /// How long no call has been written. `None` before the first.
+    pub fn silence(&self) -> Option<Duration> {
+        self.last_calls.lock().map(|time| time.elapsed())
     }
 
     pub fn write_metadata(&self, metadata: &Metadata) {

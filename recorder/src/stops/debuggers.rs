@@ -1,7 +1,8 @@
 //! Works out what a debugger is going to trace. A process can have only one tracer, so the helper must detach from it.
 
-use crate::process::Environment;
+use crate::process::{Environment, describe_launch};
 use nix::unistd::Pid;
+use procfs::process::Process;
 use std::path::PathBuf;
 
 pub enum Debuggee {
@@ -20,4 +21,12 @@ pub fn debuggees(debugger: Pid, arguments: &[String]) -> Vec<Debuggee> {
         Err(_) => folders.iter().map(|folder| folder.join(argument)).find(|path| path.is_file()).map(Debuggee::Program),
     };
     arguments.iter().skip(1).filter_map(guess).collect()
+}
+
+/// The processes that a debugger outside the job names, and that its user may debug.
+pub fn targets_of_outsider(debugger: Pid) -> Vec<Pid> {
+    let user = |pid: Pid| Process::new(pid.as_raw()).and_then(|process| process.status()).map(|it| it.euid).ok();
+    let named = debuggees(debugger, &describe_launch(debugger).arguments).into_iter();
+    let pids = named.filter_map(|debuggee| if let Debuggee::Process(pid) = debuggee { Some(pid) } else { None });
+    pids.filter(|&pid| user(debugger).is_some_and(|own| own == 0 || Some(own) == user(pid))).collect()
 }

@@ -1,6 +1,6 @@
 //! Updates the probes when a process forks, calls `exec`, maps a library or ends, and when the probes send a notice.
 
-use super::debuggers::{Debuggee, debuggees};
+use super::debuggers::{Debuggee, debuggees, targets_of_outsider};
 use crate::{
     clock::now,
     helper::Helper,
@@ -99,6 +99,7 @@ impl<'a> StopHandler<'a> {
         let pid = Pid::from_raw(notice.pid.cast_signed());
         match notice.reason {
             Reason::EXECUTED => self.on_exec(pid, false),
+            Reason::DEBUGGER => targets_of_outsider(pid).into_iter().for_each(|target| self.release(target)),
             Reason::MAPPED => {
                 self.forbid_return_probes(pid);
                 let code = Mapping::all(pid).into_iter().find(|code| code.inode == notice.file.inode);
@@ -186,10 +187,7 @@ impl<'a> StopHandler<'a> {
     fn detach_for_debugger(&mut self, debugger: Pid, arguments: &[String]) {
         for debuggee in debuggees(debugger, arguments) {
             match debuggee {
-                Debuggee::Process(pid) => {
-                    self.forbid_return_probes(pid);
-                    self.helper.send(&Request::Release { pid: pid.as_raw(), last: None });
-                }
+                Debuggee::Process(pid) => self.release(pid),
                 Debuggee::Program(path) => {
                     if let Err(error) = self.placer.prepare_libraries(debugger, &path) {
                         debug!("cannot prepare the libraries of {}: {error:#}", path.display());
@@ -198,6 +196,12 @@ impl<'a> StopHandler<'a> {
             }
         }
         self.detach(debugger, debugger);
+    }
+
+    /// Has the helper detach from a process that a debugger names. That may be any process.
+    fn release(&mut self, pid: Pid) {
+        self.forbid_return_probes(pid);
+        self.helper.send(&Request::Release { pid: pid.as_raw(), last: None });
     }
 
     fn warn_of_delay(&self, pid: Pid) {

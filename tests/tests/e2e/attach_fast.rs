@@ -50,9 +50,8 @@ fn calls_and_hot_functions_move_into_the_job_and_out_again() {
 #[test]
 fn patches_leave_a_job_that_forks() {
     let scene = Scene::default();
-    let job = scene
-        .build(Mpi::OpenMpi4, "nonstop.c", FLAGS)
-        .start_job(&format!("{} ./app fork", Mpi::OpenMpi4.launcher(1)));
+    let job =
+        scene.build(Mpi::OpenMpi4, "nonstop.c", FLAGS).start_job(&format!("{} ./app fork", Mpi::OpenMpi4.launcher(1)));
     let original = scene.run(&code_checksum(&job)).stdout;
     for _ in 0..3 {
         let mut attached =

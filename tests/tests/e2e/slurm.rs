@@ -71,3 +71,16 @@ fn attach_covers_all_hosts_of_a_job() {
     assert_eq!(job.finish().exits(0).stdout, "ready\nall was right\n");
     cluster.run("rtrace attach --job 999").exits(125).says("Slurm has no one job 999");
 }
+
+#[test]
+fn inspect_and_top_cover_all_hosts_of_a_job() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    let cluster = Cluster::start(scene.build(mpi, "hangs.c", "-g -O2"), "slurm");
+    let job = cluster.spawn(&format!("{} ./app tags", Cluster::srun(mpi)));
+    job.await_output("ready");
+    let text = cluster.run(&format!("rtrace inspect --job {RUNNING}")).exits(0).stdout;
+    assert!(text.contains("Deadlock: ranks 1-2 wait") && text.contains("rank 2 has sent it the tag 5"), "{text}");
+    let text = cluster.run(&format!("rtrace top --duration 4s --job {RUNNING}")).exits(0).stdout;
+    assert!(text.contains("4 ranks on 2 hosts"), "{text}");
+    cluster.run(&format!("scancel {RUNNING}")).exits(0);
+}
