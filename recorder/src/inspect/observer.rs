@@ -162,7 +162,13 @@ impl<'a> Observer<'a> {
             } else {
                 MIN_WATCH_TIME
             };
-            if start.elapsed() >= time {
+            // A job that has only just come to a halt is watched from that moment.
+            let halt = self.histories().filter_map(|history| history.moved).fold(start, Instant::max);
+            if may_wait && halt.elapsed() >= time {
+                return self.conclude(halt + Duration::from_nanos(1));
+            }
+            let is_halting = may_wait && 4 * halt.elapsed() >= start.elapsed() && start.elapsed() < MAX_WATCH_TIME;
+            if start.elapsed() >= time && !is_halting {
                 return self.conclude(start);
             }
         }

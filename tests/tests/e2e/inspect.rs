@@ -88,7 +88,7 @@ fn different_collectives() {
 #[test]
 fn a_rank_in_an_endless_loop() {
     let line = line_of("hangs.c", "for (;;) sink++");
-    diagnose("loop", |it| concludes(it, "waiting", &[3], &format!("rank 3 is computing in iterate, hangs.c:{line}")));
+    diagnose("loop", |it| concludes(it, "waiting", &[3], &format!("rank 3 is computing in iterate (hangs.c:{line})")));
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn a_mpi4py_program() {
         assert_eq!(waits(&diagnosis, 0), json!([["MPI_Mprobe", "receive", 1, 7, "MPI_COMM_WORLD"]]));
         let text = scene.run(&format!("rtrace inspect -p {}", job.0.pid())).exits(0).stdout;
         assert!(
-            text.contains(&format!("swap_results, hangs.py:{}", line_of("hangs.py", "the waiting line"))),
+            text.contains(&format!("swap_results (hangs.py:{})", line_of("hangs.py", "the waiting line"))),
             "{text}"
         );
     }
@@ -176,5 +176,5 @@ fn the_answer_for_128_ranks_fits_one_screen() {
     println!("{text}");
     assert!(text.lines().count() <= 24 && text.lines().all(|line| line.len() <= 132));
     assert!(text.contains("Deadlock: ranks 1-2 wait for each other in MPI_Waitall; 126 more ranks"));
-    assert!(text.find("exchange_halos, hangs.c:").unwrap() < text.find("0,3-127").unwrap());
+    assert!(text.find("exchange_halos (hangs.c:").unwrap() < text.find("0,3-127").unwrap());
 }

@@ -29,9 +29,9 @@ fn a_terminal_shows_the_slowest_rank_first_and_its_stack_on_a_key() {
     let first: Vec<_> = screen.lines().nth(2).unwrap().split_whitespace().collect();
     assert_eq!((first[1], first[3], first[first.len() - 1]), ("3", "100%", "iterate"));
     scene.run(&format!("{TMUX} send-keys Enter"));
-    await_screen(&scene, &["Stacks of rank 3", "iterate, hangs.c:"]);
+    await_screen(&scene, &["Stacks of rank 3", "iterate (hangs.c:"]);
     scene.run(&format!("{TMUX} send-keys Down"));
-    await_screen(&scene, &["MPI_Barrier", "main, hangs.c:"]);
+    await_screen(&scene, &["MPI_Barrier", "main (hangs.c:"]);
     scene.run(&format!(
         "{TMUX} resize-window -x 20 -y 3; sleep 0.2; {TMUX} resize-window -x 100 -y 24; {TMUX} send-keys q"
     ));
