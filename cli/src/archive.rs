@@ -45,8 +45,16 @@ pub fn merge(path: &Path, options: ArchiveOptions) -> Result<()> {
     write(&Folder::open(path, options.force || spools.iter().any(is_merged))?, options)
 }
 
-/// The spools are removed only once the archive, or the profile, is whole and on disk.
 pub fn write(folder: &Folder, options: ArchiveOptions) -> Result<()> {
+    write_from(folder, options, false)
+}
+
+pub fn write_snapshot(folder: &Folder, options: ArchiveOptions) -> Result<()> {
+    write_from(folder, options, true)
+}
+
+/// The spools are removed only once the archive, or the profile, is whole and on disk.
+fn write_from(folder: &Folder, options: ArchiveOptions, is_snapshot: bool) -> Result<()> {
     // The merge has a file open for each host, and for each thread that a process had running at the same time.
     rtrace_recorder::requirements::allow_most_files()?;
     // A spool that cannot be read is reported below.
@@ -56,9 +64,13 @@ pub fn write(folder: &Folder, options: ArchiveOptions) -> Result<()> {
         report.write().with_context(|| with_recovery_hint(folder, "no profile was written"))?;
         folder.remove_replaced(false)?;
     } else {
-        let summary = write_archive(folder, options)?;
+        let summary = write_archive(folder, Options { all_processes: options.all_processes, is_snapshot })?;
         folder.remove_replaced(true)?;
-        if summary.is_partial {
+        if let Some(expired) = summary.expired {
+            write_whole_run(folder, expired + summary.duration)
+                .with_context(|| with_recovery_hint(folder, "no totals were written"))?;
+        }
+        if summary.is_partial && !is_snapshot {
             tell(format_args!(
                 "the spools are kept; if another host has a spool, copy it to the folder and run `rtrace merge {}`",
                 printable(&quoted(&folder.path))
@@ -74,11 +86,18 @@ pub fn write(folder: &Folder, options: ArchiveOptions) -> Result<()> {
         .context("cannot remove the spool")
 }
 
+fn write_whole_run(folder: &Folder, duration: Duration) -> Result<()> {
+    let report = profile::Report { profile: &rtrace_merge::whole_run(&folder.spools)?, path: &folder.profile() };
+    report.write()?;
+    tell(profile::WholeRun { report: &report, duration });
+    Ok(())
+}
+
 fn with_recovery_hint(folder: &Folder, failure: &str) -> String {
     format!("{failure} (the spool is kept, for `rtrace recover {}`)", quoted(&folder.path))
 }
 
-fn write_archive(folder: &Folder, options: ArchiveOptions) -> Result<Summary> {
+fn write_archive(folder: &Folder, options: Options) -> Result<Summary> {
     let bar = ProgressBar::new(1000).with_style(ProgressStyle::with_template("rtrace: merging {bar:30} {percent}%")?);
     let started = Instant::now();
     let progress = |share: f64| {
@@ -87,7 +106,6 @@ fn write_archive(folder: &Folder, options: ArchiveOptions) -> Result<Summary> {
         }
     };
     info!(spools = folder.spools.len(), folder = ?folder.path, "merging");
-    let options = Options { all_processes: options.all_processes };
     let outcome = folder.store_archive(|staging| rtrace_merge::merge(&folder.spools, staging, options, &progress));
     bar.finish_and_clear();
     let summary = outcome.with_context(|| with_recovery_hint(folder, "no archive was written"))?;

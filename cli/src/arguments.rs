@@ -1,10 +1,10 @@
 //! The command line.
 
-use crate::values::{DEFAULT, Metrics, buffer_size, duration, metrics, metrics_help, share, spool_size};
+use crate::values::{DEFAULT, Metrics, buffer_size, duration, extent, metrics, metrics_help, share, spool_size};
 use bytesize::ByteSize;
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use rtrace_daemon::Limits;
-use rtrace_recorder::{Language, MessageKinds, Pattern, UsdtRule};
+use rtrace_recorder::{Extent, Language, MessageKinds, Pattern, UsdtRule};
 use std::{
     ffi::OsString,
     path::{Path, PathBuf},
@@ -42,6 +42,8 @@ pub enum Command {
     Export(Export),
     /// Show what can be traced in a program or a running process
     List(List),
+    /// Write an archive of what is being recorded to DIR, while the job and the recording go on
+    Snapshot(Snapshot),
     /// Pause the recording that is being written to DIR; the job goes on
     Pause(Switch),
     /// Resume a paused recording
@@ -249,6 +251,9 @@ pub struct Tracing {
     /// The size of each processor's event buffer, such as 64M [default: 16M, or 8M above 8 processors]
     #[arg(long, value_name = "SIZE", value_parser = buffer_size)]
     pub buffer_size: Option<u32>,
+    /// Keep only the end of the recording, such as 60s or 500M, and totals for all of it
+    #[arg(long, value_name = "TIME|SIZE", value_parser = extent, conflicts_with = "profile")]
+    pub last: Option<Extent>,
     /// Stop recording when the spool (raw recording) reaches this size, such as 2G; the job goes on
     #[arg(long, value_name = "SIZE", value_parser = spool_size)]
     pub max_size: Option<u64>,
@@ -317,6 +322,18 @@ pub struct Switch {
     /// The folder that rtrace is recording to
     #[arg(value_name = "DIR")]
     pub folder: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Snapshot {
+    /// The folder that rtrace is recording to
+    #[arg(value_name = "DIR")]
+    pub folder: PathBuf,
+    /// The folder for the archive [default: DIR/snapshot-N, with the first free N]
+    #[arg(short, long, value_name = "OUT")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub archive: ArchiveOptions,
 }
 
 #[derive(Args)]

@@ -4,6 +4,7 @@ use crate::{
     archive,
     arguments::Attach,
     folder::Folder,
+    hang::Reaction,
     message::{FAILURE, tell},
     sudo::SudoUser,
     switch,
@@ -18,12 +19,15 @@ use nix::{
     },
     unistd::Pid,
 };
-use rtrace_recorder::{Job, Recorder, Recording};
+use rtrace_recorder::{Job, Options, Recorder, Recording};
 use std::{os::fd::AsFd, process::ExitCode, time::Duration};
 
 pub fn attach(arguments: Attach, user: Option<&SudoUser>) -> Result<ExitCode> {
-    let (recorder, Attach { pid, duration, tracing, .. }) = (Recorder::prepare(arguments.options(user)?)?, arguments);
+    let reaction = Reaction::new(&arguments.tracing, None, user);
+    let options = Options { on_hang: arguments.tracing.on_hang(None, reaction.listener()), ..arguments.options(user)? };
+    let (recorder, Attach { pid, duration, tracing, .. }) = (Recorder::prepare(options)?, arguments);
     let folder = SudoUser::act_as(user, || Folder::create(tracing.output.clone(), tracing.archive.force))?;
+    reaction.set_folder(&folder.path);
     let pids: Vec<_> = pid.into_iter().map(Pid::from_raw).collect();
     let (recording, folder) = record(recorder, &pids, duration, folder, true)?;
     user.map_or(Ok(()), SudoUser::drop_root)?;

@@ -16,6 +16,7 @@ mod profile;
 mod recording;
 mod report;
 mod run;
+mod snapshot;
 mod sudo;
 mod summary;
 mod supervisor;
@@ -101,6 +102,7 @@ fn dispatch(command: Command, words: &[OsString], user: Option<&SudoUser>) -> Re
         Command::Report(arguments) => report::report(&arguments),
         Command::Export(arguments) => report::export(&arguments),
         Command::List(arguments) => list::list(arguments),
+        Command::Snapshot(arguments) => snapshot::snapshot(arguments),
         Command::Pause(arguments) => switch::switch(&arguments.folder, false),
         Command::Resume(arguments) => switch::switch(&arguments.folder, true),
         Command::Recover(arguments) => archive::recover(&arguments),

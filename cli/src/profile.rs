@@ -1,14 +1,14 @@
-//! What `--profile` prints and writes.
+//! What `--profile` prints and writes, and `--last` for the whole run.
 
 use crate::{
     folder::replace_file,
-    text::{counted, list, printable, quoted},
+    text::{counted, list, printable, quoted, shortened},
 };
 use anyhow::Result;
 use bytesize::ByteSize;
 use indicatif::HumanCount;
 use rtrace_analysis::ShortNames;
-use rtrace_merge::{Line, Profile};
+use rtrace_merge::{Line, Profile, Sampled};
 use rtrace_recorder::Pattern;
 use serde_json::json;
 use std::{
@@ -19,6 +19,7 @@ use std::{
 };
 
 const TOP_LINES: usize = 15;
+const WHOLE_RUN_LINES: usize = 3;
 const SUGGESTIONS: usize = 10;
 /// A function that is called this often, and is this short including its probes, is not worth tracing.
 const HOT_CALLS: u64 = 1000;
@@ -53,19 +54,26 @@ impl Report<'_> {
                 "trace_bytes": line.bytes,
             })
         };
-        let all = json!({
+        let mut all = json!({
             "regions": self.profile.lines.iter().map(region).collect::<Vec<_>>(),
             "trace_bytes": trace_bytes(&self.profile.lines),
             "lost_events": self.profile.lost,
             "exclude": self.to_exclude().iter().map(|line| Pattern::escape(&line.name)).collect::<Vec<_>>(),
         });
+        let sampled = |function: &Sampled| {
+            let [inclusive, exclusive] = [function.inclusive, function.exclusive].map(|time| time.as_secs_f64());
+            json!({ "name": function.name, "inclusive_seconds": inclusive, "exclusive_seconds": exclusive })
+        };
+        if !self.profile.sampled.is_empty() {
+            all["sampled_functions"] = self.profile.sampled.iter().map(sampled).collect();
+        }
         replace_file(self.path, |new| Ok(std::fs::write(new, format!("{all:#}\n"))?))
     }
 }
 
 impl Display for Report<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let Profile { lines, lost, warnings, over_budget } = self.profile;
+        let Profile { lines, lost, warnings, over_budget, .. } = self.profile;
         let calls = lines.iter().fold(0u64, |all, line| all.saturating_add(line.calls));
         write!(
             out,
@@ -105,5 +113,30 @@ impl Display for Report<'_> {
         }
         warnings.iter().try_for_each(|note| write!(out, "\n  note: {}", printable(note)))?;
         write!(out, "\n  all totals: {}", printable(&quoted(self.path)))
+    }
+}
+
+pub struct WholeRun<'a> {
+    pub report: &'a Report<'a>,
+    pub duration: Duration,
+}
+
+impl Display for WholeRun<'_> {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let Report { profile: Profile { lines, sampled, .. }, path } = self.report;
+        write!(
+            out,
+            "the archive has the end of {:.2} s; over all that time and all threads:",
+            self.duration.as_secs_f64()
+        )?;
+        let traced = lines.iter().map(|line| (&line.name, line.exclusive, counted(line.calls, "call ", "calls")));
+        let sampled = sampled.iter().filter(|function| lines.iter().all(|line| line.name != function.name));
+        let sampled = sampled.map(|function| (&function.name, function.exclusive, "sampled".into()));
+        let rows: Vec<_> = traced.take(WHOLE_RUN_LINES).chain(sampled.take(WHOLE_RUN_LINES)).collect();
+        let width = rows.iter().map(|(name, ..)| shortened(name).chars().count()).max().unwrap_or(0);
+        for (name, time, calls) in rows {
+            write!(out, "\n  {:width$}  {:9.3} s  {calls:>17}", shortened(name), time.as_secs_f64())?;
+        }
+        write!(out, "\n  all totals: {}", printable(&quoted(path)))
     }
 }

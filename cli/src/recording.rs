@@ -7,10 +7,13 @@ use crate::{
 };
 use anyhow::{Result, bail, ensure};
 use rtrace_recorder::{
-    DebugFiles, Options, Probes, Selection,
+    DebugFiles, Extent, Last, Options, Probes, Selection,
     inspect::{Listener, OnHang},
 };
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
+
+/// With `--last SIZE`, a silent job is looked at after this time. Its samples fill the spool only slowly.
+const MAX_SILENCE: Duration = Duration::from_secs(30);
 
 impl Choice {
     pub fn selection(&self) -> Result<Selection> {
@@ -35,6 +38,12 @@ impl Tracing {
         Ok(selection)
     }
 
+    /// With `--last`, a hang must be noticed before what led up to it has expired.
+    pub fn on_hang(&self, after: Option<Duration>, listener: Listener) -> Option<OnHang> {
+        let max_silence = if let Some(Extent::Time(time)) = self.last { time / 4 } else { MAX_SILENCE };
+        (after.is_some() || self.last.is_some()).then(|| OnHang { after, max_silence, listener })
+    }
+
     pub fn options(&self, user: Option<&SudoUser>) -> Result<Options> {
         Ok(Options {
             probes: Probes::Uprobes,
@@ -44,6 +53,7 @@ impl Tracing {
             selection: self.selection(user)?,
             ring_bytes: self.buffer_size,
             max_spool_bytes: self.max_size,
+            last: self.last.map(|extent| Last { extent, checkpoint: rtrace_merge::checkpoint }),
             max_depth: self.max_depth,
             starts_paused: self.paused,
             budget: self.budget,
@@ -56,7 +66,7 @@ impl Tracing {
 }
 
 impl Run {
-    /// `listener` is for `--on-hang`.
+    /// `listener` is for `--on-hang` and `--last`.
     pub fn options(&self, user: Option<&SudoUser>, listener: Listener) -> Result<Options> {
         let options = self.tracing.options(user)?;
         let has_language = self.tracing.lang.iter().any(|language| language.is_in_process());
@@ -71,7 +81,7 @@ impl Run {
             () if !may_preload || options.profile || options.has_counters() => Probes::Uprobes,
             () => Probes::Auto,
         };
-        let on_hang = self.on_hang.map(|after| OnHang { after, listener });
+        let on_hang = self.tracing.on_hang(self.on_hang, listener);
         Ok(Options { probes, may_do_without_ebpf: may_preload, on_hang, ..options })
     }
 }

@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result};
 use nix::unistd::{Gid, Uid, User, getgrouplist, setegid, seteuid, setgroups, setresgid, setresuid};
-use std::{env, ffi::CString, path::PathBuf, process::Command};
+use std::{env, ffi::CString, os::unix::process::CommandExt, path::PathBuf, process::Command};
 
+#[derive(Clone)]
 pub struct SudoUser {
     uid: Uid,
     gid: Gid,
@@ -46,6 +47,11 @@ impl SudoUser {
         self.set_groups()?;
         setresgid(self.gid, self.gid, self.gid)?;
         Ok(setresuid(self.uid, self.uid, self.uid)?)
+    }
+
+    /// The command gets only the user's primary group.
+    pub fn run_as(&self, command: &mut Command) {
+        command.uid(self.uid.as_raw()).gid(self.gid.as_raw());
     }
 
     /// The user's home folder, or this process's own for `None`.

@@ -1,7 +1,7 @@
 //! Parsers for the values of options.
 
 use bytesize::ByteSize;
-use rtrace_recorder::Metric;
+use rtrace_recorder::{Extent, Metric};
 use std::time::Duration;
 
 /// What an option with an optional value gets when it is given without one.
@@ -21,6 +21,19 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 pub fn spool_size(text: &str) -> Result<u64, String> {
     let bytes = text.parse::<ByteSize>().ok().map(|size| size.as_u64()).filter(|&bytes| bytes >= 500_000);
     bytes.ok_or("it must be a size of 500K or more, such as 2G".into())
+}
+
+/// "5m" is a time, and "5M" a size.
+pub fn extent(text: &str) -> Result<Extent, String> {
+    let extent = match text.ends_with(['K', 'M', 'G', 'T', 'B', 'k', 'g', 'b']) {
+        true => text
+            .parse::<ByteSize>()
+            .ok()
+            .filter(|&size| size >= ByteSize::mb(2))
+            .map(|size| Extent::Bytes(size.as_u64())),
+        false => duration(text).ok().filter(|time| time.as_secs() > 0).map(Extent::Time),
+    };
+    extent.ok_or("it must be a time of 1s or more, such as 60s or 5min, or a size of 2M or more, such as 500M".into())
 }
 
 pub fn metrics_help() -> String {
@@ -63,6 +76,17 @@ mod tests {
     fn a_budget_is_a_percentage() {
         assert_eq!(["5%", "5", "0.5 %"].map(share), [0.05, 0.05, 0.005].map(Ok));
         assert!(["0.05", "0%", "101%", "NaN%", "some"].iter().all(|text| share(text).is_err()));
+    }
+
+    #[test]
+    fn the_last_part_is_a_time_or_a_size() {
+        assert!(
+            ["5m", "300", "5min"]
+                .iter()
+                .all(|text| matches!(extent(text), Ok(Extent::Time(time)) if time.as_secs() == 300))
+        );
+        assert!(["5M", "5MB", "5000k"].iter().all(|text| matches!(extent(text), Ok(Extent::Bytes(5_000_000)))));
+        assert!(["0", "10ms", "1K", "-1", "some"].iter().all(|text| extent(text).is_err()));
     }
 
     #[test]

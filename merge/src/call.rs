@@ -94,6 +94,15 @@ pub struct Outputs {
 }
 
 impl Outputs {
+    pub fn requests(&self) -> &[Request] {
+        &self.requests
+    }
+
+    /// The pieces of arrays and strings, each with its argument's position.
+    pub fn data(&self) -> impl Iterator<Item = (u8, &[u8])> {
+        self.chunks.iter().map(|(position, range)| (*position, &self.bytes[range.clone()]))
+    }
+
     #[inline(always)]
     pub fn clear(&mut self) {
         (self.comm, self.world) = (None, None);
@@ -129,6 +138,11 @@ impl Call {
     /// Whether the call was made while the recording was paused.
     pub fn is_hidden(&self) -> bool {
         self.place & Place::HIDDEN != 0
+    }
+
+    /// Whether a checkpoint has kept the call only for the sake of the object that it made, or of its number.
+    pub fn is_expired(&self) -> bool {
+        self.place & Place::EXPIRED != 0
     }
 
     pub fn start(&self) -> Moment<'_> {
@@ -225,8 +239,8 @@ impl<'a> Decoded<'a> {
     }
 
     fn chunks(&self, arg: Arg) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let (position, Outputs { chunks, bytes, .. }) = (self.signature.position(arg), &self.call.outputs);
-        chunks.iter().filter(move |(at, _)| Some(*at) == position).map(|(_, range)| &bytes[range.clone()])
+        let position = self.signature.position(arg);
+        self.call.outputs.data().filter(move |(at, _)| Some(*at) == position).map(|(_, bytes)| bytes)
     }
 
     fn data(&self, arg: Arg) -> Vec<u8> {

@@ -3,7 +3,7 @@
 use crate::{call::CallTable, clock::Clock, functions::Functions};
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
-use rtrace_spool::{Metadata, Spool};
+use rtrace_spool::{Metadata, Spool, checkpoint::Checkpoint};
 use std::{collections::BTreeSet, path::PathBuf};
 
 pub struct Host {
@@ -19,7 +19,21 @@ pub struct Host {
 }
 
 impl Host {
-    fn new(spool: Spool) -> Self {
+    /// What `--last` has kept of the expired events, if any have expired.
+    pub fn checkpoint(&self) -> Option<&Checkpoint> {
+        self.spool
+            .metadata
+            .first()
+            .and_then(|entry| if let Metadata::Checkpoint(it) = entry { Some(&**it) } else { None })
+    }
+
+    /// The events before this time have expired. The few that are still read are written with this time.
+    #[inline]
+    pub fn since(&self) -> u64 {
+        self.checkpoint().map_or(0, |checkpoint| checkpoint.since)
+    }
+
+    pub fn new(spool: Spool) -> Self {
         let (mut name, mut job, mut dates) = (None, None, vec![]);
         for entry in &spool.metadata {
             match entry {

@@ -5,7 +5,7 @@ use crate::{
     tree::{Process, Tree},
 };
 use anyhow::Result;
-use rtrace_spool::Metadata;
+use rtrace_spool::{Metadata, checkpoint::ProcessState};
 use std::{
     path::PathBuf,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -17,6 +17,8 @@ const PASSES: u64 = 2;
 pub struct Input<'a> {
     pub hosts: Vec<Host>,
     pub tree: Tree,
+    /// The spools are copies from a job that is still being recorded.
+    pub is_snapshot: bool,
     bytes_read: AtomicU64,
     bytes_to_read: u64,
     progress: &'a (dyn Fn(f64) + Sync),
@@ -25,14 +27,26 @@ pub struct Input<'a> {
 impl<'a> Input<'a> {
     pub fn open(spools: &[PathBuf], progress: &'a (dyn Fn(f64) + Sync)) -> Result<Self> {
         let hosts = hosts::open(spools)?;
+        let tree = Tree::read(&hosts)?;
+        let input = Self::new(hosts, tree, progress);
+        let (hosts, processes, bytes) = (input.hosts.len(), input.tree.processes.len(), input.bytes_to_read / PASSES);
+        tracing::info!(hosts, processes, bytes, "read the spools' process trees");
+        Ok(input)
+    }
+
+    pub fn new(hosts: Vec<Host>, tree: Tree, progress: &'a (dyn Fn(f64) + Sync)) -> Self {
         let frames = hosts.iter().flat_map(|Host { spool, .. }| spool.callers().flat_map(|thread| spool.calls(thread)));
-        let (bytes, tree) = (frames.map(|frame| frame.bytes()).sum::<u64>(), Tree::read(&hosts)?);
-        tracing::info!(hosts = hosts.len(), processes = tree.processes.len(), bytes, "read the spools' process trees");
-        Ok(Self { hosts, tree, bytes_read: AtomicU64::new(0), bytes_to_read: PASSES * bytes, progress })
+        let bytes_to_read = PASSES * frames.map(|frame| frame.bytes()).sum::<u64>();
+        Self { hosts, tree, is_snapshot: false, bytes_read: AtomicU64::new(0), bytes_to_read, progress }
     }
 
     pub fn host(&self, process: &Process) -> &Host {
         &self.hosts[process.host]
+    }
+
+    /// What a checkpoint of `--last` has on the process's MPI calls.
+    pub fn expired(&self, process: &Process) -> Option<&ProcessState> {
+        self.host(process).checkpoint()?.processes.iter().find(|state| state.process == process.threads[0].id.0)
     }
 
     /// The metadata of all hosts.

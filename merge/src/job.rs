@@ -29,7 +29,8 @@ impl Job<'_> {
         let creations = groups
             .filter_map(|group| group.process)
             .map(|index| tree.process(index))
-            .flat_map(|process| process.threads.iter().map(|thread| self.clocks.global(process.host, thread.created)));
+            .flat_map(|process| process.threads.iter().map(move |thread| (process, thread.created)))
+            .map(|(process, created)| self.clocks.global(process.host, created.max(self.input.host(process).since())));
         creations.min().unwrap_or(self.clocks.global(0, self.input.hosts[0].started))
     }
 }

@@ -7,6 +7,7 @@
 
 mod call;
 mod clock;
+mod expiry;
 mod functions;
 mod hosts;
 mod input;
@@ -26,6 +27,7 @@ mod survey;
 mod tree;
 mod write;
 
+pub use expiry::checkpoint;
 pub use pipeline::{ARCHIVE_PARTS, Options, merge};
-pub use profile::{Line, Profile, profile};
+pub use profile::{Line, Profile, Sampled, profile, whole_run};
 pub use summary::{CallTotal, Dropped, Loss, Preemption, Stuck, Summary, list};

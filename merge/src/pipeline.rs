@@ -22,12 +22,16 @@ pub const ARCHIVE_PARTS: [&str; 3] = ["traces", "traces.def", "traces.otf2"];
 pub struct Options {
     /// Keep launchers and helper processes that make no MPI call.
     pub all_processes: bool,
+    /// The spools are copies from a job that is still being recorded.
+    pub is_snapshot: bool,
 }
 
 /// Writes `folder/traces.otf2`, which must not exist yet and is incomplete after an error. `progress` is called with
 /// the share of the work that is done.
 pub fn merge(spools: &[PathBuf], folder: &Path, options: Options, progress: &(dyn Fn(f64) + Sync)) -> Result<Summary> {
-    let input = &Input::open(spools, progress)?;
+    let mut input = Input::open(spools, progress)?;
+    input.is_snapshot = options.is_snapshot;
+    let input = &input;
     let cannot_write = || "cannot write the archive";
     let scratch = &Scratch::new(folder).with_context(cannot_write)?;
 

@@ -16,6 +16,8 @@ pub struct Summary {
     pub events: u64,
     pub samples: u64,
     pub duration: Duration,
+    /// With `--last`: how long the recording had run before the archive begins.
+    pub expired: Option<Duration>,
     /// Sorted by total time, longest first.
     pub calls: Vec<CallTotal>,
     pub losses: Vec<Loss>,

@@ -14,6 +14,8 @@ pub struct Events<'a> {
     writer: *mut OTF2_EvtWriter,
     /// The attributes of the next event. libotf2 empties the list when it writes that event.
     attributes: *mut OTF2_AttributeList,
+    /// An event that is earlier is written with this time.
+    pub earliest: u64,
 }
 
 /// Each line declares a method and the libotf2 function that implements it.
@@ -23,7 +25,7 @@ macro_rules! events {
         #[allow(clippy::too_many_arguments, reason = "the record's fields, in OTF2's order")]
         pub fn $name(&mut self, time: u64 $(, $arg: $type)*) -> Result {
             // SAFETY: the writer and the list live as long as `self`, and all else is passed by value.
-            check(unsafe { $function(self.writer, self.attributes, time $(, $arg.raw())*) })
+            check(unsafe { $function(self.writer, self.attributes, time.max(self.earliest) $(, $arg.raw())*) })
         }
     )*};
 }
@@ -31,7 +33,8 @@ macro_rules! events {
 impl Events<'_> {
     pub(crate) fn new(archive: *mut OTF2_Archive, writer: *mut OTF2_EvtWriter) -> Result<Self> {
         // SAFETY: creating a list has no precondition.
-        Ok(Self { archive, borrow: PhantomData, writer, attributes: non_null(unsafe { OTF2_AttributeList_New() })? })
+        let attributes = non_null(unsafe { OTF2_AttributeList_New() })?;
+        Ok(Self { archive, borrow: PhantomData, writer, attributes, earliest: 0 })
     }
 
     /// Adds an attribute to the next event.
@@ -55,6 +58,7 @@ impl Events<'_> {
     pub fn metric(&mut self, time: u64, metric: MetricRef, kind: Type, bits: impl Iterator<Item = u64>) -> Result {
         let (types, mut values) = ([kind.0; 8], [OTF2_MetricValue { unsigned_int: 0 }; 8]);
         let count = values.iter_mut().zip(bits).map(|(value, bits)| value.unsigned_int = bits).count() as u8;
+        let time = time.max(self.earliest);
         // SAFETY: as for the other events, and both arrays have at least `count` elements.
         check(unsafe {
             OTF2_EvtWriter_Metric(self.writer, self.attributes, time, metric.0, count, types.as_ptr(), values.as_ptr())
@@ -63,7 +67,7 @@ impl Events<'_> {
 
     pub fn program_begin(&mut self, time: u64, name: StringRef, arguments: &[StringRef]) -> Result {
         let arguments: Vec<u32> = arguments.iter().map(|argument| argument.0).collect();
-        let (count, pointer) = (arguments.len() as u32, arguments.as_ptr());
+        let (time, count, pointer) = (time.max(self.earliest), arguments.len() as u32, arguments.as_ptr());
         // SAFETY: as for the other events, and `pointer` has `count` elements.
         check(unsafe { OTF2_EvtWriter_ProgramBegin(self.writer, self.attributes, time, name.0, count, pointer) })
     }

@@ -205,6 +205,8 @@ enum place : uint64_t {
     PLACE_SIGNAL_STACK = 1ull << 63,
     /// The recording was off. The merge tracks the effects of such a call, but writes no event for it.
     PLACE_HIDDEN = 1ull << 62,
+    /// Only a checkpoint of `--last` sets this, on a hidden call that it keeps for the sake of the object that it made.
+    PLACE_EXPIRED = 1ull << 61,
 };
 
 /// Followed by one word for each argument.

@@ -19,7 +19,7 @@ enum Stack {
 type Depth = (Stack, Reverse<u64>);
 
 const OUTERMOST: Depth = (Stack::Goroutine, Reverse(u64::MAX));
-const ADDRESS: u64 = !(Place::SIGNAL_STACK | Place::HIDDEN);
+const ADDRESS: u64 = !(Place::SIGNAL_STACK | Place::HIDDEN | Place::EXPIRED);
 
 /// How a region ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +54,12 @@ struct Open<T> {
     what: T,
     depth: Depth,
     kind: Kind,
+}
+
+pub enum Past<T> {
+    Opened(T),
+    /// With its stack address.
+    Step(Step::Type, u64),
 }
 
 /// One thread's stack of open regions. `T` is whatever the caller wants to keep for each.
@@ -207,6 +213,22 @@ impl<T: Copy> Nesting<T> {
     /// The open regions, from the innermost outwards.
     pub fn all(&self) -> impl Iterator<Item = &T> {
         self.open.iter().rev().map(|open| &open.what)
+    }
+
+    /// What leads to the present state, in order: each open region, and the steps other than entries.
+    pub fn history(&self) -> Vec<Past<T>> {
+        let (mut all, mut suspended) = (vec![], self.suspended.map(|place| Past::Step(Step::SUSPENDED, place)));
+        for &Open { what, depth: (stack, Reverse(place)), kind } in &self.open {
+            all.extend(suspended.take_if(|_| stack >= Stack::Fiber));
+            all.extend((kind != Kind::Region { has_ended: true }).then_some(Past::Opened(what)));
+            if let Kind::Function { has_jumped: true, .. } = kind {
+                all.push(Past::Step(
+                    Step::JUMPED,
+                    if stack == Stack::Signal { place | Place::SIGNAL_STACK } else { place },
+                ));
+            }
+        }
+        all.into_iter().chain(suspended).collect()
     }
 
     pub fn close_innermost(&mut self, ending: Ending) {

@@ -41,3 +41,4 @@ pub use rtrace_daemon::requirements;
 pub use sampling::Setup as Sampling;
 pub use select::{Language, MessageKinds, Pattern, Selection, UsdtRule};
 pub use session::{Recorder, Recording};
+pub use spool::{Extent, Last};

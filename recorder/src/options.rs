@@ -1,6 +1,6 @@
 //! What a recording is asked to do.
 
-use crate::{inspect::OnHang, select::Selection};
+use crate::{inspect::OnHang, select::Selection, spool::Last};
 use nix::unistd::Pid;
 use rtrace_spool::Metadata;
 
@@ -26,6 +26,7 @@ pub struct Options {
     /// The size of each ring: a power of two, of a page or more.
     pub ring_bytes: Option<u32>,
     pub max_spool_bytes: Option<u64>,
+    pub last: Option<Last>,
     pub max_depth: Option<u32>,
     pub starts_paused: bool,
     /// The fraction of a thread's time that the probes on functions may take.

@@ -1,15 +1,17 @@
 //! Reads one thread's `Stream::Calls`, an event at a time.
 
 use crate::{
+    checkpoint::StreamRest,
     event::{Event, EventBuffer},
     format::ThreadId,
     packing::{MAX_RECORD_BYTES, Unpacker},
-    reader::{Error, Frame, Spool},
+    reader::{Boundary, Error, Frame, Spool},
 };
 use rtrace_probes::{
     Record,
     layout::{Header, Kind, Lost, Tally},
 };
+use zerocopy::IntoBytes;
 
 /// What a thread had not yet sent to the recorder at its last `Event::Tally` or at its exit.
 pub struct Unwritten {
@@ -48,16 +50,49 @@ pub struct Calls<'a> {
     /// A packed record that starts before this offset is complete. A later one may continue in the next frame.
     whole_until: usize,
     unpacker: Unpacker,
+    /// The number of events that `advance` has moved to.
+    pub position: u64,
 }
 
 impl<'a> Calls<'a> {
-    /// Reads the thread's frames, followed by `unwritten` unless the frames already go beyond that tally. `end` is when
-    /// the thread or the recording ended.
-    pub fn new(spool: &'a Spool, thread: ThreadId, unwritten: &Unwritten, end: u64) -> Self {
-        let is_current = spool.calls(thread).iter().map(Frame::bytes).sum::<u64>() == unwritten.tally.written_bytes;
-        let tail = if is_current { unwritten.records(thread, end) } else { vec![] };
-        let (frames, unpacker) = (spool.calls(thread).iter(), Unpacker::new());
-        Self { spool, thread, frames, tail, bytes: vec![], are_packed: false, offset: 0, whole_until: 0, unpacker }
+    /// Reads the stream's records that have not expired, followed by `unwritten` unless the frames already go beyond that
+    /// tally. `end` is when the thread or the recording ended.
+    pub fn new(spool: &'a Spool, rest: &StreamRest, unwritten: &Unwritten, end: u64) -> Result<Self, Error> {
+        let (thread, frames) = (ThreadId(rest.stream), spool.calls(ThreadId(rest.stream)));
+        let bytes = frames.iter().map(Frame::bytes).fold(rest.bytes, u64::saturating_add);
+        let tail = if bytes == unwritten.tally.written_bytes { unwritten.records(thread, end) } else { vec![] };
+        let mut calls = Self { tail, ..Self::over(spool, rest, frames) };
+        while calls.position < rest.skip && calls.advance(|_| {})? {}
+        Ok(calls)
+    }
+
+    fn over(spool: &'a Spool, rest: &StreamRest, frames: &'a [Frame]) -> Self {
+        let (thread, bytes, unpacker) = (ThreadId(rest.stream), rest.head.as_bytes().into(), Unpacker::new());
+        let (tail, are_packed, offset, whole_until, position) = Default::default();
+        Self { spool, thread, frames: frames.iter(), tail, bytes, are_packed, offset, whole_until, unpacker, position }
+    }
+
+    /// What is left of a stream when the frames before `boundary` are gone, and the events up to `position` have expired.
+    pub fn rest(spool: &'a Spool, rest: &StreamRest, boundary: Boundary, position: u64) -> Result<StreamRest, Error> {
+        let frames = spool.calls(ThreadId(rest.stream));
+        let frames = &frames[..frames.partition_point(|frame| frame.is_before(boundary))];
+        let (mut calls, mut head, position) =
+            (Self::over(spool, rest, frames), EventBuffer::default(), position.max(rest.skip));
+        while calls.advance(|_| {})? {
+            if calls.position > position {
+                calls.copy_to(&mut head);
+            }
+        }
+        Ok(StreamRest {
+            stream: rest.stream,
+            bytes: frames.iter().map(Frame::bytes).fold(rest.bytes, u64::saturating_add),
+            head: head.0.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect(),
+            skip: position.saturating_sub(calls.position),
+        })
+    }
+
+    pub fn stream(&self) -> ThreadId {
+        self.thread
     }
 
     /// The time of the current event.
@@ -80,7 +115,9 @@ impl<'a> Calls<'a> {
     /// Moves to the next event, and returns whether there is one. `on_frame` is called for each frame that is read.
     #[inline(always)]
     pub fn advance(&mut self, on_frame: impl FnMut(&Frame)) -> Result<bool, Error> {
-        if self.unpack() { Ok(true) } else { self.advance_otherwise(on_frame) }
+        let has_event = self.unpack() || self.advance_otherwise(on_frame)?;
+        self.position += u64::from(has_event);
+        Ok(has_event)
     }
 
     #[inline(always)]

@@ -101,7 +101,7 @@ pub enum Event<'a> {
 impl<'a> Event<'a> {
     /// Always inlined, so that a caller pays only for the variants and fields that it uses.
     #[inline(always)]
-    pub(crate) fn decode(Record { header, body }: Record<'a>) -> Self {
+    pub fn decode(Record { header, body }: Record<'a>) -> Self {
         let (detail, words) = (header.detail, Words(body.as_chunks().0));
         let after = |bytes: usize| body.get(bytes..).unwrap_or_default();
         match header.kind {
@@ -234,6 +234,10 @@ impl EventBuffer {
             thread: ThreadId(record.header.thread),
             event: Event::decode(record),
         })
+    }
+
+    pub fn records(&self) -> &[u8] {
+        &self.0
     }
 
     #[inline]

@@ -4,6 +4,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub(crate) const MAGIC: &[u8; 12] = b"rtrace spool";
 pub(crate) const VERSION: u32 = 4;
+/// The version of a spool whose frames are in blocks, for `--last`.
+pub(crate) const BLOCKS_VERSION: u32 = 5;
+pub(crate) const FILE_HEADER_BYTES: u64 = (MAGIC.len() + size_of_val(&VERSION)) as u64;
 /// Set in a stream's code if the stream has off-CPU intervals.
 const OFF_CPU: u32 = 1 << 31;
 /// Set in a stream's code if the stream has samples.
@@ -73,4 +76,8 @@ impl FrameHeader {
     pub fn own_checksum(&self) -> u32 {
         crc32fast::hash(&self.as_bytes()[..std::mem::offset_of!(Self, header_checksum)])
     }
+}
+
+pub(crate) fn file_header(version: u32) -> Vec<u8> {
+    [&MAGIC[..], &version.to_le_bytes()].concat()
 }

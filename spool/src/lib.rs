@@ -4,15 +4,19 @@
 //! The file is a header followed by frames, each with its length and checksum, so it stays valid if the recorder is
 //! killed at any byte. Readers get its records as typed [`Event`]s.
 
+mod blocks;
 mod calls;
+pub mod checkpoint;
 mod event;
 mod format;
 mod metadata;
 mod packing;
 mod reader;
 mod stacks;
+mod totals;
 mod writer;
 
+pub use blocks::Segments;
 pub use calls::{Calls, Unwritten};
 pub use event::{Body, Event, EventBuffer, Stamped, Text, Words};
 pub use format::{MAX_FRAME_BYTES, Stream, ThreadId};
@@ -21,6 +25,7 @@ pub use metadata::{
     World,
 };
 pub use packing::StreamUnpacker;
-pub use reader::{Error, Frame, Spool};
+pub use reader::{Boundary, Error, Frame, Spool, copy_live};
 pub use stacks::{Owner, Position, SampledFrame, SampledFunction, Scheduling, Stacks};
+pub use totals::{ThreadTotals, Totals};
 pub use writer::Writer;

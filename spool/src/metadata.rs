@@ -1,6 +1,9 @@
 //! Metadata: what the recorder knows and the probes do not. Times are nanoseconds on the probes' clock.
 
-use crate::stacks::{Scheduling, Stacks};
+use crate::{
+    checkpoint::Checkpoint,
+    stacks::{Scheduling, Stacks},
+};
 use rtrace_probes::abi::Abi;
 use serde::{Deserialize, Serialize};
 
@@ -151,6 +154,7 @@ pub enum Metadata {
         time: u64,
         job: Option<serde_json::Value>,
     },
+    Checkpoint(Box<Checkpoint>),
     /// Something that the user must be told.
     Warning {
         text: String,

@@ -1,13 +1,14 @@
 //! Indexes a spool, and reads its frames on demand from any thread.
 
 use crate::{
-    format::{FrameHeader, MAGIC, PACKED, Stream, ThreadId, VERSION},
+    blocks::{self, Layout},
+    format::{BLOCKS_VERSION, FILE_HEADER_BYTES, FrameHeader, MAGIC, PACKED, Stream, ThreadId},
     metadata::Metadata,
 };
 use std::{
     collections::BTreeMap,
     fs::File,
-    io,
+    io::{self, Read},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
@@ -19,10 +20,14 @@ pub enum Error {
     Io { path: PathBuf, cause: io::Error },
     #[error("{0} is not a spool of rtrace")]
     Foreign(PathBuf),
-    #[error("{path} has spool format {version}, and this rtrace reads up to {VERSION}; use a newer rtrace")]
+    #[error("{path} has spool format {version}, and this rtrace reads up to {BLOCKS_VERSION}; use a newer rtrace")]
     Newer { path: PathBuf, version: u32 },
     #[error("{path} is damaged at byte {offset}; cut it there with `truncate -s {offset}` to keep what came before")]
     Damaged { path: PathBuf, offset: u64 },
+    #[error("{0} is damaged, or was copied while it was being written; `rtrace snapshot` copies a running recording")]
+    DamagedBlocks(PathBuf),
+    #[error("{0} is overwritten faster than it can be copied; write the snapshot to a faster disk, or raise --last")]
+    Overtaken(PathBuf),
 }
 
 /// The position of a frame in its spool.
@@ -41,14 +46,29 @@ impl Frame {
         self.packed.unwrap_or(self.bytes).into()
     }
 
+    pub fn is_before(&self, boundary: Boundary) -> bool {
+        self.offset < boundary.offset
+    }
+
     pub(crate) fn is_packed(&self) -> bool {
         self.packed.is_some()
     }
 }
 
+/// Where a segment begins.
+#[derive(Clone, Copy, Default)]
+pub struct Boundary {
+    offset: u64,
+    /// The number of entries in `Spool::metadata` that come before it.
+    pub metadata: usize,
+}
+
 pub struct Spool {
     file: File,
     path: PathBuf,
+    /// Set for the spool of `--last`.
+    layout: Option<Layout>,
+    metadata_offsets: Vec<u64>,
     pub metadata: Vec<Metadata>,
     pub tree: Vec<Frame>,
     calls: BTreeMap<ThreadId, Vec<Frame>>,
@@ -56,20 +76,32 @@ pub struct Spool {
     samples: BTreeMap<u32, Vec<Frame>>,
 }
 
-const FILE_HEADER_BYTES: u64 = (MAGIC.len() + size_of_val(&VERSION)) as u64;
+const COPY_ATTEMPTS: usize = 20;
 const FRAME_HEADER_BYTES: u64 = size_of::<FrameHeader>() as u64;
 
 impl Spool {
     /// Indexes all complete frames. An incomplete last frame means that the recorder was killed, and is ignored.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let io_error = |cause| Error::Io { path: path.into(), cause };
-        let file = File::open(path).map_err(io_error)?;
-        let length = file.metadata().map_err(io_error)?.len();
-        let (metadata, tree, calls, off_cpu_intervals, samples) = Default::default();
-        let mut spool = Self { file, path: path.into(), metadata, tree, calls, off_cpu_intervals, samples };
-        spool.check_version(length)?;
+        Self::index(File::open(path).map_err(io_error(path))?, path, false)
+    }
 
-        let (mut offset, mut text) = (FILE_HEADER_BYTES, vec![]);
+    /// For the recorder, which goes on writing to the file.
+    pub fn open_own(file: File) -> Result<Self, Error> {
+        Self::index(file, Path::new("the spool"), true)
+    }
+
+    fn index(file: File, path: &Path, is_live: bool) -> Result<Self, Error> {
+        let has_blocks = version(&file, path)? == BLOCKS_VERSION;
+        let layout = has_blocks.then(|| Layout::read(&file)).transpose().map_err(io_error(path))?;
+        let (mut offset, length) = match &layout {
+            Some(layout) if !layout.is_whole && !is_live => return Err(Error::DamagedBlocks(path.into())),
+            Some(layout) => (0, layout.bytes),
+            None => (FILE_HEADER_BYTES, file.metadata().map_err(io_error(path))?.len()),
+        };
+        let (metadata_offsets, metadata, tree, calls, off_cpu_intervals, samples, mut text) = Default::default();
+        let path = PathBuf::from(path);
+        let mut spool =
+            Self { file, path, layout, metadata_offsets, metadata, tree, calls, off_cpu_intervals, samples };
         while offset + FRAME_HEADER_BYTES <= length {
             let mut header = FrameHeader::new_zeroed();
             spool.read_at(header.as_mut_bytes(), offset)?;
@@ -91,6 +123,7 @@ impl Spool {
                 Stream::Metadata => {
                     spool.read(frame, &mut text)?;
                     spool.metadata.push(serde_json::from_slice(&text).map_err(|_| spool.damaged(frame.offset))?);
+                    spool.metadata_offsets.push(frame.offset);
                 }
                 Stream::Tree => spool.tree.push(frame),
                 Stream::Calls(thread) => spool.calls.entry(thread).or_default().push(frame),
@@ -98,22 +131,19 @@ impl Spool {
                 Stream::Samples(id) => spool.samples.entry(id).or_default().push(frame),
             }
         }
-        tracing::debug!(path = %path.display(), bytes = length, threads = spool.calls.len(), "opened a spool");
+        tracing::debug!(path = %spool.path.display(), bytes = length, threads = spool.calls.len(), "opened a spool");
         Ok(spool)
     }
 
-    fn check_version(&self, length: u64) -> Result<(), Error> {
-        let (mut magic, mut version) = (*MAGIC, 0u32);
-        // The recorder may have been killed before it wrote its first bytes.
-        self.read_at(&mut magic[..length.min(MAGIC.len() as u64) as usize], 0)?;
-        if length >= FILE_HEADER_BYTES {
-            self.read_at(version.as_mut_bytes(), MAGIC.len() as u64)?;
-        }
-        match version {
-            _ if magic != *MAGIC => Err(Error::Foreign(self.path.clone())),
-            ..=VERSION => Ok(()),
-            _ => Err(Error::Newer { path: self.path.clone(), version }),
-        }
+    /// Whether the spool was recorded with `--last`.
+    pub fn has_segments(&self) -> bool {
+        self.layout.is_some()
+    }
+
+    /// A segment that does not exist begins at the spool's end.
+    pub fn boundary(&self, segment: u32) -> Boundary {
+        let offset = self.layout.as_ref().map_or(0, |layout| layout.start_of_segment(segment));
+        Boundary { offset, metadata: self.metadata_offsets.partition_point(|&own| own < offset) }
     }
 
     pub fn calls(&self, thread: ThreadId) -> &[Frame] {
@@ -126,6 +156,10 @@ impl Spool {
 
     pub fn samples(&self, id: u32) -> &[Frame] {
         self.samples.get(&id).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn all_samples(&self) -> impl Iterator<Item = Frame> {
+        self.samples.values().flatten().copied()
     }
 
     pub fn has_off_cpu(&self) -> bool {
@@ -151,11 +185,48 @@ impl Spool {
     }
 
     fn read_at(&self, bytes: &mut [u8], offset: u64) -> Result<(), Error> {
-        self.file.read_exact_at(bytes, offset).map_err(|cause| Error::Io { path: self.path.clone(), cause })
+        match &self.layout {
+            Some(layout) => layout.read_at(&self.file, bytes, offset),
+            None => self.file.read_exact_at(bytes, offset),
+        }
+        .map_err(io_error(&self.path))
     }
 
     fn damaged(&self, offset: u64) -> Error {
-        Error::Damaged { path: self.path.clone(), offset }
+        let path = self.path.clone();
+        if self.has_segments() { Error::DamagedBlocks(path) } else { Error::Damaged { path, offset } }
+    }
+}
+
+fn io_error(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| Error::Io { path: path.into(), cause }
+}
+
+/// The recorder may have been killed before it wrote its first bytes. The version is 0 then.
+fn version(file: &File, path: &Path) -> Result<u32, Error> {
+    let (length, mut magic, mut version) = (file.metadata().map_err(io_error(path))?.len(), *MAGIC, 0u32);
+    file.read_exact_at(&mut magic[..length.min(MAGIC.len() as u64) as usize], 0).map_err(io_error(path))?;
+    if length >= FILE_HEADER_BYTES {
+        file.read_exact_at(version.as_mut_bytes(), MAGIC.len() as u64).map_err(io_error(path))?;
+    }
+    match version {
+        _ if magic != *MAGIC => Err(Error::Foreign(path.into())),
+        ..=BLOCKS_VERSION => Ok(version),
+        _ => Err(Error::Newer { path: path.into(), version }),
+    }
+}
+
+/// Copies a spool that may be being written. The outer error is of copying, and so may be of either file.
+pub fn copy_live(path: &Path, mut to: &File) -> io::Result<Result<(), Error>> {
+    let from = File::open(path)?;
+    match version(&from, path) {
+        Ok(BLOCKS_VERSION) => {
+            let mut attempts = std::iter::repeat_with(|| blocks::copy(&from, to)).take(COPY_ATTEMPTS);
+            let outcome = attempts.find(|outcome| !matches!(outcome, Ok(false))).transpose()?;
+            Ok(outcome.map(|_| ()).ok_or(Error::Overtaken(path.into())))
+        }
+        Ok(_) => io::copy(&mut (&from).take(from.metadata()?.len()), &mut to).map(|_| Ok(())),
+        Err(error) => Ok(Err(error)),
     }
 }
 

@@ -1,7 +1,8 @@
 //! Appends frames to a spool.
 
 use crate::{
-    format::{FrameHeader, MAGIC, PACKED, Stream, VERSION},
+    blocks::Segments,
+    format::{FILE_HEADER_BYTES, FrameHeader, PACKED, Stream, VERSION, file_header},
     metadata::Metadata,
     packing::pack,
 };
@@ -11,33 +12,67 @@ use std::{
 };
 use zerocopy::IntoBytes;
 
+enum Output {
+    /// With its length, in which a frame whose write has failed does not count.
+    File(File, u64),
+    Segments(Segments),
+    Memory(Vec<u8>),
+}
+
 /// After an error the file may end inside a frame, so nothing more may be appended.
 pub struct Writer {
-    file: File,
-    bytes: u64,
+    output: Output,
     frame: Vec<u8>,
 }
 
 impl Writer {
     pub fn new(mut file: File) -> io::Result<Self> {
-        let header = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
-        file.write_all(&header)?;
-        Ok(Self { file, bytes: header.len() as u64, frame: vec![] })
+        file.write_all(&file_header(VERSION))?;
+        Ok(Self { output: Output::File(file, FILE_HEADER_BYTES), frame: vec![] })
     }
 
-    /// A frame whose write has failed does not count.
+    /// For a spool whose old segments are to be replaced.
+    pub fn in_segments(file: File) -> io::Result<Self> {
+        Ok(Self { output: Output::Segments(Segments::new(file)?), frame: vec![] })
+    }
+
+    /// The frames that `write` appends, for `Segments::replace`.
+    pub fn collect<E>(write: impl FnOnce(&mut Self) -> Result<(), E>) -> Result<Vec<u8>, E> {
+        let mut writer = Self { output: Output::Memory(vec![]), frame: vec![] };
+        write(&mut writer)?;
+        Ok(if let Output::Memory(frames) = writer.output { frames } else { vec![] })
+    }
+
+    pub fn segments(&mut self) -> Option<&mut Segments> {
+        if let Output::Segments(segments) = &mut self.output { Some(segments) } else { None }
+    }
+
     pub fn bytes(&self) -> u64 {
-        self.bytes
+        match &self.output {
+            Output::File(_, bytes) => *bytes,
+            Output::Segments(segments) => segments.bytes(),
+            Output::Memory(frames) => frames.len() as u64,
+        }
     }
 
-    /// Frees the disk space beyond `bytes`. Nothing may be appended afterwards.
+    /// Frees the disk space beyond `bytes`, if that has the newest frames. Nothing may be appended afterwards.
     pub fn truncate(&self, bytes: u64) -> io::Result<()> {
-        self.file.set_len(bytes.min(self.file.metadata()?.len()))
+        let file = match &self.output {
+            Output::File(file, _) => Some(file),
+            Output::Segments(segments) => segments.sequential_file(),
+            Output::Memory(_) => None,
+        };
+        file.map_or(Ok(()), |file| file.set_len(bytes.min(file.metadata()?.len())))
     }
 
     /// Appends a frame. `records` must be whole records, of at most half of `MAX_FRAME_BYTES`.
     pub fn append(&mut self, stream: Stream, records: &[u8]) -> io::Result<()> {
-        self.begin_packed(records);
+        self.append_unpacked(stream, records, records.len())
+    }
+
+    /// Appends records that the preloaded library had packed into `given` bytes, as a frame that needs no earlier one.
+    pub fn append_unpacked(&mut self, stream: Stream, records: &[u8], given: usize) -> io::Result<()> {
+        self.begin_packed(given);
         let is_packed = matches!(stream, Stream::Calls(thread) if pack(thread.0, records, &mut self.frame).is_some());
         if !is_packed {
             self.frame.truncate(size_of::<FrameHeader>());
@@ -48,14 +83,14 @@ impl Writer {
 
     /// Appends bytes that the preloaded library has packed. They may begin or end inside a record.
     pub fn append_packed(&mut self, stream: Stream, piece: &[u8]) -> io::Result<()> {
-        self.begin_packed(piece);
+        self.begin_packed(piece.len());
         self.frame.extend_from_slice(piece);
         self.write_frame(stream, PACKED)
     }
 
-    fn begin_packed(&mut self, given: &[u8]) {
+    fn begin_packed(&mut self, given: usize) {
         self.frame.resize(size_of::<FrameHeader>(), 0);
-        self.frame.extend((given.len() as u32).to_le_bytes());
+        self.frame.extend((given as u32).to_le_bytes());
     }
 
     fn write_frame(&mut self, stream: Stream, flags: u32) -> io::Result<()> {
@@ -67,9 +102,11 @@ impl Writer {
         let mut header = FrameHeader { stream: stream.encode(), bytes, checksum, header_checksum: 0 };
         header.header_checksum = header.own_checksum();
         head.copy_from_slice(header.as_bytes());
-        self.file.write_all(&self.frame)?;
-        self.bytes += self.frame.len() as u64;
-        Ok(())
+        match &mut self.output {
+            Output::File(file, bytes) => file.write_all(&self.frame).map(|()| *bytes += self.frame.len() as u64),
+            Output::Segments(segments) => segments.append(&self.frame),
+            Output::Memory(frames) => frames.write_all(&self.frame),
+        }
     }
 
     /// Appends one entry of metadata.

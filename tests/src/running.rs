@@ -47,6 +47,11 @@ impl Running {
         String::from_utf8_lossy(&fs::read(self.output[stream].path()).unwrap()).into()
     }
 
+    /// What is on stderr so far.
+    pub fn messages(&self) -> String {
+        self.text(1)
+    }
+
     /// Waits until `text` appears on stdout.
     #[track_caller]
     pub fn await_output(&self, text: &str) -> &Self {

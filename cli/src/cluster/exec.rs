@@ -4,7 +4,7 @@ use super::{ld_audit::OriginalStart, rank_info::RankInfo, spools::HostSpools};
 use crate::{
     arguments::Exec,
     folder::{Folder, file_name},
-    hang::{self, PartFile},
+    hang::{self, PartFile, Reaction},
     message::tell,
     recording::warn_of_missing_ebpf,
     sudo::SudoUser,
@@ -68,9 +68,13 @@ pub fn supervise_rank(
     original.inspect(|original| original.restore(&mut command));
     let orphans = arguments.run.wait_all.then(Orphans::adopt).transpose()?;
     let job = job::start(command, inherited, await_attach)?;
-    if let (Some(folder), Some(_), 0) = (arguments.run.tracing.output.clone(), arguments.run.on_hang, rank.rank) {
+    let reaction = Reaction::new(&arguments.run.tracing, arguments.run.on_hang, None);
+    if let (Some(folder), true, 0) = (arguments.run.tracing.output.clone(), reaction.is_wanted(), rank.rank) {
         let rank = rank.clone();
-        hang::print_parts(folder.clone(), move || HostSpools { rank: &rank, folder: &folder }.recording_hosts());
+        reaction.set_folder(&folder);
+        hang::join_parts(folder.clone(), reaction, move || {
+            HostSpools { rank: &rank, folder: &folder }.recording_hosts()
+        });
     }
     let status = supervisor::wait_for(job, monitor, orphans.as_ref())?;
     let code = supervisor::exit_code(status, agent.map_or(Ok(()), |agent| agent.report_end(!status.success())));
@@ -131,8 +135,8 @@ impl Setup for AgentSetup<'_> {
         self.hang_part().remove();
         let local = spool_dir.as_ref().map(|local| local.join(&*file_name(&folder.spools[0])));
         let local = local.filter(|local| local.canonicalize().ok() != folder.spools[0].canonicalize().ok());
-        let writer =
-            local.as_ref().map_or_else(|| folder.spool_writer(), File::create).context("cannot write the spool")?;
+        let create = |path| File::options().read(true).write(true).create(true).truncate(true).open(path);
+        let writer = local.as_ref().map_or_else(|| folder.spool_writer(), create).context("cannot write the spool")?;
         Ok((Spool { writer, in_folder: folder.spool_writer()? }, (folder, local)))
     }
 

@@ -122,7 +122,7 @@ impl Folder {
 
     /// Undoes `create`, for a job that never started.
     pub fn discard(self) {
-        _ = fs::remove_file(&self.spools[0]);
+        self.spools.iter().for_each(|spool| _ = fs::remove_file(spool));
         // One host of several does not know whether the others will record.
         if file_name(&self.spools[0]) == SPOOL {
             _ = replaced::undo(&self.path);

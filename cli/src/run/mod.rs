@@ -7,7 +7,7 @@ use crate::{
     archive,
     arguments::Run,
     folder::Folder,
-    hang,
+    hang::Reaction,
     message::tell,
     recording::warn_of_missing_ebpf,
     sudo::SudoUser,
@@ -22,14 +22,16 @@ use rtrace_recorder::{Preload, Recorder};
 use std::process::ExitCode;
 
 pub fn run(arguments: Run, user: Option<&SudoUser>) -> Result<ExitCode> {
+    let reaction = Reaction::new(&arguments.tracing, arguments.on_hang, user);
     let (mut recorder, Run { tracing, command, wait_all, .. }) =
-        (Recorder::prepare(arguments.options(user, hang::printer())?)?, arguments);
+        (Recorder::prepare(arguments.options(user, reaction.listener())?)?, arguments);
     recorder.isolate_mounts();
     let folder = SudoUser::act_as(user, || {
         job::refuse_setuid(&job::find(&command[0])?)?;
         Folder::create(tracing.output.clone(), tracing.archive.force)
     })?;
 
+    reaction.set_folder(&folder.path);
     recorder.why_no_ebpf().iter().for_each(|reason| warn_of_missing_ebpf(reason));
     let inherited = InheritedSignals::block_all()?;
     let start = || {

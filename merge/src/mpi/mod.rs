@@ -13,4 +13,4 @@ pub mod survey;
 pub mod sync;
 pub mod worlds;
 
-pub use entries::{StoredVerdict, Verdict};
+pub use entries::{Posted, StoredVerdict, Verdict};

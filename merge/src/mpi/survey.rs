@@ -7,12 +7,14 @@ use crate::{
     mpi::{
         entries::{Posted, Sent},
         observation::{Observation, SAMPLE, SyncPoint},
-        replay::{Action, CollectiveId, FirstCollective, FirstCollectives, LocalComm, Objects, Replay, SendEnd},
+        replay::{
+            Action, CollectiveId, FirstCollective, FirstCollectives, LocalComm, Objects, QueueKey, Replay, SendEnd,
+        },
     },
     scratch::{List, Scratch},
     tree::Process,
 };
-use rtrace_spool::Event;
+use rtrace_spool::{Event, checkpoint::Messages};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{io, mem::replace};
 
@@ -35,6 +37,9 @@ pub struct Survey {
     pub first_collectives: FirstCollectives,
     /// The collectives on each communicator, if the job has several hosts.
     pub sync_points: FxHashMap<LocalComm, List<SyncPoint>>,
+    /// What `Host::since` returns, and the messages before that.
+    pub since: u64,
+    pub expired: Vec<Messages>,
     /// The operations that started while the recording was paused, and have not ended.
     hidden: FxHashSet<Started>,
 }
@@ -69,6 +74,9 @@ impl<'a> Surveyor<'a> {
         let (mut survey, mut replay) =
             (Survey::default(), Replay::new(&input.tree.program(process.index).placement, None));
         replay.attach(&input.tree, process.attach.as_ref(), first_collectives);
+        replay.resume(input.expired(process));
+        survey.since = input.host(process).since();
+        survey.expired = input.expired(process).map(|state| state.messages.clone()).unwrap_or_default();
         // This process did not record the collectives before its first one, so they are incomplete.
         for (&comm, first) in first_collectives {
             let FirstCollective::Number(first) = *first else { continue };
@@ -87,7 +95,8 @@ impl<'a> Surveyor<'a> {
         }
         survey.has_hidden_calls |= call.is_hidden();
         let function = host.calls.get(call.id);
-        for action in self.replay.interpret(function, call) {
+        self.replay.interpret(function, call);
+        for action in self.replay.actions() {
             survey.note(action, call, scratch)?;
             if let Action::CollectiveDone(collective) = action
                 && self.has_several_hosts
@@ -96,7 +105,9 @@ impl<'a> Surveyor<'a> {
             {
                 survey.sync_points.entry(collective.comm).or_default().push(scratch, point)?;
             }
-            if let (Action::CollectiveStart(collective), true) = (action, self.is_attached) {
+            if let (Action::CollectiveStart(collective), true) = (action, self.is_attached)
+                && self.replay.objects.comm(collective.comm).expired_collectives == 0
+            {
                 let seen = survey.observations.entry(collective.comm).or_default();
                 let dates = || [call.enter, call.leave].map(|time| host.wall.global(time));
                 seen.extend((seen.len() < SAMPLE).then(|| Observation::new(collective, dates())));
@@ -115,17 +126,30 @@ impl<'a> Surveyor<'a> {
     }
 
     pub fn finish(self) -> io::Result<Survey> {
-        let Self { mut survey, replay, scratch, first_collectives, .. } = self;
+        let Self { mut survey, mut replay, scratch, first_collectives, .. } = self;
         survey.sends.iter_mut().try_for_each(|queue| queue.finish(scratch))?;
         survey.receives.finish(scratch)?;
         survey.sync_points.values_mut().try_for_each(|sync_points| sync_points.finish(scratch))?;
-        let objects = replay.objects;
+        replay.count_expired_collectives(u64::MAX);
+        let mut objects = replay.objects;
+        // The receiver must learn of expired sends even if no later one follows them.
+        for messages in &survey.expired {
+            let Some(comm) = objects.comms.iter().rposition(|comm| comm.key() == messages.comm).map(LocalComm) else {
+                continue;
+            };
+            messages.sent.iter().for_each(|&(peer, ..)| _ = objects.queues.entry(QueueKey { comm, peer }).or_default());
+        }
+        survey.sends.resize_with(objects.queues.len(), List::default);
         survey.observations.retain(|&comm, _| objects.comm(comm).is_preexisting);
         Ok(Survey { objects, first_collectives: first_collectives.clone(), ..survey })
     }
 }
 
 impl Survey {
+    pub fn expired_on(&self, comm: LocalComm) -> Option<&Messages> {
+        self.expired.iter().find(|messages| messages.comm == self.objects.comm(comm).key())
+    }
+
     #[inline(always)]
     fn hide_if(&mut self, is_hidden: bool, started: Started) {
         if is_hidden {
@@ -138,6 +162,7 @@ impl Survey {
     #[inline(always)]
     fn note(&mut self, action: &Action, call: &Call, scratch: &Scratch) -> std::io::Result<()> {
         let is_hidden = call.is_hidden();
+        let began_unseen = is_hidden || call.enter < self.since;
         let mut was_hidden = |started| !self.hidden.is_empty() && self.hidden.remove(&started) || is_hidden;
         match action {
             Action::Send(send) => {
@@ -145,8 +170,8 @@ impl Survey {
                 if queue == self.sends.len() {
                     self.sends.push(List::default());
                 }
-                self.hide_if(is_hidden && send.request.is_some(), Started::Send(send.place));
-                self.sends[queue].push(scratch, Sent::new(send, call.enter, is_hidden))?;
+                self.hide_if(began_unseen && send.request.is_some(), Started::Send(send.place));
+                self.sends[queue].push(scratch, Sent::new(send, call.enter, began_unseen))?;
             }
             Action::SendDone(send, end) => {
                 let is_shown = !was_hidden(Started::Send(send.place));
@@ -169,7 +194,7 @@ impl Survey {
             }
             Action::CollectiveStart(collective) if collective.comm != LocalComm::UNKNOWN => {
                 let collective_id = (collective.comm, collective.number);
-                self.hide_if(is_hidden, Started::Collective(collective_id));
+                self.hide_if(began_unseen, Started::Collective(collective_id));
                 self.incomplete.insert(collective_id);
             }
             Action::CollectiveDone(collective) => {

@@ -100,6 +100,7 @@ impl<'a> Location<'a> {
         let (mut events, threads) =
             (archive.events(group.location(nth), offsets, uncertainty)?, registry.thread_comm(group.id));
         let thread = context.thread(nth);
+        events.earliest = context.host.since();
         if nth == 0 {
             let program = job.input.tree.program(process.index);
             let arguments: Vec<_> =
@@ -110,7 +111,8 @@ impl<'a> Location<'a> {
             events.attribute(Attribute::ThreadId.into(), thread.tid.into())?;
             events.thread_begin(thread.created, threads, nth as u64)?;
         }
-        let (earlier, switches) = switches.split_at(switches.partition_point(|switch| switch.time <= thread.created));
+        let began = thread.created.max(events.earliest);
+        let (earlier, switches) = switches.split_at(switches.partition_point(|switch| switch.time <= began));
         if earlier.last().is_some_and(|switch| !switch.on) {
             events.measurement(thread.created, Measurement::OFF)?;
         }
@@ -178,7 +180,7 @@ impl<'a> Location<'a> {
         } else {
             self.thread.ended
         };
-        let time = ended.unwrap_or(stopped).max(self.latest).max(self.earliest_end);
+        let time = ended.unwrap_or(stopped).max(self.latest).max(self.earliest_end).max(self.events.earliest);
         self.at(time)?;
         match self.process.ended.map(|(_, status)| status) {
             _ if self.nth > 0 => self.events.thread_end(time, self.threads, self.nth as u64)?,

@@ -56,12 +56,15 @@ pub struct Timeline<'a> {
     pub lost: Option<u64>,
     /// The current event lies inside an MPI call.
     pub is_in_call: bool,
+    /// What `Host::since` returns.
+    pub since: u64,
 }
 
 impl<'a> Timeline<'a> {
     pub fn new(context: ProcessContext<'a>, location: Location<'a>) -> Self {
         let (nesting, counts, synchronous_metric, observers, details, lost, is_in_call) = Default::default();
-        Self { context, location, nesting, counts, synchronous_metric, observers, details, lost, is_in_call }
+        let since = context.host.since();
+        Self { context, location, nesting, counts, synchronous_metric, observers, details, lost, is_in_call, since }
     }
 
     #[inline]
@@ -135,7 +138,11 @@ impl<'a> Timeline<'a> {
         let depth = self.nesting.innermost().map_or(0, |outer| outer.depth).saturating_add(counts.into());
         let region = visit.region.filter(|_| !counts || depth <= self.context.host.functions.max_depth);
         if let Some(region) = region {
-            self.edge(moment)?.enter(moment.time, region)?;
+            let (is_cut, events) = (moment.time < self.since, self.edge(moment)?);
+            if is_cut {
+                events.attribute(Attribute::BeginUnseen.into(), 1)?;
+            }
+            events.enter(moment.time, region)?;
             let total = self.counts.regions.entry(region).or_default();
             (total.calls, total.open) = (total.calls + 1, total.open + 1);
         }
@@ -197,7 +204,7 @@ impl<'a> Timeline<'a> {
         self.counts.misnested += u64::from(ending == Ending::Overlapped && attribute.is_some());
         let total = self.counts.regions.entry(region).or_default();
         total.open -= 1;
-        total.time += if total.open == 0 { moment.time.saturating_sub(visit.entered) } else { 0 };
+        total.time += if total.open == 0 { moment.time.saturating_sub(visit.entered.max(self.since)) } else { 0 };
         let events = self.edge(moment)?;
         attribute.map_or(Ok(()), |attribute| events.attribute(attribute.into(), 1))?;
         Ok(events.leave(moment.time, region)?)

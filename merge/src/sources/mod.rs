@@ -27,3 +27,5 @@ sources! {
     rss::Rss,
     samples::Samples,
 }
+
+pub use samples::HostStacks;

@@ -27,7 +27,7 @@ impl Source for Rss {
         for (nth, host) in job.input.hosts.iter().enumerate() {
             for entry in &host.spool.metadata {
                 let Metadata::Readings { source, pid, values } = entry else { continue };
-                for &(time, bytes) in values.iter().filter(|_| source == "rss") {
+                for &(time, bytes) in values.iter().filter(|&&(time, _)| source == "rss" && time >= host.since()) {
                     let process = pids.find(nth, *pid, time).filter(|&process| job.locations.of(process).is_some());
                     if let Some(process) = process {
                         samples.entry(process).or_default().push((time, bytes));

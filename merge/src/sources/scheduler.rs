@@ -70,6 +70,7 @@ impl Source for Scheduler {
                 location,
                 spool,
                 frames,
+                since: context.host.since(),
                 stretches,
                 is_open,
                 cpu,
@@ -127,6 +128,8 @@ struct Intervals<'a> {
     location: LocationRef,
     spool: &'a Spool,
     frames: std::slice::Iter<'a, Frame>,
+    /// What `Host::since` returns.
+    since: u64,
     stretches: VecDeque<Stretch>,
     /// The first stretch has been entered.
     is_open: bool,
@@ -152,6 +155,10 @@ impl Interleaved for Intervals<'_> {
                     cpus: Some((from_cpu, to_cpu)),
                 });
             }
+            self.stretches.retain_mut(|stretch| {
+                stretch.start = stretch.start.max(self.since);
+                stretch.end >= self.since
+            });
         }
         Ok(self.stretches.front().map(|next| if self.is_open { next.end } else { next.start }))
     }

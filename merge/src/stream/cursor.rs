@@ -8,7 +8,7 @@ use crate::{
 };
 use anyhow::Result;
 use rtrace_probes::layout::{Leave, Lost, Metrics, Outcome, Polls, Step};
-use rtrace_spool::Event;
+use rtrace_spool::{Event, ThreadId};
 
 #[derive(Clone, Copy)]
 enum Current {
@@ -58,6 +58,16 @@ impl<'a> Cursor<'a> {
             Current::Gap(lost) => Item::Event(Event::Lost(lost), Moment { time: self.latest, metrics: None }),
             Current::Done => Item::Done,
         }
+    }
+
+    /// When the current item ends.
+    pub fn item_end(&self) -> u64 {
+        self.latest
+    }
+
+    /// The number of each stream's events, up to the end of the current item.
+    pub fn positions(&self) -> impl Iterator<Item = (ThreadId, u64)> {
+        self.events.positions(matches!(self.current, Current::UserEvent))
     }
 
     pub fn call_mut(&mut self) -> Option<&mut Call> {

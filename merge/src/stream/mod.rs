@@ -13,18 +13,35 @@ use anyhow::Result;
 use cursor::Cursor;
 use pauses::Pauses;
 use rtrace_probes::layout::{Annotation, Place, Step};
-use rtrace_spool::Event;
+use rtrace_spool::{Event, ThreadId};
 use std::{
     cmp::Reverse,
     collections::{BTreeSet, BinaryHeap},
 };
 
 /// Passes each item to `visit`, with its thread's index in the process. Threads without any item are not visited.
-pub fn for_each(
+pub fn for_each(input: &Input<'_>, process: &Process, visit: impl FnMut(usize, &Item<'_>) -> Result<()>) -> Result<()> {
+    read::<false>(input, process, u64::MAX, visit).map(drop)
+}
+
+/// Like `for_each`, but stops each thread before its first item that has not ended before `until`. Returns how many
+/// events the visited items have, for the streams that have any.
+pub fn for_each_before(
     input: &Input<'_>,
     process: &Process,
+    until: u64,
+    visit: impl FnMut(usize, &Item<'_>) -> Result<()>,
+) -> Result<Vec<(ThreadId, u64)>> {
+    read::<true>(input, process, until, visit)
+}
+
+#[inline(always)]
+fn read<const STOPS: bool>(
+    input: &Input<'_>,
+    process: &Process,
+    until: u64,
     mut visit: impl FnMut(usize, &Item<'_>) -> Result<()>,
-) -> Result<()> {
+) -> Result<Vec<(ThreadId, u64)>> {
     let (mut cursors, mut queue) = (vec![], BinaryHeap::new());
     for (place, thread) in process.threads.iter().enumerate() {
         let mut cursor = Cursor::open(input, process, thread, true)?;
@@ -35,10 +52,19 @@ pub fn for_each(
     }
     let has_several_callers = count_callers(input, process, cursors.len())? > 1;
     let (mut ends, mut pauses) = (BTreeSet::new(), Pauses::new(&input.tree, process));
+    let mut positions = vec![vec![]; if STOPS { cursors.len() } else { 0 }];
     while let Some(Reverse((time, at))) = queue.pop() {
         let ((place, cursor), mut next) = (&mut cursors[at], Some(time));
         let others = queue.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
         while next.is_none_or(|time| time <= others) {
+            if STOPS {
+                if next.is_none() || cursor.item_end() >= until {
+                    next = None;
+                    break;
+                }
+                positions[at].clear();
+                positions[at].extend(cursor.positions());
+            }
             let is_paused = next.is_some_and(|time| !pauses.is_on(time));
             let is_hidden = is_paused && cursor.is_in_process;
             if let Some(call) = cursor.call_mut() {
@@ -58,7 +84,7 @@ pub fn for_each(
         }
         queue.extend(next.map(|time| Reverse((time, at))));
     }
-    Ok(())
+    Ok(positions.concat())
 }
 
 /// The probes leave these out themselves, unless they are unsure whether the recording is paused.

@@ -30,7 +30,7 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// Returns `None` if the stream has no event.
     pub fn open(setting: Setting<'a>, stream: &'a StreamState, is_in_process: bool) -> Result<Option<Box<Self>>> {
-        let mut calls = Calls::new(setting.spool, stream.stream, &stream.unwritten, setting.end);
+        let mut calls = Calls::new(setting.spool, &stream.rest, &stream.unwritten, setting.end)?;
         let has_event = calls.advance(|frame| setting.count(frame))?;
         Ok(has_event.then(|| Box::new(Self { setting, calls, is_in_process })))
     }

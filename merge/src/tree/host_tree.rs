@@ -4,7 +4,7 @@ use super::process::{Process, ProcessIndex, Program, Recording, StreamState, Swi
 use crate::hosts::Host;
 use anyhow::Result;
 use rtrace_probes::layout::Creation;
-use rtrace_spool::{Event, EventBuffer, Metadata, Stamped, ThreadId, Unwritten};
+use rtrace_spool::{Event, EventBuffer, Metadata, Stamped, ThreadId, Unwritten, checkpoint::Checkpoint};
 use rustc_hash::FxHashMap;
 use std::{ffi::CStr, os::unix::process::ExitStatusExt, process::ExitStatus};
 use zerocopy::FromZeros;
@@ -23,9 +23,9 @@ pub(super) struct HostTree {
 }
 
 impl HostTree {
-    pub fn read(&Host { ref spool, started, .. }: &Host) -> Result<Self> {
-        let mut tree = Self::default();
-        tree.recording.stopped = started;
+    pub fn read(host: &Host) -> Result<Self> {
+        let (mut tree, spool, started) = (Self::default(), &host.spool, host.started);
+        tree.recording.stopped = started.max(host.since());
         for entry in &spool.metadata {
             match *entry {
                 Metadata::ThreadBuffer { id, .. } => {
@@ -46,7 +46,8 @@ impl HostTree {
         }
         // The recorder warns if it has lost a thread's creation. Keep the calls of such a thread, as a process of its
         // own.
-        for thread in spool.callers() {
+        let expired = host.checkpoint().into_iter().flat_map(|checkpoint| &checkpoint.streams);
+        for thread in spool.callers().chain(expired.map(|rest| ThreadId(rest.stream))) {
             if !tree.places.contains_key(&thread) && !tree.thread_buffers.contains_key(&thread) {
                 tree.add(thread, started, &Creation::new_zeroed());
             }
@@ -59,7 +60,24 @@ impl HostTree {
         tree.recording.known_until = tree.recording.stopped.saturating_sub(UNWRITTEN);
         tree.assign_samples(&spool.metadata);
         tree.add_metadata(&spool.metadata);
+        host.checkpoint().inspect(|checkpoint| tree.resume(checkpoint));
         Ok(tree)
+    }
+
+    fn resume(&mut self, checkpoint: &Checkpoint) {
+        let rests: FxHashMap<_, _> = checkpoint.streams.iter().map(|rest| (rest.stream, rest)).collect();
+        let states: FxHashMap<_, _> = checkpoint.threads.iter().map(|state| (state.thread, state)).collect();
+        for thread in self.processes.iter_mut().flat_map(|process| &mut process.threads) {
+            for stream in thread.streams_mut() {
+                rests.get(&stream.rest.stream).inspect(|&&rest| stream.rest = rest.clone());
+            }
+            thread.kept = states.get(&thread.id.0).map(|state| {
+                // No stream of calls has this id.
+                let mut kept = StreamState::new(ThreadId(0));
+                kept.rest.head = state.kept.clone();
+                (kept, state.counted_until)
+            });
+        }
     }
 
     fn apply(&mut self, Stamped { time, thread: id, event }: Stamped<'_>) -> Option<()> {
@@ -135,6 +153,7 @@ impl HostTree {
             ended: None,
             kernel_stream: StreamState::new(id),
             thread_buffers: vec![],
+            kept: None,
             samples: vec![],
             blocked: None,
             name: String::new(),

@@ -44,6 +44,12 @@ impl Tree {
         Ok(tree)
     }
 
+    /// Unlike `read`, this starts no threads.
+    pub fn of_one(host: &Host) -> Result<Self> {
+        let HostTree { processes, recording, .. } = HostTree::read(host)?;
+        Ok(Self { processes, recordings: vec![recording], ..Self::default() })
+    }
+
     pub fn recording(&self, process: &Process) -> &Recording {
         &self.recordings[process.host]
     }

@@ -1,7 +1,7 @@
 //! Processes, threads and the programs that they run.
 
 use rtrace_probes::layout::Tally;
-use rtrace_spool::{Blocked, EventBuffer, Placement, Scheduling, ThreadId, Unwritten, World};
+use rtrace_spool::{Blocked, EventBuffer, Placement, Scheduling, ThreadId, Unwritten, World, checkpoint::StreamRest};
 use std::{ops::Range, process::ExitStatus};
 use zerocopy::FromZeros;
 
@@ -24,6 +24,8 @@ pub struct Thread {
     /// The events from the preloaded library: a stream for each program that the thread has run, and more for
     /// signal handlers that have interrupted the library.
     pub thread_buffers: Vec<StreamState>,
+    /// The expired events that `--last` has kept, and the time until which its totals cover the thread.
+    pub kept: Option<(StreamState, u64)>,
     /// The thread has a new stream after each pause.
     pub samples: Vec<SampleStream>,
     /// The MPI call that the thread was in at the attach.
@@ -40,7 +42,7 @@ pub struct SampleStream {
 
 /// A stream of calls, and its state when the recorder last looked at its writer.
 pub struct StreamState {
-    pub stream: ThreadId,
+    pub rest: StreamRest,
     pub unwritten: Unwritten,
     /// For a thread buffer: the nanoseconds that recording has cost the thread.
     pub cost: u64,
@@ -48,7 +50,19 @@ pub struct StreamState {
 
 impl StreamState {
     pub(super) fn new(stream: ThreadId) -> Self {
-        Self { stream, unwritten: Unwritten { tally: Tally::new_zeroed(), events: EventBuffer::default() }, cost: 0 }
+        let unwritten = Unwritten { tally: Tally::new_zeroed(), events: EventBuffer::default() };
+        Self { rest: StreamRest { stream: stream.0, ..StreamRest::default() }, unwritten, cost: 0 }
+    }
+}
+
+impl Thread {
+    /// Without the kept events.
+    pub fn streams(&self) -> impl Iterator<Item = &StreamState> {
+        self.thread_buffers.iter().chain([&self.kernel_stream])
+    }
+
+    pub fn streams_mut(&mut self) -> impl Iterator<Item = &mut StreamState> {
+        self.thread_buffers.iter_mut().chain([&mut self.kernel_stream])
     }
 }
 

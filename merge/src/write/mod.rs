@@ -36,6 +36,7 @@ pub fn archive<S: Source>(job: &Job<'_>, surveys: Vec<S::Survey>, folder: &Path)
     sources.set_properties(job, &summary, &mut archive)?;
     summary.overhead.map_or(Ok(()), |share| archive.set_number(c"RTRACE::OVERHEAD", share))?;
     (summary.stalls > 0.0).then(|| archive.set_number(c"RTRACE::STALLS", summary.stalls)).transpose()?;
+    summary.expired.map_or(Ok(()), |time| archive.set_number(c"RTRACE::EXPIRED", time.as_secs_f64()))?;
     let uncertainty = summary.clock_uncertainty.map(|time| time.as_secs_f64());
     uncertainty.map_or(Ok(()), |seconds| archive.set_number(c"RTRACE::CLOCK_UNCERTAINTY", seconds))?;
     definitions::write(job, &sources, &totals, &summary, DefinitionWriter::new(registry, archive.definitions()?))?;

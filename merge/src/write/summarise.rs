@@ -49,6 +49,8 @@ pub fn summarise(job: &Job<'_>, sources: &impl Source, registry: &Registry, tota
         ..Summary::default()
     };
     let start = job.start();
+    let expired = job.input.hosts.iter().filter_map(|host| host.since().checked_sub(host.started));
+    summary.expired = expired.max().map(Duration::from_nanos);
     for (group, process) in groups.iter().zip(totals) {
         summary.inferred_ends += process.counts.inferred_ends;
         summary.misnested += process.counts.misnested;
@@ -103,7 +105,7 @@ fn warnings(job: &Job<'_>) -> Vec<String> {
     let cut: Vec<_> = hosts
         .iter()
         .zip(&job.input.tree.recordings)
-        .filter(|(_, own)| !own.is_whole)
+        .filter(|(_, own)| !own.is_whole && !job.input.is_snapshot)
         .map(|(host, _)| &host.name)
         .collect();
     let place = if hosts.len() > 1 { format!(" on {}", list(&cut)) } else { String::new() };

@@ -178,7 +178,7 @@ impl Script {
 
     pub fn write_archive(&mut self) -> anyhow::Result<Summary> {
         self.spool.write_metadata(&Metadata::Stopped { time: self.time + 1 }).unwrap();
-        merge(&[self.path()], self.folder.path(), Options { all_processes: true }, &|_| ())
+        merge(&[self.path()], self.folder.path(), Options { all_processes: true, ..Options::default() }, &|_| ())
     }
 
     pub fn merge(&mut self) -> (Summary, Archive) {

@@ -121,15 +121,23 @@ impl Drain<'_> {
         let (id, options, spool) = (buffer.id, self.context.options, self.context.spool);
         self.observer.set_event_cost(buffer.event_cost());
         buffer.take(head, |packed| {
-            if options.profile || options.budget.is_some() {
-                let records = self.unpackers.entry(id).or_default().unpack(id, packed);
-                if !self.observer.observe_calls(id, records) {
-                    self.observer.note_packing(id, packed.len() as u64, records.len() as u64);
-                    return true;
-                }
+            let is_observed = options.profile || options.budget.is_some();
+            let records = match is_observed || options.last.is_some() {
+                true => self.unpackers.entry(id).or_default().unpack(id, packed),
+                false => &[],
+            };
+            if is_observed && !self.observer.observe_calls(id, records) {
+                self.observer.note_packing(id, packed.len() as u64, records.len() as u64);
+                return true;
             }
             self.is_full |= packed.len() as u64 > spool.free_bytes();
-            (!self.is_full).then(|| spool.append_packed(Stream::Calls(id), packed)).is_some()
+            match options.last {
+                _ if self.is_full => return false,
+                // The library's packing refers to earlier frames, which will expire.
+                Some(_) => spool.append_unpacked(Stream::Calls(id), records, packed.len()),
+                None => spool.append_packed(Stream::Calls(id), packed),
+            }
+            true
         })
     }
 }

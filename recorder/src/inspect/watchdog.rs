@@ -32,9 +32,11 @@ const TEARDOWN: Duration = Duration::from_secs(4);
 /// Gets what this host's processes are doing when none has made progress, and `None` when one has again.
 pub type Listener = Box<dyn Fn(Option<Job>) + Send + Sync>;
 
-/// What `--on-hang` asks for.
+/// Who wants to know of a hang.
 pub struct OnHang {
-    pub after: Duration,
+    /// The time of `--on-hang`. Without one, looks begin when the probes are silent, after `max_silence` at the latest.
+    pub after: Option<Duration>,
+    pub max_silence: Duration,
     pub listener: Listener,
 }
 
@@ -54,11 +56,12 @@ struct Stall {
 /// Runs until the sender of `roots`, which delivers the job's first processes, is dropped.
 pub fn run(roots: &Receiver<Pid>, on_hang: Option<&OnHang>, perf: Option<PerfAccess>, spool: &SpoolWriter) {
     // Unless the user has asked for it, no thread is stopped for a look.
-    if perf.is_none() && on_hang.is_none() {
+    let (after, max_silence) = on_hang.map_or((None, Duration::MAX), |it| (it.after, it.max_silence));
+    if perf.is_none() && after.is_none() {
         return;
     }
     let (modules, start) = (Mutex::new(Modules::default()), Instant::now());
-    let (mut observer, least) = (Observer::new(&[], perf, &modules), on_hang.map_or(MIN_STALL, |it| it.after));
+    let (mut observer, least) = (Observer::new(&[], perf, &modules), after.unwrap_or(MIN_STALL));
     let (mut stall, mut last_exit, mut found_at) = (None::<Stall>, None::<Instant>, None::<Instant>);
     let report = |job: Option<Job>| {
         spool.write_metadata(&Metadata::Hang {
@@ -74,8 +77,10 @@ pub fn run(roots: &Receiver<Pid>, on_hang: Option<&OnHang>, perf: Option<PerfAcc
             Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) => {}
         }
-        let is_silent = spool.silence().is_some_and(|time| time >= MIN_SILENCE.max(start.elapsed() / SILENCE_SHARE));
-        if on_hang.is_none() && !is_silent {
+        let is_silent = spool
+            .silence()
+            .is_some_and(|time| time >= MIN_SILENCE.max(max_silence.min(start.elapsed() / SILENCE_SHARE)));
+        if after.is_none() && !is_silent {
             stall.take().filter(|stall| stall.is_reported).inspect(|_| report(None));
             found_at.take().inspect(|_| observer.forget_looks());
             continue;

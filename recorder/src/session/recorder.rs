@@ -110,7 +110,9 @@ impl Recorder {
     pub fn record(self, job: &Job<'_>, spool: File, start: impl FnOnce(), stop: BorrowedFd<'_>) -> Result<Recording> {
         // Each file with probes takes a descriptor.
         requirements::allow_most_files()?;
-        let spool = &SpoolWriter::new(spool, self.options.max_spool_bytes).context("cannot write the spool")?;
+        let (max_spool_bytes, last, file) = (self.options.max_spool_bytes, self.options.last, &spool);
+        let spool = file.try_clone().and_then(|file| SpoolWriter::new(file, max_spool_bytes, last));
+        let spool = &spool.context("cannot write the spool")?;
         let Self { mut kernel, fast, options, remote, commands } = self;
         // Without `uprobe_multi` the probes take seconds to come out, which `await_end` should not wait for.
         let helper =
@@ -131,6 +133,8 @@ impl Recorder {
             let ((roots, new_roots), on_hang) = (channel(), options.on_hang.as_ref());
             job.roots().iter().for_each(|&pid| _ = roots.send(pid));
             scope.spawn(move || watchdog::run(&new_roots, on_hang, perf, spool));
+            let (_keeps_expiring, end_of_expiry) = channel();
+            last.map(|last| scope.spawn(move || spool.expire(last, file, &end_of_expiry)));
             scope.spawn(run_symbolizer);
             run_sampler.into_iter().for_each(|run| _ = scope.spawn(run));
             let sampler = &scopeguard::guard(sampler.unwrap_or_default(), |sampler| sampler.stop());

@@ -124,7 +124,7 @@ mod tests {
     /// Runs `record` on a new source, and returns each batch of readings that is in the spool afterwards.
     fn batches(record: impl FnOnce(&mut Rss, &SpoolWriter)) -> Vec<Vec<(u64, u64)>> {
         let file = tempfile::NamedTempFile::new().unwrap();
-        record(&mut Rss::default(), &SpoolWriter::new(file.reopen().unwrap(), None).unwrap());
+        record(&mut Rss::default(), &SpoolWriter::new(file.reopen().unwrap(), None, None).unwrap());
         let values = |metadata: &Metadata| match metadata {
             Metadata::Readings { source, values, .. } if source == NAME => values.clone(),
             other => panic!("unexpected {other:?}"),

@@ -1,19 +1,26 @@
 //! The writer that all of the recorder's threads share.
 
-use super::disk_space::DiskSpace;
-use parking_lot::Mutex;
-use rtrace_spool::{Metadata, Stream, Writer};
+use super::{
+    disk_space::DiskSpace,
+    expiry::{Cut, Last, Schedule},
+};
+use crate::clock::now;
+use anyhow::Result;
+use parking_lot::{Condvar, Mutex};
+use rtrace_spool::{Metadata, Spool, Stream, Writer};
 use std::{
     fs::File,
     io::{self, ErrorKind},
+    sync::mpsc::{Receiver, RecvTimeoutError},
     time::{Duration, Instant},
 };
-use tracing::info;
+use tracing::{debug, info};
 
 /// The last bytes below the spool's size limit are reserved for the closing metadata.
 const RESERVE_BYTES: u64 = 128 << 10;
 /// A shorter wait for the recorder is not worth a warning.
 const NOTABLE_WAIT: Duration = Duration::from_millis(250);
+const EXPIRY_INTERVAL: Duration = Duration::from_millis(50);
 
 /// After a failed write it discards everything, so that the job can go on. `failure` returns the error.
 pub struct SpoolWriter {
@@ -22,12 +29,17 @@ pub struct SpoolWriter {
     max_bytes: Option<u64>,
     /// When the probes' last calls or functions were written.
     last_calls: Mutex<Option<Instant>>,
+    /// Set for as long as segments expire. It is locked after `writer`.
+    schedule: Mutex<Option<Schedule>>,
+    has_expired: Condvar,
 }
 
 impl SpoolWriter {
-    pub fn new(file: File, max_bytes: Option<u64>) -> io::Result<Self> {
+    pub fn new(file: File, max_bytes: Option<u64>, last: Option<Last>) -> io::Result<Self> {
         let disk_space = Mutex::new(DiskSpace::new(file.try_clone()?, max_bytes.is_none()));
-        Ok(Self { writer: Mutex::new(Ok(Writer::new(file)?)), disk_space, max_bytes, last_calls: Mutex::new(None) })
+        let writer = Mutex::new(Ok(if last.is_some() { Writer::in_segments(file) } else { Writer::new(file) }?));
+        let schedule = Mutex::new(last.map(|last| Schedule::new(last.extent)));
+        Ok(Self { writer, disk_space, max_bytes, last_calls: Mutex::new(None), schedule, has_expired: Condvar::new() })
     }
 
     pub fn append(&self, stream: Stream, records: &[u8]) {
@@ -40,10 +52,42 @@ impl SpoolWriter {
         self.write(|writer| writer.append_packed(stream, piece));
     }
 
+    pub fn append_unpacked(&self, stream: Stream, records: &[u8], packed_bytes: usize) {
+        self.note(stream);
+        self.write(|writer| writer.append_unpacked(stream, records, packed_bytes));
+    }
+
+    /// Calls wait while the expiry is behind, as they do for a slow disk.
     fn note(&self, stream: Stream) {
         if let Stream::Calls(_) = stream {
+            let is_behind = |schedule: &mut Option<Schedule>| schedule.as_ref().is_some_and(|it| it.is_behind(now()));
+            self.has_expired.wait_while(&mut self.schedule.lock(), is_behind);
             *self.last_calls.lock() = Some(Instant::now());
         }
+    }
+
+    /// Replaces expired segments with checkpoints, until the sender of `end` is dropped. `file` is the spool.
+    pub fn expire(&self, last: Last, file: &File, end: &Receiver<()>) {
+        scopeguard::defer! {
+            *self.schedule.lock() = None;
+            self.has_expired.notify_all();
+        }
+        while end.recv_timeout(EXPIRY_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            let start = self.schedule.lock().as_ref().and_then(|schedule| schedule.next_start(now()));
+            if let Some(Err(error)) = start.map(|start| self.begin_at(start, last, file)) {
+                return self.warn(format!("more than --last asks for was kept: {error:#}"));
+            }
+        }
+    }
+
+    fn begin_at(&self, start: Cut, last: Last, file: &File) -> Result<()> {
+        let (began, frames) =
+            (Instant::now(), (last.checkpoint)(Spool::open_own(file.try_clone()?)?, start.segment, start.time)?);
+        self.write(|writer| writer.segments().map_or(Ok(()), |segments| segments.replace(start.segment, &frames)));
+        debug!(start.segment, bytes = frames.len(), elapsed = ?began.elapsed(), "wrote a checkpoint");
+        self.schedule.lock().iter_mut().for_each(|schedule| schedule.begin_at(start));
+        self.has_expired.notify_all();
+        Ok(())
     }
 
     /// How long no call has been written. `None` before the first.
@@ -107,7 +151,11 @@ impl SpoolWriter {
     fn write(&self, write: impl FnOnce(&mut Writer) -> io::Result<()>) {
         let mut state = self.writer.lock();
         let Ok(writer) = state.as_mut() else { return };
-        if let Err(error) = write(writer) {
+        let rotate = |writer: &mut Writer| match writer.segments() {
+            Some(segments) => self.schedule.lock().as_mut().map_or(Ok(()), |it| it.rotate_if_due(segments)),
+            None => Ok(()),
+        };
+        if let Err(error) = write(writer).and_then(|()| rotate(writer)) {
             info!("cannot write the spool: {error}");
             // NFS, Lustre and GPFS do not report quotas in advance. Free a tenth of the spool for the job's own files.
             if matches!(error.kind(), ErrorKind::QuotaExceeded | ErrorKind::StorageFull) {

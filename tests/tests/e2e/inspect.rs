@@ -168,9 +168,9 @@ fn a_user_without_privilege_gets_the_answer_with_or_without_perf_events() {
 #[test]
 fn the_answer_for_128_ranks_fits_one_screen() {
     let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
-    // Ranks that spin at the lowest priority leave the processors to other tests.
+    // Ranks that spin at a lower priority leave some time to other tests.
     let job = Endless(
-        scene.build(mpi, "hangs.c", "-g -O2").start_job(&format!("chrt --idle 0 {} ./app tags", mpi.launcher(128))),
+        scene.build(mpi, "hangs.c", "-g -O2").start_job(&format!("nice -n 5 {} ./app tags", mpi.launcher(128))),
     );
     let text = scene.run(&format!("rtrace inspect -p {}", job.0.pid())).exits(0).stdout;
     println!("{text}");

@@ -23,6 +23,7 @@ mod harmless;
 mod hosts;
 mod inspect;
 mod java;
+mod last;
 mod launchers;
 mod limits;
 mod logging;

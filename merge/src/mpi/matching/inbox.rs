@@ -1,7 +1,7 @@
 //! Pairs one process's receives on one communicator with their sends, in the order in which both were posted.
 
 use super::{
-    backlog::{Backlog, Channel, arrival},
+    backlog::{Channel, arrival},
     send_queue::SendQueue,
 };
 use crate::mpi::entries::{Posted, Verdict};
@@ -36,15 +36,18 @@ impl Pattern {
 }
 
 impl Inbox<'_> {
-    pub fn start_with(&mut self, backlog: &Backlog) {
-        let early = self.early.insert(FxHashMap::default());
-        for (channel @ (source, tag), length) in backlog.lengths() {
+    /// `lengths` is as `Backlog::lengths` gives it. With `has_all`, it leaves out no channel that has a message in flight.
+    pub fn start_with(&mut self, lengths: impl Iterator<Item = (Channel, Option<i64>)>, has_all: bool) {
+        let mut early = FxHashMap::default();
+        for (channel @ (source, tag), length) in lengths {
             match (length, self.queues.get_mut(&source)) {
                 (None, _) => _ = self.uncertain.insert(Pattern::exactly(source, tag)),
-                (Some(length @ ..0), Some(queue)) => (length..0).for_each(|_| queue.skip_next(tag)),
+                (Some(length @ ..0), Some(queue)) => queue.skip(tag, length.unsigned_abs()),
+                (Some(0), _) => {}
                 (Some(length), _) => _ = early.insert(channel, length.unsigned_abs()),
             }
         }
+        self.early = Some(early).filter(|early| !has_all || !early.is_empty());
     }
 
     pub fn receive(&mut self, posted: &Posted) -> io::Result<Verdict> {
@@ -79,7 +82,7 @@ impl Inbox<'_> {
     fn abandon(&mut self, pattern: Pattern) -> Verdict {
         match pattern {
             Pattern { source: Some(source), tag: Some(tag) } => {
-                self.queues.get_mut(&source).into_iter().for_each(|queue| queue.skip_next(tag))
+                self.queues.get_mut(&source).into_iter().for_each(|queue| queue.skip(tag, 1))
             }
             _ => _ = self.uncertain.insert(pattern),
         }

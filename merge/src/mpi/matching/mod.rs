@@ -5,6 +5,7 @@ mod backlog;
 mod inbox;
 mod send_queue;
 
+pub use backlog::arrival;
 pub use send_queue::Received;
 
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
     scratch::{List, Scratch},
     tree::{ProcessIndex, Tree},
 };
-use backlog::Backlog;
+use backlog::{Backlog, Channel};
 use inbox::Inbox;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
@@ -143,14 +144,51 @@ impl<'a> Receiver<'a> {
         Ok(())
     }
 
-    /// The backlogs of the communicators that were in use before the recording began.
-    fn backlogs(&self) -> io::Result<FxHashMap<CommIndex, Backlog>> {
+    /// For each communicator with expired messages: each channel's expired sends, less its expired receives. `None`
+    /// where some were not counted.
+    fn expired(&self) -> FxHashMap<CommIndex, Option<FxHashMap<Channel, i64>>> {
+        let (surveys, mut all) = (self.matcher.surveys, FxHashMap::default());
+        let mut add = |comm, is_counted: bool, counts: &mut dyn Iterator<Item = (Channel, i64)>| {
+            let sums: &mut Option<FxHashMap<Channel, i64>> = all.entry(comm).or_insert(Some(FxHashMap::default()));
+            sums.take_if(|_| !is_counted);
+            for (channel, count) in counts {
+                sums.iter_mut()
+                    .map(|sums| sums.entry(channel).or_default())
+                    .for_each(|sum| *sum = sum.wrapping_add(count));
+            }
+        };
+        let own = &surveys[self.process.0];
+        for local in (0..own.objects.comms.len()).map(LocalComm).filter(|_| !own.expired.is_empty()) {
+            let Some((comm, messages)) = self.shared(local).zip(own.expired_on(local)) else { continue };
+            let mut counts = messages
+                .received
+                .iter()
+                .map(|&(source, tag, count)| ((source, tag), count.cast_signed().wrapping_neg()));
+            add(comm, messages.is_counted, &mut counts);
+        }
+        for from in self.queues {
+            let sender = &surveys[from.sender.0];
+            let Some((queue, _)) = sender.objects.queues.get_index(from.queue) else { continue };
+            let Some(messages) = sender.expired_on(queue.comm) else { continue };
+            let sent = messages.sent.iter().filter(|&&(peer, ..)| peer == queue.peer);
+            add(
+                from.comm,
+                messages.is_counted,
+                &mut sent.map(|&(_, tag, count)| ((from.rank, tag), count.cast_signed())),
+            );
+        }
+        all
+    }
+
+    /// The backlogs of the communicators that were in use before the recording began, and of those in `uncounted`.
+    fn backlogs(&self, uncounted: impl Iterator<Item = CommIndex>) -> io::Result<FxHashMap<CommIndex, Backlog>> {
         let found = (0..)
             .map(LocalComm)
             .zip(&self.matcher.surveys[self.process.0].objects.comms)
             .filter(|(_, comm)| comm.is_preexisting);
         let mut all: FxHashMap<_, _> =
             found.filter_map(|(local, _)| Some((self.shared(local)?, Backlog::default()))).collect();
+        all.extend(uncounted.map(|comm| (comm, Backlog::default())));
         for from in self.queues {
             let (Some(backlog), mut sends) = (all.get_mut(&from.comm), self.sends(from)) else { continue };
             let sender = self.matcher.tree.process(from.sender);
@@ -188,8 +226,14 @@ impl<'a> Receiver<'a> {
             inbox.known_until = comms.get(from.comm).known_until;
             inbox.queues.insert(from.rank, SendQueue::new(self.sends(from)));
         }
-        for (comm, backlog) in self.backlogs()? {
-            inboxes.entry(comm).or_default().start_with(&backlog);
+        let expired = self.expired();
+        let backlogs = self.backlogs(expired.iter().filter(|(_, counts)| counts.is_none()).map(|(&comm, _)| comm))?;
+        backlogs
+            .iter()
+            .for_each(|(&comm, backlog)| inboxes.entry(comm).or_default().start_with(backlog.lengths(), false));
+        for (comm, counts) in expired.into_iter().filter(|(comm, _)| !backlogs.contains_key(comm)) {
+            let lengths = counts.into_iter().flatten().map(|(channel, length)| (channel, Some(length)));
+            inboxes.entry(comm).or_default().start_with(lengths, true);
         }
         let mut places = vec![None; surveys[self.process.0].objects.comms.len()];
         self.for_each_receive(|posted| {

@@ -88,8 +88,8 @@ impl<'a> SendQueue<'a> {
         Ok(())
     }
 
-    pub fn skip_next(&mut self, tag: u32) {
-        *self.skips.entry(tag).or_default() += 1;
+    pub fn skip(&mut self, tag: u32, count: u64) {
+        *self.skips.entry(tag).or_default() += count;
     }
 
     pub fn finish(mut self) -> Received {

@@ -6,7 +6,7 @@ use super::{
     state::Replay,
 };
 use crate::call::{Call, Decoded, End, Function};
-use rtrace_probes::calls::{Arg, Role};
+use rtrace_probes::calls::{Arg, Mode, Role};
 
 impl Replay<'_> {
     /// Returns the call's actions. Those at its entry come first.
@@ -30,6 +30,7 @@ impl Replay<'_> {
 
     /// A handler returns `None` as soon as it is clear that the call has no further effect. The result is unused.
     fn dispatch(&mut self, call: &Decoded<'_>) -> Option<()> {
+        self.objects.now = call.call.enter;
         if call.signature.role != Role::Init
             && self.objects.init.is_none_or(|init| init.visibility == Visibility::Names)
         {
@@ -38,7 +39,14 @@ impl Replay<'_> {
         if !self.found.is_empty() {
             self.register_preexisting(call);
         }
+        if !self.expired.is_empty() {
+            self.count_expired_collectives(call.call.enter);
+        }
         match call.signature.role {
+            // The checkpoint has counted its message.
+            Role::Message | Role::MatchedProbe if call.call.is_expired() && call.signature.mode != Mode::Persistent => {
+                None
+            }
             Role::Message => self.message(call),
             Role::MatchedProbe => self.matched_probe(call),
             Role::MatchedReceive => self.matched_receive(call),

@@ -7,6 +7,7 @@ mod collectives;
 mod comms;
 mod completion;
 mod dispatch;
+mod expired;
 mod files;
 mod groups;
 mod handles;

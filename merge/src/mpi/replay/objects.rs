@@ -10,6 +10,7 @@ use rtrace_probes::{
     calls::Derivation,
     layout::{self, Checked, World},
 };
+use rtrace_spool::checkpoint::CommKey;
 use rustc_hash::FxBuildHasher;
 
 /// More ranks than any machine has. A larger size comes from a damaged spool, and must not be allocated.
@@ -99,6 +100,10 @@ pub struct Comm {
     pub failures: Vec<u64>,
     /// The communicator was in use before the recording began.
     pub is_preexisting: bool,
+    /// When the call that created it began.
+    pub created: u64,
+    /// The collectives before this number have expired, but for a few that a checkpoint has kept.
+    pub expired_collectives: u64,
 }
 
 impl Comm {
@@ -115,6 +120,17 @@ impl Comm {
             collectives: 0,
             failures: vec![],
             is_preexisting: false,
+            created: 0,
+            expired_collectives: 0,
+        }
+    }
+
+    pub fn key(&self) -> CommKey {
+        match self.origin {
+            Origin::World => CommKey::World,
+            Origin::Own => CommKey::Own,
+            Origin::Preexisting(context) => CommKey::Preexisting(context),
+            _ => CommKey::Created(self.created),
         }
     }
 }
@@ -170,6 +186,10 @@ pub struct Objects {
     /// The index of the queue that was used last.
     last_queue: usize,
     pub file_names: IndexSet<String>,
+    /// When the call that is being replayed began.
+    pub(super) now: u64,
+    /// If it is set, each collective that gets a number is added.
+    pub numbered: Option<Vec<CollectiveId>>,
 }
 
 impl Default for Objects {
@@ -184,6 +204,8 @@ impl Default for Objects {
             queues: IndexMap::default(),
             last_queue: 0,
             file_names: IndexSet::new(),
+            now: 0,
+            numbered: None,
         }
     }
 }
@@ -205,7 +227,7 @@ impl Objects {
     }
 
     pub(super) fn add(&mut self, comm: Comm) -> LocalComm {
-        self.comms.push(comm);
+        self.comms.push(Comm { created: self.now, ..comm });
         LocalComm(self.comms.len() - 1)
     }
 
@@ -219,6 +241,7 @@ impl Objects {
             collectives: 0,
             failures: vec![],
             is_preexisting: false,
+            expired_collectives: 0,
             ..parent
         })
     }
@@ -226,6 +249,7 @@ impl Objects {
     pub(super) fn next_collective(&mut self, comm: LocalComm) -> CollectiveId {
         let count = &mut self.comms[comm.0].collectives;
         *count += 1;
+        self.numbered.iter_mut().for_each(|all| all.push((comm, *count - 1)));
         (comm, *count - 1)
     }
 }

@@ -51,10 +51,20 @@ pub struct Requests(FxHashMap<u64, VecDeque<Request>>);
 
 impl Requests {
     pub fn add(&mut self, call: &Decoded<'_>, work: Option<Work>, template: Option<Template>) -> Option<()> {
+        // The call that completed it has expired too.
+        (template.is_some() || !call.call.is_expired()).then_some(())?;
         let (slot, template) = (call.word(Arg::NewHandle)?, template.map(Box::new));
         let request = Request { slot, work, template, is_cancelled: false };
         self.0.entry(call.output(Arg::NewHandle)?).or_default().push_back(request);
         Some(())
+    }
+
+    /// The number of the receive that the newest request with this handle has in progress.
+    pub fn receive_of(&self, handle: u64) -> Option<usize> {
+        match self.0.get(&handle)?.back()?.work? {
+            Work::Exchange(_, Some(receive)) | Work::Matched(receive, _) => Some(receive.number),
+            _ => None,
+        }
     }
 
     /// Calls `act` on the request that was stored in the named variable, or else on the oldest with that handle. `act`

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::call::Decoded;
 use rtrace_probes::calls::Arg;
-use rtrace_spool::Placement;
+use rtrace_spool::{Placement, checkpoint::Collectives};
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
 
@@ -51,6 +51,8 @@ pub struct Replay<'a> {
     pub(super) first_collectives: Option<&'a FirstCollectives>,
     /// Some rank may have used `MPI_COMM_WORLD` before the recording began.
     pub(super) may_have_missed: bool,
+    /// The expired collectives that have not been counted yet.
+    pub(super) expired: &'a [Collectives],
 }
 
 impl<'a> Replay<'a> {
@@ -74,6 +76,7 @@ impl<'a> Replay<'a> {
             found: FxHashMap::default(),
             first_collectives: None,
             may_have_missed: false,
+            expired: &[],
         }
     }
 
@@ -96,7 +99,7 @@ impl<'a> Replay<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn comm(&self, call: &Decoded<'_>, arg: Arg) -> LocalComm {
+    pub fn comm(&self, call: &Decoded<'_>, arg: Arg) -> LocalComm {
         self.comms.named_by(call, arg).unwrap_or(LocalComm::UNKNOWN)
     }
 

@@ -28,8 +28,9 @@ impl Resolver<'_> {
             let names =
                 locals.iter().filter_map(|&local| Some((self.worlds.member(local.0), self.local(local).name.clone()?)));
             let name = names.min().map(|(_, name)| name);
+            let expired = locals.iter().map(|&local| self.local(local).expired_collectives).max().unwrap_or(0);
             let comm = &mut self.comms.all[at];
-            comm.name = name;
+            (comm.name, comm.expired) = (name, expired);
             (comm.collectives, comm.known_until) = (collectives.unwrap_or(0), known_until.unwrap_or(0));
         }
         self.comms

@@ -38,6 +38,8 @@ pub struct SharedComm {
     pub representative: Local,
     /// The number of leading collectives that all members recorded, apart from those in `incomplete`.
     pub(super) collectives: u64,
+    /// Those before this number have expired in some member.
+    pub(super) expired: u64,
     pub(super) incomplete: FxHashSet<u64>,
     /// Until this time all sends of all members are known.
     pub known_until: u64,
@@ -55,7 +57,7 @@ impl SharedComm {
 
     /// Whether all members recorded the collective with this number.
     pub fn is_complete(&self, collective: u64) -> bool {
-        collective < self.collectives && !self.incomplete.contains(&collective)
+        (self.expired..self.collectives).contains(&collective) && !self.incomplete.contains(&collective)
     }
 }
 

@@ -61,6 +61,7 @@ impl<'a> Resolver<'a> {
             name: None,
             representative,
             collectives: 0,
+            expired: 0,
             incomplete,
             known_until: 0,
         });

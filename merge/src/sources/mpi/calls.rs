@@ -37,12 +37,23 @@ fn frame_at(place: u64) -> Frame {
     Frame { place, subject: 0, goroutine: 0 }
 }
 
+/// The polls are taken to be spread evenly.
+fn part_since(polls: &Polls, since: u64) -> Option<Polls> {
+    if polls.first >= since {
+        return Some(*polls);
+    }
+    let share = polls.last.checked_sub(since)? as f64 / (polls.last - polls.first) as f64;
+    let (count, busy) = ((f64::from(polls.count) * share).ceil() as u32, (polls.busy as f64 * share) as u64);
+    Some(Polls { first: since, count, busy, ..*polls })
+}
+
 impl<'a> Calls<'a> {
     pub fn new(context: ProcessContext<'a>, refs: &'a Refs) -> Self {
         let ProcessContext { job, process, .. } = context;
         let (tree, index) = (&job.input.tree, process.index);
         let mut replay = Replay::new(&tree.program(index).placement, Some(job.comms.neighbours(index)));
         replay.attach(tree, process.attach.as_ref(), &job.surveys[index.0].first_collectives);
+        replay.resume(job.input.expired(process));
         let (records, sites) = (Records::new(context, refs), Sites::new(context, refs));
         Self {
             refs,
@@ -69,7 +80,10 @@ impl<'a> Calls<'a> {
         }
         let site = self.sites.of(call);
         if !call.is_hidden() {
-            let events = timeline.edge(call.start())?;
+            let (is_cut, events) = (call.enter < timeline.since, timeline.edge(call.start())?);
+            if is_cut {
+                events.attribute(Attribute::BeginUnseen.into(), 1)?;
+            }
             site.name.map_or(Ok(()), |name| events.text_attribute(Attribute::Caller.into(), name))?;
             events.enter(call.enter, site.region)?;
         }
@@ -94,12 +108,13 @@ impl<'a> Calls<'a> {
             self.records.write(&mut timeline.location, call, action)?;
         }
         if !call.is_hidden() {
+            let time = call.leave.saturating_sub(call.enter.max(timeline.since));
             let (site, events) = (self.sites.current(), timeline.edge(call.finish())?);
             if !matches!(call.end, End::Returned(_)) {
                 events.attribute(Attribute::EndUnseen.into(), 1)?;
             }
             events.leave(call.leave, site.region)?;
-            (site.calls, site.time) = (site.calls + 1, site.time.saturating_add(call.leave.saturating_sub(call.enter)));
+            (site.calls, site.time) = (site.calls + 1, site.time.saturating_add(time));
             self.escaped += u64::from(call.end == End::Escaped);
         }
         if self.is_nested {
@@ -114,6 +129,7 @@ impl<'a> Calls<'a> {
     }
 
     pub fn polls(&mut self, timeline: &mut Timeline<'a>, polls: &Polls) -> Result<()> {
+        let Some(polls) = &part_since(polls, timeline.since) else { return Ok(()) };
         let region = self.refs.poll_regions[&polls.functions];
         let attributes = [(Attribute::Polls, polls.count.into()), (Attribute::PollTime, polls.busy)];
         timeline.close_expired(polls.first)?;
@@ -127,7 +143,9 @@ impl<'a> Calls<'a> {
     /// continues at its return address.
     pub fn enter_blocked(&mut self, timeline: &mut Timeline<'a>) -> Result<()> {
         let (context, nth, moment) = (timeline.context, timeline.location.nth, timeline.later(0));
-        let Some(blocked) = &context.thread(nth).blocked else { return Ok(()) };
+        // A call that has returned since, and expired, has left no sign of that but the time of its end.
+        let has_expired = context.thread(nth).kept.as_ref().is_some_and(|&(_, counted_until)| counted_until > 0);
+        let Some(blocked) = context.thread(nth).blocked.as_ref().filter(|_| !has_expired) else { return Ok(()) };
         let events = timeline.location.at(moment.time)?;
         let numbers = [
             (Attribute::BeginUnseen, Some(1)),

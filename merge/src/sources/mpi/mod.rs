@@ -115,7 +115,7 @@ impl Source for Mpi {
             && summary.losses.is_empty()
             && tree.is_whole()
             && !tree.is_attached()
-            && !surveys.iter().any(|survey| survey.has_hidden_calls)
+            && !surveys.iter().any(|survey| survey.has_hidden_calls || survey.since > 0)
             && surveys
                 .iter()
                 .all(|survey| survey.objects.init.is_none_or(|init| init.visibility == Visibility::Objects))

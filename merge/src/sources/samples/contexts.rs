@@ -35,6 +35,24 @@ impl<'a> HostStacks<'a> {
         }
     }
 
+    /// The names of the stack's functions, innermost first.
+    pub fn functions_in(&self, stack: u32) -> impl Iterator<Item = String> {
+        let entry = |number: u32| Some((number, *self.stacks.get(number as usize)?));
+        let callers =
+            std::iter::successors(entry(stack), move |&(own, (caller, _))| entry(caller.filter(|&it| it < own)?));
+        let name = |Position(function, _): &Position| Some(self.functions.get(*function as usize)?.name.clone());
+        callers.flat_map(move |(_, (_, frame))| match (self.frames.get(frame as usize), self.names.get(&frame)) {
+            (Some(SampledFrame::Named(position)), _) => name(position).into_iter().collect(),
+            (_, Some(positions)) => positions.iter().rev().filter_map(name).collect(),
+            (Some(&SampledFrame::Code(file, address)), None) => vec![self.address_name(file, address)],
+            (None, None) => vec![],
+        })
+    }
+
+    fn address_name(&self, file: u32, address: u64) -> String {
+        format!("{}+{address:#x}", self.file(file).rsplit('/').next().unwrap_or_default())
+    }
+
     fn file(&self, number: u32) -> &'a str {
         self.files.get(number as usize).copied().unwrap_or_default()
     }
@@ -73,8 +91,7 @@ impl Contexts {
                 (SampledFrame::Named(position), _) => std::slice::from_ref(position),
                 (_, Some(positions)) => positions,
                 (&SampledFrame::Code(file, address), None) => {
-                    let path = host.file(file);
-                    let name = format!("{}+{address:#x}", path.rsplit('/').next().unwrap_or_default());
+                    let (path, name) = (host.file(file), host.address_name(file, address));
                     let region = Region::new(&name, Paradigm::SAMPLING, RegionRole::FUNCTION);
                     let region = Region { description: describe(Owner::Library, path), ..region };
                     return vec![(registry.add_region(region), SourceLineRef::NONE)];

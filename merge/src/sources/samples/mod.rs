@@ -3,6 +3,8 @@
 
 mod contexts;
 
+pub use contexts::HostStacks;
+
 use crate::{
     job::Job,
     output::{DefinitionWriter, Interleaved, Parameter, ProcessContext, Registry, Timeline},
@@ -11,7 +13,7 @@ use crate::{
     tree::{SampleStream, Thread},
 };
 use anyhow::Result;
-use contexts::{Contexts, HostStacks};
+use contexts::Contexts;
 use rtrace_otf2::{AttributeRef, CallingContextRef, Events, ParameterRef, Type};
 use rtrace_probes::layout::{Activity, Sample};
 use rtrace_spool::{Event, EventBuffer, Frame, Stamped};
@@ -124,7 +126,12 @@ impl Series<'_> {
         let stacks = &self.defined.by_stack[self.context.process.host];
         let context = *stacks.get(sample.stack as usize).filter(|&&context| context != CallingContextRef::NONE)?;
         let parameter = *self.defined.parameters.get(usize::from(activity))?;
-        self.context.is_on(time).then_some((time, parameter, context, sample.nanoseconds))
+        (time >= self.context.host.since() && self.context.is_on(time)).then_some((
+            time,
+            parameter,
+            context,
+            sample.nanoseconds,
+        ))
     }
 }
 
