@@ -48,6 +48,7 @@ impl Tracing {
         Ok(Options {
             probes: Probes::Uprobes,
             membership: None,
+            date_offset: None,
             on_hang: None,
             may_do_without_ebpf: false,
             selection: self.selection(user)?,
@@ -91,7 +92,8 @@ impl Attach {
         let options = self.tracing.options(user)?;
         if let Some(language) = self.tracing.lang.iter().find(|language| language.is_in_process()) {
             bail!(
-                "--lang {} needs a library that is loaded when the process starts; use `rtrace run`, or attach without it",
+                "--lang {} records every call, and so must be there when the process starts; use `rtrace run`, or attach \
+                 without it, and the samples name the language's functions",
                 language.name()
             );
         }

@@ -30,3 +30,10 @@ pub struct Frame {
     /// The line being executed; 0 if unknown.
     pub line: u32,
 }
+
+impl Frame {
+    /// Whether it is the `sleep` of a language that waits for something else meanwhile, with a time limit.
+    pub fn is_sleep(&self) -> bool {
+        self.function.name.ends_with("Sys.sleep") || self.function.name.starts_with("java.lang.Thread.sleep")
+    }
+}

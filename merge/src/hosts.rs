@@ -3,7 +3,7 @@
 use crate::{call::CallTable, clock::Clock, functions::Functions};
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
-use rtrace_spool::{Metadata, Spool, checkpoint::Checkpoint};
+use rtrace_spool::{DateOffset, Metadata, Spool, checkpoint::Checkpoint};
 use std::{collections::BTreeSet, path::PathBuf};
 
 pub struct Host {
@@ -16,6 +16,8 @@ pub struct Host {
     pub started: u64,
     /// Converts the host's times to dates, according to its own wall clock.
     pub wall: Clock,
+    /// How far those may be off, where `attach --job` has measured and corrected the clock.
+    pub wall_error: u64,
 }
 
 impl Host {
@@ -34,7 +36,7 @@ impl Host {
     }
 
     pub fn new(spool: Spool) -> Self {
-        let (mut name, mut job, mut dates) = (None, None, vec![]);
+        let (mut name, mut job, mut dates, mut offset) = (None, None, vec![], DateOffset { ahead: 0, error: 0 });
         for entry in &spool.metadata {
             match entry {
                 Metadata::Started { host, time, date } => {
@@ -42,10 +44,12 @@ impl Host {
                     dates.push((*time, *date));
                 }
                 &Metadata::Date { time, date } => dates.push((time, date)),
+                &Metadata::DateOffset(measured) => offset = measured,
                 Metadata::Job { id, host, .. } => (job, name) = (Some(id.clone()), Some(host.clone())),
                 _ => {}
             }
         }
+        dates.iter_mut().for_each(|(_, date)| *date = date.saturating_sub_signed(offset.ahead));
         let [first, last] = [dates.first(), dates.last()].map(|pair| pair.copied().unwrap_or_default());
         let (calls, functions) = (CallTable::new(&spool.metadata), Functions::new(&spool.metadata));
         Self {
@@ -55,6 +59,7 @@ impl Host {
             name: name.unwrap_or_default(),
             job,
             started: first.0,
+            wall_error: offset.error,
             wall: Clock::from_dates(first, last),
         }
     }

@@ -1,6 +1,7 @@
 //! What every stage of the merge reads: the spools and the process tree.
 
 use crate::{
+    clock::ATTACHED_SKEW,
     hosts::{self, Host},
     tree::{Process, Tree},
 };
@@ -47,6 +48,12 @@ impl<'a> Input<'a> {
     /// What a checkpoint of `--last` has on the process's MPI calls.
     pub fn expired(&self, process: &Process) -> Option<&ProcessState> {
         self.host(process).checkpoint()?.processes.iter().find(|state| state.process == process.threads[0].id.0)
+    }
+
+    /// After an attach: how far two hosts' dates may differ, in nanoseconds.
+    pub fn skew(&self) -> u64 {
+        let error = self.hosts.iter().map(|host| host.wall_error).max().unwrap_or(0);
+        error.min(1 << 60).saturating_mul(2).max(ATTACHED_SKEW)
     }
 
     /// The metadata of all hosts.

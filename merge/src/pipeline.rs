@@ -49,7 +49,7 @@ pub fn merge(spools: &[PathBuf], folder: &Path, options: Options, progress: &(dy
     };
     let mut found = survey_and_resolve(&vec![FirstCollectives::default(); input.tree.processes.len()])?;
     // After an attach, communicators can be resolved fully only once it is known which collectives belong together.
-    if let Some(first_collectives) = alignment::align(&input.tree, &found.0.mpi, &found.2) {
+    if let Some(first_collectives) = alignment::align(input, &found.0.mpi, &found.2) {
         info!("aligned the collectives of the attached processes");
         found = survey_and_resolve(&first_collectives)?;
     }

@@ -38,6 +38,7 @@ pub use options::{Job, Membership, Metric, Options, Probes};
 pub use process::children_of;
 pub use rtrace_binary::elf::DebugFiles;
 pub use rtrace_daemon::requirements;
+pub use rtrace_spool::DateOffset;
 pub use sampling::Setup as Sampling;
 pub use select::{Language, MessageKinds, Pattern, Selection, UsdtRule};
 pub use session::{Recorder, Recording};

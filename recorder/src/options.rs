@@ -2,7 +2,7 @@
 
 use crate::{inspect::OnHang, select::Selection, spool::Last};
 use nix::unistd::Pid;
-use rtrace_spool::Metadata;
+use rtrace_spool::{DateOffset, Metadata};
 
 /// Which kinds of probe a recording may use, if it has eBPF.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,6 +40,7 @@ pub struct Options {
     /// An empty list asks for the defaults.
     pub metrics: Option<Vec<Metric>>,
     pub membership: Option<Membership>,
+    pub date_offset: Option<DateOffset>,
     pub on_hang: Option<OnHang>,
 }
 

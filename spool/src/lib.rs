@@ -21,8 +21,8 @@ pub use calls::{Calls, Unwritten};
 pub use event::{Body, Event, EventBuffer, Stamped, Text, Words};
 pub use format::{MAX_FRAME_BYTES, Stream, ThreadId};
 pub use metadata::{
-    Blocked, Comm, Function, Language, Launch, MessageKind, Metadata, Metric, Placement, Role, Source, Subject, Total,
-    World,
+    Blocked, Comm, CommObject, DateOffset, Function, Intercomm, Language, Launch, MessageKind, Metadata, Metric,
+    Placement, Role, Source, Subject, Total, World,
 };
 pub use packing::StreamUnpacker;
 pub use reader::{Boundary, Error, Frame, Spool, copy_live};

@@ -21,6 +21,7 @@ pub enum Metadata {
         time: u64,
         date: u64,
     },
+    DateOffset(DateOffset),
     /// This spool is one of several that belong to a job. The recorder writes the entry again at the end, when it may
     /// know more of the job's hosts.
     Job {
@@ -169,6 +170,13 @@ pub enum Metadata {
     },
 }
 
+/// In nanoseconds: how far the host's wall clock is ahead of the one on which `attach --job` was run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DateOffset {
+    pub ahead: i64,
+    pub error: u64,
+}
+
 /// A process has started a program.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
@@ -252,6 +260,28 @@ pub struct World {
     pub self_handle: u64,
     /// The other intracommunicators.
     pub others: Vec<Comm>,
+    #[serde(default)]
+    pub intercomms: Vec<Intercomm>,
+    #[serde(default)]
+    pub objects: Vec<CommObject>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Intercomm {
+    /// Its context is the same in both groups.
+    pub local: Comm,
+    pub remote_size: u32,
+    pub remote_leader: u64,
+}
+
+/// A window or a file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CommObject {
+    pub handle: u64,
+    /// The handle of a communicator with the same members. As a rule the library has made it for this object.
+    pub comm: u64,
+    /// The name, if it is a file.
+    pub file: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

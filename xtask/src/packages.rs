@@ -88,11 +88,12 @@ pub fn install(project: &Project, lists: &[&[&str]]) -> Result<()> {
 /// Packages from PyPI, for Debian's Python. The tests need none of their dependencies.
 const WHEELS: &[&str] = &["mpi4py==4.1.2", "perfetto==0.59.1", "protobuf~=6.33", "pyarrow==27.0.0", "systemds==3.4.0"];
 const INTEL_MPI: &[&str] = &["impi-rt==2021.19.3", "impi-devel==2021.19.0"];
-const ENVIRONMENTS: [(&str, &str); 7] = [
+const ENVIRONMENTS: [(&str, &str); 8] = [
     ("openmpi", "openmpi=5"),
     ("mpich", "mpich=5"),
     ("mpich3", "mpich=3.4"),
     ("mvapich", "mvapich=4"),
+    ("java", "openjdk=25"),
     ("r", "r-base=4.5"),
     ("python3.12", "python=3.12"),
     ("python", "python=3.15"),

@@ -1,5 +1,6 @@
 //! Jobs on many hosts. The cluster's own launcher starts rtrace on each host, and a folder is all that the hosts share.
 
+mod clocks;
 mod exec;
 mod hook;
 mod injection;

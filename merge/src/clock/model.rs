@@ -2,7 +2,7 @@
 
 /// The greatest difference between the rates of two working clocks.
 pub const MAX_DRIFT: f64 = 1e-3;
-/// How closely wall clocks must agree after an attach, when only the times show which calls belong together.
+/// The least by which dates are taken to differ after an attach, when only the times show which calls belong together.
 pub const ATTACHED_SKEW: u64 = 10_000_000;
 
 /// Two or more of a host's times, ascending, each with its offset from the common clock. Offsets are interpolated

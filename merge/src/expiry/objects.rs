@@ -123,9 +123,9 @@ impl ObjectCalls {
         let is_kept = self.mark(objects, in_use);
         let kept: Vec<_> =
             self.candidates.into_iter().zip(is_kept).filter_map(|(it, is_kept)| is_kept.then_some(it)).collect();
-        let given = (1..objects.comms.len())
-            .map(LocalComm)
-            .filter(|&comm| !matches!(objects.comm(comm).key(), CommKey::Created(_)));
+        let given = (1..objects.comms.len()).map(LocalComm).filter(|&comm| {
+            objects.comm(comm).is_preexisting || !matches!(objects.comm(comm).key(), CommKey::Created(_))
+        });
         // For each communicator: the last kept call that concerns it, and the number of the collective after that.
         let mut reached: FxHashMap<_, _> = given.map(|comm| (comm, (0, 0))).collect();
         let mut gaps = vec![];

@@ -6,21 +6,22 @@
 //! is used, which is the true one if the receivers catch up with the senders at least once.
 
 use crate::{
-    clock::ATTACHED_SKEW,
+    input::Input,
     mpi::{
         observation::{Observation, SAMPLE},
         replay::{FirstCollective, FirstCollectives},
         resolve::{Comms, Local},
         survey::Survey,
     },
-    tree::{ProcessIndex, Tree},
+    tree::ProcessIndex,
 };
 use rustc_hash::FxHashMap;
 
 const MAX_SHIFT: i64 = SAMPLE as i64;
 
 /// Returns where each process's first collectives lie, or `None` if no communicator was in use before the recording.
-pub fn align(tree: &Tree, surveys: &[Survey], comms: &Comms) -> Option<Vec<FirstCollectives>> {
+pub fn align(input: &Input<'_>, surveys: &[Survey], comms: &Comms) -> Option<Vec<FirstCollectives>> {
+    let (tree, skew) = (&input.tree, input.skew().cast_signed());
     let mut members: FxHashMap<_, Vec<(Local, &[Observation])>> = FxHashMap::default();
     for (process, survey) in (0..).map(ProcessIndex).zip(surveys) {
         for (&comm, observations) in &survey.observations {
@@ -39,7 +40,7 @@ pub fn align(tree: &Tree, surveys: &[Survey], comms: &Comms) -> Option<Vec<First
             == tree.process(leader).host
         {
             _ if process == leader => Some(0),
-            is_here => shift(reference, own, if is_here { 0 } else { ATTACHED_SKEW.cast_signed() }),
+            is_here => shift(reference, own, if is_here { 0 } else { skew }),
         };
         let shifts: Option<Vec<i64>> = all.iter().map(shift_of).collect();
         let least = shifts.iter().flatten().copied().min().unwrap_or(0);

@@ -1,7 +1,7 @@
 //! Synchronises the hosts' clocks by their messages and collectives.
 
 use crate::{
-    clock::{ATTACHED_SKEW, Clocks, Evidence, fit},
+    clock::{Clocks, Evidence, fit},
     input::Input,
     mpi::{
         matching::{Matcher, Verdicts},
@@ -27,7 +27,7 @@ pub fn match_and_fit(input: &Input<'_>, matcher: Matcher<'_>) -> io::Result<(Vec
         let ends = (0..).zip(&input.tree.recordings).map(|(nth, recording)| clocks.global(nth, recording.stopped));
         Evidence::over(starts.min().unwrap_or(0)..ends.max().unwrap_or(0), windows)
     };
-    let most_slack = if input.tree.is_attached() { ATTACHED_SKEW } else { u64::MAX };
+    let most_slack = if input.tree.is_attached() { input.skew() } else { u64::MAX };
     let mut slack = most_slack;
     if input.tree.is_attached() {
         clocks = fit(&clocks, observe(matcher, &clocks, blank(&clocks, 1))?);

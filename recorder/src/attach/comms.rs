@@ -1,16 +1,17 @@
 //! Reads the communicators of a running process. Each layout is first checked on `MPI_COMM_WORLD` and `MPI_COMM_SELF`.
 
-use super::mpich::Pool;
+use super::{mpich::Pool, objects};
 use crate::{
     mpi::layouts::{self, Symbols},
-    process::Memory,
+    process::{Mapping, Memory},
 };
+use nix::unistd::Pid;
 use rtrace_binary::elf::Image;
 use rtrace_probes::{
     abi::{Abi, Predefined},
     layout::{Address, Addressing, Field, Library},
 };
-use rtrace_spool::{Comm, World};
+use rtrace_spool::{Comm, CommObject, Intercomm, World};
 use std::ffi::CStr;
 
 /// More than any library allows, so a larger count means that the layout is wrong.
@@ -29,6 +30,8 @@ pub struct Mpi {
     library: Library,
     /// Open MPI's list of its communicators.
     table: Address,
+    /// Its lists of windows and of files.
+    object_tables: [Address; 2],
     /// Open MPI's free lists of send and receive requests.
     request_lists: [Address; 2],
 }
@@ -65,7 +68,8 @@ impl Mpi {
         let library = abi.map_or_else(zerocopy::FromZeros::new_zeroed, |abi| layouts::describe(image, &symbols, abi));
         let address = |name| layouts::address_of(image, &symbols, Predefined::AddressOf(name));
         let request_lists = ["mca_pml_base_send_requests", "mca_pml_base_recv_requests"].map(address);
-        Some(Self { abi, library, table: address("ompi_mpi_communicators"), request_lists })
+        let object_tables = ["ompi_mpi_windows", "ompi_file_f_to_c_table"].map(address);
+        Some(Self { abi, library, table: address("ompi_mpi_communicators"), object_tables, request_lists })
     }
 
     pub fn request_lists(&self, memory: &Memory, bias: u64) -> Vec<u64> {
@@ -85,10 +89,48 @@ impl Mpi {
             abi => reader.mpich(bias, abi == Abi::Standard),
         }
     }
+
+    /// The process's windows and files. Finding those takes longer than `world`. `library` is where this is mapped.
+    pub fn objects(
+        &self,
+        pid: Pid,
+        memory: &Memory,
+        (library, bias): (&Mapping, u64),
+        world: &World,
+    ) -> Vec<CommObject> {
+        let comms = || world.others.iter().map(|comm| comm.handle);
+        match self.abi {
+            Some(Abi::OpenMpi) => {
+                let table = resolve(memory, bias, self.table);
+                let Some(at) = table.and_then(|table| find_entries(memory, table, world.world.handle)) else {
+                    return vec![];
+                };
+                let entries = |list| resolve(memory, bias, list).map_or(vec![], |list| entries(memory, list, at));
+                let [windows, files] = self.object_tables.map(entries);
+                let comms = comms().chain([world.world.handle, world.self_handle]).collect();
+                objects::of_open_mpi(memory, &comms, self.library.size.via.into(), &windows, &files)
+            }
+            Some(Abi::Standard) | None => vec![],
+            Some(_) => objects::of_mpich(pid, memory, library, &comms().collect()),
+        }
+    }
 }
 
 fn resolve(memory: &Memory, bias: u64, Address { value, addressing }: Address) -> Option<u64> {
     if addressing == Addressing::INDIRECT { memory.read(bias, value) } else { bias.checked_add(value) }
+}
+
+/// In one of Open MPI's lists: the index of the word that points to the entries, of which `first` is the first.
+fn find_entries(memory: &Memory, list: u64, first: u64) -> Option<usize> {
+    let words: [u64; 32] = memory.read(list, 0)?;
+    (3..words.len()).find(|&at| memory.read(words[at], 0) == Some(first))
+}
+
+/// The list's length is three words before the pointer to its entries. A free entry is 0.
+fn entries(memory: &Memory, list: u64, at: usize) -> Vec<u64> {
+    let Some([length, _, _, start]) = memory.read::<[u64; 4]>(list, 8 * (at as u64 - 3)) else { return vec![] };
+    let bytes = memory.bytes_up_to(start, 8 * (length as u32).min(MAX_COMMS) as usize);
+    bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect()
 }
 
 fn candidates(library: &Library, bias: u64) -> impl Iterator<Item = u64> {
@@ -101,13 +143,20 @@ impl Reader<'_> {
         self.memory.read(owner, field.offset.into())
     }
 
-    fn comm(&self, object: u64, handle: u64, context: u32) -> Option<Comm> {
+    /// With the size of the remote group.
+    fn any_comm(&self, object: u64, handle: u64, context: u32) -> Option<(Comm, u32)> {
         let [rank, size, remote_size] =
             [self.library.rank, self.library.size, self.library.remote_size].map(|at| self.field(object, at));
         let name = self.name.and_then(|name| name.read(self.memory, object));
         let comm =
             Comm { handle, context, rank: rank?, size: size?, leader: 0, name: name.filter(|name| !name.is_empty()) };
-        (comm.rank < comm.size && remote_size == size).then_some(comm)
+        (comm.rank < comm.size).then_some((comm, remote_size?))
+    }
+
+    fn comm(&self, object: u64, handle: u64, context: u32) -> Option<Comm> {
+        self.any_comm(object, handle, context)
+            .filter(|(comm, remote_size)| comm.size == *remote_size)
+            .map(|(comm, _)| comm)
     }
 
     /// Checks the layout on `own`, the object of `MPI_COMM_SELF`, and finds the offset of the name. Then reads `world`,
@@ -128,26 +177,23 @@ impl Reader<'_> {
         let has_names = self
             .open_mpi_member(group(handle, library.size)?, world.rank)
             .is_some_and(|name| name >> 32 == u64::from(world.rank));
-        let leader = |object| self.open_mpi_member(group(object, library.size)?, 0).filter(|_| has_names);
+        let leader = |object, field| self.open_mpi_member(group(object, field)?, 0).filter(|_| has_names);
+        let world = Comm { leader: leader(handle, library.size).unwrap_or(0), ..world };
 
-        // The list's length is three words before the pointer to its entries. The first entry is `MPI_COMM_WORLD`.
-        let list = resolve(table).and_then(|table| {
-            let words: [u64; 32] = memory.read(table, 0)?;
-            let at = (3..words.len()).find(|&at| memory.read(words[at], 0) == Some(handle))?;
-            Some((words[at], (words[at - 3] as u32).min(MAX_COMMS)))
-        });
-        let other = |(entries, context): (u64, u32)| {
-            let object: u64 = memory.read(entries, 8 * u64::from(context))?;
-            let comm = self.comm(object, object, context).filter(|_| object != self_handle)?;
-            let is_intra = group(object, library.size) == group(object, library.remote_size);
-            is_intra.then(|| Comm { leader: leader(object).unwrap_or(0), ..comm })
-        };
-        let entries = list.into_iter().flat_map(|(entries, length)| (1..length).map(move |context| (entries, context)));
-        Some(World {
-            world: Comm { leader: leader(handle).unwrap_or(0), ..world },
-            self_handle,
-            others: entries.filter_map(other).collect(),
-        })
+        let list = resolve(table).and_then(|table| Some(entries(memory, table, find_entries(memory, table, handle)?)));
+        let (mut others, mut intercomms) = (vec![], vec![]);
+        for (context, object) in
+            (0..).zip(list.unwrap_or_default()).filter(|(_, object)| ![0, handle, self_handle].contains(object))
+        {
+            let Some((comm, remote_size)) = self.any_comm(object, object, context) else { continue };
+            let local = Comm { leader: leader(object, library.size).unwrap_or(0), ..comm };
+            if group(object, library.size) == group(object, library.remote_size) {
+                others.push(local);
+            } else if let Some(remote_leader) = leader(object, library.remote_size) {
+                intercomms.push(Intercomm { local, remote_size, remote_leader });
+            }
+        }
+        Some(World { world, self_handle, others, intercomms, objects: vec![] })
     }
 
     /// The process name of a group's member. This mirrors `ompi_member` in the probes.
@@ -186,12 +232,29 @@ impl Reader<'_> {
                 all.take_while(|&(object, handle)| memory.read(object, 0) == Some(handle))
             },
         );
-        let other = |(object, handle): (u64, u32)| {
+        let (mut others, mut intercomms) = (vec![], vec![]);
+        let mut add = |(object, handle): (u64, u32)| {
             memory.read::<i32>(object, 4).filter(|&references| references > 0)?;
-            let context: u16 = memory.read(object, 2 * context_offset? as u64)?;
-            let comm = self.comm(object, if is_standard { object } else { handle.into() }, context.into())?;
-            Some(Comm { leader: layout.as_ref()?.leader(object, &comm, world.rank, memory)?, ..comm })
+            // The two groups of an intercommunicator send with the context with which the other receives.
+            let [sends, receives]: [u16; 2] = memory.read(object, 2 * context_offset? as u64)?;
+            let (comm, remote_size) =
+                self.any_comm(object, if is_standard { object } else { handle.into() }, sends.into())?;
+            let layout = layout.as_ref()?;
+            match layout.leader(object, &comm, world.rank, memory).filter(|_| comm.size == remote_size) {
+                Some(leader) => others.push(Comm { leader, ..comm }),
+                None => {
+                    let [leader, remote_leader] = layout.leaders(object, &comm, world.rank, memory)?;
+                    let local = Comm {
+                        leader,
+                        context: u32::from(sends.min(receives)) << 16 | u32::from(sends.max(receives)),
+                        ..comm
+                    };
+                    intercomms.push(Intercomm { local, remote_size, remote_leader });
+                }
+            }
+            Some(())
         };
-        Some(World { others: objects.filter_map(other).collect(), world, self_handle })
+        objects.for_each(|object| _ = add(object));
+        Some(World { world, self_handle, others, intercomms, objects: vec![] })
     }
 }

@@ -6,6 +6,7 @@ mod files;
 mod injection;
 mod library;
 mod mpich;
+mod objects;
 mod processes;
 mod safe_point;
 

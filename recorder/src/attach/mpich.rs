@@ -11,6 +11,7 @@ const STRIDE: u32 = 5;
 const BLOCKS: u32 = 7;
 const TABLE: u32 = 8;
 const OWN_TABLE: u32 = 9;
+const MAP_BYTES: u64 = 40;
 const GROUP_KIND: u32 = 2;
 
 /// A pool of objects. This mirrors `read_pool` in the probes.
@@ -90,15 +91,28 @@ impl Layout {
             Self::Map(at) => at,
             Self::Groups(at) => return memory.read::<u64>(object, at + 8).filter(|&remote| remote == 0),
         };
-        let [form, _, _, offset, stride, block]: [u32; 6] = memory.read(object, at)?;
-        let member = |rank: u32| match form {
-            DIRECT => Some(rank),
-            OFFSET => offset.checked_add(rank),
-            STRIDE => offset.checked_add(rank.checked_mul(stride)?),
-            BLOCKS => offset.checked_add(rank.checked_div(block)?.checked_mul(stride)?)?.checked_add(rank % block),
-            TABLE | OWN_TABLE => memory.read(memory.read(object, at + 32)?, 4 * u64::from(rank)),
-            _ => None,
-        };
-        (member(comm.rank)? == own_world_rank).then_some(u64::from(member(0)?) + 1)
+        first_in_map(object.checked_add(at)?, Some((comm.rank, own_world_rank)), memory)
     }
+
+    /// What `leader` gives for the two groups of an intercommunicator. The local group's map follows the remote one's.
+    pub fn leaders(&self, object: u64, comm: &Comm, own_world_rank: u32, memory: &Memory) -> Option<[u64; 2]> {
+        let &Self::Map(at) = self else { return None };
+        let local = first_in_map(object.checked_add(at + MAP_BYTES)?, Some((comm.rank, own_world_rank)), memory)?;
+        Some([local, first_in_map(object + at, None, memory)?])
+    }
+}
+
+/// One more than the world rank of rank 0. The map must take the first of `known` to the second.
+fn first_in_map(map: u64, known: Option<(u32, u32)>, memory: &Memory) -> Option<u64> {
+    let [form, table, _, offset, stride, block]: [u32; 6] = memory.read(map, 0)?;
+    // Each regular form has an even twin, for processes of the world with the number `table`.
+    let member = |rank: u32| match if form < TABLE && table == 0 { form | 1 } else { form } {
+        DIRECT => Some(rank),
+        OFFSET => offset.checked_add(rank),
+        STRIDE => offset.checked_add(rank.checked_mul(stride)?),
+        BLOCKS => offset.checked_add(rank.checked_div(block)?.checked_mul(stride)?)?.checked_add(rank % block),
+        TABLE | OWN_TABLE => memory.read(memory.read(map, 32)?, 4 * u64::from(rank)),
+        _ => None,
+    };
+    known.is_none_or(|(rank, world_rank)| member(rank) == Some(world_rank)).then_some(u64::from(member(0)?) + 1)
 }

@@ -19,7 +19,7 @@ use anyhow::{Context, Result, bail};
 use nix::unistd::Pid;
 use rtrace_daemon::protocol::{Reply, Request, Thread};
 use rtrace_probes::layout::Hazard;
-use rtrace_spool::Metadata;
+use rtrace_spool::{Metadata, World};
 use rustix::process::{PidfdFlags, pidfd_open};
 use std::os::fd::AsFd;
 use tracing::{debug, info};
@@ -69,14 +69,18 @@ fn analyse_files(handler: &mut StopHandler<'_>, roots: &[Pid], files: &mut Files
 fn attach_running(handler: &mut StopHandler<'_>, pid: Pid, threads: &[&Thread], files: &mut Files) {
     let SessionContext { spool, symbolizer, .. } = handler.context.session;
     let ((loaded, missing), memory) = (files.loaded_by(pid), Memory::of(pid));
-    let library = loaded.iter().find_map(|file| Some((file.parsed.mpi.as_ref()?, file.bias)));
+    let library = loaded.iter().find_map(|file| Some((file.parsed.mpi.as_ref()?, file)));
+    let world = library.and_then(|(mpi, file)| {
+        let world = mpi.world(&memory, file.bias)?;
+        Some(World { objects: mpi.objects(pid, &memory, (&file.mapping, file.bias), &world), ..world })
+    });
     let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
     spool.write_metadata(&Metadata::Attached {
         pid: pid.as_raw().cast_unsigned(),
         time: now(),
         program: program.to_string_lossy().trim_end_matches(" (deleted)").into(),
         has_mpi: library.is_some(),
-        world: library.and_then(|(mpi, bias)| mpi.world(&memory, bias)),
+        world,
     });
     spool.write_metadata(&Metadata::Launch(describe_launch(pid)));
     handler.tell_sources(pid, ProcessEvent::Started { parent: None });

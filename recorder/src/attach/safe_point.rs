@@ -24,7 +24,6 @@ const INTERVAL: Duration = Duration::from_micros(200);
 const IDLE_TIMEOUT: Duration = Duration::from_millis(200);
 /// The frames of the C library that start a thread, and of a C++ or OpenMP runtime after them.
 const MAX_START_FRAMES: usize = 3;
-const OPENMP_RUNTIMES: [&str; 3] = ["/libgomp", "/libomp", "/libiomp"];
 
 /// The calling thread is the tracer.
 pub fn stop_at_safe_point(pid: Pid, memory: &Memory, modules: &Mutex<Modules>) -> Result<Tracee> {
@@ -67,9 +66,8 @@ fn is_safe(walk: &Walk, is_first_thread: bool, mut defines_malloc: impl FnMut(&M
         all => (all, if is_first_thread { usize::MAX } else { 2 }),
     };
     let (start, own) = inwards.split_at(inwards.iter().take_while(|module| module.owner == Owner::Runtime).count());
-    let is_openmp = |module: &Module| OPENMP_RUNTIMES.iter().any(|name| module.path.to_string_lossy().contains(name));
     walk.is_complete
         && (least..=MAX_START_FRAMES).contains(&start.len())
         && own.last().is_some_and(|innermost| innermost.owner != Owner::Runtime)
-        && own.iter().all(|module| (module.owner != Owner::Runtime || is_openmp(module)) && !defines_malloc(module))
+        && own.iter().all(|module| (module.owner != Owner::Runtime || module.is_openmp()) && !defines_malloc(module))
 }

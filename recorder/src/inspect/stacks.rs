@@ -16,8 +16,6 @@ use rtrace_spool::Owner;
 use rustc_hash::FxHashMap;
 use std::{rc::Rc, sync::Arc};
 
-const OPENMP_RUNTIMES: [&str; 3] = ["/libgomp", "/libomp", "/libiomp"];
-
 /// One process's code, and the interpreters in it.
 pub struct Code {
     pub space: AddressSpace,
@@ -60,7 +58,7 @@ impl Stack {
     /// A thread that is in OpenMP's runtime itself waits there for others.
     pub fn is_in_openmp(&self) -> bool {
         let mut inner = self.code.iter().take_while(|(module, _)| module.owner == Owner::Runtime);
-        inner.any(|(module, _)| OPENMP_RUNTIMES.iter().any(|name| module.path.to_string_lossy().contains(name)))
+        inner.any(|(module, _)| module.is_openmp())
     }
 }
 
@@ -98,6 +96,7 @@ impl<'a> StackReader<'a> {
             walk.frames.pop();
             walk = if script.is_empty() { self.unwinder.walk(&mut target, snapshot) } else { walk };
         }
+        script.append(&mut walk.java);
         let in_file = |frame| {
             if let Frame::Code { module, bias, address, .. } = frame { Some((module, bias, address)) } else { None }
         };

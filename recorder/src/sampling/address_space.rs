@@ -1,9 +1,13 @@
 //! Finds the code at an address in one process.
 
 use super::modules::{Module, Modules, VDSO};
-use crate::{clock::now, process::Mapping};
+use crate::{
+    clock::now,
+    process::{Mapping, Memory},
+};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
+use rtrace_interpreters::Jvm;
 use std::{cell::OnceCell, sync::Arc};
 
 /// After an address was not found, the mappings are read again, but no more often than this.
@@ -26,11 +30,13 @@ pub struct AddressSpace {
     read_at: Option<u64>,
     /// The indexes of the mappings that have been checked since `doubt`. `None` if none needs a check.
     checked: Option<Vec<usize>>,
+    /// Set once the process has loaded a JVM. The inner value is `None` if that cannot be read.
+    jvm: Option<Option<Box<Jvm>>>,
 }
 
 impl AddressSpace {
     pub fn new(pid: Pid) -> Self {
-        Self { pid, mappings: vec![], read_at: None, checked: None }
+        Self { pid, mappings: vec![], read_at: None, checked: None, jvm: None }
     }
 
     pub fn invalidate(&mut self) {
@@ -63,6 +69,15 @@ impl AddressSpace {
             };
             self.mappings = present.into_iter().map(entry).collect();
         }
+    }
+
+    pub fn jvm(&mut self, memory: &Memory, modules: &Mutex<Modules>) -> Option<&mut Jvm> {
+        if self.jvm.is_none() {
+            let (library, _) = self.mappings.iter().find(|(mapping, _)| mapping.path.ends_with("libjvm.so"))?;
+            let &Code::Module(ref module, bias) = self.code_at(library.range.start, modules)? else { return None };
+            self.jvm = Some(module.with(|image| Jvm::new(image, bias, memory)).map(Box::new));
+        }
+        self.jvm.as_mut()?.as_deref_mut()
     }
 
     fn index_of(&self, address: u64) -> Option<usize> {

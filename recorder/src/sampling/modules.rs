@@ -55,6 +55,10 @@ impl Module {
         Some(other)
     }
 
+    pub fn is_openmp(&self) -> bool {
+        ["/libgomp", "/libomp", "/libiomp"].iter().any(|name| self.path.to_string_lossy().contains(name))
+    }
+
     pub fn count_hit(&self) {
         self.hits.fetch_add(1, Relaxed);
     }

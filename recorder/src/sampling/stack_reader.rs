@@ -1,4 +1,4 @@
-//! Turns a snapshot into the number of a stack, with the frames of Python and R in place of their interpreters'.
+//! Turns a snapshot into the number of a stack, with the frames of Python, R and Java in place of their runtimes'.
 
 use super::{
     address_space::AddressSpace,
@@ -55,7 +55,7 @@ pub struct Stack {
     /// When the thread had this stack.
     pub time: u64,
     pub needs: Needs,
-    /// The innermost function of a script is its language's `sleep`, which R implements by waiting for input.
+    /// The innermost function of a script is its language's `sleep`, which R and Java implement by waiting with a time limit.
     pub is_sleep: bool,
 }
 
@@ -113,7 +113,8 @@ impl<'a> StackReader<'a> {
                 walk.frames.pop();
             }
         }
-        let is_sleep = script.first().is_some_and(|frame| frame.function.name.ends_with("Sys.sleep"));
+        script.append(&mut walk.java);
+        let is_sleep = script.first().is_some_and(rtrace_interpreters::Frame::is_sleep);
         Stack { number: self.number(&walk, &script), time, needs, is_sleep }
     }
 

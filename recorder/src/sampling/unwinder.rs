@@ -19,6 +19,7 @@ use rtrace_binary::{
     arch::{Callee, callee_before, least_frame_bytes},
     elf::{CallerRule, KnownRegisters},
 };
+use rtrace_interpreters::{JavaStack, Registers};
 use rustc_hash::FxHashMap;
 use std::{rc::Rc, sync::Arc};
 
@@ -50,6 +51,8 @@ pub enum Frame {
 pub struct Walk {
     /// Innermost first. A function that calls itself appears once.
     pub frames: Vec<Frame>,
+    /// The Java frames around those, innermost first.
+    pub java: Vec<rtrace_interpreters::Frame>,
     /// The walk has reached the thread's first frame, or an interpreter.
     pub is_complete: bool,
     /// How much of the stack the walk has needed.
@@ -63,7 +66,7 @@ pub struct Target<'a> {
     pub tid: u32,
     pub space: &'a mut AddressSpace,
     pub memory: &'a Memory,
-    /// End the walk at the first frame of Python or R, whose own stack says more.
+    /// End the walk at the first frame of Python or R, whose own stack says more, and with the frames of Java.
     pub ends_at_interpreter: bool,
 }
 
@@ -143,6 +146,19 @@ impl<'a> Unwinder<'a> {
                     continue;
                 }
                 Code::Anonymous => {
+                    let start = Registers {
+                        instruction: registers[IP]?,
+                        stack: sp,
+                        frame: registers[FRAME_POINTER],
+                        is_return_address,
+                    };
+                    let jvm =
+                        target.ends_at_interpreter.then(|| target.space.jvm(target.memory, self.modules)).flatten();
+                    let java = jvm.and_then(|jvm| jvm.stack(target.memory, start, &mut |address| words.read(address)));
+                    if let Some(JavaStack { frames, is_complete, end }) = java.filter(|java| !java.frames.is_empty()) {
+                        (walk.java, walk.stack_bytes) = (frames, walk.stack_bytes + end.saturating_sub(sp));
+                        return is_complete.then_some(());
+                    }
                     let is_new = !matches!(walk.frames.last(), Some(Frame::Anonymous));
                     walk.frames.extend(is_new.then_some(Frame::Anonymous));
                     is_return_address = true;

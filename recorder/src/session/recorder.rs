@@ -189,6 +189,7 @@ fn write_beginning(context: SessionContext<'_>, sources: &Sources, probes: Optio
     options.membership.iter().for_each(|membership| spool.write_metadata(&membership.clone().into()));
     let (time, date) = now_with_date();
     spool.write_metadata(&Metadata::Started { time, date, host: gethostname()?.to_string_lossy().into() });
+    options.date_offset.inspect(|&offset| spool.write_metadata(&Metadata::DateOffset(offset)));
     let metrics = probes
         .map_or(vec![], |probes| probes.metrics.clone())
         .into_iter()

@@ -57,6 +57,32 @@ fn communicators_and_datatypes_made_before_attach_give_the_right_peers_and_bytes
 }
 
 #[test]
+fn windows_files_and_intercommunicators_made_before_attach_give_records() {
+    let scene = Scene::default();
+    for mpi in Mpi::all().filter(|mpi| !matches!(mpi, Mpi::Mpich3 | Mpi::Mpich5 | Mpi::Standard)) {
+        let job = scene.build(mpi, "old_objects.c", "").start_job(&format!("{} ./app", mpi.launcher(4)));
+        let outcome = scene.attach(&job, "--duration 1500ms").exits(0);
+        let archive = scene.archive();
+        assert!(!outcome.stderr.contains("the handle is unknown"), "{}", outcome.stderr);
+        assert_eq!(archive.traffic().into_keys().collect::<Vec<_>>(), [(0, 1), (1, 0), (2, 3), (3, 2)]);
+        assert!(
+            archive
+                .all("MPI_RECV")
+                .all(|it| it.name("Communicator") == "bridge" && it.number("Length") == 4 + 4 * (it.location ^ 1))
+        );
+        for (kind, call) in
+            [("RMA_PUT", "MPI_Put"), ("RMA_GET", "MPI_Get"), ("IO_OPERATION_BEGIN", "MPI_File_write_at")]
+        {
+            let records = archive.all(kind).count();
+            assert!(records > 0 && records + 8 >= archive.calls(call), "{records} {kind}");
+        }
+        assert_eq!((archive.defined("RMA_WIN").count(), archive.defined("IO_HANDLE").count()), (3, 1));
+        assert!(archive.all("IO_OPERATION_BEGIN").all(|it| it.name("Handle") == "results.bin"));
+        scene.stop_job(job);
+    }
+}
+
+#[test]
 fn lammps() {
     let scene = Scene::default();
     scene.run("sed 's/^run.*/print ready\\nrun 1000000/' /usr/share/lammps/examples/melt/in.melt > in.melt").exits(0);

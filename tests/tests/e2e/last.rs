@@ -183,7 +183,7 @@ fn a_crash_gives_the_archive_and_a_hang_gives_a_snapshot() {
     await_checkpoints(&job.0, job.0.messages().matches(CHECKPOINT).count() + 5);
     kill(job.0.pid(), Signal::SIGTERM).unwrap();
     job.0.finish().says("Deadlock: ranks 0-1 wait for each other in MPI_Recv");
-    assert!(scene.archive().outline(0).ends_with("MPI_Recv]"));
+    assert!(scene.archive().outline(0).ends_with("MPI_Recv?]?"));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use super::{
     daemon::{as_user, serve},
     fast::{AS_NOBODY, unprivileged_scene},
 };
-use rtrace_tests::{Mpi, Scene, program, python, python_with_wheels};
+use rtrace_tests::{Mpi, Scene, builds, program, python, python_with_wheels};
 use serde_json::{Value, json};
 
 /// Each way of sampling, as the start of a command that records to `out`: as root, as a user with perf events, and as
@@ -258,4 +258,41 @@ fn metrics_are_shown_by_region() {
     };
     assert!((cpu_time("burn") / 2.75 - 1.0).abs() < 0.1 && cpu_time("doze") < 0.05, "{}", report["profile"]);
     assert!(scene.run("rtrace report out").stdout.contains("Metrics by region"));
+}
+
+#[test]
+fn an_attach_and_a_look_give_the_frames_of_java_and_python() {
+    let scene = Scene::default();
+    let seconds = |profile: &Value, name: &str| {
+        let paths = list(&profile["call_paths"]).iter().filter(|path| path["name"] == name);
+        paths.map(|path| path["inclusive_seconds"].as_f64().unwrap()).sum::<f64>()
+    };
+    scene.run(&format!("javac -d . {}", program("Busy.java"))).exits(0);
+    // The interpreter alone, and each compiler. The second inlines `solve`.
+    let modes = ["-Xint", "-XX:TieredStopAtLevel=1", "-XX:-TieredCompilation -XX:CompileThreshold=100"];
+    for (java, mode) in builds("java", &["java"]).flat_map(|java| modes.map(|mode| (java.clone(), mode))) {
+        let job = scene.start_job(&format!(
+            "{java} {mode} -XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Busy::burn Busy"
+        ));
+        scene.attach(&job, "--duration 1s").exits(0);
+        let found = profile(&scene);
+        let [main, solve, burn, doze] =
+            ["main", "solve", "burn", "doze"].map(|name| seconds(&found, &format!("Busy.{name}")));
+        assert!(burn > 0.1 && solve >= burn && main >= solve && burn > 0.8 * main && doze > 0.3, "{mode} {found}");
+        assert!(
+            seconds(&found, "[unknown callers]") + seconds(&found, "[code without a file]") < 0.2 * main,
+            "{mode} {found}"
+        );
+        let text = scene.run(&format!("rtrace inspect -p {}", job.pid())).exits(0).stdout;
+        assert!(
+            text.contains("Busy.solve (Busy.java:13)") && text.contains("Busy.doze (Busy.java:18)"),
+            "{mode} {text}"
+        );
+    }
+
+    std::fs::write(scene.path("busy.py"), "def burn():\n  while True: pass\nprint('ready', flush=True)\nburn()\n")
+        .unwrap();
+    let job = scene.start_job(&format!("{} busy.py", python()));
+    scene.attach(&job, "--duration 1s").exits(0);
+    assert!(seconds(&profile(&scene), "burn") > 0.1);
 }

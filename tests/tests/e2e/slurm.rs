@@ -1,7 +1,7 @@
 //! Debian's Slurm, on two hosts.
 
 use crate::hosts::is_ring;
-use rtrace_tests::{Cluster, Mpi, Scene, wait_until};
+use rtrace_tests::{Cluster, Mpi, Scene, program, wait_until};
 
 const RUNNING: &str = "$(squeue --noheader --states=running --format=%A)";
 
@@ -60,7 +60,9 @@ fn attach_covers_all_hosts_of_a_job() {
     scene.build(Mpi::OpenMpi4, "steady.c", "");
     let mut job = cluster.spawn(&format!("{} ./app", Cluster::srun(Mpi::OpenMpi4)));
     job.await_output("ready");
-    let mut attached = cluster.spawn(&format!("echo $$ > pid; exec rtrace attach -o out --force --job {RUNNING}"));
+    scene.run(&format!("cc -shared -fPIC {} -o date.so", program("wrong_date.c"))).exits(0);
+    let rtrace = "env LD_PRELOAD=$PWD/date.so rtrace";
+    let mut attached = cluster.spawn(&format!("echo $$ > pid; exec {rtrace} attach -o out --force --job {RUNNING}"));
     attached.await_message("attached");
     cluster.run("sleep 3; kill -INT $(cat pid)").exits(0);
     attached.finish().exits(0).says("4 ranks on 2 hosts");

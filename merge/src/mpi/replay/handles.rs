@@ -37,6 +37,10 @@ impl<T: Copy> Handles<T> {
         self.all.entry(handle).or_insert(vec![(0, object)]);
     }
 
+    pub fn assumed(&self, handle: u64) -> Option<T> {
+        self.all.get(&handle)?.first().map(|&(_, object)| object)
+    }
+
     #[inline(always)]
     pub fn get(&self, call: &Decoded<'_>, handle: u64) -> Option<T> {
         if let Some((recent, (since, object))) = self.recent.get()

@@ -5,7 +5,7 @@ use super::{
     resolver::Resolver,
 };
 use crate::{
-    mpi::replay::{LocalComm, Origin, Part},
+    mpi::replay::{Comm, LocalComm, Origin, Part},
     mpi::worlds::Member,
 };
 use indexmap::IndexMap;
@@ -31,7 +31,12 @@ impl Resolver<'_> {
                 _ => continue,
             };
             if let Some((parent, mark)) = self.comms.membership((local.0, parent)).zip(self.mark(local, part)) {
-                let side = if self.local(local).is_inter { parent.side } else { 0 };
+                let (mark, side) = match *self.local(local) {
+                    Comm { is_inter: true, is_preexisting: true, leaders: [own, other], .. } => {
+                        (Mark::Leader(own.min(other)), usize::from(own > other))
+                    }
+                    Comm { is_inter, .. } => (mark, if is_inter { parent.side } else { 0 }),
+                };
                 parts.entry((parent.comm, number, mark)).or_default()[side].push(local);
             }
         }
