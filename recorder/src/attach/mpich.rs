@@ -16,6 +16,8 @@ const GROUP_KIND: u32 = 2;
 
 /// A pool of objects. This mirrors `read_pool` in the probes.
 pub struct Pool {
+    /// A free object has the address of the next in its second word.
+    pub first_free: u64,
     pub blocks: u64,
     pub block_count: u32,
     pub kind: u32,
@@ -33,6 +35,7 @@ impl Pool {
             [.., kind, object_bytes, 0] | [.., kind, object_bytes] => (kind, object_bytes, 48),
         };
         Some(Self {
+            first_free: memory.read(address, 0)?,
             blocks,
             block_count,
             kind,

@@ -82,12 +82,14 @@ pub fn of_mpich(pid: Pid, memory: &Memory, library: &Mapping, comms: &FxHashSet<
     let pool = starts.filter(|at| at % 8 == 0).filter_map(|at| Pool::read(memory, at)).find(is_windows);
     let mut all = vec![];
     if let Some(pool) = pool {
+        let next = |&object: &u64| memory.read(object, 8).filter(|&next| next != 0);
+        let free: FxHashSet<u64> = std::iter::successors(Some(pool.first_free), next).take(1 << 20).collect();
         let blocks =
             [handle(2, 0)].into_iter().chain((0..pool.block_count.min(1 << 8)).map(|nth| handle(3, nth * MPICH_BLOCK)));
         let objects =
             blocks.flat_map(|first| (first..first + MPICH_BLOCK).map_while(|it| Some((it, pool.object(memory, it)?))));
         all.extend(objects.filter_map(|(handle, object)| {
-            memory.read::<i32>(object, 4).filter(|&references| references > 0)?;
+            (!free.contains(&object)).then_some(())?;
             let mut handles =
                 words(memory, object, OBJECT_BYTES).into_iter().filter_map(|word| memory.read::<u32>(word, 0));
             Some(CommObject {
@@ -102,7 +104,8 @@ pub fn of_mpich(pid: Pid, memory: &Memory, library: &Mapping, comms: &FxHashSet<
         let own = words(memory, handle, OBJECT_BYTES);
         let halves = own.iter().enumerate().flat_map(|(at, word)| [(at, word & 0xffff_ffff), (at, word >> 32)]);
         let (at, comm) = halves.into_iter().find(|(_, half)| comms.contains(half))?;
-        Some(CommObject { handle, comm, file: Some(file_name(memory, &own[at + 1..])?) })
+        // The handle is this pointer, but the probes record only as many bits as MPICH's other handles have.
+        Some(CommObject { handle: handle & 0xffff_ffff, comm, file: Some(file_name(memory, &own[at + 1..])?) })
     }));
     all
 }

@@ -170,6 +170,8 @@ impl<'a> StackReader<'a> {
         let starts_main = frames.iter().take(3).position(|frame| frame.function.starts_with("__libc_start"));
         let own = frames.iter().skip(starts_main.unwrap_or(0)).position(|frame| !frame.is_runtime);
         frames.drain(..own.map_or(0, |nth| nth + starts_main.unwrap_or(0)));
+        // Of the runtime's frames at the inner end, only the one that the program has called says anything.
+        frames.truncate(frames.iter().rposition(|frame| !frame.is_runtime).map_or(usize::MAX, |own| own + 2));
         let call = stack.call.as_ref().map(|call| call.name.to_string());
         frames.extend(call.map(|function| rtrace_hang::Frame { function, file: None, line: None, is_runtime: true }));
         frames

@@ -25,6 +25,7 @@ use std::{
 pub const VDSO: &str = "[vdso]";
 /// Folders in which Python and R install packages, which may have compiled code.
 const PACKAGE_FOLDERS: [&str; 3] = ["site-packages", "dist-packages", "site-library"];
+const JVM_LIBRARIES: [&str; 3] = ["libjvm.so", "libjli.so", "libjava.so"];
 
 pub struct Module {
     /// The index in `Modules::all`.
@@ -107,6 +108,7 @@ fn owner_of(path: &Path, binary: &Binary) -> Owner {
     let is_library = || path.to_string_lossy().contains(".so") || binary.with(|image| image.is_shared_library());
     match Origin::of(path) {
         _ if path == VDSO || is_preloaded_library(path) => Owner::Runtime,
+        _ if JVM_LIBRARIES.iter().any(|name| path.ends_with(name)) => Owner::Runtime,
         Origin::Runtime | Origin::Launcher => Owner::Runtime,
         Origin::Installed if is_library() => Owner::Library,
         _ if is_package() => Owner::Library,

@@ -283,7 +283,7 @@ fn an_attach_and_a_look_give_the_frames_of_java_and_python() {
             seconds(&found, "[unknown callers]") + seconds(&found, "[code without a file]") < 0.2 * main,
             "{mode} {found}"
         );
-        let text = scene.run(&format!("rtrace inspect -p {}", job.pid())).exits(0).stdout;
+        let text = scene.run(&format!("rtrace inspect --all -p {}", job.pid())).exits(0).stdout;
         assert!(
             text.contains("Busy.solve (Busy.java:13)") && text.contains("Busy.doze (Busy.java:18)"),
             "{mode} {text}"

@@ -3,6 +3,7 @@
 
 mod fast;
 mod functions;
+mod inspect;
 mod languages;
 mod merge;
 mod mpi;
@@ -141,7 +142,7 @@ pub struct Bench<'a> {
 type Part = fn(&mut Bench<'_>) -> Result<()>;
 
 /// Each part, by its name on the command line.
-pub const PARTS: [(&str, Part); 18] = [
+pub const PARTS: [(&str, Part); 20] = [
     ("mpi", |bench| bench.cost_of_a_call()),
     ("fast", |bench| bench.cost_in_process()),
     ("hpcc", |bench| bench.hpcc()),
@@ -158,6 +159,8 @@ pub const PARTS: [(&str, Part); 18] = [
     ("languages", |bench| bench.languages()),
     ("samples", |bench| bench.cost_of_a_sample()),
     ("profiles", |bench| bench.profiles()),
+    ("inspect", |bench| bench.inspect()),
+    ("last", |bench| bench.last()),
     ("report", |bench| bench.report()),
     ("merge", |bench| bench.merge()),
 ];
@@ -184,6 +187,9 @@ pub fn run(project: &Project, parts: &[String]) -> Result<()> {
     for name in ["odd.so", "even.so"] {
         cmd!(shell, "gcc -O2 -DPLUGIN -shared -fPIC {programs}/stalls.c -o {name}").quiet().run()?;
     }
+    cmd!(shell, "mpicc.openmpi -O2 -g {programs}/longest_gap.c -o longest_gap").quiet().run()?;
+    cmd!(shell, "mpicc.openmpi -O2 -g {programs}/long_run.c -o long_run").quiet().run()?;
+    cmd!(shell, "gcc {programs}/forbids_perf.c -o forbids_perf").quiet().run()?;
     cmd!(shell, "gcc -O2 {programs}/busy.c -o busy").quiet().run()?;
     cmd!(shell, "cp {programs}/water.sh {programs}/silicon.in .").quiet().run()?;
     cmd!(shell, "gcc -O0 {programs}/many.c -o many").quiet().run()?;
