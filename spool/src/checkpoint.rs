@@ -14,7 +14,7 @@ pub struct Checkpoint {
     pub threads: Vec<ThreadState>,
     pub processes: Vec<ProcessState>,
     pub totals: Vec<Total>,
-    /// The nanoseconds of the expired samples, by stack.
+    /// The nanoseconds of the expired samples, by stack, without those of waiting threads.
     pub samples: Vec<(u32, u64)>,
 }
 

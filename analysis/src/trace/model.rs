@@ -37,6 +37,8 @@ pub struct Trace {
     pub stalls: f64,
     /// rtrace's estimate of how far the hosts' clocks may disagree, in seconds.
     pub clock_uncertainty: Option<f64>,
+    /// The seconds that `--last` has left out at the start.
+    pub expired: Option<f64>,
     /// The sends, receives and collectives that appear only as regions, without an MPI record.
     pub calls_without_records: u64,
 }

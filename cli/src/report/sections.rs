@@ -275,6 +275,7 @@ fn health(out: &mut impl Write, Report { preemption, quality, region_sum, .. }: 
         )?;
     }
     let parts = [
+        quality.expired_seconds.map(|seconds| format!("the first {} of the run left out by --last", duration(seconds))),
         Some(format!("{} lost", counted(quality.lost_events, "event", "events"))),
         Some(format!("{} whose begin or end was inferred", counted(quality.inferred_events, "region", "regions"))),
         quality.overhead.map(|share| format!("estimated overhead {:.1}%", 100.0 * share)),

@@ -12,6 +12,7 @@ mod tree;
 use crate::{hosts::Host, input::Input, tree::Tree};
 use anyhow::Result;
 use process::Folded;
+use rtrace_probes::layout::Activity;
 use rtrace_spool::{
     Boundary, Calls, Event, EventBuffer, Metadata, Spool, ThreadId, Total, Totals, Writer,
     checkpoint::{Checkpoint, StreamRest},
@@ -91,7 +92,10 @@ fn samples(host: &Host, boundary: Boundary) -> Result<Vec<(u32, u64)>> {
     for frame in host.spool.all_samples().filter(|frame| frame.is_before(boundary)) {
         events.load(&host.spool, frame)?;
         for stamped in events.iter() {
-            let Event::Sample { sample, .. } = stamped.event else { continue };
+            // Most of the waiting is that of idle threads.
+            let Event::Sample { sample, activity: Activity::RUNNING | Activity::BLOCKED } = stamped.event else {
+                continue;
+            };
             let sum = sums.entry(sample.stack).or_default();
             *sum = sum.saturating_add(sample.nanoseconds.into());
         }

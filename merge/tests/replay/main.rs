@@ -178,6 +178,25 @@ fn a_spool_of_format_4_opens_with_its_samples() {
     assert!(summary.samples > 200 && archive.defined("REGION").any(|region| region.name("Name") == "long_step"));
 }
 
+#[test]
+fn a_spool_of_format_5_opens_with_its_totals() {
+    let (folder, spools) = (
+        tempfile::tempdir().unwrap(),
+        [format!("{}/../tests/spools/version-5.spool", env!("CARGO_MANIFEST_DIR")).into()],
+    );
+    let summary = rtrace_merge::merge(&spools, folder.path(), Default::default(), &|_| ()).unwrap();
+    let archive = rtrace_tests::Archive::read(&folder.path().join("traces.otf2"));
+    assert!(
+        summary.expired.is_some() && archive.all("MPI_IRECV").all(|receive| receive.name("Communicator") == "ring")
+    );
+    let totals = rtrace_merge::whole_run(&spools).unwrap().lines;
+    let calls = |name: &str| totals.iter().find(|line| line.name == name).unwrap().calls;
+    assert_eq!(
+        [archive.calls("step") as u64, archive.all("MPI_IRECV").count() as u64, calls("step"), calls("MPI_Init")],
+        [42, 86, 74, 2]
+    );
+}
+
 /// The spools are of two hosts: one recorded with uprobes, and one with the preloaded library.
 #[test]
 fn spools_of_format_2_open_whole() {

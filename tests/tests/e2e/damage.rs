@@ -28,6 +28,7 @@ fn damaged_spools_give_an_archive_or_a_message() {
     let job = scene.build(mpi, "steady.c", "").start_job(&format!("{} ./app", mpi.launcher(4)));
     keep(scene.attach(&job, "--keep-spool --duration 100ms"));
     scene.stop_job(job);
+    samples.push(with_checkpoint(&scene));
 
     let mut archives = 0;
     for round in 0..std::env::var("RTRACE_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap()) * 15 {
@@ -109,4 +110,14 @@ fn damage(whole: &[u8], rng: &mut Rng) -> (Vec<u8>, bool) {
         }
     }
     (spool, way > 1)
+}
+
+/// The frames of a spool of `--last`, without their blocks. A snapshot has those in order.
+fn with_checkpoint(scene: &Scene) -> Vec<u8> {
+    let spool = format!("'{}'/spools/version-5.spool", env!("CARGO_MANIFEST_DIR"));
+    scene.run(&format!("mkdir last; cp {spool} last/rtrace.spool; rtrace snapshot last --keep-spool")).exits(0);
+    let blocks = std::fs::read(scene.path("last/snapshot-1/rtrace.spool")).unwrap();
+    let data =
+        blocks[16..].chunks(64 << 10).map(|it| &it[20..][..u32::from_le_bytes(it[8..12].try_into().unwrap()) as usize]);
+    [&b"rtrace spool\x04\0\0\0"[..]].into_iter().chain(data).collect::<Vec<_>>().concat()
 }

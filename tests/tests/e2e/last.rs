@@ -106,7 +106,7 @@ fn the_end_of_a_job_resolves_fully_and_the_totals_cover_all_of_it() {
         let sampled = seconds("sampled_functions", "solve", "inclusive_seconds")
             / seconds("regions", "solve", "inclusive_seconds");
         assert!((0.7..1.3).contains(&sampled), "{sampled}");
-        scene.run("rtrace report out").exits(0);
+        assert!(scene.run("rtrace report out").exits(0).stdout.contains("of the run left out by --last"));
     }
 }
 

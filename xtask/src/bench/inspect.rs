@@ -2,7 +2,9 @@
 
 use super::{Bench, by_turns};
 use anyhow::{Context, Result, ensure};
-use rtrace_hang::{Diagnosis, Direction, Frame, Job, Length, Match, Need, Operation, Process, State, Text, Thread, Verdict, Wait};
+use rtrace_hang::{
+    Diagnosis, Direction, Frame, Job, Length, Match, Need, Operation, Process, State, Text, Thread, Verdict, Wait,
+};
 use std::time::Instant;
 
 const MPIRUN: &str = "mpirun.openmpi --oversubscribe --mca btl self,vader";
@@ -19,7 +21,8 @@ fn made_up_job() -> Job {
             ..Operation::unknown(Direction::Receive)
         };
         let pending: Vec<_> = peers.map(receive).collect();
-        let wait = Wait { call: "MPI_Waitall".into(), is_polling: false, is_certain: true, need: Need::All(pending.clone()) };
+        let wait =
+            Wait { call: "MPI_Waitall".into(), is_polling: false, is_certain: true, need: Need::All(pending.clone()) };
         let frame = |depth: u32| Frame {
             function: format!("level_{depth}"),
             file: Some("solver.f90".into()),
@@ -36,7 +39,9 @@ impl Bench<'_> {
     /// Runs `command` once the job has started, and then stops the job. `$job` is its process id.
     fn beside(&self, job: &str, is_ready: &str, command: &str) -> Result<super::Ran> {
         let wait = format!("until {is_ready}; do sleep 0.05; done");
-        self.execute(&format!("rm -rf ready stop out; {job} & job=$!; {wait}; {command}; status=$?; touch stop; wait; exit $status"))
+        self.execute(&format!(
+            "rm -rf ready stop out; {job} & job=$!; {wait}; {command}; status=$?; touch stop; wait; exit $status"
+        ))
     }
 
     pub(super) fn inspect(&mut self) -> Result<()> {
@@ -50,7 +55,10 @@ impl Bench<'_> {
             by_turns(|| Ok([longest("sleep 1")?, longest(inspect)?, longest(&format!("./forbids_perf {inspect}"))?]))?;
         println!("  left alone            {alone:.1}");
         for (name, sample) in [("inspect", with_perf), ("without perf events", with_stops)] {
-            println!("  {name:21} {sample:.1}; {}", self.judge(sample.0.iter().all(|&time| time <= 50.0), "50 in every round"));
+            println!(
+                "  {name:21} {sample:.1}; {}",
+                self.judge(sample.0.iter().all(|&time| time <= 50.0), "50 in every round")
+            );
         }
 
         // The hosts' parts arrive as JSON.
@@ -61,7 +69,10 @@ impl Bench<'_> {
             ensure!(diagnosis.verdict == Verdict::Deadlock && Text::of(&diagnosis, Length::OneScreen).0.len() < 40);
             Ok([start.elapsed().as_secs_f64()])
         })?;
-        println!("The diagnosis of {MADE_UP_RANKS} made-up ranks, in s: {seconds:.2}; {}", self.judge(seconds.median() < 5.0, "5"));
+        println!(
+            "The diagnosis of {MADE_UP_RANKS} made-up ranks, in s: {seconds:.2}; {}",
+            self.judge(seconds.median() < 5.0, "5")
+        );
         Ok(())
     }
 
@@ -70,11 +81,15 @@ impl Bench<'_> {
         let job = format!("\"$RTRACE\" run -o out --last 2s -f step -- {MPIRUN} -n 2 ./long_run 100");
         let measure = "stat --format %s out/rtrace.spool; awk '/RssAnon/ { print 1024 * $2 }' /proc/$(pgrep -P $job rt-recorder)/status";
         let [early_disk, early_memory, disk, memory] = by_turns(|| {
-            let ran = self.beside(&job, "[ -s out/rtrace.spool ]", &format!("sleep 4.5; {measure}; sleep 20; {measure}"))?;
+            let ran =
+                self.beside(&job, "[ -s out/rtrace.spool ]", &format!("sleep 4.5; {measure}; sleep 20; {measure}"))?;
             Ok(<[f64; 4]>::try_from(ran.figures()).ok().context(ran.stderr)?.map(|bytes| bytes / 1e6))
         })?;
         for (name, early, late) in [("spool", early_disk, disk), ("memory", early_memory, memory)] {
-            println!("  {name:7} {early:.1}, then {late:.1}; {}", self.judge(late.median() <= 1.25 * early.median(), "1.25 times"));
+            println!(
+                "  {name:7} {early:.1}, then {late:.1}; {}",
+                self.judge(late.median() <= 1.25 * early.median(), "1.25 times")
+            );
         }
         Ok(())
     }

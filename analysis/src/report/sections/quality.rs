@@ -26,6 +26,7 @@ pub struct Quality {
     /// The time that another tracer spent flushing its buffers.
     pub flush_seconds: f64,
     pub clock_uncertainty_seconds: Option<f64>,
+    pub expired_seconds: Option<f64>,
 }
 
 pub fn compute(Analysis { trace, .. }: &Analysis) -> Quality {
@@ -49,6 +50,7 @@ pub fn compute(Analysis { trace, .. }: &Analysis) -> Quality {
         probe_overhead: trace.overhead.map_or(0.0, |all| all - trace.stalls),
         flush_seconds: timelines.iter().fold(0.0, |sum, timeline| sum + seconds(timeline.flushing)),
         clock_uncertainty_seconds: trace.clock_uncertainty,
+        expired_seconds: trace.expired,
     }
 }
 

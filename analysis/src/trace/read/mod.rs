@@ -41,6 +41,7 @@ pub fn read(archive: &Path, detail: Detail) -> Result<Trace> {
     let [overhead, stalls, clock_uncertainty, unrecorded] =
         [c"RTRACE::OVERHEAD", c"RTRACE::STALLS", c"RTRACE::CLOCK_UNCERTAINTY", c"RTRACE::CALLS_WITHOUT_RECORDS"]
             .map(|name| reader.property(name)?.parse().ok());
+    let expired = reader.property(c"RTRACE::EXPIRED").and_then(|seconds| seconds.parse().ok());
     reader.close();
     Ok(Trace {
         anchor,
@@ -53,6 +54,7 @@ pub fn read(archive: &Path, detail: Detail) -> Result<Trace> {
         overhead,
         stalls: stalls.unwrap_or(0.0),
         clock_uncertainty,
+        expired,
         calls_without_records: unrecorded.unwrap_or(0.0) as u64,
     })
 }
