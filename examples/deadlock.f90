@@ -1,4 +1,4 @@
-! The program of docs/attach.md: two ranks that both receive before they send, and so hang until they are killed.
+! The program of docs/inspect.md: two ranks that both receive before they send, and so hang until they are killed.
 program deadlock
   use mpi_f08
   implicit none
