@@ -6,7 +6,12 @@ use crate::{
     folder::{self, Folder, file_name, spools_in},
 };
 use anyhow::{Context, Result, ensure};
-use std::{fs::File, path::Path, process::ExitCode};
+use rtrace_spool::{Metadata, Spool};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 pub fn snapshot(Snapshot { folder, output, archive }: Snapshot) -> Result<ExitCode> {
     let spools = spools_in(&folder);
@@ -21,11 +26,15 @@ pub fn snapshot(Snapshot { folder, output, archive }: Snapshot) -> Result<ExitCo
     ensure!(!output.as_deref().is_some_and(is_own), "the snapshot needs a folder of its own; leave out -o");
 
     let mut copies = Folder::with_spool(folder::prepare(output, archive.force, None)?, &file_name(&spools[0]))?;
-    let mut copy = |(nth, spool): (usize, &std::path::PathBuf)| {
+    let mut copy = |(nth, spool): (usize, &PathBuf)| {
         let path = copies.path.join(&*file_name(spool));
         let file = if nth == 0 { copies.spool_writer()? } else { File::create_new(&path)? };
         copies.spools.extend((nth > 0).then_some(path));
-        anyhow::Ok(rtrace_spool::copy_live(spool, &file)??)
+        rtrace_spool::copy_live(spool, &file)??;
+        let is_profile = |entry: &Metadata| matches!(entry, Metadata::Options { is_profile: true, .. });
+        let has_events = nth > 0 || !Spool::open(&copies.spools[0])?.metadata.iter().any(is_profile);
+        ensure!(has_events, "--profile writes its totals only at the end; with --last, a snapshot has totals too");
+        Ok(())
     };
     if let Err(error) = spools.iter().enumerate().try_for_each(&mut copy) {
         let context = format!("cannot copy the recording from {} to {}", folder.display(), copies.path.display());

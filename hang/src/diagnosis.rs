@@ -6,18 +6,10 @@ use crate::{
     messages::Messages,
     model::{Direction, Job, Match, Need, Operation, Wait},
     stacks::{self, StackNode},
-    verdict,
+    verdict::{self, Verdict},
     waits::WaitGraph,
 };
 use serde::{Serialize, Serializer};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Deadlock,
-    Waiting,
-    Progressing,
-}
 
 #[derive(Debug, Serialize)]
 pub struct Diagnosis {

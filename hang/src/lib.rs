@@ -14,6 +14,7 @@ mod text;
 mod verdict;
 mod waits;
 
-pub use diagnosis::{Diagnosis, Verdict};
+pub use diagnosis::Diagnosis;
 pub use model::{Comm, Direction, Frame, Job, Match, Message, Need, Operation, Process, State, Thread, Wait};
 pub use text::{Length, Text};
+pub use verdict::Verdict;

@@ -1,10 +1,11 @@
 //! A diagnosis as text. By default it fits one screen, however many ranks the job has.
 
 use crate::{
-    diagnosis::{Diagnosis, Kind, Verdict, WaitRow},
+    diagnosis::{Diagnosis, Kind, WaitRow},
     model::Match,
     ranges::{ranges, ranks},
     stacks::StackNode,
+    verdict::Verdict,
 };
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;

@@ -2,15 +2,23 @@
 
 use crate::{
     comms::World,
-    diagnosis::Verdict,
     model::{Job, Need, Process, State, Thread},
     ranges::ranks,
     waits::WaitGraph,
 };
 use indexmap::IndexMap;
+use serde::Serialize;
 
 /// More kinds of culprit than this are only counted.
 const MAX_DESCRIPTIONS: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Deadlock,
+    Waiting,
+    Progressing,
+}
 
 /// Returns the verdict, the sorted culprits, and a sentence.
 pub fn decide(job: &Job, world: &World<'_>, waits: &WaitGraph<'_>) -> (Verdict, Vec<u32>, String) {

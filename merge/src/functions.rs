@@ -39,7 +39,7 @@ impl Functions {
                     let place = source.as_ref().map(|Source { file, line }| format!(", {file}:{line}"));
                     all.call_sites.push(function.clone() + &place.unwrap_or_default());
                 }
-                Metadata::Options { max_depth, metrics } => {
+                Metadata::Options { max_depth, metrics, .. } => {
                     (all.max_depth, all.metrics) = (max_depth.unwrap_or(u32::MAX), metrics.clone());
                 }
                 _ => {}

@@ -1,6 +1,6 @@
 //! What `--last` keeps of the events that have expired, so that the later ones can be understood and all be counted.
 
-use crate::metadata::Total;
+use crate::total::Total;
 use serde::{Deserialize, Serialize};
 
 /// Unpacked records.

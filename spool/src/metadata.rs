@@ -3,6 +3,7 @@
 use crate::{
     checkpoint::Checkpoint,
     stacks::{Scheduling, Stacks},
+    total::Total,
 };
 use rtrace_probes::abi::Abi;
 use serde::{Deserialize, Serialize};
@@ -73,6 +74,8 @@ pub enum Metadata {
     Options {
         max_depth: Option<u32>,
         metrics: Vec<Metric>,
+        #[serde(default)]
+        is_profile: bool,
     },
     /// Which functions to show for a runtime that the user chose with `--lang`.
     Language(Language),
@@ -228,29 +231,6 @@ pub enum Role {
 pub struct Source {
     pub file: String,
     pub line: u32,
-}
-
-/// One line of a profile, summed over all threads. Times are nanoseconds.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Total {
-    pub subject: Subject,
-    pub calls: u64,
-    /// The number of regions that a full trace would have. It is less than `calls` where polls are folded.
-    pub regions: u64,
-    /// The number of those regions whose duration is zero.
-    pub instants: u64,
-    pub inclusive: u64,
-    pub exclusive: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Subject {
-    Call(u16),
-    /// A bit for each polling function.
-    Polls(u32),
-    Function(u32),
-    Region(String),
 }
 
 /// The communicators that an MPI library had when rtrace attached to its process.

@@ -132,10 +132,12 @@ impl<'a> OpenCall<'a> {
         let frames = unwind(registers, loaded, memory);
         let call_in = |at: usize| Some((at, frames[at].own_call().or_else(|| frames[at + 1].made_call())?));
         let (at, name) = (0..frames.len() - 1).rev().find_map(call_in).filter(|(_, name)| !is_trivial(name))?;
-        // The probes read no arguments of these two, which begin as those of `MPI_Mprobe` do.
-        let signature =
-            Signature::of(if ["MPI_Probe", "MPI_Iprobe"].contains(&&name[..]) { "MPI_Mprobe" } else { &name });
-        Some(Self { name, stack: Stack { frames, memory }, at, signature })
+        Some(Self { signature: Self::signature_of(&name), name, stack: Stack { frames, memory }, at })
+    }
+
+    /// The probes read no arguments of two calls, which begin as those of `MPI_Mprobe` do.
+    pub fn signature_of(name: &str) -> Option<Signature> {
+        Signature::of(if matches!(name, "MPI_Probe" | "MPI_Iprobe") { "MPI_Mprobe" } else { name })
     }
 
     /// `None` unless the machine code proves that a copy of the argument still exists.

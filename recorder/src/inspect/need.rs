@@ -1,7 +1,7 @@
 //! Works out what an MPI call waits for, from those of its arguments that are known and from the library's queues.
 
 use super::queues::{QueueReader, Queues, Request};
-use crate::process::Memory;
+use crate::{attach::OpenCall, process::Memory};
 use rtrace_hang::{Direction, Match, Need, Operation};
 use rtrace_probes::calls::{Arg, Derivation, Io, Mode, Operation as Collective, Rma, Role, Selection, Signature};
 use rtrace_spool::World;
@@ -23,9 +23,8 @@ impl Call {
         Self { name, arguments: Default::default() }
     }
 
-    /// The probes read no arguments of two calls, which begin as those of `MPI_Mprobe` do.
     pub fn signature(&self) -> Option<Signature> {
-        Signature::of(if matches!(&*self.name, "MPI_Probe" | "MPI_Iprobe") { "MPI_Mprobe" } else { &self.name })
+        OpenCall::signature_of(&self.name)
     }
 
     pub fn is_probe(&self) -> bool {

@@ -200,7 +200,7 @@ fn write_beginning(context: SessionContext<'_>, sources: &Sources, probes: Optio
             slot: metric.slot,
         })
         .collect();
-    spool.write_metadata(&Metadata::Options { max_depth: options.max_depth, metrics });
+    spool.write_metadata(&Metadata::Options { max_depth: options.max_depth, metrics, is_profile: options.profile });
     if options.starts_paused {
         spool.write_metadata(&Metadata::Switched { time, on: false });
     }

@@ -247,4 +247,9 @@ fn a_whole_recording_has_snapshots_too_and_mistakes_are_named() {
     scene.run("rtrace snapshot out -o out/snapshot-1").exits(125).says("already contains a recording");
     stop(&scene, job).is_clean();
     scene.run("rtrace snapshot out").exits(125).says("nothing is being recorded to out");
+
+    let job = scene.start_job(&format!("rtrace run -o totals --profile {} ./app 5000", mpi.launcher(2)));
+    scene.run("rtrace snapshot totals").exits(125).says("--profile writes its totals only at the end");
+    assert_eq!(scene.run("ls totals").stdout, "rtrace.spool\n");
+    stop(&scene, job).exits(0);
 }

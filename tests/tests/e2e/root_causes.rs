@@ -192,3 +192,20 @@ fn a_slow_worker_of_a_python_pool_or_an_r_cluster_is_named() {
     assert_eq!(report["root_causes"], json!([]));
     assert!(report["findings"].to_string().contains("common_work takes the most time"), "{}", report["findings"]);
 }
+
+/// A sample delays its thread, which in a balanced job puts that thread on the critical path.
+#[test]
+fn the_gain_in_a_balanced_job_is_no_more_than_its_waits() {
+    let scene = Scene::default();
+    scene.run("sed 's/^run.*/run 2000/' /usr/share/lammps/examples/melt/in.melt > in.melt").exits(0);
+    scene.trace_ranks(Mpi::OpenMpi4, 2, "lmp -in in.melt -log none -screen none").exits(0);
+    let report = scene.run("rtrace report out --json").json();
+    let waits: f64 =
+        report["wait_states"].as_object().unwrap().values().filter_map(|kind| kind["seconds"].as_f64()).sum();
+    let most = waits + 0.1 * report["seconds"].as_f64().unwrap();
+    let causes = report["root_causes"].as_array().unwrap();
+    assert!(
+        waits > 0.0 && causes.iter().all(|cause| cause["gain_seconds"].as_f64().unwrap() <= most),
+        "{waits} {causes:?}"
+    );
+}

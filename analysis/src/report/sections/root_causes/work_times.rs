@@ -2,8 +2,12 @@
 
 use super::cause::Code;
 use crate::{
-    analysis::Analysis, cursors::Cursors, report::sections::sampling::Sampling, sampled::WorkSample, trace::NONE,
-    units::seconds,
+    analysis::Analysis,
+    cursors::Cursors,
+    report::sections::sampling::Sampling,
+    sampled::WorkSample,
+    trace::NONE,
+    units::{ratio, seconds},
 };
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -34,9 +38,12 @@ impl WorkTimes {
             let mut all: FxHashMap<_, _> = (wanted.iter())
                 .map(|&code| (code, if code.node == NONE { seconds(times.get(code.activity)) } else { 0.0 }))
                 .collect();
-            for &WorkSample { activity, node, seconds, .. } in
-                spans.iter().flat_map(|&span| work.between(&cursors, location, span))
-            {
+            let samples: Vec<_> = spans.iter().flat_map(|&span| work.between(&cursors, location, span)).collect();
+            let mut sampled = FxHashMap::<u32, f64>::default();
+            samples.iter().for_each(|sample| *sampled.entry(sample.activity).or_default() += sample.seconds);
+            for &&WorkSample { activity, node, seconds: own, .. } in &samples {
+                // A sample delays its thread, so in a balanced job the critical path gets more than its share of them.
+                let seconds = own * ratio(seconds(times.get(activity)), sampled[&activity]).min(1.0);
                 // A callee that is a cause of its own does not count for its caller too.
                 let mut codes = tree.outwards(node).map(|node| Code { activity, node, next_call: NONE });
                 codes

@@ -3,7 +3,7 @@
 use crate::{
     event::Event,
     format::ThreadId,
-    metadata::{Subject, Total},
+    total::{Subject, Total},
 };
 use indexmap::IndexMap;
 use rtrace_probes::{
