@@ -3,13 +3,14 @@
 //!
 //! `trace` loads the archive. `messages`, `waits`, `delays`, `critical_path`, `threads` and `tasks` relate its locations
 //! to each other, and [`Analysis`] keeps their results. `sampled` says which functions those results belong to.
-//! [`report`], `page` and [`export`] turn those into output.
+//! [`report`], [`diff`], `page` and [`export`] turn those into output.
 
 mod activities;
 mod analysis;
 mod critical_path;
 mod cursors;
 mod delays;
+pub mod diff;
 pub mod export;
 mod messages;
 mod names;

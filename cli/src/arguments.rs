@@ -38,6 +38,8 @@ pub enum Command {
     Merge(Recover),
     /// Explain why a job is slow, from any OTF2 archive
     Report(Report),
+    /// Say what got slower or faster between runs, or what stops scaling
+    Diff(Diff),
     /// Convert an archive for Perfetto or StarVZ, or to Parquet tables
     Export(Export),
     /// Show what can be traced in a program or a running process
@@ -296,6 +298,19 @@ pub struct Report {
     /// Also write a self-contained HTML page, with a timeline of all ranks
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Diff {
+    /// Two or more folders that rtrace has written, or OTF2 anchor files; the last is compared with the first
+    #[arg(required = true, num_args = 2.., value_name = "ARCHIVE")]
+    pub archives: Vec<PathBuf>,
+    /// Print all changes as JSON, in place of the text
+    #[arg(long)]
+    pub json: bool,
+    /// Exit with 1 if the last run is slower than the first by more than this, such as 5%
+    #[arg(long, value_name = "PERCENT", value_parser = share)]
+    pub fail_above: Option<f64>,
 }
 
 #[derive(Args)]

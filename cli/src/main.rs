@@ -100,6 +100,7 @@ fn dispatch(command: Command, words: &[OsString], user: Option<&SudoUser>) -> Re
         }
         Command::Manual { folder } => Ok(clap_mangen::generate_to(Cli::command(), folder).map(|()| ExitCode::SUCCESS)?),
         Command::Report(arguments) => report::report(&arguments),
+        Command::Diff(arguments) => report::diff(&arguments),
         Command::Export(arguments) => report::export(&arguments),
         Command::List(arguments) => list::list(arguments),
         Command::Snapshot(arguments) => snapshot::snapshot(arguments),

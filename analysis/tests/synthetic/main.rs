@@ -3,6 +3,7 @@
 
 mod balance;
 mod builder;
+mod diff;
 mod exports;
 mod findings;
 mod messages;

@@ -1,9 +1,12 @@
-//! `rtrace report` and `rtrace export`.
+//! `rtrace report`, `rtrace diff` and `rtrace export`.
 
 mod cells;
+mod diff;
 mod samples;
 mod sections;
 mod table;
+
+pub use diff::diff;
 
 use crate::{
     arguments::{Export, Format, Report},
@@ -13,6 +16,7 @@ use crate::{
 };
 use anyhow::{Context, Result, ensure};
 use rtrace_analysis::{Analysis, Detail, export};
+use serde::Serialize;
 use std::{
     fs,
     io::{self, BufWriter, ErrorKind, Write},
@@ -38,20 +42,26 @@ fn analyse(archive: &Path, detail: Detail, output: Option<&Path>) -> Result<Anal
     Analysis::of(archive, detail)
 }
 
+/// Prints `json` if there is any, and else the text. A reader may stop early.
+fn print(json: Option<&impl Serialize>, text: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    let printed = match json {
+        Some(json) => serde_json::to_writer_pretty(&mut out, json).map_err(io::Error::from).and_then(|()| writeln!(out)),
+        None => text(&mut out),
+    };
+    match printed.and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        printed => printed.context("cannot print the report"),
+    }
+}
+
 pub fn report(Report { archive, json, html }: &Report) -> Result<ExitCode> {
     let analysis = analyse(archive, Detail::Summary, html.as_deref())?;
-    let (report, mut out) = (analysis.report(), BufWriter::new(io::stdout().lock()));
+    let report = analysis.report();
     if let Some(path) = html {
         replace_file(path, |new| Ok(fs::write(new, analysis.page(&report))?))?;
     }
-    let printed = match json {
-        true => serde_json::to_writer_pretty(&mut out, &report).map_err(io::Error::from).and_then(|()| writeln!(out)),
-        false => sections::print(&mut out, &report),
-    };
-    match printed.and_then(|()| out.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
-        printed => printed.context("cannot print the report")?,
-    }
+    print(json.then_some(&report), |mut out| sections::print(&mut out, &report))?;
     html.iter().for_each(|path| tell(format_args!("page: {}", printable(&quoted(path)))));
     Ok(ExitCode::SUCCESS)
 }

@@ -11,6 +11,7 @@ mod config;
 mod controls;
 mod daemon;
 mod damage;
+mod diff;
 mod exports;
 mod fast;
 mod faults;
