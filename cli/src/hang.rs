@@ -79,7 +79,10 @@ impl Reaction {
             let (seconds, text) = (diagnosis.seconds, as_text(&diagnosis, Length::OneScreen));
             tell(format_args!("the job has made no progress for {seconds:.1} s, and is left running\n\n{text}\n"));
         }
-        if let Some(folder) = self.folder.get().filter(|_| self.takes_snapshot && before.is_none()) {
+        let is_due = self.takes_snapshot && before.is_none();
+        // A deadlock does not end, so a later snapshot could only have less of what led up to it.
+        self.takes_snapshot &= diagnosis.verdict != Verdict::Deadlock;
+        if let Some(folder) = self.folder.get().filter(|_| is_due) {
             let (output, is_told) = (folder.join(SNAPSHOT), self.prints || diagnosis.verdict == Verdict::Deadlock);
             match self.snapshot(folder, &output) {
                 Ok(()) if is_told => {

@@ -7,13 +7,10 @@ use crate::{
 };
 use anyhow::{Result, bail, ensure};
 use rtrace_recorder::{
-    DebugFiles, Extent, Last, Options, Probes, Selection,
+    DebugFiles, Last, Options, Probes, Selection,
     inspect::{Listener, OnHang},
 };
 use std::{collections::BTreeSet, time::Duration};
-
-/// With `--last SIZE`, a silent job is looked at after this time. Its samples fill the spool only slowly.
-const MAX_SILENCE: Duration = Duration::from_secs(30);
 
 impl Choice {
     pub fn selection(&self) -> Result<Selection> {
@@ -38,10 +35,9 @@ impl Tracing {
         Ok(selection)
     }
 
-    /// With `--last`, a hang must be noticed before what led up to it has expired.
+    /// `--last` wants to know of a hang too.
     pub fn on_hang(&self, after: Option<Duration>, listener: Listener) -> Option<OnHang> {
-        let max_silence = if let Some(Extent::Time(time)) = self.last { time / 4 } else { MAX_SILENCE };
-        (after.is_some() || self.last.is_some()).then(|| OnHang { after, max_silence, listener })
+        (after.is_some() || self.last.is_some()).then(|| OnHang { after, listener })
     }
 
     pub fn options(&self, user: Option<&SudoUser>) -> Result<Options> {

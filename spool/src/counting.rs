@@ -165,6 +165,11 @@ impl ThreadTotals {
         self.close(totals);
     }
 
+    /// The id of each open function, and when it was entered.
+    pub fn open_functions(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.nesting.all().filter_map(|visit| if let Opening::Function(it) = visit.opening { Some((it.function(), visit.entered)) } else { None })
+    }
+
     /// The records that open the same regions again, each with its time.
     pub fn reopening(&self, thread: ThreadId, totals: &Totals) -> Vec<(u64, Vec<u8>)> {
         let (mut all, mut time) = (vec![], 0);

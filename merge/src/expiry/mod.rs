@@ -3,6 +3,7 @@
 //! It reads the spool as a merge would, the last checkpoint included, and stops at the time of the cut. Then it keeps
 //! the few events and counts without which the later events could not be understood.
 
+mod lasting;
 mod messages;
 mod objects;
 mod process;

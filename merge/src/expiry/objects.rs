@@ -32,6 +32,8 @@ struct Candidate {
     is_permanent: bool,
     /// Indexes of earlier candidates.
     uses: Vec<usize>,
+    /// The index of the later one that frees its object.
+    freed_by: Option<usize>,
     made: Option<LocalComm>,
     collectives: Vec<CollectiveId>,
 }
@@ -94,24 +96,30 @@ impl ObjectCalls {
         let made = added.last().filter(|comm| !comm.is_preexisting).map(|_| LocalComm(objects.comms.len() - 1));
         let defined = tracked.as_ref().and_then(defined).filter(|&(kind, _)| kind != Kind::Comm || made.is_some());
 
-        if is_permanent || defined.is_some() {
+        let freed = tracked.and_then(|call| self.free(&call));
+        if is_permanent || defined.is_some() || freed.is_some() {
+            let at = self.candidates.len();
             let uses = decoded.iter().flat_map(used).filter_map(|handle| self.live.get(&handle).copied()).collect();
-            self.live.extend(defined.map(|handle| (handle, self.candidates.len())));
+            self.live.extend(defined.map(|handle| (handle, at)));
+            freed.inspect(|&maker| self.candidates[maker].freed_by = Some(at));
             let (call, collectives) = (Kept::expired(thread, call), collectives.into());
-            self.candidates.push(Candidate { call, is_permanent, uses, made, collectives });
+            self.candidates.push(Candidate { call, is_permanent, uses, freed_by: None, made, collectives });
         }
-        tracked.inspect(|call| self.free(call));
     }
 
-    fn free(&mut self, call: &Decoded<'_>) {
-        let (kinds, handle): (&[_], _) = match call.signature.role {
-            Role::FreeComm => (&[Kind::Comm, Kind::Name], call.handle(Arg::Consumed)),
-            Role::Rma(Rma::Free) => (&[Kind::Window], call.handle(Arg::Consumed)),
-            Role::Io(Io::Close) => (&[Kind::File], call.handle(Arg::Consumed)),
-            Role::FreeRequest => (&[Kind::Request], call.requests().next().map(|request| request.handle)),
-            _ => return,
+    /// Returns the candidate that had made the object that the call frees.
+    fn free(&mut self, call: &Decoded<'_>) -> Option<usize> {
+        let handle = match call.signature.role {
+            Role::FreeComm => {
+                self.live.remove(&(Kind::Name, call.handle(Arg::Consumed)?));
+                (Kind::Comm, call.handle(Arg::Consumed)?)
+            }
+            Role::Rma(Rma::Free) => (Kind::Window, call.handle(Arg::Consumed)?),
+            Role::Io(Io::Close) => (Kind::File, call.handle(Arg::Consumed)?),
+            Role::FreeRequest => (Kind::Request, call.requests().next()?.handle),
+            _ => return None,
         };
-        handle.inspect(|&handle| kinds.iter().for_each(|&kind| _ = self.live.remove(&(kind, handle))));
+        self.live.remove(&handle)
     }
 
     /// Returns the calls to keep, the other collectives, and the communicators that are kept. Those `in_use` are.
@@ -159,7 +167,7 @@ impl ObjectCalls {
                 is_kept[at] = comm.purpose == Purpose::Comm && freed <= FREED_COMMS || in_use.contains(&comm.key());
             }
             if is_kept[at] {
-                candidate.uses.iter().for_each(|&earlier| is_kept[earlier] = true);
+                candidate.uses.iter().chain(&candidate.freed_by).for_each(|&other| is_kept[other] = true);
             }
         }
         is_kept

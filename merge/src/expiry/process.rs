@@ -1,6 +1,6 @@
 //! Folds one process's expired events.
 
-use super::{messages::MessageCounts, objects::ObjectCalls, records::Kept};
+use super::{lasting::Lasting, messages::MessageCounts, objects::ObjectCalls};
 use crate::{
     call::{Call, Decoded},
     input::Input,
@@ -9,56 +9,17 @@ use crate::{
     tree::Process,
 };
 use anyhow::Result;
-use rtrace_probes::layout::{Act, Annotation, Kind, Lost, Note};
 use rtrace_spool::{
     Event, ThreadId, ThreadTotals, Totals,
     checkpoint::{ProcessState, ThreadState},
 };
-use rustc_hash::FxHashMap;
 use std::convert::Infallible;
-use zerocopy::{FromZeros, IntoBytes};
 
 pub struct Folded {
     /// As `stream::for_each_before` returns them.
     pub positions: Vec<(ThreadId, u64)>,
     pub threads: Vec<ThreadState>,
     pub state: Option<ProcessState>,
-}
-
-/// The events other than calls whose effect lasts.
-#[derive(Default)]
-struct Lasting {
-    switch: Option<Kept>,
-    /// Both are by thread. All losses of a thread become one, at the time of the first.
-    names: FxHashMap<usize, Kept>,
-    losses: FxHashMap<usize, (u64, Lost)>,
-}
-
-impl Lasting {
-    #[inline]
-    fn add(&mut self, thread: usize, time: u64, event: &Event<'_>) {
-        match *event {
-            Event::Switch { on } => {
-                let detail = if on { Annotation::ON } else { Annotation::OFF };
-                self.switch = Some(Kept::event(thread, time, (Kind::NOTE, detail), Note::new_zeroed().as_bytes()));
-            }
-            Event::Script { act: Act::NAME_THREAD, script, title } => {
-                let body = [script.as_bytes(), title].concat();
-                self.names.insert(thread, Kept::event(thread, time, (Kind::SCRIPT, Act::NAME_THREAD), &body));
-            }
-            Event::Lost(lost) => {
-                let (_, all) = self.losses.entry(thread).or_insert((time, Lost { events: 0, ..lost }));
-                all.events = all.events.saturating_add(lost.events);
-            }
-            _ => {}
-        }
-    }
-
-    fn into_kept(self) -> impl Iterator<Item = Kept> {
-        let loss =
-            |(thread, (time, lost)): (usize, (u64, Lost))| Kept::event(thread, time, (Kind::LOST, 0), lost.as_bytes());
-        self.switch.into_iter().chain(self.names.into_values()).chain(self.losses.into_iter().map(loss))
-    }
 }
 
 fn thread_totals(process: &Process) -> Vec<ThreadTotals> {
@@ -100,6 +61,18 @@ pub fn count(input: &Input<'_>, process: &Process, totals: &mut Totals) -> Resul
     Ok(())
 }
 
+/// Whether the process has ended, and the ranks that were started with it have too.
+fn has_world_ended(Input { tree, .. }: &Input<'_>, process: &Process, until: u64) -> bool {
+    let has_ended = |process: &Process| process.ended.is_some_and(|(time, _)| time < until);
+    let placement = |process: &Process| &tree.program(process.index).placement;
+    let is_in_world = |other: &&Process| match &placement(process).job {
+        _ if placement(other).rank.is_none() => false,
+        job @ Some(_) => placement(other).job == *job,
+        None => other.parent == process.parent,
+    };
+    has_ended(process) && (placement(process).rank.is_none() || tree.processes.iter().filter(is_in_world).all(has_ended))
+}
+
 pub fn fold(input: &Input<'_>, process: &Process, until: u64, totals: &mut Totals) -> Result<Folded> {
     let (host, earlier, unaligned) = (input.host(process), input.expired(process), FirstCollectives::default());
     let mut replay = Replay::new(&input.tree.program(process.index).placement, None);
@@ -108,7 +81,7 @@ pub fn fold(input: &Input<'_>, process: &Process, until: u64, totals: &mut Total
     let (mut objects, mut messages) = (ObjectCalls::default(), MessageCounts::new(earlier));
     let (mut threads, mut lasting) = (thread_totals(process), Lasting::default());
     let positions = stream::for_each_before(input, process, until, |thread, item| {
-        add(&mut threads[thread], item, totals, |time, event| lasting.add(thread, time, event));
+        add(&mut threads[thread], item, totals, |time, event| lasting.add(&host.functions, thread, time, event));
         match *item {
             Item::Call(call @ Call { id, .. }) => {
                 let function = host.calls.get(*id);
@@ -130,13 +103,16 @@ pub fn fold(input: &Input<'_>, process: &Process, until: u64, totals: &mut Total
         thread.ended.filter(|&ended| ended < until).inspect(|&ended| own.end(ended, totals));
         kept.push(own.reopening(thread.id, totals));
     }
-    lasting.into_kept().chain(calls).chain(pending).for_each(|it| kept[it.thread].push((it.time, it.records)));
+    let has_ended = |thread: usize| process.threads[thread].ended.is_some_and(|ended| ended < until);
+    let is_needed = !has_world_ended(input, process, until);
+    let calls = calls.into_iter().chain(pending).filter(|_| is_needed);
+    lasting.into_kept(&host.functions, &threads, has_ended).into_iter().chain(calls).for_each(|it| kept[it.thread].push((it.time, it.records)));
     let states = kept.into_iter().zip(&threads).zip(&process.threads).map(|((mut kept, own), thread)| {
         kept.sort_by_key(|&(time, _)| time);
         let words = kept.iter().flat_map(|(_, records)| records.as_chunks().0).copied().map(u64::from_ne_bytes);
         ThreadState { thread: thread.id.0, kept: words.collect(), counted_until: own.counted_until() }
     });
     let state = ProcessState { process: process.threads[0].id.0, collectives, messages: messages.finish(&comms) };
-    let has_state = !state.collectives.is_empty() || !state.messages.is_empty();
+    let has_state = is_needed && (!state.collectives.is_empty() || !state.messages.is_empty());
     Ok(Folded { positions, threads: states.collect(), state: has_state.then_some(state) })
 }

@@ -50,7 +50,7 @@ fn read<const STOPS: bool>(
             cursors.push((place, cursor));
         }
     }
-    let has_several_callers = count_callers(input, process, cursors.len())? > 1;
+    let has_several_callers = count_callers(input, process, cursors.len(), until)? > 1;
     let (mut ends, mut pauses) = (BTreeSet::new(), Pauses::new(&input.tree, process));
     let mut positions = vec![vec![]; if STOPS { cursors.len() } else { 0 }];
     while let Some(Reverse((time, at))) = queue.pop() {
@@ -111,11 +111,11 @@ fn overlaps_other_thread(call: &Call, others: u64, ends: &mut BTreeSet<u64>) -> 
 }
 
 /// The number of threads that make MPI calls. Threads that only run functions cannot disturb another thread's call.
-fn count_callers(input: &Input<'_>, process: &Process, active_threads: usize) -> Result<usize> {
+fn count_callers(input: &Input<'_>, process: &Process, active_threads: usize, until: u64) -> Result<usize> {
     let mut callers = 0;
     for thread in process.threads.iter().filter(|_| active_threads > 1) {
         let mut cursor = Cursor::open(input, process, thread, false)?;
-        while cursor.advance()?.is_some() {
+        while cursor.advance()?.is_some_and(|time| time < until) {
             if !matches!(cursor.item(), Item::Event(event, _) if event.is_user_event()) {
                 callers += 1;
                 break;

@@ -22,6 +22,8 @@ use tracing::info;
 /// The probes must have been silent for this long, and for this share of the job's time so far.
 const MIN_SILENCE: Duration = Duration::from_secs(2);
 const SILENCE_SHARE: u32 = 50;
+/// For a listener, which has to act before `--last` discards what led up to the hang.
+const MAX_SILENCE: Duration = Duration::from_secs(60);
 const MIN_STALL: Duration = Duration::from_secs(1);
 /// A stall gets about this many looks, within these intervals.
 const LOOKS: u32 = 8;
@@ -34,9 +36,8 @@ pub type Listener = Box<dyn Fn(Option<Job>) + Send + Sync>;
 
 /// Who wants to know of a hang.
 pub struct OnHang {
-    /// The time of `--on-hang`. Without one, looks begin when the probes are silent, after `max_silence` at the latest.
+    /// The time of `--on-hang`. Without one, looks begin when the probes are silent.
     pub after: Option<Duration>,
-    pub max_silence: Duration,
     pub listener: Listener,
 }
 
@@ -56,7 +57,7 @@ struct Stall {
 /// Runs until the sender of `roots`, which delivers the job's first processes, is dropped.
 pub fn run(roots: &Receiver<Pid>, on_hang: Option<&OnHang>, perf: Option<PerfAccess>, spool: &SpoolWriter) {
     // Unless the user has asked for it, no thread is stopped for a look.
-    let (after, max_silence) = on_hang.map_or((None, Duration::MAX), |it| (it.after, it.max_silence));
+    let (after, max_silence) = on_hang.map_or((None, Duration::MAX), |it| (it.after, MAX_SILENCE));
     if perf.is_none() && after.is_none() {
         return;
     }

@@ -20,6 +20,7 @@ use tracing::{debug, info};
 const RESERVE_BYTES: u64 = 128 << 10;
 /// A shorter wait for the recorder is not worth a warning.
 const NOTABLE_WAIT: Duration = Duration::from_millis(250);
+const THROTTLE: Duration = Duration::from_millis(10);
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(50);
 
 /// After a failed write it discards everything, so that the job can go on. `failure` returns the error.
@@ -57,11 +58,13 @@ impl SpoolWriter {
         self.write(|writer| writer.append_unpacked(stream, records, packed_bytes));
     }
 
-    /// Calls wait while the expiry is behind, as they do for a slow disk.
+    /// Calls are written slowly while the expiry is behind, as on a slow disk. If they stopped, the probes would give up.
     fn note(&self, stream: Stream) {
         if let Stream::Calls(_) = stream {
             let is_behind = |schedule: &mut Option<Schedule>| schedule.as_ref().is_some_and(|it| it.is_behind(now()));
-            self.has_expired.wait_while(&mut self.schedule.lock(), is_behind);
+            let mut schedule = self.schedule.lock();
+            self.has_expired.wait_while_for(&mut schedule, is_behind, THROTTLE);
+            schedule.iter_mut().for_each(|schedule| schedule.last_calls = Some(now()));
             *self.last_calls.lock() = Some(Instant::now());
         }
     }

@@ -150,6 +150,15 @@ fn threads_and_processes_that_have_ended_expire_too() {
 }
 
 #[test]
+fn the_ranks_of_earlier_jobs_expire() {
+    let (scene, launcher) = (Scene::default(), Mpi::Mpich4.launcher(2));
+    scene.build(Mpi::Mpich4, "ring.c", "").trace(&format!("--last 1s -- sh -c 'for job in $(seq 20); do {launcher} ./app; sleep 0.3; done'")).exits(0);
+    assert!((2..=10).contains(&scene.archive().processes().len()), "{:?}", scene.archive().processes());
+    let profile = serde_json::from_str(&scene.read("out/rtrace-profile.json")).unwrap();
+    assert_eq!(total(&profile, "regions", "MPI_Init")["calls"], 40);
+}
+
+#[test]
 fn a_kill_at_any_moment_leaves_a_recording_that_recovers() {
     let (scene, mpi, mut rng) = (Scene::default(), Mpi::OpenMpi4, Rng(11));
     scene.build(mpi, "long_run.c", "-g");
@@ -175,12 +184,11 @@ fn a_crash_gives_the_archive_and_a_hang_gives_a_snapshot() {
     await_checkpoints(&job, 2);
     stop(&scene, job).says("MPI Rank 1 died of SIGABRT").says("the archive has the end of");
 
-    let mut job = Endless(start(&scene, mpi, "6s", "5000 hang"));
+    let mut job = Endless(start(&scene, mpi, "1s", "2000 hang"));
     await_checkpoints(&job.0, 1);
     scene.run("touch stop");
     job.0.await_message("what led up to the hang is in out/snapshot-hang");
     has_whole_steps(&read(&scene, "out/snapshot-hang"), 0);
-    await_checkpoints(&job.0, job.0.messages().matches(CHECKPOINT).count() + 5);
     kill(job.0.pid(), Signal::SIGTERM).unwrap();
     job.0.finish().says("Deadlock: ranks 0-1 wait for each other in MPI_Recv");
     assert!(scene.archive().outline(0).ends_with("MPI_Recv?]?"));
@@ -216,6 +224,10 @@ fn open_functions_of_a_script_and_all_kinds_of_events_pass_the_cut() {
     scene.trace("--last 1s -f '*@app' -- ./app").exits(0).says("the archive has the end of");
     scene.archive();
     scene.run("rtrace report out && rtrace export out --format perfetto -o trace").exits(0);
+
+    scene.trace("--last 1s -f work -- ./app alone").exits(0).says("the archive has the end of");
+    let archive = scene.archive();
+    assert_eq!(archive.spans("!$omp implicit barrier").iter().filter(|wait| wait.length() > Duration::from_millis(500)).count(), 2);
 }
 
 #[test]
