@@ -86,10 +86,12 @@ impl<'a> Builder<'a, '_> {
             Need::All(all) | Need::Any(all) => {
                 all.iter().map(|operation| self.add_operation(rank, operation)).collect()
             }
-            &Need::Collective { context, .. } => {
+            &Need::Collective { context, synchronises } => {
                 let node =
                     self.world.comm(rank, context).and_then(|comm| self.collectives.get(&(comm, &wait.call[..])));
-                node.copied().filter(|_| !self.is_transferring(rank)).into_iter().collect()
+                // Where others may leave first, a rank that has posted nothing may only be slow to finish its own part.
+                let is_blocked = (synchronises || self.internal_operations(rank).next().is_some()) && !self.is_transferring(rank);
+                node.copied().filter(|_| is_blocked).into_iter().collect()
             }
             Need::Unknown => vec![],
         };
@@ -99,10 +101,13 @@ impl<'a> Builder<'a, '_> {
         self.graph.add(Node { waits_for_any, successors, unless })
     }
 
+    fn internal_operations(&self, rank: u32) -> impl Iterator<Item = &Operation> {
+        self.world.process(rank).into_iter().flat_map(|process| &process.pending).filter(|operation| operation.is_internal)
+    }
+
     /// Whether a collective's data may be flowing to or from the rank.
     fn is_transferring(&self, rank: u32) -> bool {
-        let pending = self.world.process(rank).into_iter().flat_map(|process| &process.pending);
-        pending.filter(|operation| operation.is_internal).any(|operation| {
+        self.internal_operations(rank).any(|operation| {
             Envelope::of(self.world, rank, operation)
                 .is_some_and(|it| self.messages.is_matched(operation.direction, &it))
         })

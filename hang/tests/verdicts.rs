@@ -134,3 +134,11 @@ fn ten_thousand_ranks_fit_one_screen() {
     let text = Text::of(&Diagnosis::of(&ring), Length::OneScreen).0.join("\n");
     assert!(text.contains("0-9998  MPI_Send: send to its own rank + 1, tag 1, on MPI_COMM_WORLD"), "{text}");
 }
+
+#[test]
+fn the_root_of_a_reduction_is_deadlocked_only_if_it_has_asked_for_data() {
+    let mut job = job([collective("MPI_Reduce"), barrier(), barrier()]);
+    assert_eq!(verdict(&job).0, Verdict::Waiting);
+    job.processes[0].pending.push(Operation { is_internal: true, ..operation(Direction::Receive, 1, 0) });
+    assert_eq!(verdict(&job), (Verdict::Deadlock, vec![0]));
+}

@@ -2,9 +2,11 @@
 //
 // The ranks that a case does not name wait in a barrier.
 #include <mpi.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { LARGE = 1 << 20 };
@@ -54,6 +56,12 @@ static void ping_pong(void) {
     }
 }
 
+__attribute__((noipa)) void wait_a_while(void) {
+    sem_t never;
+    sem_init(&never, 0, 0);
+    sink += sem_timedwait(&never, &(struct timespec){time(0) + 1000});
+}
+
 int main(int argc, char **argv) {
 #define IS(name) !strcmp(argv[1], name)
     MPI_Comm reversed;
@@ -74,6 +82,10 @@ int main(int argc, char **argv) {
     if (IS("differs") && rank == 3) MPI_Allreduce(small, small + 1, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     if (IS("loop") && rank == 3) iterate();
     if (IS("pipe") && rank == 1) read_input();
+    if (IS("timed") && rank == 1) wait_a_while();
+    if (IS("crashes") && rank == 0) compute(4);
+    if (IS("crashes")) MPI_Barrier(MPI_COMM_WORLD), usleep(500000), rank == 3 ? abort() : (void)0;
+    while (IS("reduces")) MPI_Allreduce(small, small + 1, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     if (IS("wildcard") && rank == 2)
         MPI_Recv(small, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     if (IS("polls") && rank < 2) poll_for_ever();

@@ -15,6 +15,9 @@ use std::{cmp::Reverse, time::Duration};
 /// Above this share of the time in probes, the preloaded library is suggested.
 const HIGH_OVERHEAD: f64 = 0.05;
 
+/// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV, which a process brings upon itself.
+const FAULTS: [i32; 5] = [4, 6, 7, 8, 11];
+
 pub fn summarise(job: &Job<'_>, sources: &impl Source, registry: &Registry, totals: &[ProcessTotals]) -> Summary {
     let (tree, groups) = (&job.input.tree, &job.locations.groups);
     let is_attached = tree.is_attached();
@@ -72,24 +75,25 @@ pub fn summarise(job: &Job<'_>, sources: &impl Source, registry: &Registry, tota
     summary.calls.sort_by_key(|total| Reverse(total.time));
     sources.report(job, &mut summary);
     let finalized = summary.calls.iter().find(|total| total.name == "MPI_Finalize").map_or(0, |total| total.count);
+    let has_crashed = summary.deaths.first().is_some_and(|(_, signal)| signal.is_none_or(|it| FAULTS.contains(&it)));
     if !is_attached && (finalized < summary.ranks as u64 || !summary.deaths.is_empty()) {
         summary.hang = job
             .input
             .hosts
             .iter()
             .zip(&tree.recordings)
-            .filter_map(|(host, own)| last_hang(host, own.stopped))
+            .filter_map(|(host, own)| last_hang(host, own.stopped, has_crashed))
             .collect();
     }
     summary.warnings = summary.warnings.drain(..).collect::<IndexSet<_>>().into_iter().collect();
     summary
 }
 
-/// A job that is being ended may seem to make progress, such as in its signal handlers.
-fn last_hang(host: &hosts::Host, stopped: u64) -> Option<serde_json::Value> {
+/// A job that is being ended from outside may seem to make progress, such as in its signal handlers.
+fn last_hang(host: &hosts::Host, stopped: u64, has_crashed: bool) -> Option<serde_json::Value> {
     const ENDING: u64 = 3_000_000_000;
     let last = host.spool.metadata.iter().rev().find_map(|entry| match entry {
-        Metadata::Hang { time, job } => (job.is_some() || time.saturating_add(ENDING) < stopped).then_some(job),
+        Metadata::Hang { time, job } => (job.is_some() || has_crashed || time.saturating_add(ENDING) < stopped).then_some(job),
         _ => None,
     });
     last?.clone()

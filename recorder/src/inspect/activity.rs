@@ -1,6 +1,6 @@
 //! Measures what each rank spends its time on, for `rtrace top`.
 
-use super::{observer::Observer, sighting::Sighting};
+use super::{breakpoints::Breakpoint, observer::Observer, sighting::Sighting};
 use crate::{
     arch::HARDWARE_BREAKPOINTS,
     clock::now,
@@ -80,7 +80,7 @@ impl Meter {
     pub fn measure(&mut self, observer: &mut Observer<'_>) -> Vec<Activity> {
         observer.find_processes();
         self.0.retain(|&pid, _| observer.processes.iter().any(|process| process.pid == pid));
-        let (mut seen, groups) = (vec![], SENDS.chunks(HARDWARE_BREAKPOINTS));
+        let (mut seen, groups) = (vec![], SENDS.chunks(HARDWARE_BREAKPOINTS - 1));
         for names in groups.clone() {
             let (counters, start) = (start_counting(observer, names), Instant::now());
             while start.elapsed() < ROUND / groups.len() as u32 {
@@ -144,8 +144,13 @@ fn look_twice(observer: &mut Observer<'_>) -> Vec<Seen> {
     let (mut seen, mut later) = (vec![], FxHashMap::default());
     observer.see_all(|process, tid, sighting, _| seen.push((process.pid, tid, sighting, false)));
     if seen.iter().any(|(_, _, sighting, _)| sighting.stack.call.is_some()) {
+        // Without these, many short calls from one place look like one long call.
+        let on_return = |&(_, tid, ref it, _): &Seen| Some((tid, Breakpoint::set(tid, it.stack.call.as_ref()?.return_address?)?));
+        let returns: Vec<_> = seen.iter().filter_map(on_return).collect();
         thread::sleep(WAIT_TIME);
+        let returned: Vec<_> = returns.into_iter().filter(|(_, breakpoint)| breakpoint.is_hit()).map(|(tid, _)| tid).collect();
         observer.see_all(|_, tid, sighting, _| later.extend(sighting.stack.call.map(|call| (tid, call))));
+        returned.iter().for_each(|tid| _ = later.remove(tid));
     }
     seen.iter_mut().for_each(|(_, tid, sighting, stays)| {
         *stays = later.get(tid).is_some_and(|it| Some(it) == sighting.stack.call.as_ref())

@@ -43,6 +43,7 @@ pub fn take_sample(ring: &mut PerfRing) -> Option<Capture> {
 /// Returns a capture for each thread, unless that has ended, has got no processor, or `is_running` no longer.
 pub fn capture_all(
     access: Option<&PerfAccess>,
+    may_stop: bool,
     tids: &[u32],
     is_running: &mut impl FnMut(usize) -> bool,
 ) -> Vec<Option<Capture>> {
@@ -53,7 +54,7 @@ pub fn capture_all(
         let rings: Vec<_> = tids.iter().map(open).collect();
         thread::scope(|scope| {
             let stop = |(&tid, ring): (&u32, &Option<_>)| {
-                ring.is_none()
+                (ring.is_none() && may_stop)
                     .then(|| thread::Builder::new().spawn_scoped(scope, move || with_stop(tid, deadline)).ok())?
             };
             let tracers: Vec<_> = tids.iter().zip(&rings).map(stop).collect();

@@ -16,10 +16,11 @@ use crate::{
 use anyhow::{Result, ensure};
 use nix::unistd::{Pid, gethostname};
 use parking_lot::Mutex;
+use procfs::process::Process;
 use rtrace_hang::Job;
 use rustc_hash::FxHashSet;
 use std::{
-    fs, thread,
+    env, fs, thread,
     time::{Duration, Instant},
 };
 
@@ -30,10 +31,16 @@ const MIN_WATCH_TIME: Duration = Duration::from_millis(500);
 const MAX_WATCH_TIME: Duration = Duration::from_secs(10);
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 
+fn is_rtrace(pid: Pid) -> bool {
+    fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|program| env::current_exe().is_ok_and(|own| own == program))
+}
+
 pub struct Observer<'a> {
     roots: Vec<Pid>,
     /// `None` if perf events are forbidden.
     perf: Option<PerfAccess>,
+    /// A thread that gets no perf event may be stopped for a look.
+    pub(super) may_stop: bool,
     pub(super) processes: Vec<WatchedProcess>,
     pub(super) stacks: StackReader<'a>,
     files: Files,
@@ -73,11 +80,13 @@ impl Observer<'_> {
 impl<'a> Observer<'a> {
     pub(crate) fn new(roots: &[Pid], perf: Option<PerfAccess>, modules: &'a Mutex<Modules>) -> Self {
         let (processes, files, places, refused) = Default::default();
-        Self { roots: roots.into(), perf, processes, stacks: StackReader::new(modules), files, places, refused }
+        Self { roots: roots.into(), perf, may_stop: true, processes, stacks: StackReader::new(modules), files, places, refused }
     }
 
+    /// With `--wait-all`, the job's orphans become children of its supervisor.
     pub(crate) fn add_root(&mut self, pid: Pid) {
-        self.roots.push(pid);
+        let parent = Process::new(pid.as_raw()).and_then(|process| process.stat()).map(|it| Pid::from_raw(it.ppid));
+        self.roots.extend([pid].into_iter().chain(parent.ok().filter(|&parent| is_rtrace(parent))));
     }
 
     /// Brings the list of processes up to date. In an MPI job it keeps one process for each rank: the first that has
@@ -86,7 +95,7 @@ impl<'a> Observer<'a> {
         let (mut known, mut all) = (std::mem::take(&mut self.processes), vec![]);
         let program = |pid: Pid| fs::read_link(format!("/proc/{pid}/exe"));
         self.refused.clear();
-        for pid in with_descendants(&self.roots).into_iter().filter(|&pid| !is_launcher(pid)) {
+        for pid in with_descendants(&self.roots).into_iter().filter(|&pid| !is_launcher(pid) && !is_rtrace(pid)) {
             let same = known.iter().position(|process| process.pid == pid && process.program == program(pid).ok());
             let mut process = same.map_or_else(|| WatchedProcess::new(pid), |nth| known.swap_remove(nth));
             match (process.update_threads(), process.memory.is_readable()) {
@@ -117,7 +126,7 @@ impl<'a> Observer<'a> {
             }
         }
         let tids: Vec<_> = running.iter().map(|&(_, tid)| tid).collect();
-        let captures = capture_all(self.perf.as_ref(), &tids, &mut |at| {
+        let captures = capture_all(self.perf.as_ref(), self.may_stop, &tids, &mut |at| {
             let (nth, tid) = running[at];
             self.processes[nth].threads.get_mut(&tid).is_some_and(|it| matches!(it.files.state(), State::Runnable))
         });

@@ -39,6 +39,8 @@ pub struct WatchedProcess {
     code: Code,
     queues: Option<QueueReader>,
     activity: Option<u64>,
+    /// How often `find_mpi` has been called.
+    searches: u64,
 }
 
 impl WatchedProcess {
@@ -46,7 +48,7 @@ impl WatchedProcess {
         let (threads, functions, own_rank, loaded, queues, activity) = Default::default();
         let (program, placement) = (fs::read_link(format!("/proc/{pid}/exe")).ok(), describe_launch(pid).placement);
         let (memory, code) = (Memory::of(pid), Code::new(pid));
-        Self { pid, program, placement, memory, threads, functions, own_rank, loaded, code, queues, activity }
+        Self { pid, program, placement, memory, threads, functions, own_rank, loaded, code, queues, activity, searches: 0 }
     }
 
     fn library(&self) -> Option<&LoadedFile> {
@@ -65,9 +67,12 @@ impl WatchedProcess {
         self.own_rank.or(self.placement.rank.zip(self.placement.size))
     }
 
-    /// Looks for the MPI library and its queues, unless it has found them. The process may not have loaded them yet.
+    /// Looks for the MPI library and its queues, unless it has found them. The process may not have loaded them yet, or
+    /// may have none that can be read, so the searches become rare.
     pub fn find_mpi(&mut self, files: &mut Files, places: &mut Places) {
-        if self.activity.is_some() {
+        self.searches += 1;
+        let is_due = self.searches.is_power_of_two() || self.own_rank.is_none() && self.searches.is_multiple_of(8);
+        if self.activity.is_some() || !is_due {
             return;
         }
         self.loaded = files.loaded_by(self.pid).0;

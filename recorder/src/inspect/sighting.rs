@@ -38,6 +38,8 @@ pub fn state_in(files: &ThreadFiles, blocked: &Blocked) -> State {
         SYS_nanosleep | SYS_clock_nanosleep | SYS_restart_syscall | SYS_rt_sigsuspend | SYS_rt_sigtimedwait => {
             State::Sleeping
         }
+        // A wait with a time limit ends without another thread's help.
+        SYS_futex if blocked.arguments[3] != 0 => State::Sleeping,
         SYS_futex => State::Idle,
         ..0 => on("in a page fault"),
         call => match POLLING_CALLS.iter().find(|&&(known, _)| known == call) {

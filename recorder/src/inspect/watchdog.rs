@@ -63,6 +63,7 @@ pub fn run(roots: &Receiver<Pid>, on_hang: Option<&OnHang>, perf: Option<PerfAcc
     }
     let (modules, start) = (Mutex::new(Modules::default()), Instant::now());
     let (mut observer, least) = (Observer::new(&[], perf, &modules), after.unwrap_or(MIN_STALL));
+    observer.may_stop = after.is_some();
     let (mut stall, mut last_exit, mut found_at) = (None::<Stall>, None::<Instant>, None::<Instant>);
     let report = |job: Option<Job>| {
         spool.write_metadata(&Metadata::Hang {
@@ -75,7 +76,11 @@ pub fn run(roots: &Receiver<Pid>, on_hang: Option<&OnHang>, perf: Option<PerfAcc
         let lasted = stall.as_ref().map_or(Duration::ZERO, |stall| stall.since.elapsed());
         match roots.recv_timeout((lasted.max(least) / LOOKS).clamp(INTERVALS[0], INTERVALS[1])) {
             Ok(pid) => observer.add_root(pid),
-            Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Disconnected) => {
+                // The job may have gone on, and failed, since the last look.
+                let has_moved = |stall: &Stall| stall.is_reported && spool.silence().is_some_and(|time| time < INTERVALS[1]);
+                return stall.filter(has_moved).into_iter().for_each(|_| spool.write_metadata(&Metadata::Hang { time: now(), job: None }));
+            }
             Err(RecvTimeoutError::Timeout) => {}
         }
         let is_silent = spool

@@ -29,7 +29,7 @@ pub enum State {
 pub struct Blocked {
     /// Negative outside a system call, as in a page fault.
     pub call: i64,
-    pub arguments: [u64; 2],
+    pub arguments: [u64; 4],
     stack_pointer: u64,
     instruction_pointer: u64,
 }
@@ -172,7 +172,7 @@ fn parse_syscall(text: &str) -> Option<State> {
     let (call, rest) = text.split_once(' ')?;
     let mut words = rest.split_whitespace().map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
     let (instruction_pointer, stack_pointer) = (words.next_back()??, words.next_back()??);
-    let arguments = [(); 2].map(|()| words.next().flatten().unwrap_or(0));
+    let arguments = [(); 4].map(|()| words.next().flatten().unwrap_or(0));
     let blocked = Blocked { call: call.parse().ok()?, arguments, stack_pointer, instruction_pointer };
     // A zombie has no stack.
     Some(if stack_pointer == 0 { State::Ended } else { State::Blocked(Some(blocked)) })

@@ -47,6 +47,24 @@ fn a_job_that_recovers_has_no_hang_in_its_summary() {
 }
 
 #[test]
+fn a_job_that_recovers_and_then_crashes_has_no_hang_in_its_summary() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    let outcome = scene.build(mpi, "hangs.c", "-g -O2").trace(&format!("--on-hang 1 -- {} ./app crashes", mpi.launcher(4)));
+    let messages = outcome.says("MPI Rank 3 died of SIGABRT").stderr;
+    assert!(!messages.contains("before its end"), "{messages}");
+}
+
+#[test]
+fn on_hang_sees_the_orphans_that_wait_all_waits_for() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    let command = format!("sh -c '{} ./app tags & echo $! > pid'", mpi.launcher(4));
+    let mut job = start(scene.build(mpi, "hangs.c", "-g -O2"), "--wait-all --on-hang 1", &command);
+    job.0.await_message(DEADLOCK);
+    scene.run("kill $(cat pid)").exits(0);
+    job.0.finish().exits(0);
+}
+
+#[test]
 fn on_hang_joins_the_hosts() {
     let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
     let cluster = Cluster::start(scene.build(mpi, "hangs.c", "-g -O2"), "");

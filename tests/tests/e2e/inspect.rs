@@ -97,6 +97,11 @@ fn a_rank_blocked_on_a_pipe() {
 }
 
 #[test]
+fn a_wait_with_a_time_limit_is_a_sleep() {
+    diagnose("timed", |it| concludes(it, "waiting", &[1], "rank 1 is sleeping in wait_a_while"));
+}
+
+#[test]
 fn a_wildcard_receive_that_nobody_serves() {
     diagnose("wildcard", |diagnosis| {
         concludes(diagnosis, "deadlock", &[2], "rank 2 waits in MPI_Recv");

@@ -53,3 +53,13 @@ fn without_a_terminal_it_prints_lines_and_writes_no_file() {
         assert_eq!(scene.run("find . $TMPDIR").stdout, files);
     }
 }
+
+#[test]
+fn short_calls_from_one_place_are_no_wait() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    // One rank alone never waits for another that has no processor.
+    let job = start(scene.build(mpi, "hangs.c", "-g -O2"), mpi, 1, "reduces");
+    let text = scene.run(&format!("rtrace top --duration 2s -p {}", job.0.pid())).exits(0).stdout;
+    let share = |name: &str| text.split_once(name).and_then(|(before, _)| before.rsplit(' ').next()?.parse::<u32>().ok()).unwrap();
+    assert!(share("% MPI") > share("% waiting"), "{text}");
+}
