@@ -90,7 +90,8 @@ impl<'a> Builder<'a, '_> {
                 let node =
                     self.world.comm(rank, context).and_then(|comm| self.collectives.get(&(comm, &wait.call[..])));
                 // Where others may leave first, a rank that has posted nothing may only be slow to finish its own part.
-                let is_blocked = (synchronises || self.internal_operations(rank).next().is_some()) && !self.is_transferring(rank);
+                let is_blocked =
+                    (synchronises || self.internal_operations(rank).next().is_some()) && !self.is_transferring(rank);
                 node.copied().filter(|_| is_blocked).into_iter().collect()
             }
             Need::Unknown => vec![],
@@ -102,7 +103,11 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn internal_operations(&self, rank: u32) -> impl Iterator<Item = &Operation> {
-        self.world.process(rank).into_iter().flat_map(|process| &process.pending).filter(|operation| operation.is_internal)
+        self.world
+            .process(rank)
+            .into_iter()
+            .flat_map(|process| &process.pending)
+            .filter(|operation| operation.is_internal)
     }
 
     /// Whether a collective's data may be flowing to or from the rank.

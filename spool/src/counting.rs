@@ -167,7 +167,9 @@ impl ThreadTotals {
 
     /// The id of each open function, and when it was entered.
     pub fn open_functions(&self) -> impl Iterator<Item = (u32, u64)> {
-        self.nesting.all().filter_map(|visit| if let Opening::Function(it) = visit.opening { Some((it.function(), visit.entered)) } else { None })
+        self.nesting.all().filter_map(|visit| {
+            if let Opening::Function(it) = visit.opening { Some((it.function(), visit.entered)) } else { None }
+        })
     }
 
     /// The records that open the same regions again, each with its time.

@@ -56,7 +56,9 @@ pub struct TrafficChange {
 fn times(run: &Run, uses_samples: bool) -> Times {
     let regions = &run.figures.regions;
     let Some(sampled) = run.figures.sampled.as_ref().filter(|_| uses_samples) else { return regions.clone() };
-    let with_calls = |(name, time): (&String, &Time)| (name.clone(), Time { calls: regions.get(name).and_then(|it| it.calls), ..*time });
+    let with_calls = |(name, time): (&String, &Time)| {
+        (name.clone(), Time { calls: regions.get(name).and_then(|it| it.calls), ..*time })
+    };
     sampled.iter().map(with_calls).chain(regions.clone().into_iter().filter(|(_, time)| time.is_mpi)).collect()
 }
 
@@ -76,25 +78,37 @@ impl Diff {
             let own: Vec<_> = all.iter().map(|times| times.get(name).copied().unwrap_or_default()).collect();
             let (seconds, noise_seconds) = noise.change(own[0], own[own.len() - 1]);
             let (times, calls) = own.iter().map(|time| (time.seconds, time.calls)).unzip();
-            (seconds.abs() > noise_seconds.max(MIN_SHARE * total)).then(|| Change { function: name.clone(), seconds, noise_seconds, times, calls })
+            (seconds.abs() > noise_seconds.max(MIN_SHARE * total)).then(|| Change {
+                function: name.clone(),
+                seconds,
+                noise_seconds,
+                times,
+                calls,
+            })
         };
-        let mut changes: Vec<_> = before.keys().chain(after.keys()).collect::<BTreeSet<_>>().into_iter().filter_map(change).collect();
+        let mut changes: Vec<_> =
+            before.keys().chain(after.keys()).collect::<BTreeSet<_>>().into_iter().filter_map(change).collect();
         longest_first(&mut changes, |change| change.seconds.abs());
 
         let wait = |&kind: &&'static str| {
             let [(one, its), (other, call)] = [first, last].map(|run| run.figures.waits[kind].clone());
-            let (seconds, times) = (other - noise.factor * one, runs.iter().map(|run| run.figures.waits[kind].0).collect());
+            let (seconds, times) =
+                (other - noise.factor * one, runs.iter().map(|run| run.figures.waits[kind].0).collect());
             let is_change = seconds.abs() > (MIN_WAIT_CHANGE * other.max(one)).max(MIN_WAIT_SHARE * total);
-            is_change.then(|| WaitChange { kind, waiting_in: if seconds > 0.0 { call } else { its }, seconds, times })
+            is_change.then_some(WaitChange { kind, waiting_in: if seconds > 0.0 { call } else { its }, seconds, times })
         };
         let mut waits: Vec<_> = first.figures.waits.keys().filter_map(wait).collect();
         longest_first(&mut waits, |wait| wait.seconds.abs());
 
-        let (messages, bytes): (Vec<_>, Vec<_>) = runs.iter().map(|run| (run.figures.messages, run.figures.bytes)).unzip();
+        let (messages, bytes): (Vec<_>, Vec<_>) =
+            runs.iter().map(|run| (run.figures.messages, run.figures.bytes)).unzip();
         let differs = |all: &[u64]| all[0].abs_diff(all[all.len() - 1]) as f64 > MIN_TRAFFIC_CHANGE * all[0] as f64;
         let traffic = (differs(&messages) || differs(&bytes)).then_some(TrafficChange { messages, bytes });
 
-        let mut warnings: Vec<_> = runs.iter().flat_map(|run| run.figures.warnings.iter().map(|it| format!("{}: {it}", run.archive))).collect();
+        let mut warnings: Vec<_> = runs
+            .iter()
+            .flat_map(|run| run.figures.warnings.iter().map(|it| format!("{}: {it}", run.archive)))
+            .collect();
         if !uses_samples {
             warnings.push("not all archives have samples, so only traced regions are compared".into());
         }

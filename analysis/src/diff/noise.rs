@@ -35,7 +35,10 @@ impl Noise {
         let running = |time: &Time| if time.is_mpi { 0.0 } else { time.seconds - time.asleep };
         let [least_before, least_after] = [before, after].map(|all| MIN_SHARE * all.values().map(running).sum::<f64>());
         let pairs = before.iter().filter_map(|(name, time)| Some((running(time), running(after.get(name)?))));
-        let logs: Vec<_> = pairs.filter(|&(one, other)| one > least_before && other > least_after).map(|(one, other)| (other / one).ln()).collect();
+        let logs: Vec<_> = pairs
+            .filter(|&(one, other)| one > least_before && other > least_after)
+            .map(|(one, other)| (other / one).ln())
+            .collect();
         let least = logs.iter().copied().reduce(f64::min).unwrap_or(0.0);
         let work = if (least - more_ranks.ln()).abs() < least.abs() { more_ranks } else { 1.0 };
         if logs.len() < MIN_FUNCTIONS {
@@ -55,7 +58,8 @@ impl Noise {
         let expected = |factor: f64| self.factor * (before.seconds - before.asleep) + factor * before.asleep;
         let expected = after.seconds.clamp(expected(self.factor.min(1.0)), expected(self.factor.max(1.0)));
         let share = if before.is_mpi || after.is_mpi { MPI_NOISE } else { self.share };
-        let variance = self.factor.powi(2) * before.variance + after.variance + (share * expected.max(after.seconds)).powi(2);
+        let variance =
+            self.factor.powi(2) * before.variance + after.variance + (share * expected.max(after.seconds)).powi(2);
         (after.seconds - expected, DEVIATIONS * variance.sqrt())
     }
 }

@@ -48,14 +48,17 @@ pub(super) struct Figures {
 
 impl Analysis {
     pub fn run(&self) -> Run {
-        let (trace, Report { archive, ranks, mut warnings, wait_states, traffic, quality, .. }) = (&self.trace, self.report());
+        let (trace, Report { archive, ranks, mut warnings, wait_states, traffic, quality, .. }) =
+            (&self.trace, self.report());
         let (start, end) = trace.working_time().unwrap_or((trace.start, trace.end));
-        warnings.extend(quality.expired_seconds.map(|_| "it has only the end of its run, since --last was given".into()));
+        warnings
+            .extend(quality.expired_seconds.map(|_| "it has only the end of its run, since --last was given".into()));
         let waits = wait_states.all().map(|(name, state)| {
             (name, (state.seconds, state.causes.first().map(|cause| cause.waiting_in.clone()).unwrap_or_default()))
         });
-        let (regions, sampled, messages, bytes) = (self.region_times(), sampled_times(trace), traffic.messages, traffic.bytes);
-        let figures = Figures { regions, sampled, waits: waits.collect(), messages, bytes, warnings };
+        let (regions, sampled, messages, bytes) =
+            (self.region_times(), sampled_times(trace), traffic.messages, traffic.bytes);
+        let figures = Figures { regions, sampled, waits: waits.into(), messages, bytes, warnings };
         Run { archive, ranks, seconds: seconds(end - start), figures }
     }
 
@@ -71,7 +74,8 @@ impl Analysis {
                 if region.lifecycle.is_none() && region.kind != RegionKind::Overhead && is_work(region.role) {
                     let time = all.entry(region.name.clone()).or_default();
                     time.seconds += seconds((total.exclusive - waiting.get(&total.path).unwrap_or(&0)).max(0));
-                    (time.calls, time.is_mpi) = (Some(time.calls.unwrap_or(0) + total.calls), region.kind == RegionKind::Mpi);
+                    (time.calls, time.is_mpi) =
+                        (Some(time.calls.unwrap_or(0) + total.calls), region.kind == RegionKind::Mpi);
                 }
             }
         }
@@ -92,12 +96,14 @@ fn sampled_times(trace: &Trace) -> Option<Times> {
         let mut previous = NONE;
         for sample in &timeline.samples {
             let (path, function) = (timeline.path_at(sample), functions[sample.context as usize]);
-            let is_waiting = path != NONE && (trace.mpi_call(path).is_some() || trace.region(path).role == Role::TeamBarrier);
+            let is_waiting =
+                path != NONE && (trace.mpi_call(path).is_some() || trace.region(path).role == Role::TeamBarrier);
             let function = if is_waiting || sample.kind == SampleKind::Waiting { NONE } else { function };
             let time = by_function.entry(function).or_default();
             time.seconds += sample.seconds();
             time.asleep += if sample.kind == SampleKind::Blocked { sample.seconds() } else { 0.0 };
-            time.variance += if std::mem::replace(&mut previous, function) == function { 0.0 } else { sample.seconds().powi(2) };
+            time.variance +=
+                if std::mem::replace(&mut previous, function) == function { 0.0 } else { sample.seconds().powi(2) };
         }
     }
     let mut all = Times::new();
@@ -106,7 +112,8 @@ fn sampled_times(trace: &Trace) -> Option<Times> {
         // A function's address differs from build to build.
         let name = if function.is_unnamed() { function.module_name() } else { &function.name };
         let sum = all.entry(name.into()).or_default();
-        (sum.seconds, sum.asleep, sum.variance) = (sum.seconds + time.seconds, sum.asleep + time.asleep, sum.variance + time.variance);
+        (sum.seconds, sum.asleep, sum.variance) =
+            (sum.seconds + time.seconds, sum.asleep + time.asleep, sum.variance + time.variance);
     }
     (!by_function.is_empty()).then_some(all)
 }

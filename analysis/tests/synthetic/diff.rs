@@ -9,7 +9,8 @@ const FUNCTIONS: [&str; 4] = ["assemble", "solve", "update", "write"];
 fn run(ranks: &[[u64; 4]]) -> Vec<Thread> {
     let end = ranks.iter().map(|times| times.iter().sum::<u64>()).max().unwrap();
     let thread = |times: &[u64; 4]| {
-        let add = |(thread, at): (Thread, u64), (name, time): (_, &u64)| (thread.region(name, at..at + time), at + time);
+        let add =
+            |(thread, at): (Thread, u64), (name, time): (_, &u64)| (thread.region(name, at..at + time), at + time);
         let (thread, at) = FUNCTIONS.into_iter().zip(times).fold((rank(), 0), add);
         thread.collective("MPI_Barrier", at..end + 1)
     };
@@ -30,7 +31,10 @@ const BASE: [u64; 4] = [1000, 2000, 1000, 500];
 fn a_slower_function_comes_first_and_its_waits_are_apart() {
     let diff = diff(&[&[BASE; 4], &[[1000, 3000, 1000, 500], BASE, BASE, BASE]]);
     assert_eq!(changes(&diff), [("solve", 1000.0)]);
-    assert_eq!((diff.waits[0].kind, &*diff.waits[0].waiting_in, ms(diff.waits[0].seconds)), ("wait at barrier", "MPI_Barrier", 3000.0));
+    assert_eq!(
+        (diff.waits[0].kind, &*diff.waits[0].waiting_in, ms(diff.waits[0].seconds)),
+        ("wait at barrier", "MPI_Barrier", 3000.0)
+    );
 }
 
 #[test]

@@ -46,7 +46,9 @@ fn analyse(archive: &Path, detail: Detail, output: Option<&Path>) -> Result<Anal
 fn print(json: Option<&impl Serialize>, text: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     let printed = match json {
-        Some(json) => serde_json::to_writer_pretty(&mut out, json).map_err(io::Error::from).and_then(|()| writeln!(out)),
+        Some(json) => {
+            serde_json::to_writer_pretty(&mut out, json).map_err(io::Error::from).and_then(|()| writeln!(out))
+        }
         None => text(&mut out),
     };
     match printed.and_then(|()| out.flush()) {

@@ -46,13 +46,28 @@ impl Lasting {
     }
 
     /// `has_ended` says whether a thread has.
-    pub fn into_kept(self, functions: &Functions, threads: &[ThreadTotals], has_ended: impl Fn(usize) -> bool) -> Vec<Kept> {
-        let loss = |(thread, (time, lost)): (usize, (u64, Lost))| Kept::event(thread, time, (Kind::LOST, 0), lost.as_bytes());
+    pub fn into_kept(
+        self,
+        functions: &Functions,
+        threads: &[ThreadTotals],
+        has_ended: impl Fn(usize) -> bool,
+    ) -> Vec<Kept> {
+        let loss =
+            |(thread, (time, lost)): (usize, (u64, Lost))| Kept::event(thread, time, (Kind::LOST, 0), lost.as_bytes());
         let names = self.names.into_values().filter(|name| !has_ended(name.thread));
-        let mut all: Vec<_> = self.first_on.into_iter().chain(self.last_switch).chain(names).chain(self.losses.into_iter().map(loss)).collect();
+        let mut all: Vec<_> = self
+            .first_on
+            .into_iter()
+            .chain(self.last_switch)
+            .chain(names)
+            .chain(self.losses.into_iter().map(loss))
+            .collect();
 
         // A thread that has returned from its team's function waits in the implicit barrier until the team ends.
-        let forks = threads.iter().flat_map(ThreadTotals::open_functions).filter(|&(id, _)| functions.get(id).role == Role::Fork);
+        let forks = threads
+            .iter()
+            .flat_map(ThreadTotals::open_functions)
+            .filter(|&(id, _)| functions.get(id).role == Role::Fork);
         let forked = forks.map(|(_, entered)| entered).min().unwrap_or(u64::MAX);
         for (thread, (time, frame)) in self.teams.into_iter().filter(|&(_, (time, _))| time >= forked) {
             if threads[thread].open_functions().all(|open| open != (frame.function(), time)) {

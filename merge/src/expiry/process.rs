@@ -70,7 +70,8 @@ fn has_world_ended(Input { tree, .. }: &Input<'_>, process: &Process, until: u64
         job @ Some(_) => placement(other).job == *job,
         None => other.parent == process.parent,
     };
-    has_ended(process) && (placement(process).rank.is_none() || tree.processes.iter().filter(is_in_world).all(has_ended))
+    has_ended(process)
+        && (placement(process).rank.is_none() || tree.processes.iter().filter(is_in_world).all(has_ended))
 }
 
 pub fn fold(input: &Input<'_>, process: &Process, until: u64, totals: &mut Totals) -> Result<Folded> {
@@ -106,7 +107,11 @@ pub fn fold(input: &Input<'_>, process: &Process, until: u64, totals: &mut Total
     let has_ended = |thread: usize| process.threads[thread].ended.is_some_and(|ended| ended < until);
     let is_needed = !has_world_ended(input, process, until);
     let calls = calls.into_iter().chain(pending).filter(|_| is_needed);
-    lasting.into_kept(&host.functions, &threads, has_ended).into_iter().chain(calls).for_each(|it| kept[it.thread].push((it.time, it.records)));
+    lasting
+        .into_kept(&host.functions, &threads, has_ended)
+        .into_iter()
+        .chain(calls)
+        .for_each(|it| kept[it.thread].push((it.time, it.records)));
     let states = kept.into_iter().zip(&threads).zip(&process.threads).map(|((mut kept, own), thread)| {
         kept.sort_by_key(|&(time, _)| time);
         let words = kept.iter().flat_map(|(_, records)| records.as_chunks().0).copied().map(u64::from_ne_bytes);

@@ -93,7 +93,9 @@ pub fn summarise(job: &Job<'_>, sources: &impl Source, registry: &Registry, tota
 fn last_hang(host: &hosts::Host, stopped: u64, has_crashed: bool) -> Option<serde_json::Value> {
     const ENDING: u64 = 3_000_000_000;
     let last = host.spool.metadata.iter().rev().find_map(|entry| match entry {
-        Metadata::Hang { time, job } => (job.is_some() || has_crashed || time.saturating_add(ENDING) < stopped).then_some(job),
+        Metadata::Hang { time, job } => {
+            (job.is_some() || has_crashed || time.saturating_add(ENDING) < stopped).then_some(job)
+        }
         _ => None,
     });
     last?.clone()

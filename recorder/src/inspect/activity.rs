@@ -145,10 +145,12 @@ fn look_twice(observer: &mut Observer<'_>) -> Vec<Seen> {
     observer.see_all(|process, tid, sighting, _| seen.push((process.pid, tid, sighting, false)));
     if seen.iter().any(|(_, _, sighting, _)| sighting.stack.call.is_some()) {
         // Without these, many short calls from one place look like one long call.
-        let on_return = |&(_, tid, ref it, _): &Seen| Some((tid, Breakpoint::set(tid, it.stack.call.as_ref()?.return_address?)?));
+        let on_return =
+            |&(_, tid, ref it, _): &Seen| Some((tid, Breakpoint::set(tid, it.stack.call.as_ref()?.return_address?)?));
         let returns: Vec<_> = seen.iter().filter_map(on_return).collect();
         thread::sleep(WAIT_TIME);
-        let returned: Vec<_> = returns.into_iter().filter(|(_, breakpoint)| breakpoint.is_hit()).map(|(tid, _)| tid).collect();
+        let returned: Vec<_> =
+            returns.into_iter().filter(|(_, breakpoint)| breakpoint.is_hit()).map(|(tid, _)| tid).collect();
         observer.see_all(|_, tid, sighting, _| later.extend(sighting.stack.call.map(|call| (tid, call))));
         returned.iter().for_each(|tid| _ = later.remove(tid));
     }

@@ -80,7 +80,16 @@ impl Observer<'_> {
 impl<'a> Observer<'a> {
     pub(crate) fn new(roots: &[Pid], perf: Option<PerfAccess>, modules: &'a Mutex<Modules>) -> Self {
         let (processes, files, places, refused) = Default::default();
-        Self { roots: roots.into(), perf, may_stop: true, processes, stacks: StackReader::new(modules), files, places, refused }
+        Self {
+            roots: roots.into(),
+            perf,
+            may_stop: true,
+            processes,
+            stacks: StackReader::new(modules),
+            files,
+            places,
+            refused,
+        }
     }
 
     /// With `--wait-all`, the job's orphans become children of its supervisor.

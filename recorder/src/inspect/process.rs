@@ -48,7 +48,20 @@ impl WatchedProcess {
         let (threads, functions, own_rank, loaded, queues, activity) = Default::default();
         let (program, placement) = (fs::read_link(format!("/proc/{pid}/exe")).ok(), describe_launch(pid).placement);
         let (memory, code) = (Memory::of(pid), Code::new(pid));
-        Self { pid, program, placement, memory, threads, functions, own_rank, loaded, code, queues, activity, searches: 0 }
+        Self {
+            pid,
+            program,
+            placement,
+            memory,
+            threads,
+            functions,
+            own_rank,
+            loaded,
+            code,
+            queues,
+            activity,
+            searches: 0,
+        }
     }
 
     fn library(&self) -> Option<&LoadedFile> {

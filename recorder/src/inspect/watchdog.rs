@@ -78,8 +78,12 @@ pub fn run(roots: &Receiver<Pid>, on_hang: Option<&OnHang>, perf: Option<PerfAcc
             Ok(pid) => observer.add_root(pid),
             Err(RecvTimeoutError::Disconnected) => {
                 // The job may have gone on, and failed, since the last look.
-                let has_moved = |stall: &Stall| stall.is_reported && spool.silence().is_some_and(|time| time < INTERVALS[1]);
-                return stall.filter(has_moved).into_iter().for_each(|_| spool.write_metadata(&Metadata::Hang { time: now(), job: None }));
+                let has_moved =
+                    |stall: &Stall| stall.is_reported && spool.silence().is_some_and(|time| time < INTERVALS[1]);
+                return stall
+                    .filter(has_moved)
+                    .into_iter()
+                    .for_each(|_| spool.write_metadata(&Metadata::Hang { time: now(), job: None }));
             }
             Err(RecvTimeoutError::Timeout) => {}
         }

@@ -4,8 +4,9 @@ use crate::process::{Mapping, Memory};
 use nix::unistd::Pid;
 use rtrace_binary::arch::Patch;
 use rtrace_probes::layout::{self, AREA_BYTES, AREA_MAGIC, AREA_REACH, AreaRow};
+use rustc_hash::FxHashMap;
 use std::{io, mem::offset_of};
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 const BYTES: u64 = AREA_BYTES as u64;
 /// Trampolines start here, at a multiple of their alignment.
@@ -101,15 +102,41 @@ pub fn has_areas(pid: Pid) -> bool {
     !Area::all(pid, &Memory::of(pid)).is_empty()
 }
 
-/// For an address in a trampoline: the instruction that it stands for, and how much deeper the stack is there.
-pub fn original_instruction(memory: &Memory, address: u64) -> Option<(u64, u64)> {
-    let area = Area::around(memory, address)?;
-    let row = |nth| memory.read::<AreaRow>(area.row_address(nth), 0);
-    let (mut first, mut count) = (0, area.header.row_count);
-    while count > 1 {
-        let half = count / 2;
-        first += if u64::from(row(first + half)?.offset) <= address - area.start { half } else { 0 };
-        count -= half;
+/// Copies of the rows of a process's areas. Its last samples are unwound when it has ended and cannot be read.
+#[derive(Default)]
+pub struct AreaRows {
+    /// Keyed by the area's start. The rows are in the order of their offsets.
+    copies: FxHashMap<u64, (Area, Vec<AreaRow>)>,
+}
+
+impl AreaRows {
+    /// Brings the copy of the area around the address up to date, if the process can still be read.
+    pub fn update(&mut self, memory: &Memory, address: u64) -> Option<()> {
+        let start = address - address % BYTES;
+        let header: layout::Area = memory.read(start, 0)?;
+        if header.magic != AREA_MAGIC {
+            self.copies.remove(&start);
+            return None;
+        }
+        if self.copies.get(&start).is_none_or(|(known, _)| known.header.as_bytes() != header.as_bytes()) {
+            let (area, bytes) = (Area { start, header }, u64::from(header.row_count) * ROW_BYTES);
+            let table = memory.bytes(start + BYTES.checked_sub(bytes)?, bytes as usize)?;
+            let rows = table.rchunks(ROW_BYTES as usize).filter_map(|row| AreaRow::read_from_bytes(row).ok());
+            self.copies.insert(start, (area, rows.collect()));
+        }
+        Some(())
     }
-    row(first).map(|row| (area.start.wrapping_add_signed(row.original), row.depth.into()))
+
+    /// Whether the address is in an area, as of the last update.
+    pub fn contains(&self, address: u64) -> bool {
+        self.copies.contains_key(&(address - address % BYTES))
+    }
+
+    /// For an address in a trampoline: the instruction that it stands for, and how much deeper the stack is there.
+    pub fn original_instruction(&mut self, memory: &Memory, address: u64) -> Option<(u64, u64)> {
+        self.update(memory, address);
+        let (area, rows) = self.copies.get(&(address - address % BYTES)).filter(|(area, _)| address < area.next())?;
+        let after = rows.partition_point(|row| u64::from(row.offset) <= address - area.start);
+        rows.get(after.saturating_sub(1)).map(|row| (area.start.wrapping_add_signed(row.original), row.depth.into()))
+    }
 }

@@ -11,7 +11,7 @@ mod signal_frames;
 mod suspension;
 mod undo;
 
-pub use areas::{has_areas, original_instruction};
+pub use areas::{AreaRows, has_areas};
 pub use patcher::Patcher;
 pub use planner::{Mode, PatchedFile};
 pub use probe::Probe;

@@ -3,12 +3,16 @@
 use super::modules::{Module, Modules, VDSO};
 use crate::{
     clock::now,
+    patching::AreaRows,
     process::{Mapping, Memory},
 };
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 use rtrace_interpreters::Jvm;
-use std::{cell::OnceCell, sync::Arc};
+use std::{
+    cell::{LazyCell, OnceCell},
+    sync::Arc,
+};
 
 /// After an address was not found, the mappings are read again, but no more often than this.
 const MIN_AGE: u64 = 50_000_000;
@@ -32,11 +36,12 @@ pub struct AddressSpace {
     checked: Option<Vec<usize>>,
     /// Set once the process has loaded a JVM. The inner value is `None` if that cannot be read.
     jvm: Option<Option<Box<Jvm>>>,
+    pub areas: AreaRows,
 }
 
 impl AddressSpace {
     pub fn new(pid: Pid) -> Self {
-        Self { pid, mappings: vec![], read_at: None, checked: None, jvm: None }
+        Self { pid, mappings: vec![], read_at: None, checked: None, jvm: None, areas: AreaRows::default() }
     }
 
     pub fn invalidate(&mut self) {
@@ -62,6 +67,10 @@ impl AddressSpace {
         let present = Mapping::executable(self.pid);
         // The last samples of a process that has ended still need its mappings.
         if !present.is_empty() {
+            let memory = LazyCell::new(|| Memory::of(self.pid));
+            for anonymous in present.iter().filter(|mapping| mapping.path.as_os_str().is_empty()) {
+                self.areas.update(&memory, anonymous.range.start);
+            }
             let mut old = std::mem::take(&mut self.mappings);
             let entry = |mapping: Mapping| {
                 let same = old.iter_mut().find(|(known, _)| *known == mapping);

@@ -198,8 +198,8 @@ mod tests {
             Some(State::Blocked(Some(blocked))) => Some((blocked.call, blocked.arguments, blocked.stack_pointer)),
             _ => None,
         };
-        assert_eq!(place("0 0x3 0x7f00 0x1 0x0 0x0 0x0 0x7ffc10 0x401000\n"), Some((0, [3, 0x7f00], 0x7f_fc10)));
-        assert_eq!(place("-1 0x7ffc10 0x401000\n"), Some((-1, [0, 0], 0x7f_fc10)));
+        assert_eq!(place("0 0x3 0x7f00 0x1 0x0 0x0 0x0 0x7ffc10 0x401000\n"), Some((0, [3, 0x7f00, 1, 0], 0x7f_fc10)));
+        assert_eq!(place("-1 0x7ffc10 0x401000\n"), Some((-1, [0; 4], 0x7f_fc10)));
         assert!(matches!(parse_syscall("-1 0x0 0x0\n"), Some(State::Ended)));
         assert!(parse_syscall("running\n").is_none());
     }

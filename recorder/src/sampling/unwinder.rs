@@ -11,7 +11,6 @@ use crate::{
         FRAME_POINTER, INSTRUCTION_POINTER as IP, PROBE_PAGE_DEPTHS, STACK_POINTER as SP, caller_by_frame_pointer,
         frame_pointer_for, frame_top, return_address_slot,
     },
-    patching::original_instruction,
     process::Memory,
 };
 use parking_lot::Mutex;
@@ -140,12 +139,14 @@ impl<'a> Unwinder<'a> {
                     (registers[IP], registers[SP], is_return_address) = (Some(address), Some(top), true);
                     continue;
                 }
-                Code::Anonymous if let Some((original, depth)) = original_instruction(target.memory, at) => {
-                    walk.frames.extend(walk.frames.is_empty().then_some(Frame::Probe));
-                    (registers[IP], registers[SP], is_return_address) = (Some(original), Some(sp + depth), false);
-                    continue;
-                }
                 Code::Anonymous => {
+                    let original = target.space.areas.original_instruction(target.memory, at);
+                    if target.space.areas.contains(at) {
+                        walk.frames.extend(walk.frames.is_empty().then_some(Frame::Probe));
+                        let (original, depth) = original?;
+                        (registers[IP], registers[SP], is_return_address) = (Some(original), Some(sp + depth), false);
+                        continue;
+                    }
                     let start = Registers {
                         instruction: registers[IP]?,
                         stack: sp,

@@ -49,7 +49,8 @@ fn a_job_that_recovers_has_no_hang_in_its_summary() {
 #[test]
 fn a_job_that_recovers_and_then_crashes_has_no_hang_in_its_summary() {
     let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
-    let outcome = scene.build(mpi, "hangs.c", "-g -O2").trace(&format!("--on-hang 1 -- {} ./app crashes", mpi.launcher(4)));
+    let outcome =
+        scene.build(mpi, "hangs.c", "-g -O2").trace(&format!("--on-hang 1 -- {} ./app crashes", mpi.launcher(4)));
     let messages = outcome.says("MPI Rank 3 died of SIGABRT").stderr;
     assert!(!messages.contains("before its end"), "{messages}");
 }

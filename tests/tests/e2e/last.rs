@@ -152,7 +152,10 @@ fn threads_and_processes_that_have_ended_expire_too() {
 #[test]
 fn the_ranks_of_earlier_jobs_expire() {
     let (scene, launcher) = (Scene::default(), Mpi::Mpich4.launcher(2));
-    scene.build(Mpi::Mpich4, "ring.c", "").trace(&format!("--last 1s -- sh -c 'for job in $(seq 20); do {launcher} ./app; sleep 0.3; done'")).exits(0);
+    scene
+        .build(Mpi::Mpich4, "ring.c", "")
+        .trace(&format!("--last 1s -- sh -c 'for job in $(seq 20); do {launcher} ./app; sleep 0.3; done'"))
+        .exits(0);
     assert!((2..=10).contains(&scene.archive().processes().len()), "{:?}", scene.archive().processes());
     let profile = serde_json::from_str(&scene.read("out/rtrace-profile.json")).unwrap();
     assert_eq!(total(&profile, "regions", "MPI_Init")["calls"], 40);
@@ -227,7 +230,14 @@ fn open_functions_of_a_script_and_all_kinds_of_events_pass_the_cut() {
 
     scene.trace("--last 1s -f work -- ./app alone").exits(0).says("the archive has the end of");
     let archive = scene.archive();
-    assert_eq!(archive.spans("!$omp implicit barrier").iter().filter(|wait| wait.length() > Duration::from_millis(500)).count(), 2);
+    assert_eq!(
+        archive
+            .spans("!$omp implicit barrier")
+            .iter()
+            .filter(|wait| wait.length() > Duration::from_millis(500))
+            .count(),
+        2
+    );
 }
 
 #[test]

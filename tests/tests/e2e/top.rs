@@ -60,6 +60,8 @@ fn short_calls_from_one_place_are_no_wait() {
     // One rank alone never waits for another that has no processor.
     let job = start(scene.build(mpi, "hangs.c", "-g -O2"), mpi, 1, "reduces");
     let text = scene.run(&format!("rtrace top --duration 2s -p {}", job.0.pid())).exits(0).stdout;
-    let share = |name: &str| text.split_once(name).and_then(|(before, _)| before.rsplit(' ').next()?.parse::<u32>().ok()).unwrap();
+    let share = |name: &str| {
+        text.split_once(name).and_then(|(before, _)| before.rsplit(' ').next()?.parse::<u32>().ok()).unwrap()
+    };
     assert!(share("% MPI") > share("% waiting"), "{text}");
 }
