@@ -84,8 +84,9 @@ fn gdb_and_inspect_can_look_at_a_traced_job() {
         scene.build(mpi, "steady.c", "-g");
         let mut job = scene.start_job(&format!("{} -o out --force -- {} ./app", scene.rtrace_run(), mpi.launcher(4)));
         let launcher = format!("$(pgrep -P {} mpirun)", job.pid());
-        let stack =
-            scene.run(&format!("gdb -batch -nx -iex 'set debuginfod enabled off' -ex bt -p $(pgrep -n -P {launcher})"));
+        // Inside a call that has a return probe, gdb's backtrace ends at the probe.
+        let gdb = "gdb -batch -nx -iex 'set debuginfod enabled off' -ex 'tbreak check' -ex continue -ex bt";
+        let stack = scene.run(&format!("{gdb} -p $(pgrep -n -P {launcher})"));
         assert!(stack.stdout.contains(" main ("), "{stack:?}");
         assert_eq!(scene.run(&format!("rtrace inspect --json -p {}", job.pid())).json()["verdict"], "progressing");
         scene.run("touch stop");
