@@ -87,8 +87,7 @@ impl Mapping {
 
     /// `None` if the mapping has gone. Only root can open a library that has been deleted or replaced.
     pub fn open(&self, pid: Pid) -> Option<File> {
-        let by_name =
-            |path: PathBuf| open_file(&path).filter(|file| file.metadata().is_ok_and(|it| it.ino() == self.inode));
+        let by_name = |path: PathBuf| self.open_as(&path);
         let process = PathBuf::from(format!("/proc/{pid}"));
         let link = self.link(pid);
         link.symlink_metadata().ok()?;
@@ -104,6 +103,11 @@ impl Mapping {
                 let own = descriptors.filter(|link| fs::read_link(link).is_ok_and(|path| path == self.path));
                 preloaded.chain(own).find_map(by_name)
             })
+    }
+
+    /// `None` unless the path leads to the mapped file. This also works when the mapping has gone.
+    pub fn open_as(&self, path: &Path) -> Option<File> {
+        open_file(path).filter(|file| file.metadata().is_ok_and(|it| it.ino() == self.inode))
     }
 }
 

@@ -4,7 +4,7 @@ use super::modules::{Module, Modules, VDSO};
 use crate::{
     clock::now,
     patching::AreaRows,
-    process::{Mapping, Memory},
+    process::{Mapping, Memory, is_preloaded_library},
 };
 use nix::unistd::Pid;
 use parking_lot::Mutex;
@@ -89,6 +89,12 @@ impl AddressSpace {
         self.jvm.as_mut()?.as_deref_mut()
     }
 
+    /// Whether the address is in rtrace's trampolines or its library, which may have no file once the process has ended.
+    pub fn is_tracer(&self, address: u64) -> bool {
+        self.areas.contains(address)
+            || self.index_of(address).is_some_and(|index| is_preloaded_library(&self.mappings[index].0.path))
+    }
+
     fn index_of(&self, address: u64) -> Option<usize> {
         let last = self.mappings.partition_point(|(mapping, _)| mapping.range.start <= address).checked_sub(1)?;
         self.mappings[last].0.range.contains(&address).then_some(last)
@@ -107,5 +113,26 @@ impl AddressSpace {
             name if name == VDSO || mapping.path.is_absolute() => in_file().unwrap_or(Code::Anonymous),
             _ => Code::Anonymous,
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::{
+        io::{Read, Write},
+        process::{Command, Stdio},
+    };
+
+    #[test]
+    fn code_is_found_after_its_process_has_ended() {
+        let mut cat = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        cat.stdin.as_mut().unwrap().write_all(b"x").unwrap();
+        cat.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let pid = Pid::from_raw(cat.id().cast_signed());
+        let (mut space, address) = (AddressSpace::new(pid), Mapping::executable(pid)[0].range.start);
+        space.prepare_for(address);
+        cat.wait().unwrap();
+        assert!(matches!(space.code_at(address, &Mutex::default()), Some(Code::Module(..))));
     }
 }

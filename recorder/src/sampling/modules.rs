@@ -75,7 +75,9 @@ pub struct Modules {
 impl Modules {
     /// `None` if the file cannot be read.
     pub fn of(&mut self, pid: Pid, mapping: &Mapping) -> Option<Arc<Module>> {
-        let file = if mapping.path == *VDSO { None } else { Some(mapping.open(pid)?) };
+        // A process's last samples are unwound after its end.
+        let open_file = || mapping.open(pid).or_else(|| mapping.open_as(&mapping.path));
+        let file = if mapping.path == *VDSO { None } else { Some(open_file()?) };
         let key = file.as_ref().map(|file| file.metadata().map(|file| FileId::from(&file))).transpose().ok()?;
         let open = || {
             let binary = Binary::open(limits::spare_descriptor(file.or_else(copy_of_vdso)?).ok()?).ok()?;

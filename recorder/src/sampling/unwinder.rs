@@ -141,7 +141,7 @@ impl<'a> Unwinder<'a> {
                 }
                 Code::Anonymous => {
                     let original = target.space.areas.original_instruction(target.memory, at);
-                    if target.space.areas.contains(at) {
+                    if target.space.is_tracer(at) {
                         walk.frames.extend(walk.frames.is_empty().then_some(Frame::Probe));
                         let (original, depth) = original?;
                         (registers[IP], registers[SP], is_return_address) = (Some(original), Some(sp + depth), false);

@@ -135,7 +135,7 @@ fn the_preloaded_library_and_its_own_calls_are_not_in_the_trace() {
 #[test]
 fn samples_in_trampolines_have_whole_stacks() {
     let scene = Scene::fast();
-    scene.compile("gcc", "hot.c", "-O2").trace("--sample-rate 2000 -f leaf ./app 20 50000").is_clean();
+    scene.compile("gcc", "hot.c", "-O2").trace("--sample-rate 2000 -f leaf ./app 80 50000").is_clean();
     let report = scene.run("rtrace report out").exits(0).stdout;
     assert!(report.contains("[rtrace]") && !report.contains("[code without a file]"), "{report}");
 }
