@@ -15,7 +15,12 @@ int main(int argc, char **argv) {
     MPI_Intercomm_create(half, 0, MPI_COMM_WORLD, 1 - rank % 2, 1, &bridge);
     MPI_Comm_set_name(bridge, "bridge");
     MPI_Win_create(exposed, sizeof exposed, sizeof *exposed, MPI_INFO_NULL, MPI_COMM_WORLD, &whole);
-    MPI_Win_allocate(sizeof exposed, sizeof *exposed, MPI_INFO_NULL, half, &allocated, &own_half);
+    // Open MPI 4 gives both halves' windows the same shared-memory file, and aborts if they are made at once.
+    for (int turn = 0; turn < 2; turn++) {
+        if (rank % 2 == turn)
+            MPI_Win_allocate(sizeof exposed, sizeof *exposed, MPI_INFO_NULL, half, &allocated, &own_half);
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
     MPI_File_open(MPI_COMM_WORLD, "results.bin", MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
     MPI_Win_fence(0, whole);
     if (rank == 0) puts("ready"), fflush(stdout);
