@@ -1,14 +1,17 @@
 //! Joins the tasks of all locations into one dependency graph. The definitions follow StarVZ.
 
-use crate::trace::{State, Trace, Visit};
+use crate::trace::{Trace, Visit};
 use rustc_hash::FxHashMap;
 
 pub struct Task {
+    pub location: u32,
+    /// As in `TaskRun`.
+    pub nth: u64,
     pub visit: Visit,
-    pub state: State,
     /// The `TaskId` attribute. A task without one gets an id that no other task has.
     pub id: u64,
     pub submit_order: Option<u64>,
+    pub submitted: Option<i64>,
     /// Indices into [`Tasks`]. Each is lower than this task's index, so the graph has no cycle.
     pub predecessors: Vec<usize>,
     pub iterations: u64,
@@ -24,7 +27,7 @@ pub struct Tasks(pub Vec<Task>);
 
 impl Task {
     pub fn length(&self) -> i64 {
-        self.state.end - self.state.start
+        self.visit.end - self.visit.start
     }
 }
 
@@ -37,41 +40,38 @@ fn quantile(sorted: &[i64], share: f64) -> f64 {
 
 impl Tasks {
     pub fn of(trace: &Trace) -> Self {
-        let runs = trace.all().flat_map(|(location, timeline)| {
-            timeline.tasks.iter().map(move |run| (Visit { location, state: run.state }, run))
-        });
+        let runs =
+            trace.selected().flat_map(|(location, summary)| summary.tasks.iter().map(move |run| (location, run)));
         let mut runs: Vec<_> = runs.collect();
-        runs.sort_by_key(|&(visit, _)| (trace.state(visit).start, visit));
+        runs.sort_by_key(|&(_, run)| run.visit.start);
         let mut last_id = runs.iter().filter_map(|(_, run)| run.id).max().unwrap_or(0);
         let mut index_of_id = FxHashMap::default();
         let mut busy_until = FxHashMap::default();
         let mut tasks = vec![];
-        for (visit, run) in runs {
-            let state = *trace.state(visit);
-            let until = busy_until.entry(visit.location).or_insert(i64::MIN);
-            let is_nested = state.start < std::mem::replace(until, state.end.max(*until));
+        for (location, run) in runs {
+            let (visit, until) = (run.visit, busy_until.entry(location).or_insert(i64::MIN));
+            let is_nested = visit.start < std::mem::replace(until, visit.end.max(*until));
             last_id = last_id.wrapping_add(run.id.is_none().into());
             let (id, predecessors) = (
                 run.id.unwrap_or(last_id),
                 run.predecessors.iter().filter_map(|id| index_of_id.get(id).copied()).collect(),
             );
             index_of_id.insert(id, tasks.len());
-            let submit_order = run.submit_order;
-            let iterations = run.iterations;
-            let iteration_time = run.iteration_time;
             tasks.push(Task {
+                location,
+                nth: run.nth,
                 visit,
-                state,
                 id,
-                submit_order,
+                submit_order: run.submit_order,
+                submitted: run.submitted,
                 predecessors,
-                iterations,
-                iteration_time,
+                iterations: run.iterations,
+                iteration_time: run.iteration_time,
                 is_nested,
                 is_outlier: false,
             });
         }
-        let region = |task: &Task| trace.paths.get(task.state.path).region;
+        let region = |task: &Task| trace.paths.get(task.visit.path).region;
         let mut lengths = FxHashMap::<u32, Vec<i64>>::default();
         tasks.iter().for_each(|task| lengths.entry(region(task)).or_default().push(task.length()));
         let fence = |(region, mut lengths): (u32, Vec<i64>)| {
@@ -86,7 +86,13 @@ impl Tasks {
 
     /// From the start of the first task to the end of the last.
     pub fn span(&self) -> Option<(i64, i64)> {
-        Some((self.0.first()?.state.start, self.0.iter().map(|task| task.state.end).max()?))
+        Some((self.0.first()?.visit.start, self.0.iter().map(|task| task.visit.end).max()?))
+    }
+
+    /// The archive does not say when a task became ready, so this is the end of its last predecessor, or its submission.
+    pub fn ready_since(&self, task: &Task) -> i64 {
+        let ends = task.predecessors.iter().map(|&other| self.0[other].visit.end);
+        ends.chain(task.submitted).max().map_or(task.visit.start, |time| time.min(task.visit.start))
     }
 
     /// The length of the longest path through the graph.
@@ -102,7 +108,7 @@ impl Tasks {
 
     /// The task that ended last, its predecessor that ended last, and so on; in time order.
     pub fn last_chain(&self) -> Vec<&Task> {
-        let end = |task: &&Task| task.state.end;
+        let end = |task: &&Task| task.visit.end;
         let task = |&at: &usize| &self.0[at];
         let mut chain: Vec<_> = std::iter::successors(self.0.iter().max_by_key(end), |next| {
             next.predecessors.iter().map(task).max_by_key(end)

@@ -10,12 +10,14 @@ use crate::{
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use nix::sys::resource::{Resource, getrlimit};
-use rtrace_analysis::{Analysis, Detail};
+use rtrace_analysis::Survey;
 use rtrace_merge::{Options, Summary};
+use rtrace_parallel::World;
 use std::{
+    ffi::OsString,
     fs,
     os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::{Path, PathBuf, absolute},
     process::ExitCode,
     time::{Duration, Instant},
 };
@@ -34,6 +36,27 @@ pub fn recover(arguments: &Recover) -> Result<ExitCode> {
 
 /// An archive is made again if a spool is newer than it.
 pub fn merge(path: &Path, options: ArchiveOptions) -> Result<()> {
+    merge_as_root(&World::alone(), path, options)
+}
+
+/// What the root asks the other processes to merge: the spools, and the folder to write to.
+type Request = Option<(Vec<OsString>, OsString, Options)>;
+
+/// Only the root looks at the folder, and changes it.
+pub fn merge_together(world: &World, arguments: &Recover) -> Result<()> {
+    if world.is_root() {
+        let outcome = merge_as_root(world, &arguments.folder, arguments.archive);
+        return world.broadcast(|| Request::None).and(outcome);
+    }
+    _ = rtrace_recorder::requirements::allow_most_files();
+    while let Some((spools, staging, options)) = world.broadcast(|| Request::None)? {
+        let spools: Vec<_> = spools.into_iter().map(PathBuf::from).collect();
+        _ = rtrace_merge::merge_together(world, &spools, staging.as_ref(), options, &|_| ());
+    }
+    Ok(())
+}
+
+fn merge_as_root(world: &World, path: &Path, options: ArchiveOptions) -> Result<()> {
     let changed = |path: &PathBuf| path.metadata().ok().map(|file| (file.ctime(), file.ctime_nsec()));
     let (anchor, spools) = (anchor_in(path), spools_in(path));
     let is_merged = |spool: &PathBuf| changed(spool) <= changed(&anchor);
@@ -42,19 +65,19 @@ pub fn merge(path: &Path, options: ArchiveOptions) -> Result<()> {
         tell(format_args!("there is nothing more to merge; archive: {}", printable(&quoted(&anchor))));
         return Ok(());
     }
-    write(&Folder::open(path, options.force || spools.iter().any(is_merged))?, options)
+    write_from(world, &Folder::open(path, options.force || spools.iter().any(is_merged))?, options, false)
 }
 
 pub fn write(folder: &Folder, options: ArchiveOptions) -> Result<()> {
-    write_from(folder, options, false)
+    write_from(&World::alone(), folder, options, false)
 }
 
 pub fn write_snapshot(folder: &Folder, options: ArchiveOptions) -> Result<()> {
-    write_from(folder, options, true)
+    write_from(&World::alone(), folder, options, true)
 }
 
 /// The spools are removed only once the archive, or the profile, is whole and on disk.
-fn write_from(folder: &Folder, options: ArchiveOptions, is_snapshot: bool) -> Result<()> {
+fn write_from(world: &World, folder: &Folder, options: ArchiveOptions, is_snapshot: bool) -> Result<()> {
     // The merge has a file open for each host, and for each thread that a process had running at the same time.
     rtrace_recorder::requirements::allow_most_files()?;
     // A spool that cannot be read is reported below.
@@ -64,7 +87,7 @@ fn write_from(folder: &Folder, options: ArchiveOptions, is_snapshot: bool) -> Re
         report.write().with_context(|| with_recovery_hint(folder, "no profile was written"))?;
         folder.remove_replaced(false)?;
     } else {
-        let summary = write_archive(folder, Options { all_processes: options.all_processes, is_snapshot })?;
+        let summary = write_archive(world, folder, Options { all_processes: options.all_processes, is_snapshot })?;
         folder.remove_replaced(true)?;
         if let Some(expired) = summary.expired {
             write_whole_run(folder, expired + summary.duration)
@@ -97,7 +120,7 @@ fn with_recovery_hint(folder: &Folder, failure: &str) -> String {
     format!("{failure} (the spool is kept, for `rtrace recover {}`)", quoted(&folder.path))
 }
 
-fn write_archive(folder: &Folder, options: Options) -> Result<Summary> {
+fn write_archive(world: &World, folder: &Folder, options: Options) -> Result<Summary> {
     let bar = ProgressBar::new(1000).with_style(ProgressStyle::with_template("rtrace: merging {bar:30} {percent}%")?);
     let started = Instant::now();
     let progress = |share: f64| {
@@ -106,7 +129,13 @@ fn write_archive(folder: &Folder, options: Options) -> Result<Summary> {
         }
     };
     info!(spools = folder.spools.len(), folder = ?folder.path, "merging");
-    let outcome = folder.store_archive(|staging| rtrace_merge::merge(&folder.spools, staging, options, &progress));
+    let outcome = folder.store_archive(|staging| {
+        // The others may have another working directory.
+        let spools = folder.spools.iter().map(|spool| absolute(spool).map(Into::into)).collect::<Result<_, _>>()?;
+        let request = (spools, absolute(staging)?.into(), options);
+        world.broadcast(|| Request::Some(request))?;
+        rtrace_merge::merge_together(world, &folder.spools, staging, options, &progress)?.context("there is no summary")
+    });
     bar.finish_and_clear();
     let summary = outcome.with_context(|| with_recovery_hint(folder, "no archive was written"))?;
     info!(elapsed = ?started.elapsed(), "wrote the archive");
@@ -125,8 +154,8 @@ fn top_finding(summary: &Summary, anchor: &Path) -> Option<String> {
     {
         return None;
     }
-    let analysis = Analysis::of(anchor, Detail::Summary).inspect_err(|error| debug!("no finding: {error:#}")).ok()?;
-    let report = analysis.report();
+    let report = Survey::of(anchor, rtrace_analysis::Options::new(&World::alone())).and_then(|survey| survey.report());
+    let report = report.inspect_err(|error| debug!("no finding: {error:#}")).ok()??;
     // A finding must not appear without the warnings that qualify it.
     let is_reliable = (report.efficiency.is_some() || !report.root_causes.is_empty()) && report.warnings.is_empty();
     report.findings.into_iter().next().filter(|_| is_reliable).map(|finding| finding.text)

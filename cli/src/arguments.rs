@@ -1,6 +1,8 @@
 //! The command line.
 
-use crate::values::{DEFAULT, Metrics, buffer_size, duration, extent, metrics, metrics_help, share, spool_size};
+use crate::values::{
+    DEFAULT, Metrics, Ranks, buffer_size, duration, extent, metrics, metrics_help, ranks, share, spool_size,
+};
 use bytesize::ByteSize;
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use rtrace_daemon::Limits;
@@ -38,6 +40,8 @@ pub enum Command {
     Merge(Recover),
     /// Explain why a job is slow, from any OTF2 archive
     Report(Report),
+    /// Browse an archive of any size in a web browser, down to single events
+    View(View),
     /// Say what got slower or faster between runs, or what stops scaling
     Diff(Diff),
     /// Convert an archive for Perfetto or StarVZ, or to Parquet tables
@@ -295,9 +299,34 @@ pub struct Report {
     /// Print all figures as JSON, in place of the text
     #[arg(long)]
     pub json: bool,
-    /// Also write a self-contained HTML page, with a timeline of all ranks
+    /// Also write the viewer with this archive as one HTML file
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
+    #[command(flatten)]
+    pub part: Part,
+}
+
+/// The part of a run to look at.
+#[derive(Args)]
+pub struct Part {
+    /// Leave out what happened before this time since the first event, such as 90s
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub from: Option<Duration>,
+    /// Leave out what happened after this time since the first event
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub to: Option<Duration>,
+    /// Only these ranks, such as 0,8-15
+    #[arg(long, value_name = "LIST", value_parser = ranks)]
+    pub ranks: Option<Ranks>,
+}
+
+#[derive(Args)]
+pub struct View {
+    /// A folder that rtrace has written, or any OTF2 anchor file
+    pub archive: PathBuf,
+    /// The port on 127.0.0.1 to listen on; 0 takes any free one
+    #[arg(long, default_value_t = 0)]
+    pub port: u16,
 }
 
 #[derive(Args)]
@@ -323,6 +352,8 @@ pub struct Export {
     /// The file to write for perfetto, or the folder for parquet and starvz
     #[arg(short, long, value_name = "PATH")]
     pub output: PathBuf,
+    #[command(flatten)]
+    pub part: Part,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -22,8 +22,10 @@ mod summary;
 mod supervisor;
 mod switch;
 mod text;
+mod together;
 mod top;
 mod values;
+mod view;
 
 use anyhow::Result;
 use arguments::{Cli, Command};
@@ -92,14 +94,15 @@ fn dispatch(command: Command, words: &[OsString], user: Option<&SudoUser>) -> Re
         Command::Top(arguments) => top::top(&arguments, words),
         Command::Exec(arguments) => cluster::exec(&arguments),
         Command::Hook { launch_spec, file, command } => cluster::hook(&launch_spec, file.as_deref(), command),
-        Command::Merge(arguments) => archive::merge(&arguments.folder, arguments.archive).map(|()| ExitCode::SUCCESS),
+        Command::Merge(arguments) => together::with_all(|world| archive::merge_together(world, &arguments)),
         Command::Completions { shell } => {
             let mut text = vec![];
             clap_complete::generate(shell, &mut Cli::command(), "rtrace", &mut text);
             Ok(std::io::stdout().write_all(&text).map(|()| ExitCode::SUCCESS)?)
         }
         Command::Manual { folder } => Ok(clap_mangen::generate_to(Cli::command(), folder).map(|()| ExitCode::SUCCESS)?),
-        Command::Report(arguments) => report::report(&arguments),
+        Command::Report(arguments) => together::with_all(|world| report::report(world, &arguments)),
+        Command::View(arguments) => view::view(&arguments),
         Command::Diff(arguments) => report::diff(&arguments),
         Command::Export(arguments) => report::export(&arguments),
         Command::List(arguments) => list::list(arguments),

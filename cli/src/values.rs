@@ -2,13 +2,28 @@
 
 use bytesize::ByteSize;
 use rtrace_recorder::{Extent, Metric};
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 /// What an option with an optional value gets when it is given without one.
 pub const DEFAULT: &str = "default";
 
 #[derive(Clone)]
 pub struct Metrics(pub Vec<Metric>);
+
+#[derive(Clone)]
+pub struct Ranks(pub Vec<RangeInclusive<u32>>);
+
+pub fn ranks(list: &str) -> Result<Ranks, String> {
+    let range = |text: &str| {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        Some(first.trim().parse().ok()?..=last.trim().parse().ok()?).filter(|range| !range.is_empty())
+    };
+    list.split(',')
+        .map(range)
+        .collect::<Option<_>>()
+        .map(Ranks)
+        .ok_or("it must be a list of ranks, such as 0,8-15".into())
+}
 
 /// A number without a unit means seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {

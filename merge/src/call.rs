@@ -9,7 +9,7 @@ use rtrace_spool::{Event, EventBuffer, Metadata, Stamped};
 use std::{ffi::CStr, ops::Range};
 use zerocopy::FromBytes;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct CallId(pub u16);
 
 /// An MPI function that has probes.

@@ -2,9 +2,10 @@
 
 use crate::tree::Switch;
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
 
 /// Threads are given by their indexes in `Process::threads`.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Overview {
     /// The threads that have something to show, and so get a location.
     pub active_threads: FxHashSet<usize>,

@@ -1,6 +1,7 @@
 //! The steps of a merge, in order.
 
 use crate::{
+    division::Division,
     input::Input,
     job::Job,
     locations::Locations,
@@ -12,13 +13,17 @@ use crate::{
     write,
 };
 use anyhow::{Context, Result};
+use rtrace_parallel::World;
+use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use tracing::info;
 
 /// The archive's parts: the folder of the locations' files, the global definitions, and the anchor that readers open.
 pub const ARCHIVE_PARTS: [&str; 3] = ["traces", "traces.def", "traces.otf2"];
 
-#[derive(Clone, Copy, Debug, Default)]
+const CANNOT_WRITE: &str = "cannot write the archive";
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Options {
     /// Keep launchers and helper processes that make no MPI call.
     pub all_processes: bool,
@@ -29,14 +34,37 @@ pub struct Options {
 /// Writes `folder/traces.otf2`, which must not exist yet and is incomplete after an error. `progress` is called with
 /// the share of the work that is done.
 pub fn merge(spools: &[PathBuf], folder: &Path, options: Options, progress: &(dyn Fn(f64) + Sync)) -> Result<Summary> {
-    let mut input = Input::open(spools, progress)?;
-    input.is_snapshot = options.is_snapshot;
-    let input = &input;
-    let cannot_write = || "cannot write the archive";
-    let scratch = &Scratch::new(folder).with_context(cannot_write)?;
+    merge_together(&World::alone(), spools, folder, options, progress)?.context("the merge has no summary")
+}
 
+/// The same in all processes of a world, which must share the spools and the folder. Only the root gets the summary.
+pub fn merge_together(
+    world: &World,
+    spools: &[PathBuf],
+    folder: &Path,
+    options: Options,
+    progress: &(dyn Fn(f64) + Sync),
+) -> Result<Option<Summary>> {
+    // Each process reads its share of the events.
+    let size = world.size() as f64;
+    let progress = &|share: f64| progress((size * share).min(1.0));
+    let mut input = world.agree(Input::open(spools, progress))?;
+    input.is_snapshot = options.is_snapshot;
+    let scratch = world.agree(Scratch::new(folder, world).context(CANNOT_WRITE))?;
+    let summary = in_steps(&Division::new(world, &input), &input, &scratch, folder, options);
+    let summary = world.agree(summary)?;
+    world.agree(scratch.remove().context(CANNOT_WRITE)).map(|()| summary)
+}
+
+fn in_steps(
+    division: &Division<'_>,
+    input: &Input<'_>,
+    scratch: &Scratch,
+    folder: &Path,
+    options: Options,
+) -> Result<Option<Summary>> {
     let survey_and_resolve = |first_collectives: &[FirstCollectives]| {
-        let surveys = survey::all::<All>(input, first_collectives, scratch)?;
+        let surveys = survey::all::<All>(division, input, first_collectives, scratch)?;
         let worlds = Worlds::find(input, &surveys.mpi)?;
         let comms = resolve::resolve(input, &surveys.mpi, &worlds);
         info!(
@@ -57,12 +85,14 @@ pub fn merge(spools: &[PathBuf], folder: &Path, options: Options, progress: &(dy
     let (overviews, surveys, worlds, comms) = (&overviews, &mpi, &worlds, &comms);
 
     let (verdicts, clocks) =
-        &sync::match_and_fit(input, Matcher { tree: &input.tree, surveys, worlds, comms, scratch })?;
+        &sync::match_and_fit(division, input, Matcher { tree: &input.tree, surveys, worlds, comms, scratch })?;
     info!(uncertainty = ?clocks.uncertainty, clocks.contradiction, "matched the messages and fitted the clocks");
 
     let locations = &Locations::assign(input, overviews, worlds, options.all_processes);
     let job = Job { input, scratch, overviews, surveys, worlds, comms, verdicts, clocks, locations };
-    let summary = write::archive::<All>(&job, sources, folder).with_context(cannot_write)?;
-    info!(folder = %folder.display(), events = summary.events, dropped = ?summary.dropped, "wrote the archive");
+    let summary = write::archive::<All>(division, &job, sources, folder).context(CANNOT_WRITE)?;
+    if let Some(summary) = &summary {
+        info!(folder = %folder.display(), events = summary.events, dropped = ?summary.dropped, "wrote the archive");
+    }
     Ok(summary)
 }

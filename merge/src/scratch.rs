@@ -1,7 +1,16 @@
 //! Lists that grow with the trace, and are therefore kept on disk.
 
 use parking_lot::Mutex;
-use std::{fs::File, io, os::unix::fs::FileExt, path::Path};
+use rtrace_parallel::World;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const PAGE_ENTRIES: usize = 448;
@@ -10,10 +19,14 @@ const KEPT_ENTRIES: usize = 64;
 /// Writes are batched to this size, because a few large writes cost much less than many small ones.
 const WRITE_BYTES: usize = 1 << 20;
 
-/// An unnamed temporary file, shared by all lists.
+/// A temporary file for all lists of one process of the world. The others can read those once they are published.
 pub struct Scratch {
     file: File,
     tail: Mutex<Tail>,
+    writer: u32,
+    /// `None` in a world of one, whose file has no name.
+    folder: Option<PathBuf>,
+    others: Mutex<FxHashMap<u32, Arc<File>>>,
 }
 
 /// The buffered bytes that are not in the file yet.
@@ -33,8 +46,30 @@ impl Tail {
 }
 
 impl Scratch {
-    pub fn new(folder: &Path) -> io::Result<Self> {
-        Ok(Self { file: tempfile::tempfile_in(folder)?, tail: Mutex::default() })
+    pub fn new(folder: &Path, world: &World) -> io::Result<Self> {
+        let (writer, shared) = (world.rank() as u32, (world.size() > 1).then(|| folder.to_owned()));
+        let file =
+            if shared.is_some() { File::create_new(path(folder, writer)) } else { tempfile::tempfile_in(folder) }?;
+        Ok(Self { file, tail: Mutex::default(), writer, folder: shared, others: Mutex::default() })
+    }
+
+    /// All processes must call this before any reads another's new lists. NFS shows new data only to a later `open`.
+    pub fn publish(&self) -> io::Result<()> {
+        self.others.lock().clear();
+        self.folder.iter().try_for_each(|_| self.tail.lock().write_to(&self.file).and_then(|()| self.file.sync_data()))
+    }
+
+    /// No process may still be reading any list.
+    pub fn remove(self) -> io::Result<()> {
+        let Self { file, writer, folder, others, .. } = self;
+        drop((file, others));
+        folder.map_or(Ok(()), |folder| fs::remove_file(path(&folder, writer)))
+    }
+
+    fn file_of(&self, writer: u32, folder: &Path) -> io::Result<Arc<File>> {
+        let mut others = self.others.lock();
+        let file = others.get(&writer).cloned().map_or_else(|| File::open(path(folder, writer)).map(Arc::new), Ok)?;
+        Ok(others.entry(writer).or_insert(file).clone())
     }
 
     fn append(&self, bytes: &[u8]) -> io::Result<u64> {
@@ -56,7 +91,9 @@ impl Scratch {
     }
 
     fn read<T: Entry>(&self, page: Page, entries: &mut [T]) -> io::Result<()> {
-        let file = self.file_with(page)?;
+        let other = self.folder.as_ref().filter(|_| page.writer != self.writer).map(|it| self.file_of(page.writer, it));
+        let other = other.transpose()?;
+        let file = other.as_deref().map_or_else(|| self.file_with(page), Ok)?;
         let Some(bytes) = page.packed_bytes else { return file.read_exact_at(entries.as_mut_bytes(), page.offset) };
         let mut packed = vec![0; bytes as usize];
         file.read_exact_at(&mut packed, page.offset)?;
@@ -64,12 +101,18 @@ impl Scratch {
     }
 }
 
+fn path(folder: &Path, writer: u32) -> PathBuf {
+    folder.join(format!("scratch-{writer}"))
+}
+
 /// A list's element. Its size must be a multiple of 8 bytes, and at most 64.
 pub trait Entry: Copy + FromBytes + IntoBytes + Immutable {}
 impl<T: Copy + FromBytes + IntoBytes + Immutable> Entry for T {}
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Page {
+    /// The process of the world that has written it.
+    writer: u32,
     offset: u64,
     /// `None` if the page is stored unpacked, as it is once one of its entries has been replaced.
     packed_bytes: Option<u32>,
@@ -108,8 +151,11 @@ fn unpack<T: Entry>(mut packed: &[u8], entries: &mut [T]) -> Option<()> {
     Some(())
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
 pub struct List<T> {
     pages: Vec<Page>,
+    #[serde(skip, default = "Vec::new")]
     unwritten: Vec<T>,
     length: usize,
 }
@@ -147,7 +193,7 @@ impl<T: Entry> List<T> {
         if page.packed_bytes.is_some() {
             let mut entries = vec![entry; PAGE_ENTRIES];
             scratch.read(*page, &mut entries)?;
-            *page = Page { offset: scratch.append(entries.as_bytes())?, packed_bytes: None };
+            *page = Page { writer: scratch.writer, offset: scratch.append(entries.as_bytes())?, packed_bytes: None };
         }
         scratch.file_with(*page)?.write_all_at(entry.as_bytes(), page.offset + (within * size_of::<T>()) as u64)
     }
@@ -168,7 +214,11 @@ impl<T: Entry> List<T> {
     #[inline(never)]
     fn write_page(&mut self, scratch: &Scratch) -> io::Result<()> {
         let packed = pack(self.unwritten.drain(..PAGE_ENTRIES.min(self.unwritten.len())).as_slice());
-        self.pages.push(Page { offset: scratch.append(&packed)?, packed_bytes: Some(packed.len() as u32) });
+        self.pages.push(Page {
+            writer: scratch.writer,
+            offset: scratch.append(&packed)?,
+            packed_bytes: Some(packed.len() as u32),
+        });
         Ok(())
     }
 }
@@ -217,7 +267,7 @@ mod tests {
     #[test]
     fn a_list_reads_as_it_was_pushed_and_set() {
         let folder = tempfile::tempdir().unwrap();
-        let scratch = Scratch::new(folder.path()).unwrap();
+        let scratch = Scratch::new(folder.path(), &World::alone()).unwrap();
         for length in [0, 1, PAGE_ENTRIES, PAGE_ENTRIES + 1, 2 * PAGE_ENTRIES + KEPT_ENTRIES, 5000] {
             let (mut list, mut expected) = (List::default(), vec![]);
             for nth in 0..length {

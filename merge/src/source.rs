@@ -10,7 +10,9 @@ use crate::{
 };
 use anyhow::Result;
 use rtrace_otf2::Archive;
+use rtrace_parallel::World;
 use rtrace_spool::Event;
+use serde::{Serialize, de::DeserializeOwned};
 
 /// Turns one kind of events into definitions, records and warnings. The methods are listed in the order in which the
 /// merge calls them, and all but `define` and `begin_process` do nothing by default.
@@ -20,7 +22,7 @@ use rtrace_spool::Event;
 #[allow(unused_variables, reason = "the names document the parameters")]
 pub trait Source: Sized + Sync + 'static {
     /// What the first pass collects about one process.
-    type Survey: Default + Send;
+    type Survey: Default + Send + Serialize + DeserializeOwned;
     /// The state for writing one process. Processes are written in parallel.
     type State<'a>;
 
@@ -75,6 +77,11 @@ pub trait Source: Sized + Sync + 'static {
     fn end_thread<'a>(&'a self, state: &mut Self::State<'a>, timeline: &Timeline<'a>) {}
 
     fn end_process<'a>(&'a self, state: Self::State<'a>, counts: &mut Counts) {}
+
+    /// Brings the totals that the source keeps itself to the root, from all processes that have written events.
+    fn gather(&mut self, world: &World) -> Result<()> {
+        Ok(())
+    }
 
     /// Adds the source's totals and warnings to the summary, after all processes are written.
     fn report(&self, job: &Job<'_>, summary: &mut Summary) {}
@@ -179,6 +186,11 @@ impl<A: Source, B: Source> Source for (A, B) {
     fn end_process<'a>(&'a self, state: Self::State<'a>, counts: &mut Counts) {
         self.0.end_process(state.0, counts);
         self.1.end_process(state.1, counts);
+    }
+
+    fn gather(&mut self, world: &World) -> Result<()> {
+        self.0.gather(world)?;
+        self.1.gather(world)
     }
 
     fn report(&self, job: &Job<'_>, summary: &mut Summary) {

@@ -1,5 +1,6 @@
 //! What the user is told about an archive.
 
+use serde::{Deserialize, Serialize};
 use std::{ops::AddAssign, time::Duration};
 
 #[derive(Clone, Debug, Default)]
@@ -79,7 +80,7 @@ pub struct Loss {
 }
 
 /// Counts the records that were left out of their regions because their other side or their contents are unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dropped {
     /// Sends and receives.
     pub messages: u64,

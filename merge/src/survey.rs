@@ -1,6 +1,7 @@
 //! The first pass over each process's events. It writes nothing, and collects what the second pass must know ahead.
 
 use crate::{
+    division::Division,
     input::Input,
     mpi::{
         replay::FirstCollectives,
@@ -25,14 +26,17 @@ pub struct Surveys<S: Source> {
 
 /// Surveys the processes in parallel.
 pub fn all<S: Source>(
+    division: &Division<'_>,
     input: &Input<'_>,
     first_collectives: &[FirstCollectives],
     scratch: &Scratch,
 ) -> Result<Surveys<S>> {
-    let processes = input.tree.processes.par_iter().zip(first_collectives);
+    let processes =
+        input.tree.processes.par_iter().zip(first_collectives).zip(&division.is_own).filter(|it| *it.1).map(|it| it.0);
     let each =
         processes.map(|(process, firsts)| one::<S>(input, process, Surveyor::new(input, process, firsts, scratch)));
-    let (overviews, mpi, sources) = each.collect::<Result<Vec<_>>>()?.into_iter().collect();
+    let own = each.collect::<Result<Vec<_>>>().and_then(|own| Ok(scratch.publish().map(|()| own)?));
+    let (overviews, mpi, sources) = division.world.share(division.world.agree(own)?)?.into_iter().collect();
     Ok(Surveys { overviews, mpi, sources })
 }
 

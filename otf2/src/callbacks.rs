@@ -45,7 +45,7 @@ unsafe extern "C" fn free(_: *mut c_void, _: OTF2_FileType, _: OTF2_LocationRef,
     unsafe { libc::free(chunk.replace(ptr::null_mut())) }
 }
 
-/// With these set, several threads may use one archive or reader.
+/// With these set, several threads may use one archive.
 pub static LOCKING: OTF2_LockingCallbacks = OTF2_LockingCallbacks {
     otf2_release: None,
     otf2_create: Some(create_lock),

@@ -1,5 +1,5 @@
-//! A safe layer over libotf2. [`Archive`] writes an archive and [`read::Reader`] reads one. Different threads may write
-//! or read different locations at the same time.
+//! [`Archive`] writes an archive and [`read::Reader`] reads one. Both are a safe layer over libotf2, except that this
+//! crate decodes the locations' files itself. Different threads may write or read different locations at the same time.
 
 #![allow(unsafe_code, reason = "this crate exists to wrap a C library")]
 

@@ -22,7 +22,7 @@ plain!(u32, u64, i64);
 
 macro_rules! newtypes {
     ($($name:ident($raw:ty) { $($constant:ident = $value:expr),* })*) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
         pub struct $name(pub $raw);
 
         impl $name {

@@ -2,10 +2,10 @@
 
 use parking_lot::{Mutex, MutexGuard};
 use rtrace_otf2::{
-    read::{Definition, Error, Event, Reader},
+    read::{Cursor, Definition, Error, Event, Reader},
     *,
 };
-use std::{fs, path::PathBuf};
+use std::{fs, ops::ControlFlow, path::PathBuf};
 use tempfile::TempDir;
 
 const STRINGS: [&str; 7] = ["", "node", "rank", "thread", "solve", "heat.c", "größe"];
@@ -85,13 +85,24 @@ impl Written {
     fn read(&self) -> std::result::Result<Vec<String>, Error> {
         let (reader, mut lines) = (Reader::open(&self.path("traces.otf2"))?, vec![]);
         reader.definitions(|_| {})?;
-        reader.check_files([LOCATION].into_iter(), true)?;
-        reader.select([LOCATION])?;
-        reader.events(LOCATION, self.events, |time, event, attributes| {
-            let attributes: String = attributes.iter().map(|(id, value)| format!(" [{}={value}]", id.0)).collect();
-            lines.push(format!("{time} {}{attributes}", describe(&event)));
-        })?;
+        let (file, mut cursor) = (reader.files()?.open(LOCATION, self.events, true)?, Cursor::default());
         reader.close();
+        // Pieces of all sizes end in all places of a buffer.
+        for piece in 1.. {
+            let end = lines.len() + piece;
+            file.read(&mut cursor, |time, event, attributes| {
+                if lines.len() == end {
+                    return ControlFlow::Break(());
+                }
+                let mut line = format!("{time} {}", describe(&event));
+                attributes.for_each(|id, value| line += &format!(" [{}={value}]", id.0));
+                lines.push(line);
+                ControlFlow::Continue(())
+            })?;
+            if cursor.is_at_end {
+                break;
+            }
+        }
         Ok(lines)
     }
 
@@ -195,7 +206,8 @@ fn events_that_fill_several_chunks_all_come_back() {
     let archive = write(&[], calls(30_000));
     assert!(archive.path("traces/0.evt").metadata().unwrap().len() > 512 << 10);
     let lines = archive.read().unwrap();
-    assert_eq!((lines.len(), &*lines[59_999]), (60_000, "600000 leave 0"));
+    let expected = (1..=60_000).map(|nth| format!("{} {} 0", 10 * nth, ["leave", "enter"][nth % 2]));
+    assert!(lines.into_iter().eq(expected));
 }
 
 #[test]
@@ -223,7 +235,7 @@ fn a_truncated_file_is_named() {
 fn a_file_of_another_format_is_named() {
     for file in ["traces.otf2", "traces.def", "traces/0.def", "traces/0.evt"] {
         let archive = write(&[], calls(1));
-        // It ends in OTF2's end-of-file marker, so libotf2 gets to read it.
+        // It ends in OTF2's end-of-file marker, so it gets to be decoded.
         fs::write(archive.path(file), "This is a text, and not a part of any archive.\x02\x01").unwrap();
         archive.assert_error(file, "is damaged");
     }

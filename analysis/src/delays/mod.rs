@@ -4,222 +4,207 @@
 //! there in two ways: in activities that took it longer than they took the waiting thread, and in waits of its own. The
 //! wait is divided between these in proportion. The share of the late thread's own waits is passed on to their causes
 //! in the same way, so the costs add up to the total waiting time.
+//!
+//! Only each location's latest waits are kept. What would be passed on to an earlier one goes to its main cause.
 
+mod costs;
 mod episodes;
+mod ledger;
+
+pub use costs::{Cost, Costs, Delay};
 
 use crate::{
-    activities::{Activities, Times},
+    activities::Activities,
     cursors::Cursors,
-    sampled::{Excess, Work},
-    trace::{NONE, Trace},
-    waits::{Kind, Waits},
+    history::{Answers, Times},
+    sampled::CallTree,
+    survey::{Limits, Plan},
+    trace::{NONE, Span, Trace},
+    waits::Released,
 };
-use episodes::{Episode, Episodes};
+use episodes::Episodes;
+use ledger::{Comparison, Ledger};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
 use std::collections::BinaryHeap;
 
-/// An activity that has delayed a location, and the wait that the delay led to first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Delay {
-    pub location: u32,
-    pub activity: u32,
-    /// The call path to which the location came late, or `NONE`.
-    pub late_call: u32,
-    /// The region of the waiting call, or `NONE` for an idle thread.
-    pub waiting_in: u32,
-    pub kind: Kind,
-}
-
-/// In nanoseconds of waiting.
-#[derive(Clone, Copy, Default)]
-pub struct Cost {
-    pub total: f64,
-    /// The part of `total` in which threads waited for the delayed location itself.
-    pub direct: f64,
-}
-
-/// What the samples say about the delays that have the same location, activity and late call.
-#[derive(Default)]
-pub struct Evidence {
-    pub excess: Excess,
-    /// The sampled nanoseconds of the direct waits, by stack.
-    pub waiting: FxHashMap<u32, u64>,
-}
-
-#[derive(Default)]
-pub struct Costs {
-    /// In a fixed order.
-    pub delays: Vec<(Delay, Cost)>,
-    pub evidence: FxHashMap<(u32, u32, u32), Evidence>,
-}
-
-impl Delay {
-    pub fn evidence_key(&self) -> (u32, u32, u32) {
-        (self.location, self.activity, self.late_call)
-    }
-}
-
-/// How an episode is divided.
-struct Division {
-    /// When the two locations were last synchronised.
-    since: i64,
-    /// The late location's episodes that have a share, and the size of that share.
-    earlier: std::ops::Range<u32>,
-    passed_share: f64,
-    /// What later episodes have passed on to this one.
-    received: f64,
-}
-
-pub fn costs(trace: &Trace, waits: &Waits, activities: &Activities<'_>, work: &Work) -> Costs {
-    let episodes = Episodes::new(trace, waits);
-    let search = Search { trace, activities, work, episodes: &episodes };
-    let locations = || (0..trace.timelines.len() as u32).into_par_iter();
-    let times = || activities.times();
-    let mut divisions: Vec<_> = locations().map_init(times, |times, location| search.divide(times, location)).collect();
-    search.pass_on(&mut divisions);
-    let parts =
-        locations().map_init(times, |times, location| search.charge(times, location, &divisions[location as usize]));
-    let (mut all, mut evidence) = (FxHashMap::<Delay, Cost>::default(), FxHashMap::<_, Evidence>::default());
-    for part in parts.collect::<Vec<_>>() {
-        for (delay, cost) in part.delays {
-            let sum = all.entry(delay).or_default();
-            *sum = Cost { total: sum.total + cost.total, direct: sum.direct + cost.direct };
-        }
-        for (key, more) in part.evidence {
-            let sum = evidence.entry(key).or_default();
-            sum.excess.absorb(more.excess);
-            more.waiting.into_iter().for_each(|(context, time)| *sum.waiting.entry(context).or_default() += time);
-        }
-    }
-    let mut delays: Vec<_> = all.into_iter().collect();
-    delays.sort_unstable_by_key(|&(delay, _)| delay);
-    Costs { delays, evidence }
-}
-
-struct Search<'a> {
+pub struct Delays<'a> {
     trace: &'a Trace,
-    activities: &'a Activities<'a>,
-    work: &'a Work,
-    episodes: &'a Episodes<'a>,
+    plan: &'a Plan,
+    activities: &'a Activities,
+    tree: &'a CallTree<'a>,
+    /// These three are indexed by location. A ledger has an entry for each episode that has been divided.
+    episodes: Vec<Episodes>,
+    ledgers: Vec<Ledger>,
+    /// For each episode that has not: when the two locations were last synchronised, and which of the late one's answers
+    /// is for it.
+    questions: Vec<Vec<(i64, u32)>>,
+    kept: usize,
+    costs: Costs,
 }
 
-impl Search<'_> {
-    /// Fills `times` with how much longer each activity took the late location. Returns the sum of the positive ones.
-    fn compare(&self, times: &mut Times, location: u32, episode: &Episode, since: i64) -> f64 {
-        let late = self.episodes.wait(location, episode).cause.location;
-        times.clear();
-        self.activities.add(times, late, (since, episode.arrival), 1);
-        self.activities.add(times, location, (since, episode.arrival), -1);
-        times.iter().map(|(_, time)| time.max(0) as f64).sum()
+impl<'a> Delays<'a> {
+    pub fn new(
+        trace: &'a Trace,
+        plan: &'a Plan,
+        activities: &'a Activities,
+        tree: &'a CallTree<'a>,
+        limits: &Limits,
+    ) -> Self {
+        let count = trace.summaries.len();
+        let (episodes, ledgers) = (0..count).map(|_| Default::default()).unzip();
+        let kept = (limits.kept_episodes / count.max(1)).clamp(16, 4096);
+        Self { trace, plan, activities, tree, episodes, ledgers, questions: vec![], kept, costs: Costs::default() }
     }
 
-    fn divide(&self, times: &mut Times, location: u32) -> Vec<Division> {
-        let (episodes, cursors) = (self.episodes, &Cursors::default());
-        let divide = |episode: &Episode| {
-            let late = episodes.wait(location, episode).cause.location;
-            let since = episodes.last_synchronisation(cursors, location, late, episode.start);
-            let mut earlier = episodes.between(cursors, late, (since, episode.arrival));
-            let mut passed_share = 0.0;
-            if !earlier.is_empty() {
-                // If both have waited for a third, only the difference makes one of them late.
-                let own = episodes.between(cursors, location, (since, episode.arrival));
-                let longer = (episodes.waited_since(late, earlier.clone(), since)
-                    - episodes.waited_since(location, own.clone(), since)) as f64;
-                // The waits that both have had are not to blame, if later ones explain the difference.
-                if let Some(last) = episodes.all[location as usize][own].last() {
-                    let later = episodes.mostly_after(late, earlier.clone(), last.arrival);
-                    if 2.0 * episodes.length(late, later.clone()) as f64 > longer {
-                        earlier = later;
-                    }
-                }
-                if longer > 0.0 {
-                    passed_share = longer / (longer + self.compare(times, location, episode, since));
-                }
-            }
-            Division { since, earlier: earlier.start as u32..earlier.end as u32, passed_share, received: 0.0 }
+    /// Takes each location's next waits. Returns, by location, the spans for which `add` then needs the answers.
+    pub fn ask(&mut self, released: &[Released]) -> Vec<Vec<Span>> {
+        let (trace, plan) = (self.trace, self.plan);
+        self.episodes.par_iter_mut().zip(released).for_each(|(own, released)| own.add(trace, released));
+        let all = &self.episodes;
+        let own_spans = all.par_iter().zip(&self.ledgers).enumerate().map(|(location, (own, ledger))| {
+            let cursors = &Cursors::default();
+            let span = |episode: &episodes::Episode| {
+                let pair = [location as u32, episode.late];
+                let first = || {
+                    let starts = pair.map(|location| plan.processes[trace.process(location) as usize].working_time.0);
+                    Some(starts[0].min(starts[1])).filter(|&start| start <= episode.start).unwrap_or(trace.start)
+                };
+                (
+                    episodes::last_synchronisation(all, cursors, pair, episode.start).unwrap_or_else(first),
+                    episode.arrival,
+                )
+            };
+            own.all[ledger.entries.len()..].iter().map(span).collect()
+        });
+        let mut spans: Vec<Vec<Span>> = own_spans.collect();
+        let ask = |(location, own): (usize, &Episodes)| {
+            let new = own.all[self.ledgers[location].entries.len()..].iter().enumerate();
+            let ask = |(nth, episode): (usize, &episodes::Episode)| {
+                let (span, late) = (spans[location][nth], episode.late as usize);
+                spans[late].push(span);
+                (span.0, spans[late].len() as u32 - 1)
+            };
+            new.map(ask).collect()
         };
-        episodes.all[location as usize].iter().map(divide).collect()
+        self.questions = all.iter().enumerate().map(ask).collect();
+        spans
+    }
+
+    pub fn add(&mut self, answers: &[Answers], is_last: bool) {
+        let Self { trace, activities, tree, .. } = *self;
+        let all = &self.episodes;
+        self.ledgers.par_iter_mut().zip(&self.questions).enumerate().for_each(|(location, (ledger, questions))| {
+            let (own, cursors) = (&all[location], &Cursors::default());
+            Times::with(activities.count(), |times| {
+                for (nth, (episode, &(since, theirs))) in
+                    own.all[ledger.entries.len()..].iter().zip(questions).enumerate()
+                {
+                    let [waiting, late] =
+                        [answers[location].get(nth), answers[episode.late as usize].get(theirs as usize)];
+                    let comparison =
+                        Comparison { episode, since, episodes: [own, &all[episode.late as usize]], waiting, late };
+                    ledger.divide(trace, activities, tree, (times, cursors), comparison);
+                }
+            });
+        });
+        // Going through the kept episodes again must not cost more than the new ones.
+        let count = |count: fn(&Ledger) -> usize| self.ledgers.iter().map(count).sum::<usize>();
+        if is_last || count(|ledger| ledger.entries.len()) >= 2 * count(|ledger| ledger.charged).max(self.ledgers.len())
+        {
+            self.pass_on();
+            let charged = self
+                .ledgers
+                .par_iter_mut()
+                .zip(&self.episodes)
+                .enumerate()
+                .map(|(location, (ledger, own))| ledger.charge(own, trace.is_selected(location as u32)));
+            charged.collect::<Vec<_>>().into_iter().for_each(|costs| self.costs.absorb(costs));
+            self.forget_old();
+        }
+        self.episodes
+            .par_iter_mut()
+            .zip(&self.questions)
+            .filter(|it| !it.1.is_empty())
+            .for_each(|it| it.0.forget_meetings());
     }
 
     /// Goes backwards in time, so that an episode has received all its costs before it passes them on.
-    fn pass_on(&self, divisions: &mut [Vec<Division>]) {
-        let episodes = self.episodes;
+    fn pass_on(&mut self) {
+        let (episodes, ledgers) = (&self.episodes, &mut self.ledgers);
         // A range of episodes receives the same cost for each nanosecond of its length. Until an episode is reached,
         // its `received` is the change of that rate from the episode after it.
-        let mut rates = vec![0.0; divisions.len()];
-        let entry = |location: u32, count: usize| {
-            count.checked_sub(1).map(|nth| (episodes.all[location as usize][nth].arrival, location, nth))
+        let mut rates = vec![0.0; ledgers.len()];
+        let key = |location: u32, count: usize| {
+            count.checked_sub(1).map(|nth| (episodes[location as usize].all[nth].arrival, location, nth))
         };
         let mut latest: BinaryHeap<_> =
-            (0..).zip(&*divisions).filter_map(|(location, own)| entry(location, own.len())).collect();
-        while let Some((_, location, nth)) = latest.pop() {
-            let (division, rate) = (&mut divisions[location as usize][nth], &mut rates[location as usize]);
-            let length = episodes.length(location, nth..nth + 1) as f64;
-            *rate += division.received;
-            division.received = rate.max(0.0) * length;
-            let passed = division.passed_share * (length + division.received);
+            (0..).zip(episodes).filter_map(|(location, own)| key(location, own.all.len())).collect();
+        while let Some(mut top) = latest.peek_mut() {
+            let (_, location, nth) = *top;
+            let (ledger, rate) = (&mut ledgers[location as usize], &mut rates[location as usize]);
+            let (episode, entry) = (&episodes[location as usize].all[nth], &mut ledger.entries[nth]);
+            *rate += entry.received;
+            entry.received = rate.max(0.0) * episode.length as f64;
+            let own =
+                if nth >= ledger.charged && self.trace.is_selected(location) { episode.length as f64 } else { 0.0 };
+            let passed = entry.passed_share * (own + entry.received);
             if passed > 0.0 {
-                let late = episodes.wait(location, &episodes.all[location as usize][nth]).cause.location;
-                let (first, end) = (division.earlier.start as usize, division.earlier.end as usize);
-                let rate = passed / episodes.length(late, first..end) as f64;
-                let earlier = &mut divisions[late as usize];
-                earlier[end - 1].received += rate;
+                let (first, end) = (entry.earlier.start as usize, entry.earlier.end as usize);
+                let rate = passed / entry.earlier_length as f64;
+                let forgotten = entry.earlier_length - episodes[episode.late as usize].length(first..end);
+                if let Some((_, cost)) = self.costs.delays.get_index_mut(entry.main_cause as usize) {
+                    cost.total += rate * forgotten as f64;
+                }
+                let earlier = &mut ledgers[episode.late as usize].entries;
+                earlier[..end].last_mut().into_iter().for_each(|last| last.received += rate);
                 earlier[..first].last_mut().into_iter().for_each(|before| before.received -= rate);
             }
-            latest.extend(entry(location, nth));
+            match key(location, nth) {
+                Some(next) => *top = next,
+                None => _ = std::collections::binary_heap::PeekMut::pop(top),
+            }
         }
     }
 
-    fn charge(&self, times: &mut Times, location: u32, divisions: &[Division]) -> Costs {
-        let (trace, mut costs) = (self.trace, FxHashMap::<Delay, Cost>::default());
-        let (mut evidence, cursors) = (FxHashMap::<_, Evidence>::default(), Cursors::default());
-        let path_of = |location: u32, state: u32| {
-            trace.timelines[location as usize].states.get(state as usize).map(|state| state.path)
-        };
-        for (nth, (episode, division)) in self.episodes.all[location as usize].iter().zip(divisions).enumerate() {
-            let wait = self.episodes.wait(location, episode);
-            let late_call = path_of(wait.cause.location, wait.cause.state);
-            let waiting_in = path_of(location, wait.state).map_or(NONE, |path| trace.paths.get(path).region);
-            let (length, kept) = (self.episodes.length(location, nth..nth + 1) as f64, 1.0 - division.passed_share);
-            let mut add = |activity: u32, share: f64| {
-                let late_call = late_call.unwrap_or(NONE);
-                let delay = Delay { location: wait.cause.location, activity, late_call, waiting_in, kind: wait.kind };
-                let cost = costs.entry(delay).or_default();
-                cost.total += kept * share * (length + division.received);
-                cost.direct += kept * share * length;
-            };
-            let longer = self.compare(times, location, episode, division.since);
-            if longer > 0.0 {
-                times
-                    .iter()
-                    .filter(|&(_, time)| time > 0)
-                    .for_each(|(activity, time)| add(activity, time as f64 / longer));
-                // Each nanosecond of excess in this interval has the same cost.
-                let (rate, span) = (kept * (length + division.received) / longer, (division.since, episode.arrival));
-                let key = |activity| (wait.cause.location, activity, late_call.unwrap_or(NONE));
-                for (side, rate) in [(wait.cause.location, rate), (location, -rate)] {
-                    for sample in self.work.between(&cursors, side, span).iter().filter(|it| times.get(it.activity) > 0)
-                    {
-                        evidence
-                            .entry(key(sample.activity))
-                            .or_default()
-                            .excess
-                            .add(sample.node, rate * sample.seconds);
-                    }
+    fn forget_old(&mut self) {
+        let surplus: Vec<_> = self.episodes.iter().map(|own| own.all.len().saturating_sub(self.kept)).collect();
+        for location in 0..surplus.len() {
+            for nth in surplus[location]..self.episodes[location].all.len() {
+                let (entry, late) =
+                    (&self.ledgers[location].entries[nth], self.episodes[location].all[nth].late as usize);
+                if entry.passed_share > 0.0 && (entry.earlier.start as usize) < surplus[late] {
+                    self.find_main_cause(location, nth);
                 }
-                let samples = &trace.timelines[location as usize].samples;
-                let later = &samples[cursors.partition_point(samples, |sample| sample.time < episode.start)..];
-                for sample in later.iter().take_while(|sample| sample.time < wait.end) {
-                    let (activity, _) = times.iter().max_by_key(|&(_, time)| time).unwrap_or_default();
-                    let waiting = &mut evidence.entry(key(activity)).or_default().waiting;
-                    *waiting.entry(sample.context).or_default() += u64::from(sample.length);
-                }
-            } else if kept > 0.0 {
-                // Only clocks that disagree can hide the delay. It is charged to the code around the late call.
-                add(self.activities.of_path(late_call.map_or(NONE, |call| trace.paths.get(call).parent)), 1.0);
             }
         }
-        Costs { delays: costs.into_iter().collect(), evidence }
+        self.episodes.par_iter_mut().zip(&mut self.ledgers).zip(&surplus).for_each(|((own, ledger), &count)| {
+            own.all.drain(..count);
+            ledger.forget(count, own.all.iter().map(|episode| surplus[episode.late as usize] as u32));
+        });
+    }
+
+    /// Follows an episode's chain of waits back for as long as most of the cost is passed on.
+    fn find_main_cause(&mut self, mut location: usize, mut nth: usize) {
+        let mut chain = vec![];
+        let cause = loop {
+            let (episode, entry) = (&self.episodes[location].all[nth], &self.ledgers[location].entries[nth]);
+            if !chain.is_empty() && entry.passed_share <= 0.5 {
+                let known = self.costs.delays.entry(episode.delay(entry.main_activity));
+                let index = known.index() as u32;
+                known.or_default();
+                break index;
+            } else if entry.main_cause != NONE {
+                break entry.main_cause;
+            }
+            chain.push((location, nth));
+            location = episode.late as usize;
+            nth = self.episodes[location].middle(entry.earlier.start as usize..entry.earlier.end as usize);
+        };
+        chain.into_iter().for_each(|(location, nth)| self.ledgers[location].entries[nth].main_cause = cause);
+    }
+
+    pub fn finish(mut self) -> Costs {
+        self.costs.delays.sort_unstable_keys();
+        self.costs
     }
 }

@@ -1,11 +1,13 @@
-//! The few figures of one run that a comparison needs, so that only one trace is in memory at a time.
+//! The few figures of one run that a comparison needs.
 
 use crate::{
     analysis::Analysis,
     report::Report,
+    survey::Survey,
     trace::{NONE, RegionKind, Role, SampleKind, Trace},
     units::seconds,
 };
+use anyhow::Result;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -46,10 +48,17 @@ pub(super) struct Figures {
     pub warnings: Vec<String>,
 }
 
-impl Analysis {
-    pub fn run(&self) -> Run {
+impl Survey<'_> {
+    /// Returns `None` except at the root of the world.
+    pub fn run(&self) -> Result<Option<Run>> {
+        Ok(self.replay(None)?.map(|analysis| analysis.run()))
+    }
+}
+
+impl Analysis<'_> {
+    fn run(&self) -> Run {
         let (trace, Report { archive, ranks, mut warnings, wait_states, traffic, quality, .. }) =
-            (&self.trace, self.report());
+            (self.trace, self.report());
         let (start, end) = trace.working_time().unwrap_or((trace.start, trace.end));
         warnings
             .extend(quality.expired_seconds.map(|_| "it has only the end of its run, since --last was given".into()));
@@ -63,20 +72,20 @@ impl Analysis {
     }
 
     fn region_times(&self) -> Times {
-        let (trace, mut all) = (&self.trace, Times::new());
-        for (timeline, waits) in trace.timelines.iter().zip(&self.waits.all) {
-            let mut waiting = FxHashMap::<u32, i64>::default();
-            for wait in waits.iter().filter(|wait| wait.state != NONE) {
-                *waiting.entry(timeline.states[wait.state as usize].path).or_default() += wait.length;
-            }
-            for total in &timeline.totals {
-                let region = trace.region(total.path);
-                if region.lifecycle.is_none() && region.kind != RegionKind::Overhead && is_work(region.role) {
-                    let time = all.entry(region.name.clone()).or_default();
-                    time.seconds += seconds((total.exclusive - waiting.get(&total.path).unwrap_or(&0)).max(0));
-                    (time.calls, time.is_mpi) =
-                        (Some(time.calls.unwrap_or(0) + total.calls), region.kind == RegionKind::Mpi);
-                }
+        let (trace, mut all, mut by_path) = (self.trace, Times::new(), BTreeMap::<u32, (i64, u64)>::new());
+        for total in trace.selected().flat_map(|(_, summary)| &summary.totals) {
+            let (time, calls) = by_path.entry(total.path).or_default();
+            (*time, *calls) = (time.saturating_add(total.exclusive), *calls + total.calls);
+        }
+        for (class, (waited, _)) in &self.waits.by_class {
+            by_path.get_mut(&class.waiting_call).into_iter().for_each(|(time, _)| *time = (*time - waited).max(0));
+        }
+        for (path, (own, calls)) in by_path {
+            let region = trace.region(path);
+            if region.lifecycle.is_none() && region.kind != RegionKind::Overhead && is_work(region.role) {
+                let time = all.entry(region.name.clone()).or_default();
+                time.seconds += seconds(own);
+                (time.calls, time.is_mpi) = (Some(time.calls.unwrap_or(0) + calls), region.kind == RegionKind::Mpi);
             }
         }
         all
@@ -87,24 +96,16 @@ fn is_work(role: Role) -> bool {
     !matches!(role, Role::TeamBarrier | Role::Preempted | Role::Blocked)
 }
 
-/// Only the two ends of a run of samples in one function are uncertain, so each run adds one sample's variance.
 fn sampled_times(trace: &Trace) -> Option<Times> {
-    let stacks = &trace.definitions.stacks;
-    let functions: Vec<_> = (0..stacks.contexts.len() as u32).map(|context| stacks.responsible(context)).collect();
-    let mut by_function = FxHashMap::<u32, Time>::default();
-    for timeline in &trace.timelines {
-        let mut previous = NONE;
-        for sample in &timeline.samples {
-            let (path, function) = (timeline.path_at(sample), functions[sample.context as usize]);
-            let is_waiting =
-                path != NONE && (trace.mpi_call(path).is_some() || trace.region(path).role == Role::TeamBarrier);
-            let function = if is_waiting || sample.kind == SampleKind::Waiting { NONE } else { function };
-            let time = by_function.entry(function).or_default();
-            time.seconds += sample.seconds();
-            time.asleep += if sample.kind == SampleKind::Blocked { sample.seconds() } else { 0.0 };
-            time.variance +=
-                if std::mem::replace(&mut previous, function) == function { 0.0 } else { sample.seconds().powi(2) };
-        }
+    let (stacks, mut by_function) = (&trace.definitions.stacks, FxHashMap::<u32, Time>::default());
+    for sum in trace.selected().flat_map(|(_, summary)| &summary.samples) {
+        let is_waiting = sum.kind == SampleKind::Waiting
+            || trace.mpi_call(sum.path).is_some()
+            || trace.role(sum.path) == Role::TeamBarrier;
+        let time = by_function.entry(if is_waiting { NONE } else { stacks.responsible(sum.context) }).or_default();
+        time.seconds += sum.seconds();
+        time.asleep += if sum.kind == SampleKind::Blocked { sum.seconds() } else { 0.0 };
+        time.variance += sum.variance;
     }
     let mut all = Times::new();
     for (&function, time) in &by_function {

@@ -2,10 +2,18 @@
 
 mod parquet;
 mod perfetto;
+mod scan;
 mod starvz;
 mod tables;
 
-use crate::analysis::Analysis;
+pub use parquet::is_part;
+
+use crate::{
+    replay::{Matching, for_each_window},
+    report,
+    survey::Survey,
+    waits::Message,
+};
 use anyhow::Result;
 use std::path::Path;
 
@@ -18,13 +26,26 @@ pub enum Format {
     StarVz,
 }
 
-impl Analysis {
-    pub fn export(&self, format: Format, path: &Path) -> Result<()> {
+impl Survey<'_> {
+    /// Needs a world of one. Returns the report's warnings.
+    pub fn export(&self, format: Format, path: &Path) -> Result<Vec<String>> {
         tracing::info!(?format, path = %path.display(), "exporting");
         match format {
             Format::Perfetto => perfetto::write(self, path),
             Format::Parquet => tables::write(self, path),
             Format::StarVz => starvz::write(self, path),
         }
+    }
+
+    /// Visits the messages that have a send. Returns the report's warnings.
+    fn for_each_message(&self, mut visit: impl FnMut(&Message) -> Result<()>) -> Result<Vec<String>> {
+        let mut matching = Matching::new(self, true);
+        for_each_window(self, |mut pieces, window| {
+            matching.add(&mut pieces, window)?;
+            let mut messages = matching.take_messages();
+            messages.sort_by_key(|message| message.send.map(|send| (send.location, send.number)));
+            messages.iter().filter(|message| message.send.is_some()).try_for_each(&mut visit)
+        })?;
+        Ok(report::warnings(&self.trace, &matching.finish()?))
     }
 }

@@ -1,8 +1,13 @@
 //! Writes the CSV files that phase 1 of StarVZ reads. A StarVZ node is a process here, and times are in milliseconds.
 
-use crate::{analysis::Analysis, tasks::Task};
+use super::scan::{Item, in_groups};
+use crate::{
+    survey::Survey,
+    tasks::{Task, Tasks},
+};
 use anyhow::{Context, Result};
 use flate2::{Compression, write::GzEncoder};
+use parking_lot::Mutex;
 use std::{collections::BTreeMap, fs::File, io::Write, path::Path};
 
 const STATE: &str = "Nature,ResourceId,Type,Start,End,Duration,Depth,Value";
@@ -17,11 +22,17 @@ fn text(name: &str) -> String {
     if name.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{name}") } else { name.into() }
 }
 
+type Table<'a> = csv::Writer<&'a mut (dyn Write + Send)>;
+
 fn write_csv(path: &Path, header: &str, rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
-    let fill = |to: &mut dyn Write| {
+    write_csv_with(path, header, |table| rows.into_iter().try_for_each(|row| Ok(table.write_record(row)?)))
+}
+
+fn write_csv_with(path: &Path, header: &str, add_rows: impl FnOnce(&mut Table<'_>) -> Result<()>) -> Result<()> {
+    let fill = |to: &mut (dyn Write + Send)| {
         let mut table = csv::Writer::from_writer(to);
         table.write_record(header.split(','))?;
-        rows.into_iter().try_for_each(|row| table.write_record(row))?;
+        add_rows(&mut table)?;
         anyhow::Ok(table.flush()?)
     };
     let write = || {
@@ -36,17 +47,14 @@ fn write_csv(path: &Path, header: &str, rows: impl IntoIterator<Item = Vec<Strin
     write().with_context(|| path.file_name().unwrap_or_default().display().to_string())
 }
 
-pub fn write(analysis: &Analysis, folder: &Path) -> Result<()> {
-    let Analysis { trace, tasks, .. } = analysis;
+pub fn write(survey: &Survey<'_>, folder: &Path) -> Result<Vec<String>> {
+    let (trace, tasks) = (&survey.trace, &Tasks::of(&survey.trace));
     let (_, end) =
         tasks.span().context("the archive has no tasks, and StarVZ draws nothing else; export it for Perfetto")?;
     let times =
-        |start: i64, end: i64| [start - trace.start, end - trace.start, end - start].map(|time| time as f64 / 1e6);
+        |start: i64, end: i64| [start - trace.origin, end - trace.origin, end - start].map(|time| time as f64 / 1e6);
     let mut nodes = BTreeMap::<u32, Vec<u32>>::new();
-    tasks
-        .0
-        .iter()
-        .for_each(|task| nodes.entry(trace.process(task.visit.location)).or_default().push(task.visit.location));
+    tasks.0.iter().for_each(|task| nodes.entry(trace.process(task.location)).or_default().push(task.location));
     nodes.values_mut().for_each(|workers| {
         workers.sort_unstable();
         workers.dedup();
@@ -66,12 +74,12 @@ pub fn write(analysis: &Analysis, folder: &Path) -> Result<()> {
     write_csv(&folder.join("entities.csv"), "Parent,Name,Type,Nature", entities)?;
 
     let state = |task: &Task| {
-        let [start, end, length] = times(task.state.start, task.state.end);
-        let name = text(&trace.region(task.state.path).name);
+        let [start, end, length] = times(task.visit.start, task.visit.end);
+        let name = text(&trace.region(task.visit.path).name);
         let order = task.submit_order.unwrap_or(task.id);
         row![
             "State",
-            resource(task.visit.location),
+            resource(task.location),
             "Worker State",
             start,
             end,
@@ -102,29 +110,29 @@ pub fn write(analysis: &Analysis, folder: &Path) -> Result<()> {
 
     // StarVZ has no file for samples, so this one is for the user's own plots on the same axes.
     let stacks = &trace.definitions.stacks;
-    let samples = nodes.values().flatten().flat_map(|&worker| {
-        let (resource, times) = (resource(worker), &times);
-        trace.timelines[worker as usize].samples.iter().map(move |sample| {
-            let [start, end, length] = times(sample.time - i64::from(sample.length), sample.time);
-            let function = stacks.functions.get(stacks.symbol(sample.context) as usize);
-            row![resource, start, end, length, sample.kind.name(), text(function.map_or("", |function| &function.name))]
+    write_csv_with(&folder.join("samples.csv.gz"), "ResourceId,Start,End,Duration,State,Value", |table| {
+        let is_worker =
+            |location: u32| nodes.get(&trace.process(location)).is_some_and(|workers| workers.contains(&location));
+        let table = Mutex::new(table);
+        in_groups(survey, u64::MAX, |group| {
+            group.for_each(|location, item| {
+                let (Item::Sample(sample), true) = (item, is_worker(location)) else { return Ok(()) };
+                let [start, end, length] = times(sample.time - sample.length, sample.time);
+                let function = stacks.functions.get(stacks.symbol(sample.context) as usize);
+                let name = text(function.map_or("", |function| &function.name));
+                Ok(table.lock().write_record(row![resource(location), start, end, length, sample.kind.name(), name])?)
+            })
         })
-    });
-    write_csv(&folder.join("samples.csv.gz"), "ResourceId,Start,End,Duration,State,Value", samples)?;
+    })?;
 
     let edges = tasks.0.iter().flat_map(|task| task.predecessors.iter().map(|&other| row![task.id, tasks.0[other].id]));
     write_csv(&folder.join("dag.csv.gz"), "JobId,Dependent", edges)?;
 
-    // The archive does not say when a task became ready, so the end of its last predecessor is used.
-    let ready_since =
-        |task: &Task| task.predecessors.iter().map(|&other| tasks.0[other].state.end).max().unwrap_or(task.state.start);
     let variables = nodes.iter().flat_map(|(&node, workers)| {
-        let on_node = tasks.0.iter().filter(|task| trace.process(task.visit.location) == node);
+        let on_node = tasks.0.iter().filter(|task| trace.process(task.location) == node);
         // A step is a time and the decrease in ready tasks at that time. The last step only closes the series.
-        let mut steps: Vec<_> = on_node
-            .flat_map(|task| [(ready_since(task).min(task.state.start), -1), (task.state.start, 1)])
-            .chain([(end, 2)])
-            .collect();
+        let mut steps: Vec<_> =
+            on_node.flat_map(|task| [(tasks.ready_since(task), -1), (task.visit.start, 1)]).chain([(end, 2)]).collect();
         steps.sort_unstable();
         let mut ready = 0;
         let rows = steps.windows(2).map(|pair| {
@@ -134,5 +142,6 @@ pub fn write(analysis: &Analysis, folder: &Path) -> Result<()> {
         });
         rows.collect::<Vec<_>>()
     });
-    write_csv(&folder.join("paje.variable.csv.gz"), "Nature,ResourceId,Type,Start,End,Duration,Value", variables)
+    write_csv(&folder.join("paje.variable.csv.gz"), "Nature,ResourceId,Type,Start,End,Duration,Value", variables)?;
+    survey.for_each_message(|_| Ok(()))
 }

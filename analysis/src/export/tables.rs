@@ -1,9 +1,14 @@
 //! Writes the trace as a folder of Parquet tables. `docs/exports.md` lists their columns.
 
-use super::parquet::{Cell, write_table};
+use super::{
+    parquet::{Cell, Table},
+    scan::{Group, Item, in_groups},
+};
 use crate::{
-    analysis::Analysis,
-    trace::{EndRef, NONE, Trace},
+    survey::Survey,
+    tasks::Tasks,
+    trace::{NONE, Trace},
+    waits::Message,
 };
 use anyhow::Result;
 use std::path::Path;
@@ -12,150 +17,121 @@ macro_rules! row {
     ($($cell:expr),* $(,)?) => { [$(Cell::from($cell)),*] };
 }
 
-pub fn write(analysis: &Analysis, folder: &Path) -> Result<()> {
-    let Analysis { trace, tasks, .. } = analysis;
-    let file = |name: &str| folder.join(name).with_extension("parquet");
-    let definitions = &trace.definitions;
-    let time = |time: i64| time - trace.start;
+const LOCATIONS: Table<7> =
+    Table("locations", "location int64, otf2_id int64, name text, rank int64, process text, node text, events int64");
+const STATES: Table<8> = Table(
+    "states",
+    "location int64, rank int64, region text, start_ns int64, end_ns int64, depth int64, call_path int64, call_site text",
+);
+const MESSAGES: Table<10> = Table(
+    "messages",
+    "sender int64, receiver int64, send_location int64, receive_location int64, send_ns int64, receive_ns int64, \
+     communicator int64, tag int64, bytes int64, kind text",
+);
+const TASKS: Table<8> = Table(
+    "tasks",
+    "task int64, name text, location int64, start_ns int64, end_ns int64, submit_order int64, iterations int64, \
+     outlier boolean",
+);
+const DEPENDENCIES: Table<2> = Table("dependencies", "task int64, predecessor int64");
+const METRICS: Table<5> = Table("metrics", "location int64, name text, unit text, time_ns int64, value double");
+const SAMPLES: Table<7> = Table(
+    "samples",
+    "location int64, rank int64, time_ns int64, duration_ns int64, state text, function text, stack int64",
+);
+const STACKS: Table<7> =
+    Table("stacks", "stack int64, caller int64, function text, module text, file text, line int64, inlined boolean");
 
-    let columns =
-        ["location int64", "otf2_id int64", "name text", "rank int64", "process text", "node text", "events int64"];
-    let rows = trace.all().zip(&definitions.locations).map(|((number, timeline), location)| {
-        let process = &definitions.processes[location.process as usize];
-        row![number, location.id.0, &*location.name, location.process, &*process.name, &*process.node, timeline.events]
-    });
-    write_table(&file("locations"), columns, rows)?;
+pub fn write(survey: &Survey<'_>, folder: &Path) -> Result<Vec<String>> {
+    let (trace, part_rows) = (&survey.trace, survey.options.limits.part_rows);
+    write_definitions(trace, folder)?;
+    write_tasks(trace, folder)?;
 
-    let columns = [
-        "location int64",
-        "rank int64",
-        "region text",
-        "start_ns int64",
-        "end_ns int64",
-        "depth int64",
-        "call_path int64",
-        "call_site text",
-    ];
     let depths = &trace.paths.depths();
-    let rows = trace.all().flat_map(|(location, timeline)| {
-        timeline.states.iter().map(move |state| {
-            let name = &*trace.region(state.path).name;
-            let site = definitions.strings.get(&trace.paths.get(state.path).site);
-            row![
-                location,
-                trace.process(location),
-                name,
-                time(state.start),
-                time(state.end),
-                depths[state.path as usize],
-                state.path,
-                site.map(String::as_str)
-            ]
-        })
-    });
-    write_table(&file("states"), columns, rows)?;
-
-    let columns = [
-        "sender int64",
-        "receiver int64",
-        "send_location int64",
-        "receive_location int64",
-        "send_ns int64",
-        "receive_ns int64",
-        "communicator int64",
-        "tag int64",
-        "bytes int64",
-        "kind text",
-    ];
-    let sends = (0..).zip(analysis.receives()).flat_map(|(location, receives)| {
-        (0..).zip(receives).map(move |(nth, receive)| (EndRef { location, nth }, receive))
-    });
-    let rows = sends.filter(|&(send, _)| trace.send(send).peer != NONE).map(|(end_ref, receive)| {
-        let send = trace.send(end_ref);
-        let arrival = receive.map(|receive| time(trace.receive(receive).time));
-        let sender = trace.process(end_ref.location);
-        let receive_location = receive.map(|receive| receive.location);
-        let kind = trace.message_kind(end_ref);
-        row![
+    in_groups(survey, 2 * part_rows, |group| write_events(trace, depths, folder, group, part_rows))?;
+    let mut messages = MESSAGES.writer(folder, 0, part_rows);
+    let warnings = survey.for_each_message(|&Message { sender, receiver, send, receive, envelope }| {
+        let kind = trace.definitions.strings.get(&envelope.kind).map(String::as_str);
+        let [from, to] = [send, receive].map(|end| end.map(|end| end.location));
+        let [sent, received] = [send, receive].map(|end| end.map(|end| end.time - trace.origin));
+        messages.add(row![
             sender,
-            send.peer,
-            end_ref.location,
-            receive_location,
-            time(send.time),
-            arrival,
-            send.comm.0,
-            send.tag,
-            send.bytes,
-            kind.map(|(kind, _)| kind)
-        ]
-    });
-    write_table(&file("messages"), columns, rows)?;
-
-    let columns = [
-        "task int64",
-        "name text",
-        "location int64",
-        "start_ns int64",
-        "end_ns int64",
-        "submit_order int64",
-        "iterations int64",
-        "outlier boolean",
-    ];
-    let rows = tasks.0.iter().map(|task| {
-        let name = &*trace.region(task.state.path).name;
-        let state = task.state;
-        row![
-            task.id,
-            name,
-            task.visit.location,
-            time(state.start),
-            time(state.end),
-            task.submit_order,
-            task.iterations,
-            task.is_outlier
-        ]
-    });
-    write_table(&file("tasks"), columns, rows)?;
-
-    let rows = tasks.0.iter().flat_map(|task| task.predecessors.iter().map(|&other| row![task.id, tasks.0[other].id]));
-    write_table(&file("dependencies"), ["task int64", "predecessor int64"], rows)?;
-
-    let series =
-        trace.all().flat_map(|(location, timeline)| timeline.counters.iter().map(move |counter| (location, counter)));
-    let rows = series.flat_map(|(location, (&counter, series))| {
-        let counter = &definitions.counters[counter as usize];
-        series.samples.iter().map(move |&(at, value)| row![location, &*counter.name, &*counter.unit, time(at), value])
-    });
-    write_table(&file("metrics"), ["location int64", "name text", "unit text", "time_ns int64", "value double"], rows)?;
-    write_samples(trace, folder)
+            receiver,
+            from,
+            to,
+            sent,
+            received,
+            envelope.comm.0,
+            envelope.tag,
+            envelope.bytes,
+            kind
+        ])
+    })?;
+    messages.close()?;
+    STATES.join_parts(folder)?;
+    MESSAGES.join_parts(folder)?;
+    METRICS.join_parts(folder)?;
+    SAMPLES.join_parts(folder)?;
+    Ok(warnings)
 }
 
-fn write_samples(trace: &Trace, folder: &Path) -> Result<()> {
-    let stacks = &trace.definitions.stacks;
-    let columns = [
-        "location int64",
-        "rank int64",
-        "time_ns int64",
-        "duration_ns int64",
-        "state text",
-        "function text",
-        "stack int64",
-    ];
-    let rows = trace.all().flat_map(|(location, timeline)| {
-        timeline.samples.iter().map(move |sample| {
-            let function = stacks.functions.get(stacks.symbol(sample.context) as usize).map(|function| &*function.name);
-            let (rank, time) = (trace.process(location), sample.time - trace.start);
-            row![location, rank, time, sample.length, sample.kind.name(), function, sample.context]
-        })
-    });
-    write_table(&folder.join("samples.parquet"), columns, rows)?;
+fn write_events(trace: &Trace, depths: &[u32], folder: &Path, group: &Group<'_>, part_rows: u64) -> Result<()> {
+    let (definitions, time) = (&trace.definitions, |time: i64| time - trace.origin);
+    // A visit is known only when it ends, but reads better in the order of the starts.
+    let mut states = STATES.writer(folder, group.number, part_rows).sorted_by(&[0, 3, 5]);
+    let mut samples = SAMPLES.writer(folder, group.number, part_rows);
+    let mut metrics = METRICS.writer(folder, group.number, part_rows);
+    group.for_each(|location, item| match (item, trace.process(location)) {
+        (Item::Enter(..), _) => Ok(()),
+        (Item::Leave(visit), rank) => {
+            let (name, depth) = (&*trace.region(visit.path).name, depths[visit.path as usize]);
+            let site = definitions.strings.get(&trace.paths.get(visit.path).site).map(String::as_str);
+            states.add(row![location, rank, name, time(visit.start), time(visit.end), depth, visit.path, site])
+        }
+        (Item::Sample(sample), rank) => {
+            let function = definitions.stacks.functions.get(definitions.stacks.symbol(sample.context) as usize);
+            let function = function.map(|function| &*function.name);
+            samples.add(row![
+                location,
+                rank,
+                time(sample.time),
+                sample.length,
+                sample.kind.name(),
+                function,
+                sample.context
+            ])
+        }
+        (Item::Value(value), _) => {
+            let counter = &definitions.counters[value.counter as usize];
+            metrics.add(row![location, &*counter.name, &*counter.unit, time(value.time), value.value])
+        }
+    })?;
+    states.close().and(samples.close()).and(metrics.close())
+}
 
-    let columns =
-        ["stack int64", "caller int64", "function text", "module text", "file text", "line int64", "inlined boolean"];
+fn write_definitions(trace: &Trace, folder: &Path) -> Result<()> {
+    let (definitions, stacks) = (&trace.definitions, &trace.definitions.stacks);
+    let rows = trace.all().zip(&definitions.locations).map(|((number, summary), location)| {
+        let process = &definitions.processes[location.process as usize];
+        row![number, location.id.0, &*location.name, location.process, &*process.name, &*process.node, summary.events]
+    });
+    LOCATIONS.write(folder, rows)?;
     let rows = (0u32..).zip(&stacks.contexts).map(|(number, context)| {
         let (function, caller) = (stacks.function(context), Some(context.caller).filter(|&caller| caller != NONE));
         let (file, line) = stacks.lines.get(context.line as usize).map(|(file, line)| (&**file, *line)).unzip();
         row![number, caller, &*function.name, &*function.module, file, line, context.is_inlined]
     });
-    write_table(&folder.join("stacks.parquet"), columns, rows)
+    STACKS.write(folder, rows)
+}
+
+fn write_tasks(trace: &Trace, folder: &Path) -> Result<()> {
+    let Tasks(tasks) = &Tasks::of(trace);
+    let rows = tasks.iter().map(|task| {
+        let (name, [start, end]) =
+            (&*trace.region(task.visit.path).name, [task.visit.start, task.visit.end].map(|it| it - trace.origin));
+        row![task.id, name, task.location, start, end, task.submit_order, task.iterations, task.is_outlier]
+    });
+    TASKS.write(folder, rows)?;
+    DEPENDENCIES
+        .write(folder, tasks.iter().flat_map(|task| task.predecessors.iter().map(|&at| row![task.id, tasks[at].id])))
 }

@@ -41,25 +41,28 @@ fn of_code(report: &Report, total: TotalTime, causes: &[&RootCause]) -> Vec<Find
         let is_alone = !first.is_serial && first.seconds >= DOMINANT_SHARE * sum(rest);
         let (group, later) = rest.split_at(if is_alone { 1 } else { rest.len() });
         let gain = ratio(first.gain_seconds * ratio(sum(group), sum(causes)), report.seconds);
-        findings.push(finding(sum(group), total, |cost| {
-            let (problem, fix) = match first.is_serial {
-                true if first.is_mpi => {
-                    return format!(
-                        "OpenMP threads are idle during {} for {cost}",
-                        function(report, first).unwrap_or_default()
-                    );
+        findings.push(
+            finding(sum(group), total, |cost| {
+                let (problem, fix) = match first.is_serial {
+                    true if first.is_mpi => {
+                        return format!(
+                            "OpenMP threads are idle during {} for {cost}",
+                            function(report, first).unwrap_or_default()
+                        );
+                    }
+                    true => (serial_phase(report, first, &cost), "Spread over all threads"),
+                    false if is_alone => (one_thread(report, first, &cost), "Balanced"),
+                    false => (several_threads(report, group, group.len() < causes.len(), &cost), "Balanced"),
+                };
+                match 100.0 * gain {
+                    percent @ 1.0.. if !first.is_mpi => {
+                        format!("{problem}. {fix}, the run would be up to {percent:.0}% shorter")
+                    }
+                    _ => problem,
                 }
-                true => (serial_phase(report, first, &cost), "Spread over all threads"),
-                false if is_alone => (one_thread(report, first, &cost), "Balanced"),
-                false => (several_threads(report, group, group.len() < causes.len(), &cost), "Balanced"),
-            };
-            match 100.0 * gain {
-                percent @ 1.0.. if !first.is_mpi => {
-                    format!("{problem}. {fix}, the run would be up to {percent:.0}% shorter")
-                }
-                _ => problem,
-            }
-        }));
+            })
+            .at(first.place),
+        );
         rest = later;
     }
     findings

@@ -4,6 +4,7 @@
 use super::{
     cause_findings,
     finding::{Finding, TotalTime, finding},
+    place::Place,
     sections::{Binding, HotSpot, Report, SMALL_BYTES, Traffic},
 };
 use crate::{
@@ -41,18 +42,21 @@ pub fn find(report: &Report) -> Vec<Finding> {
     // Only among ranks and OpenMP threads would the waits have been seen.
     if all.is_empty() && report.efficiency.is_some() && report.wait_sum.count > 1 && report.warnings.is_empty() {
         let text = "nothing stands out: no code causes waits of 2% of the run".into();
-        all.push(Finding { text, seconds: 0.0, share: 0.0 });
+        all.push(Finding { text, seconds: 0.0, share: 0.0, place: None });
     }
     let regions = report.profile.regions.iter();
     let start_and_end =
         regions.filter(|region| region.kind == RegionKind::Mpi && Lifecycle::of(&region.name).is_some());
+    let longest = start_and_end.clone().max_by(|one, other| one.inclusive.max.total_cmp(&other.inclusive.max));
     let start_and_end = start_and_end.fold(0.0, |sum, region| sum + region.inclusive.seconds);
-    let start_and_end = finding(start_and_end, in_mpi, |cost| format!("starting and ending MPI takes {cost}"));
+    let mut start_and_end = finding(start_and_end, in_mpi, |cost| format!("starting and ending MPI takes {cost}"));
+    start_and_end.place = longest.map(|region| region.longest_call);
     all.extend(
         hot_spot(report, total)
             .into_iter()
             .chain(Some(start_and_end).filter(|start_and_end| start_and_end.share >= 0.1)),
     );
+    all.iter_mut().for_each(|finding| _ = finding.place.get_or_insert(report.working_time));
     all
 }
 
@@ -70,8 +74,9 @@ fn hot_spot(report: &Report, total: TotalTime) -> Option<Finding> {
                 report.names.get(name),
                 duration(seconds)
             )
-        }),
-        HotSpot::Function { ref name, ref source, seconds, samples, ref busiest, most_seconds } => {
+        })
+        .at(report.profile.regions.iter().find(|region| region.name == *name)?.longest_call),
+        HotSpot::Function { ref name, ref source, seconds, samples, ref busiest, location, most_seconds } => {
             let threads = report.samples.as_ref().map_or(1, |samples| samples.threads);
             finding(seconds, TotalTime::unlabelled(report.seconds * threads as f64), |_| {
                 let place = match (threads, most_seconds < seconds) {
@@ -83,6 +88,7 @@ fn hot_spot(report: &Report, total: TotalTime) -> Option<Finding> {
                 let function = report.function(name, source.as_deref());
                 format!("{function} takes the most time by itself: {}{place}, in {samples}", duration(seconds))
             })
+            .at(Place { location: Some(location), ..report.working_time })
         }
     })
 }
@@ -115,7 +121,7 @@ fn unknown_waits(Report { quality, .. }: &Report) -> Option<Finding> {
         100.0 * quality.share_without_records,
         quality.calls_without_records
     );
-    (quality.share_without_records >= 0.05).then_some(Finding { text, seconds: 0.0, share: 0.0 })
+    (quality.share_without_records >= 0.05).then_some(Finding { text, seconds: 0.0, share: 0.0, place: None })
 }
 
 /// The time that the tracer adds to the calls is not the program's fault.
@@ -161,11 +167,13 @@ fn idleness(report: &Report, in_mpi: TotalTime) -> impl Iterator<Item = Finding>
         finding(tasks.idle_share * total, TotalTime::unlabelled(total), |_| {
             format!("the workers are idle for {share:.0}% of the {span} that the tasks span; {why}")
         })
+        .at(tasks.place)
     });
-    let outliers = report.tasks.as_ref().and_then(|tasks| {
-        let worst = tasks.outliers.first()?;
-        let seconds = tasks.outliers.iter().map(|task| task.seconds).sum();
-        Some(finding(seconds, TotalTime::unlabelled(tasks.span_seconds * tasks.workers.len() as f64), |_| {
+    let outliers =
+        report.tasks.as_ref().and_then(|tasks| {
+            let worst = tasks.outliers.first()?;
+            let seconds = tasks.outliers.iter().map(|task| task.seconds).sum();
+            Some(finding(seconds, TotalTime::unlabelled(tasks.span_seconds * tasks.workers.len() as f64), |_| {
             format!(
                 "the time is unusually long for its kind in {} of {} tasks, the longest being {} (task {}) at {}",
                 tasks.outliers.len(),
@@ -174,8 +182,9 @@ fn idleness(report: &Report, in_mpi: TotalTime) -> impl Iterator<Item = Finding>
                 worst.id,
                 duration(worst.seconds)
             )
-        }))
-    });
+        })
+        .at(worst.place))
+        });
     let steals = || report.message_kinds.iter().filter_map(|kinds| kinds.steals.as_ref());
     let (refused, granted) = steals().fold((0, 0), |sum, steals| (sum.0 + steals.refused, sum.1 + steals.granted));
     let refusals = steals().fold(0.0, |sum, steals| sum + steals.latency_seconds * steals.refused as f64);
@@ -198,11 +207,14 @@ fn interference(report: &Report, total: TotalTime) -> impl Iterator<Item = Findi
                 worst.location,
                 100.0 * ratio(worst.seconds, report.seconds)
             )
-        }))
+        })
+        .at(worst.longest))
     });
     let collection = report.profile.regions.iter().find(|region| region.name == "garbage collection");
-    let collection = collection
-        .map(|region| finding(region.inclusive.seconds, total, |cost| format!("garbage collection takes {cost}")));
+    let collection = collection.map(|region| {
+        finding(region.inclusive.seconds, total, |cost| format!("garbage collection takes {cost}"))
+            .at(region.longest_call)
+    });
     // Probes cost most in a loop that polls, where the thread has nothing else to do.
     let polling = ratio(report.wait_states.longest_polling_seconds, report.seconds);
     let overhead = Some(report.quality.probe_overhead).filter(|&share| share - polling > 0.05).map(|share| {

@@ -19,8 +19,8 @@ impl SumScope {
         let processes = &trace.definitions.processes;
         let mut busy_threads = vec![0; processes.len()];
         let mut has_others = false;
-        for (location, timeline) in trace.all() {
-            let kinds = || timeline.totals.iter().map(|total| trace.region(total.path).kind);
+        for (location, summary) in trace.selected() {
+            let kinds = || summary.totals.iter().map(|total| trace.region(total.path).kind);
             // Counting a thread that only ever sleeps would make all shares look small.
             if kinds().any(|kind| kind != RegionKind::Overhead && is_counted(kind)) {
                 busy_threads[trace.process(location) as usize] += 1;
@@ -28,7 +28,8 @@ impl SumScope {
             }
         }
         let has_ranks = processes.iter().any(|process| process.is_rank);
-        let by_process = processes.iter().zip(&busy_threads);
+        let by_process =
+            processes.iter().zip(&busy_threads).zip(&trace.filter.processes).filter(|it| *it.1).map(|it| it.0);
         let count = by_process.map(|(process, &busy)| busy.max(usize::from(process.is_rank || !has_ranks))).sum();
         let label = match count {
             0 | 1 => "",
@@ -50,8 +51,8 @@ impl SumScope {
     }
 
     /// Widens the scope to the threads of OpenMP teams, if there are any.
-    pub(crate) fn with_teams(self, workers: &[Worker]) -> Self {
-        let count = workers.iter().map(|worker| worker.width).sum();
-        if count > workers.len() { Self { count, label: " summed over threads" } } else { self }
+    pub(crate) fn with_teams<'a>(self, workers: impl Iterator<Item = &'a Worker> + Clone) -> Self {
+        let count = workers.clone().map(|worker| worker.width).sum();
+        if count > workers.count() { Self { count, label: " summed over threads" } } else { self }
     }
 }

@@ -44,17 +44,14 @@ impl<'a> CallTree<'a> {
             tree.by_context.push(node.or(outer).unwrap_or(NONE));
             parents.push(if starts_again { NONE } else { node.unwrap_or(parent) });
         }
-        for timeline in &trace.timelines {
-            for sample in &timeline.samples {
-                let Some((_, node)) = tree.nodes.get_index_mut(tree.by_context[sample.context as usize] as usize)
-                else {
-                    continue;
-                };
-                let path = timeline.path_at(sample);
-                node.seconds += sample.seconds();
-                node.synchronises |= sample.kind == SampleKind::Waiting
-                    || path != NONE && (trace.mpi_call(path).is_some() || trace.region(path).role == Role::TeamBarrier);
-            }
+        for sum in trace.summaries.iter().flat_map(|summary| &summary.samples) {
+            let Some((_, node)) = tree.nodes.get_index_mut(tree.by_context[sum.context as usize] as usize) else {
+                continue;
+            };
+            node.seconds += sum.seconds();
+            node.synchronises |= sum.kind == SampleKind::Waiting
+                || trace.mpi_call(sum.path).is_some()
+                || trace.role(sum.path) == Role::TeamBarrier;
         }
         for number in (0..tree.nodes.len()).rev() {
             let (Node { seconds, synchronises, .. }, parent) = (&tree.nodes[number], tree.parent(number as u32));

@@ -35,10 +35,10 @@ pub struct Culprit {
 }
 
 impl Excess {
-    /// `weight` is negative for another thread's sample.
-    pub fn add(&mut self, node: u32, weight: f64) {
+    /// `weight` is negative for another thread's samples, which are not among the `samples`.
+    pub fn add(&mut self, node: u32, weight: f64, samples: u64) {
         *self.by_node.entry(node).or_default() += weight;
-        self.samples += u64::from(weight > 0.0);
+        self.samples += samples;
     }
 
     pub fn absorb(&mut self, other: Self) {

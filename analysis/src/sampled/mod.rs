@@ -9,4 +9,4 @@ mod work;
 pub use call_tree::CallTree;
 pub use excess::Excess;
 pub use pools::{Pool, pools};
-pub use work::{Work, WorkSample};
+pub use work::{Stretch, Work};

@@ -3,9 +3,8 @@
 
 use super::{call_tree::CallTree, excess::Excess, work::Work};
 use crate::{
-    cursors::Cursors,
     threads::Worker,
-    trace::{NONE, Owner, Sample, SampleKind, Trace},
+    trace::{NONE, Owner, Sample, SampleKind, Span, Trace},
 };
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -27,18 +26,20 @@ pub struct Member {
     pub excess: Excess,
     /// A stack in which the master waits for it.
     pub master_context: u32,
+    /// The wait of the master in which it causes most, and how much that is.
+    pub worst: (f64, Span),
 }
 
 pub fn pools(trace: &Trace, teams: &[Worker], tree: &CallTree<'_>, work: &Work) -> Vec<Pool> {
     let groups = child_processes(trace).into_iter().chain(own_threads(trace, teams, tree, work));
     groups
-        .filter(|(_, workers)| workers.len() > 1)
+        .filter(|(master, workers)| workers.len() > 1 && trace.is_selected(*master))
         .map(|(master, workers)| charge(trace, work, master, &workers))
         .collect()
 }
 
 fn samples(trace: &Trace, location: u32) -> &[Sample] {
-    &trace.timelines[location as usize].samples
+    &trace.summaries[location as usize].thinned_samples
 }
 
 /// Groups the processes that are no ranks by their program, and by their nearest ancestor that has samples.
@@ -78,11 +79,8 @@ fn own_threads(trace: &Trace, teams: &[Worker], tree: &CallTree<'_>, work: &Work
                     .any(|name| function.module_name().starts_with(name))
         })
     };
-    let worked = |location: u32| {
-        let own = work.samples[location as usize].iter();
-        own.filter(|sample| sample.kind != SampleKind::Waiting).map(|sample| sample.seconds).sum::<f64>()
-    };
-    let start_routine = |location: u32| tree.outwards(work.samples[location as usize].last()?.node).last();
+    let worked = |location: u32| work.0[location as usize].iter().map(|sample| sample.seconds).sum::<f64>();
+    let start_routine = |location: u32| tree.outwards(tree.node_of(samples(trace, location).last()?.context)).last();
     let of_process = |locations: std::ops::Range<u32>| {
         let others = locations.clone().skip(1).filter(|other| !in_teams.contains(other) && !is_managed(*other));
         let others: Vec<_> =
@@ -99,32 +97,36 @@ fn own_threads(trace: &Trace, teams: &[Worker], tree: &CallTree<'_>, work: &Work
 
 /// `None` if the worker does not exist at `time`, and else whether it is waiting.
 fn is_waiting_at(trace: &Trace, location: u32, time: i64) -> Option<bool> {
-    let timeline = &trace.timelines[location as usize];
-    timeline.span.filter(|&(start, end)| (start..end).contains(&time))?;
-    let (own, at) = (&timeline.samples, timeline.samples.partition_point(|sample| sample.time < time));
+    trace.summaries[location as usize].span.filter(|&(start, end)| (start..end).contains(&time))?;
+    let own = samples(trace, location);
+    let at = own.partition_point(|sample| sample.time < time);
     // A worker is looked at only now and then, so the time after its last sample is like that sample.
-    let covering = own
-        .get(at)
-        .filter(|next| next.time - i64::from(next.length) <= time)
-        .or(own.last().filter(|_| at == own.len()));
+    let covering =
+        own.get(at).filter(|next| next.time - next.length <= time).or(own.last().filter(|_| at == own.len()));
     Some(covering.is_some_and(|sample| sample.kind == SampleKind::Waiting))
 }
 
 fn charge(trace: &Trace, work: &Work, master: u32, workers: &[u32]) -> Pool {
-    let member = |&location: &u32| Member { location, seconds: 0.0, excess: Excess::default(), master_context: NONE };
+    let member = |&location: &u32| Member {
+        location,
+        seconds: 0.0,
+        excess: Excess::default(),
+        master_context: NONE,
+        worst: (0.0, (0, 0)),
+    };
     let mut members: Vec<_> = workers.iter().map(member).collect();
-    let (timeline, cursors) = (&trace.timelines[master as usize], &Cursors::default());
-    let is_wait =
-        |sample: &Sample| sample.kind == SampleKind::Waiting && trace.mpi_call(timeline.path_at(sample)).is_none();
-    for wait in timeline.samples.chunk_by(|one, next| is_wait(one) == is_wait(next)).filter(|run| is_wait(&run[0])) {
-        let span = (wait[0].time - i64::from(wait[0].length), wait[wait.len() - 1].time);
+    let is_wait = |sample: &Sample| sample.kind == SampleKind::Waiting && trace.mpi_call(sample.path).is_none();
+    for wait in
+        samples(trace, master).chunk_by(|one, next| is_wait(one) == is_wait(next)).filter(|run| is_wait(&run[0]))
+    {
+        let span = (wait[0].time - wait[0].length, wait[wait.len() - 1].time);
         let exists = |&at: &usize| {
-            trace.timelines[workers[at] as usize].span.is_some_and(|(start, end)| start < span.1 && end > span.0)
+            trace.summaries[workers[at] as usize].span.is_some_and(|(start, end)| start < span.1 && end > span.0)
         };
         let present: Vec<usize> = (0..workers.len()).filter(exists).collect();
         let (mut width, mut caused) = (0, vec![0.0; present.len()]);
         for sample in wait {
-            let time = sample.time - i64::from(sample.length / 2);
+            let time = sample.time - sample.length / 2;
             let states: Vec<_> = present.iter().map(|&at| is_waiting_at(trace, workers[at], time)).collect();
             let [busy, idle] = [false, true].map(|state| states.iter().filter(|&&own| own == Some(state)).count());
             width = width.max(busy + idle);
@@ -134,17 +136,16 @@ fn charge(trace: &Trace, work: &Work, master: u32, workers: &[u32]) -> Pool {
             }
         }
         let mut mean = FxHashMap::<u32, f64>::default();
-        let work_of = |at: usize| {
-            work.between(cursors, workers[at], span).iter().filter(|sample| sample.kind != SampleKind::Waiting)
-        };
+        let work_of = |at: usize| work.between(workers[at], span).iter();
         for sample in present.iter().flat_map(|&at| work_of(at)) {
             *mean.entry(sample.node).or_default() += sample.seconds / present.len() as f64;
         }
         for (&at, seconds) in present.iter().zip(caused).filter(|&(_, seconds)| seconds > 0.0) {
             let member = &mut members[at];
             member.seconds += seconds;
-            work_of(at).for_each(|sample| member.excess.add(sample.node, sample.seconds));
-            mean.iter().for_each(|(&node, &seconds)| member.excess.add(node, -seconds));
+            member.worst = if seconds > member.worst.0 { (seconds, span) } else { member.worst };
+            work_of(at).for_each(|sample| member.excess.add(sample.node, sample.seconds, 1));
+            mean.iter().for_each(|(&node, &seconds)| member.excess.add(node, -seconds, 0));
         }
     }
     Pool { master, members }

@@ -1,7 +1,7 @@
 //! The archive's global definitions, with dense indices in place of OTF2's references.
 
-use super::{role::Role, stacks::Stacks, timeline::SampleKind};
-use rtrace_otf2::{CommRef, FileRef, GroupRef, IoHandleRef, LocationRef, StringRef};
+use super::{role::Role, sample::SampleKind, stacks::Stacks};
+use rtrace_otf2::{CommRef, FileRef, GroupRef, IoHandleRef, LocationRef, RegionRef, StringRef};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -101,14 +101,14 @@ pub struct Definitions {
     /// Regions with the same name and kind are merged. Index 0 represents any region that the archive does not define.
     pub regions: Vec<Region>,
     /// Maps a region's OTF2 id to its index in `regions`.
-    pub region_numbers: FxHashMap<u32, u32>,
+    pub(super) region_numbers: FxHashMap<u32, u32>,
     /// For each communicator, the process of each rank: one list, or two for an intercommunicator, or none for
     /// `MPI_COMM_SELF`.
     pub(super) comms: FxHashMap<CommRef, Vec<Vec<u32>>>,
     /// The processes of each group. One-sided synchronisation names its peers by group.
     pub groups: FxHashMap<GroupRef, Vec<u32>>,
     /// The handles of the files that a communicator has opened.
-    pub(super) shared_files: FxHashMap<IoHandleRef, (FileRef, CommRef)>,
+    pub shared_files: FxHashMap<IoHandleRef, (FileRef, CommRef)>,
     pub counters: Vec<Counter>,
     /// For each metric id, the index in `counters` of each of its values.
     pub metrics: FxHashMap<u32, Vec<u32>>,
@@ -118,12 +118,25 @@ pub struct Definitions {
     pub predecessor: Option<u32>,
     pub stacks: Stacks,
     /// Maps a calling context's OTF2 id to its index in `stacks`.
-    pub(super) context_numbers: FxHashMap<u32, u32>,
+    pub context_numbers: FxHashMap<u32, u32>,
     /// The ids of the parameters whose events are samples.
-    pub(super) sample_kinds: FxHashMap<u32, SampleKind>,
+    pub sample_kinds: FxHashMap<u32, SampleKind>,
 }
 
 impl Definitions {
+    #[inline(always)]
+    pub fn nanoseconds(&self, ticks: u64) -> i64 {
+        // This is within `ALWAYS`. Only a damaged archive has larger times.
+        const MAX_TIME: f64 = 2e18;
+        let since = ticks.wrapping_sub(self.first_tick).cast_signed();
+        (since as f64 * self.nanoseconds_per_tick).clamp(-MAX_TIME, MAX_TIME) as i64
+    }
+
+    #[inline(always)]
+    pub fn region_number(&self, id: RegionRef) -> u32 {
+        self.region_numbers.get(&id.0).copied().unwrap_or(0)
+    }
+
     pub fn text(&self, id: StringRef) -> String {
         self.strings.get(&id.0).cloned().unwrap_or_default()
     }

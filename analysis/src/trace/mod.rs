@@ -1,19 +1,28 @@
-//! An archive in memory. Times are in nanoseconds. Processes, locations, regions and call paths have dense indices.
+//! What is known about an archive without relating its locations to each other. Times are in nanoseconds. Processes,
+//! locations, regions and call paths have dense indices.
 
 mod definitions;
 mod index;
 mod model;
+mod operation;
 mod paths;
 mod read;
 mod role;
+mod sample;
+mod selection;
+mod span;
 mod stacks;
-mod timeline;
+mod summary;
 
-pub use definitions::{Lifecycle, Process, RegionKind};
+pub use definitions::{Definitions, Lifecycle, Process, Region, RegionKind};
 pub use index::NONE;
-pub use model::{EndRef, Trace, Visit};
+pub use model::Trace;
+pub use operation::{Barrier, Call, Collective, Envelope, GroupSync, Lock, Operation, Parallel, Scope, Stealing, What};
 pub use paths::{CallPath, Paths};
-pub use read::read;
+pub use read::{find_anchor, open};
 pub use role::Role;
+pub use sample::{Sample, SampleKind, SampleSum};
+pub use selection::{Filter, Selection};
+pub use span::{ALWAYS, Span, Visit, overlap};
 pub use stacks::{Context, Function, Owner, Stacks};
-pub use timeline::{Collective, Detail, MessageEnd, Sample, SampleKind, Scope, State, Timeline};
+pub use summary::{PathTotal, Sent, Summary, TaskRun};

@@ -3,8 +3,9 @@
 use super::index::NONE;
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CallPath {
     pub parent: u32,
     pub region: u32,
@@ -13,13 +14,18 @@ pub struct CallPath {
 }
 
 /// Numbers call paths in the order of insertion, so a parent's number is lower than its children's.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Paths(IndexSet<CallPath, FxBuildHasher>);
 
 impl Paths {
     #[inline]
     pub fn add(&mut self, path: CallPath) -> u32 {
         self.0.get_index_of(&path).unwrap_or_else(|| self.0.insert_full(path).0) as u32
+    }
+
+    #[inline]
+    pub fn find(&self, path: CallPath) -> Option<u32> {
+        self.0.get_index_of(&path).map(|number| number as u32)
     }
 
     #[inline]

@@ -1,159 +1,213 @@
 //! Waits in collective operations on communicators, windows and files.
 
-use super::wait::{Found, Kind};
-use crate::trace::{Collective, NONE, Role, Scope, Visit};
+use super::wait::{Found, Kind, Site};
+use crate::{
+    survey::{Members, Plan},
+    trace::{Call, Collective, Operation, Role, Scope, Trace},
+};
+use rayon::prelude::*;
 use rtrace_otf2::CollectiveOp as Op;
 use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, VecDeque};
 
 /// Chooses members by their part in the operation.
 type Filter = fn(&Collective) -> bool;
 
+/// The members of a scope make its collective calls in the same order, so their nth calls belong together.
+#[derive(Default)]
+pub struct Collectives {
+    scopes: BTreeMap<Scope, Queues>,
+    /// Some scope's members have made different calls.
+    pub differ: bool,
+}
+
+/// The calls of a scope that not all members have made yet.
+struct Queues {
+    /// In the order of `Members::processes`. The flag says that the call has got its wait ahead of the others.
+    calls: Vec<VecDeque<(Operation<Collective>, bool)>>,
+    places: FxHashMap<u32, usize>,
+    new: Vec<Operation<Collective>>,
+    /// The number of operations that are still to be matched.
+    remaining: u64,
+    differ: bool,
+}
+
 /// One process's part in a collective operation.
 #[derive(Clone, Copy)]
 struct Member<'a> {
-    location: u32,
-    call: &'a Collective,
-    arrival: i64,
+    call: &'a Operation<Collective>,
+    /// Its wait is to be found now.
+    is_due: bool,
 }
 
 impl Member<'_> {
-    fn posted(&self) -> Visit {
-        Visit { location: self.location, state: self.call.posted }
-    }
-
-    fn completed(&self) -> Visit {
-        Visit { location: self.location, state: self.call.completed }
+    fn arrival(&self) -> (i64, u32) {
+        (self.call.posted.start, self.call.location)
     }
 }
 
-/// The members of a scope make its collective calls in the same order, so their nth calls belong together. Returns a
-/// warning if they do not.
-pub fn find(found: &mut Found<'_>) -> Option<String> {
-    let trace = found.trace;
-    let mut scopes = FxHashMap::<Scope, FxHashMap<u32, Vec<Member<'_>>>>::default();
-    for (location, timeline) in trace.all() {
-        for call in &timeline.collectives {
-            let member = Member { location, call, arrival: timeline.states[call.posted as usize].start };
-            scopes.entry(call.scope).or_default().entry(trace.process(location)).or_default().push(member);
+impl Collectives {
+    /// Takes the calls that were posted before `time`.
+    pub fn add(&mut self, trace: &Trace, plan: &Plan, lists: Vec<Vec<Operation<Collective>>>, time: i64) -> Vec<Found> {
+        for list in lists {
+            let Some((&scope, members)) = list.first().and_then(|call| plan.scopes.get_key_value(&call.what.scope))
+            else {
+                continue;
+            };
+            self.scopes.entry(scope).or_insert_with(|| Queues::new(members)).new.extend(list);
         }
+        let active =
+            self.scopes.par_iter_mut().filter(|(_, queues)| !queues.new.is_empty() || !queues.calls.is_empty());
+        let found = active.map(|(scope, queues)| queues.advance(trace, &plan.scopes[scope], time)).collect();
+        self.differ |= self.scopes.values().any(|queues| queues.differ);
+        self.scopes.retain(|scope, queues| queues.remaining > 0 || queues.differ || plan.scopes[scope].has_surplus);
+        found
     }
-    let mut members_agree = true;
-    for (scope, by_process) in scopes {
-        let (mut calls, first_group) = in_rank_order(found, scope, by_process);
-        calls.iter_mut().for_each(|calls| calls.sort_by_key(|member| (member.arrival, member.call.posted)));
-        let mut members: Vec<Member<'_>> = vec![];
-        for nth in 0..calls.iter().map(Vec::len).max().unwrap_or(0) {
+}
+
+impl Queues {
+    fn new(Members { processes, calls, .. }: &Members) -> Self {
+        let places = processes.iter().copied().zip(0..).collect();
+        Self { calls: vec![VecDeque::new(); processes.len()], places, new: vec![], remaining: *calls, differ: false }
+    }
+
+    fn advance(&mut self, trace: &Trace, all: &Members, time: i64) -> Found {
+        let (mut found, mut new) = (Found::default(), std::mem::take(&mut self.new));
+        if new.windows(2).any(|pair| pair[0].location != pair[1].location && trace.thread(pair[1].location) > 0) {
+            new.sort_by_key(|call| (trace.process(call.location), call.posted.start));
+        }
+        for call in new {
+            let queue = self.places.get(&trace.process(call.location)).and_then(|&place| self.calls.get_mut(place));
+            queue
+                .filter(|queue| (queue.len() as u64) < self.remaining)
+                .into_iter()
+                .for_each(|it| it.push_back((call.clone(), false)));
+        }
+        let lengths = || self.calls.iter().map(VecDeque::len);
+        let (whole, begun, mut members) = (lengths().min().unwrap_or(0), lengths().max().unwrap_or(0), vec![]);
+        let mut early = vec![];
+        for nth in 0..begun {
+            let is_due =
+                |(call, has_wait): &(Operation<_>, bool)| !has_wait && (nth < whole || call.completed.end < time);
             members.clear();
-            members.extend(calls.iter().filter_map(|calls| calls.get(nth)));
-            let differs = |member: &Member<'_>| member.call.operation != members[0].call.operation;
-            if members.len() < calls.len() || members.iter().any(differs) {
-                members_agree = false;
+            members.extend(
+                self.calls
+                    .iter()
+                    .filter_map(|queue| queue.get(nth))
+                    .map(|it| Member { call: &it.0, is_due: is_due(it) }),
+            );
+            if members.iter().any(|member| member.call.what.operation != members[0].call.what.operation) {
+                (self.differ, self.remaining) = (true, 0);
                 break;
+            } else if nth < whole {
+                in_operation(&mut found, trace, &mut members, all.first_group, true);
+            } else if members.iter().any(|member| member.is_due) && all.first_group % all.processes.len() == 0 {
+                let leading = self.calls.iter().take_while(|queue| queue.len() > nth).count();
+                members.truncate(decided_members(trace, &members, leading));
+                early.extend(members.iter().filter(|it| it.is_due).map(|it| (trace.process(it.call.location), nth)));
+                let count = members.len();
+                in_operation(&mut found, trace, &mut members, count, false);
             }
-            in_operation(found, &mut members, first_group);
         }
+        early.into_iter().for_each(|(process, nth)| self.calls[self.places[&process]][nth].1 = true);
+        self.calls.iter_mut().for_each(|queue| _ = queue.drain(..whole));
+        self.remaining = self.remaining.saturating_sub(whole as u64);
+        if self.remaining == 0 {
+            (self.calls, self.places) = Default::default();
+        }
+        found
     }
-    in_finalize(found);
-    (!members_agree)
-        .then(|| "a communicator's members differ in their collectives, so the later ones have no wait states".into())
 }
 
-/// A scan depends on the order of the ranks. The members of windows and files are in no particular order.
-/// Also returns the size of the first group, which has all members unless the communicator is an intercommunicator.
-fn in_rank_order<T>(found: &Found<'_>, scope: Scope, mut by_process: FxHashMap<u32, T>) -> (Vec<T>, usize) {
-    let ranks = match scope {
-        Scope::Comm(comm) | Scope::NonBlocking(comm) => found.trace.definitions.peers(comm, NONE),
-        Scope::Window(_) | Scope::File(..) => None,
-    };
-    let mut all: Vec<T> = ranks.into_iter().flatten().filter_map(|process| by_process.remove(process)).collect();
-    let first_group = all.len();
-    all.extend(by_process.into_values());
-    (all, first_group)
+enum Rule {
+    /// A member that the first filter chooses cannot return before the last one that the second chooses has arrived.
+    Last(Filter, Filter),
+    /// A member need not wait for all others. It is taken to have waited for the last one that arrived before it
+    /// returned.
+    LastInTime,
+    /// Each rank needs the values of all lower ranks.
+    Lower,
 }
 
-/// `members` are in the order of their ranks.
-fn in_operation(found: &mut Found<'_>, members: &mut [Member<'_>], first_group: usize) {
-    let Collective { scope, operation, .. } = *members[0].call;
-    let any: Filter = |_| true;
-    let (root, non_root): (Filter, Filter) = (|call| call.is_root, |call| !call.is_root);
-    match (scope, operation) {
-        (Scope::File(..), _) => wait_for_last_in_time(found, Kind::File, members),
-        (Scope::Window(_), Op::BARRIER) => wait_for_last_in_time(found, Kind::Fence, members),
-        (Scope::Window(_), _) | (_, Op::CREATE) => wait_for_last_in_time(found, Kind::Creation, members),
+fn rule(trace: &Trace, call: &Operation<Collective>) -> Option<(Kind, Rule)> {
+    let (any, root, non_root): (Filter, Filter, Filter) = (|_| true, |call| call.is_root, |call| !call.is_root);
+    Some(match (call.what.scope, call.what.operation) {
+        (Scope::File(..), _) => (Kind::File, Rule::LastInTime),
+        (Scope::Window(_), Op::BARRIER) => (Kind::Fence, Rule::LastInTime),
+        (Scope::Window(_), _) | (_, Op::CREATE) => (Kind::Creation, Rule::LastInTime),
         // A rank depends only on its neighbours, which the archive does not name.
-        _ if found.trace.role(members[0].posted()) == Role::NeighbourCollective => {
-            wait_for_last_in_time(found, Kind::Neighbours, members);
-        }
-        (_, Op::BARRIER) => wait_for_last(found, Kind::Barrier, members.split_at(first_group), any, any),
+        _ if trace.role(call.posted.path) == Role::NeighbourCollective => (Kind::Neighbours, Rule::LastInTime),
+        (_, Op::BARRIER) => (Kind::Barrier, Rule::Last(any, any)),
         (_, Op::ALLGATHER | Op::ALLGATHERV | Op::ALLTOALL | Op::ALLTOALLV | Op::ALLTOALLW)
-        | (_, Op::ALLREDUCE | Op::REDUCE_SCATTER | Op::REDUCE_SCATTER_BLOCK) => {
-            wait_for_last(found, Kind::AllToAll, members.split_at(first_group), any, any);
-        }
-        (_, Op::BCAST | Op::SCATTER | Op::SCATTERV) => {
-            wait_for_last(found, Kind::LateBroadcast, members.split_at(first_group), non_root, root)
-        }
-        (_, Op::REDUCE | Op::GATHER | Op::GATHERV) => {
-            wait_for_last(found, Kind::EarlyReduce, members.split_at(first_group), root, non_root)
-        }
-        (_, Op::SCAN | Op::EXSCAN) => in_scan(found, members),
-        _ => {}
+        | (_, Op::ALLREDUCE | Op::REDUCE_SCATTER | Op::REDUCE_SCATTER_BLOCK) => (Kind::AllToAll, Rule::Last(any, any)),
+        (_, Op::BCAST | Op::SCATTER | Op::SCATTERV) => (Kind::LateBroadcast, Rule::Last(non_root, root)),
+        (_, Op::REDUCE | Op::GATHER | Op::GATHERV) => (Kind::EarlyReduce, Rule::Last(root, non_root)),
+        (_, Op::SCAN | Op::EXSCAN) => (Kind::EarlyScan, Rule::Lower),
+        _ => return None,
+    })
+}
+
+/// How many of the members that have arrived depend on none of the others. Their waits must not be put off, or the
+/// critical path would have passed them. `leading` of them are the first ranks.
+fn decided_members(trace: &Trace, arrived: &[Member<'_>], leading: usize) -> usize {
+    match rule(trace, arrived[0].call) {
+        Some((Kind::LateBroadcast, _)) if arrived.iter().any(|member| member.call.what.is_root) => arrived.len(),
+        Some((_, Rule::LastInTime)) => arrived.len(),
+        Some((_, Rule::Lower)) => leading,
+        _ => 0,
     }
 }
 
-/// A member that `waits` cannot return before the last one that `is_awaited` has arrived. On an intercommunicator,
-/// which has a second group, each group waits only for the other.
-fn wait_for_last(
-    found: &mut Found<'_>,
-    kind: Kind,
-    (first, second): (&[Member<'_>], &[Member<'_>]),
-    waits: Filter,
-    is_awaited: Filter,
-) {
-    let pairs = if second.is_empty() { &[(first, first)][..] } else { &[(first, second), (second, first)] };
-    for &(waiters, awaited) in pairs {
-        let awaited = awaited.iter().filter(|member| is_awaited(member.call));
-        let Some(last) = awaited.max_by_key(|member| (member.arrival, member.posted())) else { continue };
-        for member in waiters.iter().filter(|member| waits(member.call)) {
-            found.add(kind, member.completed(), last.posted());
+/// `members` are in the order of their ranks. `is_whole` says that none is missing.
+fn in_operation(found: &mut Found, trace: &Trace, members: &mut [Member<'_>], first_group: usize, is_whole: bool) {
+    let Some((kind, rule)) = members.first().and_then(|first| rule(trace, first.call)) else { return };
+    let mut add = |waiter: &Member<'_>, late: &Member<'_>| {
+        if waiter.is_due {
+            found.add(kind, Site::completing(waiter.call), Site::posting(late.call));
         }
-        if matches!(kind, Kind::Barrier | Kind::AllToAll) && last.call.posted == last.call.completed {
-            found.synchronise(first.iter().chain(second).map(Member::posted), last.arrival);
+    };
+    let mut synchronised = vec![];
+    match rule {
+        // On an intercommunicator, which has a second group, each group waits only for the other.
+        Rule::Last(waits, is_awaited) => {
+            let (first, second) = members.split_at(first_group);
+            let pairs = if second.is_empty() { &[(first, first)][..] } else { &[(first, second), (second, first)] };
+            for &(waiters, awaited) in pairs {
+                let awaited = awaited.iter().filter(|member| is_awaited(&member.call.what));
+                let Some(last) = awaited.max_by_key(|member| member.arrival()) else { continue };
+                waiters.iter().filter(|member| waits(&member.call.what)).for_each(|member| add(member, last));
+                if matches!(kind, Kind::Barrier | Kind::AllToAll) && last.call.posted.is(&last.call.completed) {
+                    synchronised.push(last.arrival().0);
+                }
+            }
         }
+        Rule::LastInTime => {
+            members.sort_by_key(Member::arrival);
+            for member in &*members {
+                let arrived = members.partition_point(|other| other.arrival().0 < member.call.completed.end);
+                members[..arrived].last().into_iter().for_each(|last| add(member, last));
+            }
+            synchronised.extend(members.last().map(|last| last.arrival().0));
+        }
+        Rule::Lower => {
+            let mut last = &members[0];
+            for member in &members[1..] {
+                add(member, last);
+                last = if member.arrival().0 > last.arrival().0 { member } else { last };
+            }
+        }
+    }
+    for time in synchronised.into_iter().filter(|_| is_whole) {
+        found.synchronise(members.iter().map(|member| Site::posting(member.call)), time);
     }
 }
 
-/// For an operation in which a member need not wait for all others. It is taken to have waited for the last one that
-/// arrived before it returned.
-fn wait_for_last_in_time(found: &mut Found<'_>, kind: Kind, members: &mut [Member<'_>]) {
-    members.sort_by_key(|member| (member.arrival, member.posted()));
-    for member in members.iter().filter(|member| member.call.completed != NONE) {
-        let returned = found.trace.state(member.completed()).end;
-        if let Some(last) = members[..members.partition_point(|other| other.arrival < returned)].last() {
-            found.add(kind, member.completed(), last.posted());
-        }
+pub fn in_finalize(plan: &Plan) -> Found {
+    let calls: Vec<_> = plan.finalize.iter().map(|&(location, visit)| (location, Call::from(visit))).collect();
+    let (sites, mut found) =
+        (calls.iter().map(|(location, call)| Site { location: *location, call }), Found::default());
+    if let Some(last) = sites.clone().max_by_key(|site| site.call.start) {
+        sites.filter(|site| site.call.end >= last.call.start).for_each(|site| found.add(Kind::Finalize, site, last));
     }
-    if let Some(last) = members.last() {
-        found.synchronise(members.iter().map(Member::posted), last.arrival);
-    }
-}
-
-/// Each rank needs the values of all lower ranks.
-fn in_scan(found: &mut Found<'_>, members: &[Member<'_>]) {
-    let mut last = members[0];
-    for &member in &members[1..] {
-        found.add(Kind::EarlyScan, member.completed(), last.posted());
-        last = if member.arrival > last.arrival { member } else { last };
-    }
-}
-
-fn in_finalize(found: &mut Found<'_>) {
-    let trace = found.trace;
-    let finishers =
-        trace.all().filter_map(|(location, timeline)| Some(Visit { location, state: trace.finalize_of(timeline)? }));
-    let finishers: Vec<_> = finishers.collect();
-    if let Some(&last) = finishers.iter().max_by_key(|&&visit| trace.state(visit).start) {
-        for &visit in finishers.iter().filter(|&&visit| trace.state(visit).end >= trace.state(last).start) {
-            found.add(Kind::Finalize, visit, last);
-        }
-    }
+    found
 }

@@ -1,9 +1,10 @@
-//! A wait state, and the list in which each search collects them.
+//! A wait state, and the list in which each matcher collects them.
 
-use crate::trace::{NONE, Trace, Visit};
+use crate::trace::{Call, Operation, Span};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Kind {
     LateSender,
     LateReceiver,
@@ -28,82 +29,110 @@ pub enum Kind {
     Finalize,
 }
 
+/// The call that was entered late.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Cause {
+    /// When that was. It is after the wait's end if the thread went on to wait in another poll.
+    pub arrival: i64,
+    pub location: u32,
+    /// `NONE` if an idle thread waits for its process to end.
+    pub path: u32,
+}
+
 /// A wait ends when the call that causes it is entered, or at the latest when the waiting call returns.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Wait {
+    pub start: i64,
     pub end: i64,
-    pub length: i64,
-    /// The waiting call, as an index into its location's states. An idle thread has `NONE`.
-    pub state: u32,
-    /// The call that was entered late. Its state is `NONE` if an idle thread waits for its process to end.
-    pub cause: Visit,
+    /// The waiting call. An idle thread has `NONE`.
+    pub path: u32,
+    pub cause: Cause,
     pub kind: Kind,
+    /// As in `Call`.
+    pub is_small: bool,
+    /// After this time the call can get no further wait.
+    pub returned: i64,
 }
 
 impl Wait {
-    pub fn start(&self) -> i64 {
-        self.end - self.length
-    }
-
-    /// When the late call was entered. That is after `end` if the thread went on to wait in another poll.
-    pub fn arrival(&self, trace: &Trace) -> i64 {
-        if self.cause.state == NONE { self.end } else { trace.state(self.cause).start }
+    pub fn length(&self) -> i64 {
+        self.end - self.start
     }
 }
 
-/// What one search has found, by location. A call may have several waits here that overlap.
-pub struct Found<'a> {
-    pub trace: &'a Trace,
-    pub waits: FxHashMap<u32, Vec<Wait>>,
-    /// The times at which a location was synchronised with a whole group. All members have the same time.
-    pub synchronised: FxHashMap<u32, Vec<i64>>,
+/// A location, and one of its calls.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub location: u32,
+    pub call: &'a Call,
 }
 
-impl<'a> Found<'a> {
-    pub fn new(trace: &'a Trace) -> Self {
-        Self { trace, waits: FxHashMap::default(), synchronised: FxHashMap::default() }
+impl<'a> Site<'a> {
+    pub fn posting<T>(operation: &'a Operation<T>) -> Self {
+        Self { location: operation.location, call: &operation.posted }
     }
 
+    pub fn completing<T>(operation: &'a Operation<T>) -> Self {
+        Self { location: operation.location, call: &operation.completed }
+    }
+
+    pub fn cause(self) -> Cause {
+        Cause { arrival: self.call.start, location: self.location, path: self.call.path }
+    }
+}
+
+/// What has been found out about one location. A call may have several waits here that overlap.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Lost {
+    pub waits: Vec<Wait>,
+    /// The times at which it was synchronised with a whole group. All members have the same time.
+    pub synchronised: Vec<i64>,
+}
+
+/// What one matcher has found, by location.
+#[derive(Default)]
+pub struct Found(pub FxHashMap<u32, Lost>);
+
+impl Found {
     /// For a call that cannot return before `cause` is entered. The polls that led to the call wait too.
     #[inline]
-    pub fn add(&mut self, kind: Kind, waiter: Visit, cause: Visit) {
-        if waiter.state != NONE && cause.state != NONE {
-            let (call, arrival) = (self.trace.state(waiter), self.trace.state(cause).start);
-            self.add_span(kind, waiter, cause, (call.start, arrival.min(call.end)));
+    pub(super) fn add(&mut self, kind: Kind, waiter: Site<'_>, cause: Site<'_>) {
+        if waiter.call.exists() && cause.call.exists() {
+            self.add_span(kind, waiter, cause.cause(), (waiter.call.start, cause.call.start.min(waiter.call.end)));
             self.add_polling(kind, waiter, cause);
         }
     }
 
     /// For a call that may or may not depend on `cause`. If it returned before `cause` was entered, it did not.
     #[inline]
-    pub fn add_unless_returned(&mut self, kind: Kind, waiter: Visit, cause: Visit) {
-        if waiter.state != NONE && cause.state != NONE && self.trace.state(cause).start < self.trace.state(waiter).end {
+    pub(super) fn add_unless_returned(&mut self, kind: Kind, waiter: Site<'_>, cause: Site<'_>) {
+        if cause.call.start < waiter.call.end {
             self.add(kind, waiter, cause);
         }
     }
 
-    /// Adds only the waits in the polls or the probe that led to `call`.
+    /// Adds only the waits in the polls or the probe that led to `site`.
     #[inline]
-    pub fn add_polling(&mut self, kind: Kind, call: Visit, cause: Visit) {
-        let trace = self.trace;
-        for polling in trace.timelines[call.location as usize].polling.get(&call.state).into_iter().flatten() {
-            let span = (polling.start, trace.state(cause).start.min(polling.end));
-            self.add_span(kind, Visit { state: polling.state, ..call }, cause, span);
+    pub(super) fn add_polling(&mut self, kind: Kind, site: Site<'_>, cause: Site<'_>) {
+        for poll in site.call.polls.iter().flat_map(|polls| polls.iter()) {
+            let call = &Call { end: site.call.end, path: poll.path, ..Call::NONE };
+            self.add_span(kind, Site { call, ..site }, cause.cause(), (poll.start, cause.call.start.min(poll.end)));
         }
     }
 
     #[inline]
-    pub fn add_span(&mut self, kind: Kind, waiter: Visit, cause: Visit, (start, end): (i64, i64)) {
+    pub(super) fn add_span(&mut self, kind: Kind, Site { location, call }: Site<'_>, cause: Cause, (start, end): Span) {
         if start < end {
-            let wait = Wait { end, length: end - start, state: waiter.state, cause, kind };
-            self.waits.entry(waiter.location).or_default().push(wait);
+            let returned = if call.exists() { call.end } else { end };
+            let wait = Wait { start, end, path: call.path, cause, kind, is_small: call.is_small, returned };
+            self.0.entry(location).or_default().waits.push(wait);
         }
     }
 
-    /// Notes that those of the `calls` that had not returned by `time` were synchronised then.
-    pub fn synchronise(&mut self, calls: impl Iterator<Item = Visit>, time: i64) {
-        for call in calls.filter(|&call| call.state != NONE && self.trace.state(call).end >= time) {
-            self.synchronised.entry(call.location).or_default().push(time);
+    /// Notes that those of the calls that had not returned by `time` were synchronised then.
+    pub(super) fn synchronise<'a>(&mut self, sites: impl Iterator<Item = Site<'a>>, time: i64) {
+        for site in sites.filter(|site| site.call.exists() && site.call.end >= time) {
+            self.0.entry(site.location).or_default().synchronised.push(time);
         }
     }
 }

@@ -8,12 +8,15 @@
 //! ```
 
 use indexmap::IndexSet;
-use rtrace_analysis::{Analysis, Detail, Report};
+use rtrace_analysis::{Limits, Options, Report, Survey};
 use rtrace_otf2::*;
+use rtrace_parallel::{World, on_threads};
+use serde_json::Value;
 use std::{
     ops::Range,
     sync::{Mutex, PoisonError},
 };
+use tempfile::TempDir;
 
 /// The communicator of all ranks, and one that has them in reverse order.
 pub const WORLD: CommRef = CommRef(0);
@@ -278,10 +281,31 @@ fn define(out: &mut Definitions<'_>, threads: &[Thread], events: &[u64], mut tab
     Ok(())
 }
 
-pub fn analyse(threads: impl AsRef<[Thread]>) -> Analysis {
+/// libotf2 reports errors for the whole process, so one test's reader could fail another test's writer.
+static LIBRARY: Mutex<()> = Mutex::new(());
+
+pub struct Written(pub TempDir);
+
+impl Written {
+    pub fn with_options<T>(&self, options: Options<'_>, work: impl FnOnce(&Survey<'_>) -> T) -> T {
+        let _library = options.world.is_root().then(|| LIBRARY.lock().unwrap_or_else(PoisonError::into_inner));
+        options.world.broadcast(|| ()).unwrap();
+        work(&Survey::of(self.0.path(), options).unwrap())
+    }
+
+    pub fn with<T>(&self, work: impl FnOnce(&Survey<'_>) -> T) -> T {
+        self.with_options(Options::new(&World::alone()), work)
+    }
+
+    pub fn report_with(&self, processes: usize, limits: Limits) -> Report {
+        let report =
+            |world: &World| self.with_options(Options { limits, ..Options::new(world) }, |it| it.report().unwrap());
+        on_threads(processes, report).swap_remove(0).unwrap()
+    }
+}
+
+pub fn write(threads: impl AsRef<[Thread]>) -> Written {
     let threads = threads.as_ref();
-    // libotf2 reports errors for the whole process, so one test's reader could fail another test's writer.
-    static LIBRARY: Mutex<()> = Mutex::new(());
     let _library = LIBRARY.lock().unwrap_or_else(PoisonError::into_inner);
     let folder = tempfile::tempdir().unwrap();
     let mut archive = Archive::create(folder.path(), "a test", threads.len()).unwrap();
@@ -293,11 +317,38 @@ pub fn analyse(threads: impl AsRef<[Thread]>) -> Analysis {
     }
     define(&mut archive.definitions().unwrap(), threads, &events, tables).unwrap();
     archive.close().unwrap();
-    Analysis::of(folder.path(), Detail::Samples).unwrap()
+    Written(folder)
 }
 
+/// Also checks that the report is the same with a window for every other event, divided among three processes.
 pub fn report(threads: impl AsRef<[Thread]>) -> Report {
-    analyse(threads).report()
+    let written = write(threads);
+    let report = written.with(|survey| survey.report().unwrap().unwrap());
+    let limits = Limits { window_events: 2, window_events_per_location: 0, look_ahead_events: 4, ..Limits::default() };
+    assert_alike(
+        &serde_json::to_value(&report).unwrap(),
+        &serde_json::to_value(written.report_with(3, limits)).unwrap(),
+        "",
+    );
+    report
+}
+
+/// Numbers may differ by their rounding. A place is where a cost was largest at one time, which depends on the windows.
+pub fn assert_alike(one: &Value, other: &Value, path: &str) {
+    match (one, other) {
+        (Value::Object(one), Value::Object(other)) => {
+            assert!(one.keys().eq(other.keys()), "{path}");
+            let compared = one.iter().filter(|(key, _)| *key != "place");
+            compared.for_each(|(key, value)| assert_alike(value, &other[key], &format!("{path}.{key}")));
+        }
+        (Value::Array(one), Value::Array(other)) if one.len() == other.len() => {
+            one.iter().zip(other).enumerate().for_each(|(nth, it)| assert_alike(it.0, it.1, &format!("{path}[{nth}]")));
+        }
+        _ if let Some((one, other)) = one.as_f64().zip(other.as_f64()) => {
+            assert!((one - other).abs() < 1e-7, "{path}: {one} and {other}");
+        }
+        _ => assert_eq!(one, other, "{path}"),
+    }
 }
 
 /// Converts one of the report's times to milliseconds, without the rounding error of its arithmetic.

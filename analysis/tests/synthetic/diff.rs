@@ -1,6 +1,6 @@
 //! Comparisons of runs.
 
-use crate::builder::{Thread, analyse, ms, rank};
+use crate::builder::{Thread, ms, rank, write};
 use rtrace_analysis::diff::Diff;
 
 const FUNCTIONS: [&str; 4] = ["assemble", "solve", "update", "write"];
@@ -18,7 +18,8 @@ fn run(ranks: &[[u64; 4]]) -> Vec<Thread> {
 }
 
 fn diff(runs: &[&[[u64; 4]]]) -> Diff {
-    Diff::of(runs.iter().map(|ranks| analyse(run(ranks)).run()).collect()).unwrap()
+    Diff::of(runs.iter().map(|ranks| write(run(ranks)).with(|survey| survey.run().unwrap().unwrap())).collect())
+        .unwrap()
 }
 
 fn changes(diff: &Diff) -> Vec<(&str, f64)> {

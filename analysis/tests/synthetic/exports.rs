@@ -1,4 +1,4 @@
-//! The rows of the exports, and the data of the page.
+//! The rows of the exports.
 
 use crate::{builder::*, tasks::diamond};
 use flate2::read::GzDecoder;
@@ -7,15 +7,14 @@ use parquet::{
     record::{Field, Row},
 };
 use prost::Message;
-use rtrace_analysis::{Analysis, export::Format};
-use serde_json::{Value, json};
+use rtrace_analysis::export::Format;
 use std::{fs, fs::File, io};
 use tempfile::tempdir;
 
 /// Some columns of a Parquet table, a line for each row. Times are converted to milliseconds.
-pub fn table(analysis: &Analysis, name: &str, columns: &[&str]) -> Vec<String> {
+pub fn table(archive: &Written, name: &str, columns: &[&str]) -> Vec<String> {
     let folder = tempdir().unwrap();
-    analysis.export(Format::Parquet, folder.path()).unwrap();
+    archive.with(|survey| survey.export(Format::Parquet, folder.path())).unwrap();
     let file = SerializedFileReader::new(File::open(folder.path().join(format!("{name}.parquet"))).unwrap()).unwrap();
     let cell = |row: &Row, column: &str| match row.get_column_iter().find(|(name, _)| *name == column).expect(column).1
     {
@@ -29,8 +28,8 @@ pub fn table(analysis: &Analysis, name: &str, columns: &[&str]) -> Vec<String> {
 }
 
 /// It starts at 100, which is time 0 in the exports. The second message is never received.
-fn exchange() -> Analysis {
-    analyse([
+fn exchange() -> Written {
+    write([
         rank().enter("main", 100).send(110..111, to(1).tag(7).bytes(64)).send(120..121, to(1)).leave(130),
         rank().text("Caller", "main, a.c:3").recv(105..115, from(0).tag(7).bytes(64)).counter("queue", 116, 2.5),
     ])
@@ -38,43 +37,42 @@ fn exchange() -> Analysis {
 
 #[test]
 fn parquet_has_a_row_for_each_location_state_message_and_sample() {
-    let analysis = exchange();
-    let locations = table(&analysis, "locations", &["location", "rank", "process", "node", "events"]);
+    let archive = exchange();
+    let locations = table(&archive, "locations", &["location", "rank", "process", "node", "events"]);
     assert_eq!(locations, ["0 0 MPI Rank 0 node 8", "1 1 MPI Rank 1 node 4"]);
-    let states = table(&analysis, "states", &["rank", "region", "start_ns", "end_ns", "depth", "call_site"]);
+    let states = table(&archive, "states", &["rank", "region", "start_ns", "end_ns", "depth", "call_site"]);
     let expected =
         ["0 main 0 30 0 null", "0 MPI_Send 10 11 1 null", "0 MPI_Send 20 21 1 null", "1 MPI_Recv 5 15 0 main, a.c:3"];
     assert_eq!(states, expected);
     let columns = ["sender", "receiver", "receive_location", "send_ns", "receive_ns", "tag", "bytes"];
-    assert_eq!(table(&analysis, "messages", &columns), ["0 1 1 10 15 7 64", "0 1 null 20 null 0 8"]);
-    assert_eq!(table(&analysis, "metrics", &["location", "name", "time_ns", "value"]), ["1 queue 16 2.5"]);
+    assert_eq!(table(&archive, "messages", &columns), ["0 1 1 10 15 7 64", "0 1 null 20 null 0 8"]);
+    assert_eq!(table(&archive, "metrics", &["location", "name", "time_ns", "value"]), ["1 queue 16 2.5"]);
 }
 
 #[test]
 fn parquet_has_a_row_for_each_task_and_dependency() {
-    let analysis = analyse(diamond());
-    let tasks = table(&analysis, "tasks", &["task", "name", "location", "start_ns", "end_ns", "iterations"]);
+    let archive = write(diamond());
+    let tasks = table(&archive, "tasks", &["task", "name", "location", "start_ns", "end_ns", "iterations"]);
     assert_eq!(tasks, ["1 split 0 0 10 0", "3 right 1 10 50 2", "2 left 0 50 70 0", "4 join 0 80 100 0"]);
-    assert_eq!(table(&analysis, "dependencies", &["task", "predecessor"]), ["3 1", "2 1", "4 2", "4 3"]);
+    assert_eq!(table(&archive, "dependencies", &["task", "predecessor"]), ["3 1", "2 1", "4 2", "4 3"]);
 }
 
-fn starvz_rows(analysis: &Analysis, name: &str) -> Vec<String> {
+fn starvz_rows(archive: &Written, name: &str) -> Vec<String> {
     let folder = tempdir().unwrap();
-    analysis.export(Format::StarVz, folder.path()).unwrap();
+    archive.with(|survey| survey.export(Format::StarVz, folder.path())).unwrap();
     let text = io::read_to_string(GzDecoder::new(File::open(folder.path().join(name)).unwrap())).unwrap();
     text.lines().skip(1).map(String::from).collect()
 }
 
 #[test]
 fn starvz_has_the_states_the_graph_and_the_number_of_ready_tasks() {
-    let analysis = analyse(diamond());
-    assert_eq!(starvz_rows(&analysis, "dag.csv.gz"), ["3,1", "2,1", "4,2", "4,3"]);
+    let archive = write(diamond());
+    assert_eq!(starvz_rows(&archive, "dag.csv.gz"), ["3,1", "2,1", "4,2", "4,3"]);
     assert!(
-        starvz_rows(&analysis, "paje.worker_state.csv.gz")[1]
-            .starts_with("State,0_CPU1,Worker State,10,50,40,0,right,")
+        starvz_rows(&archive, "paje.worker_state.csv.gz")[1].starts_with("State,0_CPU1,Worker State,10,50,40,0,right,")
     );
     // Start, end, length and value. Task 2 is ready from 10 to 50, and task 4 from 70 to 80.
-    let rows = starvz_rows(&analysis, "paje.variable.csv.gz");
+    let rows = starvz_rows(&archive, "paje.variable.csv.gz");
     let steps = rows.iter().map(|row| row.split(',').skip(3).collect::<Vec<_>>());
     let lasting: Vec<_> = steps.filter(|step| step[2] != "0").map(|step| step.join(" ")).collect();
     assert_eq!(lasting, ["0 10 10 0", "10 50 40 1", "50 70 20 0", "70 80 10 1", "80 100 20 0"]);
@@ -82,9 +80,9 @@ fn starvz_has_the_states_the_graph_and_the_number_of_ready_tasks() {
 
 #[test]
 fn starvz_escapes_formulas_and_needs_tasks() {
-    let states = starvz_rows(&analyse([rank().task(1, "=1+2", 0..1, &[])]), "paje.worker_state.csv.gz");
+    let states = starvz_rows(&write([rank().task(1, "=1+2", 0..1, &[])]), "paje.worker_state.csv.gz");
     assert!(states[0].contains(",'=1+2,"), "{states:?}");
-    let error = exchange().export(Format::StarVz, tempdir().unwrap().path()).unwrap_err();
+    let error = exchange().with(|survey| survey.export(Format::StarVz, tempdir().unwrap().path())).unwrap_err();
     assert!(error.to_string().contains("has no tasks"), "{error}");
 }
 
@@ -116,7 +114,7 @@ struct TrackEvent {
 #[test]
 fn perfetto_has_nested_slices_and_a_flow_for_each_matched_message() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    exchange().export(Format::Perfetto, file.path()).unwrap();
+    exchange().with(|survey| survey.export(Format::Perfetto, file.path())).unwrap();
     let packets = PerfettoTrace::decode(&*fs::read(file.path()).unwrap()).unwrap().packets;
     let describe = |TracePacket { timestamp, event }| {
         let TrackEvent { kind, flows, ended_flows } = event?;
@@ -127,25 +125,4 @@ fn perfetto_has_nested_slices_and_a_flow_for_each_matched_message() {
     let expected = "begin 0, begin 10, end 11, begin 20, end 21, end 30, begin 5, end 15, counter 16, \
                     instant 10 starts a flow, instant 15 ends a flow, instant 20";
     assert_eq!(packets.into_iter().filter_map(describe).collect::<Vec<_>>().join(", "), expected);
-}
-
-/// The page's data, cut out where a browser would end the script element.
-fn page_data(analysis: &Analysis) -> Value {
-    let page = analysis.page(&analysis.report());
-    let (_, rest) = page.split_once("id=\"data\">").unwrap();
-    serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap()
-}
-
-#[test]
-fn the_page_has_a_track_for_each_depth_and_an_arrow_for_each_matched_message() {
-    let timeline = &page_data(&exchange())["timeline"];
-    let tracks = &timeline["threads"][0]["tracks"];
-    assert_eq!((&tracks[0]["lengths"], &tracks[1]["lengths"]), (&json!([30_000_000]), &json!([1_000_000, 1_000_000])));
-    assert_eq!(timeline["messages"], json!([[10_000_000, 15_000_000, 0, 1, 64, 7]]));
-}
-
-#[test]
-fn a_name_cannot_end_the_pages_script() {
-    let name = "</script><b>&";
-    assert_eq!(page_data(&analyse([rank().region(name, 0..1)]))["profile"][0]["name"], name);
 }

@@ -4,7 +4,7 @@ use crate::{builder::*, exports::table};
 
 /// The send time and the receive time of each message, by sender.
 fn matches<const N: usize>(threads: [Thread; N]) -> Vec<String> {
-    table(&analyse(threads), "messages", &["send_ns", "receive_ns"])
+    table(&write(threads), "messages", &["send_ns", "receive_ns"])
 }
 
 #[test]

@@ -79,8 +79,7 @@ fn preemption_is_summed_by_thread() {
 
 #[test]
 fn a_trace_without_events_gives_an_empty_report() {
-    let analysis = analyse([rank()]);
-    let report = analysis.report();
+    let report = report([rank()]);
     assert!(report.findings.is_empty() && report.profile.regions.is_empty() && report.efficiency.is_none());
-    assert!(analysis.page(&report).contains("\"threads\":[]"));
+    write([rank()]).with(|survey| survey.index(&tempfile::tempfile().unwrap()).unwrap());
 }

@@ -2,6 +2,7 @@
 
 use super::staging::{Staging, names_in, sync};
 use anyhow::{Context, Result, ensure};
+use rtrace_analysis::viewer::Index;
 use rtrace_merge::ARCHIVE_PARTS;
 use std::{
     fs::{self, File},
@@ -20,6 +21,11 @@ const MAX_ANCHOR_BYTES: u64 = 4096;
 
 pub fn anchor_in(folder: &Path) -> PathBuf {
     folder.join(ANCHOR)
+}
+
+/// Where `rtrace view` keeps its index.
+pub fn index_in(anchor: &Path) -> PathBuf {
+    anchor.with_extension("index")
 }
 
 /// `None` for anything but a readable, regular file.
@@ -74,8 +80,10 @@ pub fn own(folder: &Path) -> Vec<PathBuf> {
             && is_file(&path)
             && ["evt", "def"].iter().any(|kind| is_otf2(&path.with_extension(kind)))
     });
-    let top = [(ANCHOR, has_anchor), (DEFINITIONS, has_definitions)];
-    let top = top.into_iter().filter(|&(_, is_own)| is_own).map(|(name, _)| name.into());
+    let index = index_in(ANCHOR.as_ref());
+    let has_index = Index::is_index(&folder.join(&index));
+    let top = [(ANCHOR.into(), has_anchor), (DEFINITIONS.into(), has_definitions), (index, has_anchor && has_index)];
+    let top = top.into_iter().filter(|&(_, is_own)| is_own).map(|(name, _)| name);
     top.chain(names.iter().map(|name| Path::new(LOCATIONS).join(name))).collect()
 }
 

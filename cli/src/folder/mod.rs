@@ -7,7 +7,7 @@ mod spool_files;
 mod staging;
 mod writeback;
 
-pub use archive_files::anchor_in;
+pub use archive_files::{anchor_in, index_in};
 pub use output::{Folder, prepare};
 pub use replaced::{is_pending as is_being_replaced, undo as cancel_replacement};
 pub use spool_files::{file_name, is_being_written, spools_in};

@@ -4,10 +4,11 @@
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{AccessFlags, eaccess};
 use rayon::prelude::*;
+use rtrace_analysis::export::is_part;
 use std::{
-    fs::{self, File},
+    fs::{self, File, Permissions},
     io::{self, ErrorKind},
-    os::unix::fs::{MetadataExt, chown},
+    os::unix::fs::{MetadataExt, PermissionsExt, chown},
     path::{Path, PathBuf},
 };
 
@@ -185,10 +186,22 @@ fn regular_file(path: &Path) -> Option<PathBuf> {
 /// write-protected, which a rename would ignore.
 fn inherit_access(old: &Path, new: &Path) -> Result<()> {
     let Ok(file) = old.metadata() else { return Ok(()) };
-    ensure!(file.is_file(), "{} is not a file; move it, or choose another name", old.display());
+    let is_table_in_parts =
+        names_in(old).is_ok_and(|names| !names.is_empty() && names.iter().all(|name| is_part(name)));
+    ensure!(
+        file.is_file() || is_table_in_parts && old.extension() == Some("parquet".as_ref()),
+        "{} is not a file; move it, or choose another name",
+        old.display()
+    );
     eaccess(old, AccessFlags::W_OK).with_context(|| format!("{} is write-protected", old.display()))?;
     // Only root can give a file away, and some file systems have neither owners nor modes.
     _ = chown(new, Some(file.uid()), Some(file.gid())).or_else(|_| chown(new, None, Some(file.gid())));
-    _ = fs::set_permissions(new, file.permissions());
+    let mode = match (file.is_dir(), new.is_dir()) {
+        // Whoever could read the file can enter the folder.
+        (false, true) => file.mode() | (file.mode() & 0o444) >> 2,
+        (true, false) => file.mode() & 0o666,
+        _ => file.mode(),
+    };
+    _ = fs::set_permissions(new, Permissions::from_mode(mode));
     Ok(())
 }

@@ -1,9 +1,8 @@
 //! `rtrace diff`.
 
 use super::{
-    analyse,
     cells::{count, size},
-    print,
+    print, survey,
     table::table,
 };
 use crate::{
@@ -13,10 +12,11 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use rtrace_analysis::{
-    Detail, ShortNames,
+    Selection, ShortNames,
     diff::{Change, Diff, WaitChange},
     report::duration,
 };
+use rtrace_parallel::World;
 use std::{
     io::{self, Write},
     process::ExitCode,
@@ -26,8 +26,9 @@ use std::{
 const NOTABLE_FACTOR: f64 = 0.03;
 
 pub fn diff(arguments::Diff { archives, json, fail_above }: &arguments::Diff) -> Result<ExitCode> {
-    let runs =
-        archives.iter().map(|archive| Ok(analyse(archive, Detail::Summary, None)?.run())).collect::<Result<_>>()?;
+    let run =
+        |archive| survey(archive, &World::alone(), Selection::default(), ("analysing", 2.0), |survey| survey.run());
+    let runs = archives.iter().filter_map(|archive| run(archive).transpose()).collect::<Result<_>>()?;
     let diff = Diff::of(runs).context("there is no archive")?;
     print(json.then_some(&diff), |out| as_text(out, &diff))?;
     let limit = fail_above.filter(|&limit| diff.slowdown > limit);

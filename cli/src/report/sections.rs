@@ -21,7 +21,7 @@ pub fn print(out: &mut impl Write, report: &Report) -> Result<()> {
     let who = if report.ranks > 0 {
         counted(report.ranks, "rank", "ranks")
     } else {
-        counted(report.processes.len(), "process", "processes")
+        counted(report.selected_ranks.as_ref().map_or(report.processes.len(), Vec::len), "process", "processes")
     };
     writeln!(
         out,
@@ -30,6 +30,12 @@ pub fn print(out: &mut impl Write, report: &Report) -> Result<()> {
         duration(report.seconds),
         counted(report.events, "event", "events")
     )?;
+    if report.selection.from_seconds.or(report.selection.to_seconds).is_some() {
+        writeln!(out, "only from {:.6} s to {:.6} s", report.start_seconds, report.start_seconds + report.seconds)?;
+    }
+    if !report.selection.ranks.is_empty() {
+        writeln!(out, "only the selected ranks, but root causes and the critical path may lie on any")?;
+    }
     writeln!(out, "\nFindings")?;
     (1..)
         .zip(&report.findings)

@@ -1,10 +1,11 @@
 //! Collects the flight times of messages between hosts. Only the fastest messages constrain the clocks.
 
 use rustc_hash::FxHashMap;
-use std::ops::Range;
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, ops::Range};
 
 /// In nanoseconds by the current clocks: when a message was sent, counted from the start, and its apparent flight time.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Flight {
     pub sent: f64,
     pub length: f64,
@@ -13,7 +14,7 @@ pub struct Flight {
 /// The sending host, the receiving one, and the window of time.
 pub type Route = (usize, usize, usize);
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Evidence {
     pub(super) span: Range<u64>,
     pub(super) windows: usize,
@@ -74,8 +75,8 @@ impl Evidence {
         }
     }
 
-    pub(super) fn take_routes(&mut self) -> FxHashMap<Route, Vec<Flight>> {
+    pub(super) fn take_routes(&mut self) -> BTreeMap<Route, Vec<Flight>> {
         self.routes.values_mut().for_each(keep_hull);
-        std::mem::take(&mut self.routes)
+        self.routes.drain().collect()
     }
 }

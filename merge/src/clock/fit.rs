@@ -5,12 +5,12 @@ use super::{
     evidence::{Evidence, Flight, Route},
     model::{Clock, Clocks, MAX_DRIFT},
 };
-use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
 /// The nanoseconds by which rounding may shorten a flight.
 const ROUNDING: f64 = 3.0;
 
-type Routes = FxHashMap<Route, Vec<Flight>>;
+type Routes = BTreeMap<Route, Vec<Flight>>;
 
 /// Between a message and a later one in the opposite direction, one clock cannot gain more on the other than the sum of
 /// the two flight times.

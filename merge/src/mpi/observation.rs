@@ -2,13 +2,14 @@
 
 use crate::{call::Call, mpi::replay::Collective};
 use rtrace_otf2::{CollectiveOp, Root};
+use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The number of collectives that are compared, at the start of each communicator's recording.
 pub const SAMPLE: usize = 2048;
 
 /// One member's part in a collective, for aligning the members' calls after an attach.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Observation {
     pub operation: CollectiveOp,
     pub root: Root,

@@ -16,9 +16,10 @@ use crate::{
 };
 use rtrace_spool::{Event, checkpoint::Messages};
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
 use std::{io, mem::replace};
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Survey {
     pub objects: Objects,
     /// The sends of each queue, in the order of `objects.queues`.
@@ -44,7 +45,7 @@ pub struct Survey {
     hidden: FxHashSet<Started>,
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Started {
     Send((usize, usize)),
     Receive(usize),

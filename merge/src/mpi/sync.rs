@@ -2,6 +2,7 @@
 
 use crate::{
     clock::{Clocks, Evidence, fit},
+    division::Division,
     input::Input,
     mpi::{
         matching::{Matcher, Verdicts},
@@ -9,6 +10,7 @@ use crate::{
     },
     tree::ProcessIndex,
 };
+use anyhow::Result;
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, io};
 
@@ -16,26 +18,37 @@ use std::{collections::BTreeMap, io};
 const WINDOWS: usize = 256;
 
 /// Fitting the clocks needs matched messages, and matching wildcards needs the clocks, so the two alternate.
-pub fn match_and_fit(input: &Input<'_>, matcher: Matcher<'_>) -> io::Result<(Vec<Verdicts>, Clocks)> {
+pub fn match_and_fit(
+    division: &Division<'_>,
+    input: &Input<'_>,
+    matcher: Matcher<'_>,
+) -> Result<(Vec<Verdicts>, Clocks)> {
     let all = input.hosts.iter().map(|host| host.wall.clone()).filter(|_| input.hosts.len() > 1).collect();
     let mut clocks = Clocks { all, uncertainty: None, contradiction: 0 };
     if input.hosts.len() == 1 {
-        return Ok((matcher.match_all(&clocks, 0, &Evidence::default())?.0, clocks));
+        return Ok((matcher.match_all(division, &clocks, 0, &Evidence::default())?.0, clocks));
     }
     let blank = |clocks: &Clocks, windows| {
         let starts = (0..).zip(&input.hosts).map(|(nth, host)| clocks.global(nth, host.started));
         let ends = (0..).zip(&input.tree.recordings).map(|(nth, recording)| clocks.global(nth, recording.stopped));
         Evidence::over(starts.min().unwrap_or(0)..ends.max().unwrap_or(0), windows)
     };
+    let fit_all = |clocks: &Clocks, own: Evidence| {
+        let own = division.world.agree(observe(division, matcher, clocks, own).map_err(Into::into))?;
+        let mut all = division.world.share(vec![own])?;
+        let mut sum = all.pop().unwrap_or_default();
+        all.into_iter().for_each(|other| sum.absorb(other));
+        anyhow::Ok(fit(clocks, sum))
+    };
     let most_slack = if input.tree.is_attached() { input.skew() } else { u64::MAX };
     let mut slack = most_slack;
     if input.tree.is_attached() {
-        clocks = fit(&clocks, observe(matcher, &clocks, blank(&clocks, 1))?);
+        clocks = fit_all(&clocks, blank(&clocks, 1))?;
         slack = clocks.slack().min(most_slack);
     }
     let round = |clocks: &Clocks, slack, windows| {
-        let (verdicts, evidence) = matcher.match_all(clocks, slack, &blank(clocks, windows))?;
-        io::Result::Ok((verdicts, fit(clocks, observe(matcher, clocks, evidence)?)))
+        let (verdicts, evidence) = matcher.match_all(division, clocks, slack, &blank(clocks, windows))?;
+        anyhow::Ok((verdicts, fit_all(clocks, evidence)?))
     };
     let (_, rough) = round(&clocks, slack, 1)?;
     let slack = rough.slack().min(most_slack);
@@ -47,6 +60,7 @@ pub fn match_and_fit(input: &Input<'_>, matcher: Matcher<'_>) -> io::Result<(Vec
 
 /// Adds collectives to the evidence: no member has its result before the members that contribute to it have entered.
 fn observe(
+    Division { world, .. }: &Division<'_>,
     Matcher { tree, surveys, comms, scratch, .. }: Matcher<'_>,
     clocks: &Clocks,
     mut evidence: Evidence,
@@ -61,6 +75,7 @@ fn observe(
             });
         }
     }
+    members.retain(|comm, _| comm.0 % world.size() == world.rank());
     for (comm, members) in members.into_iter().filter(|(_, all)| all.iter().any(|&(host, _)| host != all[0].0)) {
         let mut readers: Vec<_> =
             members.iter().map(|&(host, sync_points)| (host, sync_points.read(scratch))).collect();

@@ -22,10 +22,11 @@ pub enum Attribute {
     SubmitOrder,
     MessageKind,
     MessageRole,
+    SinceSubmission,
 }
 
 /// The name, description and type of each `Attribute`, in the same order.
-pub const ATTRIBUTES: [(&str, &str, Type); 17] = [
+pub const ATTRIBUTES: [(&str, &str, Type); 18] = [
     ("Caller", "The function that made the call, with its file and line", Type::STRING),
     ("ProcessId", "Process identifier", Type::UINT64),
     ("ThreadId", "Thread identifier", Type::UINT64),
@@ -43,6 +44,7 @@ pub const ATTRIBUTES: [(&str, &str, Type); 17] = [
     ("SubmitOrder", "The task's place among those that its process has submitted", Type::UINT64),
     ("MessageKind", "What the message is to the program", Type::STRING),
     ("MessageRole", "Its part in work stealing: steal, grant or refusal", Type::STRING),
+    ("SinceSubmission", "Nanoseconds from the task's submission to its start", Type::UINT64),
 ];
 
 impl From<Attribute> for AttributeRef {

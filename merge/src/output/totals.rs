@@ -2,8 +2,9 @@
 
 use rtrace_otf2::RegionRef;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct RegionTotal {
     pub calls: u64,
     pub time: u64,
@@ -11,7 +12,7 @@ pub struct RegionTotal {
     pub(super) open: u32,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Counts {
     pub regions: FxHashMap<RegionRef, RegionTotal>,
     pub inferred_ends: u64,
@@ -31,7 +32,7 @@ impl Counts {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct LocationTotals {
     pub events: u64,
     pub lost: u64,
@@ -39,7 +40,7 @@ pub struct LocationTotals {
     pub ended: u64,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct ProcessTotals {
     /// In the order of `Group::threads`.
     pub locations: Vec<LocationTotals>,

@@ -10,9 +10,11 @@ use crate::{
 use anyhow::Result;
 use parking_lot::Mutex;
 use rtrace_otf2::{Events, LocationRef, MetricMode, MetricRef, Occurrence, Paradigm, RegionRef, RegionRole, Type};
+use rtrace_parallel::World;
 use rtrace_probes::layout::OffCpuInterval;
 use rtrace_spool::{Event, EventBuffer, Frame, Metric, Spool, Stamped};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use std::{collections::VecDeque, time::Duration};
 
 pub struct Scheduler {
@@ -29,7 +31,7 @@ struct OffCpu {
     totals: Mutex<FxHashMap<LocationRef, Totals>>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Totals {
     pub preempted: u64,
     pub migrations: u64,
@@ -76,6 +78,13 @@ impl Source for Scheduler {
                 cpu,
                 totals,
             });
+        }
+        Ok(())
+    }
+
+    fn gather(&mut self, world: &World) -> Result<()> {
+        if let Some(totals) = self.off_cpu.as_mut().map(|off_cpu| off_cpu.totals.get_mut()) {
+            *totals = world.gather(totals.drain())?.into_iter().collect();
         }
         Ok(())
     }

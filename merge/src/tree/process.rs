@@ -2,6 +2,7 @@
 
 use rtrace_probes::layout::Tally;
 use rtrace_spool::{Blocked, EventBuffer, Placement, Scheduling, ThreadId, Unwritten, World, checkpoint::StreamRest};
+use serde::{Deserialize, Serialize};
 use std::{ops::Range, process::ExitStatus};
 use zerocopy::FromZeros;
 
@@ -104,7 +105,7 @@ pub struct Attach {
 }
 
 /// The recording was paused or resumed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Switch {
     pub time: u64,
     pub on: bool,

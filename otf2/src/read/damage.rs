@@ -21,9 +21,12 @@ pub fn reading<T>(file: PathBuf, work: impl FnOnce(u64) -> error::Result<T>) -> 
     let error = |cause: String| Error { file: file.clone(), cause };
     let bytes = file.metadata().map_err(|cause| error(cause.to_string()))?.len();
     error::capture_errors();
-    let damaged =
-        |cause: &dyn std::fmt::Display| error(format!("it is damaged, or is no part of an OTF2 archive ({cause})"));
-    crash::during(&damaged(&"libotf2 has crashed on it").to_string(), || work(bytes)).map_err(|cause| damaged(&cause))
+    let crashed = damaged(&file, "libotf2 has crashed on it").to_string();
+    crash::during(&crashed, || work(bytes)).map_err(|cause| damaged(&file, cause))
+}
+
+pub fn damaged(file: &Path, cause: impl std::fmt::Display) -> Error {
+    Error { file: file.into(), cause: format!("it is damaged, or is no part of an OTF2 archive ({cause})") }
 }
 
 /// Checks the end-of-file marker, because libotf2 reads a truncated file without reporting an error.

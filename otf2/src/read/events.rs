@@ -1,13 +1,8 @@
-//! Decodes the events that the analysis needs. libotf2 skips all other kinds. To read another kind, add a variant to
-//! [`Event`] and a line to the `callbacks!` table.
+//! Decodes the events that the analysis needs. To read another kind, add a variant to [`Event`] and an arm to `decode`.
 
-use super::ffi::slice;
-use crate::{
-    error::{Result, check, non_null},
-    types::*,
-};
+use super::{bytes::Bytes, local::Local};
+use crate::types::*;
 use otf2_sys::*;
-use std::{ffi::c_void, marker::PhantomData};
 
 /// The fields of a send or receive record. `peer` is a rank in `comm`.
 pub struct Envelope {
@@ -49,123 +44,164 @@ pub enum Event<'a> {
     Number(ParameterRef, u64),
     /// The tracer flushed its buffer, from the event's time until the time given here.
     Flush(u64),
+    Other,
 }
 
 /// The values of a Metric event, one for each member of the metric.
-pub struct Values<'a>(&'a [OTF2_Type], &'a [OTF2_MetricValue]);
+pub struct Values<'a>(u8, Bytes<'a>);
 
 impl Values<'_> {
     pub fn iter(&self) -> impl Iterator<Item = f64> {
-        // SAFETY: all fields have 64 bits, and any bits are valid.
-        self.0.iter().zip(self.1).map(|(&kind, value)| unsafe {
-            match Type(kind) {
-                Type::DOUBLE => value.floating_point,
-                Type::INT64 => value.signed_int as f64,
-                _ => value.unsigned_int as f64,
-            }
+        let mut fields = self.1;
+        (0..self.0).map_while(move |_| {
+            Some(match (Type(fields.byte()?), fields.long()?) {
+                (Type::DOUBLE, bits) => f64::from_bits(bits),
+                (Type::INT64, bits) => bits.cast_signed() as f64,
+                (_, bits) => bits as f64,
+            })
         })
     }
 }
 
 /// The additional attributes of an event.
 #[derive(Clone, Copy)]
-pub struct Attributes<'a>(*mut OTF2_AttributeList, PhantomData<&'a ()>);
+pub struct Attributes<'a>(pub(super) Option<Bytes<'a>>, pub(super) &'a Local);
 
 impl Attributes<'_> {
-    /// Yields the attributes of type UINT64 and, as their references, those of type STRING and CALLING_CONTEXT.
-    #[inline]
-    pub fn iter(self) -> impl Iterator<Item = (AttributeRef, u64)> {
-        // SAFETY: the list lives for the time of the callback.
-        let count = unsafe { OTF2_AttributeList_GetNumberOfElements(self.0) };
-        (0..count).filter_map(move |nth| {
-            let (mut id, mut kind, mut value) = (0, 0, OTF2_AttributeValue { uint64: 0 });
-            // SAFETY: as above, and `kind` says which field has been written.
-            unsafe {
-                OTF2_AttributeList_GetAttributeByIndex(self.0, nth, &raw mut id, &raw mut kind, &raw mut value);
-                match Type(kind) {
-                    Type::UINT64 => Some((AttributeRef(id), value.uint64)),
-                    Type::STRING => Some((AttributeRef(id), value.stringRef.into())),
-                    Type::CALLING_CONTEXT => Some((AttributeRef(id), value.callingContextRef.into())),
-                    _ => None,
+    #[inline(always)]
+    pub fn is_empty(self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Visits the attributes of type UINT64 and, as their references, those of type STRING and CALLING_CONTEXT.
+    #[inline(always)]
+    pub fn for_each(self, mut visit: impl FnMut(AttributeRef, u64)) {
+        self.try_for_each(&mut visit);
+    }
+
+    #[inline(always)]
+    fn try_for_each(self, visit: &mut impl FnMut(AttributeRef, u64)) -> Option<()> {
+        let (mut fields, local) = (self.0?, self.1);
+        for _ in 0..fields.word()? {
+            let id = AttributeRef(local.global(OTF2_MAPPING_ATTRIBUTE, fields.word()?));
+            match fields.byte()?.into() {
+                OTF2_TYPE_STRING => visit(id, local.global(OTF2_MAPPING_STRING, fields.word()?).into()),
+                OTF2_TYPE_UINT64 => visit(id, fields.long()?),
+                OTF2_TYPE_CALLING_CONTEXT => {
+                    visit(id, local.global(OTF2_MAPPING_CALLING_CONTEXT, fields.word()?).into())
                 }
+                OTF2_TYPE_UINT8 | OTF2_TYPE_INT8 => fields.skip(1)?,
+                OTF2_TYPE_UINT16 | OTF2_TYPE_INT16 => fields.skip(2)?,
+                OTF2_TYPE_FLOAT => fields.skip(4)?,
+                OTF2_TYPE_DOUBLE => fields.skip(8)?,
+                _ => _ = fields.long()?,
             }
-        })
+        }
+        Some(())
     }
 }
 
-macro_rules! callbacks {
-    ($($setter:ident($($arg:ident: $type:ty),*) => $event:expr;)*) => {
-        /// # Safety
-        /// The reader is open, and `visit` outlives it.
-        pub(super) unsafe fn register<F>(reader: *mut OTF2_EvtReader, visit: &mut F) -> Result
-        where
-            F: FnMut(u64, Event<'_>, Attributes<'_>),
-        {
-            // SAFETY: each callback gets `visit` as its data, and the library copies the table. The arrays that it
-            // passes are valid during the call.
-            unsafe {
-                let table = non_null(OTF2_EvtReaderCallbacks_New())?;
-                $({
-                    unsafe extern "C" fn callback<F: FnMut(u64, Event<'_>, Attributes<'_>)>(
-                        _: u64, time: u64, _: u64, visit: *mut c_void, list: *mut OTF2_AttributeList, $($arg: $type),*
-                    ) -> OTF2_CallbackCode {
-                        // SAFETY: as above.
-                        unsafe { (*visit.cast::<F>())(time, $event, Attributes(list, PhantomData)) };
-                        OTF2_CALLBACK_SUCCESS
-                    }
-                    $setter(table, Some(callback::<F>));
-                })*
-                let outcome = OTF2_EvtReader_SetCallbacks(reader, table, std::ptr::from_mut(visit).cast());
-                OTF2_EvtReaderCallbacks_Delete(table);
-                check(outcome)
-            }
-        }
-    };
+/// The first byte of each kind of record.
+mod kind {
+    pub const BUFFER_FLUSH: u8 = 10;
+    pub const ENTER: u8 = 12;
+    pub const LEAVE: u8 = 13;
+    pub const SEND: u8 = 14;
+    pub const ISEND: u8 = 15;
+    pub const ISEND_COMPLETE: u8 = 16;
+    pub const IRECV_REQUEST: u8 = 17;
+    pub const RECV: u8 = 18;
+    pub const IRECV: u8 = 19;
+    pub const REQUEST_TEST: u8 = 20;
+    pub const REQUEST_CANCELLED: u8 = 21;
+    pub const COLLECTIVE_END: u8 = 23;
+    pub const OMP_FORK: u8 = 24;
+    pub const OMP_TASK_CREATE: u8 = 28;
+    pub const OMP_TASK_COMPLETE: u8 = 30;
+    pub const METRIC: u8 = 31;
+    pub const PARAMETER_UNSIGNED_INT: u8 = 34;
+    pub const RMA_COLLECTIVE_END: u8 = 38;
+    pub const RMA_GROUP_SYNC: u8 = 39;
+    pub const RMA_REQUEST_LOCK: u8 = 40;
+    pub const RMA_RELEASE_LOCK: u8 = 43;
+    pub const THREAD_BEGIN: u8 = 63;
+    pub const THREAD_END: u8 = 65;
+    pub const IO_CREATE_HANDLE: u8 = 69;
+    pub const IO_DESTROY_HANDLE: u8 = 70;
+    pub const IO_OPERATION_BEGIN: u8 = 75;
+    pub const IO_OPERATION_COMPLETE: u8 = 78;
+    pub const PROGRAM_BEGIN: u8 = 83;
+    pub const PROGRAM_END: u8 = 84;
+    pub const COLLECTIVE_REQUEST: u8 = 85;
+    pub const COLLECTIVE_COMPLETE: u8 = 86;
 }
 
-callbacks! {
-    OTF2_EvtReaderCallbacks_SetProgramBeginCallback(_name: u32, _count: u32, _arguments: *const u32) => Event::BeginOrEnd;
-    OTF2_EvtReaderCallbacks_SetProgramEndCallback(_status: i64) => Event::BeginOrEnd;
-    OTF2_EvtReaderCallbacks_SetThreadBeginCallback(_threads: u32, _sequence: u64) => Event::BeginOrEnd;
-    OTF2_EvtReaderCallbacks_SetThreadEndCallback(_threads: u32, _sequence: u64) => Event::BeginOrEnd;
-    OTF2_EvtReaderCallbacks_SetEnterCallback(region: u32) => Event::Enter(RegionRef(region));
-    OTF2_EvtReaderCallbacks_SetLeaveCallback(region: u32) => Event::Leave(RegionRef(region));
-    OTF2_EvtReaderCallbacks_SetMpiSendCallback(peer: u32, comm: u32, tag: u32, bytes: u64)
-        => Event::Send(Envelope { peer, comm: CommRef(comm), tag, bytes }, None);
-    OTF2_EvtReaderCallbacks_SetMpiIsendCallback(peer: u32, comm: u32, tag: u32, bytes: u64, request: u64)
-        => Event::Send(Envelope { peer, comm: CommRef(comm), tag, bytes }, Some(request));
-    OTF2_EvtReaderCallbacks_SetMpiRecvCallback(peer: u32, comm: u32, tag: u32, bytes: u64)
-        => Event::Receive(Envelope { peer, comm: CommRef(comm), tag, bytes }, None);
-    OTF2_EvtReaderCallbacks_SetMpiIrecvCallback(peer: u32, comm: u32, tag: u32, bytes: u64, request: u64)
-        => Event::Receive(Envelope { peer, comm: CommRef(comm), tag, bytes }, Some(request));
-    OTF2_EvtReaderCallbacks_SetMpiIsendCompleteCallback(request: u64) => Event::SendComplete(request);
-    OTF2_EvtReaderCallbacks_SetMpiIrecvRequestCallback(request: u64) => Event::ReceiveRequest(request);
-    OTF2_EvtReaderCallbacks_SetMpiRequestCancelledCallback(request: u64) => Event::Cancelled(request);
-    OTF2_EvtReaderCallbacks_SetMpiCollectiveEndCallback(operation: u8, comm: u32, root: u32, _sent: u64, _received: u64)
-        => Event::Collective(CollectiveOp(operation), CommRef(comm), Root(root));
-    OTF2_EvtReaderCallbacks_SetNonBlockingCollectiveRequestCallback(request: u64) => Event::CollectiveRequest(request);
-    OTF2_EvtReaderCallbacks_SetNonBlockingCollectiveCompleteCallback(
-        operation: u8, comm: u32, root: u32, _sent: u64, _received: u64, request: u64
-    ) => Event::CollectiveComplete(CollectiveOp(operation), CommRef(comm), Root(root), request);
-    OTF2_EvtReaderCallbacks_SetRmaCollectiveEndCallback(
-        operation: u8, _level: u32, window: u32, _root: u32, _sent: u64, _received: u64
-    ) => Event::WindowCollective(CollectiveOp(operation), WindowRef(window));
-    OTF2_EvtReaderCallbacks_SetRmaGroupSyncCallback(_level: u32, window: u32, group: u32)
-        => Event::GroupSync(WindowRef(window), GroupRef(group));
-    OTF2_EvtReaderCallbacks_SetRmaRequestLockCallback(window: u32, remote: u32, _lock: u64, kind: u8)
-        => Event::Lock(WindowRef(window), remote, LockType(kind));
-    OTF2_EvtReaderCallbacks_SetRmaReleaseLockCallback(window: u32, remote: u32, _lock: u64)
-        => Event::Unlock(WindowRef(window), remote);
-    OTF2_EvtReaderCallbacks_SetIoCreateHandleCallback(handle: u32, _mode: u8, _creation: u32, _status: u32)
-        => Event::FileOpenOrClose(IoHandleRef(handle));
-    OTF2_EvtReaderCallbacks_SetIoDestroyHandleCallback(handle: u32) => Event::FileOpenOrClose(IoHandleRef(handle));
-    OTF2_EvtReaderCallbacks_SetIoOperationBeginCallback(handle: u32, _mode: u8, flags: u32, _bytes: u64, id: u64)
-        => Event::FileBegin(IoHandleRef(handle), IoFlags(flags), id);
-    OTF2_EvtReaderCallbacks_SetIoOperationCompleteCallback(handle: u32, _bytes: u64, id: u64)
-        => Event::FileEnd(IoHandleRef(handle), id);
-    OTF2_EvtReaderCallbacks_SetMetricCallback(id: u32, count: u8, kinds: *const u8, values: *const OTF2_MetricValue)
-        => Event::Metric(MetricRef(id), Values(slice(kinds, count.into()), slice(values, count.into())));
-    OTF2_EvtReaderCallbacks_SetParameterUnsignedIntCallback(parameter: u32, value: u64)
-        => Event::Number(ParameterRef(parameter), value);
-    OTF2_EvtReaderCallbacks_SetBufferFlushCallback(until: u64) => Event::Flush(until);
+/// Reads the rest of a record whose first byte was `first`. The oldest kinds with a single field have no length.
+#[inline(always)]
+pub(super) fn decode<'a>(first: u8, bytes: &mut Bytes<'a>, local: &Local) -> Option<Event<'a>> {
+    use kind::*;
+    Some(match first {
+        ENTER => Event::Enter(RegionRef(local.global(OTF2_MAPPING_REGION, bytes.word()?))),
+        LEAVE => Event::Leave(RegionRef(local.global(OTF2_MAPPING_REGION, bytes.word()?))),
+        ISEND_COMPLETE => Event::SendComplete(bytes.long()?),
+        IRECV_REQUEST => Event::ReceiveRequest(bytes.long()?),
+        REQUEST_CANCELLED => Event::Cancelled(bytes.long()?),
+        REQUEST_TEST | OMP_FORK | OMP_TASK_CREATE..=OMP_TASK_COMPLETE => bytes.long().map(|_| Event::Other)?,
+        SEND | ISEND | RECV | IRECV => {
+            let mut fields = bytes.record()?;
+            let (peer, comm) = (fields.word()?, CommRef(local.global(OTF2_MAPPING_COMM, fields.word()?)));
+            let envelope = Envelope { peer, comm, tag: fields.word()?, bytes: fields.long()? };
+            let request = if first == ISEND || first == IRECV { Some(fields.long()?) } else { None };
+            if first <= ISEND { Event::Send(envelope, request) } else { Event::Receive(envelope, request) }
+        }
+        _ => decode_rarer(first, bytes.record()?, local)?,
+    })
+}
+
+fn decode_rarer<'a>(first: u8, mut fields: Bytes<'a>, local: &Local) -> Option<Event<'a>> {
+    use kind::*;
+    let global = |kind, fields: &mut Bytes<'_>| Some(local.global(kind, fields.word()?));
+    let window = |fields: &mut Bytes<'_>| global(OTF2_MAPPING_RMA_WIN, fields).map(WindowRef);
+    let handle = |fields: &mut Bytes<'_>| global(OTF2_MAPPING_IO_HANDLE, fields).map(IoHandleRef);
+    Some(match first {
+        PROGRAM_BEGIN | PROGRAM_END | THREAD_BEGIN | THREAD_END => Event::BeginOrEnd,
+        BUFFER_FLUSH => Event::Flush(local.global_time(fields.full()?)),
+        COLLECTIVE_REQUEST => Event::CollectiveRequest(fields.long()?),
+        COLLECTIVE_END | COLLECTIVE_COMPLETE => {
+            let (operation, comm) = (CollectiveOp(fields.byte()?), CommRef(global(OTF2_MAPPING_COMM, &mut fields)?));
+            let (root, _sent, _received) = (Root(fields.word()?), fields.long()?, fields.long()?);
+            match first {
+                COLLECTIVE_END => Event::Collective(operation, comm, root),
+                _ => Event::CollectiveComplete(operation, comm, root, fields.long()?),
+            }
+        }
+        METRIC => Event::Metric(MetricRef(global(OTF2_MAPPING_METRIC, &mut fields)?), Values(fields.byte()?, fields)),
+        PARAMETER_UNSIGNED_INT => {
+            Event::Number(ParameterRef(global(OTF2_MAPPING_PARAMETER, &mut fields)?), fields.long()?)
+        }
+        RMA_COLLECTIVE_END => {
+            let (operation, _level) = (CollectiveOp(fields.byte()?), fields.word()?);
+            Event::WindowCollective(operation, window(&mut fields)?)
+        }
+        RMA_GROUP_SYNC => {
+            let _level = fields.word()?;
+            Event::GroupSync(window(&mut fields)?, GroupRef(global(OTF2_MAPPING_GROUP, &mut fields)?))
+        }
+        RMA_REQUEST_LOCK => {
+            let (window, target, _id) = (window(&mut fields)?, fields.word()?, fields.long()?);
+            Event::Lock(window, target, LockType(fields.byte()?))
+        }
+        RMA_RELEASE_LOCK => Event::Unlock(window(&mut fields)?, fields.word()?),
+        IO_CREATE_HANDLE | IO_DESTROY_HANDLE => Event::FileOpenOrClose(handle(&mut fields)?),
+        IO_OPERATION_BEGIN => {
+            let (handle, _mode, flags) = (handle(&mut fields)?, fields.byte()?, IoFlags(fields.word()?));
+            let _bytes = fields.long()?;
+            Event::FileBegin(handle, flags, fields.long()?)
+        }
+        IO_OPERATION_COMPLETE => {
+            let (handle, _bytes) = (handle(&mut fields)?, fields.long()?);
+            Event::FileEnd(handle, fields.long()?)
+        }
+        _ => Event::Other,
+    })
 }

@@ -65,7 +65,7 @@ pub enum Operation {
 }
 
 /// How a call derives a new communicator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Derivation {
     Dup,
     Split,

@@ -4,188 +4,171 @@
 mod schema;
 mod stacks;
 
-use crate::{
-    analysis::Analysis,
-    trace::{EndRef, NONE, Timeline, Visit},
-};
+use super::scan::{Group, Item, in_groups};
+use crate::{survey::Survey, tasks::Tasks, trace, waits};
 use anyhow::Result;
+use parking_lot::Mutex;
 use prost::Message;
+use rustc_hash::FxHashMap;
 use schema::*;
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::{self, BufWriter, Write},
-    path::Path,
-};
+use std::{fs::File, io::Write, path::Path};
 
 /// The ids of interned event names. Region `n` has the id `FIRST_REGION + n`.
 const SEND: u64 = 1;
 const RECEIVE: u64 = 2;
 const FIRST_REGION: u64 = 3;
+const BUFFER_BYTES: usize = 1 << 20;
 
+/// Each thread has one. Packets may come in any order, once the tracks are defined.
 struct Writer<'a> {
-    analysis: &'a Analysis,
-    file: BufWriter<File>,
-    last_track: u64,
-    last_flow: u64,
+    trace: &'a trace::Trace,
+    file: &'a Mutex<File>,
+    buffer: Vec<u8>,
 }
 
-pub fn write(analysis: &Analysis, path: &Path) -> Result<()> {
-    let mut writer = Writer { analysis, file: BufWriter::new(File::create(path)?), last_track: 0, last_flow: 0 };
-    writer.write_all()?;
-    Ok(writer.file.flush()?)
+/// By location and counter.
+type CounterTracks = FxHashMap<(u32, u32), u64>;
+/// By location and the task's number there: the flows and annotations of the event that begins its slice.
+type TaskEvents = FxHashMap<(u32, u64), Event>;
+
+pub fn write(survey: &Survey<'_>, path: &Path) -> Result<Vec<String>> {
+    let (trace, file) = (&survey.trace, &Mutex::new(File::create(path)?));
+    let writer = || Writer { trace, file, buffer: vec![] };
+    let (counters, (tasks, mut last_flow)) = (writer().definitions()?, task_events(&Tasks::of(trace)));
+    in_groups(survey, 2 * survey.options.limits.part_rows, |group| writer().events(group, &counters, &tasks))?;
+    let mut writer = writer();
+    let warnings = survey.for_each_message(|message| {
+        last_flow += 1;
+        writer.message(message, last_flow)
+    })?;
+    writer.flush().map(|()| warnings)
 }
 
 fn number(name: &str, number: u64) -> Annotation {
     Annotation { name: name.into(), number: Some(number), text: None }
 }
 
+/// Also returns the last flow id.
+fn task_events(Tasks(tasks): &Tasks) -> (TaskEvents, u64) {
+    let (mut events, mut last_flow) = (TaskEvents::default(), 0);
+    for task in tasks {
+        let flows: Vec<_> = (last_flow + 1..).take(task.predecessors.len()).collect();
+        last_flow += flows.len() as u64;
+        for (&other, &flow) in task.predecessors.iter().zip(&flows) {
+            events.entry((tasks[other].location, tasks[other].nth)).or_default().flows.push(flow);
+        }
+        let event = Event { ended_flows: flows, annotations: vec![number("task", task.id)], ..Event::default() };
+        events.insert((task.location, task.nth), event);
+    }
+    (events, last_flow)
+}
+
 impl Writer<'_> {
-    fn packet(&mut self, packet: Packet) -> io::Result<()> {
-        self.file.write_all(&Trace { packet: Some(Packet { sequence: 1, ..packet }) }.encode_to_vec())
+    fn packet(&mut self, packet: Packet) -> Result<()> {
+        Trace { packet: Some(Packet { sequence: 1, ..packet }) }.encode(&mut self.buffer)?;
+        if self.buffer.len() < BUFFER_BYTES { Ok(()) } else { self.flush() }
     }
 
-    fn event(&mut self, time: i64, event: Event) -> io::Result<()> {
-        let timestamp = Some((time - self.analysis.trace.start).cast_unsigned());
-        self.packet(Packet { timestamp, event: Some(event), flags: NEEDS_STATE, ..Packet::default() })
+    fn flush(&mut self) -> Result<()> {
+        Ok(self.file.lock().write_all(self.buffer.drain(..).as_slice())?)
     }
 
-    fn track(&mut self, track: Track) -> io::Result<u64> {
-        self.last_track += 1;
-        self.packet(Packet { track: Some(Track { id: self.last_track, ..track }), ..Packet::default() })?;
-        Ok(self.last_track)
+    fn timed(&mut self, time: i64, packet: Packet) -> Result<()> {
+        self.packet(Packet {
+            timestamp: Some((time - self.trace.origin).cast_unsigned()),
+            flags: NEEDS_STATE,
+            ..packet
+        })
     }
 
-    fn write_all(&mut self) -> io::Result<()> {
-        let trace = &self.analysis.trace;
-        let definitions = &self.analysis.trace.definitions;
+    fn event(&mut self, time: i64, event: Event) -> Result<()> {
+        self.timed(time, Packet { event: Some(event), ..Packet::default() })
+    }
+
+    fn track(&mut self, id: u64, track: Track) -> Result<()> {
+        self.packet(Packet { track: Some(Track { id, ..track }), ..Packet::default() })
+    }
+
+    /// The tracks of processes have their pids as ids. Those of threads follow, and then those of counters.
+    fn thread_track(&self, location: u32) -> u64 {
+        self.trace.definitions.processes.len() as u64 + 1 + u64::from(location)
+    }
+
+    /// Perfetto treats the thread whose tid equals the pid as the main thread.
+    fn pid_and_tid(&self, location: u32) -> (u32, u32) {
+        let pid = self.trace.process(location) + 1;
+        (pid, if self.trace.thread(location) == 0 { pid } else { self.thread_track(location) as u32 })
+    }
+
+    fn definitions(mut self) -> Result<CounterTracks> {
+        let (trace, definitions, mut counters) = (self.trace, &self.trace.definitions, CounterTracks::default());
         let names = ["send", "receive"].into_iter().chain(definitions.regions.iter().map(|region| &*region.name));
         let names = (SEND..).zip(names).map(|(id, text)| Name { id, text: text.into() }).collect();
-        self.packet(Packet {
-            interned: Some(Interned { names, ..stacks::interned(trace) }),
-            flags: STATE_CLEARED,
-            ..Packet::default()
-        })?;
-        let (mut tasks, mut tracks) = (self.tasks(), vec![]);
-        for (pid, process) in (1..).zip(&definitions.processes) {
-            let parent =
-                self.track(Track { process: Some(Process { pid, name: process.name.clone() }), ..Track::default() })?;
-            for location in process.locations.clone() {
-                // Perfetto treats the thread whose tid equals the pid as the main thread.
-                let tid = if location == process.locations.start {
-                    pid
-                } else {
-                    definitions.processes.len() as u32 + 1 + location
-                };
-                let name = &definitions.locations[location as usize].name;
-                let timeline = &trace.timelines[location as usize];
-                tracks.push(
-                    self.track(Track { thread: Some(Thread { pid, tid, name: name.clone() }), ..Track::default() })?,
+        let interned = Some(Interned { names, ..stacks::interned(trace) });
+        self.packet(Packet { interned, flags: STATE_CLEARED, ..Packet::default() })?;
+        for (pid, process) in (1..).zip(&definitions.processes).filter(|(pid, _)| trace.filter.has_process(pid - 1)) {
+            let process = Some(Process { pid, name: process.name.clone() });
+            self.track(pid.into(), Track { process, ..Track::default() })?;
+        }
+        for (location, summary) in trace.selected() {
+            let (name, (pid, tid)) = (&definitions.locations[location as usize].name, self.pid_and_tid(location));
+            let thread = Some(Thread { pid, tid, name: name.clone() });
+            self.track(self.thread_track(location), Track { thread, ..Track::default() })?;
+            for &number in summary.counters.keys() {
+                let (counter, id) = (
+                    &definitions.counters[number as usize],
+                    self.thread_track(trace.summaries.len() as u32) + counters.len() as u64,
                 );
-                self.slices(self.last_track, location, &mut tasks)?;
-                self.counters(parent, Some(name).filter(|_| tid != pid), timeline)?;
-                self.samples(pid, tid, timeline)?;
+                let name = if tid == pid { counter.name.clone() } else { format!("{}, {name}", counter.name) };
+                let counter = Some(Counter { unit: counter.unit.clone() });
+                self.track(id, Track { name, parent: pid.into(), counter, ..Track::default() })?;
+                counters.insert((location, number), id);
             }
         }
-        self.messages(&tracks)
+        self.flush().map(|()| counters)
     }
 
-    /// For each task, the flows and annotations to add to the event that begins its slice.
-    fn tasks(&mut self) -> BTreeMap<Visit, Event> {
-        let tasks = &self.analysis.tasks.0;
-        let mut events = BTreeMap::<_, Event>::new();
-        for task in tasks {
-            let flows: Vec<_> = (self.last_flow + 1..).take(task.predecessors.len()).collect();
-            self.last_flow += flows.len() as u64;
-            task.predecessors
-                .iter()
-                .zip(&flows)
-                .for_each(|(&other, &flow)| events.entry(tasks[other].visit).or_default().flows.push(flow));
-            events.insert(
-                task.visit,
-                Event { ended_flows: flows, annotations: vec![number("task", task.id)], ..Event::default() },
-            );
-        }
-        events
-    }
-
-    fn slices(&mut self, track: u64, location: u32, tasks: &mut BTreeMap<Visit, Event>) -> io::Result<()> {
-        let (trace, mut open) = (&self.analysis.trace, NONE);
-        let states = &trace.timelines[location as usize].states;
-        for (nth, state) in (0..).zip(states.iter().map(Some).chain([None])) {
-            while open != state.map_or(NONE, |state| state.parent) {
-                self.event(states[open as usize].end, Event { kind: END, track, ..Event::default() })?;
-                open = states[open as usize].parent;
+    fn events(mut self, group: &Group<'_>, counters: &CounterTracks, tasks: &TaskEvents) -> Result<()> {
+        group.for_each(|location, item| match (item, self.thread_track(location)) {
+            (Item::Enter(time, path, task), track) => {
+                let name = FIRST_REGION + u64::from(self.trace.paths.get(path).region);
+                let task = task.and_then(|nth| tasks.get(&(location, nth))).cloned();
+                self.event(time, Event { kind: BEGIN, track, name, ..task.unwrap_or_default() })
             }
-            let Some(state) = state else { break };
-            let name = FIRST_REGION + u64::from(trace.paths.get(state.path).region);
-            let task = tasks.remove(&Visit { location, state: nth });
-            self.event(state.start, Event { kind: BEGIN, track, name, ..task.unwrap_or_default() })?;
-            open = nth;
-        }
-        Ok(())
-    }
-
-    fn counters(&mut self, parent: u64, thread: Option<&String>, timeline: &Timeline) -> io::Result<()> {
-        for (&counter, series) in &timeline.counters {
-            let counter = &self.analysis.trace.definitions.counters[counter as usize];
-            let name = thread.map_or(counter.name.clone(), |thread| format!("{}, {thread}", counter.name));
-            let track = self.track(Track {
-                name,
-                parent,
-                counter: Some(Counter { unit: counter.unit.clone() }),
-                ..Track::default()
-            })?;
-            series.samples.iter().try_for_each(|&(time, value)| {
-                self.event(time, Event { kind: COUNTER, track, value: Some(value), ..Event::default() })
-            })?;
-        }
-        Ok(())
-    }
-
-    fn samples(&mut self, pid: u32, tid: u32, timeline: &Timeline) -> io::Result<()> {
-        timeline.samples.iter().try_for_each(|sample| {
-            let timestamp = Some((sample.time - self.analysis.trace.start).cast_unsigned());
-            let sample = Some(Sample { cpu: 0, pid, tid, stack: u64::from(sample.context) + 1 });
-            self.packet(Packet { timestamp, sample, flags: NEEDS_STATE, ..Packet::default() })
-        })
+            (Item::Leave(visit), track) => self.event(visit.end, Event { kind: END, track, ..Event::default() }),
+            (Item::Sample(sample), _) => {
+                let ((pid, tid), stack) = (self.pid_and_tid(location), u64::from(sample.context) + 1);
+                self.timed(
+                    sample.time,
+                    Packet { sample: Some(Sample { cpu: 0, pid, tid, stack }), ..Packet::default() },
+                )
+            }
+            (Item::Value(value), _) => counters.get(&(location, value.counter)).map_or(Ok(()), |&track| {
+                self.event(value.time, Event { kind: COUNTER, track, value: Some(value.value), ..Event::default() })
+            }),
+        })?;
+        self.flush()
     }
 
     /// A receiving call may begin before the send, and a flow cannot go back in time. So a flow joins two instant
     /// events, one inside each call.
-    fn messages(&mut self, tracks: &[u64]) -> io::Result<()> {
-        let trace = &self.analysis.trace;
-        for (location, receives) in (0..).zip(self.analysis.receives()) {
-            for (end_ref, receive) in (0..)
-                .map(|nth| EndRef { location, nth })
-                .zip(receives)
-                .filter(|&(send, _)| trace.send(send).peer != NONE)
-            {
-                let send = trace.send(end_ref);
-                let kind = trace.message_kind(end_ref).map(|(kind, _)| Annotation {
-                    name: "kind".into(),
-                    text: Some(kind.into()),
-                    number: None,
-                });
-                let annotations =
-                    [number("to", send.peer.into()), number("tag", send.tag.into()), number("bytes", send.bytes)];
-                self.last_flow += 1;
-                let (flows, annotations): (Vec<_>, _) = (
-                    receive.map(|_| self.last_flow).into_iter().collect(),
-                    annotations.into_iter().chain(kind).collect(),
-                );
-                let instant = |name, end_ref: EndRef| Event {
-                    kind: INSTANT,
-                    name,
-                    track: tracks[end_ref.location as usize],
-                    ..Event::default()
-                };
-                self.event(send.time, Event { annotations, flows: flows.clone(), ..instant(SEND, end_ref) })?;
-                if let Some(receive) = receive {
-                    self.event(trace.receive(receive).time, Event { ended_flows: flows, ..instant(RECEIVE, receive) })?;
-                }
-            }
+    fn message(&mut self, &waits::Message { send, receive, envelope, .. }: &waits::Message, flow: u64) -> Result<()> {
+        let [send, receive] = [send, receive].map(|end| end.filter(|end| self.trace.is_selected(end.location)));
+        let flows: Vec<_> = send.and(receive).map(|_| flow).into_iter().collect();
+        if let Some(send) = send {
+            let kind = self.trace.definitions.strings.get(&envelope.kind);
+            let kind = kind.map(|kind| Annotation { name: "kind".into(), text: Some(kind.clone()), number: None });
+            let numbers = [("to", envelope.peer.into()), ("tag", envelope.tag.into()), ("bytes", envelope.bytes)];
+            let annotations = numbers.map(|(name, value)| number(name, value)).into_iter().chain(kind).collect();
+            let (track, flows) = (self.thread_track(send.location), flows.clone());
+            self.event(send.time, Event { kind: INSTANT, name: SEND, track, annotations, flows, ..Event::default() })?;
         }
-        Ok(())
+        receive.map_or(Ok(()), |receive| {
+            let track = self.thread_track(receive.location);
+            self.event(
+                receive.time,
+                Event { kind: INSTANT, name: RECEIVE, track, ended_flows: flows, ..Event::default() },
+            )
+        })
     }
 }

@@ -35,7 +35,7 @@ pub struct Packet {
     pub sample: Option<Sample>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Event {
     #[prost(message, repeated, tag = "4")]
     pub annotations: Vec<Annotation>,
@@ -53,7 +53,7 @@ pub struct Event {
     pub ended_flows: Vec<u64>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Annotation {
     #[prost(uint64, optional, tag = "3")]
     pub number: Option<u64>,

@@ -17,7 +17,7 @@ pub fn interned(trace: &Trace) -> Interned {
         interned.mappings.push(Mapping { id, path: id });
     }
     let sampled: BTreeSet<_> =
-        trace.timelines.iter().flat_map(|own| &own.samples).map(|sample| sample.context).collect();
+        trace.selected().flat_map(|(_, own)| &own.samples).map(|sample| sample.context).collect();
     for context in sampled {
         let mut frames: Vec<_> = stacks.outwards(context).map(|frame| u64::from(frame.function) + 1).collect();
         frames.reverse();

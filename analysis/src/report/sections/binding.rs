@@ -1,6 +1,5 @@
 //! The time for which threads had work and no processor, by the set of processors that they may use.
 
-use super::sampling::Sampling;
 use crate::{
     analysis::Analysis,
     units::{longest_first, seconds},
@@ -24,11 +23,10 @@ pub struct Binding {
     pub preempted_seconds: f64,
 }
 
-pub fn compute(Analysis { trace, .. }: &Analysis, sampling: &Sampling<'_>) -> Vec<Binding> {
+pub fn compute(Analysis { trace, usage, .. }: &Analysis) -> Vec<Binding> {
     let mut sets = IndexMap::<_, Binding>::new();
-    for ((location, timeline), preempted) in
-        trace.definitions.locations.iter().zip(&trace.timelines).zip(&sampling.work.preempted)
-    {
+    for (number, _) in trace.selected() {
+        let location = &trace.definitions.locations[number as usize];
         let (node, scheduling) = (&trace.definitions.processes[location.process as usize].node, &location.scheduling);
         if scheduling.processors.is_empty() {
             continue;
@@ -41,10 +39,12 @@ pub fn compute(Analysis { trace, .. }: &Analysis, sampling: &Sampling<'_>) -> Ve
             busy_threads: 0,
             preempted_seconds: 0.0,
         });
-        let life = timeline.span.map_or(0.0, |(start, end)| seconds(end - start));
+        let life = seconds(trace.summaries[number as usize].whole_length);
         set.busy_threads +=
             u64::from((scheduling.running as f64 + scheduling.run_queue as f64) / 1e9 >= BUSY_SHARE * life);
-        set.preempted_seconds += preempted;
+        let work = usage[number as usize].samples.iter().filter(|(key, _)| key.is_work);
+        set.preempted_seconds +=
+            work.map(|(_, sum)| seconds(sum.worked - sum.length)).fold(0.0, |sum, more| sum + more);
     }
     let mut all: Vec<_> = sets.into_values().collect();
     longest_first(&mut all, |set| set.preempted_seconds);

@@ -19,8 +19,9 @@ pub struct Counter {
 }
 
 pub fn compute(Analysis { trace, .. }: &Analysis) -> Vec<Counter> {
-    let all =
-        trace.all().flat_map(|(location, timeline)| timeline.counters.iter().map(move |counter| (location, counter)));
+    let all = trace
+        .selected()
+        .flat_map(|(location, summary)| summary.counters.iter().map(move |counter| (location, counter)));
     let all = all.map(|(location, (&counter, series))| {
         let counter = &trace.definitions.counters[counter as usize];
         let rank = trace.process(location);

@@ -19,6 +19,7 @@ pub enum HotSpot {
         seconds: f64,
         samples: u64,
         busiest: String,
+        location: u32,
         most_seconds: f64,
     },
 }
@@ -28,21 +29,21 @@ pub fn compute(Analysis { trace, .. }: &Analysis) -> Option<HotSpot> {
     let mut by_region = vec![(0.0, 0); regions.len()];
     // The seconds, the samples, and the seconds of the busiest location with that location.
     let mut by_function = FxHashMap::<u32, (f64, u64, (f64, u32))>::default();
-    for (location, timeline) in trace.all() {
-        for total in &timeline.totals {
+    for (location, summary) in trace.selected() {
+        for total in &summary.totals {
             let (seconds, calls) = &mut by_region[trace.paths.get(total.path).region as usize];
             (*seconds, *calls) = (*seconds + total.exclusive as f64 / 1e9, *calls + total.calls);
         }
         let mut own = FxHashMap::<u32, (f64, u64)>::default();
-        for sample in &timeline.samples {
-            let path = timeline.path_at(sample);
+        for sample in &summary.samples {
+            let path = sample.path;
             let is_sampled = path == NONE || trace.region(path).role == Role::Parallel;
             if path != NONE && (is_sampled || sample.kind == SampleKind::Waiting && trace.mpi_call(path).is_none()) {
                 by_region[trace.paths.get(path).region as usize].0 -= sample.seconds();
             }
             if is_sampled && sample.kind != SampleKind::Waiting {
                 let (seconds, samples) = own.entry(stacks.responsible(sample.context)).or_default();
-                (*seconds, *samples) = (*seconds + sample.seconds(), *samples + 1);
+                (*seconds, *samples) = (*seconds + sample.seconds(), *samples + sample.count);
             }
         }
         for (function, (seconds, samples)) in own.into_iter().filter(|&(function, _)| function != NONE) {
@@ -61,7 +62,7 @@ pub fn compute(Analysis { trace, .. }: &Analysis) -> Option<HotSpot> {
             let function = &stacks.functions[function as usize];
             let (name, source, busiest) =
                 (function.name.clone(), function.source.clone(), trace.definitions.location_name(location));
-            Some(HotSpot::Function { name, source, seconds, samples, busiest, most_seconds })
+            Some(HotSpot::Function { name, source, seconds, samples, busiest, location, most_seconds })
         }
         None => region.map(|(region, (seconds, calls))| HotSpot::Region {
             name: region.name.clone(),

@@ -2,9 +2,8 @@
 
 use crate::{
     analysis::Analysis,
-    messages::Message,
-    trace::{EndRef, NONE, Process},
     units::{ratio, seconds},
+    waits::Received,
 };
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -28,56 +27,26 @@ pub struct Steals {
     pub latency_seconds: f64,
 }
 
-pub fn compute(Analysis { trace, messages, .. }: &Analysis) -> Vec<MessageKinds> {
-    if trace.timelines.iter().all(|timeline| timeline.kinds.is_empty()) {
-        return vec![];
-    }
-    let of_rank = |(rank, (process, incoming)): (u32, (&Process, &Vec<Message>))| {
-        // `steps` collects the time, peer and role of each steal request and each answer.
-        let mut kinds = MessageKinds { rank, ..MessageKinds::default() };
-        let mut steps = vec![];
-        let sends_of = |location| {
-            (0..trace.timelines[location as usize].sends.len() as u32).map(move |nth| EndRef { location, nth })
-        };
-        for send in process.locations.clone().flat_map(sends_of).filter(|&send| trace.send(send).peer != NONE) {
-            let Some((kind, role)) = trace.message_kind(send) else { continue };
-            *kinds.sent.entry(kind.into()).or_default() += 1;
-            steps.extend((role == "steal").then(|| (trace.send(send).time, trace.send(send).peer, role)));
+pub fn compute(Analysis { trace, matched, .. }: &Analysis) -> Vec<MessageKinds> {
+    let by_name = |counts: &mut dyn Iterator<Item = (&u32, &u64)>| {
+        let mut all = BTreeMap::<String, u64>::new();
+        for (kind, count) in counts {
+            *all.entry(trace.definitions.strings.get(kind).cloned().unwrap_or_default()).or_default() += count;
         }
-        for message in incoming {
-            let (Some((kind, role)), receive) = (trace.message_kind(message.send), trace.receive(message.receive))
-            else {
-                continue;
-            };
-            *kinds.received.entry(kind.into()).or_default() += 1;
-            steps.extend(matches!(role, "grant" | "refusal").then_some((receive.time, receive.peer, role)));
-        }
-        steps.sort_unstable();
-        MessageKinds { steals: (!steps.is_empty()).then(|| steals(&steps)), ..kinds }
+        all
     };
-    let all = (0..).zip(trace.definitions.processes.iter().zip(messages)).map(of_rank);
+    let of_rank = |(rank, Received { by_kind, steals, .. }): (u32, &Received)| MessageKinds {
+        rank,
+        sent: by_name(&mut trace.summaries_of(rank).iter().flat_map(|summary| &summary.sent_by_kind)),
+        received: by_name(&mut by_kind.iter()),
+        steals: (steals.requests + steals.granted + steals.refused > 0).then(|| Steals {
+            requests: steals.requests,
+            granted: steals.granted,
+            refused: steals.refused,
+            success: ratio(steals.granted as f64, (steals.granted + steals.refused) as f64),
+            latency_seconds: ratio(seconds(steals.latency), steals.paired as f64),
+        }),
+    };
+    let all = (0..).zip(&matched.received).filter(|&(rank, _)| trace.filter.has_process(rank)).map(of_rank);
     all.filter(|kinds| !kinds.sent.is_empty() || !kinds.received.is_empty()).collect()
-}
-
-/// Pairs each answer with the latest open request to the answering rank. If there is none, the request was forwarded,
-/// and the answer is paired with the first request since the previous such answer.
-fn steals(steps: &[(i64, u32, &str)]) -> Steals {
-    let mut steals = Steals::default();
-    let mut open = vec![];
-    let mut latencies = vec![];
-    for &(time, peer, role) in steps {
-        if role == "steal" {
-            steals.requests += 1;
-            open.push((time, peer));
-            continue;
-        }
-        *(if role == "grant" { &mut steals.granted } else { &mut steals.refused }) += 1;
-        let request = match open.iter().rposition(|&(_, asked)| asked == peer) {
-            Some(at) => Some(open.remove(at)),
-            None => open.drain(..).next(),
-        };
-        latencies.extend(request.map(|(sent, _)| seconds(time - sent)));
-    }
-    let success = ratio(steals.granted as f64, (steals.granted + steals.refused) as f64);
-    Steals { success, latency_seconds: ratio(latencies.iter().sum(), latencies.len() as f64), ..steals }
 }

@@ -17,7 +17,6 @@ mod profile;
 mod quality;
 mod root_causes;
 mod samples;
-mod sampling;
 mod tasks;
 mod traffic;
 mod wait_states;
@@ -37,23 +36,29 @@ pub use samples::{
 };
 pub use tasks::TaskFigures;
 pub use traffic::{SMALL_BYTES, Traffic};
+pub(crate) use wait_states::kind_name;
 pub use wait_states::{Cause, WaitState, WaitStates};
 
-use super::{finding::Finding, sum_scope::SumScope};
+use super::{finding::Finding, place::Place, sum_scope::SumScope};
 use crate::{
     analysis::Analysis,
     names::{CallSite, ShortNames},
-    trace::{RegionKind, Trace},
+    replay::Matched,
+    sampled::{Work, pools},
+    trace::{RegionKind, Selection, Trace},
     units::seconds,
 };
-use sampling::Sampling;
 use serde::Serialize;
 
 #[derive(Serialize)]
 pub struct Report {
     pub archive: String,
     pub creator: String,
+    /// The figures are for the time from `start_seconds` after the archive's first event, and for `selected_ranks`.
+    pub start_seconds: f64,
     pub seconds: f64,
+    /// `None` for all of them.
+    pub selected_ranks: Option<Vec<u32>>,
     pub events: u64,
     pub ranks: usize,
     pub locations: usize,
@@ -74,6 +79,11 @@ pub struct Report {
     pub preemption: Option<Preemption>,
     pub bindings: Vec<Binding>,
     pub quality: Quality,
+    #[serde(skip)]
+    pub selection: Selection,
+    /// The time between starting and ending MPI, or else all of it.
+    #[serde(skip)]
+    pub working_time: Place,
     #[serde(skip)]
     pub hot_spot: Option<HotSpot>,
     /// What the times of all regions are summed over.
@@ -98,69 +108,59 @@ pub struct Process {
 
 /// Computes everything but the findings, which are derived from the sections.
 pub(super) fn compute(analysis: &Analysis) -> Report {
-    let trace = &analysis.trace;
-    let definitions = &trace.definitions;
-    // These visit every wait, message or state, so they run in parallel.
-    let ((wait_states, traffic, critical_path, efficiency), (root_causes, samples, bindings, pooled)) = rayon::join(
-        || {
-            let (wait_states, traffic) = (wait_states::compute(analysis), traffic::compute(analysis));
-            (wait_states, traffic, critical_path::compute(analysis), efficiency::compute(analysis))
-        },
-        || {
-            let sampling = &Sampling::new(analysis);
-            let pools = sampling
-                .pools
-                .iter()
-                .flat_map(|pool| pool.members.iter().map(|member| member.location).chain([pool.master]));
-            let (samples, bindings) = (samples::compute(analysis, sampling), binding::compute(analysis, sampling));
-            (root_causes::compute(analysis, sampling), samples, bindings, pools.collect::<Vec<_>>())
-        },
-    );
+    let (trace, definitions) = (analysis.trace, &analysis.trace.definitions);
+    let work = Work::new(trace, &analysis.activities, &analysis.tree);
+    let pools = pools(trace, &analysis.workers, &analysis.tree, &work);
+    let pooled = pools.iter().flat_map(|pool| pool.members.iter().map(|member| member.location).chain([pool.master]));
+    let selected = (0..).zip(&definitions.processes).filter(|&(process, _)| trace.filter.has_process(process));
+    let traffic = traffic::compute(analysis);
     let mpi_sum = SumScope::of(trace, |kind| kind == RegionKind::Mpi);
     let profile = profile::compute(analysis);
     let counters = counters::compute(analysis);
-    let quality = quality::compute(analysis);
+    let quality = quality::compute(trace);
     let processes = (0..).zip(&definitions.processes);
     Report {
         archive: trace.anchor.display().to_string(),
         creator: trace.creator.clone(),
+        start_seconds: seconds(trace.start - trace.origin),
         seconds: seconds(trace.end - trace.start),
-        events: trace.timelines.iter().map(|timeline| timeline.events).sum(),
-        ranks: definitions.processes.iter().filter(|process| process.is_rank).count(),
-        locations: trace.timelines.len(),
+        selected_ranks: (!trace.selection.ranks.is_empty())
+            .then(|| selected.clone().map(|(process, _)| process).collect()),
+        selection: trace.selection.clone(),
+        working_time: Place::new(trace, None, trace.working_time().unwrap_or((trace.start, trace.end))),
+        events: trace.selected().map(|(_, summary)| summary.events).sum(),
+        ranks: selected.filter(|(_, process)| process.is_rank).count(),
+        locations: trace.selected().count(),
         processes: processes
             .map(|(index, process)| Process { name: definitions.process_name(index), node: process.node.clone() })
             .collect(),
         findings: vec![],
-        warnings: collect_warnings(analysis, &traffic, &quality),
+        warnings: warnings(trace, &analysis.matched),
         names: short_names(trace, &profile, &counters),
         region_sum: SumScope::of(trace, |_| true),
         mpi_sum,
-        wait_sum: mpi_sum.with_teams(&analysis.workers).with_pools(trace, &pooled),
-        root_causes,
+        wait_sum: mpi_sum.with_teams(analysis.selected_workers()).with_pools(trace, &pooled.collect::<Vec<_>>()),
+        root_causes: root_causes::compute(analysis, &work, &pools),
         profile,
-        samples,
+        samples: samples::compute(analysis),
         traffic,
-        wait_states,
-        critical_path,
-        efficiency,
+        wait_states: wait_states::compute(analysis),
+        critical_path: critical_path::compute(analysis),
+        efficiency: efficiency::compute(analysis),
         tasks: tasks::compute(analysis),
         message_kinds: message_kinds::compute(analysis),
         counters,
         preemption: preemption::compute(analysis),
-        bindings,
+        bindings: binding::compute(analysis),
         quality,
         hot_spot: hot_spot::compute(analysis),
     }
 }
 
-/// Computes only the sections that can give warnings.
-pub(super) fn warnings(analysis: &Analysis) -> Vec<String> {
-    collect_warnings(analysis, &traffic::compute(analysis), &quality::compute(analysis))
-}
-
-fn collect_warnings(analysis: &Analysis, traffic: &Traffic, quality: &Quality) -> Vec<String> {
-    [traffic.warnings(), quality.warnings(), analysis.waits.warnings.clone()].concat()
+pub(crate) fn warnings(trace: &Trace, matched: &Matched) -> Vec<String> {
+    let differ = "a communicator's members differ in their collectives, so the later ones have no wait states";
+    let all = traffic::warnings(trace, matched).chain(quality::compute(trace).warnings());
+    all.chain(matched.collectives_differ.then(|| differ.into())).collect()
 }
 
 fn short_names(trace: &Trace, profile: &Profile, counters: &[Counter]) -> ShortNames {

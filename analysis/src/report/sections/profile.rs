@@ -2,6 +2,7 @@
 
 use crate::{
     analysis::Analysis,
+    report::Place,
     trace::{NONE, RegionKind},
     units::{longest_first, ratio, seconds},
 };
@@ -27,6 +28,7 @@ pub struct RegionProfile {
     pub exclusive: Spread,
     /// How much each counter of `--metrics` has grown in the region, without the regions inside it.
     pub metrics: BTreeMap<String, f64>,
+    pub longest_call: Place,
 }
 
 #[derive(Serialize)]
@@ -91,9 +93,9 @@ pub fn compute(Analysis { trace, .. }: &Analysis) -> Profile {
     let mut by_path = vec![Totals::default(); paths.count()];
     let mut by_region = vec![Totals::default(); regions.len()];
     let mut processes = 0;
-    for (number, process) in (0..).zip(&trace.definitions.processes) {
+    for number in (0..trace.definitions.processes.len() as u32).filter(|&number| trace.filter.has_process(number)) {
         let [mut process_paths, mut process_regions]: [FxHashMap<u32, (u64, [i64; 2])>; 2] = Default::default();
-        for total in process.locations.clone().flat_map(|location| &trace.timelines[location as usize].totals) {
+        for total in trace.summaries_of(number).iter().flat_map(|summary| &summary.totals) {
             // A recursive call lies within an outer call of the same region, whose inclusive time already covers it.
             let outermost_time = if is_recursive[total.path as usize] { 0 } else { total.inclusive };
             for (sums, key, inclusive) in [
@@ -125,13 +127,24 @@ pub fn compute(Analysis { trace, .. }: &Analysis) -> Profile {
         }
     };
     let mut metrics = vec![BTreeMap::<String, f64>::new(); regions.len()];
-    for (&(region, counter), value) in trace.timelines.iter().flat_map(|timeline| &timeline.counted) {
+    for (&(region, counter), value) in trace.selected().flat_map(|(_, summary)| &summary.counted) {
         let name = trace.definitions.counters[counter as usize].name.clone();
         *metrics[region as usize].entry(name).or_default() += value;
     }
-    let called = regions.iter().zip(&by_region).zip(metrics).filter(|((_, totals), _)| totals.calls > 0);
+    let mut longest = vec![(-1, Place::default()); regions.len()];
+    for (location, total) in trace.selected().flat_map(|(at, summary)| summary.totals.iter().map(move |it| (at, it))) {
+        let (known, length) = (&mut longest[paths.get(total.path).region as usize], total.longest.1 - total.longest.0);
+        if length > known.0 {
+            *known = (length, Place::new(trace, Some(location), total.longest));
+        }
+    }
+    let called = regions
+        .iter()
+        .zip(&by_region)
+        .zip(metrics.into_iter().zip(longest))
+        .filter(|((_, totals), _)| totals.calls > 0);
     let mut regions: Vec<_> = called
-        .map(|((region, totals), metrics)| {
+        .map(|((region, totals), (metrics, (_, longest_call)))| {
             let [inclusive, exclusive] = totals.spreads(processes);
             let line = region.file.as_ref().map(|_| region.line);
             RegionProfile {
@@ -143,6 +156,7 @@ pub fn compute(Analysis { trace, .. }: &Analysis) -> Profile {
                 inclusive,
                 exclusive,
                 metrics,
+                longest_call,
             }
         })
         .collect();

@@ -1,8 +1,7 @@
 //! How complete and how accurate the trace is.
 
 use crate::{
-    analysis::Analysis,
-    trace::{Scope, Timeline},
+    trace::Trace,
     units::{ratio, seconds},
 };
 use serde::Serialize;
@@ -29,26 +28,23 @@ pub struct Quality {
     pub expired_seconds: Option<f64>,
 }
 
-pub fn compute(Analysis { trace, .. }: &Analysis) -> Quality {
-    let timelines = &trace.timelines;
-    let ranks = trace.definitions.processes.iter().filter(|process| process.is_rank);
-    let recorded = |timeline: &Timeline| {
-        let on_comms =
-            timeline.collectives.iter().filter(|call| matches!(call.scope, Scope::Comm(_) | Scope::NonBlocking(_)));
-        timeline.sends.len() + timeline.receives.len() + on_comms.count()
-    };
-    let missing = trace.calls_without_records as f64;
+pub fn compute(trace: &Trace) -> Quality {
+    let selected = || trace.selected().map(|(_, summary)| summary);
+    let ranks = (0..).zip(&trace.definitions.processes).filter(|(_, process)| process.is_rank);
+    let is_empty =
+        |rank: u32| trace.summaries_of(rank).iter().all(|summary| summary.events == 0 && summary.whole_length == 0);
+    let (missing, recorded) =
+        (trace.calls_without_records as f64, trace.summaries.iter().map(|it| it.mpi_records).sum::<u64>());
     Quality {
-        lost_events: timelines.iter().fold(0, |sum, timeline| sum.saturating_add(timeline.lost)),
-        inferred_events: timelines.iter().map(|timeline| timeline.inferred).sum(),
-        empty_ranks: ranks
-            .filter(|rank| rank.locations.clone().all(|location| timelines[location as usize].events == 0))
-            .count(),
+        // A loss on another rank changes the waits of the selected ones too.
+        lost_events: trace.summaries.iter().fold(0, |sum, summary| sum.saturating_add(summary.lost)),
+        inferred_events: selected().map(|summary| summary.inferred).sum(),
+        empty_ranks: ranks.filter(|&(rank, _)| is_empty(rank)).count(),
         calls_without_records: trace.calls_without_records,
-        share_without_records: ratio(missing, missing + timelines.iter().map(recorded).sum::<usize>() as f64),
+        share_without_records: ratio(missing, missing + recorded as f64),
         overhead: trace.overhead,
         probe_overhead: trace.overhead.map_or(0.0, |all| all - trace.stalls),
-        flush_seconds: timelines.iter().fold(0.0, |sum, timeline| sum + seconds(timeline.flushing)),
+        flush_seconds: selected().fold(0.0, |sum, summary| sum + seconds(summary.flushing)),
         clock_uncertainty_seconds: trace.clock_uncertainty,
         expired_seconds: trace.expired,
     }

@@ -2,6 +2,7 @@
 
 use crate::{
     analysis::Analysis,
+    report::Place,
     tasks::Task,
     units::{longest_first, ratio, seconds},
 };
@@ -20,6 +21,8 @@ pub struct TaskFigures {
     pub last_chain: Vec<TaskRun>,
     pub outliers: Vec<TaskRun>,
     pub workers: Vec<Worker>,
+    #[serde(skip)]
+    pub place: Place,
 }
 
 #[derive(Serialize)]
@@ -29,6 +32,8 @@ pub struct TaskRun {
     pub worker: String,
     pub start_seconds: f64,
     pub seconds: f64,
+    #[serde(skip)]
+    pub place: Place,
 }
 
 #[derive(Serialize)]
@@ -48,7 +53,7 @@ pub struct Worker {
 pub fn compute(Analysis { trace, tasks, .. }: &Analysis) -> Option<TaskFigures> {
     let span = tasks.span().map(|(start, end)| seconds(end - start))?;
     let mut by_worker = BTreeMap::<u32, Vec<&Task>>::new();
-    tasks.0.iter().for_each(|task| by_worker.entry(task.visit.location).or_default().push(task));
+    tasks.0.iter().for_each(|task| by_worker.entry(task.location).or_default().push(task));
     let worker = |(location, tasks): (u32, Vec<&Task>)| {
         let sum = |time: fn(&Task) -> i64| tasks.iter().map(|task| seconds(time(task))).sum::<f64>();
         let busy = sum(|task| if task.is_nested { 0 } else { task.length() });
@@ -67,10 +72,11 @@ pub fn compute(Analysis { trace, tasks, .. }: &Analysis) -> Option<TaskFigures> 
     };
     let run = |task: &Task| TaskRun {
         id: task.id,
-        name: trace.region(task.state.path).name.clone(),
-        worker: trace.definitions.location_name(task.visit.location),
-        start_seconds: seconds(task.state.start - trace.start),
+        name: trace.region(task.visit.path).name.clone(),
+        worker: trace.definitions.location_name(task.location),
+        start_seconds: seconds(task.visit.start - trace.origin),
         seconds: seconds(task.length()),
+        place: Place::new(trace, Some(task.location), task.visit.span()),
     };
     let workers: Vec<_> = by_worker.into_iter().map(worker).collect();
     let area = workers.iter().map(|worker| worker.busy_seconds).sum::<f64>() / workers.len() as f64;
@@ -85,6 +91,7 @@ pub fn compute(Analysis { trace, tasks, .. }: &Analysis) -> Option<TaskFigures> 
         area_bound_seconds: area,
         critical_path_bound_seconds: seconds(tasks.critical_path_bound()),
         last_chain: tasks.last_chain().into_iter().map(run).collect(),
+        place: Place::new(trace, None, tasks.span()?),
         outliers,
         workers,
     })

@@ -2,15 +2,15 @@
 
 use crate::{
     analysis::Analysis,
-    trace::{NONE, Timeline},
+    replay::Matched,
+    trace::{Envelope, Sent, Summary, Trace},
     units::seconds,
-    waits::Wait,
+    waits::Received,
 };
-use rustc_hash::FxHashMap;
 use serde::Serialize;
+use std::collections::BTreeMap;
 
-/// A message up to this size costs about as much as an empty one.
-pub const SMALL_BYTES: u64 = 256;
+pub const SMALL_BYTES: u64 = Envelope::SMALL_BYTES;
 
 #[derive(Default, Serialize)]
 pub struct Traffic {
@@ -43,70 +43,50 @@ pub struct Size {
     pub bytes: u64,
 }
 
-pub fn compute(Analysis { trace, messages, waits, .. }: &Analysis) -> Traffic {
-    let mut pairs = FxHashMap::default();
-    let mut sizes = [(0, 0); 64];
-    let mut all = (0, 0);
-    let mut receives = 0;
-    for (location, timeline) in trace.all() {
-        for send in timeline.sends.iter().filter(|send| send.peer != NONE) {
-            let pair = pairs.entry((trace.process(location), send.peer)).or_insert((0u64, 0u64));
-            let size = &mut sizes[send.bytes.min(1 << 63).next_power_of_two().ilog2() as usize];
-            [pair, size, &mut all].into_iter().for_each(|sum| *sum = (sum.0 + 1, sum.1.saturating_add(send.bytes)));
-        }
-        receives += timeline.receives.iter().filter(|receive| receive.peer != NONE).count() as u64;
-    }
-    let small_messages = sizes[..=SMALL_BYTES.ilog2() as usize].iter().map(|size| size.0).sum();
-    let mut pairs: Vec<_> =
-        pairs.into_iter().map(|((from, to), (messages, bytes))| Pair { from, to, messages, bytes }).collect();
-    pairs.sort_by_key(|pair| (std::cmp::Reverse((pair.bytes, pair.messages)), pair.from, pair.to));
-    let sizes = (0..).zip(sizes).filter(|(_, size)| size.0 > 0).map(|(power, (messages, bytes))| Size {
-        up_to_bytes: 1 << power,
-        messages,
-        bytes,
-    });
-    let matched = messages.iter().map(Vec::len).sum::<usize>() as u64;
-    let backward =
-        messages.iter().flatten().filter(|message| trace.receive(message.receive).time < trace.send(message.send).time);
-    Traffic {
-        small_messages,
-        small_message_seconds: trace
-            .timelines
+pub fn compute(Analysis { trace, matched, waits, .. }: &Analysis) -> Traffic {
+    let (mut pairs, mut sizes, mut all) = (BTreeMap::<_, Sent>::new(), [Sent::default(); 64], Sent::default());
+    for (location, summary) in trace.all() {
+        summary
+            .sent_to
             .iter()
-            .zip(&waits.all)
-            .fold(0.0, |sum, (timeline, waits)| sum + seconds(time_in_small_messages(timeline, waits))),
-        messages: all.0,
-        bytes: all.1,
-        unmatched_sends: all.0 - matched,
-        unmatched_receives: receives - matched,
-        backward_messages: backward.count() as u64,
+            .for_each(|(&to, &sent)| pairs.entry((trace.process(location), to)).or_default().add(sent));
+        sizes.iter_mut().zip(&summary.sent_by_size).for_each(|(size, &sent)| size.add(sent));
+    }
+    sizes.iter().for_each(|&size| all.add(size));
+    let mut pairs: Vec<_> =
+        pairs.into_iter().map(|((from, to), Sent { messages, bytes })| Pair { from, to, messages, bytes }).collect();
+    pairs.sort_by_key(|pair| std::cmp::Reverse((pair.bytes, pair.messages)));
+    let size = |(power, Sent { messages, bytes }): (u32, Sent)| Size { up_to_bytes: 1 << power, messages, bytes };
+    let in_small_messages = |(location, summary): (u32, &Summary)| {
+        seconds(summary.small_message_time - waits.by_location[location as usize].in_small_messages)
+    };
+    let [unmatched_sends, unmatched_receives, backward_messages] = flaws(matched);
+    Traffic {
+        small_messages: sizes[..=SMALL_BYTES.ilog2() as usize].iter().map(|size| size.messages).sum(),
+        small_message_seconds: trace.selected().map(in_small_messages).fold(0.0, |sum, time| sum + time),
+        messages: all.messages,
+        bytes: all.bytes,
+        unmatched_sends,
+        unmatched_receives,
+        backward_messages,
         pairs,
-        sizes: sizes.collect(),
+        sizes: (0..).zip(sizes).filter(|(_, size)| size.messages > 0).map(size).collect(),
     }
 }
 
-fn time_in_small_messages(timeline: &Timeline, waits: &[Wait]) -> i64 {
-    let mut has_large = vec![None; timeline.states.len()];
-    for end in timeline.sends.iter().chain(&timeline.receives).filter(|end| end.peer != NONE) {
-        for state in [end.posted, end.completed].into_iter().filter(|&state| state != NONE) {
-            has_large[state as usize] = has_large[state as usize].max(Some(end.bytes > SMALL_BYTES));
-        }
-    }
-    let is_small = |state: usize| has_large.get(state) == Some(&Some(false));
-    let calls =
-        timeline.states.iter().enumerate().filter(|&(nth, _)| is_small(nth)).map(|(_, call)| call.end - call.start);
-    let waited = waits.iter().filter(|wait| is_small(wait.state as usize)).map(|wait| -wait.length);
-    calls.chain(waited).fold(0, i64::saturating_add)
+fn flaws(matched: &Matched) -> [u64; 3] {
+    let counts: [fn(&Received) -> u64; 3] = [|it| it.unmatched_sends, |it| it.unmatched_receives, |it| it.backward];
+    counts.map(|count| matched.received.iter().map(count).sum())
 }
 
-impl Traffic {
-    pub(crate) fn warnings(&self) -> Vec<String> {
-        let Self { messages, unmatched_sends, unmatched_receives, backward_messages, .. } = *self;
-        let all = [
-            (unmatched_sends > 0).then(|| format!("the archive lacks the receives of {unmatched_sends} of {messages} messages, so their wait states are missing")),
-            (unmatched_receives > 0).then(|| format!("the archive lacks the sends of {unmatched_receives} receives, so their wait states are missing")),
-            (backward_messages > 0).then(|| format!("{backward_messages} messages arrive before they are sent: the clocks disagree, and wait states are off")),
-        ];
-        all.into_iter().flatten().collect()
-    }
+pub fn warnings(trace: &Trace, matched: &Matched) -> impl Iterator<Item = String> {
+    let messages: u64 =
+        trace.summaries.iter().flat_map(|summary| &summary.sent_by_size).map(|size| size.messages).sum();
+    let [unmatched_sends, unmatched_receives, backward_messages] = flaws(matched);
+    let all = [
+        (unmatched_sends > 0).then(|| format!("the archive lacks the receives of {unmatched_sends} of {messages} messages, so their wait states are missing")),
+        (unmatched_receives > 0).then(|| format!("the archive lacks the sends of {unmatched_receives} receives, so their wait states are missing")),
+        (backward_messages > 0).then(|| format!("{backward_messages} messages arrive before they are sent: the clocks disagree, and wait states are off")),
+    ];
+    all.into_iter().flatten()
 }

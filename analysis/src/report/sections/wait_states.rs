@@ -2,9 +2,9 @@
 
 use crate::{
     analysis::Analysis,
-    trace::{NONE, Role, Timeline},
+    trace::NONE,
     units::{longest_first, seconds},
-    waits::{Kind, Wait},
+    waits::Kind,
 };
 use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
@@ -28,6 +28,11 @@ const KINDS: [(Kind, &str, &str); 16] = [
     (Kind::TeamBarrier, "wait_at_openmp_barrier", "wait at OpenMP barrier"),
     (Kind::IdleThread, "idle_threads", "idle threads"),
 ];
+
+/// The name for display of the kind with this number.
+pub fn kind_name(number: usize) -> &'static str {
+    KINDS.iter().find(|(kind, ..)| *kind as usize == number).map_or("wait in MPI_Finalize", |&(.., name)| name)
+}
 
 pub struct WaitStates {
     /// In the order of `KINDS`.
@@ -73,14 +78,10 @@ impl WaitStates {
 pub fn compute(Analysis { trace, waits, .. }: &Analysis) -> WaitStates {
     // The time and count, by (kind, late rank, its call path) and by the region of the waiting call.
     let mut sums = FxHashMap::<_, (i64, u64)>::default();
-    for (timeline, waits) in trace.timelines.iter().zip(&waits.all) {
-        for wait in waits {
-            let late_call = if wait.cause.state == NONE { NONE } else { trace.state(wait.cause).path };
-            let waiting_in =
-                timeline.states.get(wait.state as usize).map_or(NONE, |call| trace.paths.get(call.path).region);
-            let sum = sums.entry(((wait.kind, trace.process(wait.cause.location), late_call), waiting_in)).or_default();
-            *sum = (sum.0.saturating_add(wait.length), sum.1 + 1);
-        }
+    for (class, &(time, count)) in &waits.by_class {
+        let waiting_in = if class.waiting_call == NONE { NONE } else { trace.paths.get(class.waiting_call).region };
+        let sum = sums.entry(((class.kind, class.late_process, class.late_call), waiting_in)).or_default();
+        *sum = (sum.0.saturating_add(time), sum.1 + count);
     }
     let mut sums: Vec<_> = sums.into_iter().collect();
     sums.sort_unstable_by_key(|&((cause, region), (time, _))| (cause, std::cmp::Reverse(time), region));
@@ -111,15 +112,9 @@ pub fn compute(Analysis { trace, waits, .. }: &Analysis) -> WaitStates {
             causes,
         }
     };
-    let polling = |(timeline, waits): (&Timeline, &Vec<Wait>)| {
-        let is_poll = |wait: &&Wait| {
-            timeline.states.get(wait.state as usize).is_some_and(|call| trace.region(call.path).role == Role::Poll)
-        };
-        waits.iter().filter(is_poll).map(|wait| seconds(wait.length)).sum()
-    };
     WaitStates {
         states: KINDS.map(|(kind, ..)| state(kind)),
         finalize_seconds: state(Kind::Finalize).seconds,
-        longest_polling_seconds: trace.timelines.iter().zip(&waits.all).map(polling).fold(0.0, f64::max),
+        longest_polling_seconds: seconds(waits.by_location.iter().map(|own| own.in_polls).max().unwrap_or(0)),
     }
 }

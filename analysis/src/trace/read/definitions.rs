@@ -6,7 +6,7 @@ use crate::trace::{
     definitions::{Counter, Definitions, Lifecycle, Location, Process, Region, RegionKind, Scheduling},
     index::NONE,
     role::Role,
-    timeline::SampleKind,
+    sample::SampleKind,
 };
 use anyhow::Result;
 use indexmap::IndexMap;

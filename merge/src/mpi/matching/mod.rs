@@ -10,6 +10,7 @@ pub use send_queue::Received;
 
 use crate::{
     clock::{Clocks, Evidence},
+    division::Division,
     mpi::entries::{Posted, StoredVerdict, Verdict},
     mpi::replay::LocalComm,
     mpi::resolve::{CommIndex, Comms},
@@ -67,27 +68,38 @@ struct Receiver<'a> {
 }
 
 impl Matcher<'_> {
-    /// Matches all messages. A send on another host may appear up to `slack` later than its receive. The returned
-    /// evidence is `blank` with the matched messages added.
-    pub fn match_all(self, clocks: &Clocks, slack: u64, blank: &Evidence) -> io::Result<(Vec<Verdicts>, Evidence)> {
+    /// Matches the messages to this process's share of the receivers. A send on another host may appear up to `slack`
+    /// later than its receive. The returned verdicts are those of the same share, and the evidence is `blank` with its
+    /// matched messages added.
+    pub fn match_all(
+        self,
+        division: &Division<'_>,
+        clocks: &Clocks,
+        slack: u64,
+        blank: &Evidence,
+    ) -> anyhow::Result<(Vec<Verdicts>, Evidence)> {
         let (incoming, evidence) = (route(self.surveys, self.worlds, self.comms), Mutex::new(blank.clone()));
         let receive = |(at, queues): (usize, &Vec<Incoming>)| {
             let mut own = blank.clone();
             let outcome =
                 Receiver { matcher: self, process: ProcessIndex(at), queues, clocks, slack }.receive_all(&mut own);
             evidence.lock().absorb(own);
-            outcome
+            Ok((at, outcome?))
         };
-        let outcomes: Vec<_> = incoming.par_iter().enumerate().map(receive).collect::<io::Result<_>>()?;
+        let is_own = &division.is_own;
+        let outcomes = incoming.par_iter().enumerate().filter(|&(at, _)| is_own[at]).map(receive).collect();
         let unreceived = |survey: &Survey| survey.sends.iter().map(|_| Received::default()).collect();
         let mut verdicts: Vec<_> =
             self.surveys.iter().map(|survey| Verdicts { sends: unreceived(survey), ..Verdicts::default() }).collect();
-        for (at, ((receives, received), queues)) in outcomes.into_iter().zip(incoming).enumerate() {
+        let mut for_senders = vec![];
+        for (at, (receives, received)) in division.world.agree::<Vec<_>>(outcomes)? {
             verdicts[at].receives = receives;
-            queues
-                .iter()
-                .zip(received)
-                .for_each(|(from, received)| verdicts[from.sender.0].sends[from.queue] = received);
+            let queues = incoming[at].iter().zip(received);
+            for_senders
+                .extend(queues.map(|(from, own)| (division.owners[from.sender.0], (from.sender.0, from.queue, own))));
+        }
+        for (sender, queue, received) in division.world.route(for_senders.into_iter())? {
+            verdicts[sender].sends[queue] = received;
         }
         Ok((verdicts, evidence.into_inner()))
     }

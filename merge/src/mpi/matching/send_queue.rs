@@ -3,13 +3,14 @@
 use crate::mpi::entries::Sent;
 use crate::{clock::Clock, scratch::Reader};
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
 };
 
 /// Which of a queue's sends have a receive.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Received {
     /// All sends before this index have one, except those in `dropped`.
     reached: usize,

@@ -2,6 +2,7 @@
 
 use super::ids::{LocalComm, LocalGroup};
 use rtrace_otf2::{AccessMode, AtomicType, CollectiveOp, CreationFlags, IoFlags, IoMode, LockType, Root, StatusFlags};
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Action {
@@ -43,7 +44,7 @@ pub enum Family {
 }
 
 /// Identifies a send queue: one process's messages to one peer on one communicator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct QueueKey {
     pub comm: LocalComm,
     pub peer: u32,

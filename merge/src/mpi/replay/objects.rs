@@ -12,12 +12,13 @@ use rtrace_probes::{
 };
 use rtrace_spool::checkpoint::CommKey;
 use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, Serialize};
 
 /// More ranks than any machine has. A larger size comes from a damaged spool, and must not be allocated.
 pub const MAX_RANKS: u32 = 1 << 24;
 
 /// A communicator's rank and sizes, as the library reports them. In an intracommunicator, `peers` equals `size`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
     pub rank: u32,
     pub size: u32,
@@ -30,7 +31,7 @@ pub(super) fn shape_of(comm: &layout::Comm) -> Option<Shape> {
 }
 
 /// Tells apart the communicators that one call creates. It is equal for the members of each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Part {
     Colour(i64),
     Group(LocalGroup),
@@ -39,7 +40,7 @@ pub enum Part {
 }
 
 /// How the local leader of an `MPI_Intercomm_create` names the remote leader.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Rendezvous {
     pub comm: LocalComm,
     pub peer: u32,
@@ -48,7 +49,7 @@ pub struct Rendezvous {
 }
 
 /// How a communicator was created.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Origin {
     Unknown,
     World,
@@ -73,7 +74,7 @@ pub enum Origin {
 }
 
 /// Windows, files and persistent collectives have members and collectives too, so they are kept as communicators.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
     Comm,
     Window {
@@ -85,7 +86,7 @@ pub enum Purpose {
     Schedule,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Comm {
     pub origin: Origin,
     pub purpose: Purpose,
@@ -136,7 +137,7 @@ impl Comm {
 }
 
 /// A group, as the operations that made it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Group {
     Unknown,
     Local(LocalComm),
@@ -149,7 +150,7 @@ pub enum Group {
     Difference(LocalGroup, LocalGroup),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Init {
     pub rank: u32,
     pub size: u32,
@@ -157,7 +158,7 @@ pub struct Init {
 }
 
 /// How much the probes can see of the process's library.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Visibility {
     /// The library is unknown, so its calls have regions but no records.
     Names,
@@ -172,6 +173,7 @@ impl Visibility {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Objects {
     pub init: Option<Init>,
     /// Nothing is known of the process's messages from this time on.

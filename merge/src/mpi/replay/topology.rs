@@ -2,10 +2,11 @@
 
 use crate::call::Decoded;
 use rtrace_probes::calls::{Arg, Derivation};
+use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
 /// The indexes in a neighbourhood collective's arrays that stand for a real process, not `MPI_PROC_NULL`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Neighbours {
     pub incoming: Vec<u32>,
     pub outgoing: Vec<u32>,
@@ -17,14 +18,14 @@ impl Neighbours {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Axis {
     length: u32,
     is_periodic: bool,
     coordinate: u32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Topology {
     None,
     Grid(Vec<Axis>),

@@ -24,14 +24,16 @@ use outcome::StuckCalls;
 use parking_lot::Mutex;
 use refs::Refs;
 use rtrace_otf2::Archive;
+use rtrace_parallel::World;
 use rtrace_spool::{Event, Metadata};
+use serde::{Deserialize, Serialize};
 
 pub struct Mpi {
     refs: Refs,
     totals: Mutex<Totals>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Totals {
     dropped: Dropped,
     escaped_calls: u64,
@@ -99,6 +101,16 @@ impl Source for Mpi {
         let mut totals = self.totals.lock();
         totals.dropped += calls.records.dropped;
         totals.escaped_calls += calls.escaped;
+    }
+
+    fn gather(&mut self, world: &World) -> Result<()> {
+        let totals = self.totals.get_mut();
+        for Totals { dropped, escaped_calls, stuck } in world.gather([std::mem::take(totals)])? {
+            totals.dropped += dropped;
+            totals.escaped_calls += escaped_calls;
+            totals.stuck.extend(stuck);
+        }
+        Ok(())
     }
 
     fn report(&self, job: &Job<'_>, summary: &mut Summary) {

@@ -15,6 +15,7 @@ use crate::{
 use anyhow::Result;
 use contexts::Contexts;
 use rtrace_otf2::{AttributeRef, CallingContextRef, Events, ParameterRef, Type};
+use rtrace_parallel::World;
 use rtrace_probes::layout::{Activity, Sample};
 use rtrace_spool::{Event, EventBuffer, Frame, Stamped};
 use std::{
@@ -74,6 +75,13 @@ impl Source for Samples {
         if let Some(defined) = self.0.as_ref().filter(|_| !streams.is_empty()) {
             let frames = streams.iter().flat_map(|stream| context.host.spool.samples(stream.id)).copied().collect();
             timeline.location.interleave(Series { defined, context, frames, samples: VecDeque::new(), written: 0 });
+        }
+        Ok(())
+    }
+
+    fn gather(&mut self, world: &World) -> Result<()> {
+        if let Some(written) = self.0.as_mut().map(|defined| defined.written.get_mut()) {
+            *written = world.gather([*written])?.into_iter().sum();
         }
         Ok(())
     }

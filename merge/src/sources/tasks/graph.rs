@@ -4,11 +4,15 @@
 
 use rtrace_probes::layout::{Relation, Sharing};
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+
+/// Its number within the process, and its time.
+type Submission = (usize, u64);
 
 #[derive(Default)]
 struct Node {
     after: Vec<usize>,
-    submitted: Option<usize>,
+    submitted: Option<Submission>,
     /// The index in `Graph::runs` of the node's latest run.
     run: Option<usize>,
 }
@@ -24,7 +28,7 @@ struct Accesses {
 
 struct Run {
     start: (u64, u64),
-    submitted: Option<usize>,
+    submitted: Option<Submission>,
     predecessors: Vec<usize>,
 }
 
@@ -40,9 +44,10 @@ pub struct Graph {
 }
 
 /// Tasks are numbered from 1 within the process, in the order of submission, or else of their starts.
+#[derive(Serialize, Deserialize)]
 pub struct Task {
     pub number: u64,
-    pub was_submitted: bool,
+    pub submitted: Option<u64>,
     pub predecessors: Vec<u64>,
 }
 
@@ -50,13 +55,13 @@ pub struct Task {
 pub type Tasks = FxHashMap<(u64, u64), Task>;
 
 impl Graph {
-    pub fn relate(&mut self, relation: Relation::Type, words: &[u64]) {
+    pub fn relate(&mut self, time: u64, relation: Relation::Type, words: &[u64]) {
         match (relation, words) {
             (Relation::CREATED, [task]) => _ = self.tasks.remove(task),
             (Relation::SUBMITTED, &[task]) => {
                 let node = self.unsubmitted(task);
                 self.submissions += 1;
-                self.nodes[node].submitted = Some(self.submissions);
+                self.nodes[node].submitted = Some((self.submissions, time));
             }
             (Relation::ACCESS, &[first, last, data, sharing]) => self.access([first, last], data, sharing),
             (Relation::AFTER_TASKS, [task, others @ ..]) => {
@@ -106,7 +111,7 @@ impl Graph {
         let task = |(run, &number): (&Run, &u64)| {
             let mut predecessors: Vec<_> = run.predecessors.iter().map(|&other| numbers[other]).collect();
             predecessors.sort_unstable();
-            (run.start, Task { number, was_submitted: run.submitted.is_some(), predecessors })
+            (run.start, Task { number, submitted: run.submitted.map(|(_, time)| time), predecessors })
         };
         self.runs.iter().zip(&numbers).map(task).collect()
     }

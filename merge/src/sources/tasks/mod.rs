@@ -14,6 +14,7 @@ use graph::Graph;
 use rtrace_otf2::ParameterRef;
 use rtrace_probes::layout::{Act, Part, Title};
 use rtrace_spool::Event;
+use serde::{Deserialize, Serialize};
 use std::mem::{offset_of, take};
 
 pub struct Tasks {
@@ -23,8 +24,9 @@ pub struct Tasks {
     predecessor: Option<ParameterRef>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Survey {
+    #[serde(skip)]
     graph: Graph,
     tasks: graph::Tasks,
 }
@@ -43,7 +45,7 @@ impl Source for Tasks {
     #[inline(always)]
     fn survey(survey: &mut Survey, _: &mut SurveyContext<'_>, event: &Event<'_>, time: u64) {
         if let Event::Graph { relation, words } = event {
-            survey.graph.relate(*relation, &words.to_vec());
+            survey.graph.relate(time, *relation, &words.to_vec());
         } else if let Some(key) = started_task(event) {
             survey.graph.start(time, key);
         }
@@ -86,7 +88,10 @@ impl Tasks {
         let (tasks, earlier) = &self.processes[timeline.context.process.index.0];
         let (Some(task), details) = (tasks.get(&start), &mut timeline.details) else { return };
         details.attributes.push((Attribute::TaskId.into(), earlier + task.number));
-        details.attributes.extend(task.was_submitted.then_some((Attribute::SubmitOrder.into(), task.number)));
+        if let Some(submitted) = task.submitted {
+            details.attributes.push((Attribute::SubmitOrder.into(), task.number));
+            details.attributes.push((Attribute::SinceSubmission.into(), start.0.saturating_sub(submitted)));
+        }
         details.parameters.extend(task.predecessors.iter().map(|other| (predecessor, earlier + other)));
     }
 }

@@ -1,6 +1,7 @@
 //! One entry of the root causes.
 
 use crate::{
+    report::Place,
     sampled::CallTree,
     trace::{NONE, Trace},
 };
@@ -38,6 +39,8 @@ pub struct RootCause {
     pub gain_seconds: f64,
     /// Most of the waiting is that of OpenMP threads that are idle while the code runs.
     pub is_serial: bool,
+    /// The interval in which it has caused the most waiting at once.
+    pub place: Place,
     /// The code is an MPI call, whose time other threads could not share.
     #[serde(skip)]
     pub is_mpi: bool,
@@ -66,7 +69,7 @@ impl RootCause {
         let function = |node: u32| (node != NONE).then(|| tree.function(node));
         Self {
             rank,
-            thread: location - trace.definitions.processes[rank as usize].locations.start,
+            thread: trace.thread(location),
             function: function(code.node).map(|function| function.name.clone()),
             mostly_in: function(hottest).filter(|_| hottest != code.node).map(|function| function.name.clone()),
             call_path: tree.names(code.node),

@@ -7,8 +7,8 @@ use super::{
 use crate::{
     activities::{Activities, UNTRACED},
     analysis::Analysis,
-    delays::{self, Cost, Costs, Delay},
-    report::sections::sampling::Sampling,
+    delays::{Cost, Delay},
+    report::Place,
     trace::{NONE, RegionKind, Role, Trace},
     units::{ratio, seconds},
     waits::Kind,
@@ -33,19 +33,17 @@ fn total<'a>(parts: impl IntoIterator<Item = &'a Part>) -> f64 {
     parts.into_iter().fold(0.0, |sum, part| sum + part.cost.total / 1e9)
 }
 
-pub fn find(analysis: &Analysis, sampling: &Sampling<'_>) -> Vec<RootCause> {
-    let (Analysis { trace, waits, workers, .. }, activities) = (analysis, &sampling.activities);
+pub fn find(analysis: &Analysis) -> Vec<RootCause> {
+    let Analysis { trace, workers, activities, .. } = analysis;
     let threads: usize = workers.iter().map(|worker| worker.width).sum();
-    let min_seconds = MIN_SHARE * seconds(trace.end - trace.start) * threads as f64;
-    if waits.all.iter().flatten().map(|wait| seconds(wait.length)).sum::<f64>() <= min_seconds {
-        return vec![];
-    }
-    let mut by_code = by_code(trace, sampling, &delays::costs(trace, waits, activities, &sampling.work));
+    let selected: usize = analysis.selected_workers().map(|worker| worker.width).sum();
+    let min_seconds = MIN_SHARE * seconds(trace.end - trace.start) * selected as f64;
+    let mut by_code = by_code(analysis);
     // An activity's time is known only as a whole, so what the samples leave of it is divided as its costs are.
     let mut by_activity = FxHashMap::<u32, f64>::default();
     by_code.iter().for_each(|(code, parts)| *by_activity.entry(code.activity).or_default() += total(parts));
     by_code.retain(|_, parts| total(&*parts) >= min_seconds);
-    let work = WorkTimes::measure(analysis, sampling, &by_code.keys().copied().collect::<Vec<_>>());
+    let work = WorkTimes::measure(analysis, &by_code.keys().copied().collect::<Vec<_>>());
     let mut all = vec![];
     for (&code, parts) in &by_code {
         let is_serial = 2.0 * total(parts.iter().filter(|part| part.delay.kind == Kind::IdleThread)) > total(parts);
@@ -58,7 +56,7 @@ pub fn find(analysis: &Analysis, sampling: &Sampling<'_>) -> Vec<RootCause> {
             let location = own[0].delay.location;
             let path = path_of(trace, activities, location, code.activity);
             let is_in_team = trace.paths.outwards(path).any(|outer| trace.region(outer).role == Role::Parallel);
-            let described = describe(trace, sampling, code, path, own);
+            let described = describe(analysis, code, path, own);
             let sharers =
                 if is_serial && !described.is_mpi || is_in_team { threads } else { workers.len().max(users) } as f64;
             let time = work.by_location[location as usize].get(&code).copied().unwrap_or(0.0);
@@ -75,51 +73,53 @@ pub fn find(analysis: &Analysis, sampling: &Sampling<'_>) -> Vec<RootCause> {
 
 /// Divides the delays outside all regions, and those directly in a parallel region, among their sampled functions. A
 /// region that the user has asked for keeps its delays. The parts of each code are sorted by location.
-fn by_code(trace: &Trace, sampling: &Sampling<'_>, costs: &Costs) -> IndexMap<Code, Vec<Part>> {
+fn by_code(Analysis { trace, activities, tree, costs, .. }: &Analysis) -> IndexMap<Code, Vec<Part>> {
     let mut all = IndexMap::<Code, Vec<Part>>::new();
-    for delays in costs.delays.chunk_by(|one, other| one.0.evidence_key() == other.0.evidence_key()) {
+    let delays: Vec<_> = costs.delays.iter().map(|(&delay, &cost)| (delay, cost)).collect();
+    for delays in delays.chunk_by(|one, other| one.0.evidence_key() == other.0.evidence_key()) {
         let Delay { location, activity, late_call, .. } = delays[0].0;
         let evidence = costs.evidence.get(&delays[0].0.evidence_key());
-        let culprits = evidence.map(|evidence| evidence.excess.culprits(&sampling.tree)).unwrap_or_default();
+        let culprits = evidence.map(|evidence| evidence.excess.culprits(tree)).unwrap_or_default();
         let stacks = evidence.into_iter().flat_map(|evidence| &evidence.waiting);
         // Without privilege, time in the kernel has no stack.
-        let has_callers = |context| !sampling.tree.names(sampling.tree.node_of(context)).is_empty();
+        let has_callers = |context| !tree.names(tree.node_of(context)).is_empty();
         let waiting = stacks.max_by_key(|&(&context, time)| (has_callers(context), time, context));
         let waiting = waiting.map_or(NONE, |(&context, _)| context);
         let is_divided = !culprits.is_empty()
-            && (activity == UNTRACED || is_parallel(trace, path_of(trace, &sampling.activities, location, activity)));
+            && (activity == UNTRACED || trace.role(path_of(trace, activities, location, activity)) == Role::Parallel);
         let shares = match is_divided {
             true => culprits.iter().map(|culprit| (culprit.node, culprit.share, culprit.hottest)).collect(),
             false => {
                 vec![(NONE, 1.0, culprits.first().filter(|most| most.share > 0.5).map_or(NONE, |most| most.hottest))]
             }
         };
-        let own_share = 1.0 - evidence.map_or(0.0, |evidence| evidence.excess.tracer_share(&sampling.tree));
+        let own_share = 1.0 - evidence.map_or(0.0, |evidence| evidence.excess.tracer_share(tree));
         for (node, share, hottest) in shares {
             let share = share * own_share;
             let next_call = if activity == UNTRACED && node == NONE { late_call } else { NONE };
             all.entry(Code { activity, node, next_call }).or_default().extend(delays.iter().map(|&(delay, cost)| {
-                Part { delay, cost: Cost { total: share * cost.total, direct: share * cost.direct }, hottest, waiting }
+                Part {
+                    delay,
+                    cost: Cost { total: share * cost.total, direct: share * cost.direct, ..cost },
+                    hottest,
+                    waiting,
+                }
             }));
         }
     }
     all
 }
 
-fn is_parallel(trace: &Trace, path: u32) -> bool {
-    path != NONE && trace.region(path).role == Role::Parallel
-}
-
 /// The location's call path that has most of an activity, or `NONE` for the time outside all regions.
-fn path_of(trace: &Trace, activities: &Activities<'_>, location: u32, activity: u32) -> u32 {
-    let totals = trace.timelines[location as usize].totals.iter();
+fn path_of(trace: &Trace, activities: &Activities, location: u32, activity: u32) -> u32 {
+    let totals = trace.summaries[location as usize].totals.iter();
     let own = totals.filter(|total| activity != UNTRACED && activities.of_path(total.path) == activity);
     // Of a call and the regions inside it, the call has the most inclusive time and the lowest number.
     own.max_by_key(|total| (total.inclusive, std::cmp::Reverse(total.path))).map_or(NONE, |total| total.path)
 }
 
 /// `parts` are those of one location. The figures that compare it with others are left at zero.
-fn describe(trace: &Trace, Sampling { tree, .. }: &Sampling<'_>, code: Code, path: u32, parts: &[Part]) -> RootCause {
+fn describe(Analysis { trace, tree, .. }: &Analysis, code: Code, path: u32, parts: &[Part]) -> RootCause {
     let costliest =
         |key: fn(&Part) -> u32| ranked(parts.iter().map(|part| (key(part), part.cost.total))).next().unwrap_or(NONE);
     let late_call = costliest(|part| part.delay.late_call);
@@ -134,7 +134,9 @@ fn describe(trace: &Trace, Sampling { tree, .. }: &Sampling<'_>, code: Code, pat
         cause.source = region.file.as_ref().map(|file| format!("{file}:{}", region.line));
         cause.is_mpi = region.kind == RegionKind::Mpi;
     }
+    let worst = parts.iter().map(|part| part.cost.worst).max_by(|one, other| one.0.total_cmp(&other.0));
     RootCause {
+        place: Place::new(trace, Some(parts[0].delay.location), worst.unwrap_or_default().1),
         seconds: total(parts),
         direct_seconds: parts.iter().map(|part| part.cost.direct / 1e9).sum(),
         late_call_path: trace.names(late_call),

@@ -3,9 +3,10 @@
 use super::cause::{Code, RootCause};
 use crate::{
     activities::UNTRACED,
-    report::sections::sampling::Sampling,
-    sampled::Pool,
-    trace::{NONE, SampleKind, Trace},
+    analysis::Analysis,
+    report::Place,
+    sampled::{Pool, Work},
+    trace::NONE,
     units::{ratio, seconds},
 };
 
@@ -15,17 +16,13 @@ const MIN_SHARE: f64 = 0.05;
 /// A function is a cause if it takes this share of the run longer on one worker than on the others.
 const MIN_EXTRA_SHARE: f64 = 0.05;
 
-pub fn find(trace: &Trace, sampling: &Sampling<'_>) -> Vec<RootCause> {
-    sampling.pools.iter().flat_map(|pool| of_pool(trace, sampling, pool)).collect()
-}
-
-fn of_pool(trace: &Trace, Sampling { tree, work, .. }: &Sampling<'_>, pool: &Pool) -> Vec<RootCause> {
+pub fn find(Analysis { trace, tree, .. }: &Analysis, work: &Work, pool: &Pool) -> Vec<RootCause> {
     let (run, size) = (seconds(trace.end - trace.start), pool.members.len() as f64);
     if pool.members.iter().map(|member| member.seconds).sum::<f64>() < MIN_SHARE * run {
         return vec![];
     }
     let time_in = |location: u32, node: u32| {
-        let own = work.samples[location as usize].iter().filter(|sample| sample.kind != SampleKind::Waiting);
+        let own = work.0[location as usize].iter();
         own.filter(|sample| tree.outwards(sample.node).any(|outer| outer == node))
             .map(|sample| sample.seconds)
             .sum::<f64>()
@@ -42,6 +39,7 @@ fn of_pool(trace: &Trace, Sampling { tree, work, .. }: &Sampling<'_>, pool: &Poo
                 direct_seconds: culprit.share * member.seconds,
                 extra_seconds: own - ratio(sum - own, size - 1.0),
                 gain_seconds: (own - sum / size).max(0.0),
+                place: Place::new(trace, Some(member.location), member.worst.1),
                 ..cause.waited_for_in(trace, tree, member.master_context)
             });
         }

@@ -7,12 +7,15 @@ mod work_times;
 
 pub use cause::RootCause;
 
-use super::sampling::Sampling;
-use crate::{analysis::Analysis, units::longest_first};
+use crate::{
+    analysis::Analysis,
+    sampled::{Pool, Work},
+    units::longest_first,
+};
 
-pub fn compute(analysis: &Analysis, sampling: &Sampling<'_>) -> Vec<RootCause> {
-    let mut all = from_delays::find(analysis, sampling);
-    all.extend(from_pools::find(&analysis.trace, sampling));
+pub fn compute(analysis: &Analysis, work: &Work, pools: &[Pool]) -> Vec<RootCause> {
+    let mut all = from_delays::find(analysis);
+    all.extend(pools.iter().flat_map(|pool| from_pools::find(analysis, work, pool)));
     all.retain(|cause| cause.seconds > 0.0);
     longest_first(&mut all, |cause| cause.seconds);
     all

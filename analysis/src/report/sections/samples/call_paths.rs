@@ -69,11 +69,9 @@ pub fn top_down(trace: &Trace, selection: &Selection) -> Vec<SampledPath> {
 
 pub fn mpi_calls(trace: &Trace, tree: &CallTree<'_>) -> Vec<SampledMpiCall> {
     let mut by_context = IndexMap::<(u32, u32), Sum>::new();
-    for timeline in &trace.timelines {
-        for sample in &timeline.samples {
-            let Some(call) = trace.mpi_call(timeline.path_at(sample)) else { continue };
-            *by_context.entry((trace.paths.get(call).region, sample.context)).or_default() += sample.into();
-        }
+    for sample in trace.selected().flat_map(|(_, summary)| &summary.samples) {
+        let Some(call) = trace.mpi_call(sample.path) else { continue };
+        *by_context.entry((trace.paths.get(call).region, sample.context)).or_default() += sample.into();
     }
     let mut sums = IndexMap::<_, Sum>::new();
     for ((region, context), sum) in by_context {

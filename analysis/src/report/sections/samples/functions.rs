@@ -86,8 +86,7 @@ pub fn compute(trace: &Trace, selection: &Selection, running_seconds: f64) -> Ve
                 *totals.callers.entry(caller.function).or_default() += sum.seconds();
             }
         }
-        let rank = trace.process(*location);
-        let place = (rank, location - trace.definitions.processes[rank as usize].locations.start);
+        let place = (trace.process(*location), trace.thread(*location));
         for (function, (exclusive, inclusive, _)) in own {
             let totals = all.entry(function).or_default();
             totals.exclusive.add(place, exclusive);

@@ -9,8 +9,11 @@ pub use call_paths::{SampledMpiCall, SampledPath};
 pub use functions::{Caller, SampledFunction, ThreadSpread};
 pub use places::{SampledLibrary, SampledLine};
 
-use super::sampling::Sampling;
-use crate::{analysis::Analysis, trace::SampleKind, units::ratio};
+use crate::{
+    analysis::Analysis,
+    trace::{ALWAYS, SampleKind},
+    units::ratio,
+};
 use selection::Selection;
 use serde::Serialize;
 
@@ -46,7 +49,7 @@ impl Samples {
     }
 }
 
-pub fn compute(Analysis { trace, .. }: &Analysis, sampling: &Sampling<'_>) -> Option<Samples> {
+pub fn compute(Analysis { trace, tree, .. }: &Analysis) -> Option<Samples> {
     let selection = &Selection::new(trace);
     let total = selection.threads.iter().flat_map(|(_, own)| own.values()).copied().reduce(|sum, more| sum + more)?;
     let [running_seconds, blocked_seconds, waiting_seconds] = SampleKind::ALL.map(|kind| total.of(kind));
@@ -60,8 +63,9 @@ pub fn compute(Analysis { trace, .. }: &Analysis, sampling: &Sampling<'_>) -> Op
             100.0 * ratio(library.unnamed_seconds, running_seconds)
         )
     });
-    let counted: f64 =
-        trace.definitions.locations.iter().map(|location| location.scheduling.running as f64 / 1e9).sum();
+    // The scheduler's counts are for the whole run.
+    let scheduling = trace.selected().map(|(location, _)| &trace.definitions.locations[location as usize].scheduling);
+    let counted: f64 = scheduling.filter(|_| trace.filter.time == ALWAYS).map(|own| own.running as f64 / 1e9).sum();
     let is_patchy =
         running_seconds < MIN_COVERAGE * counted && counted >= MIN_RUNNING_SECONDS * selection.threads.len() as f64;
     let coverage = is_patchy.then(|| {
@@ -76,7 +80,7 @@ pub fn compute(Analysis { trace, .. }: &Analysis, sampling: &Sampling<'_>) -> Op
         functions: functions::compute(trace, selection, running_seconds),
         lines: places::lines(trace, selection),
         call_paths: call_paths::top_down(trace, selection),
-        mpi_calls: call_paths::mpi_calls(trace, &sampling.tree),
+        mpi_calls: call_paths::mpi_calls(trace, tree),
         notes: stripped.chain(coverage).collect(),
         libraries,
     })

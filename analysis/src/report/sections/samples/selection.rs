@@ -1,6 +1,6 @@
 //! Chooses the samples that go into the profile, and adds them up by thread and stack.
 
-use crate::trace::{Sample, SampleKind, Trace};
+use crate::trace::{SampleKind, SampleSum, Trace};
 use rustc_hash::FxHashMap;
 use std::ops::{Add, AddAssign};
 
@@ -24,10 +24,10 @@ impl Sum {
     }
 }
 
-impl From<&Sample> for Sum {
-    fn from(sample: &Sample) -> Self {
+impl From<&SampleSum> for Sum {
+    fn from(sample: &SampleSum) -> Self {
         Self {
-            samples: 1,
+            samples: sample.count,
             seconds: SampleKind::ALL.map(|kind| if kind == sample.kind { sample.seconds() } else { 0.0 }),
         }
     }
@@ -55,12 +55,12 @@ pub struct Selection {
 
 impl Selection {
     pub fn new(trace: &Trace) -> Self {
-        let threads = trace.all().map(|(location, timeline)| {
-            let total = timeline.samples.iter().fold(Sum::default(), |sum, sample| sum + sample.into());
-            let is_active = trace.definitions.processes[trace.process(location) as usize].locations.start == location
+        let threads = trace.selected().map(|(location, summary)| {
+            let total = summary.samples.iter().fold(Sum::default(), |sum, sample| sum + sample.into());
+            let is_active = trace.thread(location) == 0
                 || total.seconds() - total.of(SampleKind::Waiting) >= MIN_ACTIVE_SHARE * total.seconds();
             let mut sums = FxHashMap::<u32, Sum>::default();
-            for sample in timeline.samples.iter().filter(|sample| is_active || sample.kind != SampleKind::Waiting) {
+            for sample in summary.samples.iter().filter(|sample| is_active || sample.kind != SampleKind::Waiting) {
                 *sums.entry(sample.context).or_default() += sample.into();
             }
             (location, sums)

@@ -1,0 +1,182 @@
+//! How each of a location's episodes is divided, kept so that later costs can be divided in the same way.
+
+use super::{
+    costs::{Cost, Costs},
+    episodes::{Episode, Episodes},
+};
+use crate::{
+    activities::Activities,
+    cursors::Cursors,
+    history::{Answer, Times},
+    sampled::CallTree,
+    trace::{NONE, Trace},
+};
+use std::ops::Range;
+
+pub struct Entry {
+    /// When the two locations were last synchronised.
+    since: i64,
+    /// The late location's episodes that have a share, as far as they are kept, their whole length, and that share.
+    pub earlier: Range<u32>,
+    pub earlier_length: i64,
+    pub passed_share: f64,
+    /// An index into `Costs::delays` for the share of those that are not kept. `NONE` until it is needed.
+    pub main_cause: u32,
+    /// The activity that has the largest share.
+    pub main_activity: u32,
+    /// What later episodes have passed on to this one.
+    pub received: f64,
+    /// How many items it has in each of the ledger's other two lists.
+    shares: u32,
+    samples: u32,
+}
+
+/// A sample of either location in an activity that took the late one longer.
+struct Weighted {
+    activity: u32,
+    node: u32,
+    /// Per nanosecond of cost. It is negative for the waiting location.
+    weight: f64,
+    count: u64,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub entries: Vec<Entry>,
+    /// The number of entries whose own length has been charged.
+    pub charged: usize,
+    /// The activities among which each entry divides the cost that it does not pass on.
+    shares: Vec<(u32, f64)>,
+    samples: Vec<Weighted>,
+    /// The evidence that does not depend on the costs.
+    costs: Costs,
+}
+
+/// What the waiting location and the late one did from `since` until the late one's arrival.
+pub struct Comparison<'a> {
+    pub episode: &'a Episode,
+    pub since: i64,
+    /// The waiting location's, then the late one's.
+    pub episodes: [&'a Episodes; 2],
+    pub waiting: Answer<'a>,
+    pub late: Answer<'a>,
+}
+
+impl Comparison<'_> {
+    /// The late location's episodes that have a share, and how much longer it has waited than the other.
+    #[inline]
+    fn earlier(&self, cursors: &Cursors) -> (Range<usize>, i64) {
+        let ([own, others], span) = (self.episodes, (self.since, self.episode.arrival));
+        // If both have waited for a third, only the difference makes one of them late.
+        let longer = self.late.waited - (self.waiting.waited - self.episode.length).max(0);
+        if longer <= 0 {
+            return (0..0, 0);
+        }
+        let earlier = others.between(cursors, span);
+        // The waits that both have had are not to blame, if later ones explain the difference.
+        let last = own.all[own.between(cursors, span)].last();
+        let later = last.map(|last| others.mostly_after(earlier.clone(), last.arrival));
+        let earlier = later.filter(|later| others.length(later.clone()) > longer / 2).unwrap_or(earlier);
+        (earlier.clone(), if earlier.is_empty() { 0 } else { longer })
+    }
+}
+
+impl Ledger {
+    /// Adds the entry for the next episode.
+    #[inline]
+    pub fn divide(
+        &mut self,
+        trace: &Trace,
+        activities: &Activities,
+        tree: &CallTree<'_>,
+        (times, cursors): (&mut Times, &Cursors),
+        comparison: Comparison<'_>,
+    ) {
+        let Comparison { episode, since, ref waiting, ref late, .. } = comparison;
+        let (shares, samples) = (self.shares.len(), self.samples.len());
+        late.times.iter().for_each(|&(activity, time)| times.add(activity, time));
+        waiting.times.iter().for_each(|&(activity, time)| times.add(activity, -time));
+        let longer: f64 = times.iter().map(|(_, time)| time.max(0) as f64).sum();
+        if longer > 0.0 {
+            self.shares
+                .extend(times.iter().filter(|it| it.1 > 0).map(|(activity, time)| (activity, time as f64 / longer)));
+            // Each nanosecond of excess in this interval has the same cost.
+            for (answer, rate) in [(late, 1e-9 / longer), (waiting, -1e-9 / longer)] {
+                let work = answer.samples.iter().filter(|seen| seen.worked > 0 && times.get(seen.activity) > 0);
+                self.samples.extend(work.map(|seen| Weighted {
+                    activity: seen.activity,
+                    node: tree.node_of(seen.context),
+                    weight: rate * seen.worked as f64,
+                    count: if rate > 0.0 { seen.count } else { 0 },
+                }));
+            }
+            for seen in waiting.samples.iter().filter(|seen| seen.time >= episode.start) {
+                let (activity, _) = times.iter().max_by_key(|&(_, time)| time).unwrap_or_default();
+                let evidence = self.costs.evidence.entry(episode.delay(activity).evidence_key()).or_default();
+                *evidence.waiting.entry(seen.context).or_default() += seen.length;
+            }
+        } else {
+            // Only clocks that disagree can hide the delay. It is charged to the code around the late call.
+            self.shares.push((activities.of_path(trace.paths.outwards(episode.late_call).nth(1).unwrap_or(NONE)), 1.0));
+        }
+        times.clear();
+        let (earlier, waited) = comparison.earlier(cursors);
+        self.entries.push(Entry {
+            since,
+            earlier: earlier.start as u32..earlier.end as u32,
+            earlier_length: comparison.episodes[1].length(earlier),
+            passed_share: if waited > 0 { waited as f64 / (waited as f64 + longer) } else { 0.0 },
+            main_cause: NONE,
+            main_activity: self.shares[shares..]
+                .iter()
+                .max_by(|one, other| one.1.total_cmp(&other.1))
+                .map_or(NONE, |it| it.0),
+            received: 0.0,
+            shares: (self.shares.len() - shares) as u32,
+            samples: (self.samples.len() - samples) as u32,
+        });
+    }
+
+    /// Charges what the entries have received, and the new ones' own lengths if those count.
+    pub fn charge(&mut self, episodes: &Episodes, counts_own: bool) -> Costs {
+        let (mut costs, mut all_shares, mut all_samples) =
+            (std::mem::take(&mut self.costs), &self.shares[..], &mut self.samples[..]);
+        for (nth, (episode, entry)) in episodes.all.iter().zip(&mut self.entries).enumerate() {
+            let shares = all_shares.split_off(..entry.shares as usize).unwrap_or_default();
+            let samples = all_samples.split_off_mut(..entry.samples as usize).unwrap_or_default();
+            let own = if nth >= self.charged && counts_own { episode.length as f64 } else { 0.0 };
+            let [total, direct] =
+                [own + std::mem::take(&mut entry.received), own].map(|cost| cost * (1.0 - entry.passed_share));
+            // Less than a nanosecond is what rounding has left of the rates.
+            if own == 0.0 && total < 1.0 {
+                continue;
+            }
+            for &(activity, share) in shares {
+                let cost = Cost {
+                    total: share * total,
+                    direct: share * direct,
+                    worst: (share * total, (entry.since, episode.arrival)),
+                };
+                costs.delays.entry(episode.delay(activity)).or_default().add(cost);
+            }
+            for sample in samples.iter_mut().filter(|_| total > 0.0) {
+                let evidence = costs.evidence.entry(episode.delay(sample.activity).evidence_key()).or_default();
+                evidence.excess.add(sample.node, sample.weight * total, std::mem::take(&mut sample.count));
+            }
+        }
+        self.charged = self.entries.len();
+        costs
+    }
+
+    /// Drops the first `count` entries. `dropped` says for each of the others how many its late location drops.
+    pub fn forget(&mut self, count: usize, dropped: impl Iterator<Item = u32>) {
+        let sum = |(shares, samples), entry: Entry| (shares + entry.shares as usize, samples + entry.samples as usize);
+        let (shares, samples) = self.entries.drain(..count).fold((0, 0), sum);
+        self.shares.drain(..shares);
+        self.samples.drain(..samples);
+        self.charged = self.entries.len();
+        for (Entry { earlier, .. }, dropped) in self.entries.iter_mut().zip(dropped) {
+            *earlier = earlier.start.saturating_sub(dropped)..earlier.end.saturating_sub(dropped);
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Turns one location's OTF2 events into visits, samples and operations, which a [`Sink`] receives. Every pass over an
+//! archive uses this. It remembers only the open regions and requests.
+
+mod attributes;
+mod in_progress;
+mod mpi;
+mod polls;
+mod reader;
+mod regions;
+mod sink;
+
+pub use attributes::Attributes;
+pub use reader::Reader;
+pub use sink::{Note, Sink};

@@ -1,0 +1,127 @@
+//! Enter and Leave, and the operations that OpenMP's regions stand for.
+
+use super::{
+    in_progress::{Part, Slot},
+    reader::Reader,
+    sink::{Note, Sink},
+};
+use crate::trace::{Barrier, Call, CallPath, NONE, Parallel, RegionKind, Role, Visit, What};
+use rtrace_otf2::read::Attributes;
+use std::sync::Arc;
+
+/// An open region.
+#[derive(Clone)]
+pub struct Frame {
+    pub start: i64,
+    pub path: u32,
+    region: u32,
+    pub is_mpi: bool,
+    role: Role,
+    /// Where its operations begin in `Reader::links`.
+    first_link: u32,
+    /// The operation of a barrier, or of a parallel region that has had no barrier yet. Else `NONE`.
+    slot: Slot,
+    /// `None` as long as it has sent or received no message.
+    pub has_large_message: Option<bool>,
+    /// If it is a poll, it was successful.
+    pub has_record: bool,
+    /// For a fold of polls, the nanoseconds inside its calls.
+    poll_time: Option<u64>,
+    pub polls: Option<Arc<Vec<Visit>>>,
+}
+
+impl Reader<'_> {
+    #[inline(always)]
+    pub(super) fn enter(&mut self, sink: &mut impl Sink, number: u32, attributes: Attributes<'_>) {
+        let (region, attributes) = (&self.definitions.regions[number as usize], &self.attributes.read(attributes));
+        let site = attributes.caller.map_or(NONE, |site| site as u32);
+        let path = sink.path(CallPath { parent: self.open_path(), region: number, site });
+        sink.enter(self.now, path, region, attributes);
+        self.begin_or_end_task_in_barrier(region.role, true);
+        let (first_link, poll_time) = (self.links.len() as u32, attributes.poll_time);
+        let slot = match region.role {
+            Role::Parallel | Role::TeamBarrier => self.post_openmp(number, region.role),
+            _ => NONE,
+        };
+        self.frames.push(Frame {
+            start: self.now,
+            path,
+            region: number,
+            is_mpi: region.kind == RegionKind::Mpi,
+            role: region.role,
+            first_link,
+            slot,
+            has_large_message: None,
+            has_record: false,
+            poll_time,
+            polls: None,
+        });
+    }
+
+    #[inline(always)]
+    pub(super) fn leave(&mut self, sink: &mut impl Sink) {
+        let Some(frame) = self.frames.pop() else { return };
+        let region = &self.definitions.regions[frame.region as usize];
+        let visit = Visit { start: frame.start, end: self.now, path: frame.path };
+        sink.leave(visit, self.open_path(), region);
+        if frame.is_mpi {
+            self.polls.leave_mpi_call(visit, region.role, frame.has_record, frame.poll_time);
+        } else if region.kind != RegionKind::Overhead {
+            self.polls.leave_function();
+        }
+        self.begin_or_end_task_in_barrier(region.role, false);
+        if frame.role == Role::Parallel && frame.slot != NONE {
+            self.abandon(sink, frame.slot);
+        }
+        if self.links.len() > frame.first_link as usize {
+            self.end_call(sink, frame, visit);
+        }
+    }
+
+    #[inline]
+    fn end_call(&mut self, sink: &mut impl Sink, frame: Frame, visit: Visit) {
+        let (first, is_small) = (frame.first_link as usize, frame.has_large_message == Some(false));
+        if is_small {
+            sink.note(self.now, Note::SmallCall(visit.span()));
+        } else if let (None, (slot, Part::Posts)) = (frame.has_large_message, self.links[first]) {
+            self.in_progress.get(slot).into_iter().for_each(|entry| entry.owns_posting = true);
+        }
+        let call = Call { is_small, polls: frame.polls, ..visit.into() };
+        for nth in first..self.links.len() {
+            let (slot, part) = self.links[nth];
+            self.fill(sink, slot, part, &call);
+        }
+        self.links.truncate(first);
+    }
+
+    #[cold]
+    fn post_openmp(&mut self, region: u32, role: Role) -> Slot {
+        let outer = self.frames.iter_mut().rfind(|frame| frame.role == Role::Parallel);
+        let (what, part) = if role == Role::Parallel {
+            (What::Parallel(Parallel { construct: region, is_outermost: outer.is_none() }), Part::Posts)
+        } else {
+            let construct = outer.as_ref().map_or(NONE, |frame| frame.region);
+            let unfinished = outer.map(|frame| std::mem::replace(&mut frame.slot, NONE)).filter(|&slot| slot != NONE);
+            self.links.extend(unfinished.map(|slot| (slot, Part::Completes)));
+            (What::Barrier(Barrier { construct, idle_since: self.now, longest_pause: (0, 0) }), Part::Both)
+        };
+        let slot = self.post(what);
+        self.links.push((slot, part));
+        slot
+    }
+
+    /// A region with `role` begins or ends in the innermost open one.
+    #[inline(always)]
+    fn begin_or_end_task_in_barrier(&mut self, role: Role, begins: bool) {
+        if let Some(&Frame { role: Role::TeamBarrier, slot, .. }) = self.frames.last()
+            && !matches!(role, Role::Preempted | Role::Blocked)
+            && let Some(What::Barrier(barrier)) = self.in_progress.get(slot).map(|entry| &mut entry.operation.what)
+        {
+            let (start, end) = barrier.longest_pause;
+            if begins && self.now - barrier.idle_since > end - start {
+                barrier.longest_pause = (barrier.idle_since, self.now);
+            }
+            barrier.idle_since = self.now;
+        }
+    }
+}
