@@ -9,6 +9,7 @@ use std::{
     ffi::{OsStr, c_int, c_void},
     mem::ManuallyDrop,
     ptr::null_mut,
+    time::Duration,
 };
 
 /// A pointer or an `int`, depending on the library. Both are passed in the same way.
@@ -23,6 +24,7 @@ const FUNNELED: c_int = 1;
 const MPICH: (Handle, Handle) = (0x4400_0000, 0x4c00_010d);
 /// MPI's counts and offsets are `int`s, so more than this is sent in several calls.
 const MAX_CALL_BYTES: usize = 1 << 30;
+const PAUSE_BEFORE_END: Duration = Duration::from_millis(300);
 
 pub struct Mpi {
     /// It is never unloaded, since its threads and exit handlers may outlive `MPI_Finalize`.
@@ -56,7 +58,7 @@ impl Mpi {
             check(self.library.get::<Query>(b"MPI_Comm_rank")?(self.world, &raw mut rank))?;
             check(self.library.get::<Query>(b"MPI_Comm_size")?(self.world, &raw mut size))?;
         }
-        Ok(World { rank: rank as usize, size: size as usize, transport: Some(Box::new(Started(self))) })
+        Ok(World { rank: rank as usize, size: size as usize, transport: Some(Box::new(Started(self, size as usize))) })
     }
 
     /// Sends `parts[n]` to process `n`, and receives `lengths[n]` bytes from it.
@@ -96,7 +98,8 @@ fn check(code: c_int) -> Result<()> {
     Ok(())
 }
 
-struct Started(Mpi);
+/// It has the number of processes.
+struct Started(Mpi, usize);
 
 impl Transport for Started {
     fn exchange(&self, parts: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
@@ -125,6 +128,10 @@ impl Drop for Started {
     fn drop(&mut self) {
         // After a panic the others are in another call. Leaving without `MPI_Finalize` makes the launcher end them.
         if !std::thread::panicking() {
+            // MPICH 4.0 on UCX's TCP hangs if a process is in another MPI call while one begins to finalise. So all meet,
+            // and give each other time to leave that call.
+            _ = self.exchange(vec![vec![]; self.1]);
+            std::thread::sleep(if self.0.world == MPICH.0 { PAUSE_BEFORE_END } else { Duration::ZERO });
             // SAFETY: MPI is initialised, and no call follows this one.
             _ = unsafe { self.0.library.get::<unsafe extern "C" fn() -> c_int>(b"MPI_Finalize").map(|call| call()) };
         }

@@ -37,7 +37,7 @@ enum Task {
         /// Run only the tests whose names contain one of these
         names: Vec<String>,
     },
-    /// Run rustfmt, clippy, ruff and ESLint, with warnings denied
+    /// Run rustfmt, clippy, ruff, and Prettier, ESLint and TypeScript, with warnings denied
     Lint,
     /// Make a tarball and a .deb in target/dist; needs micromamba
     Dist,
@@ -137,8 +137,13 @@ fn lint(project: &Project) -> Result<()> {
         cmd!(shell, "{pip} install --quiet ruff~=0.12.0").run()?;
     }
     cmd!(shell, "{tools}/bin/ruff check --no-cache examples interpreters tests").run()?;
-    // The default formatter needs packages that Debian only recommends. A Node.js from another source than Debian
-    // finds Debian's modules only through NODE_PATH.
-    let eslint = cmd!(shell, "eslint --format unix --ignore-pattern '**/d3/' analysis/src/page");
-    Ok(eslint.env("NODE_PATH", "/usr/share/nodejs").run()?)
+    lint_viewer(project)
+}
+
+fn lint_viewer(project: &Project) -> Result<()> {
+    let (shell, modules) = (&project.shell, packages::install_node_modules(project)?);
+    let _folder = shell.push_dir("analysis/src/viewer/page");
+    cmd!(shell, "{modules}/.bin/prettier --check .").run()?;
+    cmd!(shell, "{modules}/.bin/eslint --max-warnings 0 .").env("NODE_PATH", &modules).run()?;
+    Ok(cmd!(shell, "{modules}/.bin/tsc --project jsconfig.json").run()?)
 }

@@ -1,4 +1,4 @@
-//! Installs what each task needs: Debian packages, Python wheels and conda environments.
+//! Installs what each task needs: Debian packages, Python wheels, Node.js modules and conda environments.
 
 use crate::project::Project;
 use anyhow::{Context, Result};
@@ -44,9 +44,12 @@ pub const TEST: &[&str] = &[
     "systemtap-sdt-dev",
     "tmux",
 ];
-pub const LINT: &[&str] = &["eslint", "python3-venv"];
+pub const LINT: &[&str] = &["python3-venv"];
+const NODE_MODULES: [&str; 5] = ["eslint@~9.39", "@eslint/js@~9.39", "globals@16", "prettier@~3.6", "typescript@~5.9"];
 pub const BENCH: &[&str] = &[
     "bpftrace",
+    "chromium",
+    "chromium-driver",
     "default-jdk-headless",
     "eztrace",
     "g++",
@@ -59,6 +62,7 @@ pub const BENCH: &[&str] = &[
     "libstarpu-dev",
     "linux-perf",
     "mpich",
+    "python3-selenium",
     "python3.11-dbg",
     "quantum-espresso",
     "quantum-espresso-data",
@@ -86,7 +90,8 @@ pub fn install(project: &Project, lists: &[&[&str]]) -> Result<()> {
 }
 
 /// Packages from PyPI, for Debian's Python. The tests need none of their dependencies.
-const WHEELS: &[&str] = &["mpi4py==4.1.2", "perfetto==0.59.1", "protobuf~=6.33", "pyarrow==27.0.0", "systemds==3.4.0"];
+const WHEELS: &[&str] =
+    &["duckdb==2.0.1", "mpi4py==4.1.2", "perfetto==0.59.1", "protobuf~=6.33", "pyarrow==27.0.0", "systemds==3.4.0"];
 const INTEL_MPI: &[&str] = &["impi-rt==2021.19.3", "impi-devel==2021.19.0"];
 const ENVIRONMENTS: [(&str, &str); 8] = [
     ("openmpi", "openmpi=5"),
@@ -146,4 +151,18 @@ pub fn conda_environment(project: &Project, name: &str, package: &str) -> Result
 pub fn install_conda(project: &Project) -> Result<PathBuf> {
     ENVIRONMENTS.iter().try_for_each(|(name, package)| conda_environment(project, name, package).map(drop))?;
     Ok(project.target.join("conda"))
+}
+
+/// Returns the folder `node_modules`. A Node.js that does not come from Debian may conflict with Debian's npm.
+pub fn install_node_modules(project: &Project) -> Result<PathBuf> {
+    let (shell, folder) = (&project.shell, project.target.join("js"));
+    if cmd!(shell, "npm --version").quiet().ignore_stdout().run().is_err() {
+        install(project, &[&["npm"]])?;
+    }
+    if !folder.join("node_modules/.bin/tsc").exists() {
+        cmd!(shell, "npm install --silent --no-audit --no-fund --ignore-scripts --prefix {folder}")
+            .args(NODE_MODULES)
+            .run()?;
+    }
+    Ok(folder.join("node_modules"))
 }

@@ -1,4 +1,4 @@
-//! A location's latest waits, and the times at which it has met other locations.
+//! The waits of a location that are kept, and the times at which it has met other locations.
 
 use super::costs::Delay;
 use crate::{
@@ -23,7 +23,7 @@ pub struct Episode {
     /// When the late call was entered. It never decreases along a location, even if the clocks disagree.
     pub arrival: i64,
     pub length: i64,
-    /// The lengths of this episode and of all earlier ones of the location.
+    /// The lengths of this episode and of all earlier ones that are kept.
     waited: i64,
     pub late: u32,
     pub late_call: u32,
@@ -73,6 +73,29 @@ impl Episodes {
         }
     }
 
+    /// Chooses about `count` episodes to keep. A later wait can owe much to one only if that is long for its age. Returns
+    /// how many of the first `n` are chosen.
+    pub fn choose(&self, count: usize) -> Vec<u32> {
+        let now = self.all.last().map_or(0, |last| last.arrival);
+        let weights: Vec<_> = self.all.iter().map(|it| it.length as f32 / (now - it.arrival) as f32).collect();
+        let surplus = weights.len().saturating_sub(count).checked_sub(1);
+        let least = surplus.map_or(-1.0, |nth| *weights.clone().select_nth_unstable_by(nth, f32::total_cmp).1);
+        let counts = weights.iter().scan(0, |kept, &weight| {
+            *kept += u32::from(weight > least || weight == f32::INFINITY);
+            Some(*kept)
+        });
+        [0].into_iter().chain(counts).collect()
+    }
+
+    pub fn retain(&mut self, is_kept: impl Fn(usize) -> bool) {
+        let (mut numbers, mut waited) = (0.., 0i64);
+        self.all.retain(|_| numbers.next().is_some_and(&is_kept));
+        for episode in &mut self.all {
+            waited = waited.wrapping_add(episode.length);
+            episode.waited = waited;
+        }
+    }
+
     pub fn forget_meetings(&mut self) {
         if self.arrivals.len() > 2 * KEPT_CAUSES {
             let mut latest: Vec<_> = self.arrivals.values().map(|times| times.last().copied()).collect();
@@ -115,11 +138,11 @@ impl Episodes {
 #[inline]
 pub fn last_synchronisation(all: &[Episodes], cursors: &Cursors, [one, other]: [u32; 2], time: i64) -> Option<i64> {
     let until = |times: &'_ [i64]| cursors.partition_point(times, |&at| at <= time);
-    let direct = [(one, other), (other, one)].into_iter().filter_map(|(waiter, cause)| {
+    let waited = |waiter: u32, cause: u32| {
         let times = all[waiter as usize].arrivals.get(&cause)?;
         times[..until(times)].last().copied()
-    });
-    let direct = direct.max();
+    };
+    let direct = waited(one, other).max(waited(other, one));
     let [own, others] = [one, other].map(|location| &all[location as usize].synchronised);
     let mut later = own[..until(own)].iter().rev().take(MAX_GROUPS).take_while(|&&time| Some(time) > direct);
     later.find(|&time| others.get(cursors.partition_point(others, |at| at < time)) == Some(time)).copied().or(direct)

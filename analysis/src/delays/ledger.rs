@@ -32,6 +32,7 @@ pub struct Entry {
 }
 
 /// A sample of either location in an activity that took the late one longer.
+#[derive(Clone, Copy)]
 struct Weighted {
     activity: u32,
     node: u32,
@@ -98,10 +99,11 @@ impl Ledger {
         waiting.times.iter().for_each(|&(activity, time)| times.add(activity, -time));
         let longer: f64 = times.iter().map(|(_, time)| time.max(0) as f64).sum();
         if longer > 0.0 {
+            let scale = 1.0 / longer;
             self.shares
-                .extend(times.iter().filter(|it| it.1 > 0).map(|(activity, time)| (activity, time as f64 / longer)));
+                .extend(times.iter().filter(|it| it.1 > 0).map(|(activity, time)| (activity, time as f64 * scale)));
             // Each nanosecond of excess in this interval has the same cost.
-            for (answer, rate) in [(late, 1e-9 / longer), (waiting, -1e-9 / longer)] {
+            for (answer, rate) in [(late, 1e-9 * scale), (waiting, -1e-9 * scale)] {
                 let work = answer.samples.iter().filter(|seen| seen.worked > 0 && times.get(seen.activity) > 0);
                 self.samples.extend(work.map(|seen| Weighted {
                     activity: seen.activity,
@@ -141,6 +143,9 @@ impl Ledger {
     pub fn charge(&mut self, episodes: &Episodes, counts_own: bool) -> Costs {
         let (mut costs, mut all_shares, mut all_samples) =
             (std::mem::take(&mut self.costs), &self.shares[..], &mut self.samples[..]);
+        // Where the latest cost of each activity has gone, which saves most lookups.
+        const RECENT: usize = 16;
+        let mut recent = [0; RECENT];
         for (nth, (episode, entry)) in episodes.all.iter().zip(&mut self.entries).enumerate() {
             let shares = all_shares.split_off(..entry.shares as usize).unwrap_or_default();
             let samples = all_samples.split_off_mut(..entry.samples as usize).unwrap_or_default();
@@ -157,7 +162,15 @@ impl Ledger {
                     direct: share * direct,
                     worst: (share * total, (entry.since, episode.arrival)),
                 };
-                costs.delays.entry(episode.delay(activity)).or_default().add(cost);
+                let (delay, known) = (episode.delay(activity), &mut recent[activity as usize % RECENT]);
+                match costs.delays.get_index_mut(*known) {
+                    Some((key, sum)) if *key == delay => sum.add(cost),
+                    _ => {
+                        let entry = costs.delays.entry(delay);
+                        *known = entry.index();
+                        entry.or_default().add(cost);
+                    }
+                }
             }
             for sample in samples.iter_mut().filter(|_| total > 0.0) {
                 let evidence = costs.evidence.entry(episode.delay(sample.activity).evidence_key()).or_default();
@@ -168,15 +181,19 @@ impl Ledger {
         costs
     }
 
-    /// Drops the first `count` entries. `dropped` says for each of the others how many its late location drops.
-    pub fn forget(&mut self, count: usize, dropped: impl Iterator<Item = u32>) {
-        let sum = |(shares, samples), entry: Entry| (shares + entry.shares as usize, samples + entry.samples as usize);
-        let (shares, samples) = self.entries.drain(..count).fold((0, 0), sum);
-        self.shares.drain(..shares);
-        self.samples.drain(..samples);
+    /// `counts` has, for each entry that is kept, what `Episodes::choose` has returned for its late location.
+    pub fn retain<'a>(&mut self, is_kept: impl Fn(usize) -> bool, mut counts: impl Iterator<Item = &'a [u32]>) {
+        let (shares, samples) = (std::mem::take(&mut self.shares), std::mem::take(&mut self.samples));
+        let (mut shares, mut samples, mut numbers) = (&shares[..], &samples[..], 0..);
+        self.entries.retain_mut(|entry| {
+            let own = shares.split_off(..entry.shares as usize).zip(samples.split_off(..entry.samples as usize));
+            let counts = numbers.next().filter(|&nth| is_kept(nth)).and_then(|_| counts.next());
+            let Some(((shares, samples), counts)) = own.zip(counts) else { return false };
+            self.shares.extend_from_slice(shares);
+            self.samples.extend_from_slice(samples);
+            entry.earlier = counts[entry.earlier.start as usize]..counts[entry.earlier.end as usize];
+            true
+        });
         self.charged = self.entries.len();
-        for (Entry { earlier, .. }, dropped) in self.entries.iter_mut().zip(dropped) {
-            *earlier = earlier.start.saturating_sub(dropped)..earlier.end.saturating_sub(dropped);
-        }
     }
 }

@@ -5,7 +5,8 @@
 //! wait is divided between these in proportion. The share of the late thread's own waits is passed on to their causes
 //! in the same way, so the costs add up to the total waiting time.
 //!
-//! Only each location's latest waits are kept. What would be passed on to an earlier one goes to its main cause.
+//! Only some of a location's waits are kept: those that are long for their age. What would be passed on to another one
+//! goes to its main cause.
 
 mod costs;
 mod episodes;
@@ -16,10 +17,10 @@ pub use costs::{Cost, Costs, Delay};
 use crate::{
     activities::Activities,
     cursors::Cursors,
-    history::{Answers, Times},
+    history::{Answers, Question, Times},
     sampled::CallTree,
     survey::{Limits, Plan},
-    trace::{NONE, Span, Trace},
+    trace::{NONE, Trace},
     waits::Released,
 };
 use episodes::Episodes;
@@ -52,12 +53,12 @@ impl<'a> Delays<'a> {
     ) -> Self {
         let count = trace.summaries.len();
         let (episodes, ledgers) = (0..count).map(|_| Default::default()).unzip();
-        let kept = (limits.kept_episodes / count.max(1)).clamp(16, 4096);
+        let kept = (limits.kept_episodes / count.max(1)).clamp(limits.kept_episodes.min(32), 1024);
         Self { trace, plan, activities, tree, episodes, ledgers, questions: vec![], kept, costs: Costs::default() }
     }
 
-    /// Takes each location's next waits. Returns, by location, the spans for which `add` then needs the answers.
-    pub fn ask(&mut self, released: &[Released]) -> Vec<Vec<Span>> {
+    /// Takes each location's next waits. Returns, by location, the questions to which `add` then needs the answers.
+    pub fn ask(&mut self, released: &[Released]) -> Vec<Vec<Question>> {
         let (trace, plan) = (self.trace, self.plan);
         self.episodes.par_iter_mut().zip(released).for_each(|(own, released)| own.add(trace, released));
         let all = &self.episodes;
@@ -69,19 +70,17 @@ impl<'a> Delays<'a> {
                     let starts = pair.map(|location| plan.processes[trace.process(location) as usize].working_time.0);
                     Some(starts[0].min(starts[1])).filter(|&start| start <= episode.start).unwrap_or(trace.start)
                 };
-                (
-                    episodes::last_synchronisation(all, cursors, pair, episode.start).unwrap_or_else(first),
-                    episode.arrival,
-                )
+                let since = episodes::last_synchronisation(all, cursors, pair, episode.start).unwrap_or_else(first);
+                Question { span: (since, episode.arrival), partner: episode.late }
             };
             own.all[ledger.entries.len()..].iter().map(span).collect()
         });
-        let mut spans: Vec<Vec<Span>> = own_spans.collect();
+        let mut spans: Vec<Vec<Question>> = own_spans.collect();
         let ask = |(location, own): (usize, &Episodes)| {
             let new = own.all[self.ledgers[location].entries.len()..].iter().enumerate();
             let ask = |(nth, episode): (usize, &episodes::Episode)| {
-                let (span, late) = (spans[location][nth], episode.late as usize);
-                spans[late].push(span);
+                let (span, late) = (spans[location][nth].span, episode.late as usize);
+                spans[late].push(Question { span, partner: location as u32 });
                 (span.0, spans[late].len() as u32 - 1)
             };
             new.map(ask).collect()
@@ -137,8 +136,9 @@ impl<'a> Delays<'a> {
         let key = |location: u32, count: usize| {
             count.checked_sub(1).map(|nth| (episodes[location as usize].all[nth].arrival, location, nth))
         };
-        let mut latest: BinaryHeap<_> =
-            (0..).zip(episodes).filter_map(|(location, own)| key(location, own.all.len())).collect();
+        let last = (0..).zip(episodes).filter_map(|(location, own)| key(location, own.all.len()));
+        let is_needed = ledgers.iter().flat_map(|ledger| &ledger.entries).any(|entry| entry.passed_share > 0.0);
+        let mut latest: BinaryHeap<_> = last.filter(|_| is_needed).collect();
         while let Some(mut top) = latest.peek_mut() {
             let (_, location, nth) = *top;
             let (ledger, rate) = (&mut ledgers[location as usize], &mut rates[location as usize]);
@@ -167,19 +167,23 @@ impl<'a> Delays<'a> {
     }
 
     fn forget_old(&mut self) {
-        let surplus: Vec<_> = self.episodes.iter().map(|own| own.all.len().saturating_sub(self.kept)).collect();
-        for location in 0..surplus.len() {
-            for nth in surplus[location]..self.episodes[location].all.len() {
+        // For each location, how many of its first `n` episodes are kept.
+        let counts: Vec<_> = self.episodes.par_iter().map(|own| own.choose(self.kept)).collect();
+        let is_kept = |location: usize, nth: usize| counts[location][nth + 1] > counts[location][nth];
+        for location in 0..counts.len() {
+            for nth in (0..self.episodes[location].all.len()).filter(|&nth| is_kept(location, nth)) {
                 let (entry, late) =
-                    (&self.ledgers[location].entries[nth], self.episodes[location].all[nth].late as usize);
-                if entry.passed_share > 0.0 && (entry.earlier.start as usize) < surplus[late] {
+                    (&self.ledgers[location].entries[nth], &counts[self.episodes[location].all[nth].late as usize]);
+                let kept = late[entry.earlier.end as usize] - late[entry.earlier.start as usize];
+                if entry.passed_share > 0.0 && (kept as usize) < entry.earlier.len() {
                     self.find_main_cause(location, nth);
                 }
             }
         }
-        self.episodes.par_iter_mut().zip(&mut self.ledgers).zip(&surplus).for_each(|((own, ledger), &count)| {
-            own.all.drain(..count);
-            ledger.forget(count, own.all.iter().map(|episode| surplus[episode.late as usize] as u32));
+        self.episodes.par_iter_mut().zip(&mut self.ledgers).enumerate().for_each(|(location, (own, ledger))| {
+            own.retain(|nth| is_kept(location, nth));
+            ledger
+                .retain(|nth| is_kept(location, nth), own.all.iter().map(|episode| &counts[episode.late as usize][..]));
         });
     }
 

@@ -3,56 +3,64 @@
 use crate::trace::Definitions;
 use rtrace_otf2::read;
 
-type Field = fn(&mut Attributes) -> &mut Option<u64>;
-
-/// A text attribute has the id of its string.
-#[derive(Default)]
-pub struct Attributes {
-    pub caller: Option<u64>,
-    pub lost_events: Option<u64>,
-    pub end_unseen: Option<u64>,
-    pub begin_unseen: Option<u64>,
-    pub task_id: Option<u64>,
-    pub submit_order: Option<u64>,
-    pub since_submission: Option<u64>,
-    pub message_kind: Option<u64>,
-    pub message_role: Option<u64>,
-    pub poll_time: Option<u64>,
-    pub context: Option<u64>,
+/// In the order of `NAMES`.
+#[derive(Clone, Copy)]
+pub enum Attribute {
+    Caller,
+    CallingContext,
+    LostEvents,
+    EndUnseen,
+    BeginUnseen,
+    TaskId,
+    SubmitOrder,
+    SinceSubmission,
+    MessageKind,
+    MessageRole,
+    PollTime,
 }
 
 /// The commonest come first.
-const FIELDS: [(&str, Field); 11] = [
-    ("Caller", |all| &mut all.caller),
-    ("CallingContext", |all| &mut all.context),
-    ("LostEvents", |all| &mut all.lost_events),
-    ("EndUnseen", |all| &mut all.end_unseen),
-    ("BeginUnseen", |all| &mut all.begin_unseen),
-    ("TaskId", |all| &mut all.task_id),
-    ("SubmitOrder", |all| &mut all.submit_order),
-    ("SinceSubmission", |all| &mut all.since_submission),
-    ("MessageKind", |all| &mut all.message_kind),
-    ("MessageRole", |all| &mut all.message_role),
-    ("PollTime", |all| &mut all.poll_time),
+const NAMES: [&str; 11] = [
+    "Caller",
+    "CallingContext",
+    "LostEvents",
+    "EndUnseen",
+    "BeginUnseen",
+    "TaskId",
+    "SubmitOrder",
+    "SinceSubmission",
+    "MessageKind",
+    "MessageRole",
+    "PollTime",
 ];
 
-/// The id that an archive has for each of `FIELDS`.
-#[derive(Clone, Copy)]
-pub struct AttributeIds([Option<u32>; FIELDS.len()]);
+/// The values of the latest event that was read into it. A text attribute has the id of its string.
+#[derive(Clone)]
+pub struct Attributes {
+    ids: [Option<u32>; NAMES.len()],
+    values: [u64; NAMES.len()],
+    /// A bit for each value that the event has.
+    present: u16,
+}
 
-impl AttributeIds {
-    pub fn new(definitions: &Definitions) -> Self {
-        Self(FIELDS.map(|(name, _)| definitions.attributes.get(name).copied()))
+impl Attributes {
+    pub(super) fn new(definitions: &Definitions) -> Self {
+        Self { ids: NAMES.map(|name| definitions.attributes.get(name).copied()), values: [0; _], present: 0 }
     }
 
     #[inline(always)]
-    pub fn read(&self, attributes: read::Attributes<'_>) -> Attributes {
-        let mut all = Attributes::default();
+    pub(super) fn read(&mut self, attributes: read::Attributes<'_>) -> &Self {
+        self.present = 0;
         attributes.for_each(|id, value| {
-            if let Some(at) = self.0.iter().position(|&known| known == Some(id.0)) {
-                *FIELDS[at].1(&mut all) = Some(value);
+            if let Some(at) = self.ids.iter().position(|&known| known == Some(id.0)) {
+                (self.values[at], self.present) = (value, self.present | 1 << at);
             }
         });
-        all
+        self
+    }
+
+    #[inline(always)]
+    pub fn get(&self, attribute: Attribute) -> Option<u64> {
+        (self.present & 1 << attribute as u16 != 0).then_some(self.values[attribute as usize])
     }
 }

@@ -10,6 +10,14 @@ pub enum Part {
     Both,
 }
 
+/// An operation of an open call.
+#[derive(Clone, Copy)]
+pub enum Link {
+    Part(Slot, Part),
+    /// The call both posts and completes it. It has its number, and the number of events before it.
+    Whole(What, u64, u64),
+}
+
 /// Identifies an operation in progress.
 pub type Slot = u32;
 

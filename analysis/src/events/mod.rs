@@ -9,6 +9,6 @@ mod reader;
 mod regions;
 mod sink;
 
-pub use attributes::Attributes;
+pub use attributes::{Attribute, Attributes};
 pub use reader::Reader;
 pub use sink::{Note, Sink};

@@ -1,7 +1,8 @@
 //! The records of messages, collectives, windows and files.
 
 use super::{
-    in_progress::{Part, Slot},
+    attributes::Attribute,
+    in_progress::{Link, Part, Slot},
     reader::Reader,
     sink::Sink,
 };
@@ -20,7 +21,7 @@ pub enum Request {
 }
 
 impl<'a> Reader<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(
         &mut self,
         sink: &mut impl Sink,
@@ -31,8 +32,8 @@ impl<'a> Reader<'a> {
         let mut envelope = self.envelope(envelope);
         if let Some(envelope) = envelope.as_mut().filter(|_| !attributes.is_empty()) {
             let attributes = self.attributes.read(attributes);
-            let role = attributes.message_role.and_then(|id| self.definitions.strings.get(&(id as u32)));
-            envelope.kind = attributes.message_kind.map_or(NONE, |id| id as u32);
+            let role = attributes.get(Attribute::MessageRole).and_then(|id| self.definitions.strings.get(&(id as u32)));
+            envelope.kind = attributes.get(Attribute::MessageKind).map_or(NONE, |id| id as u32);
             envelope.stealing = match role.map(String::as_str) {
                 Some("steal") => Some(Stealing::Request),
                 Some("grant") => Some(Stealing::Grant),
@@ -43,7 +44,7 @@ impl<'a> Reader<'a> {
         self.begin(sink, envelope.map_or(What::Nothing, What::Send), request.map(Request::Id));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive(&mut self, sink: &mut impl Sink, envelope: &read::Envelope, request: Option<u64>) {
         self.end_polling(request.is_none());
         let what = self.envelope(envelope).map_or(What::Nothing, What::Receive);
@@ -105,8 +106,18 @@ impl<'a> Reader<'a> {
     }
 
     /// The open call posts an operation. Without a request it also completes it.
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, sink: &mut impl Sink, what: What, request: Option<Request>) {
+        if request.is_none() && self.frames.last().is_some_and(|frame| frame.is_mpi) {
+            self.links.push(Link::Whole(what, self.in_progress.posted, self.events));
+            self.in_progress.posted += 1;
+        } else {
+            self.begin_in_parts(sink, what, request);
+        }
+    }
+
+    #[inline(never)]
+    fn begin_in_parts(&mut self, sink: &mut impl Sink, what: What, request: Option<Request>) {
         let slot = self.post(what);
         self.link(sink, slot, if request.is_some() { Part::Posts } else { Part::Both });
         if let Some(earlier) = request.and_then(|request| self.requests.insert(request, slot)) {
@@ -129,7 +140,7 @@ impl<'a> Reader<'a> {
     #[inline]
     fn link(&mut self, sink: &mut impl Sink, slot: Slot, part: Part) {
         if self.frames.last().is_some_and(|frame| frame.is_mpi) {
-            self.links.push((slot, part));
+            self.links.push(Link::Part(slot, part));
         } else {
             let instant = Call::from(Visit { start: self.now, end: self.now, path: self.open_path() });
             self.fill(sink, slot, part, &instant);
@@ -137,7 +148,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Gives the open call, which has a record, the polls that led to it.
-    #[inline]
+    #[inline(always)]
     fn end_polling(&mut self, posts_receive: bool) {
         let Some(frame) = self.frames.last_mut() else { return };
         frame.has_record = true;
@@ -153,18 +164,22 @@ impl<'a> Reader<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn peers(&mut self, comm: CommRef) -> Option<&'a [u32]> {
-        *self.peers.entry(comm).or_insert_with(|| self.definitions.peers(comm, self.process))
+        if self.last_peers.0 != Some(comm) {
+            let peers = *self.peers.entry(comm).or_insert_with(|| self.definitions.peers(comm, self.process));
+            self.last_peers = (Some(comm), peers);
+        }
+        self.last_peers.1
     }
 
-    #[inline]
+    #[inline(always)]
     fn peer(&mut self, comm: CommRef, rank: u32) -> u32 {
         self.peers(comm).map_or(self.process, |peers| peers.get(rank as usize).copied().unwrap_or(NONE))
     }
 
     /// `None` if the peer is unknown.
-    #[inline]
+    #[inline(always)]
     fn envelope(&mut self, &read::Envelope { peer, comm, tag, bytes }: &read::Envelope) -> Option<Envelope> {
         let peer = Some(self.peer(comm, peer)).filter(|&peer| peer != NONE)?;
         self.note_size(bytes);

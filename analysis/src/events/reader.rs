@@ -1,18 +1,18 @@
 //! Reads a location's events piece by piece. A copy of the reader can look ahead.
 
 use super::{
-    attributes::AttributeIds,
-    in_progress::{Entry, InProgress, Part, Slot},
+    attributes::{Attribute, Attributes},
+    in_progress::{Entry, InProgress, Link, Part, Slot},
     mpi::Request,
     polls::Polls,
-    regions::Frame,
+    regions::{Frame, KNOWN_PATHS, KnownPath},
     sink::{Note, Sink},
 };
 use crate::trace::{Call, Definitions, Envelope, NONE, Sample, Span, What};
 use anyhow::Result;
 use rtrace_otf2::{
     CommRef,
-    read::{Attributes, Cursor, Event, EventFile},
+    read::{self, Cursor, Event, EventFile},
 };
 use rustc_hash::FxHashMap;
 use std::ops::ControlFlow;
@@ -22,22 +22,24 @@ pub struct Reader<'a> {
     pub(super) definitions: &'a Definitions,
     file: &'a EventFile,
     cursor: Cursor,
-    location: u32,
+    pub(super) location: u32,
     pub(super) process: u32,
-    pub(super) attributes: AttributeIds,
+    pub(super) attributes: Attributes,
     /// The times of the first event and of the latest one.
     first: Option<i64>,
     pub(super) now: i64,
-    events: u64,
+    pub(super) events: u64,
     /// The open regions, outermost first.
     pub(super) frames: Vec<Frame>,
     /// The operations of the open regions, which get their calls when those return.
-    pub(super) links: Vec<(Slot, Part)>,
+    pub(super) links: Vec<Link>,
     pub(super) in_progress: InProgress,
     pub(super) requests: FxHashMap<Request, Slot>,
     pub(super) polls: Polls,
-    /// A cache of `Definitions::peers`.
+    /// A cache of `Sink::path`, and two of `Definitions::peers`.
+    pub(super) paths: [Option<KnownPath<'a>>; KNOWN_PATHS],
     pub(super) peers: FxHashMap<CommRef, Option<&'a [u32]>>,
+    pub(super) last_peers: (Option<CommRef>, Option<&'a [u32]>),
 }
 
 impl<'a> Reader<'a> {
@@ -49,7 +51,7 @@ impl<'a> Reader<'a> {
             cursor,
             location,
             process: definitions.locations[location as usize].process,
-            attributes: AttributeIds::new(definitions),
+            attributes: Attributes::new(definitions),
             first: None,
             now: i64::MIN,
             events: 0,
@@ -58,7 +60,9 @@ impl<'a> Reader<'a> {
             in_progress,
             requests,
             polls,
+            paths: [None; _],
             peers,
+            last_peers: (None, None),
         }
     }
 
@@ -79,16 +83,20 @@ impl<'a> Reader<'a> {
     /// Reads until `sink` takes no more. After the last event, it ends all regions and operations.
     pub fn read(&mut self, sink: &mut impl Sink) -> Result<()> {
         let (file, mut cursor) = (self.file, self.cursor);
-        file.read(&mut cursor, |ticks, event, attributes| {
-            let now = self.now.max(self.definitions.nanoseconds(ticks));
-            if !sink.takes_event(now) {
-                return ControlFlow::Break(());
-            }
-            (self.now, self.events) = (now, self.events + 1);
-            self.first.get_or_insert(now);
-            self.add(sink, event, attributes);
-            ControlFlow::Continue(())
-        })?;
+        file.read(
+            &mut cursor,
+            #[inline(always)]
+            |ticks, event, attributes| {
+                let now = self.now.max(self.definitions.nanoseconds(ticks));
+                if !sink.takes_event(now) {
+                    return ControlFlow::Break(());
+                }
+                (self.now, self.events) = (now, self.events + 1);
+                self.first.get_or_insert(now);
+                self.add(sink, event, attributes);
+                ControlFlow::Continue(())
+            },
+        )?;
         self.cursor = cursor;
         if cursor.is_at_end {
             while !self.frames.is_empty() {
@@ -106,13 +114,13 @@ impl<'a> Reader<'a> {
     }
 
     #[inline(always)]
-    fn add(&mut self, sink: &mut impl Sink, event: Event<'_>, attributes: Attributes<'_>) {
+    fn add(&mut self, sink: &mut impl Sink, event: Event<'_>, attributes: read::Attributes<'_>) {
         let definitions = self.definitions;
         match event {
-            Event::Enter(region) => self.enter(sink, definitions.region_number(region), attributes),
+            Event::Enter(region) => self.enter(sink, region, attributes),
             Event::Leave(_) => {
                 if self.frames.is_empty()
-                    || !attributes.is_empty() && self.attributes.read(attributes).end_unseen.is_some()
+                    || !attributes.is_empty() && self.attributes.read(attributes).get(Attribute::EndUnseen).is_some()
                 {
                     sink.note(self.now, Note::Inferred);
                 }
@@ -131,7 +139,7 @@ impl<'a> Reader<'a> {
                 }
             }
             Event::Number(parameter, length) if let Some(&kind) = definitions.sample_kinds.get(&parameter.0) => {
-                let id = self.attributes.read(attributes).context;
+                let id = self.attributes.read(attributes).get(Attribute::CallingContext);
                 if let Some(&context) = id.and_then(|id| definitions.context_numbers.get(&(id as u32))) {
                     let length = length.min(u32::MAX.into()).cast_signed();
                     sink.sample(Sample { time: self.now, length, context, path: self.open_path(), kind });
@@ -151,7 +159,7 @@ impl<'a> Reader<'a> {
         self.in_progress.add(self.location, what, self.events)
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn fill(&mut self, sink: &mut impl Sink, slot: Slot, part: Part, call: &Call) {
         let Some(Entry { mut operation, first_event, owns_posting, .. }) = self.in_progress.fill(slot, part, call)
         else {

@@ -1,13 +1,19 @@
 //! Enter and Leave, and the operations that OpenMP's regions stand for.
 
 use super::{
-    in_progress::{Part, Slot},
+    attributes::Attribute,
+    in_progress::{Link, Part, Slot},
     reader::Reader,
     sink::{Note, Sink},
 };
-use crate::trace::{Barrier, Call, CallPath, NONE, Parallel, RegionKind, Role, Visit, What};
-use rtrace_otf2::read::Attributes;
+use crate::trace::{Barrier, Call, CallPath, NONE, Operation, Parallel, Region, RegionKind, Role, Visit, What};
+use rtrace_otf2::{RegionRef, read::Attributes};
 use std::sync::Arc;
+
+pub const KNOWN_PATHS: usize = 16;
+
+/// A call path with the region's OTF2 id, the path's number, and the region with its number.
+pub type KnownPath<'a> = (CallPath, u32, u32, &'a Region);
 
 /// An open region.
 #[derive(Clone)]
@@ -32,13 +38,21 @@ pub struct Frame {
 
 impl Reader<'_> {
     #[inline(always)]
-    pub(super) fn enter(&mut self, sink: &mut impl Sink, number: u32, attributes: Attributes<'_>) {
-        let (region, attributes) = (&self.definitions.regions[number as usize], &self.attributes.read(attributes));
-        let site = attributes.caller.map_or(NONE, |site| site as u32);
-        let path = sink.path(CallPath { parent: self.open_path(), region: number, site });
-        sink.enter(self.now, path, region, attributes);
+    pub(super) fn enter(&mut self, sink: &mut impl Sink, RegionRef(id): RegionRef, attributes: Attributes<'_>) {
+        let site = self.attributes.read(attributes).get(Attribute::Caller).map_or(NONE, |site| site as u32);
+        let key = CallPath { parent: self.open_path(), region: id, site };
+        let known = &mut self.paths[(key.parent.wrapping_mul(5) ^ id.wrapping_mul(3) ^ site) as usize % KNOWN_PATHS];
+        let (_, path, number, region) = match *known {
+            Some(known) if known.0 == key => known,
+            _ => {
+                let number = self.definitions.region_number(RegionRef(id));
+                let path = sink.path(CallPath { region: number, ..key });
+                *known.insert((key, path, number, &self.definitions.regions[number as usize]))
+            }
+        };
+        sink.enter(self.now, path, region, &self.attributes);
         self.begin_or_end_task_in_barrier(region.role, true);
-        let (first_link, poll_time) = (self.links.len() as u32, attributes.poll_time);
+        let (first_link, poll_time) = (self.links.len() as u32, self.attributes.get(Attribute::PollTime));
         let slot = match region.role {
             Role::Parallel | Role::TeamBarrier => self.post_openmp(number, region.role),
             _ => NONE,
@@ -78,18 +92,23 @@ impl Reader<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_call(&mut self, sink: &mut impl Sink, frame: Frame, visit: Visit) {
         let (first, is_small) = (frame.first_link as usize, frame.has_large_message == Some(false));
         if is_small {
             sink.note(self.now, Note::SmallCall(visit.span()));
-        } else if let (None, (slot, Part::Posts)) = (frame.has_large_message, self.links[first]) {
+        } else if let (None, &Link::Part(slot, Part::Posts)) = (frame.has_large_message, &self.links[first]) {
             self.in_progress.get(slot).into_iter().for_each(|entry| entry.owns_posting = true);
         }
         let call = Call { is_small, polls: frame.polls, ..visit.into() };
         for nth in first..self.links.len() {
-            let (slot, part) = self.links[nth];
-            self.fill(sink, slot, part, &call);
+            match self.links[nth] {
+                Link::Part(slot, part) => self.fill(sink, slot, part, &call),
+                Link::Whole(what, number, first_event) => {
+                    let (location, posted, completed) = (self.location, call.clone(), call.clone());
+                    sink.operation(Operation { location, number, posted, completed, what }, self.events - first_event);
+                }
+            }
         }
         self.links.truncate(first);
     }
@@ -102,11 +121,11 @@ impl Reader<'_> {
         } else {
             let construct = outer.as_ref().map_or(NONE, |frame| frame.region);
             let unfinished = outer.map(|frame| std::mem::replace(&mut frame.slot, NONE)).filter(|&slot| slot != NONE);
-            self.links.extend(unfinished.map(|slot| (slot, Part::Completes)));
+            self.links.extend(unfinished.map(|slot| Link::Part(slot, Part::Completes)));
             (What::Barrier(Barrier { construct, idle_since: self.now, longest_pause: (0, 0) }), Part::Both)
         };
         let slot = self.post(what);
-        self.links.push((slot, part));
+        self.links.push(Link::Part(slot, part));
         slot
     }
 

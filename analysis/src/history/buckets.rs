@@ -1,10 +1,11 @@
 //! A location's past as a limited number of sums. They are cut at the last times at which it met other locations,
 //! because the comparison with those starts there. Any other span gets a share of the buckets that it overlaps.
 
-use super::{MAX_MEETINGS, usage::Usage};
+use super::usage::Usage;
 use crate::trace::{Span, overlap};
 
-const MAX_BUCKETS: usize = 2 * MAX_MEETINGS;
+/// The number of buckets that need not begin at a meeting.
+const MAX_OTHERS: usize = 8;
 
 pub struct Buckets {
     /// They follow each other without gaps, until `end`.
@@ -17,7 +18,7 @@ impl Buckets {
         Self { all: vec![], end: start }
     }
 
-    /// The spans of the buckets to add until `end`. `meetings` are the latest ones, in time order.
+    /// The spans of the buckets to add until `end`. `meetings` are in time order.
     pub fn next_spans(&self, end: i64, meetings: &[i64]) -> Vec<Span> {
         let cuts = || meetings.iter().copied().filter(|&time| self.end < time && time < end);
         [self.end].into_iter().chain(cuts()).zip(cuts().chain([end])).filter(|(start, end)| start < end).collect()
@@ -25,20 +26,17 @@ impl Buckets {
 
     pub fn push(&mut self, span: Span, usage: Usage, meetings: &[i64]) {
         self.end = span.1;
-        // Meetings that have been forgotten lie before the first that is remembered.
-        let has_no_meeting = !meetings.contains(&span.0) && (meetings.len() < MAX_MEETINGS || meetings[0] < span.0);
         self.all.push((span, usage));
-        let later = 1..self.all.len();
-        let merged = if has_no_meeting {
-            later.last()
-        } else {
+        loop {
+            let others = (1..self.all.len()).filter(|&nth| meetings.binary_search(&self.all[nth].0.0).is_err());
             // Old buckets may be longer than recent ones.
             let size = |&nth: &usize| {
                 (self.all[nth].0.1 - self.all[nth - 1].0.0) as f64 / (self.end - self.all[nth].0.0) as f64
             };
-            later.filter(|_| self.all.len() > MAX_BUCKETS).min_by(|one, other| size(one).total_cmp(&size(other)))
-        };
-        if let Some(nth) = merged {
+            let is_full = others.clone().count() > MAX_OTHERS;
+            let Some(nth) = others.filter(|_| is_full).min_by(|one, other| size(one).total_cmp(&size(other))) else {
+                break;
+            };
             let ((_, end), usage) = self.all.remove(nth);
             self.all[nth - 1].0.1 = end;
             self.all[nth - 1].1.absorb(usage);

@@ -1,6 +1,7 @@
 //! What a location has done so far: step by step for its latest events, and as sums for the earlier ones.
 
 mod buckets;
+mod meetings;
 mod steps;
 mod times;
 mod usage;
@@ -16,15 +17,20 @@ use crate::{
     sampled::Stretch,
     survey::{Limits, Plan},
     trace::{ALWAYS, NONE, Sample, SampleKind, Span, Trace},
-    waits::Wait,
+    waits::Released,
 };
 use buckets::Buckets;
+use meetings::Meetings;
 use serde::{Deserialize, Serialize};
 use steps::Steps;
 use usage::{Periods, SampleKey, SampleTotal, TimeKey};
 
-/// How many of the latest times at which the location met another one are remembered. Later questions begin at those.
-const MAX_MEETINGS: usize = 16;
+/// Asks what a location did until it met another.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Question {
+    pub span: Span,
+    pub partner: u32,
+}
 
 pub struct History<'a> {
     trace: &'a Trace,
@@ -37,7 +43,7 @@ pub struct History<'a> {
     samples: Vec<(Sample, i64)>,
     old_steps: Buckets,
     old_samples: Buckets,
-    meetings: Vec<i64>,
+    meetings: Meetings,
     /// All that has been retired.
     total: Usage,
 }
@@ -64,7 +70,7 @@ pub struct Answers {
 
 pub struct Answer<'a> {
     pub waited: i64,
-    /// By activity, without waits.
+    /// By activity, without waits. An activity may come more than once.
     pub times: &'a [(u32, i64)],
     pub samples: &'a [Seen],
 }
@@ -101,13 +107,14 @@ impl<'a> History<'a> {
             samples: vec![],
             old_steps: Buckets::new(trace.start),
             old_samples: Buckets::new(trace.start),
-            meetings: vec![],
+            meetings: Meetings::default(),
             total: Usage::default(),
         }
     }
 
-    /// `waits` are in time order, and may lie in earlier windows.
-    pub fn add(&mut self, steps: &[Step], samples: &[Sample], waits: &[Wait]) {
+    /// The waits may lie in earlier windows.
+    pub fn add(&mut self, steps: &[Step], samples: &[Sample], Released { waits, synchronised, .. }: &Released) {
+        self.meetings.add_groups(synchronised);
         for &sample in samples {
             let worked = match sample.kind {
                 _ if self.activities.is_in_mpi(sample.path) => 0,
@@ -117,9 +124,10 @@ impl<'a> History<'a> {
             self.samples.push((sample, worked));
         }
         self.steps.add(steps, waits);
+        let cursors = &Cursors::default();
         for wait in waits {
-            let first = self.samples.partition_point(|(sample, _)| sample.time < wait.start);
-            self.samples[first..].iter_mut().take_while(|(sample, _)| sample.time < wait.end).for_each(|it| it.1 = 0);
+            let first = cursors.partition_point(&self.samples, |(sample, _)| sample.time < wait.start);
+            self.samples[first..].iter_mut().take_while(|it| it.0.time < wait.end).for_each(|it| it.1 = 0);
             if wait.start < self.old_steps.end {
                 // The pauses between polls belong to the function around them.
                 let outer = self.trace.paths.outwards(wait.path).nth(1).unwrap_or(NONE);
@@ -130,19 +138,35 @@ impl<'a> History<'a> {
         }
     }
 
-    pub fn answer(&mut self, spans: &[Span]) -> Answers {
+    pub fn answer(&mut self, questions: &[Question]) -> Answers {
         let (activities, cursors, mut answers) = (self.activities, &Cursors::default(), Answers::default());
+        answers.ends.reserve(questions.len());
+        answers.times.reserve(4 * questions.len());
         let waiting = activities.count() as u32;
         let activity = |path, is_waiting| if is_waiting { waiting } else { activities.of_path(path) };
         let mut sums = self.steps.sums(|step| activity(step.path, step.is_waiting));
         Times::with(activities.count() + 1, |times| {
-            for &span in spans {
-                sums.add(times, cursors, span);
-                self.old_steps.for_each(span, |usage, share| {
-                    for (key, &time) in &usage.times {
-                        times.add(activity(key.path, key.is_waiting), (share * time as f64).round() as i64);
-                    }
-                });
+            for &Question { span, .. } in questions {
+                let (mut waited, has_buckets) = (0, span.0 < self.old_steps.end);
+                let mut keep = |activity, time| match activity == waiting {
+                    true => waited += time,
+                    false => answers.times.push((activity, time)),
+                };
+                // A few steps are not worth summing up.
+                if has_buckets
+                    || !self
+                        .steps
+                        .scan_if_short(cursors, span, |step, time| keep(activity(step.path, step.is_waiting), time))
+                {
+                    sums.add(times, cursors, span);
+                    self.old_steps.for_each(span, |usage, share| {
+                        for (key, &time) in &usage.times {
+                            times.add(activity(key.path, key.is_waiting), (share * time as f64).round() as i64);
+                        }
+                    });
+                    times.iter().for_each(|(activity, time)| keep(activity, time));
+                    times.clear();
+                }
                 self.old_samples.for_each(span, |usage, share| {
                     let part = |time: i64| (share * time as f64) as i64;
                     answers.samples.extend(usage.samples.iter().filter(|(key, _)| key.is_work).map(|(key, sum)| {
@@ -160,18 +184,12 @@ impl<'a> History<'a> {
                     let Sample { time, length, context, path, .. } = sample;
                     Seen { time, activity: activities.of_path(path), context, count: 1, length, worked }
                 }));
-                answers.times.extend(times.iter().filter(|&(activity, time)| activity != waiting && time != 0));
-                answers.ends.push((times.get(waiting), answers.times.len() as u32, answers.samples.len() as u32));
-                times.clear();
+                answers.ends.push((waited, answers.times.len() as u32, answers.samples.len() as u32));
             }
         });
-        self.meetings.extend(spans.iter().map(|span| span.1));
-        if self.meetings.len() > MAX_MEETINGS {
-            let surplus = self.meetings.len() - MAX_MEETINGS;
-            self.meetings.select_nth_unstable(surplus);
-            self.meetings.drain(..surplus);
+        if !questions.is_empty() {
+            self.meetings.add_pairs(questions.iter().map(|question| (question.span.1, question.partner)));
         }
-        self.meetings.sort_unstable();
         answers
     }
 
@@ -229,7 +247,7 @@ impl<'a> History<'a> {
         };
         let steps = cut(self.steps.0.partition_point(|step| step.time < time), &|nth| self.steps.0[nth].time);
         let samples = cut(self.samples.partition_point(|it| it.0.time < time), &|nth| self.samples[nth].0.time);
-        let meetings = if is_last { &[][..] } else { &self.meetings };
+        let meetings = &if is_last || steps.or(samples).is_none() { vec![] } else { self.meetings.times() };
         if let Some(end) = steps {
             for span in self.old_steps.next_spans(end, meetings) {
                 let usage = self.step_usage([span].into_iter());
@@ -237,7 +255,8 @@ impl<'a> History<'a> {
                 self.old_steps.push(span, usage, meetings);
             }
             let count = if is_last { self.steps.0.len() } else { self.steps.0.partition_point(|step| step.time < end) };
-            (retired.steps, retired.end) = (self.steps.0.drain(..count).collect(), end);
+            let kept = self.steps.0.split_off(count);
+            (retired.steps, retired.end) = (std::mem::replace(&mut self.steps.0, kept), end);
         }
         if let Some(end) = samples.map(|end| end + i64::from(is_last)) {
             for span in self.old_samples.next_spans(end, meetings) {

@@ -9,6 +9,7 @@ use crate::{
 
 /// A span with more steps than this is looked up in checkpoints, so that long ones cost no more than short ones.
 const CHECKPOINT_STEPS: usize = 256;
+const SHORT_STEPS: usize = 8;
 
 /// From `time` until the next step, the innermost open region has the call path `path`, which may be `NONE`.
 #[derive(Clone, Copy)]
@@ -31,12 +32,19 @@ impl Steps {
     /// Appends `new`, and marks the times of `waits`, which are in time order.
     pub fn add(&mut self, new: &[Step], waits: &[Wait]) {
         let Some(first) = waits.iter().map(|wait| wait.start).min() else { return self.0.extend_from_slice(new) };
-        let mut later = self.0.split_off(self.0.partition_point(|step| step.time <= first).max(1));
-        later.extend_from_slice(new);
-        let (mut rest, steps) = (&later[..], &mut self.0);
+        // Nearly always the waits lie before the new steps, which then need to be copied only once.
+        let is_apart = waits.last().zip(new.first()).is_some_and(|(wait, step)| wait.end <= step.time);
+        let (early, late) = new.split_at(if is_apart { 0 } else { new.len() });
+        let kept = self.0.partition_point(|step| step.time <= first).max(1);
+        let mut marked = Vec::with_capacity(self.0.len() + new.len() + 2 * waits.len());
+        marked.extend_from_slice(&self.0[..kept]);
+        self.0.extend_from_slice(early);
+        let (mut rest, steps) = (&self.0[kept..], &mut marked);
         for wait in waits {
-            let count = rest.iter().take_while(|step| step.time <= wait.start).count();
-            steps.extend_from_slice(rest.split_off(..count).unwrap_or_default());
+            while let Some(&step) = rest.first().filter(|step| step.time <= wait.start) {
+                steps.push(step);
+                rest = &rest[1..];
+            }
             let Some(last) = steps.last_mut().filter(|last| last.time < wait.end) else { continue };
             let mut unmarked = *last;
             match last.time < wait.start {
@@ -52,6 +60,8 @@ impl Steps {
             }
         }
         steps.extend_from_slice(rest);
+        steps.extend_from_slice(late);
+        self.0 = marked;
     }
 
     /// Visits the steps in a span, each with its time there.
@@ -67,6 +77,25 @@ impl Steps {
             }
             visit(step, end - since);
         }
+    }
+
+    /// Like `scan`, but does nothing and returns false if the span has more than a few steps.
+    #[inline(always)]
+    pub fn scan_if_short(&self, cursors: &Cursors, (start, end): Span, mut visit: impl FnMut(&Step, i64)) -> bool {
+        let first = cursors.partition_point(&self.0, |step| step.time <= start);
+        let is_short = first > 0 && start < end && self.0.get(first + SHORT_STEPS).is_some_and(|step| step.time >= end);
+        if is_short {
+            let mut since = start;
+            for pair in self.0[first - 1..].windows(2) {
+                let until = pair[1].time.min(end);
+                visit(&pair[0], until - since);
+                since = until;
+                if until == end {
+                    break;
+                }
+            }
+        }
+        is_short
     }
 
     pub fn sums<F: Fn(&Step) -> u32>(&self, index: F) -> Sums<'_, F> {

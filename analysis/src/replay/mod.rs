@@ -15,7 +15,7 @@ use crate::{
     analysis::Analysis,
     critical_path::{Branches, PathPart},
     delays::Delays,
-    history::{Answers, History, Retired, Usage},
+    history::{Answers, History, Question, Retired, Usage},
     sampled::CallTree,
     survey::Survey,
     tasks::Tasks,
@@ -38,7 +38,7 @@ pub struct Details {
 }
 
 /// What the root asks about one location.
-type Questions = (Vec<Span>, Vec<PathPart>);
+type Questions = (Vec<Question>, Vec<PathPart>);
 
 /// The parts of the analysis that need the waits of all locations.
 struct Root<'a> {
@@ -66,10 +66,8 @@ impl Survey<'_> {
         let (mut matching, mut followed) = (Matching::new(self, observer.is_some()), ALWAYS.0);
 
         for_each_window(self, |mut pieces, window| {
-            for (location, mut lost) in matching.add(&mut pieces, window)? {
-                let new = &mut threads[(location - first) as usize].0.new;
-                new.waits.append(&mut lost.waits);
-                new.synchronised.append(&mut lost.synchronised);
+            for (location, lost) in matching.add(&mut pieces, window)? {
+                threads[(location - first) as usize].0.new.push(lost);
             }
             // A wait that the selected time cuts short may be found in any later window.
             let is_last = window.1 == ALWAYS.1;
@@ -78,7 +76,7 @@ impl Survey<'_> {
             let span = (std::mem::replace(&mut followed, jumps_known), jumps_known);
             let released = threads.par_iter_mut().zip(&mut pieces).map(|((pending, history), piece)| {
                 let released = pending.release(known, span, &trace.filter);
-                history.add(&piece.steps, &piece.samples, &released.waits);
+                history.add(&piece.steps, &piece.samples, &released);
                 released
             });
             let released = world.gather(released.collect::<Vec<_>>())?;

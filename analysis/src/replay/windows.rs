@@ -10,11 +10,11 @@ use crate::{
         RegionKind, Role, Sample, Scope, Span, Trace, Visit, What,
     },
 };
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use rtrace_otf2::read::Files;
 use rustc_hash::FxHashMap;
-use std::{ops::Range, sync::mpsc::sync_channel};
+use std::ops::Range;
 
 /// A counter's value.
 #[derive(Clone, Copy)]
@@ -40,27 +40,50 @@ pub struct Piece {
     pub parallel_regions: Vec<Operation<Parallel>>,
 }
 
+/// The lengths of a piece's long lists. The next piece is likely to be much the same.
+#[derive(Default)]
+struct Sizes {
+    steps: usize,
+    sends: Vec<(u32, usize)>,
+    receives: usize,
+}
+
+impl Piece {
+    fn with_room(Sizes { steps, sends, receives }: &Sizes) -> Self {
+        let room = |length: usize| length + length / 4;
+        let sends = sends.iter().map(|&(receiver, length)| (receiver, Vec::with_capacity(room(length)))).collect();
+        Self {
+            steps: Vec::with_capacity(room(*steps)),
+            sends,
+            receives: Vec::with_capacity(room(*receives)),
+            ..Self::default()
+        }
+    }
+
+    fn sizes(&self) -> Sizes {
+        let sends = self.sends.iter().map(|(&receiver, list)| (receiver, list.len())).filter(|&(_, length)| length > 4);
+        Sizes { steps: self.steps.len(), sends: sends.collect(), receives: self.receives.len() }
+    }
+}
+
 /// Visits each window with a piece for each of the survey's sources. The next window is read in the meantime.
 pub fn for_each_window(survey: &Survey<'_>, mut visit: impl FnMut(Vec<Piece>, Span) -> Result<()>) -> Result<()> {
     let (Survey { trace, files, plan, sources, .. }, options) = (survey, &survey.options);
     let (look_ahead_events, ends) = (options.limits.look_ahead_events, &plan.window_ends);
     let mut readers: Vec<_> =
         sources.iter().map(|source| WindowReader::new(trace, source, look_ahead_events)).collect();
-    std::thread::scope(|scope| {
-        let (sender, receiver) = sync_channel(0);
-        let read = move || {
-            let mut window =
-                |end| readers.par_iter_mut().map(|it| it.read_until(files, end)).collect::<Result<Vec<_>>>();
-            _ = ends.iter().try_for_each(|&end| sender.send(window(end)).ok());
-        };
-        std::thread::Builder::new().spawn_scoped(scope, read).context("cannot start a thread")?;
-        let starts = std::iter::once(ALWAYS.0).chain(ends.iter().copied());
-        for (window, pieces) in starts.zip(ends.iter().copied()).zip(receiver) {
-            visit(options.world.agree(pieces)?, window)?;
-            options.progress.advance(1.0 / ends.len() as f64);
-        }
-        Ok(())
-    })
+    let mut read = |end: i64| readers.par_iter_mut().map(|it| it.read_until(files, end)).collect::<Result<Vec<_>>>();
+    let (mut next, mut start) = (ends.first().map(|&end| read(end)), ALWAYS.0);
+    for (nth, &end) in ends.iter().enumerate() {
+        let pieces = options.world.agree(next.take().transpose())?.unwrap_or_default();
+        // `visit` stays on this thread, which is the one that may call MPI.
+        rayon::in_place_scope(|scope| {
+            scope.spawn(|_| next = ends.get(nth + 1).map(|&end| read(end)));
+            visit(pieces, (std::mem::replace(&mut start, end), end))
+        })?;
+        options.progress.advance(1.0 / ends.len() as f64);
+    }
+    Ok(())
 }
 
 struct WindowReader<'a> {
@@ -68,6 +91,7 @@ struct WindowReader<'a> {
     long_operations: &'a [Operation<What>],
     collector: Collector<'a>,
     location: u32,
+    sizes: Sizes,
 }
 
 #[derive(PartialEq)]
@@ -119,7 +143,13 @@ impl<'a> WindowReader<'a> {
             has_changed: false,
         };
         let (location, long_operations) = (source.location, &source.long_operations[..]);
-        Self { reader: Reader::new(&trace.definitions, location, &source.file), long_operations, collector, location }
+        Self {
+            reader: Reader::new(&trace.definitions, location, &source.file),
+            long_operations,
+            collector,
+            location,
+            sizes: Sizes::default(),
+        }
     }
 
     fn read_until(&mut self, files: &Files, end: i64) -> Result<Piece> {
@@ -128,7 +158,7 @@ impl<'a> WindowReader<'a> {
             return Ok(Piece::default());
         }
         (collector.end, collector.numbers, collector.collected) = (end, collector.numbers.end..u64::MAX, 0);
-        collector.phase = Phase::InWindow;
+        (collector.phase, collector.piece) = (Phase::InWindow, Piece::with_room(&self.sizes));
         reader.read(collector)?;
         let (calls, mut ahead) = (collector.calls, None);
         if calls != OpenCalls::default() && !std::mem::replace(&mut collector.are_calls_taken, true) {
@@ -149,6 +179,7 @@ impl<'a> WindowReader<'a> {
         let mut piece = std::mem::take(&mut collector.piece);
         piece.sends.values_mut().chain([&mut piece.receives]).for_each(|list| in_posting_order(list));
         piece.collectives.values_mut().for_each(|list| in_posting_order(list));
+        self.sizes = piece.sizes();
         Ok(piece)
     }
 }
@@ -165,7 +196,7 @@ impl Collector<'_> {
         self.collected < self.numbers.end - self.numbers.start
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, operation: Operation<What>) {
         let piece = &mut self.piece;
         self.collected += 1;
@@ -213,7 +244,7 @@ impl Sink for Collector<'_> {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn path(&mut self, path: CallPath) -> u32 {
         let number = self.trace.paths.find(path);
         self.has_changed |= number.is_none();
@@ -235,7 +266,7 @@ impl Sink for Collector<'_> {
         self.step(visit.end, outer, false);
     }
 
-    #[inline]
+    #[inline(always)]
     fn operation(&mut self, operation: Operation<What>, events: u64) {
         if self.numbers.contains(&operation.number) && events <= self.look_ahead_events {
             self.add(operation);

@@ -3,6 +3,7 @@
 use crate::{
     threads::Worker,
     trace::{RegionKind, Trace},
+    units::ratio,
 };
 
 #[derive(Clone, Copy)]
@@ -28,9 +29,16 @@ impl SumScope {
             }
         }
         let has_ranks = processes.iter().any(|process| process.is_rank);
-        let by_process =
-            processes.iter().zip(&busy_threads).zip(&trace.filter.processes).filter(|it| *it.1).map(|it| it.0);
-        let count = by_process.map(|(process, &busy)| busy.max(usize::from(process.is_rank || !has_ranks))).sum();
+        let (mut count, mut lives) = (0, 0.0);
+        for (number, process) in (0..).zip(processes).filter(|&(number, _)| trace.filter.has_process(number)) {
+            let busy = busy_threads[number as usize].max(usize::from(process.is_rank));
+            let life =
+                trace.summaries_of(number).first().and_then(|first| first.span).filter(|_| busy == 0 && !has_ranks);
+            count += busy;
+            lives += life.map_or(0.0, |(start, end)| ratio((end - start) as f64, (trace.end - trace.start) as f64));
+        }
+        // A script's many short-lived helpers would make all shares look small too, so each counts for its life.
+        count += lives.ceil() as usize;
         let label = match count {
             0 | 1 => "",
             _ if busy_threads.iter().any(|&busy| busy > 1) => " summed over threads",

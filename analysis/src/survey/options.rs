@@ -29,7 +29,7 @@ pub struct Limits {
     pub look_ahead_events: u64,
     /// How many of a location's last entries, exits and samples are kept singly. Earlier ones are summed up.
     pub exact_steps: usize,
-    /// How many of the last waits are kept to be passed on, over all locations.
+    /// How many waits are kept to be passed on, over all locations.
     pub kept_episodes: usize,
     /// A Parquet table with more rows is written in parts.
     pub part_rows: u64,
@@ -38,7 +38,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            window_events: 1 << 17,
+            window_events: 1 << 16,
             window_events_per_location: 256,
             look_ahead_events: 1 << 16,
             exact_steps: 512,

@@ -2,7 +2,7 @@
 
 use super::{options::Limits, samples::Samples};
 use crate::{
-    events::{Attributes, Note, Sink},
+    events::{Attribute, Attributes, Note, Sink},
     trace::{
         CallPath, Envelope, Lifecycle, NONE, Operation, PathTotal, Paths, Region, RegionKind, Role, Sample, SampleKind,
         Scope, Sent, Span, Summary, TaskRun, Trace, Visit, What, overlap,
@@ -98,9 +98,9 @@ impl<'a> Summariser<'a> {
         self.summary.tasks.extend(is_selected.then(|| TaskRun {
             visit: Visit { start: time, end: time, path },
             nth: self.tasks,
-            id: attributes.task_id,
-            submit_order: attributes.submit_order,
-            submitted: attributes.since_submission.map(|since| time - since.min(1 << 60).cast_signed()),
+            id: attributes.get(Attribute::TaskId),
+            submit_order: attributes.get(Attribute::SubmitOrder),
+            submitted: attributes.get(Attribute::SinceSubmission).map(|since| time - since.min(1 << 60).cast_signed()),
             predecessors: vec![],
             iterations: 0,
             iteration_time: 0,
@@ -169,7 +169,7 @@ impl Sink for Summariser<'_> {
         true
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn path(&mut self, path: CallPath) -> u32 {
         let number = self.paths.add(path);
         if number as usize == self.summary.totals.len() {
@@ -188,10 +188,13 @@ impl Sink for Summariser<'_> {
         if region.kind == RegionKind::Task {
             self.enter_task(time, path, attributes);
         }
-        if attributes.lost_events.or(attributes.begin_unseen).is_some() && time <= self.trace.filter.time.1 {
+        if attributes.get(Attribute::LostEvents).or(attributes.get(Attribute::BeginUnseen)).is_some()
+            && time <= self.trace.filter.time.1
+        {
             // A loss before the selected time can still upset the matching within it.
-            self.summary.lost = self.summary.lost.saturating_add(attributes.lost_events.unwrap_or(0));
-            self.summary.inferred += u64::from(attributes.begin_unseen.is_some() && self.trace.filter.has_time(time));
+            self.summary.lost = self.summary.lost.saturating_add(attributes.get(Attribute::LostEvents).unwrap_or(0));
+            self.summary.inferred +=
+                u64::from(attributes.get(Attribute::BeginUnseen).is_some() && self.trace.filter.has_time(time));
         }
     }
 
@@ -216,7 +219,7 @@ impl Sink for Summariser<'_> {
         region.lifecycle.into_iter().for_each(|call| self.leave_lifecycle(visit, call));
     }
 
-    #[inline]
+    #[inline(always)]
     fn operation(&mut self, operation: Operation<What>, events: u64) {
         let (summary, filter) = (&mut self.summary, &self.trace.filter);
         match operation.what {
@@ -271,7 +274,7 @@ impl Sink for Summariser<'_> {
         (series.last, series.count) = (value, series.count + 1);
     }
 
-    #[inline]
+    #[inline(always)]
     fn note(&mut self, time: i64, note: Note) {
         let (summary, filter) = (&mut self.summary, &self.trace.filter);
         match note {

@@ -129,6 +129,9 @@ impl Definitions {
         // This is within `ALWAYS`. Only a damaged archive has larger times.
         const MAX_TIME: f64 = 2e18;
         let since = ticks.wrapping_sub(self.first_tick).cast_signed();
+        if self.nanoseconds_per_tick == 1.0 {
+            return since.clamp(-MAX_TIME as i64, MAX_TIME as i64);
+        }
         (since as f64 * self.nanoseconds_per_tick).clamp(-MAX_TIME, MAX_TIME) as i64
     }
 

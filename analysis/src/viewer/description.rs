@@ -5,7 +5,7 @@ use crate::{
     analysis::Analysis,
     names::ShortNames,
     report::{Report, kind_name},
-    trace::{Function, Owner, Summary},
+    trace::{Function, Owner, SampleKind, Summary},
     waits::Kind,
 };
 use indexmap::IndexSet;
@@ -56,14 +56,19 @@ pub fn of(analysis: &Analysis<'_>, report: &Report, roots: Vec<Roots>, shared: B
     let strings: BTreeMap<_, _> = strings.filter_map(|id| Some((id, label(definitions.strings.get(&id)?)))).collect();
 
     let (mut path_times, mut stack_times) = (vec![0i64; trace.paths.count()], vec![0i64; stacks.contexts.len()]);
-    let depths = trace.paths.depths();
+    let (depths, mut has_blocked) = (trace.paths.depths(), false);
     let location = |((number, summary), roots): ((u32, &Summary), Roots)| {
         summary
             .totals
             .iter()
             .for_each(|it| path_times[it.path as usize] = path_times[it.path as usize].saturating_add(it.exclusive));
         let outside_mpi = summary.samples.iter().filter(|sum| !analysis.activities.is_in_mpi(sum.path));
-        outside_mpi.for_each(|sum| stack_times[sum.context as usize] += sum.length);
+        for sum in outside_mpi {
+            match sum.kind {
+                SampleKind::Waiting => has_blocked = true,
+                _ => stack_times[sum.context as usize] += sum.length,
+            }
+        }
         json!({
             "name": label(&definitions.locations[number as usize].name), "process": trace.process(number),
             "depth": summary.totals.iter().map(|total| depths[total.path as usize] + 1).max().unwrap_or(0),
@@ -86,6 +91,7 @@ pub fn of(analysis: &Analysis<'_>, report: &Report, roots: Vec<Roots>, shared: B
         "efficiency": report.efficiency.as_ref().map(|all| all.without_start_and_end.as_ref().unwrap_or(&all.whole_run)),
         "waits": report.wait_states.all().map(|(name, state)| (name, state.seconds)),
         "waitKinds": (0..=Kind::Finalize as usize).map(kind_name).collect::<Vec<_>>(),
+        "hasBlocked": has_blocked,
         "tasks": report.tasks.as_ref().map(|tasks| json!({
             "count": tasks.count, "idle": tasks.idle_share, "span": tasks.span_seconds,
             "area": tasks.area_bound_seconds, "chain": tasks.critical_path_bound_seconds,

@@ -24,13 +24,17 @@ const TRACKS: [&str; 11] = [
     "waits",
 ];
 
+/// The parts of the description that have the roots of tracks.
 #[derive(Deserialize)]
 struct Roots {
     tracks: BTreeMap<String, Link>,
-    #[serde(default)]
+    locations: Vec<LocationRoots>,
+}
+
+#[derive(Deserialize)]
+struct LocationRoots {
+    tracks: BTreeMap<String, Link>,
     counters: BTreeMap<u32, Link>,
-    #[serde(default)]
-    locations: Vec<Roots>,
 }
 
 impl Index {
@@ -50,10 +54,10 @@ impl Index {
     /// The data begins with a block whose columns are the blocks' offsets in the index, their lengths, and the length of
     /// the description. The description and the blocks follow.
     fn pack(&self, roots: &Roots, budget: usize) -> Result<(Vec<u8>, usize, bool)> {
-        let all = || roots.locations.iter().chain([roots]);
+        let all = || roots.locations.iter().map(|own| &own.tracks).chain([&roots.tracks]);
         let mut groups: Vec<Vec<Link>> =
-            TRACKS.map(|name| all().filter_map(|it| it.tracks.get(name)).copied().collect()).into();
-        groups.push(all().flat_map(|own| own.counters.values()).copied().collect());
+            TRACKS.map(|name| all().filter_map(|tracks| tracks.get(name)).copied().collect()).into();
+        groups.push(roots.locations.iter().flat_map(|own| own.counters.values()).copied().collect());
         let (mut offsets, mut lengths, mut bytes, mut is_whole) = (vec![], vec![], vec![], true);
         for depth in 0.. {
             for group in &mut groups {

@@ -73,8 +73,8 @@ impl<'a> Inbox<'a> {
             by_sender.entry(self.trace.process(list[0].location)).or_default().push(list);
         }
         // A send that is passed over, because its communicator or tag differs, goes to `unreceived`.
-        let mut unread: FxHashMap<_, _> =
-            by_sender.into_iter().map(|(sender, lists)| (sender, in_posting_order(lists).into_iter())).collect();
+        let sends: Vec<_> = by_sender.into_iter().map(|(sender, lists)| (sender, in_posting_order(lists))).collect();
+        let mut unread: FxHashMap<_, _> = sends.iter().map(|(sender, list)| (*sender, list.iter())).collect();
         let (earlier, receives) = (std::mem::take(&mut self.unsent), in_posting_order(receives));
         for receive in earlier.iter().chain(&receives) {
             let key @ (sender, ..) = (receive.what.peer, receive.what.comm, receive.what.tag);
@@ -82,14 +82,14 @@ impl<'a> Inbox<'a> {
             let next = || {
                 for send in unread.get_mut(&sender)? {
                     match (sender, send.what.comm, send.what.tag) {
-                        other if other != key => self.unreceived.entry(other).or_default().push_back(send),
+                        other if other != key => self.unreceived.entry(other).or_default().push_back(send.clone()),
                         _ => return Some(send),
                     }
                 }
                 None
             };
-            match overtaken.or_else(next) {
-                Some(send) => self.matched(found, &send, receive),
+            match overtaken.as_ref().or_else(next) {
+                Some(send) => self.matched(found, send, receive),
                 None if self.plan.processes[sender as usize].last_send >= Some(time) => {
                     self.unsent.push(receive.clone())
                 }
@@ -97,7 +97,7 @@ impl<'a> Inbox<'a> {
             }
         }
         for (sender, send) in unread.into_iter().flat_map(|(sender, rest)| rest.map(move |send| (sender, send))) {
-            self.unreceived.entry((sender, send.what.comm, send.what.tag)).or_default().push_back(send);
+            self.unreceived.entry((sender, send.what.comm, send.what.tag)).or_default().push_back(send.clone());
         }
         self.unreceived.retain(|_, sends| !sends.is_empty());
         if self.plan.processes[self.process as usize].last_receive < Some(time) || time == ALWAYS.1 {

@@ -23,7 +23,7 @@ pub struct Released {
 
 #[derive(Default)]
 pub struct Pending {
-    pub new: Lost,
+    pub new: Vec<Lost>,
     waits: Vec<Wait>,
 }
 
@@ -33,17 +33,24 @@ impl Pending {
     /// A call keeps only its longest wait of each kind. If it waits for both a sender and a receiver, only the time after
     /// the sender's arrival counts as a wait for the receiver, and likewise for the other kinds.
     pub fn release(&mut self, time: i64, jump_span: Span, filter: &Filter) -> Released {
-        let Lost { waits: mut new, mut synchronised } = std::mem::take(&mut self.new);
+        let mut synchronised = vec![];
+        for mut new in self.new.drain(..) {
+            synchronised.append(&mut new.synchronised);
+            if self.waits.len() < new.waits.len() {
+                std::mem::swap(&mut self.waits, &mut new.waits);
+            }
+            self.waits.append(&mut new.waits);
+        }
         let is_same_call =
             |one: &Wait, other: &Wait| (one.start, one.path) == (other.start, other.path) && one.path != NONE;
-        self.waits.append(&mut new);
         self.waits.sort_by(|one, other| {
             let rest = |wait: &Wait| (wait.path, wait.kind, Reverse((wait.end, wait.cause)));
             one.start.cmp(&other.start).then_with(|| rest(one).cmp(&rest(other)))
         });
         self.waits.dedup_by(|later, kept| is_same_call(later, kept) && later.end <= kept.end);
 
-        let (mut waits, mut jumps, mut previous) = (vec![], vec![], None::<Wait>);
+        let (mut waits, mut jumps, mut previous) =
+            (Vec::with_capacity(self.waits.len()), Vec::with_capacity(self.waits.len()), None::<Wait>);
         self.waits.retain(|&wait| {
             let start = previous.filter(|previous| is_same_call(previous, &wait)).map_or(wait.start, |it| it.end);
             previous = Some(wait);

@@ -63,16 +63,19 @@ impl WaitTotals {
 impl Own {
     fn add(&mut self, trace: &Trace, periods: [Span; 2], waits: &[Wait]) -> FxHashMap<Class, (i64, u64)> {
         let mut sums = FxHashMap::<Class, (i64, u64)>::default();
-        for wait in waits {
-            let (late_process, late_call) = (trace.process(wait.cause.location), wait.cause.path);
-            let sum =
-                sums.entry(Class { kind: wait.kind, late_process, late_call, waiting_call: wait.path }).or_default();
-            *sum = (sum.0.saturating_add(wait.length()), sum.1 + 1);
-            self.in_small_messages += if wait.is_small { wait.length() } else { 0 };
-            for (time, period) in
-                self.at_team_barriers.iter_mut().zip(periods).filter(|_| wait.kind == Kind::TeamBarrier)
-            {
-                *time += overlap((wait.start, wait.end), period);
+        let is_alike = |one: &Wait, next: &Wait| {
+            (one.kind, one.path, one.cause.location, one.cause.path)
+                == (next.kind, next.path, next.cause.location, next.cause.path)
+        };
+        for run in waits.chunk_by(is_alike) {
+            let Wait { kind, path: waiting_call, cause, .. } = run[0];
+            let class =
+                Class { kind, late_process: trace.process(cause.location), late_call: cause.path, waiting_call };
+            let sum = sums.entry(class).or_default();
+            *sum = (run.iter().fold(sum.0, |sum, wait| sum.saturating_add(wait.length())), sum.1 + run.len() as u64);
+            self.in_small_messages += run.iter().filter(|wait| wait.is_small).map(Wait::length).sum::<i64>();
+            for (time, period) in self.at_team_barriers.iter_mut().zip(periods).filter(|_| kind == Kind::TeamBarrier) {
+                *time += run.iter().map(|wait| overlap((wait.start, wait.end), period)).sum::<i64>();
             }
         }
         let polls = sums.iter().filter(|(class, _)| trace.role(class.waiting_call) == Role::Poll);

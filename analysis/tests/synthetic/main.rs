@@ -9,5 +9,6 @@ mod findings;
 mod messages;
 mod profile;
 mod root_causes;
+mod streaming;
 mod tasks;
 mod waits;

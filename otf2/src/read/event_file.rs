@@ -122,9 +122,17 @@ impl EventFile {
                     None => break None,
                 }
             }
-            let Some(event) = decode(first, &mut bytes, &self.local) else { break None };
-            if visit(time, event, Attributes(attributes.take(), &self.local)).is_break() {
-                break Some(Stop::Visitor);
+            let attributes = Attributes(attributes.take(), &self.local);
+            match decode(
+                first,
+                &mut bytes,
+                &self.local,
+                #[inline(always)]
+                |event| visit(time, event, attributes),
+            ) {
+                Some(ControlFlow::Continue(())) => {}
+                Some(ControlFlow::Break(())) => break Some(Stop::Visitor),
+                None => break None,
             }
             (unread, events) = (bytes.rest.len(), events + 1);
         };

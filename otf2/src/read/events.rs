@@ -137,25 +137,37 @@ mod kind {
 }
 
 /// Reads the rest of a record whose first byte was `first`. The oldest kinds with a single field have no length.
+///
+/// Each common kind has its own call of `visit`, so that the compiler keeps its fields in registers.
 #[inline(always)]
-pub(super) fn decode<'a>(first: u8, bytes: &mut Bytes<'a>, local: &Local) -> Option<Event<'a>> {
+pub(super) fn decode<'a, T>(
+    first: u8,
+    bytes: &mut Bytes<'a>,
+    local: &Local,
+    mut visit: impl FnMut(Event<'a>) -> T,
+) -> Option<T> {
     use kind::*;
-    Some(match first {
-        ENTER => Event::Enter(RegionRef(local.global(OTF2_MAPPING_REGION, bytes.word()?))),
-        LEAVE => Event::Leave(RegionRef(local.global(OTF2_MAPPING_REGION, bytes.word()?))),
-        ISEND_COMPLETE => Event::SendComplete(bytes.long()?),
-        IRECV_REQUEST => Event::ReceiveRequest(bytes.long()?),
-        REQUEST_CANCELLED => Event::Cancelled(bytes.long()?),
-        REQUEST_TEST | OMP_FORK | OMP_TASK_CREATE..=OMP_TASK_COMPLETE => bytes.long().map(|_| Event::Other)?,
+    let event = match first {
+        ENTER => return Some(visit(Event::Enter(RegionRef(local.global(OTF2_MAPPING_REGION, bytes.word()?))))),
+        LEAVE => return Some(visit(Event::Leave(RegionRef(local.global(OTF2_MAPPING_REGION, bytes.word()?))))),
         SEND | ISEND | RECV | IRECV => {
             let mut fields = bytes.record()?;
             let (peer, comm) = (fields.word()?, CommRef(local.global(OTF2_MAPPING_COMM, fields.word()?)));
             let envelope = Envelope { peer, comm, tag: fields.word()?, bytes: fields.long()? };
             let request = if first == ISEND || first == IRECV { Some(fields.long()?) } else { None };
-            if first <= ISEND { Event::Send(envelope, request) } else { Event::Receive(envelope, request) }
+            return Some(if first <= ISEND {
+                visit(Event::Send(envelope, request))
+            } else {
+                visit(Event::Receive(envelope, request))
+            });
         }
+        ISEND_COMPLETE => Event::SendComplete(bytes.long()?),
+        IRECV_REQUEST => Event::ReceiveRequest(bytes.long()?),
+        REQUEST_CANCELLED => Event::Cancelled(bytes.long()?),
+        REQUEST_TEST | OMP_FORK | OMP_TASK_CREATE..=OMP_TASK_COMPLETE => bytes.long().map(|_| Event::Other)?,
         _ => decode_rarer(first, bytes.record()?, local)?,
-    })
+    };
+    Some(visit(event))
 }
 
 fn decode_rarer<'a>(first: u8, mut fields: Bytes<'a>, local: &Local) -> Option<Event<'a>> {

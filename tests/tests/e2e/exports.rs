@@ -1,4 +1,4 @@
-//! `rtrace export` and the report's page, read by pyarrow, Perfetto and Chromium.
+//! `rtrace export`, read by pyarrow, DuckDB and Perfetto.
 
 use crate::report::write_graph;
 use rtrace_tests::{Mpi, Scene, program, python, python_with_wheels};
@@ -7,15 +7,6 @@ use serde_json::{Value, json};
 fn read(scene: &Scene, format: &str) -> Value {
     let reader = format!("{} {}", python_with_wheels(), program("read_export.py"));
     scene.run(&format!("rtrace export out --format {format} -o {format} && {reader} {format} {format}")).json()
-}
-
-pub fn use_page(scene: &Scene) -> Value {
-    scene.run("rtrace report out --html page.html").exits(0);
-    let shown = scene.run(&format!("HOME=$PWD {} {} page.html", python(), program("use_page.py"))).json();
-    let windows = [0, 1, 2].map(|nth| shown["windows"][nth].as_f64().unwrap());
-    assert!(windows.is_sorted_by(|wider, closer| wider > closer) && shown["has_panned"] == true, "{shown}");
-    assert_eq!(shown["console"], json!([]));
-    shown
 }
 
 #[test]
@@ -71,17 +62,55 @@ fn the_readers_see_no_other_installed_modules() {
 }
 
 #[test]
-fn the_page_zooms_shows_tooltips_and_escapes_names() {
-    let shown = use_page(write_graph(&Scene::default()));
-    assert_eq!((&shown["tooltips"], &shown["bold"]), (&json!(["</script><b>"]), &json!(0)));
-    assert_eq!([&shown["profiles"][0][0], &shown["profiles"][1][0]], ["step", "</script><b>"]);
-    assert!(shown["findings"][0].as_str().unwrap().contains("idle for 40%"), "{shown}");
+fn a_part_of_a_run_is_exported_and_reported() {
+    let scene = Scene::default();
+    write_graph(&scene).run("rtrace export out --from 35ms --to 0.045 --ranks 0 --format parquet -o part").exits(0);
+    let tables = scene.run(&format!("{} {} parquet part", python_with_wheels(), program("read_export.py"))).json();
+    let span = |state: &Value| ["start_ns", "end_ns"].map(|column| state[column].as_u64().unwrap() / 1_000_000);
+    let states: Vec<_> = tables["states"].as_array().unwrap().iter().map(span).collect();
+    assert_eq!(states, [[35, 40], [40, 45], [35, 45], [35, 40], [40, 45]]);
+    let reader = format!("{} {}", python_with_wheels(), program("read_export.py"));
+    let line = format!("rtrace export out --from 35ms --to 45ms --format perfetto -o cut && {reader} perfetto cut");
+    assert_eq!(scene.run(&line).json()["slices"], json!({ "step": 3, "iteration": 2 }));
+    assert!(scene.run("rtrace report out --to 45ms").exits(0).stdout.contains("only from 0.000000 s to 0.045000 s"));
+    for (options, cause) in
+        [("--from 1s", "after the end"), ("--from 2ms --to 1ms", "later than"), ("--ranks 0,1", "no rank 1")]
+    {
+        scene.run(&format!("rtrace report out {options}")).exits(125).says(cause);
+    }
+    scene.run("rtrace report out --ranks 3-1").exits(2).says("such as 0,8-15");
 }
 
 #[test]
-fn the_page_of_a_large_trace_says_that_it_is_aggregated() {
+fn a_table_in_parts_is_read_under_its_name_and_is_replaced_whole() {
     let (scene, mpi) = (Scene::fast(), Mpi::OpenMpi4);
-    scene.build(mpi, "flood.c", "").trace_ranks(mpi, 2, "./app pairs 200000").is_clean();
-    let shown = use_page(&scene);
-    assert!(shown["notes"].as_str().unwrap().contains("Aggregated") && shown["cells"] == 2, "{shown}");
+    scene.build(mpi, "flood.c", "").trace_ranks(mpi, 1, "./app null 4300000").is_clean();
+    scene.run("rtrace export out --format parquet -o tables && test -d tables/states.parquet").exits(0);
+    let count = "import duckdb, pyarrow.parquet as pq; \
+        print(pq.read_table('tables/states.parquet', columns=['depth']).num_rows, \
+        duckdb.sql(\"select count(*) from 'tables/states.parquet'\").fetchall()[0][0])";
+    std::fs::write(scene.path("count.py"), count).unwrap();
+    assert_eq!(scene.run(&format!("{} count.py", python_with_wheels())).exits(0).stdout, "4300003 4300003\n");
+    scene.run("touch tables/states.parquet/notes; rtrace export out --to 1ms --format parquet -o tables").exits(125);
+    scene.run("rm tables/states.parquet/notes && rtrace export out --to 1ms --format parquet -o tables").exits(0);
+    assert!(scene.path("tables/states.parquet").is_file());
+}
+
+#[test]
+fn the_queries_in_the_manual_have_answers() {
+    let (scene, mpi) = (Scene::fast(), Mpi::OpenMpi4);
+    scene.build(mpi, "late_neighbour.c", "").trace(&format!("-f refine {} ./app", mpi.launcher(2))).is_clean();
+    scene.run("rtrace export out --format parquet -o tables").exits(0);
+    let queries = include_str!("../../../docs/exports.md").split("```sql\n").skip(1);
+    let answers = queries.map(|query| {
+        std::fs::write(scene.path("query.sql"), query.split_once("```").unwrap().0).unwrap();
+        let script = "import duckdb; print(duckdb.sql(open('query.sql').read()).fetchall()[0])";
+        scene.run(&format!("{} -c \"{script}\"", python_with_wheels())).exits(0).stdout
+    });
+    let answers: Vec<_> = answers.collect();
+    assert!(
+        answers.len() == 3 && answers[0].starts_with("('refine', 1,") && answers[1] == "(1, 0, 10, 12000)\n",
+        "{answers:?}"
+    );
+    assert!(answers[2].starts_with("(0, "), "{answers:?}");
 }

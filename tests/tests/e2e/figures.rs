@@ -1,6 +1,6 @@
 //! Figures and names in the report.
 
-use crate::exports::use_page;
+use crate::viewer::browse;
 use rtrace_tests::{Mpi, Scene};
 use serde_json::Value;
 use std::{collections::BTreeSet, fs};
@@ -124,8 +124,9 @@ fn shortened_cpp_names_keep_the_function_name_and_stay_distinct() {
         assert!(text.lines().all(|line| line.len() < if line.contains("Balanced") { 250 } else { 200 }), "{text}");
         if site == "+0x" {
             assert_eq!(in_tables, ["...TagEnergy...".into(), "...TagForces...".into()].into());
-            let shown = use_page(&scene);
-            assert_eq!(kernels(all(&shown["profiles"][0]).map(|name| name.as_str().unwrap()).collect()), in_tables);
+            scene.run("rtrace report out --html page.html").exits(0);
+            let shown = browse(&scene, "names page.html");
+            assert_eq!(kernels(all(&shown["names"]).map(|name| name.as_str().unwrap()).collect()), in_tables);
         }
     }
 }

@@ -44,5 +44,7 @@ mod signals;
 mod slurm;
 mod tasks;
 mod threads;
+mod together;
 mod top;
+mod viewer;
 mod wide;

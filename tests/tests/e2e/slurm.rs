@@ -1,6 +1,6 @@
 //! Debian's Slurm, on two hosts.
 
-use crate::hosts::is_ring;
+use crate::{hosts::is_ring, together::four_give_what_one_gives};
 use rtrace_tests::{Cluster, Mpi, Scene, program, wait_until};
 
 const RUNNING: &str = "$(squeue --noheader --states=running --format=%A)";
@@ -19,6 +19,8 @@ fn srun_starts_exec_and_run_starts_srun() {
             cluster.run(&line).is_clean().says("4 ranks on 2 hosts");
             is_ring(&scene);
         }
+        cluster.run(&format!("rm -rf raw; {srun} rtrace exec -o raw --no-assemble -- ./app")).exits(0);
+        four_give_what_one_gives(&scene, &cluster, &srun);
     }
     cluster.run("rtrace run -o out --force -- srun --multi-prog missing.conf").exits(1).says("no rank was traced");
     is_ring(&scene);

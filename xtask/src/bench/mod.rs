@@ -142,7 +142,7 @@ pub struct Bench<'a> {
 type Part = fn(&mut Bench<'_>) -> Result<()>;
 
 /// Each part, by its name on the command line.
-pub const PARTS: [(&str, Part); 20] = [
+pub const PARTS: [(&str, Part); 21] = [
     ("mpi", |bench| bench.cost_of_a_call()),
     ("fast", |bench| bench.cost_in_process()),
     ("hpcc", |bench| bench.hpcc()),
@@ -162,6 +162,7 @@ pub const PARTS: [(&str, Part); 20] = [
     ("inspect", |bench| bench.inspect()),
     ("last", |bench| bench.last()),
     ("report", |bench| bench.report()),
+    ("ranks", |bench| bench.many_ranks()),
     ("merge", |bench| bench.merge()),
 ];
 

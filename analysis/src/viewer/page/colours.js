@@ -2,12 +2,16 @@
 // time get the colours that differ most.
 
 import { themed } from 'viewer/dom.js';
-import { OUTSIDE, WAITING, codes, ranked, regions } from 'viewer/model.js';
+import { BLOCKED, OUTSIDE, WAITING, codes, ranked, regions } from 'viewer/model.js';
 
-const WARM = '#f39c3d #ecd04f #a9713f #c78fd6 #f7b9a1 #8a5cb8 #b9a03a #f08fc0 #7d5a44 #fbd9a0 #b0578d #d6bfe8'.split(' ');
-const COOL = '#4f86c6 #5aab5f #69c5c0 #33588f #a6d785 #9fc4ee #2d7f78 #7d86e0 #3f7a3c #3fb2e6 #c3e2d5 #566478'.split(' ');
+const WARM = '#f39c3d #ecd04f #a9713f #c78fd6 #f7b9a1 #8a5cb8 #b9a03a #f08fc0 #7d5a44 #fbd9a0 #b0578d #d6bfe8'.split(
+  ' ',
+);
+const COOL = '#4f86c6 #5aab5f #69c5c0 #33588f #a6d785 #9fc4ee #2d7f78 #7d86e0 #3f7a3c #3fb2e6 #c3e2d5 #566478'.split(
+  ' ',
+);
 const GREY = '#9aa1ab #6f7680 #bcc1c9 #555b64'.split(' ');
-const RED = '#d6334a';
+const RED = '#dc4f5c';
 const GOLDEN = 0.618034;
 
 /** @param {string} hex */
@@ -31,7 +35,13 @@ export function mix(one, other, share) {
  */
 function pick(palette, nth) {
   const [own, round] = [parse(palette[nth % palette.length]), Math.floor(nth / palette.length)];
-  return round ? mix(own, parse(palette[(nth + 1 + (round % (palette.length - 1))) % palette.length]), 0.3 + 0.4 * ((round * GOLDEN) % 1)) : own;
+  return round
+    ? mix(
+        own,
+        parse(palette[(nth + 1 + (round % (palette.length - 1))) % palette.length]),
+        0.3 + 0.4 * ((round * GOLDEN) % 1),
+      )
+    : own;
 }
 
 /** @type {Colour[]} */
@@ -56,6 +66,7 @@ colours[WAITING] = parse(RED);
 export function palette(matches = null) {
   const card = parse(themed('card'));
   colours[OUTSIDE] = parse(themed('outside'));
+  colours[BLOCKED] = mix(colours[WAITING], card, 0.65);
   return matches ? colours.map((colour, code) => (matches(code) ? colour : mix(colour, card, 0.85))) : colours;
 }
 

@@ -43,9 +43,16 @@ export class Columns {
    */
   fill(pieces, [start, end]) {
     const scale = this.count / (end - start);
-    const add = (/** @type {number} */ from, /** @type {number} */ to, /** @type {number} */ key, /** @type {number} */ share) => {
-      const left = Math.max(0, (from - start) * scale);
-      const right = Math.min(this.count, (to - start) * scale);
+    const add = (
+      /** @type {number} */ from,
+      /** @type {number} */ to,
+      /** @type {number} */ key,
+      /** @type {number} */ share,
+    ) => {
+      let left = Math.max(0, (from - start) * scale);
+      let right = Math.min(this.count, (to - start) * scale);
+      // A wide block gets straight edges.
+      if (right - left >= 3) [left, right] = [Math.round(left), Math.round(right)];
       for (let column = Math.floor(left); left < right && column < right; column++) {
         this.addTo(column, key, share * (Math.min(right, column + 1) - Math.max(left, column)));
       }
@@ -87,7 +94,8 @@ export class Bitmap {
    * @param {number} height
    */
   constructor(width, height) {
-    [this.width, this.height] = [width, height];
+    this.width = width;
+    this.height = height;
     this.sums = new Float32Array(4 * width * height);
   }
 
@@ -102,7 +110,10 @@ export class Bitmap {
   paint({ count, used, keys, shares }, colours, top, height, marksAll = height >= 12) {
     const isStacked = height >= 5;
     for (let column = 0; column < count; column++) {
-      const [left, right] = [Math.round((column * this.width) / count), Math.round(((column + 1) * this.width) / count)];
+      const [left, right] = [
+        Math.round((column * this.width) / count),
+        Math.round(((column + 1) * this.width) / count),
+      ];
       const end = column * SLOTS + used[column];
       const least = marksAll ? 1.5 / height : 0;
       let sum = 0;

@@ -10,7 +10,10 @@ import { outline } from 'viewer/timeline.js';
 /** @param {Facts[]} all */
 export function elementsOf(all) {
   return all.flatMap(({ title, colour, rows }) => {
-    const cells = rows.flatMap(([name, value, target]) => [make('dt', {}, name), make('dd', {}, target ? leadTo(make('a', {}, value), target) : value)]);
+    const cells = rows.flatMap(([name, value, target]) => [
+      make('dt', {}, name),
+      make('dd', {}, target ? leadTo(make('a', {}, value), target) : value),
+    ]);
     return [make('h3', {}, colour ? swatch(colour) : '', title), make('dl', {}, ...cells)];
   });
 }
@@ -24,8 +27,11 @@ async function sourceLines(position) {
   if (!file || !isServed) return [];
   /** @type {[number, string][]} */
   const lines = await (await fetch(`source?${new URLSearchParams({ file, line })}`)).json();
-  const element = (/** @type {[number, string]} */ [number, text]) => make(number === +line ? 'mark' : 'span', {}, `${String(number).padStart(4)}  ${text}`);
-  return lines.length ? [make('h3', {}, `${file.split('/').at(-1)}:${line}`), make('pre', { tabIndex: 0 }, ...lines.map(element))] : [];
+  const element = (/** @type {[number, string]} */ [number, text]) =>
+    make(number === +line ? 'mark' : 'span', {}, `${String(number).padStart(4)}  ${text}`);
+  return lines.length
+    ? [make('h3', {}, `${file.split('/').at(-1)}:${line}`), make('pre', { tabIndex: 0 }, ...lines.map(element))]
+    : [];
 }
 
 export async function showDetails() {
@@ -36,6 +42,7 @@ export async function showDetails() {
   const hint = spot ? 'Nothing is known here.' : 'Click a finding, or a block in the timeline.';
   const elements = inspected ? elementsOf(inspected.facts) : [make('p', { className: 'note' }, hint)];
   byId('details').replaceChildren(...elements);
+  byId('summary').hidden = Boolean(inspected);
   const lines = await sourceLines(inspected?.source);
   if (elements[0].isConnected) byId('details').append(...lines);
 }

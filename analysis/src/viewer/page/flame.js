@@ -6,8 +6,8 @@ import { duration, percent } from 'viewer/format.js';
 import { OUTSIDE, codes } from 'viewer/model.js';
 
 const ROW = 21;
-const MAX_DEPTH = 40;
-/** A narrower frame is left out. */
+const MAX_DEPTH = 24;
+/** A narrower frame is left out, and a deep one must be wider still. */
 const MIN_SHARE = 0.002;
 
 /** @typedef {{ code: number, time: number, parent: FlameFrame | null, children: Map<number, FlameFrame> }} FlameFrame */
@@ -18,7 +18,8 @@ const MIN_SHARE = 0.002;
  */
 function framesOf({ parents, codes, own }) {
   const inclusive = own.slice();
-  for (let node = parents.length - 1; node >= 0; node--) if (parents[node] >= 0) inclusive[parents[node]] += inclusive[node];
+  for (let node = parents.length - 1; node >= 0; node--)
+    if (parents[node] >= 0) inclusive[parents[node]] += inclusive[node];
   /** @type {FlameFrame} */
   const root = { code: OUTSIDE, time: 0, parent: null, children: new Map() };
   /** @type {FlameFrame[]} */
@@ -42,12 +43,22 @@ function draw(top) {
   let deepest = 0;
   const add = (/** @type {FlameFrame} */ frame, /** @type {number} */ depth, /** @type {number} */ left) => {
     const share = frame.time / top.time;
-    if (!(share >= MIN_SHARE) || depth >= MAX_DEPTH) return;
+    if (!(share >= MIN_SHARE * (1 + depth / 2)) || depth >= MAX_DEPTH) return;
     const name = frame.parent ? codes[frame.code].name : 'all';
     const onclick = () => draw(frame === top ? (top.parent ?? top) : frame)[0].focus();
-    const button = make('button', { onclick, title: `${name}: ${duration(frame.time)}, ${percent(share)}` }, share > 0.015 ? `${frame === top && top.parent ? '↑ ' : ''}${name}` : '');
+    const button = make(
+      'button',
+      { onclick, title: `${name}: ${duration(frame.time)}, ${percent(share)}` },
+      share > 0.015 ? `${frame === top && top.parent ? '↑ ' : ''}${name}` : '',
+    );
     const [background, color] = [css(colours[frame.code]), textOn(colours[frame.code])];
-    Object.assign(button.style, { left: `${100 * left}%`, width: `${100 * share}%`, top: `${ROW * depth}px`, background, color });
+    Object.assign(button.style, {
+      left: `${100 * left}%`,
+      width: `${100 * share}%`,
+      top: `${ROW * depth}px`,
+      background,
+      color,
+    });
     buttons.push(button);
     deepest = Math.max(deepest, depth);
     for (const child of [...frame.children.values()].sort((one, other) => other.time - one.time)) {

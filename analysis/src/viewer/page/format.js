@@ -1,7 +1,12 @@
 // Numbers as text.
 
 /** @type {[number, string][]} */
-const TIME_UNITS = [[1e9, 's'], [1e6, 'ms'], [1e3, 'µs'], [1, 'ns']];
+const TIME_UNITS = [
+  [1e9, 's'],
+  [1e6, 'ms'],
+  [1e3, 'µs'],
+  [1, 'ns'],
+];
 const grouped = new Intl.NumberFormat('en', { maximumFractionDigits: 0 });
 const significant = new Intl.NumberFormat('en', { maximumSignificantDigits: 3 });
 const compact = new Intl.NumberFormat('en', { maximumSignificantDigits: 3, notation: 'compact' });
@@ -19,7 +24,8 @@ export function counted(number, noun) {
 
 /** @param {number} nanoseconds */
 export function duration(nanoseconds) {
-  const [size, unit] = TIME_UNITS.find(([size]) => Math.abs(nanoseconds) >= 0.9995 * size) ?? TIME_UNITS[nanoseconds ? 3 : 0];
+  const [size, unit] =
+    TIME_UNITS.find(([size]) => Math.abs(nanoseconds) >= 0.9995 * size) ?? TIME_UNITS[nanoseconds ? 3 : 0];
   return `${significant.format(nanoseconds / size)} ${unit}`;
 }
 

@@ -54,9 +54,14 @@ function onDrag(element, begin) {
     const [{ drag, click }, listening] = [begin(down), new AbortController()];
     let hasMoved = false;
     element.setPointerCapture(down.pointerId);
-    element.addEventListener('pointermove', ({ offsetX, offsetY }) => {
-      if ((hasMoved ||= Math.hypot(offsetX - down.offsetX, offsetY - down.offsetY) >= MIN_DRAG)) drag(offsetX, offsetY);
-    }, { signal: listening.signal });
+    element.addEventListener(
+      'pointermove',
+      ({ offsetX, offsetY }) => {
+        if ((hasMoved ||= Math.hypot(offsetX - down.offsetX, offsetY - down.offsetY) >= MIN_DRAG))
+          drag(offsetX, offsetY);
+      },
+      { signal: listening.signal },
+    );
     element.addEventListener('pointerup', () => hasMoved || click?.(), { signal: listening.signal });
     element.addEventListener('lostpointercapture', () => listening.abort(), { signal: listening.signal });
   });
@@ -82,7 +87,11 @@ function pressNames({ offsetX: x, offsetY: y }) {
     else if (x < HOST_BAND + TRIANGLE && (fold || threadCounts[process] > 1)) toggle('folded', `p${process}`);
     else change({ ranks: view.ranks === String(process) ? '' : String(process) });
   };
-  return { click, drag: (/** @type {number} */ _, /** @type {number} */ to) => change({ ranks: [...new Set(ordered(process, processAt(to)))].join('-') }) };
+  return {
+    click,
+    drag: (/** @type {number} */ _, /** @type {number} */ to) =>
+      change({ ranks: [...new Set(ordered(process, processAt(to)))].join('-') }),
+  };
 }
 
 /** @param {PointerEvent} event */
@@ -90,12 +99,16 @@ function pressTimeline(event) {
   const [frame, { offsetX: x, offsetY: y }, { time, rows }] = [currentFrame(), event, view];
   if (x < frame.left) return pressNames(event);
   /** @type {(x: number, y: number) => void} */
-  const select = (to) => change({ selection: ordered(timeAt(frame, x), timeAt(frame, clamp(to, frame.left, frame.left + frame.width))) });
+  const select = (to) =>
+    change({ selection: ordered(timeAt(frame, x), timeAt(frame, clamp(to, frame.left, frame.left + frame.width))) });
   if (event.shiftKey || y < frame.top) return { drag: select, click: () => change({ selection: null }) };
   /** @type {(x: number, y: number) => void} */
   const drag = (toX, toY) => {
     const shift = timeAt(frame, x) - timeAt(frame, toX);
-    change({ time: [time[0] + shift, time[1] + shift], rows: [rows[0] + ((y - toY) / frame.height) * rows[1], rows[1]] });
+    change({
+      time: [time[0] + shift, time[1] + shift],
+      rows: [rows[0] + ((y - toY) / frame.height) * rows[1], rows[1]],
+    });
   };
   return { drag, click: () => change({ spot: spotAt(frame, x, y) }) };
 }
@@ -106,7 +119,9 @@ function pressOverview({ offsetX: x }) {
   const centre = (/** @type {number} */ time) => change({ time: [time - (end - start) / 2, time + (end - start) / 2] });
   const isOnWindow = timeAt(frame, x) > start && timeAt(frame, x) < end && end - start < (whole[1] - whole[0]) / 2;
   const drag = (/** @type {number} */ to) =>
-    isOnWindow ? centre((start + end) / 2 + timeAt(frame, to) - timeAt(frame, x)) : change({ time: ordered(timeAt(frame, x), timeAt(frame, to)) });
+    isOnWindow
+      ? centre((start + end) / 2 + timeAt(frame, to) - timeAt(frame, x))
+      : change({ time: ordered(timeAt(frame, x), timeAt(frame, to)) });
   return { drag, click: () => centre(timeAt(frame, x)) };
 }
 
@@ -116,7 +131,8 @@ function turnWheel(event) {
   const factor = 2 ** (-clamp(event.deltaY * (event.deltaMode ? 30 : 1), -400, 400) / 200);
   event.preventDefault();
   if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) pan(event.deltaX / frame.width);
-  else if (event.offsetX < frame.left || event.altKey) change({ rows: zoomedRows(factor, (event.offsetY - frame.top) / frame.height) });
+  else if (event.offsetX < frame.left || event.altKey)
+    change({ rows: zoomedRows(factor, (event.offsetY - frame.top) / frame.height) });
   else zoom(factor, timeAt(frame, event.offsetX));
 }
 
@@ -149,7 +165,10 @@ export function listen() {
   onDrag(canvas, pressTimeline);
   onDrag(byId('overview'), pressOverview);
   [canvas, byId('panels')].forEach((element) => element.addEventListener('wheel', turnWheel, { passive: false }));
-  canvas.addEventListener('dblclick', ({ offsetX }) => offsetX >= currentFrame().left && view.spot && zoomTo(view.spot));
+  canvas.addEventListener(
+    'dblclick',
+    ({ offsetX }) => offsetX >= currentFrame().left && view.spot && zoomTo(view.spot),
+  );
   onHover(byId('panels'), valuesAt);
   onHover(canvas, async (frame, x, y) => {
     const spot = x >= frame.left ? spotAt(frame, x, y) : null;
@@ -157,10 +176,20 @@ export function listen() {
   });
 
   search.oninput = () => change({ search: search.value });
-  search.onkeydown = ({ key }) => key === 'Enter' && goToNextMatch();
-  ranks.oninput = () => ranks.setCustomValidity(!ranks.value.trim() || parseRanks(ranks.value) ? '' : 'Give a list such as 0,8-15');
+  search.addEventListener('keydown', ({ key }) => key === 'Enter' && goToNextMatch());
+  ranks.oninput = () =>
+    ranks.setCustomValidity(!ranks.value.trim() || parseRanks(ranks.value) ? '' : 'Give a list such as 0,8-15');
   ranks.onchange = () => ranks.reportValidity() && change({ ranks: ranks.value.trim() });
-  watch(({ search }) => search, () => (search.value = view.search));
-  watch(({ ranks }) => ranks, () => ((ranks.value = view.ranks), ranks.setCustomValidity('')));
-  watch(({ toggled }) => toggled, () => ['path', 'messages'].forEach((name) => (byId(`show-${name}`).ariaPressed = String(isOn(name)))));
+  watch(
+    ({ search }) => search,
+    () => (search.value = view.search),
+  );
+  watch(
+    ({ ranks }) => ranks,
+    () => ((ranks.value = view.ranks), ranks.setCustomValidity('')),
+  );
+  watch(
+    ({ toggled }) => toggled,
+    () => ['path', 'messages'].forEach((name) => (byId(`show-${name}`).ariaPressed = String(isOn(name)))),
+  );
 }

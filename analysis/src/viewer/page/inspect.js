@@ -3,8 +3,24 @@
 import { palette } from 'viewer/colours.js';
 import { count, duration, moment } from 'viewer/format.js';
 import {
-  INNERMOST, OUTSIDE, SAMPLES, SAMPLE_KINDS, WAITING, codeOfSample, depthOf, functions, locationName, locations, nameOf,
-  outwards, pathAt, pathOf, paths, processes, regions, stacks,
+  INNERMOST,
+  OUTSIDE,
+  SAMPLES,
+  SAMPLE_KINDS,
+  WAITING,
+  codeOfSample,
+  depthOf,
+  functions,
+  locationName,
+  locations,
+  nameOf,
+  outwards,
+  pathAt,
+  pathOf,
+  paths,
+  processes,
+  regions,
+  stacks,
 } from 'viewer/model.js';
 import { whole } from 'viewer/state.js';
 import { description } from 'viewer/store.js';
@@ -42,7 +58,8 @@ function target(span, location, time) {
  */
 async function visitAround(position, path) {
   const level = 2 * depthOf(path);
-  const isEdge = (/** @type {Block} */ leaf, /** @type {number} */ nth) => 2 * depthOf(pathOf(Math.floor(leaf[2][nth] / 2))) - (leaf[2][nth] % 2) < level;
+  const isEdge = (/** @type {Block} */ leaf, /** @type {number} */ nth) =>
+    2 * depthOf(pathOf(Math.floor(leaf[2][nth] / 2))) - (leaf[2][nth] % 2) < level;
   const [entry, next] = await Promise.all([
     search(position, -1, isEdge, (link) => link[2] < level),
     search({ ...position, nth: position.nth + 1 }, 1, isEdge, (link) => link[2] < level),
@@ -65,9 +82,15 @@ async function addWaits({ location, span, facts, arrows }, time, isWholeCall) {
     facts.push({
       title: `Wait: ${description.waitKinds[kind]}`,
       colour: palette()[WAITING],
-      rows: [['length', duration(end - start)], ['until', `${locationName(late)} ${call}`, cause]],
+      rows: [
+        ['length', duration(end - start)],
+        ['until', `${locationName(late)} ${call}`, cause],
+      ],
     });
-    arrows.push([[end + delay, late], [end, location]]);
+    arrows.push([
+      [end + delay, late],
+      [end, location],
+    ]);
   }
 }
 
@@ -86,8 +109,22 @@ async function addMessages({ location, span, facts, arrows }) {
       ['communicator', String(comm)],
       other < 0 ? ['other end', 'not in the archive'] : ['in transit', duration(isSend ? delay : -delay)],
     ];
-    facts.push({ title: isSend ? 'Message sent' : 'Message received', rows: kind < 0 ? rows : [...rows, ['kind', description.strings[kind]]] });
-    if (other >= 0) arrows.push(isSend ? [[time, location], [time + delay, other]] : [[time + delay, other], [time, location]]);
+    facts.push({
+      title: isSend ? 'Message sent' : 'Message received',
+      rows: kind < 0 ? rows : [...rows, ['kind', description.strings[kind]]],
+    });
+    if (other >= 0)
+      arrows.push(
+        isSend
+          ? [
+              [time, location],
+              [time + delay, other],
+            ]
+          : [
+              [time + delay, other],
+              [time, location],
+            ],
+      );
   }
   if (all.length > MAX_LISTED) facts.push({ title: `and ${count(all.length - MAX_LISTED)} more messages`, rows: [] });
   if (!found) facts.push({ title: 'Its messages cannot be listed here', rows: [] });
@@ -95,9 +132,10 @@ async function addMessages({ location, span, facts, arrows }) {
 
 /**
  * @param {Inspected} inspected
- * @param {number} path
+ * @param {number} path Of the inspected region, or of the task around it.
+ * @param {Span} span
  */
-async function addTask({ location, span: [start], facts, arrows }, path) {
+async function addTask({ location, span: own, facts, arrows }, path, [start, end]) {
   const { tasks, dependencies } = locations[location].tracks;
   const task = (await records(tasks, [start, start]))?.findLast((task) => task[0] === start && task[3] === path);
   if (!task) return;
@@ -105,12 +143,17 @@ async function addTask({ location, span: [start], facts, arrows }, path) {
   const edges = (await records(dependencies, [start, start]))?.filter((edge) => edge[2] === id) ?? [];
   /** @type {Facts['rows']} */
   const rows = edges.slice(0, MAX_LISTED).map(([, , , other, worker, offset, length], nth) => {
-    arrows.push([[start + offset + length, worker], [start, location]]);
+    arrows.push([
+      [start + offset + length, worker],
+      [start, location],
+    ]);
     const own = target([start + offset, start + offset + length], worker, start + offset + length / 2);
     return [nth ? '' : 'predecessors', `task ${other} on ${locationName(worker)}`, own];
   });
   if (edges.length > MAX_LISTED) rows.push(['', `and ${count(edges.length - MAX_LISTED)} more`]);
   if (!edges.length) rows.push(['predecessors', 'none']);
+  if (own[0] !== start || own[1] !== end)
+    rows.unshift(['name', nameOf(paths.regions[path])], ['length', duration(end - start)]);
   if (iterations) rows.push(['iterations', count(iterations)]);
   facts.push({ title: `Task ${id}${isOutlier ? ', an outlier: unusually long for its kind' : ''}`, rows });
 }
@@ -124,15 +167,32 @@ async function inspectSample({ location, time }) {
   if (!record) return null;
   const key = Math.floor(record[2] / 2);
   const all = outwards(stacks, key >> 2);
-  const first = Math.max(0, all.findIndex((stack) => !functions[stacks.functions[stack]].isRuntime));
+  const first = Math.max(
+    0,
+    all.findIndex((stack) => !functions[stacks.functions[stack]].isRuntime),
+  );
   const frames = all.filter((stack, nth) => nth === 0 || nth >= first).slice(0, MAX_LISTED);
   const lineOf = (/** @type {number} */ stack) => description.lines[stacks.lines[stack]];
   /** @type {Facts['rows']} */
-  const rows = frames.map((stack, nth) => [nth ? '' : 'stack', [functions[stacks.functions[stack]].name, lineOf(stack)?.split('/').at(-1)].filter(Boolean).join(', ')]);
-  rows.unshift(['thread', locationName(location)], ['state', SAMPLE_KINDS[key & 3]], ['stands for', duration(record[1] - record[0])]);
+  const rows = frames.map((stack, nth) => [
+    nth ? '' : 'stack',
+    [functions[stacks.functions[stack]].name, lineOf(stack)?.split('/').at(-1)].filter(Boolean).join(', '),
+  ]);
+  rows.unshift(
+    ['thread', locationName(location)],
+    ['state', SAMPLE_KINDS[key & 3]],
+    ['stands for', duration(record[1] - record[0])],
+  );
   const title = `Sample: ${functions[stacks.responsible[key >> 2]]?.name ?? 'unknown code'}`;
   const facts = [{ title, colour: palette()[codeOfSample(key)], rows }];
-  return { location, lane: SAMPLES, span: [record[0], record[1]], facts, source: all.slice(first).map(lineOf).find(Boolean) ?? null, arrows: [] };
+  return {
+    location,
+    lane: SAMPLES,
+    span: [record[0], record[1]],
+    facts,
+    source: all.slice(first).map(lineOf).find(Boolean) ?? null,
+    arrows: [],
+  };
 }
 
 /**
@@ -152,16 +212,28 @@ export async function inspect(spot) {
   const [code, site] = [path < 0 ? OUTSIDE : paths.regions[path], description.strings[paths.sites[path]]];
   const region = regions[code];
   /** @type {Facts['rows']} */
-  const rows = [['thread', locationName(location)], ['start', moment(span[0])], ['length', duration(span[1] - span[0])]];
+  const rows = [
+    ['thread', locationName(location)],
+    ['start', moment(span[0])],
+    ['length', duration(span[1] - span[0])],
+  ];
   if (site) rows.push(['called from', site]);
-  if (depthOf(path) > 1) rows.push(['within', outwards(paths, path).slice(1, 5).map((outer) => nameOf(paths.regions[outer])).join(' < ')]);
+  if (depthOf(path) > 1)
+    rows.push([
+      'within',
+      outwards(paths, path)
+        .slice(1, 5)
+        .map((outer) => nameOf(paths.regions[outer]))
+        .join(' < '),
+    ]);
   if (region?.source) rows.push(['defined at', region.source]);
   const facts = [{ title: region?.fullName ?? nameOf(code), colour: palette()[code], rows }];
   const source = region?.source ?? /, (\S+:\d+)$/.exec(site ?? '')?.[1] ?? null;
   /** @type {Inspected} */
   const inspected = { location, lane: Math.max(0, depthOf(path) - 1), span, facts, source, arrows: [] };
   if (region?.kind === 'mpi') await addMessages(inspected);
-  if (region?.kind === 'task') await addTask(inspected, path);
+  const task = outwards(paths, path).find((outer) => regions[paths.regions[outer]].kind === 'task');
+  if (task !== undefined) await addTask(inspected, task, task === path ? span : await visitAround(position, task));
   if (path === innermost || region?.kind === 'mpi') await addWaits(inspected, time, region?.kind === 'mpi');
   const sample = path < 0 && !(Math.floor(record[2] / 2) & 1) ? await inspectSample(spot) : null;
   return sample ? { ...inspected, facts: [...facts, ...sample.facts], source: sample.source } : inspected;

@@ -3,7 +3,7 @@
 import { byId } from 'viewer/dom.js';
 import { clamp } from 'viewer/format.js';
 import { INNERMOST, SAMPLES, locations, processes, shown } from 'viewer/model.js';
-import { urlOf, view, withinLimits } from 'viewer/state.js';
+import { urlOf, view, whole, withinLimits } from 'viewer/state.js';
 
 /** Heights in pixels, before all rows are scaled together. */
 const LANE = 20;
@@ -18,12 +18,28 @@ export const AXIS = 22;
 
 /** For each process, the first one of its run of processes on the same host. */
 export const hostStarts = processes.map(() => 0);
-processes.forEach(({ node }, process) => (hostStarts[process] = processes[process - 1]?.node === node ? hostStarts[process - 1] : process));
+processes.forEach(
+  ({ node }, process) =>
+    (hostStarts[process] = processes[process - 1]?.node === node ? hostStarts[process - 1] : process),
+);
 export const hasHosts = hostStarts.some((start) => start > 0);
 
 /** @param {number} location */
 function laneCount(location) {
   return Math.min(MAX_LANES, locations[location].depth) + (locations[location].tracks.samples ? 1 : 0);
+}
+
+/**
+ * A short-lived helper, which has only a few samples, gets a thin row.
+ * @param {number} location
+ */
+function heightOf(location) {
+  const {
+    depth,
+    tracks: { samples },
+  } = locations[location];
+  const isHelper = !depth && samples && samples[1] - samples[0] < (whole[1] - whole[0]) / 100;
+  return isHelper ? GAP : LANE * laneCount(location) + GAP;
 }
 
 /** Each shown location's fold and unscaled height. The threads of a fold share the height of one row. */
@@ -35,7 +51,7 @@ function heights() {
   });
   const sizes = new Map();
   folds.forEach((fold) => sizes.set(fold, (sizes.get(fold) ?? 0) + 1));
-  const all = shown.map((location, nth) => (folds[nth] ? FOLD / sizes.get(folds[nth]) : LANE * laneCount(location) + GAP));
+  const all = shown.map((location, nth) => (folds[nth] ? FOLD / sizes.get(folds[nth]) : heightOf(location)));
   const total = all.reduce((sum, height) => sum + height, 0);
   const room = Math.round(clamp(MAX_SCALE * total, 40, Math.max(240, innerHeight - 330)));
   return { folds, all, total, room, leastShare: Math.min(1, room / MAX_SCALE / total) };
@@ -50,16 +66,32 @@ export function frame() {
   const scale = Math.min(MAX_SCALE, room / (share * total));
   let top = AXIS - Math.min(view.rows[0], 1 - share) * total * scale;
   const rows = shown.map((location, nth) => {
-    const [fold, whole] = [folds[nth], all[nth] * scale];
-    const gap = fold ? (folds[nth + 1] === fold ? 0 : Math.min(whole / 3, GAP * scale)) : whole < 5 ? 0 : Math.max(1, GAP * scale);
-    const hasLanes = !fold && LANE * scale >= MIN_LANE;
-    const [start, end] = [top, (top += whole) - gap].map((y) => (whole < 3 ? y : Math.round(y)));
+    const [fold, own] = [folds[nth], all[nth] * scale];
+    const isJoined = own < 5 || (fold && folds[nth + 1] === fold);
+    const gap = isJoined ? 0 : Math.max(1, Math.min(own / 4, GAP * scale));
+    const hasLanes = !fold && LANE * scale >= MIN_LANE && all[nth] > LANE;
+    const [start, end] = [top, (top += own) - gap].map((y) => (own < 3 ? y : Math.round(y)));
     const lanes = hasLanes ? Math.min(MAX_LANES, locations[location].depth) : 0;
-    return { location, top: start, height: end - start, lanes, laneHeight: hasLanes ? (end - start) / laneCount(location) : 0, fold };
+    return {
+      location,
+      top: start,
+      height: end - start,
+      lanes,
+      laneHeight: hasLanes ? (end - start) / laneCount(location) : 0,
+      fold,
+    };
   });
   const visible = rows.filter((row) => row.top + row.height > AXIS && row.top < AXIS + room);
   const byLocation = new Map(rows.map((row) => [row.location, row]));
-  return { left, top: AXIS, width: Math.max(1, width - left), height: room, time: view.time, rows: byLocation, visible };
+  return {
+    left,
+    top: AXIS,
+    width: Math.max(1, width - left),
+    height: room,
+    time: view.time,
+    rows: byLocation,
+    visible,
+  };
 }
 
 /**
@@ -76,14 +108,6 @@ export function xOf({ left, width, time: [start, end] }, time) {
  */
 export function timeAt({ left, width, time: [start, end] }, x) {
   return start + ((x - left) / width) * (end - start);
-}
-
-/**
- * The middle of a row's regions.
- * @param {Row} row
- */
-export function middleOf({ top, height, lanes, laneHeight }) {
-  return top + (lanes ? lanes * laneHeight : height) / 2;
 }
 
 /**
@@ -137,7 +161,12 @@ export function viewOf({ span: [start, end], location, spot }) {
   /** @type {Span} */
   const time = [start - margin, end + margin];
   if (location === null) return withinLimits({ ...view, time, rows: [0, 1], spot: null });
-  return withinLimits({ ...view, time, rows: rowsWith(location, true), spot: spot ?? { location, time: (start + end) / 2, lane: INNERMOST } });
+  return withinLimits({
+    ...view,
+    time,
+    rows: rowsWith(location, true),
+    spot: spot ?? { location, time: (start + end) / 2, lane: INNERMOST },
+  });
 }
 
 /**

@@ -20,13 +20,19 @@ showPanelChoices();
 listen();
 watch((view) => view, redraw);
 watch(({ spot }) => spot, showDetails);
-watch(({ search }) => search, () => (showLegend(), showProfile()));
+watch(
+  ({ search }) => search,
+  () => (showLegend(), showProfile()),
+);
 let timer = 0;
-watch(({ selection, ranks, toggled }) => [selection, ranks, toggled.includes('samples')], () => {
-  byId('scope').ariaBusy = 'true';
-  clearTimeout(timer);
-  timer = setTimeout(showSelection, SELECTION_DELAY);
-});
+watch(
+  ({ selection, ranks, toggled }) => [selection, ranks, toggled.includes('samples')],
+  () => {
+    byId('scope').ariaBusy = 'true';
+    clearTimeout(timer);
+    timer = setTimeout(showSelection, SELECTION_DELAY);
+  },
+);
 
 // The page's scroll bar changes the width too.
 let width = byId('canvas').clientWidth;

@@ -12,21 +12,30 @@ export const TRIANGLE = 14;
 const LINE = 13;
 
 /**
+ * The least of 1, 2, 5, 10, 20 and so on that is not below a number.
+ * @param {number} least
+ */
+function roundStep(least) {
+  const power = 10 ** Math.max(0, Math.floor(Math.log10(least)));
+  return [1, 2, 5].map((factor) => factor * power).find((step) => step >= least) ?? 10 * power;
+}
+
+/**
  * @param {CanvasRenderingContext2D} context
  * @param {Frame} frame
  */
 export function drawAxis(context, frame) {
   const [start, end] = frame.time;
   const least = ((end - start) * (context.measureText(moment(end, (end - start) / 20)).width + 28)) / frame.width;
-  const power = 10 ** Math.max(0, Math.floor(Math.log10(least)));
-  const step = [1, 2, 5, 10].map((factor) => factor * power).find((step) => step >= least) ?? power;
+  const step = roundStep(least);
   context.font = '11px system-ui, sans-serif';
   context.fillStyle = themed('faint');
   context.fillText(`${duration(end - start)} in view`, 0, frame.top / 2, frame.left - 8);
   for (let time = Math.ceil(start / step) * step; time <= end; time += step) {
     const [x, text] = [Math.round(xOf(frame, time)), moment(time, step)];
     context.fillRect(x, 5, 1, frame.top - 7);
-    if (x + 4 + context.measureText(text).width < frame.left + frame.width) context.fillText(text, x + 4, frame.top / 2);
+    if (x + 4 + context.measureText(text).width < frame.left + frame.width)
+      context.fillText(text, x + 4, frame.top / 2);
   }
 }
 
@@ -59,16 +68,27 @@ export function drawNames(context, frame) {
   for (const { row, top, bottom } of groups(frame, (row) => selected?.[processOf(row)])) {
     if (selected?.[processOf(row)]) context.fillRect(frame.left - 5, top, 3, Math.max(1, bottom - top));
   }
-  let free = 0;
+  // Where the rows are thin, only ranks with round numbers are named.
+  const processHeight = frame.height / new Set(frame.visible.map(processOf)).size;
+  const step = processHeight >= LINE - 3 ? 1 : roundStep((2 * LINE) / processHeight);
+  let [free, previous] = [0, -1];
   for (const { row, top, bottom } of groups(frame, (row) => row.fold ?? row.location)) {
-    const [process, y] = [processOf(row), row.laneHeight ? Math.min(top + row.laneHeight / 2, (top + bottom) / 2) : (top + bottom) / 2];
-    const isFirst = frame.rows.get(row.location) === frame.visible[0] || locations[row.location - 1]?.process !== process || !frame.rows.has(row.location - 1) && !row.fold && threadCounts[process] === 1;
-    const isTall = bottom - top >= LINE - 3;
-    if (y < free || (!isTall && !isFirst) || y < frame.top + 4 || y > frame.top + frame.height - 4) continue;
-    free = y + (isTall ? LINE - 3 : 2 * LINE);
+    const [process, isTall] = [processOf(row), bottom - top >= LINE - 3];
+    const y = Math.max(
+      frame.top + 6,
+      row.laneHeight ? Math.min(top + row.laneHeight / 2, (top + bottom) / 2) : (top + bottom) / 2,
+    );
+    const isFirst = previous !== (previous = process);
+    if (y < free || (!isTall && (!isFirst || process % step)) || y > frame.top + frame.height - 4) continue;
+    free = y + LINE - 3;
     context.fillStyle = faint;
-    if (isFirst && isTall && threadCounts[process] > 1 && !row.fold?.startsWith('h')) context.fillText(row.fold ? '▸' : '▾', HOST_BAND + 2, y);
-    const name = row.fold?.startsWith('h') ? processes[process].node : isFirst || row.fold ? processes[process].name : `  ${locations[row.location].name}`;
+    if (isFirst && isTall && threadCounts[process] > 1 && !row.fold?.startsWith('h'))
+      context.fillText(row.fold ? '▸' : '▾', HOST_BAND + 2, y);
+    const name = row.fold?.startsWith('h')
+      ? processes[process].node
+      : isFirst || row.fold
+        ? processes[process].name
+        : `  ${locations[row.location].name}`;
     context.fillStyle = selected?.[process] ? accent : isFirst || row.fold ? text : faint;
     context.fillText(fitted(context, name, frame.left - left - 8), left, y);
     if (row.lanes && row.laneHeight >= LINE && row.height > (row.lanes + 0.5) * row.laneHeight) {
@@ -85,7 +105,10 @@ export function drawNames(context, frame) {
     context.translate(HOST_BAND / 2 - 1, (top + bottom) / 2);
     context.rotate(-Math.PI / 2);
     [context.fillStyle, context.textAlign] = [faint, 'center'];
-    context.fillText(fitted(context, processes[processOf(row)].node, bottom - top - 4), 0, 0);
+    // Hosts differ in the ends of their names.
+    const { node } = processes[processOf(row)];
+    const names = [node, node.split('.')[0], /\d+(?=\D*$)/.exec(node.split('.')[0])?.[0] ?? ''];
+    context.fillText(names.find((name) => context.measureText(name).width <= bottom - top - 3) ?? '', 0, 0);
     context.restore();
   }
 }

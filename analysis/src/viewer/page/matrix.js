@@ -23,13 +23,24 @@ function colourAt(share) {
 
 /** @param {Pair[]} pairs */
 function listHeaviest(pairs) {
-  const heaviest = [...pairs].sort((one, other) => other.bytes - one.bytes || one.from - other.from || one.to - other.to).slice(0, MAX_PAIRS);
+  const heaviest = [...pairs]
+    .sort((one, other) => other.bytes - one.bytes || one.from - other.from || one.to - other.to)
+    .slice(0, MAX_PAIRS);
   const rows = heaviest.map(({ from, to, bytes, messages }) => {
-    const row = make('tr', {}, ...[`${processes[from].name} → ${processes[to].name}`, size(bytes), count(messages)].map((text) => make('td', {}, text)));
+    const row = make(
+      'tr',
+      {},
+      ...[`${processes[from].name} → ${processes[to].name}`, size(bytes), count(messages)].map((text) =>
+        make('td', {}, text),
+      ),
+    );
     row.style.setProperty('--share', `${(100 * bytes) / (heaviest[0].bytes || 1)}%`);
     return row;
   });
-  byId('pairs').replaceChildren(make('tr', {}, ...['heaviest pairs', 'bytes', 'messages'].map((text) => make('th', {}, text))), ...rows);
+  byId('pairs').replaceChildren(
+    make('tr', {}, ...['heaviest pairs', 'bytes', 'messages'].map((text) => make('th', {}, text))),
+    ...rows,
+  );
 }
 
 /** @param {Pair[]} pairs */
@@ -46,7 +57,9 @@ export function showMatrix(pairs) {
     cells.set(from * side + to, { from, to, bytes: bytes + pair.bytes, messages: messages + pair.messages });
   }
   const sizes = [...cells.values()].map(({ bytes }) => bytes);
-  const [least, most] = [Math.min(...sizes), Math.max(...sizes)];
+  // The colours spread over the sizes that occur, but do not make much of a tiny difference.
+  const most = Math.max(...sizes);
+  const least = Math.min(0.8 * most, ...sizes);
 
   const [canvas, context] = [byId('matrix'), clearCanvas('matrix')];
   const width = canvas.clientWidth - MARGIN;
@@ -69,15 +82,32 @@ export function showMatrix(pairs) {
   }
 
   const scale = make('span', { className: 'swatch' });
-  Object.assign(scale.style, { width: '90px', margin: '0 6px', background: `linear-gradient(to right, ${SCALE.map(css)})` });
-  const legend = !cells.size ? ['No message is sent here.'] : most > least ? [size(least), scale, size(most)] : [`Each cell has ${size(most)}`];
+  Object.assign(scale.style, {
+    width: '90px',
+    margin: '0 6px',
+    background: `linear-gradient(to right, ${SCALE.map(css)})`,
+  });
+  const legend = !cells.size
+    ? ['No message is sent here.']
+    : most > least
+      ? [size(least), scale, size(most)]
+      : [`Each cell has ${size(most)}`];
   byId('matrix-note').replaceChildren(...legend, step > 1 ? `, with ${step} ranks to a row` : '');
-  const name = (/** @type {number} */ nth) => (step > 1 ? `ranks ${nth * step}-${Math.min(last, nth * step + step - 1)}` : processes[nth].name);
+  const name = (/** @type {number} */ nth) =>
+    step > 1 ? `ranks ${nth * step}-${Math.min(last, nth * step + step - 1)}` : processes[nth].name;
   canvas.onpointerleave = () => showTooltip([]);
   canvas.onpointermove = (event) => {
     const [to, from] = [event.offsetX, event.offsetY].map((at) => Math.floor(((at - MARGIN) * side) / width));
     const cell = to >= 0 && to < side && cells.get(from * side + to);
-    showTooltip(cell ? [make('h3', {}, `${name(from)} → ${name(to)}`), make('p', {}, `${size(cell.bytes)} in ${counted(Math.round(cell.messages), 'message')}`)] : [], event);
+    showTooltip(
+      cell
+        ? [
+            make('h3', {}, `${name(from)} → ${name(to)}`),
+            make('p', {}, `${size(cell.bytes)} in ${counted(Math.round(cell.messages), 'message')}`),
+          ]
+        : [],
+      event,
+    );
   };
   listHeaviest(pairs);
 }

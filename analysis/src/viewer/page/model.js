@@ -8,7 +8,8 @@ export const { locations, processes, paths, stacks, regions, functions } = descr
 export const codes = [...regions, ...functions];
 /** These are drawn like codes. */
 export const WAITING = codes.length;
-export const OUTSIDE = codes.length + 1;
+export const BLOCKED = codes.length + 1;
+export const OUTSIDE = codes.length + 2;
 
 /** Lanes that are no depth of nesting. */
 export const INNERMOST = -1;
@@ -56,12 +57,12 @@ export function outwards({ parents }, node) {
 /** @param {number} key Of the track `samples`. */
 export function codeOfSample(key) {
   const responsible = stacks.responsible[key >> 2];
-  return (key & 3) === SAMPLE_WAITS ? WAITING : responsible < 0 ? OUTSIDE : regions.length + responsible;
+  return (key & 3) === SAMPLE_WAITS ? BLOCKED : responsible < 0 ? OUTSIDE : regions.length + responsible;
 }
 
 /** @param {number} code */
 export function nameOf(code) {
-  return code === WAITING ? 'waiting' : code === OUTSIDE ? 'outside all regions' : codes[code].name;
+  return codes[code]?.name ?? ['waiting', 'blocked on another', 'outside all regions'][code - WAITING];
 }
 
 /** The locations that have anything to show. */
@@ -80,10 +81,15 @@ export function locationName(location) {
 /** By code: the time that it takes itself, which for a function is that of its samples outside MPI. */
 export const ownTimes = codes.map(() => 0);
 paths.times.forEach((time, path) => (ownTimes[paths.regions[path]] += time));
-stacks.times.forEach((time, stack) => stacks.responsible[stack] >= 0 && (ownTimes[regions.length + stacks.responsible[stack]] += time));
+stacks.times.forEach(
+  (time, stack) => stacks.responsible[stack] >= 0 && (ownTimes[regions.length + stacks.responsible[stack]] += time),
+);
+
+/** Tasks go before the functions that are sampled inside them. */
+const weightOf = (/** @type {number} */ code) => ownTimes[code] * (regions[code]?.kind === 'task' ? 1000 : 1);
 
 /** The codes that appear in the timeline, those with the most time first. */
 export const ranked = codes
   .map((_, code) => code)
   .filter((code) => code < regions.length || ownTimes[code] > 0)
-  .sort((one, other) => ownTimes[other] - ownTimes[one]);
+  .sort((one, other) => weightOf(other) - weightOf(one));

@@ -4,8 +4,8 @@ import { isLeaf } from 'viewer/blocks.js';
 import { Columns } from 'viewer/columns.js';
 import { themed } from 'viewer/dom.js';
 import { clamp } from 'viewer/format.js';
-import { middleOf, xOf } from 'viewer/layout.js';
-import { locations } from 'viewer/model.js';
+import { xOf } from 'viewer/layout.js';
+import { depthOf, locations, pathOf } from 'viewer/model.js';
 import { isOn, view } from 'viewer/state.js';
 import { description } from 'viewer/store.js';
 import { recordsIn } from 'viewer/tracks.js';
@@ -43,6 +43,21 @@ export function collectMarks(collector, { time, width }) {
 }
 
 /**
+ * Where an arrow meets a row: low in the lane of the innermost region, clear of its label.
+ * @param {Frame} frame
+ * @param {Row} row
+ * @param {number} time
+ */
+function yOf({ calls }, { location, top, height, lanes, laneHeight }, time) {
+  if (!lanes) return top + height / 2;
+  const leaf = calls?.get(location)?.findLast(({ link }) => isLeaf(link) && link[0] <= time && time <= link[1])?.block;
+  // A message lies at the very start or end of its call, so the deeper of two neighbours is meant.
+  const touching = leaf ? recordsIn([leaf], [time, time]) : [];
+  const depth = Math.max(1, ...touching.map(([, , value]) => depthOf(pathOf(Math.floor(value / 2)))));
+  return top + (Math.min(depth, lanes) - 0.3) * laneHeight;
+}
+
+/**
  * Adds a line to the present path. Canvases do not draw coordinates that lie very far outside.
  * @param {CanvasRenderingContext2D} context
  * @param {Frame} frame
@@ -52,9 +67,10 @@ export function collectMarks(collector, { time, width }) {
 function addArrow(context, frame, from, to) {
   const [own, other] = [from, to].map(([, location]) => frame.rows.get(location));
   if (!own || !other) return;
-  const [x0, x1, y0, y1] = [xOf(frame, from[0]), xOf(frame, to[0]), middleOf(own), middleOf(other)];
+  const [x0, x1, y0, y1] = [xOf(frame, from[0]), xOf(frame, to[0]), yOf(frame, own, from[0]), yOf(frame, other, to[0])];
   const [left, right] = [x0, x1].map((x) => clamp(x, -1e4, 1e4));
-  const yAt = (/** @type {number} */ x, /** @type {number} */ y) => (x0 === x1 ? y : y0 + ((y1 - y0) * (x - x0)) / (x1 - x0));
+  const yAt = (/** @type {number} */ x, /** @type {number} */ y) =>
+    x0 === x1 ? y : y0 + ((y1 - y0) * (x - x0)) / (x1 - x0);
   const angle = Math.atan2(y1 - y0, x1 - x0);
   context.moveTo(left, yAt(left, y0));
   context.lineTo(right, yAt(right, y1));
@@ -74,15 +90,28 @@ export function drawMessages(context, frame, messages) {
   const isSeen = (/** @type {number} */ location, /** @type {number} */ time) =>
     messages.has(location) && time >= frame.time[0] && time <= frame.time[1];
   const arrows = [...messages].flatMap(([location, ends]) =>
-    ends.filter(([time, , isSend, , , other, delay]) => other >= 0 && (isSend || !isSeen(other, time + delay))).map((end) => ({ location, end })),
+    ends
+      .filter(([time, , isSend, , , other, delay]) => other >= 0 && (isSend || !isSeen(other, time + delay)))
+      .map((end) => ({ location, end })),
   );
-  if (arrows.length > MAX_ARROWS || frame.visible.some(({ location }) => locations[location].tracks.messages && !messages.has(location))) return false;
+  if (
+    arrows.length > MAX_ARROWS ||
+    frame.visible.some(({ location }) => locations[location].tracks.messages && !messages.has(location))
+  )
+    return false;
   context.beginPath();
-  for (const { location, end: [time, , isSend, , , other, delay] } of arrows) {
+  for (const {
+    location,
+    end: [time, , isSend, , , other, delay],
+  } of arrows) {
     if (isSend) addArrow(context, frame, [time, location], [time + delay, other]);
     else addArrow(context, frame, [time + delay, other], [time, location]);
   }
-  [context.strokeStyle, context.lineWidth, context.globalAlpha] = [themed('text'), 1, clamp(60 / arrows.length, 0.25, 0.7)];
+  [context.strokeStyle, context.lineWidth, context.globalAlpha] = [
+    themed('text'),
+    1,
+    clamp(60 / arrows.length, 0.25, 0.7),
+  ];
   context.stroke();
   context.globalAlpha = 1;
   return true;
@@ -114,13 +143,19 @@ export function drawPath(context, frame, pieces) {
   const isExact = leaves.length === pieces.length && parts.length <= count;
   if (!isExact) {
     const [columns, length] = [new Columns(count).fill(pieces, frame.time), (end - start) / count];
-    parts = Array.from({ length: count }, (_, nth) => [start + nth * length, start + (nth + 1) * length, columns.mainKey(nth, 0)]);
+    parts = Array.from({ length: count }, (_, nth) => [
+      start + nth * length,
+      start + (nth + 1) * length,
+      columns.mainKey(nth, 0),
+    ]);
   }
   context.beginPath();
   for (const [from, to, location] of parts) {
     const row = frame.rows.get(location);
+    if (!row) continue;
     // It runs along the top of a tall row, clear of the labels.
-    for (const time of row ? [from, to] : []) context.lineTo(clamp(xOf(frame, time), -1e4, 1e4), row?.laneHeight ? row.top : middleOf(/** @type {Row} */ (row)));
+    const y = row.top + (row.height < 12 ? row.height / 2 : 0);
+    [from, to].forEach((time) => context.lineTo(clamp(xOf(frame, time), -1e4, 1e4), y));
   }
   strokeWithHalo(context, isExact ? 2 : 1.25);
   return isExact;

@@ -12,7 +12,9 @@ import { whole } from 'viewer/state.js';
 const MAX_THREADS = 32;
 const COLUMN = 2;
 
-const busy = shown.some((location) => locations[location].depth) ? shown.filter((location) => locations[location].depth) : shown;
+const busy = shown.some((location) => locations[location].depth)
+  ? shown.filter((location) => locations[location].depth)
+  : shown;
 const chosen = busy.filter((_, nth) => nth % Math.ceil(busy.length / MAX_THREADS) === 0);
 
 /** @type {{ key: string, codes: Columns } | null} The last strip for which no block was missing. */
@@ -26,12 +28,18 @@ let known = null;
 export function collectOverview(collector, { width }) {
   const [key, count, missing] = [String(width), Math.ceil(width / COLUMN), collector.missing.length];
   if (known?.key === key) return () => /** @type {{ codes: Columns }} */ (known).codes;
-  const cover = (/** @type {Link | undefined} */ root) => collector.cover(root, whole, (2 * (whole[1] - whole[0])) / count);
-  const pieces = chosen.map((location) => [cover(locations[location].tracks.calls), cover(locations[location].tracks.samples)]);
+  const cover = (/** @type {Link | undefined} */ root) =>
+    collector.cover(root, whole, (2 * (whole[1] - whole[0])) / count);
+  const pieces = chosen.map((location) => [
+    cover(locations[location].tracks.calls),
+    cover(locations[location].tracks.samples),
+  ]);
   const isWhole = collector.missing.length === missing;
   return () => {
     const [codes, calls, samples] = [0, 1, 2].map(() => new Columns(count));
-    pieces.forEach((own) => addInnermost(codes, calls.fill(own[0], whole), samples.fill(own[1], whole), 1 / chosen.length));
+    pieces.forEach((own) =>
+      addInnermost(codes, calls.fill(own[0], whole), samples.fill(own[1], whole), 1 / chosen.length),
+    );
     if (isWhole) known = { key, codes };
     return codes;
   };

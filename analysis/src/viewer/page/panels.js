@@ -17,12 +17,18 @@ const DEFAULT_COUNTERS = 2;
 /** @typedef {{ key: string, name: string, isDefault: boolean, format: (value: number) => string, lines: [number | null, Link][] }} Panel */
 
 /** @type {Panel[]} */
-const panels = [['idle', 'idle workers'], ['ready', 'ready tasks'], ['submitted', 'submitted tasks']].flatMap(([key, name]) => {
+const panels = [
+  ['idle', 'idle workers'],
+  ['ready', 'ready tasks'],
+  ['submitted', 'submitted tasks'],
+].flatMap(([key, name]) => {
   const root = description.tracks[key];
   return root ? [{ key, name, isDefault: true, format: key === 'idle' ? percent : brief, lines: [[null, root]] }] : [];
 });
 const counters = description.counters.flatMap(({ name, unit }, counter) => {
-  const lines = locations.flatMap(({ counters }, location) => (counters[counter] ? [/** @type {[number, Link]} */ ([location, counters[counter]])] : []));
+  const lines = locations.flatMap(({ counters }, location) =>
+    counters[counter] ? [/** @type {[number, Link]} */ ([location, counters[counter]])] : [],
+  );
   const format = (/** @type {number} */ value) => `${brief(value)} ${unit === '#' ? '' : unit}`.trim();
   return lines.length ? [{ key: `counter${counter}`, name, format, lines }] : [];
 });
@@ -35,11 +41,14 @@ panels.push(...counters.map((panel, nth) => ({ ...panel, isDefault: nth < DEFAUL
 function inView({ rows, visible }) {
   const [selected, first, last] = [parseRanks(view.ranks), visible[0]?.location, visible.at(-1)?.location ?? 0];
   const isWanted = (/** @type {number | null} */ location) =>
-    location === null || (selected ? selected[locations[location].process] : !rows.has(location) || (first <= location && location <= last));
-  return panels.filter(({ key, isDefault }) => isOn(key, isDefault)).map((panel) => {
-    const lines = panel.lines.filter(([location]) => isWanted(location));
-    return { ...panel, lines: lines.slice(0, MAX_LINES), isPartial: lines.length > MAX_LINES };
-  });
+    location === null ||
+    (selected ? selected[locations[location].process] : !rows.has(location) || (first <= location && location <= last));
+  return panels
+    .filter(({ key, isDefault }) => isOn(key, isDefault))
+    .map((panel) => {
+      const lines = panel.lines.filter(([location]) => isWanted(location));
+      return { ...panel, lines: lines.slice(0, MAX_LINES), isPartial: lines.length > MAX_LINES };
+    });
 }
 
 /**
@@ -48,7 +57,10 @@ function inView({ rows, visible }) {
  */
 export function collectPanels(collector, frame) {
   const bucket = (frame.time[1] - frame.time[0]) / frame.width;
-  return inView(frame).map((panel) => ({ ...panel, pieces: panel.lines.map(([, root]) => collector.cover(root, frame.time, bucket)) }));
+  return inView(frame).map((panel) => ({
+    ...panel,
+    pieces: panel.lines.map(([, root]) => collector.cover(root, frame.time, bucket)),
+  }));
 }
 
 /**
@@ -66,8 +78,16 @@ function extremes(frame, pieces) {
   };
   for (const { link, block, span } of pieces) {
     const length = (link[1] - link[0]) / BUCKETS;
-    if (isLeaf(link)) block[0].forEach((start, nth) => add(start, block[1][nth], valueOfRecord(block[2][nth], block[3][nth])));
-    else block[6].forEach((bucket, nth) => add(Math.max(span[0], link[0] + bucket * length), Math.min(span[1], link[0] + (bucket + 1) * length), valueOfPicture(block[8][nth])));
+    if (isLeaf(link))
+      block[0].forEach((start, nth) => add(start, block[1][nth], valueOfRecord(block[2][nth], block[3][nth])));
+    else
+      block[6].forEach((bucket, nth) =>
+        add(
+          Math.max(span[0], link[0] + bucket * length),
+          Math.min(span[1], link[0] + (bucket + 1) * length),
+          valueOfPicture(block[8][nth]),
+        ),
+      );
   }
   return { least, greatest };
 }
@@ -117,7 +137,11 @@ export async function valuesAt(frame, x, y) {
   const rows = [];
   for (const [location, root] of panel.lines) {
     const record = (await records(root, [time, time]))?.at(-1);
-    if (record) rows.push([location === null ? 'now' : locationName(location), panel.format(valueOfRecord(record[2], record[3]))]);
+    if (record)
+      rows.push([
+        location === null ? 'now' : locationName(location),
+        panel.format(valueOfRecord(record[2], record[3])),
+      ]);
   }
   return [{ title: panel.name, rows }];
 }
@@ -125,5 +149,8 @@ export async function valuesAt(frame, x, y) {
 export function showPanelChoices() {
   const buttons = panels.map(({ key, name }) => make('button', { onclick: () => toggle('toggled', key) }, name));
   byId('panel-choices').replaceChildren(...buttons.map((button) => make('li', {}, button)));
-  watch(({ toggled }) => toggled, () => panels.forEach(({ key, isDefault }, nth) => (buttons[nth].ariaPressed = String(isOn(key, isDefault)))));
+  watch(
+    ({ toggled }) => toggled,
+    () => panels.forEach(({ key, isDefault }, nth) => (buttons[nth].ariaPressed = String(isOn(key, isDefault)))),
+  );
 }

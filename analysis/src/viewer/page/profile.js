@@ -21,14 +21,26 @@ function linesOf(tree) {
   /** @type {Map<number, Line>} */
   const lines = new Map();
   const lineOf = (/** @type {number} */ code) => {
-    const line = lines.get(code) ?? { code, name: codes[code].name, own: 0, waiting: 0, inclusive: 0, count: 0, most: tree.most.get(code)?.[0] ?? 0 };
+    const line = lines.get(code) ?? {
+      code,
+      name: codes[code].name,
+      own: 0,
+      waiting: 0,
+      inclusive: 0,
+      count: 0,
+      most: tree.most.get(code)?.[0] ?? 0,
+    };
     lines.set(code, line);
     return line;
   };
   tree.own.forEach((time, node) => {
     if (!time && !tree.counts[node]) return;
     const line = lineOf(tree.codes[node]);
-    [line.own, line.waiting, line.count] = [line.own + time, line.waiting + tree.waiting[node], line.count + tree.counts[node]];
+    [line.own, line.waiting, line.count] = [
+      line.own + time,
+      line.waiting + tree.waiting[node],
+      line.count + tree.counts[node],
+    ];
     // A recursive function counts once.
     new Set(outwards(tree, node).map((outer) => tree.codes[outer])).forEach((code) => (lineOf(code).inclusive += time));
   });
@@ -42,10 +54,15 @@ export function showProfile(tree = shown) {
   const lines = linesOf(tree).filter(({ code }) => matches?.(code) ?? true);
   const longest = lines.reduce((most, { own }) => Math.max(most, own), 1);
   lines.sort((one, other) => (key === 'name' ? one.name.localeCompare(other.name) : other[key] - one[key]));
-  const mostOn = (/** @type {Line} */ { code, most }) => (most ? `${duration(most)} on ${locationName(tree.most.get(code)?.[1] ?? 0)}` : '');
+  const mostOn = (/** @type {Line} */ { code, most }) =>
+    most ? `${duration(most)} on ${locationName(tree.most.get(code)?.[1] ?? 0)}` : '';
   /** @type {[typeof order, string, (line: Line) => (Node | string)[]][]} */
   const all = [
-    ['name', tree.isSampled ? 'function' : 'region', ({ code, name }) => [swatch(colours[code]), make('span', { title: codes[code].fullName ?? '' }, name)]],
+    [
+      'name',
+      tree.isSampled ? 'function' : 'region',
+      ({ code, name }) => [swatch(colours[code]), make('span', { title: codes[code].fullName ?? '' }, name)],
+    ],
     ['own', 'exclusive', ({ own }) => [duration(own)]],
     ['waiting', 'of that waiting', ({ waiting }) => [waiting ? duration(waiting) : '']],
     ['inclusive', 'inclusive', ({ inclusive }) => [duration(inclusive)]],
@@ -59,7 +76,11 @@ export function showProfile(tree = shown) {
       showProfile();
       byId('profile').querySelectorAll('button')[nth].focus();
     };
-    return make('th', { ariaSort: key !== order ? null : key === 'name' ? 'ascending' : 'descending' }, make('button', { onclick }, title));
+    return make(
+      'th',
+      { ariaSort: key !== order ? null : key === 'name' ? 'ascending' : 'descending' },
+      make('button', { onclick }, title),
+    );
   });
   const rows = lines.slice(0, MAX_ROWS).map((line) => {
     const row = make('tr', {}, ...columns.map(([, , cell]) => make('td', {}, ...cell(line))));
@@ -67,5 +88,8 @@ export function showProfile(tree = shown) {
     return row;
   });
   byId('profile').replaceChildren(make('tr', {}, ...header), ...rows);
-  byId('profile-note').textContent = lines.length > MAX_ROWS ? `${count(lines.length - MAX_ROWS)} more rows are left out; sort or search to see them.` : '';
+  byId('profile-note').textContent =
+    lines.length > MAX_ROWS
+      ? `${count(lines.length - MAX_ROWS)} more rows are left out; sort or search to see them.`
+      : '';
 }

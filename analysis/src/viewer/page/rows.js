@@ -7,7 +7,19 @@ import { fitted, themed } from 'viewer/dom.js';
 import { clamp, count } from 'viewer/format.js';
 import { timeAt, xOf } from 'viewer/layout.js';
 import {
-  INNERMOST, OUTSIDE, SAMPLE_IN_MPI, WAITING, codeOfSample, depthOf, locations, nameOf, pathAt, pathOf, paths, processes, regions,
+  INNERMOST,
+  OUTSIDE,
+  SAMPLE_IN_MPI,
+  WAITING,
+  codeOfSample,
+  depthOf,
+  locations,
+  nameOf,
+  pathAt,
+  pathOf,
+  paths,
+  processes,
+  regions,
 } from 'viewer/model.js';
 
 /** Of more rows than this, evenly spaced ones stand for their neighbours. */
@@ -34,10 +46,14 @@ function columnCount({ width, visible }) {
 export function collectRows(collector, frame) {
   const step = Math.ceil(frame.visible.length / MAX_ROWS);
   const bucket = (2 * (frame.time[1] - frame.time[0])) / columnCount(frame);
-  return frame.visible.filter((_, nth) => nth % step === 0).map((row) => {
-    const [calls, samples] = ['calls', 'samples'].map((name) => collector.cover(locations[row.location].tracks[name], frame.time, bucket));
-    return { row: { ...row, height: row.height * step }, calls, samples };
-  });
+  return frame.visible
+    .filter((_, nth) => nth % step === 0)
+    .map((row) => {
+      const [calls, samples] = ['calls', 'samples'].map((name) =>
+        collector.cover(locations[row.location].tracks[name], frame.time, bucket),
+      );
+      return { row: { ...row, height: row.height * step }, calls, samples };
+    });
 }
 
 /**
@@ -56,10 +72,12 @@ export function addInnermost(codes, calls, samples, weight) {
       else outside = share;
     }
     const end = outside ? column * SLOTS + samples.used[column] : 0;
-    for (let slot = column * SLOTS; slot < end; slot++) sampled += (samples.keys[slot] & 3) === SAMPLE_IN_MPI ? 0 : samples.shares[slot];
+    for (let slot = column * SLOTS; slot < end; slot++)
+      sampled += (samples.keys[slot] & 3) === SAMPLE_IN_MPI ? 0 : samples.shares[slot];
     for (let slot = column * SLOTS; slot < end; slot++) {
       const key = samples.keys[slot];
-      if ((key & 3) !== SAMPLE_IN_MPI) codes.addTo(column, codeOfSample(key), (outside * samples.shares[slot]) / sampled);
+      if ((key & 3) !== SAMPLE_IN_MPI)
+        codes.addTo(column, codeOfSample(key), (outside * samples.shares[slot]) / sampled);
     }
     if (outside && !sampled) codes.addTo(column, OUTSIDE, outside);
   }
@@ -91,7 +109,8 @@ function addLane(codes, calls, lane, isLast) {
 function addSamples(codes, samples) {
   for (let column = 0; column < samples.count; column++) {
     for (let slot = column * SLOTS; slot < column * SLOTS + samples.used[column]; slot++) {
-      if ((samples.keys[slot] & 3) !== SAMPLE_IN_MPI) codes.addTo(column, codeOfSample(samples.keys[slot]), samples.shares[slot]);
+      if ((samples.keys[slot] & 3) !== SAMPLE_IN_MPI)
+        codes.addTo(column, codeOfSample(samples.keys[slot]), samples.shares[slot]);
     }
   }
 }
@@ -103,7 +122,9 @@ function addSamples(codes, samples) {
  */
 function beginnings(frame, { row, calls }) {
   const all = Array.from({ length: row.lanes }, () => new Uint8Array(frame.width + 1));
-  for (const { block: [starts, , values] } of calls.filter(({ link }) => isLeaf(link))) {
+  for (const {
+    block: [starts, , values],
+  } of calls.filter(({ link }) => isLeaf(link))) {
     values.forEach((value, nth) => {
       const lane = all[Math.min(row.lanes, depthOf(pathOf(Math.floor(value / 2)))) - 1];
       if (value % 2 && lane) lane[Math.round(xOf(frame, starts[nth]) - frame.left)] = 1;
@@ -178,15 +199,25 @@ function drawLabels(context, frame, lanes, colours, messages) {
   for (const runs of lanes) {
     runs.forEach(({ code, left, right, top, height, location }, nth) => {
       context.fillStyle = card;
-      if (runs[nth - 1]?.code === code && left - runs[nth - 1].right < 2) context.fillRect(frame.left + left - 1, top, 1, height);
+      if (runs[nth - 1]?.code === code && left - runs[nth - 1].right < 2)
+        context.fillRect(frame.left + left - 1, top, 1, height);
       if (right - left < MIN_LABEL || height < 12) return;
       const [start, end] = [left - 1, right + 1].map((x) => timeAt(frame, frame.left + x));
       const ends = regions[code]?.kind === 'mpi' ? (messages.get(location) ?? []) : [];
-      const own = ends.filter(([time, , isSend]) => (isSend ? time >= start && time < timeAt(frame, frame.left + right - 1) : time <= end && time > timeAt(frame, frame.left + left + 1)));
+      const own = ends.filter(([time, , isSend]) =>
+        isSend
+          ? time >= start && time < timeAt(frame, frame.left + right - 1)
+          : time <= end && time > timeAt(frame, frame.left + left + 1),
+      );
       const [, , isSend, process, bytes, , , tag] = own[0] ?? [];
-      const message = own.length === 1 ? ` ${isSend ? 'to' : 'from'} ${processes[process].name}, tag ${tag}, ${count(bytes)} B` : '';
+      const message =
+        own.length === 1 ? ` ${isSend ? 'to' : 'from'} ${processes[process].name}, tag ${tag}, ${count(bytes)} B` : '';
       context.fillStyle = textOn(colours[code]);
-      context.fillText(fitted(context, nameOf(code) + message, right - left - 7), frame.left + left + 4, top + Math.min(height / 2, 0.375 * height + 3));
+      context.fillText(
+        fitted(context, nameOf(code) + message, right - left - 7),
+        frame.left + left + 4,
+        top + Math.min(height / 2, 0.375 * height + 3),
+      );
     });
   }
 }

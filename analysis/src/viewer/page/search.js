@@ -4,7 +4,20 @@ import { isLeaf } from 'viewer/blocks.js';
 import { byId } from 'viewer/dom.js';
 import { viewOf } from 'viewer/layout.js';
 import { inspect } from 'viewer/inspect.js';
-import { INNERMOST, OUTSIDE, SAMPLES, codeOfSample, codes, depthOf, locations, nameOf, pathOf, paths, shown, WAITING } from 'viewer/model.js';
+import {
+  INNERMOST,
+  OUTSIDE,
+  SAMPLES,
+  codeOfSample,
+  codes,
+  depthOf,
+  locations,
+  nameOf,
+  pathOf,
+  paths,
+  shown,
+  WAITING,
+} from 'viewer/model.js';
 import { change, view, whole } from 'viewer/state.js';
 import { totalsOf } from 'viewer/store.js';
 import { locate, search } from 'viewer/tracks.js';
@@ -19,7 +32,11 @@ const BATCH = 64;
 export function matcher(text) {
   const wanted = text.trim().toLowerCase();
   if (!wanted) return null;
-  const matches = Array.from({ length: OUTSIDE + 1 }, (_, code) => (codes[code]?.fullName ?? nameOf(code)).toLowerCase().includes(wanted) || nameOf(code).toLowerCase() === wanted);
+  const matches = Array.from(
+    { length: OUTSIDE + 1 },
+    (_, code) =>
+      (codes[code]?.fullName ?? nameOf(code)).toLowerCase().includes(wanted) || nameOf(code).toLowerCase() === wanted,
+  );
   return (/** @type {number} */ code) => matches[code];
 }
 
@@ -30,9 +47,11 @@ export function matcher(text) {
  * @param {(key: number, isVisit: boolean) => boolean} isWanted
  */
 async function nextOn(root, time, isWanted) {
-  const mayHave = async (/** @type {Link} */ link) => isLeaf(link) || ((await totalsOf(link))?.[0].some((key) => isWanted(key, true)) ?? false);
+  const mayHave = async (/** @type {Link} */ link) =>
+    isLeaf(link) || ((await totalsOf(link))?.[0].some((key) => isWanted(key, true)) ?? false);
   const position = root && (await mayHave(root)) && (await locate(root, time));
-  const isNext = (/** @type {Block} */ [starts, , values], /** @type {number} */ nth) => starts[nth] > time && isWanted(Math.floor(values[nth] / 2), values[nth] % 2 === 1);
+  const isNext = (/** @type {Block} */ [starts, , values], /** @type {number} */ nth) =>
+    starts[nth] > time && isWanted(Math.floor(values[nth] / 2), values[nth] % 2 === 1);
   return position ? search(position, 1, isNext, mayHave) : null;
 }
 
@@ -45,14 +64,20 @@ async function nextOn(root, time, isWanted) {
 async function nextMatch(matches, time) {
   /** @type {Record<string, (key: number, isVisit: boolean) => boolean>} */
   const tests = {
-    calls: (key, isVisit) => (isVisit && key > 1 && matches(paths.regions[pathOf(key)])) || (key % 2 === 1 && matches(WAITING)),
+    calls: (key, isVisit) =>
+      (isVisit && key > 1 && matches(paths.regions[pathOf(key)])) || (key % 2 === 1 && matches(WAITING)),
     samples: (key) => matches(codeOfSample(key)),
   };
   for (const [track, isWanted] of Object.entries(tests)) {
     for (let first = 0; first < shown.length; first += BATCH) {
       const batch = shown.slice(first, first + BATCH);
-      const found = await Promise.all(batch.map((location) => nextOn(locations[location].tracks[track], time, isWanted)));
-      const nth = found.reduce((best, record, nth) => (record && record[0] < (found[best]?.[0] ?? Infinity) ? nth : best), -1);
+      const found = await Promise.all(
+        batch.map((location) => nextOn(locations[location].tracks[track], time, isWanted)),
+      );
+      const nth = found.reduce(
+        (best, record, nth) => (record && record[0] < (found[best]?.[0] ?? Infinity) ? nth : best),
+        -1,
+      );
       const [start, end, value] = found[nth] ?? [];
       const lane = track === 'samples' ? SAMPLES : Math.max(INNERMOST, depthOf(pathOf(Math.floor(value / 2))) - 1);
       if (nth >= 0) return { location: batch[nth], time: Math.min(end, start + 0.5), lane };
@@ -73,7 +98,9 @@ export async function zoomTo(spot) {
 /** Goes to the next match, and at the end of the run starts again. */
 export async function goToNextMatch() {
   const matches = matcher(view.search);
-  const spot = matches && ((await nextMatch(matches, view.spot?.time ?? view.time[0])) ?? (await nextMatch(matches, whole[0] - 1)));
+  const spot =
+    matches &&
+    ((await nextMatch(matches, view.spot?.time ?? view.time[0])) ?? (await nextMatch(matches, whole[0] - 1)));
   if (spot) await zoomTo(spot);
   else if (matches) byId('notes').textContent = 'Nothing in the timeline has that name.';
 }

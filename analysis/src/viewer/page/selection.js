@@ -25,8 +25,11 @@ const MAX_EXACT_THREADS = 256;
  */
 
 const hasSamples = shown.some((location) => locations[location].tracks.samples);
-const tracedTime = regions.reduce((sum, { kind }, code) => sum + (kind === 'mpi' || kind === 'overhead' ? 0 : ownTimes[code]), 0);
-const prefersSamples = hasSamples && tracedTime === 0;
+const sum = (/** @type {number[]} */ times) => times.reduce((sum, time) => sum + time, 0);
+/** The regions come first if they explain most of what the samples have seen. */
+const prefersSamples =
+  sum(ownTimes.slice(0, regions.length)) <
+  sum(ownTimes.slice(regions.length)) * (regions.every(({ kind }) => kind === 'mpi') ? 1 : 0.5);
 let latest = 0;
 
 /**
@@ -42,24 +45,33 @@ async function sumCalls(chosen, span, precision, isSampled) {
   const [own, waiting, counts] = [0, 1, 2].map(() => new Float64Array(parents.length));
   /** @type {Tree} */
   const tree = { isSampled, parents, codes, own, waiting, counts, most: new Map() };
-  const exact = await Promise.all(chosen.map(async (location) => {
-    const byCode = new Map();
-    const add = (/** @type {number} */ key, /** @type {number} */ time, /** @type {number} */ count) => {
-      const node = isSampled ? key >> 2 : pathOf(key);
-      if (node < 0) return;
-      own[node] += time;
-      waiting[node] += !isSampled && key & 1 ? time : 0;
-      counts[node] += count;
-      byCode.set(codes[node], (byCode.get(codes[node]) ?? 0) + time);
-    };
-    const addLeaf = (/** @type {Block} */ [starts, ends, values]) => values.forEach((value, nth) => {
-      const time = Math.min(ends[nth], span[1]) - Math.max(starts[nth], span[0]);
-      if (time >= 0) add(Math.floor(value / 2), time, starts[nth] >= span[0] ? value % 2 : 0);
-    });
-    const isExact = await addUp(locations[location].tracks[isSampled ? 'samples' : 'calls'], span, precision, add, addLeaf);
-    byCode.forEach((time, code) => time > (tree.most.get(code)?.[0] ?? 0) && tree.most.set(code, [time, location]));
-    return isExact;
-  }));
+  const exact = await Promise.all(
+    chosen.map(async (location) => {
+      const byCode = new Map();
+      const add = (/** @type {number} */ key, /** @type {number} */ time, /** @type {number} */ count) => {
+        const node = isSampled ? key >> 2 : pathOf(key);
+        if (node < 0) return;
+        own[node] += time;
+        waiting[node] += !isSampled && key & 1 ? time : 0;
+        counts[node] += count;
+        byCode.set(codes[node], (byCode.get(codes[node]) ?? 0) + time);
+      };
+      const addLeaf = (/** @type {Block} */ [starts, ends, values]) =>
+        values.forEach((value, nth) => {
+          const time = Math.min(ends[nth], span[1]) - Math.max(starts[nth], span[0]);
+          if (time >= 0) add(Math.floor(value / 2), time, starts[nth] >= span[0] ? value % 2 : 0);
+        });
+      const isExact = await addUp(
+        locations[location].tracks[isSampled ? 'samples' : 'calls'],
+        span,
+        precision,
+        add,
+        addLeaf,
+      );
+      byCode.forEach((time, code) => time > (tree.most.get(code)?.[0] ?? 0) && tree.most.set(code, [time, location]));
+      return isExact;
+    }),
+  );
   return [tree, !exact.includes(false)];
 }
 
@@ -72,16 +84,23 @@ async function sumCalls(chosen, span, precision, isSampled) {
 async function sumMessages(chosen, span, precision) {
   /** @type {Map<number, import('viewer/matrix.js').Pair>} */
   const pairs = new Map();
-  const exact = await Promise.all(chosen.map((location) => {
-    const from = locations[location].process;
-    const add = (/** @type {number} */ to, /** @type {number} */ bytes, /** @type {number} */ messages) => {
-      const pair = pairs.get(from * 2 ** 26 + to) ?? { from, to, bytes: 0, messages: 0 };
-      pairs.set(from * 2 ** 26 + to, Object.assign(pair, { bytes: pair.bytes + bytes, messages: pair.messages + messages }));
-    };
-    const addLeaf = (/** @type {Block} */ [times, , areSends, peers, sizes]) =>
-      times.forEach((time, nth) => areSends[nth] && time >= span[0] && time <= span[1] && add(peers[nth], sizes[nth], 1));
-    return addUp(locations[location].tracks.messages, span, precision, add, addLeaf);
-  }));
+  const exact = await Promise.all(
+    chosen.map((location) => {
+      const from = locations[location].process;
+      const add = (/** @type {number} */ to, /** @type {number} */ bytes, /** @type {number} */ messages) => {
+        const pair = pairs.get(from * 2 ** 26 + to) ?? { from, to, bytes: 0, messages: 0 };
+        pairs.set(
+          from * 2 ** 26 + to,
+          Object.assign(pair, { bytes: pair.bytes + bytes, messages: pair.messages + messages }),
+        );
+      };
+      const addLeaf = (/** @type {Block} */ [times, , areSends, peers, sizes]) =>
+        times.forEach(
+          (time, nth) => areSends[nth] && time >= span[0] && time <= span[1] && add(peers[nth], sizes[nth], 1),
+        );
+      return addUp(locations[location].tracks.messages, span, precision, add, addLeaf);
+    }),
+  );
   return [[...pairs.values()], !exact.includes(false)];
 }
 
@@ -97,11 +116,15 @@ export async function showSelection() {
     /** @type {HTMLElement} */ (byId(id).parentElement).hidden = !hasSamples;
   }
   byId('scope').ariaBusy = 'true';
-  const [[tree, areCallsExact], [pairs, arePairsExact]] = await Promise.all([sumCalls(chosen, span, precision, isSampled), sumMessages(chosen, span, precision)]);
+  const [[tree, areCallsExact], [pairs, arePairsExact]] = await Promise.all([
+    sumCalls(chosen, span, precision, isSampled),
+    sumMessages(chosen, span, precision),
+  ]);
   if (turn !== latest) return;
   const time = view.selection ? `${duration(length)} from ${moment(span[0], length / 100)}` : 'The whole run';
   const threads = `${counted(chosen.length, 'thread')}${ranks ? ` of the selected ranks` : ''}`;
-  byId('scope').textContent = `${time}, summed over ${threads}${areCallsExact && arePairsExact ? '' : ' (estimated at the edges)'}`;
+  byId('scope').textContent =
+    `${time}, summed over ${threads}${areCallsExact && arePairsExact ? '' : ' (estimated at the edges)'}`;
   showProfile(tree);
   showFlame(tree);
   showMatrix(pairs);

@@ -100,7 +100,9 @@ addEventListener('hashchange', () => change(fromUrl()));
  * @param {string} entry
  */
 export function toggle(list, entry) {
-  change({ [list]: view[list].includes(entry) ? view[list].filter((other) => other !== entry) : [...view[list], entry] });
+  change({
+    [list]: view[list].includes(entry) ? view[list].filter((other) => other !== entry) : [...view[list], entry],
+  });
 }
 
 /**
@@ -118,5 +120,7 @@ export function isOn(name, isDefault = true) {
 export function parseRanks(text) {
   const ranges = text.split(',').map((part) => /^\s*(\d+)\s*(?:-\s*(\d+)\s*)?$/.exec(part));
   if (ranges.includes(null)) return null;
-  return processes.map((_, process) => ranges.some((range) => range && +range[1] <= process && process <= +(range[2] ?? range[1])));
+  return processes.map((_, process) =>
+    ranges.some((range) => range && +range[1] <= process && process <= +(range[2] ?? range[1])),
+  );
 }

@@ -21,7 +21,11 @@ export function pan(share) {
 
 /** @returns {Spot} */
 export function currentSpot() {
-  const { spot, time: [start, end], rows } = view;
+  const {
+    spot,
+    time: [start, end],
+    rows,
+  } = view;
   const location = spot?.location ?? shown[Math.min(shown.length - 1, Math.round(rows[0] * shown.length))];
   return spot && spot.time >= start && spot.time <= end ? spot : { location, time: (start + end) / 2, lane: INNERMOST };
 }
@@ -47,7 +51,8 @@ export function stepThread(step) {
 export async function stepCall(step) {
   const { location, time } = currentSpot();
   const position = await locate(locations[location]?.tracks.calls, time);
-  const isEntry = (/** @type {Block} */ [starts, , values], /** @type {number} */ nth) => values[nth] % 2 === 1 && step * (starts[nth] + 0.5 - time) > 0;
+  const isEntry = (/** @type {Block} */ [starts, , values], /** @type {number} */ nth) =>
+    values[nth] % 2 === 1 && step * (starts[nth] + 0.5 - time) > 0;
   const record = position && (await search(position, step, isEntry));
   if (record) moveTo({ location, time: record[0] + 0.5, lane: depthOf(pathOf(Math.floor(record[2] / 2))) - 1 });
 }
@@ -59,7 +64,8 @@ export async function stepCall(step) {
 export async function stepPath(step) {
   const { time } = currentSpot();
   const position = await locate(description.tracks.path, time);
-  const isNext = (/** @type {Block} */ [starts, ends], /** @type {number} */ nth) => !view.spot || step * ((starts[nth] + ends[nth]) / 2 - time) > 0.1;
+  const isNext = (/** @type {Block} */ [starts, ends], /** @type {number} */ nth) =>
+    !view.spot || step * ((starts[nth] + ends[nth]) / 2 - time) > 0.1;
   const record = position && (await search(position, step, isNext));
   if (!record) return;
   const [start, end, location] = [record[0], record[1], Math.floor(record[2] / 2)];

@@ -19,11 +19,16 @@ let hasFailed = false;
 /** @param {string} text In Base64, as `embed.rs` writes it. */
 async function unpack(text) {
   const packed = /** @type {ReadableStream} */ ((await fetch(`data:;base64,${text}`)).body);
-  const bytes = new Uint8Array(await new Response(packed.pipeThrough(new DecompressionStream('deflate'))).arrayBuffer());
+  const bytes = new Uint8Array(
+    await new Response(packed.pipeThrough(new DecompressionStream('deflate'))).arrayBuffer(),
+  );
   const [[offsets, lengths, [descriptionLength]], start] = decode(bytes);
   let end = start + descriptionLength;
   const description = JSON.parse(new TextDecoder().decode(bytes.subarray(start, end)));
-  return { description, blocks: new Map(Array.from(offsets, (offset, nth) => [offset, bytes.subarray(end, (end += lengths[nth]))])) };
+  return {
+    description,
+    blocks: new Map(Array.from(offsets, (offset, nth) => [offset, bytes.subarray(end, (end += lengths[nth]))])),
+  };
 }
 
 const text = byId('data').textContent;
@@ -44,7 +49,8 @@ export function isAvailable(offset) {
  * @param {Uint8Array} bytes
  */
 function keep(offset, link, bytes) {
-  if ((generationBytes += bytes.length) > GENERATION_BYTES) [generations, generationBytes] = [[new Map(), generations[0]], 0];
+  if ((generationBytes += bytes.length) > GENERATION_BYTES)
+    [generations, generationBytes] = [[new Map(), generations[0]], 0];
   const block = link ? accumulate(link, decode(bytes)[0]) : decode(bytes)[0];
   generations[0].set(offset, block);
   return block;
@@ -61,7 +67,9 @@ async function sendBatch() {
     batch.reduce((start, { length, done }) => (done(bytes.subarray(start, start + length)), start + length), 0);
   } catch (error) {
     hasFailed = true;
-    showError(`rtrace view does not answer, so no more detail can be shown (${error}). If it still runs, reload this page.`);
+    showError(
+      `rtrace view does not answer, so no more detail can be shown (${error}). If it still runs, reload this page.`,
+    );
     [...batch, ...queue].forEach(({ done }) => done(null));
     queue = [];
   }

@@ -12,13 +12,25 @@ const time = (seconds) => duration(1e9 * seconds);
 
 export function showSummary() {
   const { archive, events, span, findings, warnings, efficiency, waits, tasks, tracks } = description;
-  const ranks = new Set(shown.map((location) => locations[location].process).filter((process) => processes[process].isRank)).size;
+  const ranks = new Set(
+    shown.map((location) => locations[location].process).filter((process) => processes[process].isRank),
+  ).size;
   document.title = `${archive} · rtrace`;
   byId('title').textContent = archive;
   const threads = shown.length === ranks ? '' : counted(shown.length, 'thread');
-  byId('facts').textContent = [ranks && counted(ranks, 'rank'), threads, duration(span[1] - span[0]), counted(events, 'event')].filter(Boolean).join(' · ');
-  byId('findings').replaceChildren(...findings.map(({ text, place: { start_seconds, end_seconds, location } }) =>
-    make('li', {}, leadTo(make('a', {}, text), { span: [1e9 * start_seconds, 1e9 * end_seconds], location }))));
+  byId('facts').textContent = [
+    ranks && counted(ranks, 'rank'),
+    threads,
+    duration(span[1] - span[0]),
+    counted(events, 'event'),
+  ]
+    .filter(Boolean)
+    .join(' · ');
+  byId('findings').replaceChildren(
+    ...findings.map(({ text, place: { start_seconds, end_seconds, location } }) =>
+      make('li', {}, leadTo(make('a', {}, text), { span: [1e9 * start_seconds, 1e9 * end_seconds], location })),
+    ),
+  );
   byId('warnings').replaceChildren(...warnings.map((text) => make('li', {}, text)));
   byId('show-messages').hidden = !locations.some(({ tracks }) => tracks.messages);
   /** @type {HTMLElement} */ (byId('show-path').parentElement).hidden = !tracks.path;
@@ -27,22 +39,33 @@ export function showSummary() {
   const all = [
     {
       title: 'Efficiency',
-      rows: !efficiency ? [] : [
-        ['parallel', percent(efficiency.parallel)], ['load balance', percent(efficiency.load_balance)],
-        ['communication', percent(efficiency.communication)], ['serialisation', percent(efficiency.serialisation)],
-        ['transfer', percent(efficiency.transfer)],
-      ],
+      rows: !efficiency
+        ? []
+        : [
+            ['parallel', percent(efficiency.parallel)],
+            ['load balance', percent(efficiency.load_balance)],
+            ['communication', percent(efficiency.communication)],
+            ['serialisation', percent(efficiency.serialisation)],
+            ['transfer', percent(efficiency.transfer)],
+          ],
     },
-    { title: 'Waits, summed over threads', rows: waits.filter(([, seconds]) => seconds > 0).map(([name, seconds]) => [name, time(seconds)]) },
+    {
+      title: 'Waits, summed over threads',
+      rows: waits.filter(([, seconds]) => seconds > 0).map(([name, seconds]) => [name, time(seconds)]),
+    },
     {
       title: 'Tasks',
-      rows: !tasks ? [] : [
-        ['number', count(tasks.count)], ['span', time(tasks.span)], ['idle share', percent(tasks.idle)],
-        ['area bound', time(tasks.area)], ['critical-path bound', time(tasks.chain)],
-      ],
+      rows: !tasks
+        ? []
+        : [
+            ['number', count(tasks.count)],
+            ['span', time(tasks.span)],
+            ['idle share', percent(tasks.idle)],
+            ['area bound', time(tasks.area)],
+            ['critical-path bound', time(tasks.chain)],
+          ],
     },
   ];
   const lists = all.filter(({ rows }) => rows.length).map((facts) => make('div', {}, ...elementsOf([facts])));
-  byId('summary-card').replaceChildren(...lists);
-  byId('summary-card').hidden = !lists.length;
+  byId('summary').replaceChildren(...lists);
 }

@@ -5,7 +5,15 @@ import { byId, clearCanvas } from 'viewer/dom.js';
 import { frame as currentFrame } from 'viewer/layout.js';
 import { drawAxis, drawNames } from 'viewer/margins.js';
 import { locations } from 'viewer/model.js';
-import { collectMarks, collectMessages, drawInspected, drawMessages, drawOutliers, drawPath, drawSelection } from 'viewer/overlays.js';
+import {
+  collectMarks,
+  collectMessages,
+  drawInspected,
+  drawMessages,
+  drawOutliers,
+  drawPath,
+  drawSelection,
+} from 'viewer/overlays.js';
 import { collectOverview, drawOverview } from 'viewer/overview.js';
 import { collectPanels, drawPanels } from 'viewer/panels.js';
 import { MAX_ROWS, collectRows, drawRows } from 'viewer/rows.js';
@@ -24,9 +32,14 @@ let [latest, isScheduled, lastDrawn] = [0, false, 0];
 function collect() {
   const [collector, frame] = [new Collector(), currentFrame()];
   const rows = collectRows(collector, frame);
+  frame.calls = new Map(rows.map(({ row, calls }) => [row.location, calls]));
   const lacksDetail = collector.lacksDetail;
   const messages = collectMessages(collector, frame);
-  const others = { marks: collectMarks(collector, frame), panels: collectPanels(collector, frame), overview: collectOverview(collector, frame) };
+  const others = {
+    marks: collectMarks(collector, frame),
+    panels: collectPanels(collector, frame),
+    overview: collectOverview(collector, frame),
+  };
   return { frame, rows, messages, lacksDetail, missing: collector.missing, ...others };
 }
 
@@ -47,8 +60,11 @@ function draw({ frame, rows, messages, marks, panels, overview, lacksDetail }) {
   const notes = [
     isOn('messages') && hasMessages && !drawMessages(context, frame, messages) && 'Zoom in to see the messages.',
     marks.path.length > 0 && !drawPath(context, frame, marks.path) && 'The critical path is simplified.',
-    marks.outliers?.length ? '▲ marks a task that is unusually long for its kind.' : !marks.outliers && 'Zoom in to see outlying tasks.',
-    frame.visible.length > MAX_ROWS && `Only one thread in ${Math.ceil(frame.visible.length / MAX_ROWS)} is drawn; show fewer rows to see all.`,
+    marks.outliers?.length
+      ? '▲ marks a task that is unusually long for its kind.'
+      : !marks.outliers && 'Zoom in to see outlying tasks.',
+    frame.visible.length > MAX_ROWS &&
+      `Only one thread in ${Math.ceil(frame.visible.length / MAX_ROWS)} is drawn; show fewer rows to see all.`,
     lacksDetail && !isServed && 'This file has only summaries at this zoom; rtrace view has every event.',
   ];
   drawOutliers(context, frame, marks.outliers ?? []);
@@ -72,14 +88,15 @@ export function redraw() {
     // During a drag or a turn of the wheel, each step is drawn at once.
     for (let isMoving = started - lastDrawn < INTERIM_DELAY; turn === latest; isMoving = false) {
       const scene = collect();
-      if (!scene.missing.length || isMoving || performance.now() - Math.max(started, lastDrawn) > INTERIM_DELAY) draw(scene);
+      if (!scene.missing.length || isMoving || performance.now() - Math.max(started, lastDrawn) > INTERIM_DELAY)
+        draw(scene);
       if (!scene.missing.length) return void (document.body.dataset.state = 'ready');
       await Promise.all(scene.missing);
     }
   });
 }
 
-/** @param {typeof inspected} what */
+/** @param {import('viewer/inspect.js').Inspected | null} what */
 export function outline(what) {
   inspected = what;
   redraw();

@@ -56,11 +56,14 @@ export class Collector {
   leaves(root, span, most) {
     for (let links = root && overlaps(root, span) ? [root] : []; links.length <= most; ) {
       // A block within the span has at least this many leaves.
-      if (4 * links.filter((link) => !isLeaf(link) && link[0] >= span[0] && link[1] <= span[1]).length > most + 3) break;
+      if (4 * links.filter((link) => !isLeaf(link) && link[0] >= span[0] && link[1] <= span[1]).length > most + 3)
+        break;
       const blocks = links.map((link) => this.peek(link));
       if (blocks.includes(null)) break;
       if (links.every(isLeaf)) return /** @type {Block[]} */ (blocks);
-      links = blocks.flatMap((block) => childrenOf(/** @type {Block} */ (block))).filter((link) => overlaps(link, span));
+      links = blocks
+        .flatMap((block) => childrenOf(/** @type {Block} */ (block)))
+        .filter((link) => overlaps(link, span));
     }
     return null;
   }
@@ -103,7 +106,10 @@ export async function records(root, span) {
 export async function locate(link, time) {
   const above = [];
   for (let block; link && (block = await blockOf(link)); ) {
-    const nth = Math.max(0, block[0].findLastIndex((start) => start <= time));
+    const nth = Math.max(
+      0,
+      block[0].findLastIndex((start) => start <= time),
+    );
     if (isLeaf(link)) return { above, leaf: block, nth };
     above.push({ children: childrenOf(block), nth });
     link = above[above.length - 1].children[nth];
@@ -126,7 +132,8 @@ export function recordAt({ leaf, nth }) {
 export async function search(from, step, isWanted, mayHave = () => true) {
   const above = from.above.map((level) => ({ ...level }));
   for (let { leaf, nth } = from; ; ) {
-    for (; nth >= 0 && nth < leaf[0].length; nth += step) if (isWanted(leaf, nth)) return recordAt({ above, leaf, nth });
+    for (; nth >= 0 && nth < leaf[0].length; nth += step)
+      if (isWanted(leaf, nth)) return recordAt({ above, leaf, nth });
     for (;;) {
       const level = above.at(-1);
       if (!level) return null;
@@ -160,7 +167,7 @@ export async function addUp(link, span, precision, add, addLeaf) {
   if (isLeaf(link) || (!isInside && link[1] - link[0] > precision)) {
     const block = await blockOf(link);
     if (!block) return false;
-    if (isLeaf(link)) return addLeaf(block), true;
+    if (isLeaf(link)) return (addLeaf(block), true);
     const children = childrenOf(block);
     if (children.every((child) => isAvailable(child[3]))) {
       return !(await Promise.all(children.map((child) => addUp(child, span, precision, add, addLeaf)))).includes(false);

@@ -9,6 +9,8 @@ interface Description {
   efficiency: Record<'parallel' | 'load_balance' | 'communication' | 'serialisation' | 'transfer', number> | null;
   waits: [string, number][];
   waitKinds: string[];
+  /** Some sample outside MPI finds its thread waiting for another. */
+  hasBlocked: boolean;
   tasks: Record<'count' | 'idle' | 'span' | 'area' | 'chain', number> | null;
   regions: (Code & { kind: string })[];
   paths: Record<'parents' | 'regions' | 'sites' | 'times', number[]>;
@@ -95,6 +97,8 @@ interface Frame {
   /** By location, with those outside the window too. */
   rows: Map<number, Row>;
   visible: Row[];
+  /** While it is drawn: the blocks of the visible calls, by location. */
+  calls?: Map<number, Piece[]>;
 }
 
 /** What the tooltip and the details say about one thing. */
