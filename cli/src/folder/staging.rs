@@ -2,7 +2,7 @@
 //! a hidden folder on the same file system, and renamed into place.
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::{AccessFlags, eaccess};
+use nix::unistd::{AccessFlags, eaccess, syncfs};
 use rayon::prelude::*;
 use rtrace_analysis::export::is_part;
 use std::{
@@ -19,6 +19,8 @@ const OLD: &str = "old";
 const LOCK: &str = "lock";
 /// The kernel's limit on symbolic links in a path.
 const MAX_LINKS: usize = 40;
+/// Each sync waits for the disk, so for a folder with more files than this the whole file system is synced once.
+const MAX_SINGLY_SYNCED: usize = 2048;
 
 /// A staging folder. Dropping it removes all that has not been committed.
 pub struct Staging {
@@ -124,7 +126,10 @@ pub fn sync(path: &Path) -> io::Result<()> {
 
 fn sync_tree(path: &Path) -> io::Result<()> {
     if path.is_dir() {
-        names_in(path)?.par_iter().try_for_each(|name| sync_tree(&path.join(name)))?;
+        match names_in(path)? {
+            names if names.len() > MAX_SINGLY_SYNCED => syncfs(File::open(path)?)?,
+            names => names.par_iter().try_for_each(|name| sync_tree(&path.join(name)))?,
+        }
     }
     sync(path)
 }

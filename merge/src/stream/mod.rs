@@ -42,19 +42,27 @@ fn read<const STOPS: bool>(
     until: u64,
     mut visit: impl FnMut(usize, &Item<'_>) -> Result<()>,
 ) -> Result<Vec<(ThreadId, u64)>> {
+    // A process may go through many thousands of threads, so each has a cursor only from its first item to its last.
     let (mut cursors, mut queue) = (vec![], BinaryHeap::new());
     for (place, thread) in process.threads.iter().enumerate() {
-        let mut cursor = Cursor::open(input, process, thread, true)?;
-        if let Some(time) = cursor.advance()? {
+        if let Some(time) = Cursor::open(input, process, thread, false)?.advance()? {
             queue.push(Reverse((time, cursors.len())));
-            cursors.push((place, cursor));
+            cursors.push((place, None));
         }
     }
     let has_several_callers = count_callers(input, process, cursors.len(), until)? > 1;
     let (mut ends, mut pauses) = (BTreeSet::new(), Pauses::new(&input.tree, process));
     let mut positions = vec![vec![]; if STOPS { cursors.len() } else { 0 }];
     while let Some(Reverse((time, at))) = queue.pop() {
-        let ((place, cursor), mut next) = (&mut cursors[at], Some(time));
+        let ((place, open), mut next) = (&mut cursors[at], Some(time));
+        let cursor = match open {
+            Some(cursor) => cursor,
+            None => {
+                let cursor = open.insert(Box::new(Cursor::open(input, process, &process.threads[*place], true)?));
+                cursor.advance()?;
+                cursor
+            }
+        };
         let others = queue.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
         while next.is_none_or(|time| time <= others) {
             if STOPS {
@@ -82,7 +90,10 @@ fn read<const STOPS: bool>(
             }
             next = cursor.advance()?;
         }
-        queue.extend(next.map(|time| Reverse((time, at))));
+        match next {
+            Some(time) => queue.push(Reverse((time, at))),
+            None => *open = None,
+        }
     }
     Ok(positions.concat())
 }
