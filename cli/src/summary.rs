@@ -89,7 +89,7 @@ impl Display for Report<'_> {
         }
         write!(
             out,
-            "\n  archive: {} (see `rtrace report`, or open it with Vampir or ViTE)",
+            "\n  archive: {} (see `rtrace report` or `rtrace view`, or open it with Vampir)",
             printable(&quoted(self.anchor))
         )
     }

@@ -20,7 +20,6 @@ const FILES: [(&str, &str); 10] = [
     ("docs", "share/doc/rtrace"),
     ("LICENSE-MIT", "share/doc/rtrace"),
     ("LICENSE-APACHE", "share/doc/rtrace"),
-    ("analysis/src/page/d3/LICENSE", "share/doc/rtrace/d3"),
     ("/usr/share/doc/libotf2-trace-dev/copyright", "share/doc/rtrace/otf2"),
 ];
 const COMPLETIONS: [(&str, &str); 3] = [

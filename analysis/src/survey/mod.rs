@@ -47,9 +47,6 @@ pub struct Source {
 impl<'a> Survey<'a> {
     /// `archive` is an anchor file, or a folder that contains one.
     pub fn of(archive: &Path, options: Options<'a>) -> Result<Self> {
-        // The replay has many short parallel steps. They cost less if this thread takes part, instead of waiting for the
-        // pool. That fails, and does no harm, if the pool exists already.
-        _ = rayon::ThreadPoolBuilder::new().use_current_thread().build_global();
         let world = options.world;
         let (mut trace, files) = world.agree(trace::open(archive, &options.selection))?;
         let definitions = &trace.definitions;

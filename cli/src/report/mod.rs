@@ -55,6 +55,9 @@ pub fn survey<T>(
             printable(&quoted(folder))
         ));
     }
+    // The replay has many short parallel steps. They cost less if this thread takes part, instead of waiting for the pool.
+    // That fails, and does no harm, if the pool exists already.
+    _ = rayon::ThreadPoolBuilder::new().use_current_thread().build_global();
     rtrace_analysis::exit_on_crash("rtrace: ", FAILURE);
     progress::showing(activity, passes, world.is_root(), |progress| {
         work(&Survey::of(archive, Options { selection, progress, ..Options::new(world) })?)

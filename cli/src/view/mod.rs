@@ -17,6 +17,7 @@ use std::{
     fs::File,
     io::{self, Write},
     net::{Ipv4Addr, TcpListener},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::Path,
     process::ExitCode,
 };
@@ -51,7 +52,9 @@ fn index_of(anchor: &Path) -> Result<Index> {
             let mut has_begun = false;
             let stored = replace_file(&path, |new| {
                 has_begun = true;
-                survey.index(kept.insert(File::create_new(new)?)).map(drop)
+                // Only those who can read the archive may read its index.
+                let mode = anchor.metadata()?.mode() & 0o666 | 0o600;
+                survey.index(kept.insert(File::options().read(true).write(true).create_new(true).mode(mode).open(new)?)).map(drop)
             });
             // A folder that cannot be written to leaves the temporary file.
             stored.or_else(|error| if has_begun { Err(error) } else { Ok(()) })?;

@@ -170,7 +170,9 @@ fn a_large_archives_index_is_kept_until_the_archive_is_replaced() {
     let (scene, mpi) = (Scene::fast(), Mpi::OpenMpi4);
     scene.build(mpi, "flood.c", "").trace_ranks(mpi, 1, "./app null 2600000").is_clean();
     let is_made = || serve(&scene, "out").0.messages().contains("out/traces.index");
+    scene.run("chmod go-r out/traces.otf2").exits(0);
     assert_eq!([is_made(), is_made()], [true, false]);
+    assert_eq!(scene.run("stat -c %a out/traces.index").stdout, "600\n");
     scene.run("truncate -s -1 out/traces.index").exits(0);
     assert!(is_made());
     scene.run("mv out/traces.index kept; echo mine > out/traces.index").exits(0);
