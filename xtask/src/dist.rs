@@ -11,7 +11,7 @@ const OTF2: &str = "/usr/lib/x86_64-linux-gnu/libotf2.a";
 /// The only shared libraries that the binary may need. Every glibc system has them.
 const SYSTEM_LIBRARIES: [&str; 6] = ["ld-linux", "libc.so", "libdl.so", "libgcc_s.so", "libm.so", "libpthread.so"];
 /// Each file to install, and its folder below the prefix.
-const FILES: [(&str, &str); 10] = [
+const FILES: [(&str, &str); 9] = [
     ("annotate/rtrace.h", "include"),
     ("annotate/rtrace.f90", "share/rtrace"),
     ("annotate/rtrace_fortran.c", "share/rtrace"),

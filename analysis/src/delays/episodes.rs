@@ -53,6 +53,8 @@ impl Episodes {
         self.synchronised.extend(synchronised);
         self.synchronised.sort();
         self.new_groups = synchronised.len();
+        self.all.reserve(waits.len());
+        let first_new = self.all.len();
         for group in waits.chunk_by(|one, next| one.cause == next.cause) {
             let (first, last) = (&group[0], &group[group.len() - 1]);
             let (arrival, waited) =
@@ -69,7 +71,9 @@ impl Episodes {
                 waiting_in: if last.path == NONE { NONE } else { trace.paths.get(last.path).region },
                 kind: last.kind,
             });
-            self.arrivals.entry(last.cause.location).or_default().push(arrival);
+        }
+        for run in self.all[first_new..].chunk_by(|one, next| one.late == next.late) {
+            self.arrivals.entry(run[0].late).or_default().extend(run.iter().map(|episode| episode.arrival));
         }
     }
 
@@ -105,6 +109,12 @@ impl Episodes {
         self.arrivals.values_mut().for_each(|times| _ = times.drain(..times.len().saturating_sub(KEPT_ARRIVALS)));
     }
 
+    #[inline(always)]
+    fn last_arrival(&self, cursors: &Cursors, cause: u32, time: i64) -> Option<i64> {
+        let times = self.arrivals.get(&cause)?;
+        times[..cursors.partition_point(times, |&at| at <= time)].last().copied()
+    }
+
     /// The total length of a range of the episodes.
     #[inline]
     pub fn length(&self, range: Range<usize>) -> i64 {
@@ -138,12 +148,12 @@ impl Episodes {
 #[inline]
 pub fn last_synchronisation(all: &[Episodes], cursors: &Cursors, [one, other]: [u32; 2], time: i64) -> Option<i64> {
     let until = |times: &'_ [i64]| cursors.partition_point(times, |&at| at <= time);
-    let waited = |waiter: u32, cause: u32| {
-        let times = all[waiter as usize].arrivals.get(&cause)?;
-        times[..until(times)].last().copied()
-    };
-    let direct = waited(one, other).max(waited(other, one));
+    let direct =
+        all[one as usize].last_arrival(cursors, other, time).max(all[other as usize].last_arrival(cursors, one, time));
     let [own, others] = [one, other].map(|location| &all[location as usize].synchronised);
+    if own.last().min(others.last()).copied() <= direct {
+        return direct;
+    }
     let mut later = own[..until(own)].iter().rev().take(MAX_GROUPS).take_while(|&&time| Some(time) > direct);
     later.find(|&time| others.get(cursors.partition_point(others, |at| at < time)) == Some(time)).copied().or(direct)
 }

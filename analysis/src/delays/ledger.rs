@@ -97,13 +97,18 @@ impl Ledger {
         let (shares, samples) = (self.shares.len(), self.samples.len());
         late.times.iter().for_each(|&(activity, time)| times.add(activity, time));
         waiting.times.iter().for_each(|&(activity, time)| times.add(activity, -time));
-        let longer: f64 = times.iter().map(|(_, time)| time.max(0) as f64).sum();
+        let (mut longer, mut most) = (0.0, (0, NONE));
+        for (activity, time) in times.iter().filter(|&(_, time)| time > 0) {
+            self.shares.push((activity, time as f64));
+            (longer, most) = (longer + time as f64, if time >= most.0 { (time, activity) } else { most });
+        }
         if longer > 0.0 {
             let scale = 1.0 / longer;
-            self.shares
-                .extend(times.iter().filter(|it| it.1 > 0).map(|(activity, time)| (activity, time as f64 * scale)));
+            self.shares[shares..].iter_mut().for_each(|(_, share)| *share *= scale);
             // Each nanosecond of excess in this interval has the same cost.
-            for (answer, rate) in [(late, 1e-9 * scale), (waiting, -1e-9 * scale)] {
+            for (answer, rate) in
+                [(late, 1e-9 * scale), (waiting, -1e-9 * scale)].into_iter().filter(|it| !it.0.samples.is_empty())
+            {
                 let work = answer.samples.iter().filter(|seen| seen.worked > 0 && times.get(seen.activity) > 0);
                 self.samples.extend(work.map(|seen| Weighted {
                     activity: seen.activity,
@@ -113,13 +118,13 @@ impl Ledger {
                 }));
             }
             for seen in waiting.samples.iter().filter(|seen| seen.time >= episode.start) {
-                let (activity, _) = times.iter().max_by_key(|&(_, time)| time).unwrap_or_default();
-                let evidence = self.costs.evidence.entry(episode.delay(activity).evidence_key()).or_default();
+                let evidence = self.costs.evidence.entry(episode.delay(most.1).evidence_key()).or_default();
                 *evidence.waiting.entry(seen.context).or_default() += seen.length;
             }
         } else {
             // Only clocks that disagree can hide the delay. It is charged to the code around the late call.
-            self.shares.push((activities.of_path(trace.paths.outwards(episode.late_call).nth(1).unwrap_or(NONE)), 1.0));
+            most.1 = activities.of_path(trace.paths.outwards(episode.late_call).nth(1).unwrap_or(NONE));
+            self.shares.push((most.1, 1.0));
         }
         times.clear();
         let (earlier, waited) = comparison.earlier(cursors);
@@ -129,10 +134,7 @@ impl Ledger {
             earlier_length: comparison.episodes[1].length(earlier),
             passed_share: if waited > 0 { waited as f64 / (waited as f64 + longer) } else { 0.0 },
             main_cause: NONE,
-            main_activity: self.shares[shares..]
-                .iter()
-                .max_by(|one, other| one.1.total_cmp(&other.1))
-                .map_or(NONE, |it| it.0),
+            main_activity: most.1,
             received: 0.0,
             shares: (self.shares.len() - shares) as u32,
             samples: (self.samples.len() - samples) as u32,

@@ -29,27 +29,37 @@ impl<'a> Reader<'a> {
         request: Option<u64>,
         attributes: Attributes<'_>,
     ) {
-        let mut envelope = self.envelope(envelope);
-        if let Some(envelope) = envelope.as_mut().filter(|_| !attributes.is_empty()) {
-            let attributes = self.attributes.read(attributes);
-            let role = attributes.get(Attribute::MessageRole).and_then(|id| self.definitions.strings.get(&(id as u32)));
-            envelope.kind = attributes.get(Attribute::MessageKind).map_or(NONE, |id| id as u32);
-            envelope.stealing = match role.map(String::as_str) {
-                Some("steal") => Some(Stealing::Request),
-                Some("grant") => Some(Stealing::Grant),
-                Some("refusal") => Some(Stealing::Refusal),
-                _ => None,
-            };
+        let (envelope, request) = (self.envelope(envelope), request.map(Request::Id));
+        if envelope.peer == NONE {
+            return self.begin_in_parts(sink, What::Nothing, request);
         }
-        self.begin(sink, envelope.map_or(What::Nothing, What::Send), request.map(Request::Id));
+        let (kind, stealing) = if attributes.is_empty() { (NONE, None) } else { self.message_kind(attributes) };
+        self.begin(sink, What::Send(Envelope { kind, stealing, ..envelope }), request);
+    }
+
+    #[cold]
+    fn message_kind(&mut self, attributes: Attributes<'_>) -> (u32, Option<Stealing>) {
+        let attributes = self.attributes.read(attributes);
+        let role = attributes.get(Attribute::MessageRole).and_then(|id| self.definitions.strings.get(&(id as u32)));
+        let stealing = match role.map(String::as_str) {
+            Some("steal") => Some(Stealing::Request),
+            Some("grant") => Some(Stealing::Grant),
+            Some("refusal") => Some(Stealing::Refusal),
+            _ => None,
+        };
+        (attributes.get(Attribute::MessageKind).map_or(NONE, |id| id as u32), stealing)
     }
 
     #[inline(always)]
     pub(super) fn receive(&mut self, sink: &mut impl Sink, envelope: &read::Envelope, request: Option<u64>) {
         self.end_polling(request.is_none());
-        let what = self.envelope(envelope).map_or(What::Nothing, What::Receive);
+        let envelope = self.envelope(envelope);
+        if request.is_none() && envelope.peer != NONE {
+            return self.begin(sink, What::Receive(envelope), None);
+        }
+        let what = if envelope.peer == NONE { What::Nothing } else { What::Receive(envelope) };
         if !request.is_some_and(|id| self.complete(sink, Request::Id(id), |_| what)) {
-            self.begin(sink, what, None);
+            self.begin_in_parts(sink, what, None);
         }
     }
 
@@ -112,7 +122,9 @@ impl<'a> Reader<'a> {
             self.links.push(Link::Whole(what, self.in_progress.posted, self.events));
             self.in_progress.posted += 1;
         } else {
-            self.begin_in_parts(sink, what, request);
+            // Only this copy needs an address, so the common case keeps its fields in registers.
+            let copy = what;
+            self.begin_in_parts(sink, copy, request);
         }
     }
 
@@ -178,12 +190,11 @@ impl<'a> Reader<'a> {
         self.peers(comm).map_or(self.process, |peers| peers.get(rank as usize).copied().unwrap_or(NONE))
     }
 
-    /// `None` if the peer is unknown.
+    /// Its peer is `NONE` if that is unknown.
     #[inline(always)]
-    fn envelope(&mut self, &read::Envelope { peer, comm, tag, bytes }: &read::Envelope) -> Option<Envelope> {
-        let peer = Some(self.peer(comm, peer)).filter(|&peer| peer != NONE)?;
+    fn envelope(&mut self, &read::Envelope { peer, comm, tag, bytes }: &read::Envelope) -> Envelope {
         self.note_size(bytes);
-        Some(Envelope { time: self.now, bytes, peer, comm, tag, kind: NONE, stealing: None })
+        Envelope { time: self.now, bytes, peer: self.peer(comm, peer), comm, tag, kind: NONE, stealing: None }
     }
 
     fn collective(&mut self, scope: fn(CommRef) -> Scope, operation: CollectiveOp, comm: CommRef, root: Root) -> What {

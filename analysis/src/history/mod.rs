@@ -145,6 +145,7 @@ impl<'a> History<'a> {
         let waiting = activities.count() as u32;
         let activity = |path, is_waiting| if is_waiting { waiting } else { activities.of_path(path) };
         let mut sums = self.steps.sums(|step| activity(step.path, step.is_waiting));
+        let mut unsampled = (0, -1);
         Times::with(activities.count() + 1, |times| {
             for &Question { span, .. } in questions {
                 let (mut waited, has_buckets) = (0, span.0 < self.old_steps.end);
@@ -167,6 +168,13 @@ impl<'a> History<'a> {
                     times.iter().for_each(|(activity, time)| keep(activity, time));
                     times.clear();
                 }
+                if unsampled.0 <= span.0 && span.1 <= unsampled.1 {
+                    answers.ends.push((waited, answers.times.len() as u32, answers.samples.len() as u32));
+                    continue;
+                }
+                // Until the next sample, later spans need not look for any.
+                let later = self.samples.get(cursors.partition_point(&self.samples, |it| it.0.time < span.1));
+                unsampled = (span.1.max(self.old_samples.end), later.map_or(ALWAYS.1, |it| it.0.time));
                 self.old_samples.for_each(span, |usage, share| {
                     let part = |time: i64| (share * time as f64) as i64;
                     answers.samples.extend(usage.samples.iter().filter(|(key, _)| key.is_work).map(|(key, sum)| {

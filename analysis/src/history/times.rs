@@ -26,11 +26,11 @@ impl Times {
 
     #[inline]
     pub fn add(&mut self, index: u32, time: i64) {
-        let value = self.values[index as usize].get_or_insert_with(|| {
+        let value = &mut self.values[index as usize];
+        if value.is_none() {
             self.used.push(index);
-            0
-        });
-        *value = value.wrapping_add(time);
+        }
+        *value = Some(value.unwrap_or(0).wrapping_add(time));
     }
 
     #[inline]

@@ -4,8 +4,8 @@ use super::{options::Limits, samples::Samples};
 use crate::{
     events::{Attribute, Attributes, Note, Sink},
     trace::{
-        CallPath, Envelope, Lifecycle, NONE, Operation, PathTotal, Paths, Region, RegionKind, Role, Sample, SampleKind,
-        Scope, Sent, Span, Summary, TaskRun, Trace, Visit, What, overlap,
+        CallPath, Lifecycle, NONE, Operation, PathTotal, Paths, Region, RegionKind, Role, Sample, SampleKind, Scope,
+        Sent, Span, Summary, TaskRun, Trace, Visit, What, overlap,
     },
 };
 use rustc_hash::FxHashMap;
@@ -142,14 +142,17 @@ impl<'a> Summariser<'a> {
     }
 
     #[inline]
-    fn count_send(&mut self, &Envelope { bytes, peer, kind, .. }: &Envelope) {
+    fn count_send(&mut self, bytes: u64, peer: u32, kind: u32) {
         let (summary, sent) = (&mut self.summary, Sent { messages: 1, bytes });
         let class = bytes.min(1 << 63).next_power_of_two().ilog2() as usize;
         if summary.sent_by_size.len() <= class {
             summary.sent_by_size.resize(class + 1, Sent::default());
         }
         summary.sent_by_size[class].add(sent);
-        self.sent_to.entry(peer).or_default().add(sent);
+        match self.sent_to.get_mut(&peer) {
+            Some(sum) => sum.add(sent),
+            None => _ = self.sent_to.insert(peer, sent),
+        }
         if kind != NONE {
             *summary.sent_by_kind.entry(kind).or_default() += 1;
         }
@@ -227,7 +230,7 @@ impl Sink for Summariser<'_> {
                 summary.last_send = summary.last_send.max(Some(envelope.time));
                 summary.mpi_records += 1;
                 if filter.has_message(envelope.time, self.process, envelope.peer) {
-                    self.count_send(&envelope);
+                    self.count_send(envelope.bytes, envelope.peer, envelope.kind);
                 }
             }
             What::Receive(envelope) => {
@@ -242,7 +245,9 @@ impl Sink for Summariser<'_> {
             _ => {}
         }
         if events > self.look_ahead_events {
-            self.long_operations.push(operation);
+            // Only this copy needs an address, so the common case keeps its fields in registers.
+            let Operation { location, number, posted, completed, what } = operation;
+            self.long_operations.push(Operation { location, number, posted, completed, what });
         }
     }
 

@@ -60,7 +60,7 @@ pub struct Operation<T> {
 }
 
 impl<T> Operation<T> {
-    #[inline]
+    #[inline(always)]
     pub fn with<U>(self, what: U) -> Operation<U> {
         Operation { location: self.location, number: self.number, posted: self.posted, completed: self.completed, what }
     }

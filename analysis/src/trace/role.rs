@@ -2,7 +2,7 @@
 
 use rtrace_otf2::{Paradigm, RegionRole};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Role {
     /// A test or a non-blocking probe, or several of them that the tracer has folded into one region.
     Poll,
@@ -23,6 +23,7 @@ pub enum Role {
     Preempted,
     /// The thread sleeps in the kernel.
     Blocked,
+    #[default]
     Other,
 }
 

@@ -101,7 +101,8 @@ impl Queues {
                 break;
             } else if nth < whole {
                 in_operation(&mut found, trace, &mut members, all.first_group, true);
-            } else if members.iter().any(|member| member.is_due) && all.first_group % all.processes.len() == 0 {
+            } else if members.iter().any(|member| member.is_due) && all.first_group.is_multiple_of(all.processes.len())
+            {
                 let leading = self.calls.iter().take_while(|queue| queue.len() > nth).count();
                 members.truncate(decided_members(trace, &members, leading));
                 early.extend(members.iter().filter(|it| it.is_due).map(|it| (trace.process(it.call.location), nth)));

@@ -21,7 +21,9 @@ enum Dependency {
 /// For a window, a dependency, and the waiting and the awaited process: those of their calls that have no partner yet.
 /// Their nth calls belong together.
 #[derive(Default)]
-pub struct Epochs(FxHashMap<(WindowRef, Dependency, [u32; 2]), [VecDeque<Operation<GroupSync>>; 2]>);
+pub struct Epochs(FxHashMap<(WindowRef, Dependency, [u32; 2]), [Unmatched; 2]>);
+
+type Unmatched = VecDeque<Operation<GroupSync>>;
 
 impl Epochs {
     /// Takes the calls that were made before `time`.

@@ -120,12 +120,15 @@ impl Found {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn add_span(&mut self, kind: Kind, Site { location, call }: Site<'_>, cause: Cause, (start, end): Span) {
         if start < end {
             let returned = if call.exists() { call.end } else { end };
-            let wait = Wait { start, end, path: call.path, cause, kind, is_small: call.is_small, returned };
-            self.0.entry(location).or_default().waits.push(wait);
+            let lost = match self.0.get_mut(&location) {
+                Some(lost) => lost,
+                None => self.0.entry(location).or_default(),
+            };
+            lost.waits.push(Wait { start, end, path: call.path, cause, kind, is_small: call.is_small, returned });
         }
     }
 

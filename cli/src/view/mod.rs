@@ -54,7 +54,9 @@ fn index_of(anchor: &Path) -> Result<Index> {
                 has_begun = true;
                 // Only those who can read the archive may read its index.
                 let mode = anchor.metadata()?.mode() & 0o666 | 0o600;
-                survey.index(kept.insert(File::options().read(true).write(true).create_new(true).mode(mode).open(new)?)).map(drop)
+                survey
+                    .index(kept.insert(File::options().read(true).write(true).create_new(true).mode(mode).open(new)?))
+                    .map(drop)
             });
             // A folder that cannot be written to leaves the temporary file.
             stored.or_else(|error| if has_begun { Err(error) } else { Ok(()) })?;
