@@ -142,6 +142,7 @@ impl<'a> Reader<'a> {
                 let id = self.attributes.read(attributes).get(Attribute::CallingContext);
                 if let Some(&context) = id.and_then(|id| definitions.context_numbers.get(&(id as u32))) {
                     let length = length.min(u32::MAX.into()).cast_signed();
+                    self.polls.sample(if self.frames.last().is_some_and(|frame| frame.is_mpi) { 0 } else { length });
                     sink.sample(Sample { time: self.now, length, context, path: self.open_path(), kind });
                 }
             }
