@@ -112,7 +112,7 @@ impl Ledger {
                 let work = answer.samples.iter().filter(|seen| seen.worked > 0 && times.get(seen.activity) > 0);
                 self.samples.extend(work.map(|seen| Weighted {
                     activity: seen.activity,
-                    node: tree.node_of(seen.context),
+                    node: tree.node_to_blame(seen.context),
                     weight: rate * seen.worked as f64,
                     count: if rate > 0.0 { seen.count } else { 0 },
                 }));

@@ -28,6 +28,9 @@ pub struct CallTree<'a> {
     only_caller: FxHashMap<u32, Option<u32>>,
 }
 
+/// Stands for rtrace's own time where a node is expected. It is not in the tree.
+pub const TRACER: u32 = NONE - 1;
+
 impl<'a> CallTree<'a> {
     pub fn new(trace: &'a Trace) -> Self {
         let stacks = &trace.definitions.stacks;
@@ -76,6 +79,12 @@ impl<'a> CallTree<'a> {
 
     pub fn node_of(&self, context: u32) -> u32 {
         self.by_context[context as usize]
+    }
+
+    /// As `node_of`, but `TRACER` for a sample in rtrace itself, which is no fault of the function that it interrupts.
+    pub fn node_to_blame(&self, context: u32) -> u32 {
+        let function = self.stacks.function(&self.stacks.contexts[context as usize]);
+        if function.owner == Owner::Runtime && function.name == "[rtrace]" { TRACER } else { self.node_of(context) }
     }
 
     pub fn node(&self, node: u32) -> &Node {

@@ -1,6 +1,6 @@
 //! Finds the functions in which one thread has spent more time than others.
 
-use super::call_tree::CallTree;
+use super::call_tree::{CallTree, TRACER};
 use crate::{
     trace::{NONE, Owner},
     units::ratio,
@@ -47,21 +47,16 @@ impl Excess {
     }
 
     /// The part of the excess that the thread has spent in rtrace's probes, or stopped by rtrace.
-    pub fn tracer_share(&self, tree: &CallTree<'_>) -> f64 {
+    pub fn tracer_share(&self) -> f64 {
         let sum = |of_tracer: bool| {
-            self.by_node
-                .iter()
-                .filter(|&(&node, _)| is_tracer(tree, node) == of_tracer)
-                .map(|it| it.1)
-                .sum::<f64>()
-                .max(0.0)
+            self.by_node.iter().filter(|&(&node, _)| (node == TRACER) == of_tracer).map(|it| it.1).sum::<f64>().max(0.0)
         };
         if self.samples < MIN_SAMPLES { 0.0 } else { ratio(sum(true), sum(true) + sum(false)) }
     }
 
     /// The tracer is never one. The shares add up to 1, unless there is no culprit. The largest comes first.
     pub fn culprits(&self, tree: &CallTree<'_>) -> Vec<Culprit> {
-        let own = || self.by_node.iter().filter(|&(&node, _)| !is_tracer(tree, node));
+        let own = || self.by_node.iter().filter(|&(&node, _)| node != TRACER);
         let mut inclusive = FxHashMap::<u32, f64>::default();
         for (&node, weight) in own() {
             tree.outwards(node).for_each(|outer| *inclusive.entry(outer).or_default() += weight);
@@ -91,10 +86,6 @@ impl Excess {
         culprits.sort_by(|one, other| other.share.total_cmp(&one.share));
         culprits
     }
-}
-
-fn is_tracer(tree: &CallTree<'_>, node: u32) -> bool {
-    node != NONE && tree.function(node).name == "[rtrace]"
 }
 
 /// Goes outwards from a helper function to the caller that a user would name, as long as that is just as unbalanced.

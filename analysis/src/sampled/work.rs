@@ -58,7 +58,7 @@ impl Work {
             let describe = |&Sample { time, length, context, path, kind }: &Sample| {
                 let length =
                     if kind == SampleKind::Running { stretch.apply(activities.of_path(path), length) } else { length };
-                WorkSample { time, node: tree.node_of(context), seconds: length as f64 / 1e9 }
+                WorkSample { time, node: tree.node_to_blame(context), seconds: length as f64 / 1e9 }
             };
             work.map(describe).collect()
         };

@@ -22,7 +22,8 @@ use tempfile::TempDir;
 pub const WORLD: CommRef = CommRef(0);
 pub const REVERSED: CommRef = CommRef(1);
 
-const ATTRIBUTES: [(&str, Type); 6] = [
+const ATTRIBUTES: [(&str, Type); 7] = [
+    ("CallingContext", Type::CALLING_CONTEXT),
     ("PollTime", Type::UINT64),
     ("Caller", Type::STRING),
     ("MessageKind", Type::STRING),
@@ -66,6 +67,7 @@ struct Tables {
     strings: IndexSet<String>,
     regions: IndexSet<(&'static str, RegionRole)>,
     counters: IndexSet<&'static str>,
+    sampled: IndexSet<&'static str>,
 }
 
 impl Tables {
@@ -228,6 +230,15 @@ impl Thread {
         self.enter_task(id, name, span.start, predecessors).leave(span.end)
     }
 
+    /// A sample of a sleep in a function that has no callers.
+    pub fn blocked(self, function: &'static str, span: Range<u64>) -> Self {
+        self.add(move |out, tables| {
+            let context = CallingContextRef(tables.sampled.insert_full(function).0 as u32);
+            out.context_attribute(attribute("CallingContext"), context)?;
+            out.number_parameter(span.end, ParameterRef(1), (span.end - span.start) * 1_000_000)
+        })
+    }
+
     pub fn iteration(self, span: Range<u64>) -> Self {
         self.enter_as(RegionRole::LOOP, "iteration", span.start).leave(span.end)
     }
@@ -248,11 +259,18 @@ fn define(out: &mut Definitions<'_>, threads: &[Thread], events: &[u64], mut tab
     let processes: Vec<_> = (0..ranks.len()).map(|rank| tables.string(&format!("MPI Rank {rank}"))).collect();
     let regions: Vec<_> = tables.regions.clone().into_iter().map(|(name, role)| (tables.string(name), role)).collect();
     let counters: Vec<_> = tables.counters.clone().into_iter().map(|name| tables.string(name)).collect();
+    let describe = |name: &str| [name, if name.starts_with('[') { "runtime" } else { "program" }].map(String::from);
+    let sampled: Vec<_> =
+        tables.sampled.clone().into_iter().map(|name| describe(name).map(|it| tables.string(&it))).collect();
+    let blocked = tables.string("Sample: blocked");
 
     out.clock(1000, 0, 0, UNDEFINED_U64)?;
     (0..).zip(&tables.strings).try_for_each(|(id, text)| out.string(StringRef(id), text))?;
     (0..).zip(attributes).try_for_each(|(id, (name, kind))| out.attribute(AttributeRef(id), name, empty, kind))?;
     out.number_parameter(ParameterRef(0), predecessor)?;
+    if !sampled.is_empty() {
+        out.number_parameter(ParameterRef(1), blocked)?;
+    }
     out.node(NodeRef(0), node, empty, NodeRef::NONE)?;
     for (id, name) in (0..).zip(processes) {
         out.process(LocationGroupRef(id), name, NodeRef(0), LocationGroupRef::NONE)?;
@@ -265,6 +283,11 @@ fn define(out: &mut Definitions<'_>, threads: &[Thread], events: &[u64], mut tab
         let is_openmp = [RegionRole::PARALLEL, RegionRole::IMPLICIT_BARRIER].contains(&role);
         let paradigm = if is_openmp { Paradigm::OPEN_MP } else { Paradigm::USER };
         out.region(RegionRef(id), name, name, empty, role, paradigm, empty, 0)?;
+    }
+    for (id, [name, owner]) in (0..).zip(sampled) {
+        let region = RegionRef(tables.regions.len() as u32 + id);
+        out.region(region, name, name, owner, RegionRole::FUNCTION, Paradigm::SAMPLING, empty, 0)?;
+        out.calling_context(CallingContextRef(id), region, SourceLineRef::NONE, CallingContextRef::NONE)?;
     }
     for (id, name) in (0..).zip(counters) {
         let member = MetricMemberRef(id);

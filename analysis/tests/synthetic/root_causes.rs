@@ -142,3 +142,14 @@ fn the_costs_add_up_to_the_waits_in_random_programs() {
         assert!(waited > 0.0 && (charged / waited - 1.0).abs() < 1e-6, "seed {seed}: {charged} for {waited}");
     }
 }
+
+#[test]
+fn a_stall_in_rtrace_is_not_charged_to_the_function_that_it_interrupts() {
+    let late_by = |[first, second]: [&'static str; 2]| {
+        let late = rank().enter("solve", 0).blocked(first, 0..50).blocked(second, 50..99).leave(100);
+        causes(&report([late.send(100..100, to(1)), rank().recv(0..100, from(0))]))
+    };
+    assert_eq!(late_by(["read", "read"]), ["0.0 solve: 100 (100)"]);
+    assert!(late_by(["[rtrace]", "read"])[0].starts_with("0.0 solve: 49"));
+    assert_eq!(late_by(["[rtrace]", "[rtrace]"]), [""; 0]);
+}

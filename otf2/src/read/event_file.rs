@@ -64,13 +64,14 @@ impl EventFile {
         };
         let failed = |cause: std::io::Error| Error { file: path.clone(), cause: cause.to_string() };
         let (file, mut buffer, first) = (File::open(path).map_err(failed)?, BUFFER.take(), cursor.offset);
-        let mut wanted = (cursor.last_bytes + cursor.last_bytes / 4).clamp(MIN_READ, MAX_READ);
+        let (guess, mut least) = (cursor.last_bytes + cursor.last_bytes / 16, MIN_READ);
         loop {
             let (start, in_chunk) = (cursor.offset, self.chunk_bytes - cursor.offset % self.chunk_bytes);
+            // The reads go as far as the guess, and beyond it they double.
+            let wanted = guess.abs_diff((start - first) as usize).min(MAX_READ).max(least);
             let room = wanted.min(in_chunk as usize);
             buffer.resize(buffer.len().max(room), 0);
             let length = file.read_at(&mut buffer[..room], start).map_err(failed)?;
-            wanted = (2 * wanted).min(MAX_READ);
             match self.decode(&buffer[..length], cursor, &mut visit) {
                 Some(Stop::Visitor) => break,
                 Some(Stop::EndOfChunk) => cursor.offset = start + in_chunk,
@@ -82,7 +83,7 @@ impl EventFile {
                     break;
                 }
                 None if cursor.offset > start => {}
-                None if length == room && (room as u64) < in_chunk => wanted = 2 * room,
+                None if length == room && (room as u64) < in_chunk => least = 2 * room,
                 None => return Err(damaged(path, format_args!("there is no record at byte {start}"))),
             }
         }

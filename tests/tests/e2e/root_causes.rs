@@ -20,6 +20,7 @@ fn each_kind_of_wait_is_charged_to_the_function_before_it() {
         let report = scene.run("rtrace report out --json").json();
         let causes = report["root_causes"].as_array().unwrap();
         assert_eq!((printed.lines().count(), &report["warnings"]), (15, &json!([])));
+        assert!(causes.len() >= 15, "{mpi:?}: {}", report["findings"]);
         for line in printed.lines() {
             let [case, rank, seconds] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
             let cause = causes[..15].iter().find(|cause| cause["function"] == format!("slow_before_{case}"));

@@ -93,7 +93,7 @@ fn by_code(Analysis { trace, activities, tree, costs, .. }: &Analysis) -> IndexM
                 vec![(NONE, 1.0, culprits.first().filter(|most| most.share > 0.5).map_or(NONE, |most| most.hottest))]
             }
         };
-        let own_share = 1.0 - evidence.map_or(0.0, |evidence| evidence.excess.tracer_share(tree));
+        let own_share = 1.0 - evidence.map_or(0.0, |evidence| evidence.excess.tracer_share());
         for (node, share, hottest) in shares {
             let share = share * own_share;
             let next_call = if activity == UNTRACED && node == NONE { late_call } else { NONE };

@@ -28,15 +28,16 @@ pub fn find(Analysis { trace, tree, .. }: &Analysis, work: &Work, pool: &Pool) -
             .sum::<f64>()
     };
     let mut all = vec![];
-    for member in pool.members.iter().filter(|member| member.seconds >= MIN_SHARE * run) {
+    let members = pool.members.iter().map(|member| (member, (1.0 - member.excess.tracer_share()) * member.seconds));
+    for (member, caused) in members.filter(|&(_, caused)| caused >= MIN_SHARE * run) {
         for culprit in member.excess.culprits(tree).into_iter().filter(|culprit| culprit.node != NONE) {
             let own = time_in(member.location, culprit.node);
             let sum: f64 = pool.members.iter().map(|other| time_in(other.location, culprit.node)).sum();
             let code = Code { activity: UNTRACED, node: culprit.node, next_call: NONE };
             let cause = RootCause::new(trace, tree, member.location, code, culprit.hottest);
             all.push(RootCause {
-                seconds: culprit.share * member.seconds,
-                direct_seconds: culprit.share * member.seconds,
+                seconds: culprit.share * caused,
+                direct_seconds: culprit.share * caused,
                 extra_seconds: own - ratio(sum - own, size - 1.0),
                 gain_seconds: (own - sum / size).max(0.0),
                 place: Place::new(trace, Some(member.location), member.worst.1),
