@@ -49,6 +49,13 @@ enum kind : uint8_t {
     // Regions and task graphs of language and task runtimes. These too can come between MPI calls, or inside one.
     KIND_SCRIPT,
     KIND_GRAPH,
+    // System calls on files, pipes and sockets, and on contended mutexes: see `io_records.h`. They can come anywhere too.
+    KIND_IO,
+    KIND_FILE,
+    KIND_PATH,
+    KIND_MUTEX,
+    /// A call into an OpenMP runtime: see `openmp_records.h`.
+    KIND_OPENMP,
 };
 
 /// Packing stores only the words in which a record differs from its model: the last record of the same shape. The shape
@@ -68,6 +75,7 @@ struct header {
     __u32 thread;
     /// CALL, ENTER: the call's id. DATA: the argument's position, and in the high byte the number of padding bytes.
     /// FRAME: a `step`. NOTE: an `annotation`. SCRIPT: an `act`. GRAPH: a `relation`. SAMPLE: an `activity`.
+    /// IO: an `io_call`. PATH: a `path_part`. MUTEX: a `mutex_step`. OPENMP: an `openmp_call`.
     __u16 detail;
     __u8 kind;
     /// The record's length in 8-byte words, this header included.
@@ -311,6 +319,14 @@ struct sample {
     __u32 stack;
     /// The time that the sample stands for.
     __u32 nanoseconds;
+};
+
+/// Follows the `sample` of a thread that waits for a pthread mutex.
+struct awaited_mutex {
+    __u64 address;
+    /// The id of the thread that holds it; 0 if that is unknown.
+    __u32 holder;
+    __u32 reserved;
 };
 
 enum runtime : uint8_t { RUNTIME_R = 1, RUNTIME_PYTHON, RUNTIME_JAVA, RUNTIME_STARPU, RUNTIME_GHC };

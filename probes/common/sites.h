@@ -15,6 +15,10 @@ enum begins : uint8_t {
     BEGINS_FORK_THIRD,
     BEGINS_JOIN,
     BEGINS_SUSPEND,
+    /// Like FUNCTION, after an OPENMP record with the arguments.
+    BEGINS_WITH_ARGUMENTS,
+    /// The subject is an `openmp_call`. Only an OPENMP record is written.
+    BEGINS_OPENMP,
     /// An `annotation` is added to this. The subject has three register numbers of REGISTER_NUMBER_BITS each: name,
     /// length and value.
     BEGINS_ANNOTATION = 0x10,

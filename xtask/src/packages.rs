@@ -30,6 +30,7 @@ pub const TEST: &[&str] = &[
     "libstarpu-dev",
     "mpich",
     "procps",
+    "python3-h5py-mpi",
     "python3-mpi4py",
     "python3-otf2",
     "python3-selenium",

@@ -17,10 +17,11 @@ pub enum Attribute {
     MessageKind,
     MessageRole,
     PollTime,
+    Iteration,
 }
 
 /// The commonest come first.
-const NAMES: [&str; 11] = [
+const NAMES: [&str; 12] = [
     "Caller",
     "CallingContext",
     "LostEvents",
@@ -32,6 +33,7 @@ const NAMES: [&str; 11] = [
     "MessageKind",
     "MessageRole",
     "PollTime",
+    "Iteration",
 ];
 
 /// The values of the latest event that was read into it. A text attribute has the id of its string.

@@ -101,6 +101,7 @@ impl<'a> Summariser<'a> {
             id: attributes.get(Attribute::TaskId),
             submit_order: attributes.get(Attribute::SubmitOrder),
             submitted: attributes.get(Attribute::SinceSubmission).map(|since| time - since.min(1 << 60).cast_signed()),
+            outer_iteration: attributes.get(Attribute::Iteration),
             predecessors: vec![],
             iterations: 0,
             iteration_time: 0,

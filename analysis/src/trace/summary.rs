@@ -28,6 +28,8 @@ pub struct TaskRun {
     pub id: Option<u64>,
     pub submit_order: Option<u64>,
     pub submitted: Option<i64>,
+    /// The iteration of the program's outer loop that has submitted it.
+    pub outer_iteration: Option<u64>,
     pub predecessors: Vec<u64>,
     pub iterations: u64,
     pub iteration_time: i64,
