@@ -4,6 +4,7 @@ use super::{
     contexts::{Context, read_calls},
     internals::Treatment,
     layout::Layout,
+    methods::{Dispatch, dispatch_of},
     names::{Environments, is_placeholder, name_in, name_in_callers, package_of},
     objects::{BUILTIN, CALL, CLOSURE, NIL, Node, SPECIAL, SYMBOL},
 };
@@ -90,12 +91,20 @@ impl R {
             return Some(None);
         }
         (closure.kind == CLOSURE && call.kind == CALL).then_some(())?;
+        let package = package_of(reader, closure.third, environments)?;
+        // These are not cached: methods share a call, and a new one may have the address of one that R has freed.
+        match dispatch_of(reader, closure)? {
+            Dispatch::None => {}
+            Dispatch::BuiltIn => return Some(None),
+            Dispatch::Generic(name) => return Some(Some(describe(&package, &name, &package))),
+            Dispatch::Method { scope, name } => return Some(Some(describe(&scope, &name, &package))),
+        }
         let mut name = name_in(reader, call.first)?;
         let is_passed_on = name.is_empty() || is_placeholder(&name);
         if is_passed_on {
             name = name_in_callers(reader, context.function, callers, name)?;
         }
-        let callee = Some(describe(&package_of(reader, closure.third, environments)?, &name));
+        let callee = Some(describe(&package, &name, &package));
         if !is_passed_on && Node::read(reader, call.first)?.kind == SYMBOL {
             self.remember(key, callee.clone());
         }
@@ -110,9 +119,9 @@ impl R {
     }
 }
 
-fn describe(package: &str, name: &str) -> (Arc<Function>, Treatment) {
+fn describe(scope: &str, name: &str, package: &str) -> (Arc<Function>, Treatment) {
     let name = if name.is_empty() { "(anonymous)" } else { name };
-    let name = if package.is_empty() { name.into() } else { format!("{package}::{name}") };
+    let name = if scope.is_empty() { name.into() } else { format!("{scope}::{name}") };
     let treatment = Treatment::of(&name);
     (Arc::new(Function { name, file: None, line: 0, is_library: !package.is_empty() }), treatment)
 }

@@ -1,10 +1,11 @@
 //! The functions that are R's own machinery. Traced calls use the same lists, so that they show the same stacks as
 //! samples.
 
+/// `.local` holds the body of an S4 method whose arguments differ from those of its generic.
 pub const SKIPPED: &str = "base::tryCatch* base::doTryCatch base::try base::withCallingHandlers base::with*Restart* \
                        base::doWithOneRestart base::docall base::makeRestart* base::eval base::evalq base::eval.parent \
                        base::force base::match.fun base::parent.frame base::sys.* base::.handleSimpleError \
-                       base::.signalSimpleWarning base::suppress*";
+                       base::.signalSimpleWarning base::suppress* .local *::.local";
 pub const COLLAPSED: &str = "base::library base::require base::requireNamespace base::loadNamespace base::getNamespace";
 pub const HIDDEN: &str = "compiler::* base::lazyLoadDBfetch base::..getNamespace";
 

@@ -5,6 +5,7 @@ mod contexts;
 mod frames;
 pub mod internals;
 mod layout;
+mod methods;
 mod names;
 mod objects;
 

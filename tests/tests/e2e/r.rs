@@ -27,6 +27,42 @@ fn calls_nest_through_errors_exits_and_methods() {
 }
 
 #[test]
+fn a_generic_counts_once_and_its_methods_have_their_own_names() {
+    for scene in Scene::tiers() {
+        let options = "-x 'garbage*' -f main -f '{leaf,+,length}' -f 'area*' -f 'fits*' -f 'Arith*' -f 'length::*' \
+                       -f 'unlist::*' -f pay";
+        let round = "main[area[area::Square[area::Shape[leaf]]] area[area::Shape[leaf]] fits[fits::Square[leaf]] \
+                     fits[fits::ANY[leaf]] Arith::Shape[leaf] length::Shape[leaf] unlist::Shape[leaf] \
+                     Savings::pay[Account::pay[leaf]]]";
+        for rscript in interpreters() {
+            let found = outline(&scene, options, &format!("{rscript} {}", program("methods.R")));
+            assert!(found.ends_with(&format!("{round} {round}")), "{found}");
+        }
+    }
+}
+
+#[test]
+fn samples_name_methods_as_traced_calls_do() {
+    let scene = Scene::default();
+    for rscript in interpreters() {
+        scene.trace(&format!("{rscript} {} 3", program("methods.R"))).exits(0);
+        let report = scene.run("rtrace report out --json").json();
+        let paths = report["samples"]["call_paths"].as_array().unwrap();
+        let calls: Vec<_> = (paths.iter())
+            .filter_map(|path| Some([&paths[path["parent"].as_u64()? as usize], path]))
+            .map(|call| call.map(|path| path["name"].as_str().unwrap()))
+            .collect();
+        let expected = [
+            ["area", "area::Square"],
+            ["area::Square", "methods::callNextMethod"],
+            ["main", "Arith::Shape"],
+            ["Savings::pay", "Account::pay"],
+        ];
+        assert!(expected.iter().all(|call| calls.contains(call)) && !calls.contains(&["area"; 2]), "{calls:?}");
+    }
+}
+
+#[test]
 fn by_default_start_up_and_internal_functions_are_hidden() {
     for scene in Scene::tiers() {
         for rscript in interpreters() {
