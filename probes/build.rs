@@ -57,12 +57,13 @@ impl Arch {
     }
 
     /// Options for every run of clang.
-    fn options(&self) -> [String; 4] {
+    fn options(&self) -> [String; 5] {
         [
             "-Icommon".into(),
             // A quoted include is looked up beside the including file, so each folder gets its own header.
             format!("-DARCH_HEADER=\"arch/{}.h\"", self.name),
             format!("-DARCH_HOOKS_HEADER=\"arch/{}_hooks.h\"", self.name),
+            format!("-DARCH_SYSTEM_CALLS_HEADER=\"arch/{}_system_calls.h\"", self.name),
             // Debian keeps `asm/types.h` here, where clang looks only when it compiles for the host.
             format!("-idirafter/usr/include/{}-linux-gnu", self.name),
         ]
@@ -94,6 +95,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .clang_args(arch.options())
         .header("common/control.h")
         .header("common/thread_buffer.h")
+        .header(format!("common/arch/{}_system_calls.h", arch.name))
+        .header("common/openmp_records.h")
         .header("common/samples.h")
         .header("common/sites.h")
         .header("common/trampolines.h")

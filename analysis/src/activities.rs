@@ -2,7 +2,7 @@
 //!
 //! - An activity starts at its outermost parallel region, because only a team's primary thread has the regions around that.
 //! - All that happens inside an MPI call or a barrier belongs to that call.
-//! - The time that a function sleeps belongs to the function.
+//! - The time that a function sleeps, or spends on files or in OpenMP's loops and critical sections, belongs to it.
 
 use crate::trace::{CallPath, NONE, Paths, RegionKind, Role, Trace};
 
@@ -34,12 +34,13 @@ impl Activities {
             let parent = if is_parallel && !outer.is_in_parallel { UNTRACED } else { outer.activity };
             // A barrier may run tasks, which are activities of their own.
             let is_off_cpu = matches!(region.role, Role::Preempted | Role::Blocked);
-            let is_in_barrier = is_off_cpu && trace.role(path.parent) == Role::TeamBarrier;
-            by_path.push(match outer.is_in_mpi || is_in_barrier || region.role == Role::Blocked {
+            let is_in_barrier = is_off_cpu && trace.role(path.parent).waits_for_threads();
+            let is_callers = matches!(region.role, Role::Blocked | Role::Construct) || region.kind == RegionKind::Io;
+            by_path.push(match outer.is_in_mpi || is_in_barrier || is_callers {
                 true => outer,
                 false => Context {
                     activity: activities.add(CallPath { parent, ..path }),
-                    is_in_mpi: region.kind == RegionKind::Mpi,
+                    is_in_mpi: region.kind.communicates(),
                     is_in_parallel: outer.is_in_parallel || is_parallel,
                 },
             });

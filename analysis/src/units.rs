@@ -32,3 +32,13 @@ pub fn duration(seconds: f64) -> String {
         }
     )
 }
+
+/// The key whose weights have the largest sum, with that sum. Of equal ones, the first is taken.
+pub fn heaviest<T: Eq + std::hash::Hash>(weights: impl Iterator<Item = (T, i64)>) -> Option<(T, i64)> {
+    let mut sums = indexmap::IndexMap::<T, i64>::new();
+    for (key, weight) in weights {
+        let sum = sums.entry(key).or_default();
+        *sum = sum.saturating_add(weight);
+    }
+    sums.into_iter().rev().max_by_key(|&(_, weight)| weight)
+}

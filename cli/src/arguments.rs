@@ -237,7 +237,7 @@ pub struct Tracing {
     #[arg(long, value_name = "PERCENT", value_parser = share)]
     pub budget: Option<f64>,
     /// Record only each function's total calls and time, and predict the size of a full trace
-    #[arg(long, conflicts_with_all = ["sched", "max_depth"])]
+    #[arg(long, conflicts_with_all = ["sched", "io", "locks", "max_depth"])]
     pub profile: bool,
     /// Sample each thread's call stack this many times a second; 0 turns the samples off
     #[arg(long, value_name = "HZ", default_value_t = 100, value_parser = clap::value_parser!(u32).range(..=10_000))]
@@ -245,6 +245,12 @@ pub struct Tracing {
     /// Show when each thread was blocked or preempted, and its migrations
     #[arg(long)]
     pub sched: bool,
+    /// Record each read, write, open and the like, and the messages over pipes and sockets
+    #[arg(long)]
+    pub io: bool,
+    /// Record each wait for a contended pthread mutex, and not only samples of them
+    #[arg(long)]
+    pub locks: bool,
     #[arg(long, value_name = "LIST", num_args = 0..=1, default_missing_value = DEFAULT, value_parser = metrics)]
     #[arg(help = metrics_help())]
     pub metrics: Vec<Metrics>,

@@ -57,6 +57,8 @@ impl Tracing {
             profile: self.profile,
             sample_rate: self.sample_rate,
             sched: self.sched,
+            io: self.io,
+            locks: self.locks,
             metrics: (!self.metrics.is_empty()).then(|| self.metrics.iter().flat_map(|list| list.0.clone()).collect()),
         })
     }

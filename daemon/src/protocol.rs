@@ -20,6 +20,8 @@ pub struct Opening {
     pub ring_bytes: Option<u32>,
     /// Record the intervals in which threads are off the CPU.
     pub sched: bool,
+    /// The system calls to record, as `Followed` bits.
+    pub followed: u32,
     /// The names of the metrics to record. An empty list asks for the defaults.
     pub metrics: Option<Vec<String>>,
     pub starts_paused: bool,

@@ -56,10 +56,10 @@ impl Functions {
     pub fn name(&self, id: u32) -> String {
         let Function { name, symbol, role } = self.get(id);
         match (role, self.sources.get(&id)) {
-            (Role::Parallel, Some(Source { file, line })) => {
+            (Role::Parallel | Role::Task, Some(Source { file, line })) => {
                 format!("{name} @{}:{line}", file.rsplit('/').next().unwrap_or(file))
             }
-            (Role::Parallel, None) => format!("{name} @{symbol}"),
+            (Role::Parallel | Role::Task, None) => format!("{name} @{symbol}"),
             _ => name.clone(),
         }
     }

@@ -70,11 +70,10 @@ impl Locations {
             .map(|process| (format!("{} ({})", tree.program(process.index).name(), process.pid), Some(process.index)));
 
         let threads = |process: ProcessIndex| {
-            let (all, Overview { mpi_threads, active_threads, .. }) =
+            let (all, Overview { mpi_threads, active_threads, working_threads, .. }) =
                 (&tree.process(process).threads, &overviews[process.0]);
-            (0..all.len())
-                .filter(|at| *at == 0 || keeps_all || !mpi_threads.contains(at) || active_threads.contains(at))
-                .collect()
+            let has_events = |at: &usize| active_threads.contains(at) || working_threads.contains(at);
+            (0..all.len()).filter(|at| *at == 0 || keeps_all || !mpi_threads.contains(at) || has_events(at)).collect()
         };
         let group = |(id, (name, process)): (u32, (String, Option<ProcessIndex>))| Group {
             id: LocationGroupRef(id),

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub struct Overview {
     /// The threads that have something to show, and so get a location.
     pub active_threads: FxHashSet<usize>,
+    /// The threads that get a location if their process has one.
+    pub working_threads: FxHashSet<usize>,
     /// The threads that the MPI library has started.
     pub mpi_threads: FxHashSet<usize>,
     /// The names that a runtime has given to threads.

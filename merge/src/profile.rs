@@ -111,11 +111,13 @@ fn add_lines(lines: &mut IndexMap<String, Line>, Host { calls, functions, .. }: 
     for total in totals {
         let role = if let Subject::Function(id) = total.subject { Some(functions.get(id).role) } else { None };
         let (name, more_bytes) = match &total.subject {
-            _ if role == Some(Role::Fork) => continue,
+            _ if role.is_some_and(Role::is_fork) => continue,
             Subject::Call(id) => (calls.get(CallId(*id)).name.clone(), MPI_BYTES),
             Subject::Polls(all) => (poll_region(*all), MPI_BYTES),
             // A parallel region also has an implicit barrier, which is a second region.
-            Subject::Function(id) if role == Some(Role::Parallel) => (functions.name(*id), REGION_BYTES),
+            Subject::Function(id) if matches!(role, Some(Role::Parallel | Role::Task)) => {
+                (functions.name(*id), REGION_BYTES)
+            }
             Subject::Function(id) => (functions.name(*id), 0),
             Subject::Region(name) => (name.clone(), 0),
         };

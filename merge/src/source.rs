@@ -7,6 +7,7 @@ use crate::{
     output::{Counts, DefinitionWriter, ProcessContext, Registry, Timeline, Timelines},
     overview::Overview,
     summary::Summary,
+    tree::Process,
 };
 use anyhow::Result;
 use rtrace_otf2::Archive;
@@ -99,15 +100,18 @@ pub trait Source: Sized + Sync + 'static {
 /// What a source may read and change in the first pass over a process.
 pub struct SurveyContext<'a> {
     pub host: &'a Host,
+    pub process: &'a Process,
     /// The current event's thread, as an index into `Process::threads`.
     pub thread: usize,
+    /// The current event lies inside an MPI call.
+    pub is_in_call: bool,
     pub overview: Overview,
     last_shown: Option<usize>,
 }
 
 impl<'a> SurveyContext<'a> {
-    pub fn new(host: &'a Host) -> Self {
-        Self { host, thread: 0, overview: Overview::default(), last_shown: None }
+    pub fn new(host: &'a Host, process: &'a Process) -> Self {
+        Self { host, process, thread: 0, is_in_call: false, overview: Overview::default(), last_shown: None }
     }
 
     /// Gives the current thread a location in the archive.

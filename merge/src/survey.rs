@@ -45,7 +45,7 @@ fn one<S: Source>(
     process: &Process,
     mut mpi: Surveyor<'_>,
 ) -> Result<(Overview, Survey, S::Survey)> {
-    let (mut survey, mut context) = (S::Survey::default(), SurveyContext::new(input.host(process)));
+    let (mut survey, mut context) = (S::Survey::default(), SurveyContext::new(input.host(process), process));
     let blocked = (0..process.threads.len()).filter(|&at| process.threads[at].blocked.is_some());
     context.overview.active_threads.extend(blocked);
     let mut future_threads = process.threads.iter().enumerate().peekable();
@@ -61,10 +61,12 @@ fn one<S: Source>(
                     context.overview.mpi_threads.extend(own.map(|(at, _)| at));
                 }
                 if !call.inner.is_empty() {
+                    context.is_in_call = true;
                     call.for_each_inner(|event, moment| {
                         note::<S>(&mut survey, &mut context, event, moment.time);
                         anyhow::Ok(())
                     })?;
+                    context.is_in_call = false;
                 }
                 mpi.call(call)?;
                 context.show_thread();

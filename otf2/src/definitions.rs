@@ -34,6 +34,7 @@ const CPU: OTF2_RecorderKind = OTF2_RECORDER_KIND_CPU as OTF2_RecorderKind;
 const PROCESS: OTF2_LocationGroupType = OTF2_LOCATION_GROUP_TYPE_PROCESS as OTF2_LocationGroupType;
 const THREAD: OTF2_LocationType = OTF2_LOCATION_TYPE_CPU_THREAD as OTF2_LocationType;
 const PARALLEL: OTF2_IoParadigmClass = OTF2_IO_PARADIGM_CLASS_PARALLEL as OTF2_IoParadigmClass;
+const SERIAL: OTF2_IoParadigmClass = OTF2_IO_PARADIGM_CLASS_SERIAL as OTF2_IoParadigmClass;
 
 impl Definitions<'_> {
     pub(crate) fn new(writer: *mut OTF2_GlobalDefWriter) -> Self {
@@ -78,6 +79,8 @@ impl Definitions<'_> {
             = OTF2_GlobalDefWriter_WriteParadigmProperty(paradigm, of, STRING, OTF2_AttributeValue { stringRef: text });
         parallel_io_paradigm(id: IoParadigmRef, name: StringRef)
             = OTF2_GlobalDefWriter_WriteIoParadigm(id, name, name, PARALLEL, 0, 0, null(), null(), null());
+        system_io_paradigm(id: IoParadigmRef, key: StringRef, name: StringRef)
+            = OTF2_GlobalDefWriter_WriteIoParadigm(id, key, name, SERIAL, OTF2_IO_PARADIGM_FLAG_OS, 0, null(), null(), null());
         attribute(id: AttributeRef, name: StringRef, description: StringRef, kind: Type)
             = OTF2_GlobalDefWriter_WriteAttribute(id, name, description, kind);
         text_parameter(id: ParameterRef, name: StringRef) = OTF2_GlobalDefWriter_WriteParameter(id, name, TEXT);

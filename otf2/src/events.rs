@@ -89,6 +89,12 @@ impl Events<'_> {
         thread_begin(threads: CommRef, sequence: u64) = OTF2_EvtWriter_ThreadBegin;
         thread_end(threads: CommRef, sequence: u64) = OTF2_EvtWriter_ThreadEnd;
         thread_wait(threads: CommRef, sequence: u64) = OTF2_EvtWriter_ThreadWait;
+        thread_fork(paradigm: Paradigm, threads: u32) = OTF2_EvtWriter_ThreadFork;
+        thread_join(paradigm: Paradigm) = OTF2_EvtWriter_ThreadJoin;
+        team_begin(team: CommRef) = OTF2_EvtWriter_ThreadTeamBegin;
+        team_end(team: CommRef) = OTF2_EvtWriter_ThreadTeamEnd;
+        acquire_lock(paradigm: Paradigm, lock: u32, order: u32) = OTF2_EvtWriter_ThreadAcquireLock;
+        release_lock(paradigm: Paradigm, lock: u32, order: u32) = OTF2_EvtWriter_ThreadReleaseLock;
         measurement(mode: Measurement) = OTF2_EvtWriter_MeasurementOnOff;
         text_parameter(parameter: ParameterRef, text: StringRef) = OTF2_EvtWriter_ParameterString;
         number_parameter(parameter: ParameterRef, number: u64) = OTF2_EvtWriter_ParameterUnsignedInt;
@@ -133,6 +139,7 @@ impl Events<'_> {
         io_destroy_handle(handle: IoHandleRef) = OTF2_EvtWriter_IoDestroyHandle;
         io_delete_file(paradigm: IoParadigmRef, file: FileRef) = OTF2_EvtWriter_IoDeleteFile;
         io_begin(handle: IoHandleRef, mode: IoMode, flags: IoFlags, bytes: u64, id: u64) = OTF2_EvtWriter_IoOperationBegin;
+        io_seek(handle: IoHandleRef, offset: i64, whence: Whence, result: u64) = OTF2_EvtWriter_IoSeek;
         io_issued(handle: IoHandleRef, id: u64) = OTF2_EvtWriter_IoOperationIssued;
         io_complete(handle: IoHandleRef, bytes: u64, id: u64) = OTF2_EvtWriter_IoOperationComplete;
     }

@@ -5,6 +5,7 @@
 #include "annotations.h"
 #include "calls.h"
 #include "hits.h"
+#include "openmp.h"
 
 /// A probe at a return address is removed after MAX_IDLE_HITS useless hits. Each tail call cancels HITS_PER_CALL of
 /// them.
@@ -58,6 +59,17 @@ __noinline int write_join(struct thread *thread) {
     return 0;
 }
 
+/// While the recording is off, only the calls that can end a region are recorded.
+static __always_inline void handle_openmp(struct thread *thread, struct registers *registers, enum openmp_call call,
+                                          __u64 place) {
+    struct settings *config = array_entry(&settings, 0);
+    struct openmp_hit hit = {place, stack_pointer(registers), .result = return_value(registers)};
+    copy_register_arguments(hit.arguments, registers);
+    __u64 function = task_function(call, &hit);
+    if (function) request_probe(thread, function, REASON_CREATES_TASK);
+    if (config && (ends_construct(call) || !is_paused(thread, config))) write_openmp(thread, call, &hit);
+}
+
 static __always_inline void handle_entry(struct thread *thread, struct registers *registers, struct site_cookie site,
                                          struct frame frame) {
     __u64 first = argument_register(registers, 0), third = argument_register(registers, 2);
@@ -65,6 +77,7 @@ static __always_inline void handle_entry(struct thread *thread, struct registers
     hide_value(third);
     switch (site.begins) {
         case BEGINS_NONE:
+        case BEGINS_OPENMP:
             return;
         case BEGINS_JOIN:
             thread->frames.joined_handle = first;
@@ -168,7 +181,9 @@ static __always_inline void handle_site(struct thread *thread, struct registers 
         thread->call.sp = 0;
     }
     // A return probe is armed only where the return address is on top of the stack.
-    if (site.begins && slot == sp) save_return(thread, slot, read_word(slot));
+    if (site.begins && site.begins != BEGINS_OPENMP && slot == sp) save_return(thread, slot, read_word(slot));
+    if (site.begins == BEGINS_WITH_ARGUMENTS || site.begins == BEGINS_OPENMP)
+        handle_openmp(thread, registers, site.begins == BEGINS_OPENMP ? site.subject : OPENMP_ARGUMENTS, frame.place);
     handle_entry(thread, registers, site, frame);
     handle_exit(thread, registers, site, frame, slot);
 }

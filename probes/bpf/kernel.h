@@ -45,17 +45,68 @@ struct sighand_struct {
 
 struct super_block {
     __u32 s_dev;
+    unsigned long s_magic;
 };
 
 struct inode {
     unsigned long i_ino;
     long long i_size;
     __u32 i_generation;
+    unsigned short i_mode;
     struct super_block *i_sb;
+};
+
+struct qstr {
+    const unsigned char *name;
+};
+
+struct dentry {
+    struct dentry *d_parent;
+    struct qstr d_name;
+};
+
+struct vfsmount {
+    struct dentry *mnt_root;
+};
+
+struct mount {
+    struct mount *mnt_parent;
+    struct dentry *mnt_mountpoint;
+    struct vfsmount mnt;
+};
+
+struct path {
+    struct vfsmount *mnt;
+    struct dentry *dentry;
+};
+
+struct fs_struct {
+    struct path root, pwd;
 };
 
 struct file {
     struct inode *f_inode;
+    struct path f_path;
+    void *private_data;
+};
+
+struct socket {
+    short type;
+    struct file *file;
+    struct sock *sk;
+};
+
+struct sock_common {
+    unsigned short skc_family, skc_num, skc_dport;
+};
+
+struct sock {
+    struct sock_common __sk_common;
+    struct socket *sk_socket;
+};
+
+struct unix_sock {
+    struct sock *peer;
 };
 
 struct fdtable {
@@ -98,6 +149,7 @@ struct task_struct {
     struct pid *thread_pid;
     struct mm_struct *mm;
     struct files_struct *files;
+    struct fs_struct *fs;
     struct signal_struct *signal;
     struct sighand_struct *sighand;
     sigset_t blocked;

@@ -2,6 +2,7 @@
 // The state that the BPF programs keep for each thread, their global maps, and what `common/` needs from them.
 #pragma once
 #include "control.h"
+#include "io_records.h"
 #include "kernel.h"
 #include "sites.h"
 #include "thread_buffer.h"
@@ -64,6 +65,13 @@ struct thread {
     struct open_call call;
     struct frames frames;
     struct schedule schedule;
+    struct system_call system_call;
+    __u64 system_calls;
+    struct known_file known_files[KNOWN_FILES];
+    /// The kernel's `dentry` and `vfsmount` at which the writing of a path stands.
+    struct {
+        __u64 entry, mount;
+    } walk;
     /// Caches the sizes of Open MPI's predefined datatypes, which never change.
     struct type_size type_sizes[CACHED_TYPES];
     /// The first request handles of the open call, as they were on entry.

@@ -7,6 +7,7 @@
 #include "runtimes.h"
 #include "schedule.h"
 #include "seccomp.h"
+#include "system_calls.h"
 #include "tree.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -39,6 +39,9 @@ struct settings {
     __u32 wait_at;
     /// Probes on functions may move into the job's processes.
     __u32 moves_probes;
+    /// The `followed` bits.
+    __u32 followed;
+    __u32 reserved;
 };
 
 /// Global state of the BPF programs, and a counter for each way in which a probe can fail.
@@ -99,6 +102,8 @@ enum reason : uint32_t {
     REASON_HOT,
     /// A process outside the job has started a debugger.
     REASON_DEBUGGER,
+    /// The thread is creating an OpenMP task that runs the function at `address`.
+    REASON_CREATES_TASK,
 };
 
 /// A thread's request to the recorder.

@@ -19,6 +19,8 @@ enum begins : uint8_t {
     BEGINS_WITH_ARGUMENTS,
     /// The subject is an `openmp_call`. Only an OPENMP record is written.
     BEGINS_OPENMP,
+    /// Only for a hook. The subject is a `system_call_site`.
+    BEGINS_SYSTEM_CALL,
     /// An `annotation` is added to this. The subject has three register numbers of REGISTER_NUMBER_BITS each: name,
     /// length and value.
     BEGINS_ANNOTATION = 0x10,
@@ -40,6 +42,7 @@ enum ends : uint8_t {
     ENDS_UNWIND,
     ENDS_RESUME,
     ENDS_JOIN,
+    ENDS_SYSTEM_CALL,
     /// A condition code, as the processor numbers them, is added to this. It acts as RETURN if the condition is true.
     ENDS_RETURN_IF = 0x10,
 };

@@ -55,6 +55,8 @@ enum purpose : uint32_t {
     PURPOSE_FORKS,
     /// The hook at `address` belongs to a function that `--budget` has dropped.
     PURPOSE_DROPPED,
+    /// Patched code is creating an OpenMP task that runs the function at `address`.
+    PURPOSE_CREATES_TASK,
     /// `rtrace attach --fast` has loaded the library. The reply has the `control_block` and the `marks` map.
     PURPOSE_ATTACH,
 };
@@ -134,6 +136,9 @@ struct control_block {
     __u32 has_budget;
     /// The recorder has no perf events, so each thread samples itself after this many nanoseconds of CPU time.
     __u32 timer_period;
+    /// The `followed` bits, for the hooks on system calls.
+    __u32 followed;
+    __u32 reserved;
     /// The user's last switch of the recording, as `switch_word` packs it.
     __u64 switched;
     /// Counts the additions to `called`.

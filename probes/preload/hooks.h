@@ -7,6 +7,9 @@
 #pragma once
 #include "areas.h"
 #include "r.h"
+#include "system_calls.h"
+
+#include "openmp.h"
 
 /// This many calls in a pause cost about as much as one that is recorded.
 #define PAUSED_CALLS_PER_RECORD 3
@@ -39,6 +42,10 @@ COLD struct thread *thread_after_vfork(void) {
     }
     if (pid != vforked.child) run_unnoticed(change_vfork_buffer, (void *)pid);
     return vforked.buffer && !is_being_updated(vforked.buffer) ? vforked.buffer : 0;
+}
+
+static __always_inline struct thread *thread_for_hook(void) {
+    return __builtin_expect(vforked.parent, 0) ? thread_after_vfork() : current_thread();
 }
 
 static __always_inline int has_bit(const __u64 *bits, __u32 function) {
@@ -80,10 +87,25 @@ COLD void write_unrecorded(struct thread *thread, __u32 function) {
     lowest_open = lowest;
 }
 
+/// While the recording is off, only the calls that can end a region are recorded.
+static __attribute__((noinline)) void handle_openmp(struct thread *thread, const struct registers *registers,
+                                                    enum openmp_call call, __u64 place) {
+    struct openmp_hit hit = {place, stack_pointer(registers), .result = return_value(registers)};
+    for (int nth = 0; nth < REGISTER_ARGUMENTS; nth++) hit.arguments[nth] = argument_register(registers, nth);
+    __u64 function = task_function(call, &hit);
+    if (function) watch_address(function, PURPOSE_CREATES_TASK);
+    if ((!ends_construct(call) && is_paused(thread)) || !(thread = claim_buffer(thread))) return;
+    thread->now = read_clock(&thread->clock), thread->tally.traps++;
+    write_openmp(thread, call, &hit);
+    end_update(thread);
+}
+
 /// Returns whether it has recorded the entry of a function.
 static __always_inline int handle_entry(struct thread *thread, const struct registers *registers,
                                         struct site_cookie site, __u64 place) {
     if (site.begins == BEGINS_SUSPEND) return write_rare_step(thread, STEP_SUSPENDED, place), 0;
+    if (site.begins == BEGINS_OPENMP) return handle_openmp(thread, registers, site.subject, place), 0;
+    if (site.begins == BEGINS_WITH_ARGUMENTS) handle_openmp(thread, registers, OPENMP_ARGUMENTS, place);
     if (site.begins == BEGINS_FORK_FIRST) watch_address(first_argument(registers), PURPOSE_FORKS);
     if (site.begins == BEGINS_FORK_THIRD) watch_address(third_argument(registers), PURPOSE_FORKS);
     if (has_bit(control_block->dropped, site.subject) && site.subject < MAX_FUNCTIONS)
@@ -145,9 +167,7 @@ static __attribute__((noinline)) void handle_annotation(struct thread *thread, c
     end_update(thread);
 }
 
-static __always_inline void handle_site(struct thread *thread, const struct registers *registers, __u64 cookie) {
-    struct site_cookie site;
-    __builtin_memcpy(&site, &cookie, sizeof site);
+static __always_inline void handle_site(struct thread *thread, const struct registers *registers, struct site_cookie site) {
     if (site.begins >= BEGINS_ANNOTATION) return handle_annotation(thread, registers, site);
     __u64 slot = (site.flags & FLAG_FRAME_POINTER ? frame_pointer(registers) : stack_pointer(registers)) + 8 * site.words;
     __u64 place = is_on_signal_stack(slot) ? slot | PLACE_SIGNAL_STACK : slot;
@@ -179,7 +199,11 @@ __attribute__((used)) static void on_hook(struct registers *registers) {
         return return_unless_zero(registers,
                                   describe_trampoline(first_argument(registers), (__u64 *)second_argument(registers)));
     if (tls.is_busy) return;
-    struct thread *thread = __builtin_expect(vforked.parent, 0) ? thread_after_vfork() : current_thread();
+    struct site_cookie site;
+    __builtin_memcpy(&site, &hook->cookie, sizeof site);
+    if (__builtin_expect(site.begins == BEGINS_SYSTEM_CALL || site.ends == ENDS_SYSTEM_CALL, 0) && hook->program == PROGRAM_SITE)
+        return handle_system_call(registers, site, hook->address);
+    struct thread *thread = thread_for_hook();
     if (!thread) return;
     // A function may have been entered through a uprobe.
     __u64 count = marks ? load_relaxed(&marks[thread->thread_buffer.mark].count) + 1 : 0;
@@ -188,7 +212,7 @@ __attribute__((used)) static void on_hook(struct registers *registers) {
         store_relaxed(&process_marks(thread)->has_patches, 1);
     }
     if (hook->program == PROGRAM_SITE)
-        handle_site(thread, registers, hook->cookie);
+        handle_site(thread, registers, site);
     else
         handle_runtime(thread, hook);
 }

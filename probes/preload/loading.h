@@ -30,7 +30,6 @@ static void report_file(const struct loaded_file *file) {
 /// The loader holds its lock, so no two threads are here at once.
 static void note_loaded(void *address) {
     static __u64 loads_at_start, loads_seen, unloads_seen;
-    static long seccomp_at_start;
     find_recorder();
     struct loaded_file file = {(__u64)address};
     if (!recorder_bytes || !prepare_process() || !dl_iterate_phdr(find_file, &file) || file.loads == loads_at_start)

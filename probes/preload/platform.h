@@ -12,6 +12,7 @@
 
 #include "arch/ordering.h"
 #include "clock.h"
+#include "io_records.h"
 #include "thread_buffer.h"
 
 #define __noinline static
@@ -47,6 +48,9 @@ struct thread {
     struct clock clock;
     __u64 marks_seen, uprobe_hits_seen, type_changes_seen;
     struct type_size type_sizes[CACHED_TYPES];
+    struct known_file known_files[KNOWN_FILES];
+    /// For each of those: its descriptor, and above that how often the descriptor had been closed.
+    __u64 known_versions[KNOWN_FILES];
     /// Private memory for `capacity` requests: their handles, and statuses to use in place of ignored ones.
     __u64 capacity;
     __u8 *handles, *statuses;

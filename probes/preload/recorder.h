@@ -63,7 +63,7 @@ struct reply {
 };
 
 static void close_reply(const struct reply *reply) {
-    for (int nth = 0; nth < reply->count; nth++) syscall(SYS_close, reply->descriptors[nth]);
+    for (int nth = 0; nth < reply->count; nth++) system_call(SYS_close, reply->descriptors[nth]);
 }
 
 /// Uses raw system calls: the C library's wrappers are thread cancellation points, and samples would blame them.
@@ -96,7 +96,7 @@ static struct reply send_request(struct recorder_request request) {
         getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
         recorder_pid = peer.pid;
     }
-    syscall(SYS_close, connection);
+    system_call(SYS_close, connection);
     if (!(message.msg_flags & MSG_CTRUNC)) return reply;
     close_reply(&reply);
     return (struct reply){{ANSWER_FAILED}, .error = EMFILE};
@@ -154,7 +154,7 @@ static void *map(int descriptor, __u64 bytes, int protection, int flags) {
 
 static void unmap(void *memory, __u64 bytes) { system_call(SYS_munmap, memory, bytes); }
 
-static __u64 length_of(int descriptor) { return lseek(descriptor, 0, SEEK_END); }
+static __u64 length_of(int descriptor) { return system_call(SYS_lseek, descriptor, 0, SEEK_END); }
 
 /// Maps the control block and the marks from the last descriptors of a reply, which start at `first`.
 static int map_shared_memory(const struct reply *reply, int first) {

@@ -24,7 +24,7 @@ static __thread struct {
 
 static __u64 nanoseconds_on(clockid_t clock) {
     struct timespec time = {};
-    syscall(SYS_clock_gettime, clock, &time);
+    system_call(SYS_clock_gettime, clock, &time);
     return time.tv_sec * 1000000000ull + time.tv_nsec;
 }
 
@@ -33,7 +33,7 @@ static void arm_timer(void) {
     timer.random = timer.random * 6364136223846793005ull + 1;
     __u64 period = control_block->timer_period, wait = period - period / 5 + (timer.random >> 33) % (2 * period / 5);
     struct itimerspec once = {.it_value = {wait / 1000000000, wait % 1000000000}};
-    syscall(SYS_timer_settime, timer.id, 0, &once, 0);
+    system_call(SYS_timer_settime, timer.id, 0, &once, 0);
 }
 
 static __u64 copy_stack(__u8 *to, __u64 from) {
@@ -76,10 +76,10 @@ static int install_timer_handler(void) {
 
 static void provide_signal_stack(void) {
     stack_t present;
-    if (syscall(SYS_sigaltstack, 0, &present) || !(present.ss_flags & SS_DISABLE)) return;
+    if (system_call(SYS_sigaltstack, 0, &present) || !(present.ss_flags & SS_DISABLE)) return;
     timer.signal_stack = map(-1, SIGNAL_STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
     stack_t ours = {.ss_sp = timer.signal_stack, .ss_size = SIGNAL_STACK_BYTES};
-    if (timer.signal_stack) syscall(SYS_sigaltstack, &ours, 0);
+    if (timer.signal_stack) system_call(SYS_sigaltstack, &ours, 0);
 }
 
 /// If this fails, the report says how much of the threads' time has no samples.
@@ -91,9 +91,9 @@ COLD void start_timer(void) {
     void *ring = reply.count ? map(reply.descriptors[0], sizeof *timer.ring, PROT_READ | PROT_WRITE, MAP_SHARED) : 0;
     if (!ring) return;
     struct sigevent event = {.sigev_value.sival_ptr = ring, .sigev_signo = TIMER_SIGNAL, .sigev_notify = SIGEV_THREAD_ID};
-    event._sigev_un._tid = syscall(SYS_gettid);
+    event._sigev_un._tid = system_call(SYS_gettid);
     if (madvise(ring, sizeof *timer.ring, MADV_DONTFORK) ||
-        syscall(SYS_timer_create, CLOCK_THREAD_CPUTIME_ID, &event, &timer.id)) {
+        system_call(SYS_timer_create, CLOCK_THREAD_CPUTIME_ID, &event, &timer.id)) {
         munmap(ring, sizeof *timer.ring);
         return;
     }
@@ -107,11 +107,11 @@ static void stop_timer(void) {
     if (!ring) return;
     timer.ring = 0;
     signal_fence();
-    syscall(SYS_timer_delete, timer.id);
+    system_call(SYS_timer_delete, timer.id);
     munmap(ring, sizeof *ring);
     stack_t present;
-    if (!timer.signal_stack || syscall(SYS_sigaltstack, 0, &present)) return;
-    if (present.ss_sp != timer.signal_stack || !syscall(SYS_sigaltstack, &(stack_t){.ss_flags = SS_DISABLE}, 0))
+    if (!timer.signal_stack || system_call(SYS_sigaltstack, 0, &present)) return;
+    if (present.ss_sp != timer.signal_stack || !system_call(SYS_sigaltstack, &(stack_t){.ss_flags = SS_DISABLE}, 0))
         munmap(timer.signal_stack, SIGNAL_STACK_BYTES);
     timer.signal_stack = 0;
 }

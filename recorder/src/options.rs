@@ -2,6 +2,7 @@
 
 use crate::{inspect::OnHang, select::Selection, spool::Last};
 use nix::unistd::Pid;
+use rtrace_probes::layout::Followed;
 use rtrace_spool::{DateOffset, Metadata};
 
 /// Which kinds of probe a recording may use, if it has eBPF.
@@ -37,6 +38,10 @@ pub struct Options {
     pub sample_rate: u32,
     /// Record off-CPU intervals.
     pub sched: bool,
+    /// Record the system calls on files, pipes and sockets.
+    pub io: bool,
+    /// Record each wait for a contended mutex.
+    pub locks: bool,
     /// An empty list asks for the defaults.
     pub metrics: Option<Vec<Metric>>,
     pub membership: Option<Membership>,
@@ -53,6 +58,12 @@ impl Options {
     /// Whether `--metrics` asks for counters, which only uprobes can read.
     pub fn has_counters(&self) -> bool {
         self.metrics.as_ref().is_some_and(|all| all.is_empty() || all.iter().any(|metric| metric.is_counter))
+    }
+
+    /// The system calls to record, as `Followed` bits.
+    pub(crate) fn followed(&self) -> Followed::Type {
+        let io = if self.io { Followed::FILES | Followed::CHANNELS } else { 0 };
+        io | if self.locks { Followed::MUTEXES } else { 0 }
     }
 
     /// Whether uprobes on functions may be replaced by patches.

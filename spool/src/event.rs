@@ -7,8 +7,9 @@ use crate::{
 use rtrace_probes::{
     Record, Records,
     layout::{
-        Act, Activity, Annotation, Call, Comm, Creation, Exec, Exit, Frame, Kind, Leave, Lost, Metrics, Note,
-        OffCpuInterval, Polls, Relation, Request, Sample, Script, Step, Tally, World,
+        Act, Activity, Annotation, AwaitedMutex, Call, Comm, Creation, Description, Exec, Exit, Frame, Io, IoCall,
+        Kind, Leave, Lost, Metrics, Mutex, MutexStep, Note, OffCpuInterval, Openmp, OpenmpCall, PathPart, Polls,
+        Relation, Request, Sample, Script, Step, Tally, World,
     },
 };
 use std::{borrow::Cow, ffi::CStr, marker::PhantomData};
@@ -33,6 +34,8 @@ pub enum Event<'a> {
     Sample {
         activity: Activity::Type,
         sample: Sample,
+        /// Its address is 0 unless the thread waits for a mutex.
+        mutex: AwaitedMutex,
     },
 
     /// An MPI call begins. `place` is the stack address of its return address, and `caller` is the return address
@@ -93,6 +96,28 @@ pub enum Event<'a> {
         relation: Relation::Type,
         words: Words<'a>,
     },
+    /// A call into an OpenMP runtime, or a part of one.
+    OpenMp {
+        call: OpenmpCall::Type,
+        record: Body<'a, Openmp>,
+    },
+    /// A system call on a file, a pipe or a socket has returned.
+    Io {
+        call: IoCall::Type,
+        io: Body<'a, Io>,
+    },
+    /// Says what a later `Io` is about.
+    File(Body<'a, Description>),
+    /// A piece of the path for the next `File`, or for the next `Io` that has no file.
+    Path {
+        part: PathPart::Type,
+        text: Text<'a>,
+    },
+    /// The thread has waited for a mutex, or has released one that another waits for.
+    Mutex {
+        step: MutexStep::Type,
+        mutex: Mutex,
+    },
 
     /// A record of an unknown kind, or one that is too short to be used.
     Unknown,
@@ -135,6 +160,11 @@ impl<'a> Event<'a> {
                 Self::Script { act: detail, script: transmute!(words.first::<2>()), title: after(size_of::<Script>()) }
             }
             Kind::GRAPH => Self::Graph { relation: detail, words },
+            Kind::OPENMP => Self::OpenMp { call: detail, record: Body::new(body) },
+            Kind::IO => Self::Io { call: detail, io: Body::new(body) },
+            Kind::FILE => Self::File(Body::new(body)),
+            Kind::PATH => Self::Path { part: detail, text: Text(body) },
+            Kind::MUTEX => Self::Mutex { step: detail, mutex: transmute!(words.first::<2>()) },
             Kind::CREATION => Self::Creation(Body::new(body)),
             Kind::EXEC if body.len() >= size_of::<Exec>() => Self::Exec(Text(body)),
             Kind::EXIT => Self::Exit(Body::new(body)),
@@ -142,7 +172,10 @@ impl<'a> Event<'a> {
                 Self::Tally { tally: Body::new(body), unwritten: after(size_of::<Tally>()) }
             }
             Kind::OFF_CPU => Self::OffCpu(Body::new(body)),
-            Kind::SAMPLE => Self::Sample { activity: detail, sample: transmute!(words.first::<1>()) },
+            Kind::SAMPLE => {
+                let [sample, address, holder] = words.first();
+                Self::Sample { activity: detail, sample: transmute!(sample), mutex: transmute!([address, holder]) }
+            }
             _ => Self::Unknown,
         }
     }
@@ -152,6 +185,14 @@ impl<'a> Event<'a> {
     pub fn is_user_event(&self) -> bool {
         use Event::*;
         matches!(self, Frame { .. } | Annotation { .. } | Switch { .. } | Join { .. } | Script { .. } | Graph { .. })
+            || matches!(self, OpenMp { .. })
+            || self.is_system_call()
+    }
+
+    /// These are user events too, but MPI and other runtimes make them for their own ends as well.
+    #[inline(always)]
+    pub fn is_system_call(&self) -> bool {
+        matches!(self, Self::Io { .. } | Self::File(_) | Self::Path { .. } | Self::Mutex { .. })
     }
 }
 
@@ -192,6 +233,10 @@ impl<'a> Text<'a> {
     /// Returns an empty string if the NUL is missing.
     pub fn get(&self) -> Cow<'a, str> {
         CStr::from_bytes_until_nul(self.0).unwrap_or_default().to_string_lossy()
+    }
+
+    pub fn bytes(&self) -> &'a [u8] {
+        CStr::from_bytes_until_nul(self.0).unwrap_or_default().to_bytes()
     }
 }
 

@@ -224,6 +224,24 @@ pub enum Role {
     /// What each thread of a team runs.
     Parallel,
     Barrier,
+    /// Like `Fork`, for a team whose whole work is a loop.
+    LoopFork,
+    /// What an OpenMP task runs.
+    Task,
+    TaskWait,
+    /// The call that enters a critical section. A named one has its lock in this argument.
+    Critical {
+        argument: Option<u8>,
+    },
+    Ordered,
+    /// The call that sets the OpenMP lock in its first argument.
+    Lock,
+}
+
+impl Role {
+    pub fn is_fork(self) -> bool {
+        matches!(self, Self::Fork | Self::LoopFork)
+    }
 }
 
 /// A location in the source code.

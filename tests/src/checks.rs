@@ -62,6 +62,11 @@ fn check_location(events: &[&Event]) {
             "LEAVE" => assert_eq!(open.pop(), Some(event.name("Region"))),
             "MPI_COLLECTIVE_BEGIN" => open.push("a collective"),
             "MPI_COLLECTIVE_END" => assert_eq!(open.pop(), Some("a collective")),
+            "THREAD_FORK" => open.push("a fork"),
+            "THREAD_JOIN" => assert_eq!(open.pop(), Some("a fork")),
+            "THREAD_TEAM_BEGIN" => open.push(event.name("Thread Team")),
+            "THREAD_TEAM_END" => assert_eq!(open.pop(), Some(event.name("Thread Team"))),
+            "THREAD_ACQUIRE_LOCK" | "THREAD_RELEASE_LOCK" => {}
             "THREAD_CREATE" | "THREAD_WAIT" | "MEASUREMENT_ON_OFF" | "METRIC" | "PARAMETER_STRING" => {}
             _ => assert!(!open.is_empty(), "{event:?} lies outside every region"),
         }

@@ -19,4 +19,4 @@ pub use rng::Rng;
 pub use running::{Running, wait_until};
 pub use scene::{Outcome, Scene, annotations, program, rtrace, rustc};
 pub use spans::Span;
-pub use tools::{builds, python, python_with_wheels, wheels};
+pub use tools::{builds, first_finding, python, python_with_wheels, wheels};

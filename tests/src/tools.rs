@@ -33,3 +33,9 @@ pub fn builds(program: &str, environments: &[&str]) -> impl Iterator<Item = Stri
     let folders: Vec<_> = ["/usr/bin".into()].into_iter().chain(newer).collect();
     folders.into_iter().map(move |folder| format!("{folder}/{program}")).inspect(|path| println!("with {path}"))
 }
+
+/// The first finding of a report in JSON, apart from the one that other tests cause by taking the processors.
+pub fn first_finding(report: &serde_json::Value) -> &str {
+    let mut texts = report["findings"].as_array().unwrap().iter().map(|finding| finding["text"].as_str().unwrap());
+    texts.find(|text| !text.starts_with("threads have work but no processor")).unwrap()
+}

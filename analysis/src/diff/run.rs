@@ -93,7 +93,7 @@ impl Analysis<'_> {
 }
 
 fn is_work(role: Role) -> bool {
-    !matches!(role, Role::TeamBarrier | Role::Preempted | Role::Blocked)
+    !role.waits_for_threads() && !matches!(role, Role::Preempted | Role::Blocked)
 }
 
 fn sampled_times(trace: &Trace) -> Option<Times> {
@@ -101,7 +101,7 @@ fn sampled_times(trace: &Trace) -> Option<Times> {
     for sum in trace.selected().flat_map(|(_, summary)| &summary.samples) {
         let is_waiting = sum.kind == SampleKind::Waiting
             || trace.mpi_call(sum.path).is_some()
-            || trace.role(sum.path) == Role::TeamBarrier;
+            || trace.role(sum.path).waits_for_threads();
         let time = by_function.entry(if is_waiting { NONE } else { stacks.responsible(sum.context) }).or_default();
         time.seconds += sum.seconds();
         time.asleep += if sum.kind == SampleKind::Blocked { sum.seconds() } else { 0.0 };

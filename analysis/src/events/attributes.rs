@@ -18,10 +18,13 @@ pub enum Attribute {
     MessageRole,
     PollTime,
     Iteration,
+    File,
+    Lock,
+    Holder,
 }
 
 /// The commonest come first.
-const NAMES: [&str; 12] = [
+const NAMES: [&str; 15] = [
     "Caller",
     "CallingContext",
     "LostEvents",
@@ -34,6 +37,9 @@ const NAMES: [&str; 12] = [
     "MessageRole",
     "PollTime",
     "Iteration",
+    "File",
+    "Lock",
+    "Holder",
 ];
 
 /// The values of the latest event that was read into it. A text attribute has the id of its string.

@@ -2,7 +2,9 @@
 //! archive uses this. It remembers only the open regions and requests.
 
 mod attributes;
+mod files;
 mod in_progress;
+mod locks;
 mod mpi;
 mod polls;
 mod reader;

@@ -65,6 +65,7 @@ impl<'a> Reader<'a> {
 
     #[inline(never)]
     pub(super) fn other_mpi_record(&mut self, sink: &mut impl Sink, event: Event<'_>) {
+        self.file_record(&event);
         match event {
             Event::ReceiveRequest(id) => {
                 self.end_polling(true);
@@ -103,11 +104,11 @@ impl<'a> Reader<'a> {
                 self.begin(sink, What::Lock(lock), Some(Request::Lock(window, target)));
             }
             Event::Unlock(window, target) => _ = self.complete(sink, Request::Lock(window, target), |what| what),
-            Event::FileOpenOrClose(handle) => self.file_collective(sink, handle, None),
-            Event::FileBegin(handle, flags, id) if flags.has(IoFlags::COLLECTIVE) => {
+            Event::FileOpen(handle) | Event::FileClose(handle) => self.file_collective(sink, handle, None),
+            Event::FileBegin { handle, flags, id, .. } if flags.has(IoFlags::COLLECTIVE) => {
                 self.file_collective(sink, handle, Some(Request::File(handle, id)));
             }
-            Event::FileEnd(handle, id) if self.requests.contains_key(&Request::File(handle, id)) => {
+            Event::FileEnd { handle, id, .. } if self.requests.contains_key(&Request::File(handle, id)) => {
                 self.end_polling(false);
                 self.complete(sink, Request::File(handle, id), |what| what);
             }
@@ -118,7 +119,7 @@ impl<'a> Reader<'a> {
     /// The open call posts an operation. Without a request it also completes it.
     #[inline(always)]
     fn begin(&mut self, sink: &mut impl Sink, what: What, request: Option<Request>) {
-        if request.is_none() && self.frames.last().is_some_and(|frame| frame.is_mpi) {
+        if request.is_none() && self.frames.last().is_some_and(|frame| frame.communicates) {
             self.links.push(Link::Whole(what, self.in_progress.posted, self.events));
             self.in_progress.posted += 1;
         } else {
@@ -151,7 +152,7 @@ impl<'a> Reader<'a> {
     /// Outside an MPI region, a record is a call that takes no time.
     #[inline]
     fn link(&mut self, sink: &mut impl Sink, slot: Slot, part: Part) {
-        if self.frames.last().is_some_and(|frame| frame.is_mpi) {
+        if self.frames.last().is_some_and(|frame| frame.communicates) {
             self.links.push(Link::Part(slot, part));
         } else {
             let instant = Call::from(Visit { start: self.now, end: self.now, path: self.open_path() });

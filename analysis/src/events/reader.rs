@@ -2,6 +2,7 @@
 
 use super::{
     attributes::{Attribute, Attributes},
+    files::Files,
     in_progress::{Entry, InProgress, Link, Part, Slot},
     mpi::Request,
     polls::Polls,
@@ -36,6 +37,7 @@ pub struct Reader<'a> {
     pub(super) in_progress: InProgress,
     pub(super) requests: FxHashMap<Request, Slot>,
     pub(super) polls: Polls,
+    pub(super) files: Files,
     /// A cache of `Sink::path`, and two of `Definitions::peers`.
     pub(super) paths: [Option<KnownPath<'a>>; KNOWN_PATHS],
     pub(super) peers: FxHashMap<CommRef, Option<&'a [u32]>>,
@@ -44,7 +46,7 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(definitions: &'a Definitions, location: u32, file: &'a EventFile) -> Self {
-        let (cursor, frames, links, in_progress, requests, polls, peers) = Default::default();
+        let (cursor, frames, links, in_progress, requests, polls, files, peers) = Default::default();
         Self {
             definitions,
             file,
@@ -60,6 +62,7 @@ impl<'a> Reader<'a> {
             in_progress,
             requests,
             polls,
+            files,
             paths: [None; _],
             peers,
             last_peers: (None, None),
@@ -119,10 +122,13 @@ impl<'a> Reader<'a> {
         match event {
             Event::Enter(region) => self.enter(sink, region, attributes),
             Event::Leave(_) => {
+                let has_attributes = !attributes.is_empty();
                 if self.frames.is_empty()
-                    || !attributes.is_empty() && self.attributes.read(attributes).get(Attribute::EndUnseen).is_some()
+                    || has_attributes && self.attributes.read(attributes).get(Attribute::EndUnseen).is_some()
                 {
                     sink.note(self.now, Note::Inferred);
+                } else if has_attributes {
+                    self.end_lock_wait(sink);
                 }
                 self.leave(sink);
             }
@@ -142,8 +148,14 @@ impl<'a> Reader<'a> {
                 let id = self.attributes.read(attributes).get(Attribute::CallingContext);
                 if let Some(&context) = id.and_then(|id| definitions.context_numbers.get(&(id as u32))) {
                     let length = length.min(u32::MAX.into()).cast_signed();
-                    self.polls.sample(if self.frames.last().is_some_and(|frame| frame.is_mpi) { 0 } else { length });
-                    sink.sample(Sample { time: self.now, length, context, path: self.open_path(), kind });
+                    self.polls.sample(if self.frames.last().is_some_and(|frame| frame.communicates) {
+                        0
+                    } else {
+                        length
+                    });
+                    let sample = Sample { time: self.now, length, context, path: self.open_path(), kind };
+                    sink.sample(sample);
+                    self.sample_lock_wait(sink, sample);
                 }
             }
             Event::Number(parameter, id) if Some(parameter.0) == definitions.predecessor => {

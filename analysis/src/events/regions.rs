@@ -20,9 +20,9 @@ pub type KnownPath<'a> = (CallPath, u32, u32, &'a Region);
 pub struct Frame {
     pub start: i64,
     pub path: u32,
-    region: u32,
-    pub is_mpi: bool,
-    role: Role,
+    pub region: u32,
+    pub communicates: bool,
+    pub role: Role,
     /// Where its operations begin in `Reader::links`.
     first_link: u32,
     /// The operation of a barrier, or of a parallel region that has had no barrier yet. Else `NONE`.
@@ -61,7 +61,7 @@ impl Reader<'_> {
             start: self.now,
             path,
             region: number,
-            is_mpi: region.kind == RegionKind::Mpi,
+            communicates: region.kind.communicates(),
             role: region.role,
             first_link,
             slot,
@@ -70,6 +70,9 @@ impl Reader<'_> {
             poll_time,
             polls: None,
         });
+        if let Some(name) = self.attributes.get(Attribute::File) {
+            self.name_file(name as u32, region);
+        }
     }
 
     #[inline(always)]
@@ -78,7 +81,10 @@ impl Reader<'_> {
         let region = &self.definitions.regions[frame.region as usize];
         let visit = Visit { start: frame.start, end: self.now, path: frame.path };
         sink.leave(visit, self.open_path(), region);
-        if frame.is_mpi {
+        if self.files.has_call() {
+            self.end_file_calls(sink, visit);
+        }
+        if frame.communicates {
             self.polls.leave_mpi_call(visit, region.role, frame.has_record, frame.poll_time);
         } else if region.kind != RegionKind::Overhead {
             self.polls.leave_function();

@@ -1,7 +1,7 @@
 //! What a pass over a location's events receives.
 
 use super::attributes::Attributes;
-use crate::trace::{CallPath, Operation, Region, Sample, Span, Visit, What};
+use crate::trace::{CallPath, FileCall, LockWait, Operation, Region, Sample, Span, Visit, What};
 
 pub enum Note {
     /// The latest task depends on the task with this id.
@@ -12,6 +12,10 @@ pub enum Note {
     Flush(i64),
     /// A call has handled only small messages.
     SmallCall(Span),
+    /// A call on a file has returned.
+    File(FileCall),
+    /// A wait for a lock has ended, or has been sampled.
+    LockWait(LockWait),
 }
 
 /// Times never decrease, even if the timestamps do.

@@ -4,7 +4,7 @@ use super::windows::Piece;
 use crate::{
     survey::Survey,
     trace::{Scope, Span, Stealing},
-    waits::{Collectives, Epochs, Found, Inbox, Locks, Lost, Message, Received, Teams, in_finalize},
+    waits::{Collectives, Epochs, Found, Inbox, Locks, Lost, Message, Received, Teams, for_holder, in_finalize},
 };
 use anyhow::Result;
 use rayon::prelude::*;
@@ -98,6 +98,7 @@ impl<'a> Matching<'a> {
         let (by_process, by_scope) =
             rayon::join(|| by_process.collect::<Vec<_>>(), || self.collectives.add(trace, plan, collectives, window.1));
         let mut others = take(&mut self.in_finalize);
+        pieces.iter().flat_map(|piece| &piece.lock_waits).for_each(|wait| for_holder(&mut others, wait));
         self.epochs.add(&mut others, trace, plan, group_syncs, window.1);
         self.locks.add(&mut others, locks, window.1);
         let found = by_process.into_iter().chain(by_scope).chain([others]).flat_map(|found| found.0);

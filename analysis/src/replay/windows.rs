@@ -6,8 +6,8 @@ use crate::{
     history::Step,
     survey::{Source, Survey},
     trace::{
-        ALWAYS, Barrier, CallPath, Collective, Envelope, GroupSync, Lock, NONE, Operation, Parallel, Region,
-        RegionKind, Role, Sample, Scope, Span, Trace, Visit, What,
+        ALWAYS, Barrier, CallPath, Collective, Envelope, GroupSync, Lock, NONE, Operation, Parallel, Region, Role,
+        Sample, Scope, Span, Trace, Visit, What,
     },
 };
 use anyhow::{Result, ensure};
@@ -36,6 +36,8 @@ pub struct Piece {
     pub collectives: FxHashMap<Scope, Vec<Operation<Collective>>>,
     pub group_syncs: Vec<Operation<GroupSync>>,
     pub locks: Vec<Operation<Lock>>,
+    /// Each has the location that held the lock.
+    pub lock_waits: Vec<Operation<u32>>,
     pub barriers: Vec<Operation<Barrier>>,
     pub parallel_regions: Vec<Operation<Parallel>>,
 }
@@ -207,6 +209,7 @@ impl Collector<'_> {
             What::Collective(call) => piece.collectives.entry(call.scope).or_default().push(operation.with(call)),
             What::GroupSync(call) => piece.group_syncs.push(operation.with(call)),
             What::Lock(lock) => piece.locks.push(operation.with(lock)),
+            What::LockWait(holder) => piece.lock_waits.push(operation.with(holder)),
             What::Barrier(barrier) => piece.barriers.push(operation.with(barrier)),
             What::Parallel(region) => piece.parallel_regions.push(operation.with(region)),
             What::Nothing => {}
@@ -253,13 +256,13 @@ impl Sink for Collector<'_> {
 
     #[inline(always)]
     fn enter(&mut self, time: i64, path: u32, region: &Region, _: &Attributes) {
-        self.calls.depth += u32::from(region.kind == RegionKind::Mpi);
+        self.calls.depth += u32::from(region.kind.communicates());
         self.step(time, path, true);
     }
 
     #[inline(always)]
     fn leave(&mut self, visit: Visit, outer: u32, region: &Region) {
-        if region.kind == RegionKind::Mpi {
+        if region.kind.communicates() {
             self.calls = OpenCalls { depth: self.calls.depth - 1, has_probed: region.role == Role::Probe };
             self.are_calls_taken &= self.phase != Phase::InWindow || self.calls != OpenCalls::default();
         }

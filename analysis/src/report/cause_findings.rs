@@ -19,7 +19,12 @@ const SCATTERED_SHARE: f64 = 0.05;
 
 pub fn find(report: &Report, total: TotalTime) -> Vec<Finding> {
     let mut by_code = IndexMap::<_, Vec<&RootCause>>::new();
-    report.root_causes.iter().for_each(|cause| by_code.entry(cause.code).or_default().push(cause));
+    // A lock has a finding of its own.
+    report
+        .root_causes
+        .iter()
+        .filter(|cause| !cause.is_lock)
+        .for_each(|cause| by_code.entry(cause.code).or_default().push(cause));
     let mut all: Vec<_> = by_code.values().flat_map(|causes| of_code(report, total, causes)).collect();
     let waited: f64 = report.wait_states.all().iter().map(|(_, state)| state.seconds).sum();
     let scattered = waited + report.wait_states.finalize_seconds
@@ -90,7 +95,8 @@ fn one_thread(report: &Report, cause: &RootCause, cost: &str) -> String {
 
 fn several_threads(report: &Report, causes: &[&RootCause], are_others: bool, cost: &str) -> String {
     let (first, waiting) = (causes[0], waiting_in(report, causes));
-    let who = if causes.iter().any(|cause| cause.thread > 0) { "threads" } else { "ranks" };
+    let processes = if causes.iter().all(|cause| (cause.rank as usize) < report.ranks) { "ranks" } else { "workers" };
+    let who = if causes.iter().any(|cause| cause.thread > 0) { "threads" } else { processes };
     let who = if are_others { format!("other {who}") } else { who.into() };
     let (part, culprit) = match slow_host(report, causes) {
         Some((host, seconds)) => (duration(seconds), format!("host {host}, which may be slow or busy,")),

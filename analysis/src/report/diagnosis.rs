@@ -2,10 +2,10 @@
 //! sections, not from the trace.
 
 use super::{
-    cause_findings,
+    cause_findings, file_findings,
     finding::{Finding, TotalTime, finding},
     place::Place,
-    sections::{Binding, HotSpot, Report, SMALL_BYTES, Traffic},
+    sections::{Binding, HotSpot, LockFigures, Report, SMALL_BYTES, Traffic},
 };
 use crate::{
     trace::{Lifecycle, RegionKind},
@@ -29,6 +29,8 @@ pub fn find(report: &Report) -> Vec<Finding> {
     // To add a kind of finding, chain it here. It is then ranked by its share.
     let mut all: Vec<_> = (cause_findings::find(report, in_waits).into_iter())
         .chain(small_messages(report, in_mpi).or_else(|| transfer(report)))
+        .chain(file_findings::find(report, total))
+        .chain(report.locks.iter().map(|lock| contention(report, lock)))
         .chain(idleness(report, in_mpi))
         .chain(interference(report, total))
         .chain(oversubscription(report, in_waits))
@@ -91,6 +93,22 @@ fn hot_spot(report: &Report, total: TotalTime) -> Option<Finding> {
             .at(Place { location: Some(location), ..report.working_time })
         }
     })
+}
+
+fn contention(report: &Report, lock: &LockFigures) -> Finding {
+    let total = TotalTime { seconds: report.seconds * lock.threads as f64, label: " summed over threads" };
+    let waits = finding(lock.seconds, total, |cost| {
+        let place = |site: &Option<String>| {
+            site.as_deref().map(|site| format!(" in {}", report.site(site))).unwrap_or_default()
+        };
+        let holder = match lock.holders.first() {
+            Some(most) if most.seconds >= 0.75 * lock.seconds => format!("{} holds it", most.location),
+            _ => "they hold it by turns".into(),
+        };
+        let holding = place(&lock.holding_site).replacen(" in", ", mostly in", 1);
+        format!("threads wait for {}{} for {cost}: {holder}{holding}", lock.kind, place(&lock.waiting_site))
+    });
+    waits.at(lock.place)
 }
 
 /// Threads that share too few processors. `--sched` gives a finding of its own, which is exact.

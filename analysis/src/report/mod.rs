@@ -2,6 +2,7 @@
 
 mod cause_findings;
 mod diagnosis;
+mod file_findings;
 mod finding;
 mod place;
 mod sections;

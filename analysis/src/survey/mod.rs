@@ -1,5 +1,7 @@
 //! The first pass over an archive. It sums up each location on its own, and plans the second pass, the replay.
 
+mod files;
+mod locks;
 mod options;
 mod plan;
 mod progress;

@@ -1,11 +1,11 @@
 //! Builds a location's [`Summary`] from its events.
 
-use super::{options::Limits, samples::Samples};
+use super::{files::Files, locks::LockWaits, options::Limits, samples::Samples};
 use crate::{
     events::{Attribute, Attributes, Note, Sink},
     trace::{
-        CallPath, Lifecycle, NONE, Operation, PathTotal, Paths, Region, RegionKind, Role, Sample, SampleKind, Scope,
-        Sent, Span, Summary, TaskRun, Trace, Visit, What, overlap,
+        CallPath, Lifecycle, NONE, Operation, PathTotal, Paths, Region, RegionKind, Sample, SampleKind, Scope, Sent,
+        Span, Summary, TaskRun, Trace, Visit, What, overlap,
     },
 };
 use rustc_hash::FxHashMap;
@@ -25,6 +25,8 @@ pub struct Summariser<'a> {
     tasks: u64,
     open_tasks: Vec<Option<usize>>,
 
+    files: Files,
+    lock_waits: LockWaits,
     samples: Samples,
     most_samples: usize,
     /// The time outside all regions, and since when the thread has been there.
@@ -59,6 +61,8 @@ impl<'a> Summariser<'a> {
             values,
             tasks: 0,
             open_tasks,
+            files: Files::default(),
+            lock_waits: LockWaits::default(),
             samples,
             most_samples,
             untraced: (0, Some(trace.filter.time.0)),
@@ -77,6 +81,9 @@ impl<'a> Summariser<'a> {
         self.summary.totals.retain(|total| total.calls > 0);
         self.long_operations.sort_by_key(|operation| operation.number);
         let summary = Summary {
+            files: self.files.finish(self.trace.definitions.locations.len()),
+            lock_waits: self.lock_waits.sums.into_iter().collect(),
+            lock_moments: self.lock_waits.moments,
             span: span.and_then(|span| self.trace.filter.clip(span)),
             whole_length: span.map_or(0, |(start, end)| end - start),
             sent_to: self.sent_to.into_iter().collect(),
@@ -179,8 +186,8 @@ impl Sink for Summariser<'_> {
         if number as usize == self.summary.totals.len() {
             let regions = &self.trace.definitions.regions;
             let mut outwards = self.paths.outwards(number).map(|path| &regions[self.paths.get(path).region as usize]);
-            let is_barrier = regions[path.region as usize].role == Role::TeamBarrier;
-            self.is_waiting.push(is_barrier || outwards.any(|region| region.kind == RegionKind::Mpi));
+            let waits = regions[path.region as usize].role.waits_for_threads();
+            self.is_waiting.push(waits || outwards.any(|region| region.kind.communicates()));
             self.summary.totals.push(PathTotal { path: number, ..PathTotal::default() });
         }
         number
@@ -262,6 +269,10 @@ impl Sink for Summariser<'_> {
         self.summary.untraced_while_sampled = untraced - *self.untraced_at_first_sample.get_or_insert(before);
         let is_waiting = sample.kind == SampleKind::Waiting || self.is_waiting.get(sample.path as usize) == Some(&true);
         let function = if is_waiting { NONE } else { self.trace.definitions.stacks.responsible(sample.context) };
+        if self.trace.definitions.stacks.own_frame(sample.context).is_some() {
+            self.files.sample(sample);
+            self.lock_waits.sample(sample);
+        }
         self.samples.add(sample, function, self.most_samples);
     }
 
@@ -287,6 +298,10 @@ impl Sink for Summariser<'_> {
             Note::SmallCall(span) => summary.small_message_time += overlap(span, filter.time),
             Note::Inferred => summary.inferred += u64::from(filter.has_time(time)),
             Note::Flush(length) => summary.flushing += overlap((time, time + length), filter.time),
+            Note::File(call) => filter.clip(call.visit.span()).into_iter().for_each(|span| self.files.add(call, span)),
+            Note::LockWait(wait) => {
+                filter.clip(wait.visit.span()).into_iter().for_each(|span| self.lock_waits.add(wait, span))
+            }
             Note::Predecessor(id) => self.open_task().into_iter().for_each(|task| task.predecessors.push(id)),
         }
     }

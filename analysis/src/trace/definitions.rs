@@ -1,6 +1,6 @@
 //! The archive's global definitions, with dense indices in place of OTF2's references.
 
-use super::{role::Role, sample::SampleKind, stacks::Stacks};
+use super::{files::File, role::Role, sample::SampleKind, stacks::Stacks};
 use rtrace_otf2::{CommRef, FileRef, GroupRef, IoHandleRef, LocationRef, RegionRef, StringRef};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -12,8 +12,20 @@ pub enum RegionKind {
     Mpi,
     Task,
     Iteration,
+    /// A call on a file, apart from MPI's.
+    Io,
+    /// A call on a pipe or a socket between the job's processes.
+    Message,
     /// The thread waits for other threads, or its runtime or the kernel is working.
     Overhead,
+}
+
+impl RegionKind {
+    /// Whether the region may send or receive messages, and wait for them.
+    #[inline]
+    pub fn communicates(self) -> bool {
+        matches!(self, Self::Mpi | Self::Message)
+    }
 }
 
 #[derive(Clone)]
@@ -109,6 +121,10 @@ pub struct Definitions {
     pub groups: FxHashMap<GroupRef, Vec<u32>>,
     /// The handles of the files that a communicator has opened.
     pub shared_files: FxHashMap<IoHandleRef, (FileRef, CommRef)>,
+    /// The file of each handle.
+    pub files: FxHashMap<IoHandleRef, File>,
+    /// The id of the string that names the interface of system calls, or `NONE`.
+    pub system_interface: u32,
     pub counters: Vec<Counter>,
     /// For each metric id, the index in `counters` of each of its values.
     pub metrics: FxHashMap<u32, Vec<u32>>,

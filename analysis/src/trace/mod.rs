@@ -2,7 +2,9 @@
 //! locations, regions and call paths have dense indices.
 
 mod definitions;
+mod files;
 mod index;
+mod locks;
 mod model;
 mod operation;
 mod paths;
@@ -15,7 +17,9 @@ mod stacks;
 mod summary;
 
 pub use definitions::{Definitions, Lifecycle, Process, Region, RegionKind};
+pub use files::{Access, File, FileCall, FileKey, FileSum};
 pub use index::NONE;
+pub use locks::{LockKey, LockSum, LockWait};
 pub use model::Trace;
 pub use operation::{Barrier, Call, Collective, Envelope, GroupSync, Lock, Operation, Parallel, Scope, Stealing, What};
 pub use paths::{CallPath, Paths};

@@ -91,6 +91,12 @@ impl Trace {
         self.paths.outwards(path).filter(|&path| self.region(path).kind == RegionKind::Mpi).last()
     }
 
+    /// Whether the code that runs directly in a call path is known only from samples. `path` may be `NONE`.
+    pub fn is_untraced(&self, path: u32) -> bool {
+        let mut roles = self.paths.outwards(path).map(|path| self.region(path).role);
+        roles.find(|&role| role != Role::Construct).is_none_or(|role| role == Role::Parallel)
+    }
+
     pub fn call_site(&self, path: u32) -> Option<String> {
         self.definitions.strings.get(&self.paths.get(self.paths.outwards(path).next()?).site).cloned()
     }

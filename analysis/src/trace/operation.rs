@@ -73,6 +73,8 @@ pub enum What {
     Collective(Collective),
     GroupSync(GroupSync),
     Lock(Lock),
+    /// The call has waited for a lock of threads, which this location has held.
+    LockWait(u32),
     Barrier(Barrier),
     Parallel(Parallel),
     /// A request that was cancelled, or that never said what it was for.

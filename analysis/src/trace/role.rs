@@ -19,6 +19,12 @@ pub enum Role {
     Parallel,
     /// An explicit or implicit OpenMP barrier.
     TeamBarrier,
+    /// A worksharing loop, or the body of a critical section. Its time belongs to the function that has it.
+    Construct,
+    /// The call that takes a lock, or a wait within that.
+    LockWait,
+    /// A wait for OpenMP tasks, in which the thread may run some.
+    TaskWait,
     /// The thread is runnable, but has no processor.
     Preempted,
     /// The thread sleeps in the kernel.
@@ -28,6 +34,11 @@ pub enum Role {
 }
 
 impl Role {
+    /// The thread waits for other threads of its process, even if it spins.
+    pub fn waits_for_threads(self) -> bool {
+        matches!(self, Self::TeamBarrier | Self::LockWait | Self::TaskWait)
+    }
+
     /// Also accepts the Fortran spellings that other tracers record, such as `mpi_test_`.
     pub fn of_mpi_call(name: &str) -> Self {
         let name = name.split(" + ").next().unwrap_or(name).trim_end_matches('_').to_ascii_lowercase();
@@ -50,6 +61,15 @@ impl Role {
         match (paradigm, role) {
             (Paradigm::OPEN_MP, RegionRole::PARALLEL) => Self::Parallel,
             (Paradigm::OPEN_MP, RegionRole::BARRIER | RegionRole::IMPLICIT_BARRIER) => Self::TeamBarrier,
+            (Paradigm::OPEN_MP, RegionRole::LOOP | RegionRole::CRITICAL_BLOCK | RegionRole::ORDERED_BLOCK) => {
+                Self::Construct
+            }
+            (Paradigm::OPEN_MP, RegionRole::CRITICAL | RegionRole::ORDERED) => Self::LockWait,
+            (Paradigm::OPEN_MP, RegionRole::TASK_WAIT) => Self::TaskWait,
+            (_, RegionRole::WRAPPER) if matches!(name, "omp_set_lock" | "omp_set_nest_lock" | "wait for mutex") => {
+                Self::LockWait
+            }
+            (Paradigm::NONE, RegionRole::POINT_TO_POINT) if name == "wait for message" => Self::Poll,
             (_, RegionRole::ARTIFICIAL) if name == "off CPU: preempted" => Self::Preempted,
             (_, RegionRole::ARTIFICIAL) if name.starts_with("off CPU") => Self::Blocked,
             _ => Self::Other,

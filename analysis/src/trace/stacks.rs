@@ -79,6 +79,19 @@ impl Stacks {
         self.outwards(context).find(|frame| !frame.is_inlined).map_or(NONE, |frame| frame.function)
     }
 
+    /// The innermost frame of the user's own script or program, or else the innermost one outside the runtime.
+    pub fn own_frame(&self, context: u32) -> Option<&Context> {
+        // The templates of C++'s library are compiled into the program.
+        let is_header = |file: &str| file.starts_with("/usr/include/") || file.contains("/include/c++/");
+        let frames = self
+            .outwards(context)
+            .filter(|frame| !self.lines.get(frame.line as usize).is_some_and(|line| is_header(&line.0)));
+        let of = |owner: Owner| frames.clone().find(|frame| self.function(frame).owner == owner);
+        // The outermost frame of an interpreter or a thread is the program's, but tells nothing.
+        let in_program = of(Owner::Program).filter(|frame| frame.caller != NONE);
+        of(Owner::Script).or(in_program).or_else(|| of(Owner::Library))
+    }
+
     /// The function that a user would look at: the innermost one of the script, or else the innermost symbol outside
     /// the runtime.
     pub fn responsible(&self, context: u32) -> u32 {

@@ -1,7 +1,9 @@
 //! The sums over one location's events in the selected time. Only `tasks` grows with their number.
 
 use super::{
+    files::{FileKey, FileSum},
     index::NONE,
+    locks::{LockKey, LockSum},
     operation::Scope,
     sample::{Sample, SampleSum},
     span::{Span, Visit},
@@ -64,6 +66,11 @@ pub struct Summary {
     pub totals: Vec<PathTotal>,
     pub tasks: Vec<TaskRun>,
 
+    pub files: Vec<(FileKey, FileSum)>,
+    pub lock_waits: Vec<(LockKey, LockSum)>,
+    /// A limited number of times at which it has waited for a lock, evenly spread over all that waiting.
+    pub lock_moments: Vec<(LockKey, i64)>,
+
     pub samples: Vec<SampleSum>,
     /// A limited number of samples in time order, which stand for all of them.
     pub thinned_samples: Vec<Sample>,
@@ -112,6 +119,8 @@ impl Summary {
         let visits = self.tasks.iter_mut().map(|task| &mut task.visit).chain(&mut self.init).chain(&mut self.finalize);
         (visits.map(|visit| &mut visit.path))
             .chain(self.totals.iter_mut().map(|total| &mut total.path))
+            .chain(self.files.iter_mut().map(|(_, sum)| &mut sum.longest.path))
+            .chain(self.lock_waits.iter_mut().map(|(_, sum)| &mut sum.longest.path))
             .chain(self.samples.iter_mut().map(|sum| &mut sum.path))
             .chain(self.thinned_samples.iter_mut().map(|sample| &mut sample.path))
             .for_each(|path| *path = numbers.get(*path as usize).copied().unwrap_or(NONE));

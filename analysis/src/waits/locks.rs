@@ -1,6 +1,6 @@
-//! Waits for locks on windows.
+//! Waits for locks on windows, and for the locks of threads.
 
-use super::wait::{Found, Kind, Site};
+use super::wait::{Cause, Found, Kind, Site};
 use crate::trace::{Call, Lock, Operation};
 use rtrace_otf2::WindowRef;
 use rustc_hash::FxHashMap;
@@ -54,4 +54,15 @@ fn find(found: &mut Found, own: &Operation<Lock>, call: &Call, conflicting: &[&O
     if let Some(owner) = during.take(MAX_CONTENDERS).find(is_ahead) {
         found.add(Kind::LockContention, Site { location: own.location, call }, Site::completing(owner));
     }
+}
+
+/// For a lock of threads, the archive names the holder. The whole call is a wait.
+pub fn for_holder(found: &mut Found, wait: &Operation<u32>) {
+    let Call { start, end, path, .. } = wait.posted;
+    found.add_span(
+        Kind::ThreadLock,
+        Site::posting(wait),
+        Cause { arrival: end, location: wait.what, path },
+        (start, end),
+    );
 }

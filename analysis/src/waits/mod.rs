@@ -16,7 +16,7 @@ mod wait;
 
 pub use collectives::{Collectives, in_finalize};
 pub use epochs::Epochs;
-pub use locks::Locks;
+pub use locks::{Locks, for_holder};
 pub use messages::{Inbox, Message, Received};
 pub use pending::{Jump, Pending, Released};
 pub use teams::Teams;

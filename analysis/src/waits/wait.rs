@@ -24,6 +24,8 @@ pub enum Kind {
     TeamBarrier,
     /// An OpenMP thread is outside all parallel regions.
     IdleThread,
+    /// For a mutex, an OpenMP lock or a critical section.
+    ThreadLock,
     /// A wait in `MPI_Finalize`. It has no row of its own in the report, but it has a root cause, and it leads the
     /// critical path to the last rank to arrive.
     Finalize,

@@ -2,6 +2,7 @@
 
 mod cells;
 mod diff;
+mod files_and_locks;
 mod progress;
 mod samples;
 mod sections;

@@ -16,7 +16,7 @@ const MIN_SHARE: f64 = 0.01;
 /// In the call tree, a function that passes this share of its time on to one callee shares its row.
 const PASSED_SHARE: f64 = 0.97;
 
-pub fn print(out: &mut impl Write, samples: &Samples, names: &ShortNames) -> Result<()> {
+pub fn print(out: &mut impl Write, samples: &Samples, names: &ShortNames, process: &str) -> Result<()> {
     let (total, label) = (samples.seconds(), if samples.threads > 1 { " summed over threads" } else { "" });
     let is_shown = |seconds: f64| seconds >= MIN_SHARE * total;
     let rows = samples.functions.iter().filter(|function| is_shown(function.exclusive.seconds)).map(|function| {
@@ -40,8 +40,8 @@ pub fn print(out: &mut impl Write, samples: &Samples, names: &ShortNames) -> Res
         "Sampled functions{label}, and their spread over threads: {}",
         counted(samples.count, "sample", "samples")
     );
-    let header =
-        ["exclusive", "share", "samples", "off CPU", "least", "most", "in rank.thread", "function < main caller"];
+    let most_in = format!("in {process}.thread");
+    let header = ["exclusive", "share", "samples", "off CPU", "least", "most", &most_in, "function < main caller"];
     table(out, &title, header, rows)?;
     samples.notes.iter().try_for_each(|note| writeln!(out, "  note: {}", printable(note)))?;
 

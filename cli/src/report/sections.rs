@@ -2,7 +2,7 @@
 
 use super::{
     cells::{call_path, count, percent, size},
-    samples,
+    files_and_locks, samples,
     table::table,
 };
 use crate::text::{counted, list, printable};
@@ -45,17 +45,32 @@ pub fn print(out: &mut impl Write, report: &Report) -> Result<()> {
     }
     report.warnings.iter().try_for_each(|warning| writeln!(out, "  warning: {warning}"))?;
     root_causes(out, report)?;
-    report.samples.iter().try_for_each(|profile| samples::print(out, profile, &report.names))?;
+    report
+        .samples
+        .iter()
+        .try_for_each(|profile| samples::print(out, profile, &report.names, process_heading(report)))?;
     profile(out, report)?;
     metrics(out, report)?;
     communication(out, report)?;
+    files_and_locks::files(out, report)?;
+    files_and_locks::locks(out, report)?;
     balance(out, report)?;
     report.tasks.iter().try_for_each(|figures| tasks(out, figures, &report.names))?;
     stealing_and_counters(out, report)?;
     health(out, report)
 }
 
-fn root_causes(out: &mut impl Write, Report { root_causes, names, wait_sum, .. }: &Report) -> Result<()> {
+/// The heading of a column of processes. Only the processes of MPI are ranks.
+fn process_heading(report: &Report) -> &'static str {
+    if report.ranks > 0 { "rank" } else { "process" }
+}
+
+fn process_cell(Report { processes, .. }: &Report, number: u32) -> String {
+    let name = &processes[number as usize].name;
+    if name.starts_with("rank ") { number.to_string() } else { name.clone() }
+}
+
+fn root_causes(out: &mut impl Write, report @ Report { root_causes, names, wait_sum, .. }: &Report) -> Result<()> {
     // Next to a large cause, the others' share of the same code is noise.
     let largest = root_causes.first().map_or(0.0, |cause| cause.seconds);
     let rows = root_causes.iter().filter(|cause| cause.seconds >= largest / 100.0).map(|cause| {
@@ -69,23 +84,33 @@ fn root_causes(out: &mut impl Write, Report { root_causes, names, wait_sum, .. }
         [
             duration(cause.seconds),
             duration(cause.direct_seconds),
-            cause.rank.to_string(),
+            process_cell(report, cause.rank),
             cause.thread.to_string(),
             code,
         ]
     });
     let title = format!("Root causes, and the waiting that they cause{}", wait_sum.label);
-    table(out, &title, ["waiting", "directly", "rank", "thread", "code"], rows)
+    table(out, &title, ["waiting", "directly", process_heading(report), "thread", "code"], rows)
 }
 
 /// The tables of regions and call paths.
-fn profile(out: &mut impl Write, Report { profile, names, region_sum, .. }: &Report) -> Result<()> {
+fn profile(out: &mut impl Write, report @ Report { profile, names, region_sum, .. }: &Report) -> Result<()> {
     let rows = profile.regions.iter().map(|region| {
         let (own, times) = (region.exclusive, [region.exclusive.seconds, region.inclusive.seconds].map(duration));
         let ([exclusive, inclusive], [min, mean, max]) = (times, [own.min, own.mean, own.max].map(duration));
-        [exclusive, inclusive, count(region.calls), min, mean, max, own.max_rank.to_string(), names.get(&region.name)]
+        [
+            exclusive,
+            inclusive,
+            count(region.calls),
+            min,
+            mean,
+            max,
+            process_cell(report, own.max_rank),
+            names.get(&region.name),
+        ]
     });
-    let header = ["exclusive", "inclusive", "calls", "least", "mean", "most", "in rank", "region"];
+    let most_in = format!("in {}", process_heading(report));
+    let header = ["exclusive", "inclusive", "calls", "least", "mean", "most", &most_in, "region"];
     let title = format!("Regions{}, and the spread of their exclusive time over processes", region_sum.label);
     table(out, &title, header, rows)?;
     let mut paths: Vec<_> = profile.call_paths.iter().collect();

@@ -33,11 +33,14 @@ const TRACEPOINTS: [(&str, &str); 5] = [
     ("on_mapping", "mmap_lock_released"),
 ];
 const SCHEDULER: [(&str, &str); 2] = [("on_switch", "sched_switch"), ("on_wakeup", "sched_wakeup")];
+/// The exit comes first, so that no call is seen to begin without being seen to end.
+const SYSTEM_CALLS: [(&str, &str); 2] = [("on_call_exit", "sys_exit"), ("on_call_entry", "sys_enter")];
 
 pub struct ProbeOptions<'a> {
     pub rings: u32,
     pub ring_bytes: u32,
     pub follows_scheduler: bool,
+    pub follows_system_calls: bool,
     pub counters: &'a [Counter],
     /// The caller is a user of the daemon.
     pub is_restricted: bool,
@@ -181,8 +184,9 @@ impl Probes {
 /// Loads and attaches the tracepoint programs, and loads the task iterator.
 fn load_tracepoints(object: &mut Ebpf, btf: &Btf, options: &ProbeOptions<'_>) -> Result<()> {
     let scheduler = SCHEDULER.iter().filter(|_| options.follows_scheduler);
+    let system_calls = SYSTEM_CALLS.iter().filter(|_| options.follows_system_calls);
     let seccomp = (!return_probes_are_safe()).then_some(&("on_system_call", "sys_enter"));
-    for &(name, tracepoint) in TRACEPOINTS.iter().chain(scheduler).chain(seccomp) {
+    for &(name, tracepoint) in TRACEPOINTS.iter().chain(scheduler).chain(system_calls).chain(seccomp) {
         let program: &mut BtfTracePoint = object.program_mut(name).context(name)?.try_into()?;
         program.load(tracepoint, btf).with_context(|| format!("the probe for {tracepoint}"))?;
         program.attach()?;

@@ -41,6 +41,7 @@ pub fn open(requests: &MessageSocket, caller: &Caller) -> Result<Option<(Probes,
         rings,
         ring_bytes,
         follows_scheduler,
+        follows_system_calls: opening.followed != 0,
         counters: &metrics.counters,
         is_restricted: caller.is_restricted(),
     };
@@ -50,6 +51,7 @@ pub fn open(requests: &MessageSocket, caller: &Caller) -> Result<Option<(Probes,
         settings.metrics_bytes = if metrics.slots.is_empty() { 0 } else { metrics.record_bytes() as u32 };
         (settings.counters, settings.has_budget) = (metrics.counters.len() as u32, opening.has_budget.into());
         (settings.paused, settings.records_off_cpu) = (opening.starts_paused.into(), opening.sched.into());
+        settings.followed = opening.followed;
     })?;
 
     let opened = Opened {

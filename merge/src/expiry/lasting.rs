@@ -64,10 +64,8 @@ impl Lasting {
             .collect();
 
         // A thread that has returned from its team's function waits in the implicit barrier until the team ends.
-        let forks = threads
-            .iter()
-            .flat_map(ThreadTotals::open_functions)
-            .filter(|&(id, _)| functions.get(id).role == Role::Fork);
+        let forks =
+            threads.iter().flat_map(ThreadTotals::open_functions).filter(|&(id, _)| functions.get(id).role.is_fork());
         let forked = forks.map(|(_, entered)| entered).min().unwrap_or(u64::MAX);
         for (thread, (time, frame)) in self.teams.into_iter().filter(|&(_, (time, _))| time >= forked) {
             if threads[thread].open_functions().all(|open| open != (frame.function(), time)) {

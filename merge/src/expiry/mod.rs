@@ -94,7 +94,7 @@ fn samples(host: &Host, boundary: Boundary) -> Result<Vec<(u32, u64)>> {
         events.load(&host.spool, frame)?;
         for stamped in events.iter() {
             // Most of the waiting is that of idle threads.
-            let Event::Sample { sample, activity: Activity::RUNNING | Activity::BLOCKED } = stamped.event else {
+            let Event::Sample { sample, activity: Activity::RUNNING | Activity::BLOCKED, .. } = stamped.event else {
                 continue;
             };
             let sum = sums.entry(sample.stack).or_default();

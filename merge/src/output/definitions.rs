@@ -14,6 +14,7 @@ impl<'a> DefinitionWriter<'a> {
     /// The root of the system tree.
     pub const MACHINE: NodeRef = NodeRef(0);
     pub const MPI_IO: IoParadigmRef = IoParadigmRef(0);
+    pub const POSIX_IO: IoParadigmRef = IoParadigmRef(1);
 
     pub fn new(registry: Registry, out: Definitions<'a>) -> Self {
         Self { registry, out, strings_written: 0 }
@@ -47,6 +48,14 @@ impl<'a> DefinitionWriter<'a> {
                 None => (StringRef::NONE, 0),
             };
             self.out.region(id, name, symbol, description, region.role, region.paradigm, file, line)?;
+        }
+        Ok(())
+    }
+
+    pub fn files(&mut self) -> Result {
+        for at in 0..self.registry.files.len() {
+            let name = self.text(&self.registry.files[at].clone())?;
+            self.out.file(FileRef(at as u32), name, Self::MACHINE)?;
         }
         Ok(())
     }

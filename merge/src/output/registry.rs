@@ -3,8 +3,8 @@
 use super::{attributes::ATTRIBUTES, region::Region};
 use indexmap::IndexSet;
 use rtrace_otf2::{
-    AttributeRef, CommRef, LocationGroupRef, MetricMode, MetricRef, MetricType, Occurrence, ParameterRef, RegionRef,
-    StringRef, Type,
+    AttributeRef, CommRef, FileRef, LocationGroupRef, MetricMode, MetricRef, MetricType, Occurrence, ParameterRef,
+    RegionRef, StringRef, Type,
 };
 use rustc_hash::FxBuildHasher;
 use std::hash::Hash;
@@ -54,11 +54,14 @@ pub struct Registry {
     pub regions: Table<Region>,
     pub(super) metrics: Vec<Metric>,
     pub(super) parameters: Vec<Parameter>,
-    pub(super) attributes: Vec<(&'static str, &'static str, Type)>,
+    pub(super) attributes: Table<(&'static str, &'static str, Type)>,
     /// The first free references of groups and of communicators. A source that takes some advances these, and writes
     /// those definitions itself.
     pub next_group: u32,
     pub next_comm: u32,
+    /// The paths of files, and the first free reference of a file's handle. The source that takes a handle defines it.
+    pub files: Table<String>,
+    pub next_handle: u32,
     /// The processes with several locations. Each has a communicator for its threads, numbered after the sources'.
     pub threaded: Table<LocationGroupRef>,
 }
@@ -87,6 +90,15 @@ impl Registry {
         RegionRef(self.regions.insert_full(region).0 as u32)
     }
 
+    pub fn add_file(&mut self, path: &str) -> FileRef {
+        FileRef(self.files.insert_full(path.into()).0 as u32)
+    }
+
+    /// The reference of a file that has been added.
+    pub fn file(&self, path: &str) -> FileRef {
+        FileRef(find(&self.files, path).unwrap_or_default())
+    }
+
     pub fn add_metric(&mut self, members: Vec<MetricMember>, occurrence: Occurrence) -> MetricRef {
         self.metrics.push(Metric { members, occurrence });
         MetricRef(self.metrics.len() as u32 - 1)
@@ -97,9 +109,9 @@ impl Registry {
         ParameterRef(self.parameters.len() as u32 - 1)
     }
 
+    /// Equal attributes share one reference.
     pub fn add_attribute(&mut self, name: &'static str, description: &'static str, kind: Type) -> AttributeRef {
-        self.attributes.push((name, description, kind));
-        AttributeRef(self.attributes.len() as u32 - 1)
+        AttributeRef(self.attributes.insert_full((name, description, kind)).0 as u32)
     }
 
     pub fn thread_comm(&self, process: LocationGroupRef) -> CommRef {

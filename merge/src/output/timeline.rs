@@ -19,8 +19,8 @@ use zerocopy::{FromBytes, IntoBytes};
 
 /// Lets a source act on the end of its visits at once, whichever source's event brought that about.
 pub trait Observer {
-    /// A visit of an observed class has ended on the location `nth`.
-    fn ended(&self, nth: usize, visit: &Visit);
+    /// A visit of an observed class has ended, and its Leave is about to be written.
+    fn ended(&self, timeline: &mut Timeline<'_>, visit: &Visit, ending: Ending, time: u64) -> Result<()>;
 
     /// That visit was the outermost of those that ended together, and all their Leaves are written.
     fn ended_last(&self, timeline: &mut Timeline<'_>, visit: &Visit, ending: Ending, moment: Moment<'_>) -> Result<()>;
@@ -52,6 +52,8 @@ pub struct Timeline<'a> {
     pub observers: Vec<Rc<dyn Observer>>,
     /// For the next `begin_detailed_region`.
     pub details: Details,
+    /// For the Leave that follows `Observer::ended`.
+    pub leave_attributes: Vec<(AttributeRef, u64)>,
     /// The number of events that were lost, if there was a gap. After a gap, an end may have no begin.
     pub lost: Option<u64>,
     /// The current event lies inside an MPI call.
@@ -62,9 +64,22 @@ pub struct Timeline<'a> {
 
 impl<'a> Timeline<'a> {
     pub fn new(context: ProcessContext<'a>, location: Location<'a>) -> Self {
-        let (nesting, counts, synchronous_metric, observers, details, lost, is_in_call) = Default::default();
+        let (nesting, counts, synchronous_metric, observers, details, leave_attributes, lost, is_in_call) =
+            Default::default();
         let since = context.host.since();
-        Self { context, location, nesting, counts, synchronous_metric, observers, details, lost, is_in_call, since }
+        Self {
+            context,
+            location,
+            nesting,
+            counts,
+            synchronous_metric,
+            observers,
+            details,
+            leave_attributes,
+            lost,
+            is_in_call,
+            since,
+        }
     }
 
     #[inline]
@@ -109,26 +124,37 @@ impl<'a> Timeline<'a> {
 
     /// Like `begin_region`, and adds `details` to the Enter if the visit has a region.
     pub fn begin_detailed_region(&mut self, visit: Visit, moment: Moment<'_>) -> Result<()> {
-        if self.details.attributes.is_empty() && self.details.parameters.is_empty() {
-            return self.begin_region(visit, moment);
+        let visit = self.enter_with_details(visit, moment)?;
+        self.nesting.begin_region(visit);
+        Ok(())
+    }
+
+    /// The same for `enter_frame`.
+    pub fn enter_detailed_frame(&mut self, visit: Visit, frame: &Frame, moment: Moment<'_>) -> Result<()> {
+        let visit = self.enter_with_details(visit, moment)?;
+        self.nesting.enter(frame, visit);
+        Ok(())
+    }
+
+    #[inline]
+    fn enter_with_details(&mut self, visit: Visit, moment: Moment<'_>) -> Result<Visit> {
+        if visit.region.is_none() || self.details.attributes.is_empty() && self.details.parameters.is_empty() {
+            self.details.clear();
+            return self.enter(visit, moment);
         }
         let mut details = std::mem::take(&mut self.details);
-        if visit.region.is_some() {
-            let events = self.edge(moment)?;
-            details.attributes.iter().try_for_each(|&(attribute, value)| events.attribute(attribute, value))?;
-            // `edge` has written the metrics.
-            self.begin_region(visit, Moment { metrics: None, ..moment })?;
-            let events = self.location.at(moment.time)?;
-            details
-                .parameters
-                .iter()
-                .try_for_each(|&(parameter, value)| events.number_parameter(moment.time, parameter, value))?;
-        } else {
-            self.begin_region(visit, moment)?;
-        }
+        let events = self.edge(moment)?;
+        details.attributes.iter().try_for_each(|&(attribute, value)| events.attribute(attribute, value))?;
+        // `edge` has written the metrics.
+        let visit = self.enter(visit, Moment { metrics: None, ..moment })?;
+        let events = self.location.at(moment.time)?;
+        details
+            .parameters
+            .iter()
+            .try_for_each(|&(parameter, value)| events.number_parameter(moment.time, parameter, value))?;
         details.clear();
         self.details = details;
-        Ok(())
+        Ok(visit)
     }
 
     /// Writes the Enter, unless the visit lies beyond `--max-depth`.
@@ -147,6 +173,13 @@ impl<'a> Timeline<'a> {
             (total.calls, total.open) = (total.calls + 1, total.open + 1);
         }
         Ok(Visit { region, entered: moment.time, depth, ..visit })
+    }
+
+    /// When a system call began that has taken `elapsed` until `end`. A signal handler may have had events since.
+    pub fn start_of_call(&mut self, end: u64, elapsed: u64) -> Result<u64> {
+        let start = end.saturating_sub(elapsed);
+        self.close_expired(start)?;
+        Ok(start.max(self.location.latest))
     }
 
     /// A moment at `time`, or at the location's latest event if that is later. It is for an end that has no event of
@@ -179,12 +212,17 @@ impl<'a> Timeline<'a> {
         while let Some((visit, ending)) = self.nesting.next_closed() {
             observed = None;
             if visit.class.is_observed {
-                self.observers.iter().for_each(|observer| observer.ended(self.location.nth, &visit));
+                self.notify(&visit, ending, moment.time)?;
                 observed = Some((visit, ending));
             }
             visit.region.map_or(Ok(()), |region| self.leave(&visit, region, ending, moment))?;
         }
         observed.map_or(Ok(()), |(visit, ending)| self.notify_last(&visit, ending, moment))
+    }
+
+    #[inline(never)]
+    fn notify(&mut self, visit: &Visit, ending: Ending, time: u64) -> Result<()> {
+        (0..self.observers.len()).try_for_each(|at| Rc::clone(&self.observers[at]).ended(self, visit, ending, time))
     }
 
     #[inline(never)]
@@ -205,8 +243,18 @@ impl<'a> Timeline<'a> {
         let total = self.counts.regions.entry(region).or_default();
         total.open -= 1;
         total.time += if total.open == 0 { moment.time.saturating_sub(visit.entered.max(self.since)) } else { 0 };
+        if !self.leave_attributes.is_empty() {
+            return self.leave_with_attributes(region, moment);
+        }
         let events = self.edge(moment)?;
         attribute.map_or(Ok(()), |attribute| events.attribute(attribute.into(), 1))?;
+        Ok(events.leave(moment.time, region)?)
+    }
+
+    #[cold]
+    fn leave_with_attributes(&mut self, region: RegionRef, moment: Moment<'_>) -> Result<()> {
+        let (attributes, events) = (std::mem::take(&mut self.leave_attributes), self.edge(moment)?);
+        attributes.into_iter().try_for_each(|(attribute, value)| events.attribute(attribute, value))?;
         Ok(events.leave(moment.time, region)?)
     }
 }

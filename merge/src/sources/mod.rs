@@ -11,8 +11,8 @@ macro_rules! sources {
     (@pairs $first:ty, $($rest:ty),+) => { ($first, sources!(@pairs $($rest),+)) };
 }
 
-// Definitions are numbered in this order. `tasks` must come before `scripts`, which writes a task's Enter with the
-// attributes that `tasks` has set.
+// Definitions are numbered in this order. `tasks` must come before `scripts` and `openmp`, which write a task's Enter
+// with the attributes that `tasks` has set.
 // `openmp` acts on the regions that the sources before it have closed.
 sources! {
     mpi::Mpi,
@@ -24,6 +24,8 @@ sources! {
     tasks::Tasks,
     scripts::Scripts,
     openmp::OpenMp,
+    io::Io,
+    mutexes::Mutexes,
     rss::Rss,
     samples::Samples,
 }

@@ -28,6 +28,7 @@ pub fn write(
     writer.regions()?;
     writer.parameters()?;
     writer.metrics()?;
+    writer.files()?;
     sources.write_definitions(job, &mut writer)?;
     Ok(thread_groups(job, &mut writer)?)
 }

@@ -60,8 +60,11 @@ pub enum Definition<'a> {
     },
     /// An intercommunicator has a second group.
     Comm(CommRef, GroupRef, Option<GroupRef>),
+    File(FileRef, StringRef),
     /// An open file, and the communicator of the processes that have opened it together, if any.
-    IoHandle(IoHandleRef, FileRef, CommRef),
+    IoHandle(IoHandleRef, FileRef, IoParadigmRef, CommRef),
+    /// With its short name, such as `POSIX`.
+    IoParadigm(IoParadigmRef, StringRef),
     /// Multiplying a recorded value by `scale` gives the value in `unit`.
     MetricMember {
         id: MetricMemberRef,
@@ -152,9 +155,15 @@ callbacks! {
     OTF2_GlobalDefReaderCallbacks_SetInterCommCallback(
         id: u32, _name: u32, first: u32, second: u32, _common: u32, _flags: u32
     ) => Definition::Comm(CommRef(id), GroupRef(first), Some(GroupRef(second)));
+    OTF2_GlobalDefReaderCallbacks_SetIoRegularFileCallback(id: u32, name: u32, _scope: u32)
+        => Definition::File(FileRef(id), StringRef(name));
     OTF2_GlobalDefReaderCallbacks_SetIoHandleCallback(
-        id: u32, _name: u32, file: u32, _paradigm: u8, _flags: u32, comm: u32, _parent: u32
-    ) => Definition::IoHandle(IoHandleRef(id), FileRef(file), CommRef(comm));
+        id: u32, _name: u32, file: u32, paradigm: u8, _flags: u32, comm: u32, _parent: u32
+    ) => Definition::IoHandle(IoHandleRef(id), FileRef(file), IoParadigmRef(paradigm), CommRef(comm));
+    OTF2_GlobalDefReaderCallbacks_SetIoParadigmCallback(
+        id: u8, key: u32, _name: u32, _class: u8, _flags: u32, _count: u8, _properties: *const u8, _types: *const u8,
+        _values: *const OTF2_AttributeValue
+    ) => Definition::IoParadigm(IoParadigmRef(id), StringRef(key));
     OTF2_GlobalDefReaderCallbacks_SetMetricMemberCallback(
         id: u32, name: u32, _description: u32, _kind: u8, mode: u8, _values: u8, base: u8, exponent: i64, unit: u32
     ) => Definition::MetricMember {

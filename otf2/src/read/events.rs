@@ -35,10 +35,21 @@ pub enum Event<'a> {
     /// A lock on the part of a window that one rank owns. `UNDEFINED_U32` stands for all ranks.
     Lock(WindowRef, u32, LockType),
     Unlock(WindowRef, u32),
-    FileOpenOrClose(IoHandleRef),
+    FileOpen(IoHandleRef),
+    FileClose(IoHandleRef),
     /// The begin and the end of a file operation have the same id.
-    FileBegin(IoHandleRef, IoFlags, u64),
-    FileEnd(IoHandleRef, u64),
+    FileBegin {
+        handle: IoHandleRef,
+        mode: IoMode,
+        flags: IoFlags,
+        id: u64,
+    },
+    /// `bytes` is `UNDEFINED_U64` if the operation has failed.
+    FileEnd {
+        handle: IoHandleRef,
+        bytes: u64,
+        id: u64,
+    },
     Metric(MetricRef, Values<'a>),
     /// An unsigned integer parameter.
     Number(ParameterRef, u64),
@@ -204,15 +215,15 @@ fn decode_rarer<'a>(first: u8, mut fields: Bytes<'a>, local: &Local) -> Option<E
             Event::Lock(window, target, LockType(fields.byte()?))
         }
         RMA_RELEASE_LOCK => Event::Unlock(window(&mut fields)?, fields.word()?),
-        IO_CREATE_HANDLE | IO_DESTROY_HANDLE => Event::FileOpenOrClose(handle(&mut fields)?),
+        IO_CREATE_HANDLE => Event::FileOpen(handle(&mut fields)?),
+        IO_DESTROY_HANDLE => Event::FileClose(handle(&mut fields)?),
         IO_OPERATION_BEGIN => {
-            let (handle, _mode, flags) = (handle(&mut fields)?, fields.byte()?, IoFlags(fields.word()?));
+            let (handle, mode, flags) = (handle(&mut fields)?, IoMode(fields.byte()?), IoFlags(fields.word()?));
             let _bytes = fields.long()?;
-            Event::FileBegin(handle, flags, fields.long()?)
+            Event::FileBegin { handle, mode, flags, id: fields.long()? }
         }
         IO_OPERATION_COMPLETE => {
-            let (handle, _bytes) = (handle(&mut fields)?, fields.long()?);
-            Event::FileEnd(handle, fields.long()?)
+            Event::FileEnd { handle: handle(&mut fields)?, bytes: fields.long()?, id: fields.long()? }
         }
         _ => Event::Other,
     })

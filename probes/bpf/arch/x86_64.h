@@ -34,6 +34,8 @@ struct registers {
 #define condition_flags(registers) ((registers)->flags)
 #define return_value(registers) ((registers)->ax)
 #define system_call_number(registers) ((registers)->syscall)
+/// A 32-bit program numbers its system calls differently.
+#define is_native_system_call(registers) ((__u16)(registers)->cs == 0x33)
 /// Go 1.17 and later reserve a register for the goroutine's descriptor.
 #define current_goroutine(registers) ((registers)->r14)
 

@@ -9,6 +9,8 @@
 #define RETURN_ADDRESS_BYTES 8
 /// How many integer arguments are passed in registers. The others follow the return address on the stack.
 #define REGISTER_ARGUMENTS 6
+/// The argument `nth` from REGISTER_ARGUMENTS on, for a hit whose `slot` is the stack address of the return address.
+#define late_argument(hit, nth) read_word((hit)->slot + RETURN_ADDRESS_BYTES + 8 * ((nth) - REGISTER_ARGUMENTS))
 /// How many bits the number of a general-purpose register takes in a cookie.
 #define REGISTER_NUMBER_BITS 4
 /// The general-purpose registers and the instruction pointer.

@@ -41,6 +41,10 @@ static inline __u64 stack_pointer(const struct registers *registers) {
 #define first_argument(registers) ((registers)->di)
 #define second_argument(registers) ((registers)->si)
 #define third_argument(registers) ((registers)->dx)
+#define return_value(registers) ((registers)->ax)
+#define argument_register(registers, nth) register_value(registers, (const __u8[]){7, 6, 2, 1, 8, 9}[nth])
+/// System calls differ from functions only in their fourth argument.
+#define system_call_argument(registers, nth) ((nth) == 3 ? register_value(registers, 10) : argument_register(registers, nth))
 #define condition_flags(registers) (((registers)->flags >> 8 & 0xff) | ((registers)->flags & 1) << 11)
 
 static inline __u64 register_value(const struct registers *registers, __u32 number) {

@@ -47,6 +47,7 @@ impl ControlBlock {
             .u32_at(offset_of!(layout::ControlBlock, has_budget))
             .store(options.budget.is_some().into(), SYNC_SHARED);
         self.memory.u32_at(offset_of!(layout::ControlBlock, timer_period)).store(period.unwrap_or(0), SYNC_SHARED);
+        self.memory.u32_at(offset_of!(layout::ControlBlock, followed)).store(options.followed(), SYNC_SHARED);
     }
 
     /// Makes patched code stop recording these functions, and ask for their hooks to be removed.

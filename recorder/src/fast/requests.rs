@@ -63,7 +63,10 @@ impl<'a> RequestHandler<'a> {
 
     /// A request that fails gets no answer, and the process runs on without recording.
     pub fn handle(&mut self, stream: OwnedFd, pid: Pid, request: &RecorderRequest) {
-        if matches!(request.purpose, Purpose::LOADED | Purpose::RETURNS | Purpose::FORKS | Purpose::DROPPED) {
+        if matches!(
+            request.purpose,
+            Purpose::LOADED | Purpose::RETURNS | Purpose::FORKS | Purpose::CREATES_TASK | Purpose::DROPPED
+        ) {
             return self.pass_on(stream, pid, request);
         }
         let start = now();

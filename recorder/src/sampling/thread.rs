@@ -16,10 +16,11 @@ use nix::{
 };
 use rtrace_probes::{
     Record,
-    layout::{Activity, Header, Kind, Sample},
+    layout::{Activity, AwaitedMutex, Header, Kind, Sample},
 };
 use rtrace_spool::{Metadata, Scheduling, Stream};
 use std::{io, os::fd::BorrowedFd, sync::atomic::Ordering::Relaxed};
+use zerocopy::IntoBytes;
 
 /// A helper thread that has been blocked for this long gets a look only every `IDLE_INTERVAL`.
 const IDLE_TIME: u64 = 1_000_000_000;
@@ -58,10 +59,13 @@ struct Records {
 }
 
 impl Records {
-    fn add(&mut self, time: u64, activity: Activity::Type, stack: u32, nanoseconds: u64) {
+    fn add(&mut self, time: u64, activity: Activity::Type, stack: u32, nanoseconds: u64, mutex: Option<AwaitedMutex>) {
         let header = Header { time, thread: self.stream, detail: activity, kind: Kind::SAMPLE, words: 0 };
         let sample = Sample { stack, nanoseconds: nanoseconds.try_into().unwrap_or(u32::MAX) };
-        Record::encode(header, &sample, &mut self.bytes);
+        match mutex {
+            Some(mutex) => Record::encode(header, &[sample.as_bytes(), mutex.as_bytes()].concat()[..], &mut self.bytes),
+            None => Record::encode(header, &sample, &mut self.bytes),
+        }
     }
 }
 
@@ -133,11 +137,11 @@ impl SampledThread {
             Delivery::Sample(snapshot, nanoseconds) => {
                 let since = || if matches!(files.state(), State::Runnable) { Since::Running } else { Since::Changed };
                 let stack = reader.read(image, *ids, snapshot, since);
-                records.add(stack.time, Activity::RUNNING, stack.number, nanoseconds);
+                records.add(stack.time, Activity::RUNNING, stack.number, nanoseconds, None);
                 *needs = needs.with(stack.needs);
             }
             Delivery::InKernel { time, nanoseconds } => {
-                records.add(time, Activity::RUNNING, reader.label(Label::Kernel), nanoseconds);
+                records.add(time, Activity::RUNNING, reader.label(Label::Kernel), nanoseconds, None);
             }
             Delivery::Mapped => image.space.invalidate(),
             Delivery::Lost(count) => _ = reader.shared.losses.lost.fetch_add(count, Relaxed),
@@ -190,8 +194,10 @@ impl SampledThread {
                 State::Ended => return self.has_ended = true,
             };
         }
-        if let Some(Block { activity, stack, .. }) = self.block {
-            self.records.add(time, activity, stack, elapsed);
+        if let Some(Block { activity, stack, place, .. }) = self.block {
+            // A mutex has its holder's id in the process's own PID namespace.
+            let mutex = place.filter(|_| self.ids.own == self.ids.tid).and_then(|place| place.mutex(&image.memory));
+            self.records.add(time, activity, stack, elapsed, mutex);
             self.last_blocked = time;
         }
         let has_run = self.block.is_none() || self.counts.1.running > self.first_counts.running + MIN_RUNNING;
@@ -225,8 +231,8 @@ impl SampledThread {
 
     /// The stacks must have been written.
     pub fn write(&mut self, shared: &Shared<'_>) {
-        /// Whole records, and far less than a frame may have.
-        const PIECE_BYTES: usize = (size_of::<Header>() + size_of::<Sample>()) << 12;
+        /// Far less than a frame may have.
+        const PIECE_RECORDS: usize = 1 << 12;
         let (Records { stream: id, bytes }, spool) = (&mut self.records, shared.spool);
         if bytes.is_empty() {
             return;
@@ -239,8 +245,13 @@ impl SampledThread {
             let (pid, tid) = (self.pid.as_raw().cast_unsigned(), self.ids.tid);
             spool.write_metadata(&Metadata::SampledThread { id: *id, pid, tid, time: self.first_seen });
         }
-        bytes.chunks(PIECE_BYTES).for_each(|piece| spool.append(Stream::Samples(*id), piece));
-        shared.losses.taken.fetch_add((bytes.len() / (PIECE_BYTES >> 12)) as u64, Relaxed);
+        let mut rest = &bytes[..];
+        while !rest.is_empty() {
+            let records = rtrace_probes::Records(rest).take(PIECE_RECORDS);
+            let (count, length) = records.fold((0, 0), |(count, length), record| (count + 1, length + record.size()));
+            spool.append(Stream::Samples(*id), rest.split_off(..length).unwrap_or_default());
+            shared.losses.taken.fetch_add(count, Relaxed);
+        }
         bytes.clear();
     }
 

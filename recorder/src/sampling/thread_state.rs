@@ -3,13 +3,14 @@
 use crate::{
     arch::{INSTRUCTION_POINTER, POLLING_CALLS, STACK_POINTER},
     limits,
+    process::Memory,
 };
 use nix::{
     sched::{CpuSet, sched_getaffinity},
     unistd::Pid,
 };
 use rtrace_binary::elf::KnownRegisters;
-use rtrace_probes::layout::Activity;
+use rtrace_probes::layout::{Activity, AwaitedMutex};
 use std::{
     fs::{self, File},
     io::{self, ErrorKind},
@@ -40,6 +41,21 @@ impl Blocked {
         (registers[STACK_POINTER], registers[INSTRUCTION_POINTER]) =
             (Some(self.stack_pointer), Some(self.instruction_pointer));
         registers
+    }
+
+    /// The C library sleeps on a contended mutex with the value 2. It does so for other reasons too, but only a pthread
+    /// mutex has the id of a thread in its third word.
+    pub fn mutex(&self, memory: &Memory) -> Option<AwaitedMutex> {
+        const HOLDER_OFFSET: u64 = 8;
+        let [address, command, value, _] = self.arguments;
+        if self.call != libc::SYS_futex
+            || command as i32 & libc::FUTEX_CMD_MASK != libc::FUTEX_WAIT
+            || value as u32 != 2
+        {
+            return None;
+        }
+        let holder = memory.bytes(address.wrapping_add(HOLDER_OFFSET), size_of::<u32>())?;
+        Some(AwaitedMutex { address, holder: u32::from_ne_bytes(*holder.first_chunk()?), reserved: 0 })
     }
 }
 

@@ -7,12 +7,14 @@ use rtrace_binary::{
     elf::{Base, Image},
 };
 use rtrace_probes::layout::{Begins, Ends, Flag, Mark, SiteCookie};
+use rtrace_spool::Role;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 use zerocopy::FromZeros;
 
 /// The name of an OpenMP parallel region, in the thread that starts it and in the threads of its team.
 pub const PARALLEL_REGION: &str = "!$omp parallel";
+pub const TASK_REGION: &str = "!$omp task";
 
 pub struct ProbedFunction {
     pub id: u32,
@@ -90,6 +92,17 @@ impl Sites {
         let entrance = if method.entrance.point.is_stepped { body.entrance(true).ok() } else { Some(method.entrance) };
         if let Some(entrance) = entrance {
             self.begin_function(id, entrance, &method).ends = Ends::JUMP;
+        }
+    }
+
+    /// Like `add_until_return_address`. A task and a lock are known by the function's first three arguments.
+    pub fn add_openmp_region(&mut self, image: &Image<'_>, address: u64, id: u32, role: Role) {
+        if !matches!(role, Role::Task | Role::Critical { .. } | Role::Lock) {
+            return self.add_until_return_address(image, address, id);
+        }
+        if let Some(entry) = arch::entry_place(image, address, 3) {
+            let cookie = self.begin(on_stack_pointer(entry), Begins::WITH_ARGUMENTS, id);
+            (cookie.ends, cookie.flags) = (Ends::JUMP, cookie.flags | Mark::JUMPS);
         }
     }
 

@@ -10,7 +10,7 @@ mod scan;
 
 pub use annotations::{ANNOTATION_PROVIDER, annotation_kind};
 pub use calls::{CallEntry, CallSites, call_site};
-pub use cookies::{PARALLEL_REGION, ProbedFunction, Sites, on_stack_pointer};
+pub use cookies::{PARALLEL_REGION, ProbedFunction, Sites, TASK_REGION, on_stack_pointer};
 pub use reach::{ReachableCalls, call_stem};
 pub use registry::Registry;
 pub use runtime::{RuntimeSites, address_of, runtime_site};

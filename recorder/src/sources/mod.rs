@@ -37,6 +37,8 @@ register! {
     starpu::StarPu,
     ghc::Ghc,
     scheduler::Scheduler,
+    system_calls::SystemCalls,
+    hdf5::Hdf5,
     counters::Counters,
     rss::Rss,
     samples::Samples,

@@ -13,6 +13,7 @@ use nix::unistd::Pid;
 use rtrace_daemon::protocol::{Event, Request};
 use rtrace_probes::layout::{Hazard, Notice, Reason};
 use rtrace_spool::Metadata;
+use rtrace_spool::Role;
 use std::fs::{self, File};
 use tracing::{debug, info};
 use zerocopy::FromBytes;
@@ -110,7 +111,7 @@ impl<'a> StopHandler<'a> {
                     _ => {}
                 }
             }
-            Reason::FORKS => {
+            Reason::FORKS | Reason::CREATES_TASK => {
                 self.warn_of_delay(pid);
                 self.on_notice(pid, notice);
             }
@@ -125,7 +126,8 @@ impl<'a> StopHandler<'a> {
             Reason::HAZARD => return self.guard_against(pid, notice.detail as Hazard::Type),
             Reason::WAITS => self.placer.probe_internal_waits(),
             Reason::RETURNS => return functions.watch_return(pid, notice.address),
-            Reason::FORKS => functions.probe_team(pid, notice.address),
+            Reason::FORKS => functions.probe_outlined(pid, notice.address, Role::Parallel),
+            Reason::CREATES_TASK => functions.probe_outlined(pid, notice.address, Role::Task),
             Reason::UNMAPPED => return functions.unload(pid, notice.address),
             Reason::STARTED => functions.end_runtime_start_up(pid),
             Reason::HOT => functions.move_hot_probe(pid, notice.address),

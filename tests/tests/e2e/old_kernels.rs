@@ -132,3 +132,21 @@ mod without_ebpf {
         assert_eq!(report, "PROGRAM_BEGIN\nPROGRAM_END\nPROGRAM_BEGIN\nPROGRAM_END\n");
     }
 }
+
+#[test]
+fn system_calls_and_openmp_tasks_are_recorded() {
+    let scene = Scene::default();
+    scene.compile("gcc", "copies.c", "-O1 -w");
+    for way in WAYS {
+        scene.run(&format!("{way} rtrace run --io --locks -o out --force ./app")).is_clean();
+        let archive = scene.archive();
+        let mut files = archive.defined("IO_REGULAR_FILE").map(|file| file.name("Name"));
+        assert!(files.any(|name| name.starts_with('/') && name.ends_with("/data/raw")));
+        assert_eq!(["pwrite", "writev", "copy_file_range"].map(|name| archive.calls(name)), [1, 1, 2]);
+    }
+    scene
+        .compile("gcc", "omp_tasks.c", "-O1 -fopenmp")
+        .run(&format!("{} rtrace run -o out --force ./app", WAYS[1]))
+        .is_clean();
+    assert_eq!(scene.archive().tasks().iter().map(|(_, after)| after.len()).sum::<usize>(), 14);
+}

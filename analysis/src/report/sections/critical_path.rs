@@ -51,7 +51,8 @@ pub fn compute(Analysis { trace, critical_path, .. }: &Analysis) -> CriticalPath
     longest_first(&mut ranks, |rank| rank.seconds);
     longest_first(&mut regions, |region| region.seconds);
     let outside_regions_seconds = (all - inside).max(0.0);
-    let parallel = trace.definitions.regions.iter().filter(|region| region.role == Role::Parallel);
+    let parallel =
+        trace.definitions.regions.iter().filter(|region| matches!(region.role, Role::Parallel | Role::Construct));
     let mut divided_regions: Vec<_> = parallel.map(|region| region.name.clone()).collect();
     let in_parallel = regions.iter().filter(|region| divided_regions.contains(&region.name));
     let functions = functions(
@@ -66,8 +67,7 @@ pub fn compute(Analysis { trace, critical_path, .. }: &Analysis) -> CriticalPath
 /// Divides `seconds` as the samples on the path are that lie in no region but a parallel one.
 fn functions(trace: &Trace, path: &Usage, seconds: f64) -> Vec<RegionShare> {
     let (stacks, mut sums) = (&trace.definitions.stacks, BTreeMap::<u32, f64>::new());
-    for (key, sum) in path.samples.iter().filter(|(key, _)| key.path == NONE || trace.role(key.path) == Role::Parallel)
-    {
+    for (key, sum) in path.samples.iter().filter(|(key, _)| trace.is_untraced(key.path)) {
         *sums.entry(stacks.responsible(key.context)).or_default() += sum.length as f64;
     }
     let sampled: f64 = sums.values().sum();

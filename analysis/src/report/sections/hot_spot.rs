@@ -2,7 +2,7 @@
 
 use crate::{
     analysis::Analysis,
-    trace::{Lifecycle, NONE, RegionKind, Role, SampleKind},
+    trace::{Lifecycle, NONE, RegionKind, SampleKind},
 };
 use rustc_hash::FxHashMap;
 
@@ -37,7 +37,7 @@ pub fn compute(Analysis { trace, .. }: &Analysis) -> Option<HotSpot> {
         let mut own = FxHashMap::<u32, (f64, u64)>::default();
         for sample in &summary.samples {
             let path = sample.path;
-            let is_sampled = path == NONE || trace.region(path).role == Role::Parallel;
+            let is_sampled = trace.is_untraced(path);
             if path != NONE && (is_sampled || sample.kind == SampleKind::Waiting && trace.mpi_call(path).is_none()) {
                 by_region[trace.paths.get(path).region as usize].0 -= sample.seconds();
             }
@@ -53,7 +53,7 @@ pub fn compute(Analysis { trace, .. }: &Analysis) -> Option<HotSpot> {
     }
     let candidates = regions.iter().zip(by_region).filter(|(region, (_, calls))| {
         let is_start_or_end = region.kind == RegionKind::Mpi && Lifecycle::of(&region.name).is_some();
-        *calls > 0 && region.kind != RegionKind::Overhead && !is_start_or_end
+        *calls > 0 && !matches!(region.kind, RegionKind::Overhead | RegionKind::Message) && !is_start_or_end
     });
     let region = candidates.rev().max_by(|one, other| one.1.0.total_cmp(&other.1.0));
     let function = by_function.into_iter().max_by(|one, other| one.1.0.total_cmp(&other.1.0).then(one.0.cmp(&other.0)));

@@ -10,7 +10,9 @@ mod binding;
 mod counters;
 mod critical_path;
 mod efficiency;
+mod files;
 mod hot_spot;
+mod locks;
 mod message_kinds;
 mod preemption;
 mod profile;
@@ -25,7 +27,9 @@ pub use binding::Binding;
 pub use counters::Counter;
 pub use critical_path::CriticalPath;
 pub use efficiency::{Efficiencies, Efficiency, Factors};
+pub use files::{FileFigures, FileTotal, FileUse, Pattern};
 pub use hot_spot::HotSpot;
+pub use locks::LockFigures;
 pub use message_kinds::MessageKinds;
 pub use preemption::Preemption;
 pub use profile::{PathProfile, Profile, RegionProfile, Spread};
@@ -70,7 +74,9 @@ pub struct Report {
     pub profile: Profile,
     pub samples: Option<Samples>,
     pub traffic: Traffic,
+    pub io: Option<FileFigures>,
     pub wait_states: WaitStates,
+    pub locks: Vec<LockFigures>,
     pub critical_path: CriticalPath,
     pub efficiency: Option<Efficiencies>,
     pub tasks: Option<TaskFigures>,
@@ -114,7 +120,7 @@ pub(super) fn compute(analysis: &Analysis) -> Report {
     let pooled = pools.iter().flat_map(|pool| pool.members.iter().map(|member| member.location).chain([pool.master]));
     let selected = (0..).zip(&definitions.processes).filter(|&(process, _)| trace.filter.has_process(process));
     let traffic = traffic::compute(analysis);
-    let mpi_sum = SumScope::of(trace, |kind| kind == RegionKind::Mpi);
+    let mpi_sum = SumScope::of(trace, RegionKind::communicates);
     let profile = profile::compute(analysis);
     let counters = counters::compute(analysis);
     let quality = quality::compute(trace);
@@ -144,6 +150,8 @@ pub(super) fn compute(analysis: &Analysis) -> Report {
         profile,
         samples: samples::compute(analysis),
         traffic,
+        io: files::compute(analysis),
+        locks: locks::compute(analysis),
         wait_states: wait_states::compute(analysis),
         critical_path: critical_path::compute(analysis),
         efficiency: efficiency::compute(analysis),

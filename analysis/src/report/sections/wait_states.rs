@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 
 /// The kinds that are reported, each with its JSON key and its name for display.
-const KINDS: [(Kind, &str, &str); 16] = [
+const KINDS: [(Kind, &str, &str); 17] = [
     (Kind::LateSender, "late_sender", "late sender"),
     (Kind::LateReceiver, "late_receiver", "late receiver"),
     (Kind::Barrier, "wait_at_barrier", "wait at barrier"),
@@ -27,6 +27,7 @@ const KINDS: [(Kind, &str, &str); 16] = [
     (Kind::File, "wait_at_file_call", "wait at file call"),
     (Kind::TeamBarrier, "wait_at_openmp_barrier", "wait at OpenMP barrier"),
     (Kind::IdleThread, "idle_threads", "idle threads"),
+    (Kind::ThreadLock, "wait_for_lock", "wait for lock"),
 ];
 
 /// The name for display of the kind with this number.

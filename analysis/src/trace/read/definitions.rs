@@ -4,6 +4,7 @@
 use super::stacks::{RawRegion, RawStacks};
 use crate::trace::{
     definitions::{Counter, Definitions, Lifecycle, Location, Process, Region, RegionKind, Scheduling},
+    files::File,
     index::NONE,
     role::Role,
     sample::SampleKind,
@@ -11,7 +12,8 @@ use crate::trace::{
 use anyhow::Result;
 use indexmap::IndexMap;
 use rtrace_otf2::{
-    CommRef, GroupRef, GroupType, LocationGroupRef, LocationRef, Paradigm, RegionRole, StringRef,
+    CommRef, FileRef, GroupRef, GroupType, IoHandleRef, IoParadigmRef, LocationGroupRef, LocationRef, Paradigm,
+    RegionRole, StringRef,
     read::{Definition, Reader},
 };
 use rustc_hash::FxHashMap;
@@ -39,6 +41,9 @@ struct Raw {
     parameters: Vec<(u32, StringRef)>,
     properties: Vec<(LocationRef, StringRef, u64)>,
     stacks: RawStacks,
+    files: FxHashMap<FileRef, StringRef>,
+    interfaces: FxHashMap<IoParadigmRef, StringRef>,
+    handles: Vec<(IoHandleRef, FileRef, IoParadigmRef)>,
 }
 
 pub fn read(reader: &Reader) -> Result<Definitions> {
@@ -72,8 +77,12 @@ pub fn read(reader: &Reader) -> Result<Definitions> {
         }
         Definition::Group { .. } => {}
         Definition::Comm(id, first, second) => raw.comms.push((id, first, second)),
-        Definition::IoHandle(_, _, CommRef::NONE) => {}
-        Definition::IoHandle(id, file, comm) => _ = all.shared_files.insert(id, (file, comm)),
+        Definition::File(id, name) => _ = raw.files.insert(id, name),
+        Definition::IoParadigm(id, name) => _ = raw.interfaces.insert(id, name),
+        Definition::IoHandle(id, file, interface, comm) => {
+            raw.handles.push((id, file, interface));
+            all.shared_files.extend((comm != CommRef::NONE).then_some((id, (file, comm))));
+        }
         Definition::MetricMember { id, name, unit, scale, is_total } => {
             _ = raw.members.insert(id.0, (name, unit, scale, is_total))
         }
@@ -85,6 +94,7 @@ pub fn read(reader: &Reader) -> Result<Definitions> {
     all.add_samples(&mut raw);
     all.add_regions(&raw);
     all.add_counters(&raw);
+    all.add_files(&raw);
     all.attributes = raw.attributes.iter().map(|&(id, name)| (all.text(name), id)).collect();
     all.predecessor = raw.parameters.iter().find(|&&(_, name)| all.text(name) == "Predecessor").map(|&(id, _)| id);
     Ok(all)
@@ -193,6 +203,11 @@ impl Definitions {
                     RegionKind::Mpi
                 }
                 RegionRole::TASK => RegionKind::Task,
+                RegionRole::FILE_IO | RegionRole::FILE_METADATA => RegionKind::Io,
+                RegionRole::POINT_TO_POINT if paradigm == Paradigm::NONE => RegionKind::Message,
+                _ if matches!(Role::of_region(&name, role, paradigm), Role::LockWait | Role::TaskWait) => {
+                    RegionKind::Overhead
+                }
                 RegionRole::LOOP if paradigm != Paradigm::OPEN_MP => RegionKind::Iteration,
                 RegionRole::ARTIFICIAL | RegionRole::BARRIER | RegionRole::IMPLICIT_BARRIER => RegionKind::Overhead,
                 _ => RegionKind::Function,
@@ -209,6 +224,15 @@ impl Definitions {
             });
             self.region_numbers.insert(id, number);
         }
+    }
+
+    fn add_files(&mut self, raw: &Raw) {
+        let id = |name: Option<&StringRef>| name.map_or(NONE, |name| name.0);
+        let file = |&(handle, file, interface): &(IoHandleRef, FileRef, IoParadigmRef)| {
+            (handle, File { name: id(raw.files.get(&file)), interface: id(raw.interfaces.get(&interface)) })
+        };
+        self.files = raw.handles.iter().map(file).collect();
+        self.system_interface = id(raw.interfaces.values().find(|&&name| self.text(name) == "POSIX"));
     }
 
     fn add_counters(&mut self, raw: &Raw) {

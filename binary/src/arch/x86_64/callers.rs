@@ -1,7 +1,7 @@
 //! Finds a function's callers and callees, and the offsets of the fields that it reads.
 
 use super::{
-    decode::{destination, instructions_from, instructions_in},
+    decode::{destination, instructions_from, instructions_in, linked_callee},
     instructions::{can_be_probed, is_emulated},
     sites::{Place, PlaceKind},
 };
@@ -68,4 +68,21 @@ pub fn place_after(image: &Image<'_>, call: &CallSite, may_be_shared: bool) -> O
     let first = code.peek().copied().filter(can_be_probed);
     let cheap = code.find(|next| is_emulated(next) || next.flow_control() != FlowControl::Next).filter(is_emulated);
     cheap.or(first).map(|instruction| Place::on(&instruction, PlaceKind::Inside))
+}
+
+/// The return addresses of the function's calls to a wrapper of `malloc`. The result is still in its register there.
+pub fn allocations_in(image: &Image<'_>, function: u64) -> Vec<Place> {
+    const MAX_WRAPPER_INSTRUCTIONS: usize = 24;
+    let own = image.functions().find(|symbol| symbol.name == "malloc").map(|symbol| symbol.address);
+    let is_malloc = |call: Instruction| {
+        call.is_call_near() && own.is_some() && destination(image, &call) == own
+            || call.mnemonic() == Mnemonic::Call && linked_callee(image, &call) == Some("malloc")
+    };
+    let is_wrapper = |callee: u64| {
+        code_of(image, callee).count() <= MAX_WRAPPER_INSTRUCTIONS && code_of(image, callee).any(is_malloc)
+    };
+    let calls =
+        code_of(image, function).filter(|call| call.is_call_near() && destination(image, call).is_some_and(is_wrapper));
+    let after = calls.filter_map(|call| instructions_from(image, call.next_ip()).next().filter(can_be_probed));
+    after.map(|instruction| Place::on(&instruction, PlaceKind::Inside)).collect()
 }

@@ -74,12 +74,8 @@ pub fn windows_and_files(refs: &Refs, writer: &mut DefinitionWriter<'_>) -> Resu
     for (id, &window) in (0..).zip(&refs.windows) {
         writer.out.window(WindowRef(id), nothing, refs.comm(window))?;
     }
-    for (id, name) in (0..).zip(&refs.files) {
-        let name = writer.text(name)?;
-        writer.out.file(FileRef(id), name, DefinitionWriter::MACHINE)?;
-    }
     for (id, (&comm, &file)) in (0..).zip(&refs.handles) {
-        let name = writer.text(&refs.files[file.0 as usize])?;
+        let name = writer.registry.string(&writer.registry.files[file.0 as usize]);
         writer.out.io_handle(IoHandleRef(id), name, file, DefinitionWriter::MPI_IO, refs.comm(comm))?;
     }
     Ok(())

@@ -99,7 +99,7 @@ impl<'a> Records<'a> {
             Action::Io(file, action) => self.file(events, time, file, action)?,
             Action::DeleteFile(name) => {
                 let name = &self.job.surveys[self.process.0].objects.file_names[name];
-                events.io_delete_file(time, DefinitionWriter::MPI_IO, self.refs.file(name))?;
+                events.io_delete_file(time, DefinitionWriter::MPI_IO, self.registry.file(name))?;
             }
             Action::Untracked(Family::Message) => self.dropped.messages += 1,
             Action::Untracked(Family::Collective) => self.dropped.collectives += 1,

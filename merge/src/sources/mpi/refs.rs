@@ -36,8 +36,8 @@ pub struct Refs {
     /// Indexed by `CommIndex`. A window, a file or a persistent collective has the reference of its parent.
     comm_refs: Vec<CommRef>,
     pub windows: Table<CommIndex>,
+    /// MPI's handles come first.
     pub handles: IndexMap<CommIndex, FileRef>,
-    pub files: Table<String>,
 }
 
 impl Refs {
@@ -51,9 +51,10 @@ impl Refs {
         let rules = kinds::rules(&job.input.hosts[0].spool.metadata);
         registry.strings.extend(rules.iter().flat_map(|kind| [&kind.name].into_iter().chain(&kind.role)).cloned());
         for process in job.locations.groups.iter().filter_map(|group| group.process) {
-            refs.files.extend(job.surveys[process.0].objects.file_names.iter().cloned());
+            registry.files.extend(job.surveys[process.0].objects.file_names.iter().cloned());
         }
-        (0..job.comms.all.len()).for_each(|at| refs.assign_comm(job, CommIndex(at)));
+        (0..job.comms.all.len()).for_each(|at| refs.assign_comm(job, registry, CommIndex(at)));
+        registry.next_handle += refs.handles.len() as u32;
         for (process, survey) in (0..).map(ProcessIndex).zip(job.surveys) {
             let synchronised = survey.objects.synchronised.iter();
             refs.groups.extend(synchronised.filter_map(|&group| job.comms.group(process, group)).cloned());
@@ -85,7 +86,7 @@ impl Refs {
             polls.into_iter().map(|functions| (functions, self.named_regions[&poll_region(functions)])).collect();
     }
 
-    fn assign_comm(&mut self, job: &Job<'_>, index: CommIndex) {
+    fn assign_comm(&mut self, job: &Job<'_>, registry: &Registry, index: CommIndex) {
         let comm = job.comms.get(index);
         let inherited = comm.parent.map_or(CommRef::NONE, |parent| self.comm(parent));
         let own = match (comm.purpose, comm.kind) {
@@ -99,7 +100,8 @@ impl Refs {
                 inherited
             }
             (Purpose::File(name), _) => {
-                self.handles.insert(index, self.file(&job.surveys[comm.representative.0.0].objects.file_names[name]));
+                self.handles
+                    .insert(index, registry.file(&job.surveys[comm.representative.0.0].objects.file_names[name]));
                 inherited
             }
             (Purpose::Schedule, _) => inherited,
@@ -121,10 +123,6 @@ impl Refs {
 
     pub fn handle(&self, comm: CommIndex) -> Option<IoHandleRef> {
         self.handles.get_index_of(&comm).map(|at| IoHandleRef(at as u32))
-    }
-
-    pub fn file(&self, name: &str) -> FileRef {
-        FileRef(find(&self.files, name).unwrap_or_default())
     }
 }
 

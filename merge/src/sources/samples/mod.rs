@@ -7,7 +7,7 @@ pub use contexts::HostStacks;
 
 use crate::{
     job::Job,
-    output::{DefinitionWriter, Interleaved, Parameter, ProcessContext, Registry, Timeline},
+    output::{DefinitionWriter, Interleaved, LockAttributes, Parameter, ProcessContext, Registry, Timeline},
     source::Source,
     summary::Summary,
     tree::{SampleStream, Thread},
@@ -16,7 +16,7 @@ use anyhow::Result;
 use contexts::Contexts;
 use rtrace_otf2::{AttributeRef, CallingContextRef, Events, ParameterRef, Type};
 use rtrace_parallel::World;
-use rtrace_probes::layout::{Activity, Sample};
+use rtrace_probes::layout::{Activity, AwaitedMutex, Sample};
 use rtrace_spool::{Event, EventBuffer, Frame, Stamped};
 use std::{
     collections::VecDeque,
@@ -32,6 +32,7 @@ pub struct Samples(Option<Defined>);
 struct Defined {
     parameters: [ParameterRef; PARAMETERS.len()],
     attribute: AttributeRef,
+    lock: LockAttributes,
     contexts: Contexts,
     /// For each host, the context of each of its stacks.
     by_stack: Vec<Vec<CallingContextRef>>,
@@ -60,6 +61,7 @@ impl Source for Samples {
             Defined {
                 parameters: PARAMETERS.map(|name| registry.add_parameter(Parameter::Number(name))),
                 attribute: registry.add_attribute("CallingContext", "The sampled call stack", Type::CALLING_CONTEXT),
+                lock: LockAttributes::define(registry),
                 contexts,
                 by_stack,
                 written: AtomicU64::new(0),
@@ -118,28 +120,32 @@ struct Series<'a> {
     defined: &'a Defined,
     context: ProcessContext<'a>,
     frames: VecDeque<Frame>,
-    /// Each has its time, its parameter, its context and its nanoseconds.
-    samples: VecDeque<(u64, ParameterRef, CallingContextRef, u32)>,
+    samples: VecDeque<Converted>,
     written: u64,
+}
+
+struct Converted {
+    time: u64,
+    parameter: ParameterRef,
+    context: CallingContextRef,
+    nanoseconds: u32,
+    mutex: AwaitedMutex,
 }
 
 impl Series<'_> {
     /// `None` for a sample in a pause, and for a damaged one.
-    fn convert(
-        &self,
-        time: u64,
-        activity: Activity::Type,
-        sample: Sample,
-    ) -> Option<(u64, ParameterRef, CallingContextRef, u32)> {
+    fn convert(&self, time: u64, activity: Activity::Type, sample: Sample, mutex: AwaitedMutex) -> Option<Converted> {
         let stacks = &self.defined.by_stack[self.context.process.host];
         let context = *stacks.get(sample.stack as usize).filter(|&&context| context != CallingContextRef::NONE)?;
         let parameter = *self.defined.parameters.get(usize::from(activity))?;
-        (time >= self.context.host.since() && self.context.is_on(time)).then_some((
-            time,
-            parameter,
-            context,
-            sample.nanoseconds,
-        ))
+        let converted = Converted { time, parameter, context, nanoseconds: sample.nanoseconds, mutex };
+        (time >= self.context.host.since() && self.context.is_on(time)).then_some(converted)
+    }
+
+    /// The number of the location whose thread has the id `tid` at `time`.
+    fn location_of(&self, tid: u32, time: u64) -> Option<usize> {
+        let is_it = |thread: &Thread| thread.tid == tid && thread.created <= time;
+        (0..self.context.group.threads.len()).rfind(|&nth| is_it(self.context.thread(nth)))
     }
 }
 
@@ -149,17 +155,22 @@ impl Interleaved for Series<'_> {
             let (Some(frame), mut events) = (self.frames.pop_front(), EventBuffer::default()) else { return Ok(None) };
             events.load(&self.context.host.spool, frame)?;
             for Stamped { time, event, .. } in events.iter() {
-                let Event::Sample { activity, sample } = event else { continue };
-                self.samples.extend(self.convert(time, activity, sample));
+                let Event::Sample { activity, sample, mutex } = event else { continue };
+                self.samples.extend(self.convert(time, activity, sample, mutex));
             }
-            self.samples.make_contiguous().sort_by_key(|&(time, ..)| time);
+            self.samples.make_contiguous().sort_by_key(|sample| sample.time);
         }
-        Ok(self.samples.front().map(|&(time, ..)| time))
+        Ok(self.samples.front().map(|sample| sample.time))
     }
 
     fn write(&mut self, events: &mut Events<'_>, time: u64) -> Result<()> {
-        let Some((_, parameter, context, nanoseconds)) = self.samples.pop_front() else { return Ok(()) };
+        let Some(Converted { parameter, context, nanoseconds, mutex, .. }) = self.samples.pop_front() else {
+            return Ok(());
+        };
         self.written += 1;
+        if mutex.address != 0 {
+            self.defined.lock.add(events, mutex.address, self.location_of(mutex.holder, time))?;
+        }
         events.context_attribute(self.defined.attribute, context)?;
         Ok(events.number_parameter(time, parameter, nanoseconds.into())?)
     }

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     helper::Site,
     patching::Probe,
-    sites::{FileProbes, PARALLEL_REGION, ProbedFunction, Registry, Sites},
+    sites::{FileProbes, PARALLEL_REGION, ProbedFunction, Registry, Sites, TASK_REGION},
 };
 use rtrace_binary::{
     Names,
@@ -32,8 +32,8 @@ pub enum Group {
     Runtime,
     /// The probes on a language's function calls, which are removed while its runtime starts up.
     RuntimeCalls,
-    /// The outlined function of an OpenMP region, by its link-time address.
-    Team(u64),
+    /// The outlined function of an OpenMP region or task, by its link-time address.
+    Outlined(u64),
     Unwinding,
     Joins,
     /// The return addresses of tail calls, which `Watches` places.
@@ -48,7 +48,7 @@ impl Group {
             Self::Functions => 0,
             Self::Runtime => 1,
             Self::RuntimeCalls => 2,
-            Self::Team(_) => 3,
+            Self::Outlined(_) => 3,
             Self::Unwinding => 4,
             Self::Joins => 5,
             Self::Returns => 6,
@@ -77,7 +77,7 @@ pub struct Code {
     pub probes: FileProbes,
     hooks: Vec<(Hook, u64)>,
     /// The outlined functions found so far, by link-time address.
-    teams: RefCell<FxHashMap<u64, Sites>>,
+    outlined: RefCell<FxHashMap<u64, Sites>>,
     targets: OnceCell<Targets>,
     uprobes_only: OnceCell<Vec<u64>>,
     expected: OnceCell<Vec<u64>>,
@@ -85,8 +85,8 @@ pub struct Code {
 
 impl Code {
     pub fn new(binary: Binary, module: u32, traits: FileTraits, probes: FileProbes, hooks: Vec<(Hook, u64)>) -> Self {
-        let (teams, targets, uprobes_only, expected) = Default::default();
-        Self { binary, copy: None, module, traits, probes, hooks, teams, targets, uprobes_only, expected }
+        let (outlined, targets, uprobes_only, expected) = Default::default();
+        Self { binary, copy: None, module, traits, probes, hooks, outlined, targets, uprobes_only, expected }
     }
 
     /// Reads the whole file the first time.
@@ -163,7 +163,7 @@ impl Code {
             Group::Set(nth) => nth < self.probes.sets.len(),
             Group::Runtime => !self.probes.runtime.sites.is_empty(),
             Group::RuntimeCalls => !self.probes.runtime.calls.is_empty(),
-            Group::Team(address) => self.teams.borrow().contains_key(&address),
+            Group::Outlined(address) => self.outlined.borrow().contains_key(&address),
             Group::Unwinding => self.hooks.iter().any(|&(hook, _)| !matches!(hook, Hook::Join | Hook::FindTable)),
             Group::Unwinder => self.hooks.iter().any(|&(hook, _)| hook == Hook::FindTable),
             Group::Returns => false,
@@ -190,20 +190,24 @@ impl Code {
     }
 
     /// Finds the sites of the outlined function at `address`. Returns whether it can be probed.
-    pub fn add_team(&self, address: u64, registry: &mut Registry<'_>) -> bool {
-        if !self.has(Group::Team(address)) {
+    pub fn add_outlined(&self, address: u64, role: Role, registry: &mut Registry<'_>) -> bool {
+        if !self.has(Group::Outlined(address)) {
             // The merge replaces the symbol with the file and the line, if they are known.
             let symbol = self.binary.with_symbols(|symbols| {
                 symbols.functions().find(|symbol| symbol.address == address).map(|symbol| Names::of(symbol.name, false))
             });
             let symbol = symbol.map_or_else(|| format!("{}+{address:#x}", self.binary.name()), |names| names.symbol);
-            let names = Names { shown: PARALLEL_REGION.into(), symbol, ..Names::default() };
-            let (id, mut sites) = (registry.add_at(&names, Role::Parallel, self.module, address), Sites::default());
+            let names = Names {
+                shown: if role == Role::Task { TASK_REGION } else { PARALLEL_REGION }.into(),
+                symbol,
+                ..Names::default()
+            };
+            let (id, mut sites) = (registry.add_at(&names, role, self.module, address), Sites::default());
             registry.flush();
-            self.binary.with(|image| sites.add_until_return_address(image, address, id));
-            self.teams.borrow_mut().insert(address, sites);
+            self.binary.with(|image| sites.add_openmp_region(image, address, id, role));
+            self.outlined.borrow_mut().insert(address, sites);
         }
-        self.teams.borrow().get(&address).is_some_and(|sites| !sites.cookies.is_empty())
+        self.outlined.borrow().get(&address).is_some_and(|sites| !sites.cookies.is_empty())
     }
 
     /// `dropped` has the functions that `--budget` has stopped tracing.
@@ -217,7 +221,7 @@ impl Code {
             Group::Runtime => return Plan { runtime: runtime.sites.clone(), ..Plan::default() },
             Group::RuntimeCalls => return Plan { runtime: runtime.calls.clone(), ..Plan::default() },
             Group::Set(nth) => sets[nth].sites.clone(),
-            Group::Team(address) => self.teams.borrow().get(&address).cloned().unwrap_or_default(),
+            Group::Outlined(address) => self.outlined.borrow().get(&address).cloned().unwrap_or_default(),
             Group::Unwinding => self.binary.with(|image| hooks::unwind_sites(image, &self.hooks)),
             Group::Joins => self.binary.with(|image| hooks::join_sites(image, &self.hooks)),
             Group::Returns | Group::Unwinder => Sites::default(),

@@ -75,7 +75,7 @@ impl<'a> FunctionLinks<'a> {
         else {
             return Ok(());
         };
-        let inherited = sets.iter().filter(|set| !matches!(set.group, Group::Joins | Group::Team(_)));
+        let inherited = sets.iter().filter(|set| !matches!(set.group, Group::Joins | Group::Outlined(_)));
         let inherited: Vec<_> = inherited.map(|set| (set.code.clone(), set.group)).collect();
         self.owners.insert(Scope::Process(child), Owner { sets: vec![], forbids_return_probes, uses_copy });
         inherited.iter().try_for_each(|(code, group)| self.link(Scope::Process(child), code, *group))

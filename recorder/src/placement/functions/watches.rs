@@ -99,7 +99,7 @@ impl<'a> Watches<'a> {
     }
 
     /// Notes the address of an outlined function. Returns false if it is known already.
-    pub fn watch_team(&mut self, pid: Pid, address: u64) -> bool {
+    pub fn watch_outlined(&mut self, pid: Pid, address: u64) -> bool {
         let is_new = self.process(pid).addresses.insert(address);
         if is_new {
             self.context.set_watch(pid, address, Some(true));

@@ -44,6 +44,9 @@ pub struct RootCause {
     /// The code is an MPI call, whose time other threads could not share.
     #[serde(skip)]
     pub is_mpi: bool,
+    /// Most of the waiting is for a lock that the thread holds.
+    #[serde(skip)]
+    pub is_lock: bool,
     /// The same for all root causes with the same code.
     #[serde(skip)]
     pub code: Code,

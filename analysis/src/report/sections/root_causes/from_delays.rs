@@ -9,7 +9,7 @@ use crate::{
     analysis::Analysis,
     delays::{Cost, Delay},
     report::Place,
-    trace::{NONE, RegionKind, Role, Trace},
+    trace::{NONE, Role, Trace},
     units::{ratio, seconds},
     waits::Kind,
 };
@@ -35,8 +35,12 @@ fn total<'a>(parts: impl IntoIterator<Item = &'a Part>) -> f64 {
 
 pub fn find(analysis: &Analysis) -> Vec<RootCause> {
     let Analysis { trace, workers, activities, .. } = analysis;
-    let threads: usize = workers.iter().map(|worker| worker.width).sum();
-    let selected: usize = analysis.selected_workers().map(|worker| worker.width).sum();
+    // Without ranks and teams, the work is shared by the threads that exchange messages or locks.
+    let others =
+        || trace.all().filter(|&(at, _)| workers.is_empty() && analysis.waits.by_location[at as usize].takes_part);
+    let threads = workers.iter().map(|worker| worker.width).sum::<usize>() + others().count();
+    let selected = analysis.selected_workers().map(|worker| worker.width).sum::<usize>()
+        + others().filter(|&(at, _)| trace.is_selected(at)).count();
     let min_seconds = MIN_SHARE * seconds(trace.end - trace.start) * selected as f64;
     let mut by_code = by_code(analysis);
     // An activity's time is known only as a whole, so what the samples leave of it is divided as its costs are.
@@ -46,7 +50,8 @@ pub fn find(analysis: &Analysis) -> Vec<RootCause> {
     let work = WorkTimes::measure(analysis, &by_code.keys().copied().collect::<Vec<_>>());
     let mut all = vec![];
     for (&code, parts) in &by_code {
-        let is_serial = 2.0 * total(parts.iter().filter(|part| part.delay.kind == Kind::IdleThread)) > total(parts);
+        let is_mostly = |kind| 2.0 * total(parts.iter().filter(|part| part.delay.kind == kind)) > total(parts);
+        let (is_serial, is_lock) = (is_mostly(Kind::IdleThread), is_mostly(Kind::ThreadLock));
         let share = if code.node == NONE { ratio(total(parts), by_activity[&code.activity]) } else { 1.0 };
         let sum: f64 = work.by_location.iter().filter_map(|own| own.get(&code)).sum();
         // Threads that the program starts itself share a function too, but nearly every thread has untraced time.
@@ -57,13 +62,17 @@ pub fn find(analysis: &Analysis) -> Vec<RootCause> {
             let path = path_of(trace, activities, location, code.activity);
             let is_in_team = trace.paths.outwards(path).any(|outer| trace.region(outer).role == Role::Parallel);
             let described = describe(analysis, code, path, own);
-            let sharers =
-                if is_serial && !described.is_mpi || is_in_team { threads } else { workers.len().max(users) } as f64;
+            let sharers = if is_serial && !described.is_mpi || is_in_team || workers.is_empty() {
+                threads
+            } else {
+                workers.len().max(users)
+            } as f64;
             let time = work.by_location[location as usize].get(&code).copied().unwrap_or(0.0);
             all.push(RootCause {
                 extra_seconds: share * (time - ratio(sum - time, sharers - 1.0)).max(0.0),
                 gain_seconds: share * (work.on_critical_path[&code] - ratio(sum, sharers)).max(0.0),
                 is_serial,
+                is_lock,
                 ..described
             });
         }
@@ -132,7 +141,7 @@ fn describe(Analysis { trace, tree, .. }: &Analysis, code: Code, path: u32, part
         cause.mostly_in.take_if(|name| *name == region.name);
         cause.call_path = trace.names(path);
         cause.source = region.file.as_ref().map(|file| format!("{file}:{}", region.line));
-        cause.is_mpi = region.kind == RegionKind::Mpi;
+        cause.is_mpi = region.kind.communicates();
     }
     let worst = parts.iter().map(|part| part.cost.worst).max_by(|one, other| one.0.total_cmp(&other.0));
     RootCause {

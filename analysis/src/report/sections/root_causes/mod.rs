@@ -12,10 +12,14 @@ use crate::{
     sampled::{Pool, Work},
     units::longest_first,
 };
+use rustc_hash::FxHashSet;
 
 pub fn compute(analysis: &Analysis, work: &Work, pools: &[Pool]) -> Vec<RootCause> {
     let mut all = from_delays::find(analysis);
-    all.extend(pools.iter().flat_map(|pool| from_pools::find(analysis, work, pool)));
+    // Where the messages show a worker's delay exactly, the samples' estimate of it is not needed.
+    let exact: FxHashSet<_> = all.iter().map(|cause| (cause.rank, cause.thread, cause.code.node)).collect();
+    let sampled = pools.iter().flat_map(|pool| from_pools::find(analysis, work, pool));
+    all.extend(sampled.filter(|cause| !exact.contains(&(cause.rank, cause.thread, cause.code.node))));
     all.retain(|cause| cause.seconds > 0.0);
     longest_first(&mut all, |cause| cause.seconds);
     all

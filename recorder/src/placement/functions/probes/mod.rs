@@ -24,7 +24,7 @@ use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use rtrace_binary::elf::FileId;
 use rtrace_daemon::protocol::Setting;
-use rtrace_spool::Metadata;
+use rtrace_spool::{Metadata, Role};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{fs::File, rc::Rc};
 use tracing::info;
@@ -201,16 +201,16 @@ impl<'a> FunctionProbes<'a> {
         self.watches.unwatch_return(pid, address, &mut self.files)
     }
 
-    /// An OpenMP team is going to run the outlined function at `address`.
-    pub fn probe_team(&mut self, pid: Pid, address: u64) -> Result<()> {
-        if !self.watches.watch_team(pid, address) {
+    /// An OpenMP team or task is going to run the outlined function at `address`.
+    pub fn probe_outlined(&mut self, pid: Pid, address: u64, role: Role) -> Result<()> {
+        if !self.watches.watch_outlined(pid, address) {
             return Ok(());
         }
         let found = self.watches.locate(pid, address, &mut self.files);
-        let found = found.filter(|(code, linked)| code.add_team(*linked, &mut self.files.registry));
+        let found = found.filter(|(code, linked)| code.add_outlined(*linked, role, &mut self.files.registry));
         let (code, linked) = found.context("the code of an OpenMP region cannot be probed")?;
         self.watches.watch_library(pid, &code, address.wrapping_sub(linked));
-        self.links.link(Scope::Process(pid), &code, Group::Team(linked))
+        self.links.link(Scope::Process(pid), &code, Group::Outlined(linked))
     }
 
     /// Gives a forked child the probes that its parent has.

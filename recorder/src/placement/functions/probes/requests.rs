@@ -11,6 +11,7 @@ use crate::{helper::Scope, options::Probes, patching::Mode, process::Mapping};
 use anyhow::{Result, ensure};
 use nix::unistd::Pid;
 use rtrace_probes::layout::{Answer, Files, NO_AREA, Purpose, RecorderReply, RecorderRequest};
+use rtrace_spool::Role;
 use std::{ffi::CStr, fs::File, rc::Rc};
 
 const DONE: RecorderReply = RecorderReply { answer: Answer::DONE, address: 0 };
@@ -166,7 +167,8 @@ impl FunctionProbes<'_> {
         self.patches.borrow_mut().mode = if request.purpose == Purpose::DROPPED { Mode::Existing } else { Mode::All };
         match request.purpose {
             Purpose::RETURNS if !self.watches.keep_return(pid, address, &mut self.files) => return Ok(FAILED),
-            Purpose::FORKS => self.probe_team(pid, address)?,
+            Purpose::FORKS => self.probe_outlined(pid, address, Role::Parallel)?,
+            Purpose::CREATES_TASK => self.probe_outlined(pid, address, Role::Task)?,
             // With eBPF, `drop_functions` has removed the hooks in all processes.
             Purpose::DROPPED if !self.context.has_ebpf() => {
                 let found = self.watches.locate(pid, address, &mut self.files);
