@@ -103,8 +103,9 @@ fn test(project: &Project, conda: bool, [seeds, kills]: [u32; 2], names: &[Strin
     packages::install(project, &[packages::BUILD])?;
     // Installing is mostly waiting for the network and the disk, so the build runs at the same time.
     let build = std::thread::spawn(|| Project::open()?.build());
-    let installed =
-        packages::install(project, &[packages::DEMO, packages::TEST]).and_then(|()| packages::install_wheels(project));
+    let installed = packages::install(project, &[packages::DEMO, packages::TEST])
+        .and_then(|()| packages::install_wheels(project))
+        .and_then(|()| packages::unpack_starpu(project));
     build.join().ok().context("the build has crashed")?.and(installed)?;
     let mut runner: Vec<String> = project.sudo.iter().map(ToString::to_string).collect();
     runner.extend(["env".into(), format!("RTRACE_TEST_SEEDS={seeds}"), format!("RTRACE_TEST_KILLS={kills}")]);

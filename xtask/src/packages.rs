@@ -3,7 +3,7 @@
 use crate::project::Project;
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
-use xshell::cmd;
+use xshell::{Shell, cmd};
 
 pub const BUILD: &[&str] = &["clang", "libclang-dev", "libbpf-dev", "pkg-config", "libotf2-trace-dev"];
 /// The merge's replay tests read their archives with `otf2-print`.
@@ -88,6 +88,57 @@ pub fn install(project: &Project, lists: &[&[&str]]) -> Result<()> {
         apt().args(["install", "--no-install-recommends"]).args(missing).run()?;
     }
     Ok(())
+}
+
+/// A release moves from the first to the second when its support ends.
+const MIRRORS: [&str; 2] = ["http://deb.debian.org/debian", "http://archive.debian.org/debian"];
+const KEYS: &str = "/usr/share/keyrings/debian-archive-keyring.gpg,/usr/share/keyrings/debian-archive-removed-keys.gpg";
+
+/// Fetches a release's package lists into `folder`, and returns the options with which apt uses those alone.
+pub fn use_suite(shell: &Shell, folder: &Path, suite: &str) -> Result<Vec<String>> {
+    shell.create_dir(folder.join("lists/partial"))?;
+    let places = [("Etc::SourceList", "sources.list"), ("State::Lists", "lists"), ("Cache", "cache")];
+    let places = places.map(|(option, name)| format!("Dir::{option}={}", folder.join(name).display()));
+    let others = ["Dir::Etc::SourceParts=-", "Acquire::Retries=3", "APT::Sandbox::User=root"].map(String::from);
+    let options: Vec<_> = places.into_iter().chain(others).map(|option| format!("--option={option}")).collect();
+    let has_suite = |mirror: &&str| {
+        let source = format!("deb [arch=amd64 target=Packages signed-by={KEYS}] {mirror} {suite} main\n");
+        shell.write_file(folder.join("sources.list"), source).is_ok()
+            && cmd!(shell, "apt-get --quiet --error-on=any update").args(&options).quiet().run().is_ok()
+    };
+    MIRRORS.into_iter().find(has_suite).with_context(|| format!("cannot fetch the package lists of Debian {suite}"))?;
+    Ok(options)
+}
+
+/// StarPU 1.4 from Debian 13, with the libraries that Debian 12's StarPU does not bring, or brings too old.
+const STARPU_1_4: &[&str] = &[
+    "libstarpu-1.4-6",
+    "libstarpumpi-1.4-3t64",
+    "libstarpu-dev",
+    "starpu-examples",
+    "libc6",
+    "libfxt2t64",
+    "libpapi7.1t64",
+    "libpapi-dev",
+    "libpfm4",
+];
+
+/// Unpacks StarPU 1.4 in `target/starpu-1.4`, unless it is there already. The system's packages stay as they are.
+pub fn unpack_starpu(project: &Project) -> Result<()> {
+    let (shell, folder) = (&project.shell, project.target.join("starpu-1.4"));
+    if shell.read_file(folder.join("list")).ok() == Some(STARPU_1_4.join(" ")) {
+        return Ok(());
+    }
+    shell.remove_path(&folder)?;
+    let scratch = tempfile::tempdir_in(shell.create_dir(&project.target)?)?;
+    let options = use_suite(shell, scratch.path(), "trixie")?;
+    let _there = shell.push_dir(shell.create_dir(scratch.path().join("download"))?);
+    let packages = STARPU_1_4.iter().map(|package| format!("{package}/trixie"));
+    cmd!(shell, "apt-get --quiet {options...} download {packages...}").quiet().run()?;
+    for package in shell.read_dir(".")? {
+        cmd!(shell, "dpkg-deb --extract {package} {folder}").quiet().run()?;
+    }
+    Ok(shell.write_file(folder.join("list"), STARPU_1_4.join(" "))?)
 }
 
 /// Packages from PyPI, for Debian's Python. The tests need none of their dependencies.

@@ -10,9 +10,6 @@ const PACKAGES: &[&str] =
 /// The kernel modules that mount this machine's files, and a disk image with quotas.
 const MODULES: &str = "drivers/virtio net/9p fs/9p fs/fscache fs/netfs fs/overlayfs \
     drivers/block/loop.ko fs/ext4 fs/jbd2 fs/mbcache.ko fs/quota lib/crc16.ko crypto/crc32c_generic.ko";
-/// A release moves from the first to the second when its support ends.
-const MIRRORS: [&str; 2] = ["http://deb.debian.org/debian", "http://archive.debian.org/debian"];
-const KEYS: &str = "/usr/share/keyrings/debian-archive-keyring.gpg,/usr/share/keyrings/debian-archive-removed-keys.gpg";
 const MACHINE: &str = "-smp 2 -m 4G -nic none -display none -no-reboot";
 const KVM: &str = "-accel kvm -cpu host";
 /// With a thread for each processor, the guest locks up under QEMU 7.2.
@@ -38,27 +35,11 @@ cp /bin/busybox /tests /root
 exec switch_root /root /bin/sh -c 'uname -r; sh /tests; /busybox poweroff -f'
 "#;
 
-/// Fetches a release's package lists into `folder`, and returns the options with which apt uses those alone.
-fn use_suite(shell: &Shell, folder: &Path, suite: &str) -> Result<Vec<String>> {
-    shell.create_dir(folder.join("lists/partial"))?;
-    let places = [("Etc::SourceList", "sources.list"), ("State::Lists", "lists"), ("Cache", "cache")];
-    let places = places.map(|(option, name)| format!("Dir::{option}={}", folder.join(name).display()));
-    let others = ["Dir::Etc::SourceParts=-", "Acquire::Retries=3", "APT::Sandbox::User=root"].map(String::from);
-    let options: Vec<_> = places.into_iter().chain(others).map(|option| format!("--option={option}")).collect();
-    let has_suite = |mirror: &&str| {
-        let source = format!("deb [arch=amd64 target=Packages signed-by={KEYS}] {mirror} {suite} main\n");
-        shell.write_file(folder.join("sources.list"), source).is_ok()
-            && cmd!(shell, "apt-get --quiet --error-on=any update").args(&options).quiet().run().is_ok()
-    };
-    MIRRORS.into_iter().find(has_suite).with_context(|| format!("cannot fetch the package lists of Debian {suite}"))?;
-    Ok(options)
-}
-
 /// Returns the folder that Debian's package is unpacked in.
 fn fetch_kernel(shell: &Shell, folder: &Path, suite: Option<&str>, package: Option<&str>) -> Result<PathBuf> {
     let scratch = tempfile::tempdir_in(folder)?;
     let _there = shell.push_dir(scratch.path());
-    let options = &suite.map_or(Ok(vec![]), |suite| use_suite(shell, scratch.path(), suite))?;
+    let options = &suite.map_or(Ok(vec![]), |suite| packages::use_suite(shell, scratch.path(), suite))?;
     let stock = cmd!(shell, "apt-cache {options...} depends linux-image-amd64").ignore_status().read()?;
     let stock = stock.split_whitespace().skip(1).find(|word| word.starts_with("linux-image-"));
     let package = package.or(stock).context("apt knows no kernel; run `apt-get update`")?;
