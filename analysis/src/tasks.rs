@@ -12,6 +12,8 @@ pub struct Task {
     pub id: u64,
     pub submit_order: Option<u64>,
     pub submitted: Option<i64>,
+    /// As in `TaskRun`.
+    pub outer_iteration: Option<u64>,
     /// Indices into [`Tasks`]. Each is lower than this task's index, so the graph has no cycle.
     pub predecessors: Vec<usize>,
     pub iterations: u64,
@@ -64,6 +66,7 @@ impl Tasks {
                 id,
                 submit_order: run.submit_order,
                 submitted: run.submitted,
+                outer_iteration: run.outer_iteration,
                 predecessors,
                 iterations: run.iterations,
                 iteration_time: run.iteration_time,

@@ -47,9 +47,23 @@ fn write_csv_with(path: &Path, header: &str, add_rows: impl FnOnce(&mut Table<'_
     write().with_context(|| path.file_name().unwrap_or_default().display().to_string())
 }
 
+/// How many of the `intervals` are open, from the first start until `end`. Each step is a start, an end and a count.
+fn count_open(intervals: impl Iterator<Item = (i64, i64)>, end: i64) -> Vec<(i64, i64, i64)> {
+    let mut changes = BTreeMap::from([(end, 0)]);
+    for (time, change) in intervals.flat_map(|(start, end)| [(start, 1), (end, -1)]) {
+        *changes.entry(time).or_default() += change;
+    }
+    let mut count = 0;
+    let step = |((&start, change), &end): ((&i64, &i64), &i64)| {
+        count += change;
+        (start, end, count)
+    };
+    changes.iter().zip(changes.keys().skip(1)).map(step).collect()
+}
+
 pub fn write(survey: &Survey<'_>, folder: &Path) -> Result<Vec<String>> {
     let (trace, tasks) = (&survey.trace, &Tasks::of(&survey.trace));
-    let (_, end) =
+    let (first_start, end) =
         tasks.span().context("the archive has no tasks, and StarVZ draws nothing else; export it for Perfetto")?;
     let times =
         |start: i64, end: i64| [start - trace.origin, end - trace.origin, end - start].map(|time| time as f64 / 1e6);
@@ -95,7 +109,7 @@ pub fn write(survey: &Survey<'_>, folder: &Path) -> Result<Vec<String>> {
             0,
             "",
             "",
-            "",
+            task.outer_iteration.map_or(String::new(), |iteration| iteration.to_string()),
             ""
         ]
     };
@@ -128,20 +142,26 @@ pub fn write(survey: &Survey<'_>, folder: &Path) -> Result<Vec<String>> {
     let edges = tasks.0.iter().flat_map(|task| task.predecessors.iter().map(|&other| row![task.id, tasks.0[other].id]));
     write_csv(&folder.join("dag.csv.gz"), "JobId,Dependent", edges)?;
 
-    let variables = nodes.iter().flat_map(|(&node, workers)| {
-        let on_node = tasks.0.iter().filter(|task| trace.process(task.location) == node);
-        // A step is a time and the decrease in ready tasks at that time. The last step only closes the series.
-        let mut steps: Vec<_> =
-            on_node.flat_map(|task| [(tasks.ready_since(task), -1), (task.visit.start, 1)]).chain([(end, 2)]).collect();
-        steps.sort_unstable();
-        let mut ready = 0;
-        let rows = steps.windows(2).map(|pair| {
-            let [start, end, length] = times(pair[0].0, pair[1].0);
-            ready -= pair[0].1;
-            row!["Variable", resource(workers[0]), "Number of Ready Tasks", start, end, length, ready]
-        });
-        rows.collect::<Vec<_>>()
+    let variable = |resource: &str, name: &str, (start, end, value): (i64, i64, i64)| {
+        let [start, end, length] = times(start, end);
+        row!["Variable", resource, name, start, end, length, value]
+    };
+    let mut counts = BTreeMap::<u32, i64>::new();
+    tasks.0.iter().for_each(|task| *counts.entry(task.location).or_default() += 1);
+    // StarVZ tells nodes apart only if the workers have a variable too.
+    let of_workers = counts
+        .into_iter()
+        .map(|(worker, count)| variable(&resource(worker), "Number of Executed Tasks", (first_start, end, count)));
+    let of_schedulers = nodes.keys().flat_map(|&node| {
+        let on_node = || tasks.0.iter().filter(move |task| trace.process(task.location) == node);
+        let ready = count_open(on_node().map(|task| (tasks.ready_since(task), task.visit.start)), end);
+        let since = |task: &Task| task.submitted.unwrap_or_else(|| tasks.ready_since(task));
+        let submitted = count_open(on_node().map(|task| (since(task), task.visit.end)), end);
+        [("Number of Ready Tasks", ready), ("Number of Submitted Uncompleted Tasks", submitted)].into_iter().flat_map(
+            move |(name, steps)| steps.into_iter().map(move |step| variable(&format!("{node}_sched"), name, step)),
+        )
     });
+    let variables = of_workers.chain(of_schedulers);
     write_csv(&folder.join("paje.variable.csv.gz"), "Nature,ResourceId,Type,Start,End,Duration,Value", variables)?;
     survey.for_each_message(|_| Ok(()))
 }

@@ -71,11 +71,26 @@ fn starvz_has_the_states_the_graph_and_the_number_of_ready_tasks() {
     assert!(
         starvz_rows(&archive, "paje.worker_state.csv.gz")[1].starts_with("State,0_CPU1,Worker State,10,50,40,0,right,")
     );
-    // Start, end, length and value. Task 2 is ready from 10 to 50, and task 4 from 70 to 80.
-    let rows = starvz_rows(&archive, "paje.variable.csv.gz");
-    let steps = rows.iter().map(|row| row.split(',').skip(3).collect::<Vec<_>>());
-    let lasting: Vec<_> = steps.filter(|step| step[2] != "0").map(|step| step.join(" ")).collect();
-    assert_eq!(lasting, ["0 10 10 0", "10 50 40 1", "50 70 20 0", "70 80 10 1", "80 100 20 0"]);
+    // Task 2 is ready from 10 to 50, and task 4 from 70 to 80.
+    let ready = ["0 10 10 0", "10 50 40 1", "50 70 20 0", "70 80 10 1", "80 100 20 0"];
+    assert_eq!(starvz_steps(&archive, "0_sched,Number of Ready Tasks"), ready);
+}
+
+/// The start, end, length and value of each step of a resource's variable.
+fn starvz_steps(archive: &Written, variable: &str) -> Vec<String> {
+    let (rows, prefix) = (starvz_rows(archive, "paje.variable.csv.gz"), format!("Variable,{variable},"));
+    rows.iter().filter_map(|row| Some(row.strip_prefix(&prefix)?.replace(',', " "))).collect()
+}
+
+#[test]
+fn starvz_counts_the_tasks_of_each_node() {
+    let archive =
+        write([rank().task(1, "a", 0..20, &[]).task(2, "b", 30..40, &[1]), rank().task(3, "c", 50..60, &[2])]);
+    let steps = |variable| starvz_steps(&archive, variable);
+    // These tasks have no time of submission, so they count from when they are ready.
+    assert_eq!(steps("0_sched,Number of Submitted Uncompleted Tasks"), ["0 20 20 1", "20 40 20 1", "40 60 20 0"]);
+    assert_eq!(steps("1_sched,Number of Ready Tasks"), ["40 50 10 1", "50 60 10 0"]);
+    assert_eq!(steps("0_CPU0,Number of Executed Tasks"), ["0 60 60 2"]);
 }
 
 #[test]
