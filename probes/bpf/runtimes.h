@@ -45,8 +45,14 @@ static __always_inline void run_action(struct thread *thread, struct registers *
         case ACTION_STARPU_END:
             starpu_run(thread, ACT_LEAVE, arguments[1], 0, 0);
             break;
-        case ACTION_STARPU_ACCESS:
-            starpu_access(thread, arguments, first);
+        case ACTION_STARPU_1_3_ACCESS:
+            starpu_access(thread, arguments, sp, 0, first, second);
+            break;
+        case ACTION_STARPU_1_4_ACCESS:
+            starpu_access(thread, arguments, sp, 1, first, second);
+            break;
+        case ACTION_STARPU_TRANSFER:
+            starpu_transfer(thread, arguments, sp);
             break;
         case ACTION_STARPU_TAG:
             write_relation(thread, RELATION_TAGGED,

@@ -380,6 +380,13 @@ enum relation : uint16_t {
     RELATION_AFTER_TAGS,
     RELATION_FORGET_TAG,
     RELATION_FORGET_DATA,
+    /// The runtime is to send the data's current value to another process. The words are the data, the peer's rank, the
+    /// runtime's own tag, the communicator's handle, and whether the transfer is ordered with the accesses to the data.
+    RELATION_SEND,
+    RELATION_RECEIVE,
+    /// The subject is the number of the iteration that submits the next tasks. Iterations can nest.
+    RELATION_BEGIN_ITERATION,
+    RELATION_END_ITERATION,
 };
 
 /// Consecutive accesses of the same kind do not wait for each other, unless they are exclusive.

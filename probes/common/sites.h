@@ -89,11 +89,14 @@ enum action : uint8_t {
     /// The operands are a `runtime` and a `part`.
     ACTION_BEGIN_PART,
     ACTION_END_PART,
-    /// The operands are the offsets of the model and the name in a codelet.
+    /// Each operand is two offsets of STARPU_OFFSET_BITS, the low one first: those of the codelet in a task and of the
+    /// name in a codelet, and those of the model in a codelet and of the symbol in a model.
     ACTION_STARPU_START,
     ACTION_STARPU_END,
-    /// The operand is the offset of the sequential consistency flag in a data handle.
-    ACTION_STARPU_ACCESS,
+    /// The operands are the offset of the sequential consistency flag in a data handle, and the mask of its bits.
+    ACTION_STARPU_1_3_ACCESS,
+    ACTION_STARPU_1_4_ACCESS,
+    ACTION_STARPU_TRANSFER,
     ACTION_STARPU_TAG,
     ACTION_STARPU_TAG_LIST,
     /// The operand is a `relation`. Its subject is the first argument. For RELATE_ARRAY, the next two are a length and
@@ -107,6 +110,7 @@ enum action : uint8_t {
 };
 
 #define OPERAND_BITS 28
+#define STARPU_OFFSET_BITS 13
 
 /// A length in an annotation that is this large means that the name ends in a NUL.
 #define MAX_NAME_LENGTH (1 << 24)

@@ -1,6 +1,10 @@
 // StarPU tasks with every kind of dependency. Each task's name says which tasks it waits for.
 #include <starpu.h>
 
+#if STARPU_MINOR_VERSION == 3
+#define STARPU_NOFOOTPRINT 0
+#endif
+
 static void idle(void *buffers[], void *argument) {}
 
 static struct starpu_codelet codelet = {.cpu_funcs = {idle}, .nbuffers = STARPU_VARIABLE_NBUFFERS};
@@ -13,6 +17,41 @@ static struct starpu_task *make(const char *name, starpu_data_handle_t data, enu
 }
 
 static struct starpu_task *submit(struct starpu_task *task) { return starpu_task_submit(task) ? NULL : task; }
+
+static void release(void *data) { starpu_data_release(data); }
+
+/// Flags that change nothing, an asynchronous acquisition, and names that are not the task's own.
+static void use_flags(void) {
+    static struct starpu_perfmodel model = {.type = STARPU_HISTORY_BASED, .symbol = "n<kl"};
+    static struct starpu_codelet with_model = {.cpu_funcs = {idle}, .nbuffers = STARPU_VARIABLE_NBUFFERS,
+                                               .model = &model, .name = "hidden by the model"};
+    static struct starpu_codelet with_name = {.cpu_funcs = {idle}, .nbuffers = STARPU_VARIABLE_NBUFFERS, .name = "o<n"};
+    static unsigned char no[] = {0}, yes[] = {1};
+    int value = 0;
+    starpu_data_handle_t data;
+    starpu_variable_data_register(&data, STARPU_MAIN_RAM, (uintptr_t)&value, sizeof value);
+    starpu_iteration_push(7);
+    submit(make("j<", data, STARPU_W));
+    starpu_iteration_push(8);
+    submit(make("k<j", data, STARPU_R | STARPU_NOFOOTPRINT));
+    starpu_iteration_pop();
+    submit(make("l<j", data, STARPU_R | STARPU_LOCALITY));
+    starpu_iteration_pop();
+    struct starpu_task *m = make("m<", data, STARPU_RW), *n = make(NULL, data, STARPU_RW);
+    struct starpu_task *o = make(NULL, data, STARPU_R), *p = make("p<", data, STARPU_RW);
+    m->handles_sequential_consistency = no, n->cl = &with_model, o->cl = &with_name;
+    p->handles_sequential_consistency = yes;
+    submit(m);
+    // With nothing left to wait for, 1.4 destroys the acquisition's first task without submitting it.
+    starpu_task_wait_for_all();
+    starpu_data_acquire_cb(data, STARPU_RW, release, data);
+    submit(n), submit(o);
+    starpu_task_wait_for_all();
+    starpu_data_set_sequential_consistency_flag(data, 0);
+    submit(p);
+    starpu_task_wait_for_all();
+    starpu_data_unregister(data);
+}
 
 /// Submits many tasks, and prints the nanoseconds that one takes.
 static void measure(int tasks, starpu_data_handle_t data) {
@@ -36,6 +75,8 @@ int main(int argc, char **argv) {
     starpu_data_acquire(data, STARPU_RW);
     starpu_data_release(data);
     struct starpu_task *f = submit(make("f<de", data, STARPU_RW));
+    // If f is just ending when h names it as a dependency, StarPU 1.4 can start h before g.
+    starpu_task_wait_for_all();
     starpu_data_unregister(data);
     starpu_variable_data_register(&data, STARPU_MAIN_RAM, (uintptr_t)&value, sizeof value);
     struct starpu_task *g = submit(make("g<", data, STARPU_W));
@@ -48,5 +89,6 @@ int main(int argc, char **argv) {
     submit(h), submit(i);
     starpu_task_wait_for_all();
     starpu_data_unregister(data);
+    use_flags();
     starpu_shutdown();
 }
