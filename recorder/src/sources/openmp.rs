@@ -118,7 +118,7 @@ impl Source for OpenMp {
             let is_wrapper = has_kmp
                 && symbol.starts_with("GOMP_")
                 && !matches!(probe, Probe::Fork(..) | Probe::Region(Role::Barrier));
-            !is_wrapper && !file.excludes(name) && !(probe == Probe::Region(Role::Lock) && file.excludes(LOCK))
+            !(is_wrapper || file.excludes(name) || probe == Probe::Region(Role::Lock) && file.excludes(LOCK))
         });
         let (mut sites, mut ids, binary) = (Sites::default(), FxHashMap::default(), file.binary);
         for (_, (name, probe), address) in calls {

@@ -152,6 +152,11 @@ impl Graph {
 
     /// Records that a worker starts the task, which means that all its dependencies have finished.
     pub fn start(&mut self, time: u64, key: u64) {
+        self.start_as(time, key, key);
+    }
+
+    /// The result has the task under its time and `name`.
+    pub fn start_as(&mut self, time: u64, key: u64, name: u64) {
         let node = self.tasks.get(&key).copied();
         let mut seen = node.into_iter().collect();
         let mut nearest = self.nearest(node.map_or(vec![], |node| self.nodes[node].after.clone()), &mut seen);
@@ -168,7 +173,7 @@ impl Graph {
             self.nodes[node].run = Some(self.runs.len());
             self.nodes[node].submitted
         });
-        self.runs.push(Run { start: (time, key), submitted, predecessors, receives });
+        self.runs.push(Run { start: (time, name), submitted, predecessors, receives });
     }
 
     pub fn finish(mut self) -> ProcessTasks {

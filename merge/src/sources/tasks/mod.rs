@@ -1,9 +1,10 @@
 //! Task graphs: gives each task's region its number, its order of submission, its iteration and its predecessors. The
-//! region itself is written by `scripts`.
+//! region itself is written by `scripts` or `openmp`.
 
 mod graph;
 mod handles;
 mod iterations;
+mod openmp;
 mod transfers;
 
 use crate::{
@@ -17,8 +18,8 @@ use anyhow::Result;
 use graph::{Graph, ProcessTasks};
 use iterations::Iterations;
 use rtrace_otf2::{AttributeRef, ParameterRef, Type};
-use rtrace_probes::layout::{Act, Part, Relation, Title};
-use rtrace_spool::Event;
+use rtrace_probes::layout::{Act, Part, Relation, Step, Title};
+use rtrace_spool::{Event, Role};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use std::mem::{offset_of, take};
@@ -41,6 +42,8 @@ pub struct Survey {
     graph: Graph,
     #[serde(skip)]
     iterations: Iterations,
+    #[serde(skip)]
+    openmp: openmp::OpenMp,
     tasks: ProcessTasks,
 }
 
@@ -74,10 +77,15 @@ impl Source for Tasks {
             survey.relate(context.thread, time, *relation, &words.to_vec());
         } else if let Some(key) = started_task(event) {
             survey.graph.start(time, key);
+        } else if let Event::OpenMp { call, record } = event {
+            survey.openmp.record(&mut survey.graph, context.thread, *call, record.get(), time);
+        } else if let Event::Frame { step, frame } = event {
+            survey.openmp.step(&mut survey.graph, context, *step, frame, time);
         }
     }
 
     fn end_survey(survey: &mut Survey) {
+        survey.openmp = openmp::OpenMp::default();
         survey.tasks = take(&mut survey.graph).finish();
     }
 
@@ -110,9 +118,14 @@ impl Source for Tasks {
         event: &Event<'_>,
         moment: Moment<'_>,
     ) -> Result<()> {
-        if let Some((key, predecessor)) = started_task(event).zip(self.predecessor) {
-            self.describe(timeline, (moment.time, key), predecessor);
-        }
+        let Some(predecessor) = self.predecessor else { return Ok(()) };
+        let key = match event {
+            Event::Frame { step: Step::ENTERED, frame } => {
+                (timeline.context.host.functions.get(frame.function()).role == Role::Task).then_some(frame.place)
+            }
+            _ => started_task(event),
+        };
+        key.into_iter().for_each(|key| self.describe(timeline, (moment.time, key), predecessor));
         Ok(())
     }
 
