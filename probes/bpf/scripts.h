@@ -46,7 +46,19 @@ __noinline int write_region(struct thread *thread, enum act act, struct region *
         if (region->scope == SCOPE_BASE) __builtin_memcpy(text, "base", 4);
         __u64 length = region->scope == SCOPE_BASE ? 4 : read_text(text, region->scope);
         if (length) text[length] = text[length + 1] = ':', length += 2;
-        bytes = TITLE_TEXT_OFFSET + length + read_text(text + length, region->name) + 2;
+        length += read_text(text + length, region->name);
+        for (int nth = 0; nth < MAX_CLASSES && region->classes[nth]; nth++) {
+            hide_value(length);
+            if (length >= CLASSES_END) break;
+            text[length] = ',';
+            length += 1 + read_text(text + length + 1, region->classes[nth]);
+        }
+        hide_value(length);
+        if (region->classes[0] && length < NAME_PART_BYTES + CLASSES_END) {
+            __builtin_memcpy(text + length, METHOD_SUFFIX, sizeof METHOD_SUFFIX);
+            length += sizeof METHOD_SUFFIX - 1;
+        }
+        bytes = TITLE_TEXT_OFFSET + length + 2;
     }
     commit_record(thread, script, KIND_SCRIPT, bytes)->detail = act;
     thread->tally.unwritten_events++;

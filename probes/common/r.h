@@ -169,7 +169,8 @@ __noinline int r_name_by_slots(struct region *region, __u64 attributes) {
     __u64 generic = r_string(slots.generic, 0), class = r_string(slots.signature, 0);
     __u64 name = r_string(slots.name, 0), owner = r_string(slots.owner, 0);
     if (generic && class) {
-        region->scope = generic, region->name = class;
+        region->name = generic;
+        for (int nth = 0; nth < MAX_CLASSES; nth++) region->classes[nth] = r_string(slots.signature, nth);
     } else if (generic && slots.fallback) {
         region->name = generic;
         // R calls such a generic only when it finds no method in its cache, so its calls are not the program's.

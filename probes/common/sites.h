@@ -121,11 +121,16 @@ enum action : uint8_t {
 #define NAME_PART_BYTES 112
 /// A value for `region.scope` that means "base". R keeps no such string near the namespace of `base`.
 #define SCOPE_BASE 1
+#define MAX_CLASSES 4
+#define METHOD_SUFFIX "-method"
+/// A class is added only to a name that is shorter than this, so that the whole is no longer than two parts.
+#define CLASSES_END (NAME_PART_BYTES - sizeof METHOD_SUFFIX)
 
 /// A region of a runtime. `scope` and `name` are addresses of strings in the job's memory, or 0. If both are given,
-/// `::` joins them.
+/// `::` joins them. An S4 method has the addresses of its `classes` too, and is named `name,class,class-method`.
 struct region {
     struct script script;
     __u64 scope, name;
     __u32 part, reserved;
+    __u64 classes[MAX_CLASSES];
 };

@@ -127,9 +127,16 @@ static int write_region(struct thread *thread, enum act act, const struct region
     if (act == ACT_ENTER) {
         *(struct title *)end = (struct title){.part = region->part};
         end += sizeof(struct title);
+        const char *text = end;
         __u64 length = copy_text(end, region->scope == SCOPE_BASE ? "base" : (char *)region->scope, NAME_PART_BYTES - 1);
         if (length) end[length] = end[length + 1] = ':', end += length + 2;
         end += copy_text(end, (char *)region->name, NAME_PART_BYTES - 1);
+        for (int nth = 0; nth < MAX_CLASSES && region->classes[nth] && (__u64)(end - text) < CLASSES_END; nth++) {
+            *end++ = ',';
+            end += copy_text(end, (char *)region->classes[nth], NAME_PART_BYTES - 1);
+        }
+        if (region->classes[0] && (__u64)(end - text) < NAME_PART_BYTES + CLASSES_END)
+            end += copy_text(end, METHOD_SUFFIX, sizeof METHOD_SUFFIX);
         // The name's NUL, an empty source file, and padding.
         end = (char *)put(put((__u8 *)end, 0), 0) - 14;
     }

@@ -96,7 +96,7 @@ impl R {
         match dispatch_of(reader, closure)? {
             Dispatch::None => {}
             Dispatch::BuiltIn => return Some(None),
-            Dispatch::Generic(name) => return Some(Some(describe(&package, &name, &package))),
+            Dispatch::Named(name) => return Some(Some(describe(&package, &name, &package))),
             Dispatch::Method { scope, name } => return Some(Some(describe(&scope, &name, &package))),
         }
         let mut name = name_in(reader, call.first)?;

@@ -5,17 +5,17 @@ use super::objects::{BUILTIN, CLOSURE, Node, PAIR, SPECIAL, SYMBOL, element, str
 use crate::memory::Reader;
 
 const MAX_SLOTS: usize = 12;
+const MAX_CLASSES: u64 = 4;
 
 pub enum Dispatch {
     /// The function is neither an S4 generic nor a method.
     None,
-    Generic(String),
+    /// An S4 generic or method.
+    Named(String),
     /// The generic of a function such as `+` or `unlist`. R calls it only when it finds no method in its cache.
     BuiltIn,
-    Method {
-        scope: String,
-        name: String,
-    },
+    /// A method of a reference class.
+    Method { scope: String, name: String },
 }
 
 pub fn dispatch_of(reader: &mut Reader<'_>, closure: Node) -> Option<Dispatch> {
@@ -25,9 +25,13 @@ pub fn dispatch_of(reader: &mut Reader<'_>, closure: Node) -> Option<Dispatch> {
     let slots = Slots::read(reader, closure)?;
     let texts = ["generic", "defined", "name", "refClassName"].map(|slot| element(reader, slots.get(slot)?, 0));
     Some(match (texts, slots.get("default")) {
-        ([Some(scope), Some(name), ..], _) => Dispatch::Method { scope, name },
+        ([Some(generic), Some(_), ..], _) => {
+            let signature = slots.get("defined")?;
+            let classes: Vec<_> = (0..MAX_CLASSES).map_while(|nth| element(reader, signature, nth)).collect();
+            Dispatch::Named(format!("{generic},{}-method", classes.join(",")))
+        }
         ([Some(_), ..], Some(default)) if is_built_in(reader, default)? => Dispatch::BuiltIn,
-        ([Some(generic), ..], Some(_)) => Dispatch::Generic(generic),
+        ([Some(generic), ..], Some(_)) => Dispatch::Named(generic),
         ([.., Some(name), Some(scope)], _) => Dispatch::Method { scope, name },
         _ => Dispatch::None,
     })

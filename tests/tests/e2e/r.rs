@@ -29,10 +29,11 @@ fn calls_nest_through_errors_exits_and_methods() {
 #[test]
 fn a_generic_counts_once_and_its_methods_have_their_own_names() {
     for scene in Scene::tiers() {
-        let options = "-x 'garbage*' -f main -f '{leaf,+,length}' -f 'area*' -f 'fits*' -f 'Arith*' -f 'length::*' \
-                       -f 'unlist::*' -f pay";
-        let round = "main[area[area::Square[area::Shape[leaf]]] area[area::Shape[leaf]] fits[fits::Square[leaf]] \
-                     fits[fits::ANY[leaf]] Arith::Shape[leaf] length::Shape[leaf] unlist::Shape[leaf] \
+        let options = "-x 'garbage*' -f main -f '{leaf,+,length}' -f 'area*' -f 'fits*' -f 'Arith*' -f 'length,*' \
+                       -f 'unlist,*' -f pay";
+        let round = "main[area[area,Square-method[area,Shape-method[leaf]]] area[area,Shape-method[leaf]] \
+                     fits[fits,Square,Shape-method[leaf]] fits[fits,ANY,ANY-method[leaf]] \
+                     Arith,Shape,Shape-method[leaf] length,Shape-method[leaf] unlist,Shape-method[leaf] \
                      Savings::pay[Account::pay[leaf]]]";
         for rscript in interpreters() {
             let found = outline(&scene, options, &format!("{rscript} {}", program("methods.R")));
@@ -53,9 +54,9 @@ fn samples_name_methods_as_traced_calls_do() {
             .map(|call| call.map(|path| path["name"].as_str().unwrap()))
             .collect();
         let expected = [
-            ["area", "area::Square"],
-            ["area::Square", "methods::callNextMethod"],
-            ["main", "Arith::Shape"],
+            ["area", "area,Square-method"],
+            ["area,Square-method", "methods::callNextMethod"],
+            ["main", "Arith,Shape,Shape-method"],
             ["Savings::pay", "Account::pay"],
         ];
         assert!(expected.iter().all(|call| calls.contains(call)) && !calls.contains(&["area"; 2]), "{calls:?}");
