@@ -28,6 +28,8 @@ impl Tracing {
             offsets.len() <= 1,
             "one byte of each message is recorded, so all rules of --message-kind must name the same byte"
         );
+        let origins: BTreeSet<_> = message_kinds.iter().filter_map(|kind| kind.origin).collect();
+        ensure!(origins.len() <= 1, "all rules of --message-kind must name the same origin");
         let mut selection = Selection { usdt: self.usdt.clone(), keep_polls: self.keep_polls, message_kinds, ..chosen };
         if !self.profile {
             selection.add_runtimes(&self.lang);

@@ -112,10 +112,14 @@ struct positions {
 struct peek {
     /// Argument positions. A tag is never the first argument, so a `tag` of 0 means that no byte is wanted.
     __u8 tag, count;
-    __u8 offset, reserved;
+    __u8 offset;
+    /// The offset of two more bytes, or 0 for none. They are recorded from `ORIGIN_SHIFT` on, with `PEEKED_ORIGIN` set.
+    __u8 origin;
 };
 
 #define PEEKED 0x100
+#define PEEKED_ORIGIN 0x200
+#define ORIGIN_SHIFT 16
 
 struct plan {
     /// Positions of datatype arguments. The record has their sizes in place of the handles.

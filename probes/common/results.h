@@ -10,16 +10,18 @@
 #define POLL_GAP_NS 10000
 #define POLL_SPAN_NS 1000000000
 
-/// Records one byte of the outgoing message. The first datatype argument must have been replaced by its size already.
+/// Records the wanted bytes of the outgoing message. The first datatype argument must already be replaced by its size.
 __noinline int peek_at_message(struct thread *thread) {
     WITH_PLAN(thread, 0);
     WITH_CHECKED_READS;
     __u64 size = argument(thread, plan->types[0]), count = (__u32)argument(thread, plan->peek.count);
-    __u8 byte;
-    int is_read = size != UNKNOWN_SIZE && count * size > plan->peek.offset &&
-                  !read_user(&byte, sizeof byte, argument(thread, plan->at.send_buffer) + plan->peek.offset);
-    __u64 tag = (__u32)argument(thread, plan->peek.tag);
-    thread->call.arguments[plan->peek.tag & 15] = is_read ? tag | (__u64)(PEEKED | byte) << 32 : tag;
+    __u64 bytes = size == UNKNOWN_SIZE ? 0 : count * size, buffer = argument(thread, plan->at.send_buffer), peeked = 0;
+    __u8 byte, origin[2];
+    if (bytes > plan->peek.offset && !read_user(&byte, sizeof byte, buffer + plan->peek.offset)) peeked = PEEKED | byte;
+    if (plan->peek.origin && bytes >= plan->peek.origin + sizeof origin &&
+        !read_user(origin, sizeof origin, buffer + plan->peek.origin))
+        peeked |= PEEKED_ORIGIN | (__u64)(origin[0] << 8 | origin[1]) << ORIGIN_SHIFT;
+    thread->call.arguments[plan->peek.tag & 15] = (__u32)argument(thread, plan->peek.tag) | peeked << 32;
     return 0;
 }
 

@@ -338,6 +338,10 @@ pub struct MessageKind {
     pub tags: Vec<u32>,
     /// The offset of a byte in the message, and the value that it must have.
     pub byte: Option<(u8, u8)>,
+    /// The size in bytes that the message must have.
+    pub size: Option<u64>,
+    /// The offset of two bytes in the message that must hold the sender's rank, with the high byte first.
+    pub origin: Option<u8>,
     /// A message with this tag is continued by the next to the same receiver, which has no kind.
     pub chunks: Option<u32>,
     pub role: Option<String>,

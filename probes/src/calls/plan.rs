@@ -46,7 +46,7 @@ impl Peek {
     pub fn new(call: &Signature, offset: u8) -> Option<Self> {
         let (tag, count) = (call.position(Arg::SendTag)?, call.position(Arg::SendCount)?);
         let sends = call.role == Role::Message && call.mode != Mode::Persistent && call.has(Arg::Dest);
-        sends.then_some(Self { tag, count, offset, reserved: 0 })
+        sends.then_some(Self { tag, count, offset, origin: 0 })
     }
 }
 

@@ -61,11 +61,12 @@ impl Calls {
             let signature = abi.filter(|_| language == Language::C).and_then(|_| Signature::of(name));
             let mut plan = Plan::new(name, signature.as_ref(), !matcher.selection.keep_polls);
             let byte = matcher.selection.message_kinds.iter().find_map(|kind| kind.byte);
+            let origin = matcher.selection.message_kinds.iter().find_map(|kind| kind.origin).unwrap_or(0);
             plan.peek = signature
                 .as_ref()
                 .zip(byte)
                 .and_then(|(call, (offset, _))| Peek::new(call, offset))
-                .unwrap_or(plan.peek);
+                .map_or(plan.peek, |peek| Peek { origin, ..peek });
             let is_excluded = matcher.excludes_name(name, path);
             let is_kept = !is_excluded || !can_be_left_out(name, signature.as_ref(), &plan);
             if is_excluded && is_kept && !std::mem::replace(&mut self.has_refused_exclusion, true) {

@@ -5,10 +5,13 @@ use std::str::FromStr;
 
 const ROLES: [&str; 3] = ["steal", "grant", "refusal"];
 const FORM: &str = "it must be hdph, or NAME:tag=N or NAME:byteOFFSET=N with an offset below 256; more conditions, \
-                    chunks=TAG and role=steal, grant or refusal may follow, after commas";
-/// In HdpH, a message's last chunk has tag 1 and the earlier chunks have tag 2.
-const HDPH: [&str; 4] = [
-    "FISH:tag=1,tag=2,chunks=2,byte9=0,role=steal",
+                    size=BYTES, chunks=TAG and role=steal, grant or refusal may follow, after commas; \
+                    origin=OFFSET needs a byte in the same rule, and an offset from 1 to 255";
+/// In HdpH, a message's last chunk has tag 1 and the earlier chunks have tag 2. The lists of nodes that it sends at its
+/// start differ from a FISH only in size. A FISH holds the rank of its fisher, and other ranks may forward it.
+const HDPH: [&str; 5] = [
+    "FISH:tag=1,chunks=2,byte9=0,size=42,origin=16,role=steal",
+    "FORWARD:tag=1,chunks=2,byte9=0,size=42",
     "NOWORK:tag=1,tag=2,chunks=2,byte9=1,role=refusal",
     "SCHEDULE:tag=1,tag=2,chunks=2,byte9=2,role=grant",
     "PUSH:tag=1,tag=2,chunks=2,byte9=3",
@@ -33,6 +36,8 @@ fn parse(rule: &str) -> Option<MessageKind> {
     for condition in conditions.split(',') {
         match condition.split_once('=').map(|(key, value)| (key.trim(), value.trim()))? {
             ("tag", tag) => kind.tags.push(tag.parse().ok()?),
+            ("size", bytes) => kind.size = Some(bytes.parse().ok()?),
+            ("origin", offset) => kind.origin = Some(offset.parse().ok().filter(|&offset| offset > 0)?),
             ("chunks", tag) => kind.chunks = Some(tag.parse().ok()?),
             ("role", role) => kind.role = Some(ROLES.contains(&role).then_some(role)?.into()),
             (key, value) if kind.byte.is_none() => {
@@ -41,5 +46,5 @@ fn parse(rule: &str) -> Option<MessageKind> {
             _ => return None,
         }
     }
-    (kind.byte.is_some() || !kind.tags.is_empty()).then_some(kind)
+    (kind.byte.is_some() || !kind.tags.is_empty() && kind.origin.is_none()).then_some(kind)
 }

@@ -66,7 +66,11 @@ impl<'a> Records<'a> {
             expected,
             latest: None,
             hidden,
-            kinds: Kinds::new(&host.calls, kinds::rules(&job.input.hosts[0].spool.metadata)),
+            kinds: Kinds::new(
+                &host.calls,
+                kinds::rules(&job.input.hosts[0].spool.metadata),
+                &job.surveys[process.0].objects.comms,
+            ),
         }
     }
 
