@@ -63,11 +63,15 @@ __noinline int write_join(struct thread *thread) {
 static __always_inline void handle_openmp(struct thread *thread, struct registers *registers, enum openmp_call call,
                                           __u64 place) {
     struct settings *config = array_entry(&settings, 0);
-    struct openmp_hit hit = {place, stack_pointer(registers), .result = return_value(registers)};
-    copy_register_arguments(hit.arguments, registers);
-    __u64 function = task_function(call, &hit);
+    // The BPF stack has no room for it.
+    struct openmp_hit *hit = (void *)thread->scratch;
+    hit->place = place, hit->slot = stack_pointer(registers), hit->result = return_value(registers);
+    copy_register_arguments(hit->arguments, registers);
+    __u64 function = task_function(call, hit);
     if (function) request_probe(thread, function, REASON_CREATES_TASK);
-    if (config && (ends_construct(call) || !is_paused(thread, config))) write_openmp(thread, call, &hit);
+    if (!config || (!ends_construct(call) && is_paused(thread, config))) return;
+    write_deferred_records(thread);
+    write_openmp(thread, call, hit);
 }
 
 static __always_inline void handle_entry(struct thread *thread, struct registers *registers, struct site_cookie site,

@@ -13,12 +13,11 @@ struct openmp_hit {
     __u64 result;
 };
 
-__noinline int write_openmp_record(struct thread *thread, __u32 call, const struct openmp *body) {
-    if (!thread || !body) return 0;
+static __always_inline void write_openmp_record(struct thread *thread, __u32 call, __u64 place, __u64 first, __u64 second,
+                                                __u64 third) {
     struct openmp *record = begin_record(thread);
-    *record = *body;
+    record->place = place, record->words[0] = first, record->words[1] = second, record->words[2] = third;
     commit_record(thread, record, KIND_OPENMP, sizeof *record)->detail = call;
-    return 0;
 }
 
 struct dependences {
@@ -30,7 +29,8 @@ struct dependences {
 };
 
 __noinline int write_dependence(struct thread *thread, __u64 place, __u64 address, __u64 sharing) {
-    return write_openmp_record(thread, OPENMP_DEPENDENCE, &(struct openmp){place, {address, sharing}});
+    if (thread) write_openmp_record(thread, OPENMP_DEPENDENCE, place, address, sharing, 0);
+    return 0;
 }
 
 static long next_dependence(__u32 nth, struct dependences *list) {
@@ -84,13 +84,12 @@ __noinline int write_openmp(struct thread *thread, __u32 call, const struct open
     enum { GOMP_FLAGS = 6, GOMP_DEPENDENCES = 7, GOMP_HAS_DEPENDENCES = 8 };
     if (!thread || !hit) return 0;
     const __u64 *arguments = hit->arguments;
-    struct openmp record = {hit->place};
-    if (call == OPENMP_ARGUMENTS) record = (struct openmp){hit->place, {arguments[0], arguments[1], arguments[2]}};
-    if (call == OPENMP_UNSET_LOCK) record.words[0] = arguments[0];
-    if (call == OPENMP_GOMP_ALLOCATED) record.words[0] = hit->result;
-    if (call >= OPENMP_KMP_TASK) record.words[0] = arguments[2], record.words[1] = read_word(arguments[2]);
-    write_deferred_records(thread);
-    write_openmp_record(thread, call, &record);
+    __u64 first = 0, second = 0, third = 0;
+    if (call == OPENMP_ARGUMENTS) first = arguments[0], second = arguments[1], third = arguments[2];
+    if (call == OPENMP_UNSET_LOCK) first = arguments[0];
+    if (call == OPENMP_GOMP_ALLOCATED) first = hit->result;
+    if (call >= OPENMP_KMP_TASK) first = arguments[2], second = read_word(arguments[2]);
+    write_openmp_record(thread, call, hit->place, first, second, third);
 
     struct dependences list = {thread, hit->place, .is_kmp = call != OPENMP_GOMP_TASK};
     __u32 count = 0;

@@ -3,16 +3,16 @@
 #pragma once
 #include "records.h"
 
-/// GOMP is libgomp's interface, and KMP that of LLVM's and Intel's runtimes. A record's words are the call's first three
-/// arguments, unless it says otherwise.
+/// GOMP is libgomp's interface, and KMP that of LLVM's and Intel's runtimes. Words that are not mentioned are 0.
 enum openmp_call : uint16_t {
-    /// The arguments of the function that the next FRAME record enters.
+    /// The first three arguments of the function that the next FRAME record enters.
     OPENMP_ARGUMENTS,
     /// A worksharing loop.
     OPENMP_LOOP_BEGIN,
     OPENMP_LOOP_END,
     /// The end of a critical or an ordered section.
     OPENMP_BLOCK_END,
+    /// The first word is the lock.
     OPENMP_UNSET_LOCK,
     /// The words are an address and a `sharing`. It belongs to the task that the thread is creating.
     OPENMP_DEPENDENCE,

@@ -96,6 +96,7 @@ static __attribute__((noinline)) void handle_openmp(struct thread *thread, const
     if (function) watch_address(function, PURPOSE_CREATES_TASK);
     if ((!ends_construct(call) && is_paused(thread)) || !(thread = claim_buffer(thread))) return;
     thread->now = read_clock(&thread->clock), thread->tally.traps++;
+    write_deferred_records(thread);
     write_openmp(thread, call, &hit);
     end_update(thread);
 }
