@@ -24,14 +24,9 @@ struct dependences {
     struct thread *thread;
     __u64 place, first;
     /// For libgomp: where each kind of entry ends. Those after the reads are `omp_depend_t` objects.
-    __u64 writes_end, commutes_end, reads_end;
-    __u64 is_kmp;
+    __u32 writes_end, commutes_end, reads_end;
+    __u32 is_kmp;
 };
-
-__noinline int write_dependence(struct thread *thread, __u64 place, __u64 address, __u64 sharing) {
-    if (thread) write_openmp_record(thread, OPENMP_DEPENDENCE, place, address, sharing, 0);
-    return 0;
-}
 
 static long next_dependence(__u32 nth, struct dependences *list) {
     enum { KMP_BYTES = 24, KMP_FLAGS = 16, KMP_OUT = 2, KMP_MUTEX = 4, KMP_SET = 8 };
@@ -53,7 +48,7 @@ static long next_dependence(__u32 nth, struct dependences *list) {
                   : kind == GOMP_SET   ? SHARING_REDUCE
                                        : SHARING_EXCLUSIVE;
     }
-    write_dependence(list->thread, list->place, address, sharing);
+    write_openmp_record(list->thread, OPENMP_DEPENDENCE, list->place, address, sharing, 0);
     return 0;
 }
 LOOP_BODY(next_dependence)

@@ -10,7 +10,7 @@ enum openmp_call : uint16_t {
     /// A worksharing loop.
     OPENMP_LOOP_BEGIN,
     OPENMP_LOOP_END,
-    /// The end of a critical or an ordered section.
+    /// The end of a critical section.
     OPENMP_BLOCK_END,
     /// The first word is the lock.
     OPENMP_UNSET_LOCK,

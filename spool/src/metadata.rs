@@ -233,6 +233,7 @@ pub enum Role {
     Critical {
         argument: Option<u8>,
     },
+    /// The wait for a turn in an ordered loop.
     Ordered,
     /// The call that sets the OpenMP lock in its first argument.
     Lock,

@@ -1,8 +1,10 @@
 // A graph of OpenMP tasks. Each calls a function whose name has its own letter, and then those of its predecessors.
 #include <unistd.h>
 
+static const char *volatile last;
+
 #define STEP(name) \
-    __attribute__((noinline)) void task_##name(void) { usleep(3000), ({ asm volatile("" ::: "memory"); }); }
+    __attribute__((noinline)) void task_##name(void) { usleep(3000), last = #name; }
 
 STEP(a_) STEP(b_a) STEP(c_a) STEP(d_bc) STEP(e_) STEP(f_de) STEP(g_f) STEP(h_f) STEP(i_gh) STEP(j_i) STEP(k_) STEP(l_k)
 STEP(m_j) STEP(n_) STEP(o_m)

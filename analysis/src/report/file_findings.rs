@@ -55,7 +55,7 @@ fn of_pattern(report: &Report, total: TotalTime, pattern: Pattern, found: &FileU
         Pattern::Metadata => format!("opening and closing {target}{site} takes {cost}"),
         Pattern::Syncs => format!("{calls} syncs{site}, of {target}, take {cost}; sync less often"),
         Pattern::LargeWrites if is_alone => format!(
-            "one rank writes for all: {all} to {target}{site} at {rate}/s take {cost}; let each rank write its part, as with MPI-IO"
+            "one rank writes for all: {all} to {target}{site} at {rate}/s, which takes {cost}; let each rank write its part, as with MPI-IO"
         ),
         Pattern::SmallWrites | Pattern::LargeWrites => {
             format!("writing {all} to {target}{site} at {rate}/s takes {cost}")

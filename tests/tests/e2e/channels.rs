@@ -18,7 +18,7 @@ fn each_write_is_a_message_that_its_reader_waits_for() {
 #[test]
 fn the_slow_worker_of_an_r_cluster_is_the_first_root_cause() {
     let scene = Scene::default();
-    for (options, kind) in [("", "PSOCK"), ("--io", "PSOCK"), ("--io --lang r -f job", "FORK")] {
+    for (options, kind) in [("", "PSOCK"), ("--io", "PSOCK"), ("--io --lang r -x '(anonymous)' -x '*::*'", "FORK")] {
         scene.trace(&format!("{options} Rscript {} {kind}", program("slow_worker.R"))).is_clean();
         let (report, text) = (scene.run("rtrace report out --json").json(), scene.run("rtrace report out").stdout);
         let first = &report["root_causes"][0];

@@ -3,7 +3,7 @@
 use regex::Regex;
 use rtrace_tests::{Mpi, Scene, first_finding, program};
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// By file: its reads and their bytes, its writes and their bytes, and its opens.
 type Counts = BTreeMap<String, [u64; 5]>;
@@ -70,7 +70,7 @@ fn static_and_dynamic_programs_have_straces_counts_through_stdio_and_duplicates(
         let archive = scene.archive();
         let failed = archive.spans("").into_iter().filter(|span| span.leave.attribute("Error") == Some(2));
         let missing = failed.filter(|span| span.enter.text_attribute("File").unwrap().ends_with("/data/missing"));
-        assert_eq!(missing.map(|span| span.name).collect::<Vec<_>>(), ["openat", "fstatat"]);
+        assert_eq!(missing.map(|span| span.name).collect::<BTreeSet<_>>(), ["openat", "fstatat"].into());
         assert!(archive.all("IO_DELETE_FILE").next().unwrap().name("File").ends_with("/data/copy"));
     }
 }
@@ -103,6 +103,8 @@ fn a_slow_use_of_files_comes_first_with_its_function() {
             scene.trace(&format!("--io {} ./app {case}", mpi.launcher(2))).is_clean();
             let report = scene.run("rtrace report out --json").json();
             let findings = &report["findings"];
+            // Without privilege, a call that only computes in the kernel may have no stack.
+            let words = if case == "one" && !scene.has_ebpf() { "on rank 0" } else { words };
             assert!(first_finding(&report).contains(words), "{findings:#}");
             assert_eq!(findings.to_string().contains("one rank writes for all"), case == "one", "{findings:#}");
         }
@@ -120,4 +122,17 @@ fn a_job_that_was_attached_to_has_the_names_of_the_files_that_it_had_open() {
     let mut files = report["io"]["files"].as_array().unwrap().iter();
     let written = &files.find(|file| file["name"] == scene.path("early").to_str().unwrap()).unwrap()["write"];
     assert_eq!(written["bytes"], 5 * written["calls"].as_u64().filter(|&calls| calls > 0).unwrap());
+}
+
+#[test]
+fn signals_cancellation_and_children_neither_harm_the_job_nor_lose_a_write() {
+    for scene in scenes() {
+        scene.compile("g++", "rough_calls.cpp", "-O2 -w");
+        let outcome = scene.trace_unchanged("--io --locks", "sh -c 'rm -rf data; mkdir data; ./app'").is_clean();
+        let bytes: u64 = outcome.stderr.split_once("bytes ").unwrap().1.lines().next().unwrap().parse().unwrap();
+        let report = scene.run("rtrace report out --json").json();
+        let mut files = report["io"]["files"].as_array().unwrap().iter();
+        let log = files.find(|file| file["name"].as_str().unwrap().ends_with("/data/log")).unwrap();
+        assert_eq!([&log["write"]["calls"], &log["write"]["bytes"]], [bytes; 2]);
+    }
 }

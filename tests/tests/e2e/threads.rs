@@ -33,7 +33,7 @@ fn each_thread_of_a_team_has_the_region_and_its_barriers() {
             for (thread, outline) in outlines.iter().enumerate() {
                 let late = if thread == 2 { "late " } else { "" };
                 let first = format!("parallel @teams.c:11[{late}barrier {late}implicit barrier]");
-                let expected = format!("{first} {first} parallel @teams.c:19[implicit barrier]");
+                let expected = format!("{first} {first} parallel @teams.c:19[for implicit barrier]");
                 assert_eq!(*outline, expected, "{compiler} {flags}");
             }
             // All members leave together, and the sleep that follows is not part of the region.

@@ -83,7 +83,6 @@ fn caller(trace: &Trace, path: u32) -> Option<String> {
 fn kind(trace: &Trace, path: u32) -> &'static str {
     match (trace.role(path) == Role::LockWait).then(|| &*trace.region(path).name) {
         Some("!$omp critical") => "a critical section",
-        Some("!$omp ordered") => "an ordered section",
         Some(name) if name.starts_with("omp_") => "an OpenMP lock",
         _ => "a mutex",
     }

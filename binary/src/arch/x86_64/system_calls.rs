@@ -1,6 +1,9 @@
 //! Finds a file's system calls, and for each an instruction before it at which its number is known.
 
-use super::{decode::instructions_in, patch::code_start};
+use super::{
+    decode::{ARGUMENT_REGISTERS, instructions_in},
+    patch::code_start,
+};
 use crate::elf::Image;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 use rustc_hash::FxHashSet;
@@ -47,14 +50,21 @@ fn calls_in(code: &[Instruction], is_wanted: &impl Fn(u64) -> bool) -> Vec<Syste
     let calls = (0..code.len()).filter(|&at| code[at].mnemonic() == Mnemonic::Syscall);
     let is_kept = |call: &SystemCall| {
         match call.number {
-        Held::Constant(number) => is_wanted(number),
-        Held::Register(_) if call.before == code[0].ip() => true,
-        // A loop has put the number into a register beforehand.
-        Held::Register(_) => code.iter().any(|earlier| {
-            matches!(source_of(earlier, call.number), Held::Constant(number) if number != 0 && is_wanted(number))
-        }),
-        Held::Unknown => false,
-    }
+            Held::Constant(number) => is_wanted(number),
+            // The unwind table of the C library's `sigreturn` starts inside an instruction, so that its number is not seen.
+            Held::Register(number) if usize::from(number) == Register::RAX.number() => false,
+            Held::Register(number) if call.before == code[0].ip() => {
+                ARGUMENT_REGISTERS.iter().any(|it| it.number() == number.into())
+            }
+            // A loop has put the number into a register beforehand.
+            Held::Register(_) => {
+                let earlier = code.iter().take_while(|earlier| earlier.ip() < call.before);
+                let sources =
+                    earlier.map(|earlier| source_of(earlier, call.number)).filter(|&source| source != call.number);
+                matches!(sources.last(), Some(Held::Constant(number)) if is_wanted(number))
+            }
+            Held::Unknown => false,
+        }
     };
     calls.filter_map(|at| trace_back(&code[..=at], &targets)).filter(is_kept).collect()
 }
@@ -127,6 +137,11 @@ mod tests {
             calls(&[&rdi_to_rax, &rsi_to_rdi, SYSTEM_CALL, RET]),
             [(0, 8, Held::Register(7), Held::Register(6))]
         );
+    }
+
+    #[test]
+    fn the_return_from_a_signal_handler_is_left_alone() {
+        assert_eq!(calls(&[&[0x00], &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0], SYSTEM_CALL]), []);
     }
 
     #[test]

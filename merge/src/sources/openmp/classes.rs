@@ -13,11 +13,11 @@ pub static WORK: Class = Class { is_observed: true, ..Class::PLAIN };
 /// The implicit barrier.
 pub static WAIT: Class = Class { may_overlap: true, ..Class::PLAIN };
 pub static BARRIER: Class = Class::PLAIN;
-/// A task, or a wait for tasks.
-pub static TASK: Class = Class::PLAIN;
+/// A task, or a wait for tasks or for a turn.
+pub static OTHER: Class = Class::PLAIN;
 /// A worksharing loop. If the runtime is not told of its end, that comes with the next construct.
 pub static LOOP: Class = Class { may_overlap: true, ..Class::PLAIN };
-/// The call that takes a lock, or enters a critical or an ordered section.
+/// The call that takes a lock, or enters a critical section.
 pub static ACQUIRE: Class = Class { is_observed: true, ..Class::PLAIN };
 /// The body of such a section. Its key is the lock.
 pub static BLOCK: Class = Class { may_overlap: true, ..Class::PLAIN };

@@ -1,4 +1,4 @@
-//! The locks of one process: critical and ordered sections, and the locks that the program sets itself.
+//! The locks of one process: critical sections, and the locks that the program sets itself.
 
 use super::classes::{ACQUIRE, BLOCK};
 use crate::{

@@ -13,7 +13,7 @@ use crate::{
     source::{Source, SurveyContext},
 };
 use anyhow::Result;
-use classes::{BARRIER, LOOP, TASK, WORK};
+use classes::{BARRIER, LOOP, OTHER, WORK};
 use locks::{Locks, Request};
 use refs::{Known, Refs};
 use rtrace_otf2::CommRef;
@@ -23,9 +23,8 @@ use std::rc::Rc;
 use survey::Survey;
 use teams::Teams;
 
-/// The sections that have no lock in the program's memory are known by these addresses.
+/// libgomp's unnamed critical section has no lock in the program's memory, and is known by this address.
 const UNNAMED_CRITICAL: u64 = 1;
-const ORDERED: u64 = 2;
 
 pub struct OpenMp {
     refs: Refs,
@@ -172,12 +171,11 @@ impl OpenMp {
                 timeline.enter_frame(Visit::new(&WORK, 0, None), frame, moment)?;
                 return if is_loop { self.begin_loop(timeline, moment) } else { Ok(()) };
             }
-            Role::Task => return timeline.enter_detailed_frame(Visit::new(&TASK, 0, region), frame, moment),
-            Role::TaskWait => Some(Visit::new(&TASK, 0, region)),
+            Role::Task => return timeline.enter_detailed_frame(Visit::new(&OTHER, 0, region), frame, moment),
+            Role::TaskWait | Role::Ordered => Some(Visit::new(&OTHER, 0, region)),
             Role::Critical { argument } => {
                 request(argument.and_then(|at| own.arguments.get(usize::from(at)).copied()).unwrap_or(UNNAMED_CRITICAL))
             }
-            Role::Ordered => request(ORDERED),
             Role::Lock => request(own.arguments[0]),
             Role::Function | Role::Probe => None,
             Role::Barrier => {

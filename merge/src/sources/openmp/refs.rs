@@ -76,14 +76,14 @@ impl Refs {
             Role::Critical { .. } => {
                 (Some(RegionRole::CRITICAL), Some(("!$omp critical sblock", RegionRole::CRITICAL_BLOCK)))
             }
-            Role::Ordered => (Some(RegionRole::ORDERED), Some(("!$omp ordered sblock", RegionRole::ORDERED_BLOCK))),
+            Role::Ordered => (Some(RegionRole::ORDERED), None),
             Role::Lock => (Some(RegionRole::WRAPPER), None),
         };
         let own = own.map(|kind| registry.add_region(Region::of_function(functions, id, Paradigm::OPEN_MP, kind)));
         let next = next.map(|(name, role)| region(registry, name, role));
         match role {
             Role::Parallel => self.implicit_barrier = next,
-            Role::Critical { .. } | Role::Ordered | Role::Lock => self.lock = Some(LockAttributes::define(registry)),
+            Role::Critical { .. } | Role::Lock => self.lock = Some(LockAttributes::define(registry)),
             _ => {}
         }
         self.known.insert((host, id), Known { role, region: own, next });
