@@ -139,6 +139,15 @@ def graph():
     return shown
 
 
+def tooltips(*places):
+    """Each place is LOCATION:START:END, in nanoseconds."""
+    shown = []
+    for location, start, end in (map(int, place.split(":")) for place in places):
+        load(f"#time={2 * start - end},{2 * end - start}")
+        shown.append(tooltip(location, (start + end) / 2))
+    return {"tooltips": shown}
+
+
 def names():
     load()
     return {"names": [row[0] for row in profile()]}

@@ -68,6 +68,7 @@ pub const BENCH: &[&str] = &[
     "quantum-espresso",
     "quantum-espresso-data",
     "r-base-core",
+    "strace",
     "time",
     "uftrace",
 ];

@@ -1,10 +1,10 @@
 //! Goes through the selected events of each location on its own.
 
 use crate::{
-    events::{Attributes, Reader, Sink},
+    events::{Attributes, Note, Reader, Sink},
     replay::Value,
     survey::{Source, Survey},
-    trace::{CallPath, NONE, Region, RegionKind, Sample, Trace, Visit},
+    trace::{CallPath, FileCall, NONE, Region, RegionKind, Sample, Trace, Visit},
 };
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
@@ -15,6 +15,8 @@ pub enum Item {
     /// A task has its number among those of the location.
     Enter(i64, u32, Option<u64>),
     Leave(Visit),
+    /// It comes just after the Leave of its call.
+    File(FileCall),
     Sample(Sample),
     Value(Value),
 }
@@ -106,6 +108,12 @@ impl<F: FnMut(Item) -> Result<()>> Sink for Scan<'_, F> {
 
     fn leave(&mut self, visit: Visit, _: u32, _: &Region) {
         self.open.pop().into_iter().for_each(|(start, _)| self.emit(Item::Leave(Visit { start, ..visit })));
+    }
+
+    fn note(&mut self, _: i64, note: Note) {
+        if let Note::File(call) = note {
+            self.emit(Item::File(call));
+        }
     }
 
     fn sample(&mut self, sample: Sample) {

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     survey::Survey,
     tasks::Tasks,
-    trace::{NONE, Trace},
+    trace::{FileCall, NONE, Trace},
     waits::Message,
 };
 use anyhow::Result;
@@ -34,6 +34,11 @@ const TASKS: Table<8> = Table(
      outlier boolean",
 );
 const DEPENDENCIES: Table<2> = Table("dependencies", "task int64, predecessor int64");
+const FILES: Table<10> = Table(
+    "files",
+    "location int64, rank int64, region text, start_ns int64, end_ns int64, file text, interface text, access text, \
+     bytes int64, inner boolean",
+);
 const METRICS: Table<5> = Table("metrics", "location int64, name text, unit text, time_ns int64, value double");
 const SAMPLES: Table<7> = Table(
     "samples",
@@ -70,6 +75,7 @@ pub fn write(survey: &Survey<'_>, folder: &Path) -> Result<Vec<String>> {
     messages.close()?;
     STATES.join_parts(folder)?;
     MESSAGES.join_parts(folder)?;
+    FILES.join_parts(folder)?;
     METRICS.join_parts(folder)?;
     SAMPLES.join_parts(folder)?;
     Ok(warnings)
@@ -80,6 +86,7 @@ fn write_events(trace: &Trace, depths: &[u32], folder: &Path, group: &Group<'_>,
     // A visit is known only when it ends, but reads better in the order of the starts.
     let mut states = STATES.writer(folder, group.number, part_rows).sorted_by(&[0, 3, 5]);
     let mut samples = SAMPLES.writer(folder, group.number, part_rows);
+    let mut files = FILES.writer(folder, group.number, part_rows);
     let mut metrics = METRICS.writer(folder, group.number, part_rows);
     group.for_each(|location, item| match (item, trace.process(location)) {
         (Item::Enter(..), _) => Ok(()),
@@ -87,6 +94,12 @@ fn write_events(trace: &Trace, depths: &[u32], folder: &Path, group: &Group<'_>,
             let (name, depth) = (&*trace.region(visit.path).name, depths[visit.path as usize]);
             let site = definitions.strings.get(&trace.paths.get(visit.path).site).map(String::as_str);
             states.add(row![location, rank, name, time(visit.start), time(visit.end), depth, visit.path, site])
+        }
+        (Item::File(FileCall { visit, file, access, bytes, is_inner, .. }), rank) => {
+            let [name, interface] =
+                [file.name, file.interface].map(|id| definitions.strings.get(&id).map(String::as_str));
+            let (region, start, end) = (&*trace.region(visit.path).name, time(visit.start), time(visit.end));
+            files.add(row![location, rank, region, start, end, name, interface, access.name(), bytes, is_inner])
         }
         (Item::Sample(sample), rank) => {
             let function = definitions.stacks.functions.get(definitions.stacks.symbol(sample.context) as usize);
@@ -106,7 +119,7 @@ fn write_events(trace: &Trace, depths: &[u32], folder: &Path, group: &Group<'_>,
             metrics.add(row![location, &*counter.name, &*counter.unit, time(value.time), value.value])
         }
     })?;
-    states.close().and(samples.close()).and(metrics.close())
+    states.close().and(samples.close()).and(files.close()).and(metrics.close())
 }
 
 fn write_definitions(trace: &Trace, folder: &Path) -> Result<()> {

@@ -20,7 +20,7 @@ use crate::{
     survey::Survey,
     tasks::Tasks,
     threads,
-    trace::{ALWAYS, Span},
+    trace::{ALWAYS, FileCall, Span},
     waits::{Jump, Message, Pending, Released, WaitTotals},
 };
 use anyhow::Result;
@@ -31,6 +31,7 @@ pub struct Details {
     pub retired: Vec<Retired>,
     pub released: Vec<Released>,
     pub values: Vec<Vec<Value>>,
+    pub files: Vec<Vec<FileCall>>,
     pub messages: Vec<Message>,
     /// The jumps in `span` that the critical path may take.
     pub jumps: Vec<Vec<Jump>>,
@@ -101,8 +102,8 @@ impl Survey<'_> {
             }
 
             let Some(observer) = &mut observer else { return Ok(()) };
-            let values = pieces.into_iter().map(|piece| piece.values).collect();
-            observer(Details { retired, released, values, messages: matching.take_messages(), jumps, span })
+            let (values, files) = pieces.into_iter().map(|piece| (piece.values, piece.files)).unzip();
+            observer(Details { retired, released, values, files, messages: matching.take_messages(), jumps, span })
         })?;
 
         let usage: Vec<Usage> = world.gather(threads.into_iter().map(|(_, history)| history.finish()))?;

@@ -2,12 +2,12 @@
 //! posts it begins. A copy of the reader looks ahead for the rest of it.
 
 use crate::{
-    events::{Attributes, Reader, Sink},
+    events::{Attributes, Note, Reader, Sink},
     history::Step,
     survey::{Source, Survey},
     trace::{
-        ALWAYS, Barrier, CallPath, Collective, Envelope, GroupSync, Lock, NONE, Operation, Parallel, Region, Role,
-        Sample, Scope, Span, Trace, Visit, What,
+        ALWAYS, Barrier, CallPath, Collective, Envelope, FileCall, GroupSync, Lock, NONE, Operation, Parallel, Region,
+        Role, Sample, Scope, Span, Trace, Visit, What,
     },
 };
 use anyhow::{Result, ensure};
@@ -30,6 +30,7 @@ pub struct Piece {
     pub steps: Vec<Step>,
     pub samples: Vec<Sample>,
     pub values: Vec<Value>,
+    pub files: Vec<FileCall>,
     /// These three are in the order of posting. The sends are by their receiver.
     pub sends: FxHashMap<u32, Vec<Operation<Envelope>>>,
     pub receives: Vec<Operation<Envelope>>,
@@ -280,6 +281,15 @@ impl Sink for Collector<'_> {
         self.piece
             .samples
             .extend((self.phase == Phase::InWindow && self.trace.filter.has_time(sample.time)).then_some(sample));
+    }
+
+    #[inline(always)]
+    fn note(&mut self, time: i64, note: Note) {
+        if let Note::File(call) = note {
+            self.piece
+                .files
+                .extend((self.phase == Phase::InWindow && self.trace.filter.has_time(time)).then_some(call));
+        }
     }
 
     fn value(&mut self, time: i64, counter: u32, value: f64, _: u32) {

@@ -21,6 +21,18 @@ pub enum Access {
     Other,
 }
 
+impl Access {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Sync => "sync",
+            Self::Open => "open",
+            Self::Other => "other",
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct FileCall {
     pub visit: Visit,

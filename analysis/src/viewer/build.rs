@@ -12,7 +12,7 @@ use crate::{
     replay::{Details, Value},
     report::Report,
     survey::Survey,
-    trace::{NONE, Span, Summary, Trace},
+    trace::{Access, FileCall, NONE, Span, Summary, Trace},
     waits::{Jump, Message, Wait},
 };
 use anyhow::{Context, Result};
@@ -37,6 +37,7 @@ impl Survey<'_> {
             selected.try_for_each(|(at, (tracks, mut ends))| {
                 ends.sort_by_key(|end| end[0]);
                 ends.into_iter().try_for_each(|end| tracks.messages.add(&blocks, end))?;
+                details.files[at].iter().try_for_each(|call| tracks.files.add(&blocks, file_record(trace, call)))?;
                 tracks.add_calls(trace, &blocks, &depths, trace.summaries[at].span, &details.retired[at])?;
                 tracks.add_others(
                     trace,
@@ -74,6 +75,8 @@ struct Tracks {
     messages: Track<10>,
     /// The kind, the late location, the time from the wait's end to its arrival, and its call path or -1.
     waits: Track<6>,
+    /// The call path, the string of the file's name, and the bytes of a read or write or else -1.
+    files: Track<5>,
     counters: BTreeMap<u32, Series>,
 }
 
@@ -90,6 +93,7 @@ impl Tracks {
             samples,
             messages: Track::new(Shape::Messages),
             waits: Track::new(Shape::Plain),
+            files: Track::new(Shape::Plain),
             counters: BTreeMap::new(),
         }
     }
@@ -151,6 +155,7 @@ impl Tracks {
             ("samples", self.samples.finish(blocks)?),
             ("messages", self.messages.finish(blocks)?),
             ("waits", self.waits.finish(blocks)?),
+            ("files", self.files.finish(blocks)?),
         ];
         roots.tracks.extend(all.into_iter().filter_map(|(name, root)| Some((name, root?))));
         for (counter, series) in self.counters {
@@ -158,6 +163,11 @@ impl Tracks {
         }
         Ok(roots)
     }
+}
+
+fn file_record(trace: &Trace, &FileCall { visit, file, access, bytes, .. }: &FileCall) -> [i64; 5] {
+    let bytes = if matches!(access, Access::Read | Access::Write) { bytes.min(1 << 53).cast_signed() } else { -1 };
+    [visit.start - trace.origin, visit.end - trace.origin, signed(visit.path), signed(file.name), bytes]
 }
 
 fn message_ends(trace: &Trace, message: &Message) -> impl Iterator<Item = (usize, [i64; 10])> {

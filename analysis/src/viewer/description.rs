@@ -53,6 +53,7 @@ pub fn of(analysis: &Analysis<'_>, report: &Report, roots: Vec<Roots>, shared: B
     };
     let strings =
         paths().map(|path| path.site).chain(trace.summaries.iter().flat_map(|it| it.sent_by_kind.keys().copied()));
+    let strings = strings.chain(trace.summaries.iter().flat_map(|it| &it.files).map(|(key, _)| key.file.name));
     let strings: BTreeMap<_, _> = strings.filter_map(|id| Some((id, label(definitions.strings.get(&id)?)))).collect();
 
     let (mut path_times, mut stack_times) = (vec![0i64; trace.paths.count()], vec![0i64; stacks.contexts.len()]);

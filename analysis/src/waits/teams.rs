@@ -183,4 +183,15 @@ fn at_barrier(found: &mut Found, team: &[Operation<Barrier>]) {
         found.add_span(Kind::TeamBarrier, Site::posting(visit), Site::posting(last).cause(), (start, arrival));
     }
     found.synchronise(team.iter().map(Site::posting), arrival);
+    // A barrier also waits for the task that ends last.
+    let busiest = team.iter().max_by_key(|visit| visit.what.idle_since).unwrap_or(last);
+    let cause = Cause { arrival: busiest.what.idle_since, ..Site::posting(busiest).cause() };
+    for visit in team {
+        found.add_span(
+            Kind::TeamBarrier,
+            Site::posting(visit),
+            cause,
+            (visit.what.idle_since.max(arrival), cause.arrival),
+        );
+    }
 }

@@ -6,6 +6,7 @@ use crate::{
     context::SessionContext,
     options::Options,
     sites::{FileScan, SiteSet, Sites},
+    spool::SpoolWriter,
 };
 use anyhow::Result;
 use rtrace_binary::{
@@ -22,6 +23,7 @@ const C_LIBRARIES: [&str; 2] = ["libc.so.6", "libpthread.so.0"];
 pub struct SystemCalls {
     /// The numbers of the calls that need hooks.
     hooked: Vec<u64>,
+    has_found_library: bool,
 }
 
 impl Source for SystemCalls {
@@ -52,8 +54,15 @@ impl Source for SystemCalls {
                     .for_each(|call| add(&mut sites, call));
             }
         });
+        self.has_found_library |= !sites.cookies.is_empty();
         file.add_sites(SiteSet { sites, is_requested: true });
         Ok(())
+    }
+
+    fn end(&mut self, spool: &SpoolWriter) {
+        if !self.hooked.is_empty() && !self.has_found_library {
+            spool.warn("no system call is recorded: a program that does not load the C library needs root or the daemon for that".into());
+        }
     }
 }
 

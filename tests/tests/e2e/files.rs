@@ -136,3 +136,9 @@ fn signals_cancellation_and_children_neither_harm_the_job_nor_lose_a_write() {
         assert_eq!([&log["write"]["calls"], &log["write"]["bytes"]], [bytes; 2]);
     }
 }
+
+#[test]
+fn a_static_program_without_privilege_is_told_why_it_has_no_calls() {
+    let scene = Scene::unprivileged();
+    scene.compile("gcc", "copies.c", "-w -static").trace("--io ./app").exits(0).says("no system call is recorded");
+}

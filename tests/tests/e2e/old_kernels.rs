@@ -36,6 +36,14 @@ fn hot_probes_move_into_the_process() {
 }
 
 #[test]
+fn an_openmp_runtime_has_few_enough_probes_to_move() {
+    let scene = Scene::default();
+    let outcome =
+        scene.compile("gcc", "many_tasks.c", "-O2 -fopenmp").run(&format!("{} rtrace -v run -o out ./app", WAYS[0]));
+    outcome.is_clean().says("probes in libgomp.so");
+}
+
+#[test]
 fn calls_come_within_reach_when_a_library_imports_them() {
     let (scene, mpi) = (Scene::default(), Mpi::Mpich4);
     let library =

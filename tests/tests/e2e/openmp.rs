@@ -75,3 +75,17 @@ fn no_edge_is_lost_when_probes_move_or_tasks_are_run_at_once() {
     let tasks = &scene.run("rtrace report out --json").json()["tasks"];
     assert_eq!((&tasks["count"], &tasks["dependencies"]), (&100_000.into(), &99_990.into()));
 }
+
+#[test]
+fn a_thread_that_waits_for_anothers_task_does_no_work() {
+    let scene = Scene::default();
+    let source =
+        "int main() {\n#pragma omp parallel num_threads(2)\n#pragma omp single\n#pragma omp task\nusleep(1000000);}";
+    std::fs::write(scene.path("one.c"), source).unwrap();
+    scene.run("gcc -w -g -fopenmp one.c -o app").exits(0);
+    scene.trace("./app").is_clean();
+    let report = scene.run("rtrace report out --json").json();
+    assert!(report["efficiency"]["load_balance"].as_f64().unwrap() < 0.65, "{:#}", report["efficiency"]);
+    assert!(report["wait_states"]["wait_at_openmp_barrier"]["seconds"].as_f64().unwrap() > 0.9);
+    assert_eq!(report["root_causes"][0]["function"], "!$omp task @one.c:4");
+}

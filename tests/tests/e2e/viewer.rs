@@ -181,3 +181,28 @@ fn a_large_archives_index_is_kept_until_the_archive_is_replaced() {
     scene.trace_ranks(mpi, 1, "./app null 10").is_clean();
     assert!(!is_made() && !scene.path("out/traces.index").exists());
 }
+
+#[test]
+fn a_call_shows_its_file_or_its_message_and_the_exports_have_the_file_too() {
+    let scene = Scene::default();
+    scene.trace(&format!("--io /usr/bin/python3 {}", program("channels.py"))).is_clean();
+    scene.run("rtrace report out --html page.html && rtrace export out --format parquet -o tables").exits(0);
+    scene
+        .run(&format!(
+            "rtrace export out --format perfetto -o trace && {} {} perfetto trace",
+            python(),
+            program("read_export.py")
+        ))
+        .exits(0);
+    let tables = scene.run(&format!("{} {} parquet tables", python(), program("read_export.py"))).json();
+    let rows = |table: &str| tables[table].as_array().unwrap().iter();
+    let size = std::fs::metadata(program("channels.py").trim_matches('\'')).unwrap().len();
+    let read = rows("files")
+        .find(|row| row["file"].as_str().unwrap().ends_with("/channels.py") && row["bytes"] == size)
+        .unwrap();
+    let write = rows("states").find(|row| row["region"] == "write message" && row["location"] == 0).unwrap();
+    let [read, write] = [read, write].map(|row| format!("0:{}:{}", row["start_ns"], row["end_ns"]));
+    let shown = browse(&scene, &format!("tooltips page.html {read} {write}"));
+    has(&shown["tooltips"][0], &["read", "/channels.py"]);
+    has(&shown["tooltips"][1], &["Message sent", "1,000 B"]);
+}

@@ -4,6 +4,7 @@
 mod fast;
 mod functions;
 mod inspect;
+mod io;
 mod languages;
 mod merge;
 mod mpi;
@@ -142,7 +143,7 @@ pub struct Bench<'a> {
 type Part = fn(&mut Bench<'_>) -> Result<()>;
 
 /// Each part, by its name on the command line.
-pub const PARTS: [(&str, Part); 21] = [
+pub const PARTS: [(&str, Part); 22] = [
     ("mpi", |bench| bench.cost_of_a_call()),
     ("fast", |bench| bench.cost_in_process()),
     ("hpcc", |bench| bench.hpcc()),
@@ -157,6 +158,7 @@ pub const PARTS: [(&str, Part); 21] = [
     ("many", |bench| bench.many_functions()),
     ("budget", |bench| bench.budget()),
     ("languages", |bench| bench.languages()),
+    ("io", |bench| bench.io()),
     ("samples", |bench| bench.cost_of_a_sample()),
     ("profiles", |bench| bench.profiles()),
     ("inspect", |bench| bench.inspect()),
@@ -192,6 +194,7 @@ pub fn run(project: &Project, parts: &[String]) -> Result<()> {
     cmd!(shell, "mpicc.openmpi -O2 -g {programs}/long_run.c -o long_run").quiet().run()?;
     cmd!(shell, "gcc {programs}/forbids_perf.c -o forbids_perf").quiet().run()?;
     cmd!(shell, "gcc -O2 {programs}/busy.c -o busy").quiet().run()?;
+    cmd!(shell, "gcc -O2 -fopenmp {programs}/short_calls.c -o short_calls").quiet().run()?;
     cmd!(shell, "cp {programs}/water.sh {programs}/silicon.in .").quiet().run()?;
     cmd!(shell, "gcc -O0 {programs}/many.c -o many").quiet().run()?;
 

@@ -16,7 +16,8 @@ use std::{fs::File, io::Write, path::Path};
 /// The ids of interned event names. Region `n` has the id `FIRST_REGION + n`.
 const SEND: u64 = 1;
 const RECEIVE: u64 = 2;
-const FIRST_REGION: u64 = 3;
+const FILE: u64 = 3;
+const FIRST_REGION: u64 = 4;
 const BUFFER_BYTES: usize = 1 << 20;
 
 /// Each thread has one. Packets may come in any order, once the tracks are defined.
@@ -102,7 +103,8 @@ impl Writer<'_> {
 
     fn definitions(mut self) -> Result<CounterTracks> {
         let (trace, definitions, mut counters) = (self.trace, &self.trace.definitions, CounterTracks::default());
-        let names = ["send", "receive"].into_iter().chain(definitions.regions.iter().map(|region| &*region.name));
+        let names =
+            ["send", "receive", "file"].into_iter().chain(definitions.regions.iter().map(|region| &*region.name));
         let names = (SEND..).zip(names).map(|(id, text)| Name { id, text: text.into() }).collect();
         let interned = Some(Interned { names, ..stacks::interned(trace) });
         self.packet(Packet { interned, flags: STATE_CLEARED, ..Packet::default() })?;
@@ -136,6 +138,15 @@ impl Writer<'_> {
                 self.event(time, Event { kind: BEGIN, track, name, ..task.unwrap_or_default() })
             }
             (Item::Leave(visit), track) => self.event(visit.end, Event { kind: END, track, ..Event::default() }),
+            (Item::File(trace::FileCall { visit, file, bytes, .. }), track) => {
+                let name = Annotation {
+                    name: "name".into(),
+                    text: self.trace.definitions.strings.get(&file.name).cloned(),
+                    number: None,
+                };
+                let annotations = vec![name, number("bytes", bytes)];
+                self.event(visit.end, Event { kind: INSTANT, name: FILE, track, annotations, ..Event::default() })
+            }
             (Item::Sample(sample), _) => {
                 let ((pid, tid), stack) = (self.pid_and_tid(location), u64::from(sample.context) + 1);
                 self.timed(

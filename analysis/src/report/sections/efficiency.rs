@@ -4,7 +4,7 @@ use crate::{
     analysis::Analysis,
     history::{Period, Usage},
     threads::Worker,
-    trace::{Span, overlap},
+    trace::{Role, Span, overlap},
     units::{ratio, seconds},
 };
 use serde::Serialize;
@@ -96,16 +96,25 @@ impl Part<'_> {
     /// The first thread's time outside MPI, and each thread's useful time.
     fn times_of(&self, worker: &Worker) -> (f64, Vec<f64>) {
         let (Analysis { trace, usage, activities, waits, .. }, first) = (self.analysis, worker.first_thread as usize);
-        // Only the waiting counts, because threads also run OpenMP tasks in barriers.
-        let at_barriers = |location: usize| waits.by_location[location].at_team_barriers[self.period as usize];
+        // In an archive without tasks' regions, a thread may be running one in a barrier, so only the waiting counts there.
+        let has_tasks = !self.analysis.tasks.0.is_empty();
+        let is_waiting = |path: u32| {
+            let mut roles = trace.paths.outwards(path).map(|path| trace.region(path).role);
+            let role = roles.find(|role| !matches!(role, Role::Preempted | Role::Blocked)).unwrap_or_default();
+            role.waits_for_threads() && (has_tasks || role != Role::TeamBarrier) && !activities.is_in_mpi(path)
+        };
+        let waiting = |location: usize| {
+            let known = if has_tasks { 0 } else { waits.by_location[location].at_team_barriers[self.period as usize] };
+            known + usage[location].time(|key| key.is_in(self.period) && is_waiting(key.path))
+        };
         let outside_mpi =
             overlap(trace.summaries[first].span.unwrap_or_default(), self.span) - self.in_mpi(&usage[first]);
         let of_team_thread = |&location: &u32| {
             let own = &usage[location as usize];
             let in_teams = own.time(|key| key.is_in(self.period) && activities.is_in_parallel(key.path));
-            in_teams - self.in_mpi(own) - at_barriers(location as usize)
+            in_teams - self.in_mpi(own) - waiting(location as usize)
         };
-        let useful = worker.team_threads.iter().map(of_team_thread).chain([outside_mpi - at_barriers(first)]);
+        let useful = worker.team_threads.iter().map(of_team_thread).chain([outside_mpi - waiting(first)]);
         (seconds(outside_mpi), useful.map(|time| seconds(time.max(0))).collect())
     }
 

@@ -1,4 +1,4 @@
-// Finds out all about one spot of the timeline: its call, and that call's messages, waits and task, or its sample.
+// Finds out all about one spot of the timeline: its call, and that call's messages, files, waits and task, or its sample.
 
 import { palette } from 'viewer/colours.js';
 import { count, duration, moment } from 'viewer/format.js';
@@ -76,7 +76,8 @@ async function visitAround(position, path) {
 async function addWaits({ location, span, facts, arrows }, time, isWholeCall) {
   const all = (await records(locations[location].tracks.waits, isWholeCall ? span : [time, time])) ?? [];
   for (const [start, end, kind, late, delay, path] of all.filter(([start, end]) => start < span[1] && end > span[0])) {
-    const call = path < 0 ? 'ends its work' : `enters ${regions[paths.regions[path]].name}`;
+    const arrival = path < 0 ? 'ends its work' : `enters ${regions[paths.regions[path]].name}`;
+    const call = description.waitKinds[kind] === 'wait for lock' ? 'releases the lock' : arrival;
     // Just before its arrival, the late thread was doing what made it late.
     const cause = target([start, end + delay], late, end + delay - 0.5);
     facts.push({
@@ -91,6 +92,19 @@ async function addWaits({ location, span, facts, arrows }, time, isWholeCall) {
       [end + delay, late],
       [end, location],
     ]);
+  }
+}
+
+/**
+ * @param {Inspected} inspected
+ * @param {number} path
+ */
+async function addFiles({ location, span, facts }, path) {
+  const all = (await records(locations[location].tracks.files, [span[1], span[1]])) ?? [];
+  for (const [, , , name, bytes] of all.filter(([, end, own]) => own === path && end === span[1]).slice(0, MAX_LISTED)) {
+    /** @type {Facts['rows']} */
+    const rows = [['name', description.strings[name] ?? 'one of many']];
+    facts.push({ title: 'File', rows: bytes < 0 ? rows : [...rows, ['size', `${count(bytes)} B`]] });
   }
 }
 
@@ -231,10 +245,12 @@ export async function inspect(spot) {
   const source = region?.source ?? /, (\S+:\d+)$/.exec(site ?? '')?.[1] ?? null;
   /** @type {Inspected} */
   const inspected = { location, lane: Math.max(0, depthOf(path) - 1), span, facts, source, arrows: [] };
-  if (region?.kind === 'mpi') await addMessages(inspected);
+  const communicates = region?.kind === 'mpi' || region?.kind === 'message';
+  if (communicates) await addMessages(inspected);
+  if (region?.kind === 'mpi' || region?.kind === 'io') await addFiles(inspected, path);
   const task = outwards(paths, path).find((outer) => regions[paths.regions[outer]].kind === 'task');
   if (task !== undefined) await addTask(inspected, task, task === path ? span : await visitAround(position, task));
-  if (path === innermost || region?.kind === 'mpi') await addWaits(inspected, time, region?.kind === 'mpi');
+  if (path === innermost || communicates) await addWaits(inspected, time, communicates);
   const sample = path < 0 && !(Math.floor(record[2] / 2) & 1) ? await inspectSample(spot) : null;
   return sample ? { ...inspected, facts: [...facts, ...sample.facts], source: sample.source } : inspected;
 }

@@ -19,8 +19,9 @@ use tracing::debug;
 /// this, all of the file's probes move at once.
 const MAX_SINGLE_MOVES: u32 = 4;
 const MAX_RELINKED_PROBES: usize = 256;
-/// Without `uprobe_multi`, removing each probe takes milliseconds, for which the job would be stopped.
-const MAX_SINGLE_PROBES: usize = 64;
+/// Without `uprobe_multi`, removing each probe takes milliseconds, for which the job would be stopped. This many are
+/// enough for an OpenMP runtime, and they move all at once.
+const MAX_SINGLE_PROBES: usize = 128;
 
 impl FunctionProbes<'_> {
     /// The process is going to load the preloaded library. A return probe could not be replaced during a call.
@@ -65,7 +66,8 @@ impl FunctionProbes<'_> {
                 Rc::ptr_eq(&set.code, &code) && set.is_settled && set.addresses.binary_search(&linked).is_ok()
             });
         if uprobes.contains(&linked) && !is_settled && !code.uprobes_only().contains(&linked) {
-            let is_single = self.moves[&pid] < MAX_SINGLE_MOVES && uprobes.len() <= MAX_RELINKED_PROBES;
+            let are_slow = self.context.programs.is_some_and(|programs| programs.are_single);
+            let is_single = self.moves[&pid] < MAX_SINGLE_MOVES && uprobes.len() <= MAX_RELINKED_PROBES && !are_slow;
             let mode = if is_single { Mode::Around(linked) } else { Mode::All };
             if !self.move_probes(pid, &code, mode, false)? {
                 return Ok(());
