@@ -1,7 +1,7 @@
 //! `rtrace view` and the page of `--html`, in Chromium.
 
 use crate::report::write_graph;
-use rtrace_tests::{Mpi, Running, Scene, program, python, wait_until};
+use rtrace_tests::{Mpi, Running, Scene, program, python, python_with_wheels, wait_until};
 use serde_json::{Value, json};
 use std::{
     collections::BTreeSet,
@@ -190,11 +190,11 @@ fn a_call_shows_its_file_or_its_message_and_the_exports_have_the_file_too() {
     scene
         .run(&format!(
             "rtrace export out --format perfetto -o trace && {} {} perfetto trace",
-            python(),
+            python_with_wheels(),
             program("read_export.py")
         ))
         .exits(0);
-    let tables = scene.run(&format!("{} {} parquet tables", python(), program("read_export.py"))).json();
+    let tables = scene.run(&format!("{} {} parquet tables", python_with_wheels(), program("read_export.py"))).json();
     let rows = |table: &str| tables[table].as_array().unwrap().iter();
     let size = std::fs::metadata(program("channels.py").trim_matches('\'')).unwrap().len();
     let read = rows("files")
