@@ -101,7 +101,9 @@ async function addWaits({ location, span, facts, arrows }, time, isWholeCall) {
  */
 async function addFiles({ location, span, facts }, path) {
   const all = (await records(locations[location].tracks.files, [span[1], span[1]])) ?? [];
-  for (const [, , , name, bytes] of all.filter(([, end, own]) => own === path && end === span[1]).slice(0, MAX_LISTED)) {
+  for (const [, , , name, bytes] of all
+    .filter(([, end, own]) => own === path && end === span[1])
+    .slice(0, MAX_LISTED)) {
     /** @type {Facts['rows']} */
     const rows = [['name', description.strings[name] ?? 'one of many']];
     facts.push({ title: 'File', rows: bytes < 0 ? rows : [...rows, ['size', `${count(bytes)} B`]] });
