@@ -10,11 +10,6 @@ pub const WRITE_SHARED: Ordering = Ordering::Release;
 /// For the flags in the control block, which all threads must see change in the same order.
 pub const SYNC_SHARED: Ordering = Ordering::SeqCst;
 
-/// Keeps later loads from being done before earlier stores.
-pub fn full_fence() {
-    fence(Ordering::SeqCst);
-}
-
 /// Keeps later loads from being done before earlier loads, such as the second reading of a version before the copy.
 pub fn acquire_fence() {
     fence(Ordering::Acquire);

@@ -1,7 +1,7 @@
 //! The control block: a few words of memory that the recorder shares with all of the job's processes.
 
 use crate::{
-    arch::{CYCLE_COUNTER_CLOCK_SOURCE, SYNC_SHARED, full_fence},
+    arch::{CYCLE_COUNTER_CLOCK_SOURCE, SYNC_SHARED},
     options::Options,
     shared_memory::{self, SharedMemory},
 };
@@ -94,9 +94,8 @@ impl ControlBlock {
     /// Sleeps until a probe wakes the drain. Returns at once if one has done so since the last call.
     pub(super) fn wait(&self, timeout: Duration) {
         _ = futex::wait(self.wake_word(), futex::Flags::empty(), 0, timeout.try_into().ok().as_ref());
-        self.wake_word().store(0, SYNC_SHARED);
-        // The rings must be read after the reset, or a wake-up for records that came in between would be lost.
-        full_fence();
+        // Unlike a store, the swap shows the drain the records of every thread whose wake-up it clears.
+        self.wake_word().swap(0, SYNC_SHARED);
     }
 
     fn wake_word(&self) -> &AtomicU32 {
