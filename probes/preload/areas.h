@@ -88,9 +88,11 @@ static __u64 describe_trampoline(__u64 address, __u64 bases[3]) {
     int is_area = 0;
     for (__u32 nth = 0; nth < load_relaxed(&area_count) && nth < MAX_AREAS; nth++)
         is_area |= area && load_acquire(&areas[nth]) == area;
-    if (!is_area || !area->row_count) return 0;
+    // The recorder may be adding rows. It writes them before their count.
+    __u32 row_count = is_area ? load_acquire(&area->row_count) : 0;
+    if (!row_count) return 0;
     const struct area_row *row = (const struct area_row *)((void *)area + AREA_BYTES) - 1;
-    for (__u32 count = area->row_count, half; (half = count / 2); count -= half)
+    for (__u32 count = row_count, half; (half = count / 2); count -= half)
         row -= (row - half)->offset <= address % AREA_BYTES ? half : 0;
     // The unwinder is done with a table before it asks again, unless a signal handler interrupts it.
     static __thread struct trampoline_table tables[2];

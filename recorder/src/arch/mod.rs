@@ -5,6 +5,6 @@ mod ordering;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
-pub use ordering::{READ_SHARED, SYNC_SHARED, WRITE_SHARED, acquire_fence};
+pub use ordering::{READ_SHARED, SYNC_SHARED, WRITE_SHARED, acquire_fence, release_fence};
 #[cfg(target_arch = "x86_64")]
 pub use x86_64::*;

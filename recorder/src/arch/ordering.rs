@@ -14,3 +14,8 @@ pub const SYNC_SHARED: Ordering = Ordering::SeqCst;
 pub fn acquire_fence() {
     fence(Ordering::Acquire);
 }
+
+/// Keeps later stores from being done before earlier ones, including those that a system call makes for this thread.
+pub fn release_fence() {
+    fence(Ordering::Release);
+}

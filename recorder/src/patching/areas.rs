@@ -1,6 +1,9 @@
 //! The areas in which a process keeps its trampolines. `probes/common/trampolines.h` has their layout.
 
-use crate::process::{Mapping, Memory};
+use crate::{
+    arch::release_fence,
+    process::{Mapping, Memory},
+};
 use nix::unistd::Pid;
 use rtrace_binary::arch::Patch;
 use rtrace_probes::layout::{self, AREA_BYTES, AREA_MAGIC, AREA_REACH, AreaRow};
@@ -93,6 +96,8 @@ impl Area {
         self.header.used_bytes += patch.trampolines.len() as u32;
         self.header.row_count += rows.len() as u32;
         memory.write(self.row_address(self.header.row_count) + ROW_BYTES, rows.as_bytes())?;
+        // A running thread may be unwinding through the area, and searches as many rows as the header counts.
+        release_fence();
         memory.write(self.start, self.header.as_bytes())
     }
 }
