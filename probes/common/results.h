@@ -67,10 +67,12 @@ __noinline int write_results(struct thread *thread, __s32 result) {
     return 0;
 }
 
-static __always_inline void finish_call(struct thread *thread, const struct plan *plan, __s32 result,
-                                        enum outcome outcome) {
+/// Returns whether the call is folded into a run of polls.
+static __always_inline int finish_call(struct thread *thread, const struct plan *plan, __s32 result,
+                                       enum outcome outcome) {
     int is_unsuccessful = outcome == OUTCOME_RETURNED && !result && is_unsuccessful_poll(thread, plan);
-    if (is_unsuccessful && !thread->call.announced) {
+    int is_folded = is_unsuccessful && !thread->call.announced;
+    if (is_folded) {
         if (!(thread->call.origin.place & PLACE_HIDDEN)) fold_poll(thread, plan);
     } else {
         if (!thread->call.announced) write_enter(thread, plan);
@@ -79,4 +81,5 @@ static __always_inline void finish_call(struct thread *thread, const struct plan
         write_leave(thread, result, outcome);
     }
     thread->call.sp = 0;
+    return is_folded;
 }

@@ -6,7 +6,7 @@
 #include "recorder.h"
 
 #define CLOCK_SAMPLES 64
-/// A hook takes about this many times as long as reading the cycle counter. An MPI call counts as three hooks.
+/// A hook takes about this many times as long as reading the cycle counter.
 #define CLOCK_READINGS_PER_EVENT 2
 
 static inline struct buffer_use *nth_use(struct thread *thread, __u64 nth) {

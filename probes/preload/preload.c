@@ -10,6 +10,9 @@
 
 /// A frame this close above the stack pointer is assumed to be on the same stack, and so readable.
 #define NEAR_BYTES (1 << 16)
+/// For the estimate of the overhead: what a call costs, in events of a function. A folded poll writes no record.
+#define EVENTS_PER_CALL 3
+#define EVENTS_PER_FOLDED_POLL 1
 
 /// Counts the calls that may have changed a datatype. Relaxed access suffices: a job that passes a new handle to
 /// another thread has to synchronise with that thread itself.
@@ -62,7 +65,6 @@ static __always_inline void enter(struct thread *thread, const struct hook *hook
     }
     read_inputs(thread, &table->library, plan);
     supply_status(thread, saved);
-    thread->tally.traps += 3;
     if (plan->poll && must_end_fold(thread)) write_polls(thread);
     call->entered = thread->now = read_clock(&thread->clock);
     if (!plan->poll || writes_world) write_enter(thread, plan);
@@ -96,7 +98,8 @@ __attribute__((used)) static struct result intercept(__u32 number, struct saved_
     if (thread && has_requested_buffer() && tls.buffers[0] == thread && thread->call.sp == sp && try_begin_update(thread)) {
         thread->now = read_clock(&thread->clock);
         if (!thread->call.announced && must_end_fold(thread)) write_enter(thread, &hook->plan);
-        finish_call(thread, &hook->plan, result.integer, OUTCOME_RETURNED);
+        int is_folded = finish_call(thread, &hook->plan, result.integer, OUTCOME_RETURNED);
+        thread->tally.traps += is_folded ? EVENTS_PER_FOLDED_POLL : EVENTS_PER_CALL;
         end_update(thread);
     }
     return result;
