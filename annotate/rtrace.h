@@ -18,25 +18,33 @@
 #include <stdint.h>
 #include <string.h>
 
-#if defined(__GNUC__) && defined(__x86_64__) && defined(__linux__) && !defined(RTRACE_DISABLE)
+#if defined(__GNUC__) && (defined(__x86_64__) || defined(__aarch64__)) && defined(__linux__) && !defined(RTRACE_DISABLE)
+
+/* On x86-64, a second, longer `nop` leaves room for a jump. */
+#ifdef __x86_64__
+#define RTRACE_PADDING_ ".byte 0x0f, 0x1f, 0x40, 0x00\n"
+#define RTRACE_MINUS_ONE_ "$-1"
+#else
+#define RTRACE_PADDING_ ""
+#define RTRACE_MINUS_ONE_ "-1"
+#endif
 
 /* Tells rtrace to look for RTRACE_FUNCTION in this file. */
 __asm__(".pushsection .rtrace, \"\", @progbits\n.byte 1\n.popsection");
 
 /* Both attributes put no-op instructions at the function's start, by which rtrace recognises it. Before version 13, g++
  * cannot link inline functions and templates that have patchable_function_entry. */
-#if defined(__cplusplus) && !defined(__clang__) && __GNUC__ < 13
+#if defined(__cplusplus) && !defined(__clang__) && __GNUC__ < 13 && defined(__x86_64__)
 #define RTRACE_FUNCTION __attribute__((noinline, ms_hook_prologue))
 #else
 #define RTRACE_FUNCTION __attribute__((noinline, patchable_function_entry(3)))
 #endif
 
-/* A second, longer `nop` leaves room for a jump. The note shares its function's section group, so that the linker
- * keeps or discards both. */
+/* The note shares its function's section group, so that the linker keeps or discards both. */
 #define RTRACE_PROBE_(probe, arguments, ...)                                     \
     __asm__ __volatile__(                                                        \
         "871: nop\n"                                                             \
-        ".byte 0x0f, 0x1f, 0x40, 0x00\n"                                         \
+        RTRACE_PADDING_                                                          \
         ".pushsection .note.stapsdt, \"?\", @note\n"                             \
         ".balign 4\n"                                                            \
         ".long 8, 873f - 872f, 3\n"                                              \
@@ -71,10 +79,10 @@ __asm__(".pushsection .rtrace, \"\", @progbits\n.byte 1\n.popsection");
 /* A probe's arguments are the name, the name's length or -1 if it ends in a NUL, and the value. */
 #define RTRACE_NAMED_(probe) \
     (void)name;              \
-    RTRACE_PROBE_(probe, "8@%0 -8@$-1", "r"(name))
+    RTRACE_PROBE_(probe, "8@%0 -8@" RTRACE_MINUS_ONE_, "r"(name))
 #define RTRACE_VALUED_(probe, bits) \
     (void)name, (void)bits;         \
-    RTRACE_PROBE_(probe, "8@%0 -8@$-1 -8@%1", "r"(name), "r"(bits))
+    RTRACE_PROBE_(probe, "8@%0 -8@" RTRACE_MINUS_ONE_ " -8@%1", "r"(name), "r"(bits))
 
 RTRACE_INLINE_ void rtrace_begin(const char *name) { RTRACE_NAMED_("region_begin"); }
 RTRACE_INLINE_ void rtrace_end(const char *name) { RTRACE_NAMED_("region_end"); }

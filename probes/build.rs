@@ -19,7 +19,10 @@ struct Arch {
 }
 
 /// The supported processors. The C code includes `ARCH_HEADER`, and never tests for a processor itself.
-const ARCHES: [Arch; 1] = [Arch { name: "x86_64", preload_options: "-fcf-protection -mprfchw -mno-implicit-float" }];
+const ARCHES: [Arch; 2] = [
+    Arch { name: "x86_64", preload_options: "-fcf-protection -mprfchw -mno-implicit-float" },
+    Arch { name: "aarch64", preload_options: "-mno-implicit-float -mno-outline-atomics" },
+];
 
 const FIX: &str = "run `cargo xtask setup`, which installs clang and libbpf's headers";
 
@@ -53,11 +56,11 @@ const PRELOAD: &str = "-shared -fPIC -fvisibility=hidden -ftls-model=initial-exe
 impl Arch {
     fn of(target: &str) -> Result<&'static Self, String> {
         let arch = ARCHES.iter().find(|arch| target.split('-').next() == Some(arch.name) && target.contains("-linux"));
-        arch.ok_or(format!("rtrace runs on Linux on x86-64 only, and not on {target}"))
+        arch.ok_or(format!("rtrace runs on Linux on x86-64 and AArch64 only, and not on {target}"))
     }
 
     /// Options for every run of clang.
-    fn options(&self) -> [String; 5] {
+    fn options(&self) -> [String; 6] {
         [
             "-Icommon".into(),
             // A quoted include is looked up beside the including file, so each folder gets its own header.
@@ -66,6 +69,7 @@ impl Arch {
             format!("-DARCH_SYSTEM_CALLS_HEADER=\"arch/{}_system_calls.h\"", self.name),
             // Debian keeps `asm/types.h` here, where clang looks only when it compiles for the host.
             format!("-idirafter/usr/include/{}-linux-gnu", self.name),
+            format!("-idirafter/usr/{}-linux-gnu/include", self.name),
         ]
     }
 }
@@ -90,12 +94,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     compile(arch, BPF, &out.join("rtrace.bpf.o"))?;
     compile(arch, &format!("{BPF} -DPLAIN"), &out.join("plain.bpf.o"))?;
-    compile(arch, &format!("{} {PRELOAD}", arch.preload_options), &out.join("preload.so"))?;
+    compile(
+        arch,
+        &format!("--target={}-linux-gnu {} {PRELOAD}", arch.name, arch.preload_options),
+        &out.join("preload.so"),
+    )?;
     bindgen::builder()
         .clang_args(arch.options())
         .header("common/control.h")
         .header("common/thread_buffer.h")
-        .header(format!("common/arch/{}_system_calls.h", arch.name))
+        .header("common/io_numbers.h")
         .header("common/openmp_records.h")
         .header("common/samples.h")
         .header("common/sites.h")

@@ -16,14 +16,19 @@ use core::marker::PhantomData;
 macro_rules! probe {
     ($probe:literal, $name:expr, $value:expr) => {{
         let (_name, _value): (&str, i64) = ($name, $value);
+        // A longer `nop` leaves room for a jump.
         #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+        probe!($probe, _name, _value, ".byte 0x0f, 0x1f, 0x40, 0x00", [att_syntax]);
+        #[cfg(all(target_os = "linux", target_arch = "aarch64"))]
+        probe!($probe, _name, _value, "", []);
+    }};
+    ($probe:literal, $name:ident, $value:ident, $padding:literal, [$($option:ident)?]) => {{
         #[allow(named_asm_labels, reason = "`.ifndef` defines it once")]
         // SAFETY: the only instructions are `nop`s, and all the data goes to other sections.
         unsafe {
             core::arch::asm!(
                 "871: nop",
-                // A longer `nop`, which leaves room for a jump.
-                ".byte 0x0f, 0x1f, 0x40, 0x00",
+                $padding,
                 ".pushsection .note.stapsdt, \"?\", @note",
                 ".balign 4",
                 ".long 8, 873f - 872f, 3",
@@ -39,10 +44,10 @@ macro_rules! probe {
                 "_.stapsdt.base: .byte 0",
                 ".popsection",
                 ".endif",
-                in(reg) _name.as_ptr(),
-                in(reg) _name.len(),
-                in(reg) _value,
-                options(att_syntax, nostack, preserves_flags, readonly),
+                in(reg) $name.as_ptr(),
+                in(reg) $name.len(),
+                in(reg) $value,
+                options($($option,)? nostack, preserves_flags, readonly),
             );
         }
     }};

@@ -1,10 +1,11 @@
 //! Reads programs and libraries: symbols, source lines, unwind tables and machine code. It depends on no other crate of
 //! rtrace.
 //!
-//! Imports go one way: `arch` uses `elf`, and both use `abi`. Only `abi` and `arch` name a processor.
+//! Imports go one way: `code` uses `arch`, that uses `elf`, and all use `abi`. Only `abi` and `arch` name a processor.
 
 mod abi;
-pub mod arch;
+mod arch;
+pub mod code;
 pub mod elf;
 mod names;
 

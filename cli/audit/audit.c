@@ -10,6 +10,7 @@
 #include "arch/arch.h"
 #include <asm/unistd.h>
 #include <linux/auxvec.h>
+#include <linux/fcntl.h>
 
 #define SETTING "RTRACE_HOOK"
 #define X_OK 1
@@ -64,7 +65,7 @@ __attribute__((constructor)) static void start(int count, char **arguments, char
     // Without AT_BASE, the loader itself was started as the program, and has removed its own options from the
     // arguments.
     char *file = (char *)auxiliary_value(environment, AT_EXECFN);
-    if (!auxiliary_value(environment, AT_BASE) || system_call(__NR_access, (long)file, X_OK, 0, 0)) return;
+    if (!auxiliary_value(environment, AT_BASE) || system_call(__NR_faccessat, AT_FDCWD, (long)file, X_OK, 0)) return;
 
     char *spec = after_colon(setting), *rtrace = after_colon(spec);
     char *head[] = {rtrace, "hook", spec, "--file", file, "--"};

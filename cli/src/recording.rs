@@ -50,7 +50,7 @@ impl Tracing {
             on_hang: None,
             may_do_without_ebpf: false,
             selection: self.selection(user)?,
-            ring_bytes: self.buffer_size,
+            ring_bytes: self.buffer_size.map(|bytes| bytes.max(procfs::page_size() as u32)),
             max_spool_bytes: self.max_size,
             last: self.last.map(|extent| Last { extent, checkpoint: rtrace_merge::checkpoint }),
             max_depth: self.max_depth,

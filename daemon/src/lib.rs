@@ -34,7 +34,6 @@ mod threads;
 mod validation;
 
 pub use access::Limits;
-pub use arch::SIGNAL_RETURN_CODE;
 pub use bpf::{PendingStops, Plain};
 pub use helper::{HELPER_COMMAND, run_helper, spawn};
 pub use message_socket::MessageSocket;

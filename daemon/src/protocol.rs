@@ -6,6 +6,7 @@
 pub use crate::arch::{Registers, sampled_registers};
 
 use serde::{Deserialize, Serialize};
+use serde_with::{As, Same};
 
 /// Both sides must have the same probes, and so the same release.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -153,7 +154,7 @@ pub enum Setting {
     /// Whether a return address has a probe. With `None`, the probes ask about the address again.
     Watch { pid: i32, address: u64, has_probe: Option<bool> },
     /// The rules for unwinding the frames of Fortran bindings.
-    BindingFrames(Vec<(u64, u64)>),
+    BindingFrames(Vec<(u64, [u32; 4])>),
     /// Where a process has mapped Fortran bindings. `bindings` is empty if it has none.
     Bindings { pid: i32, bindings: Vec<u8> },
 }
@@ -211,6 +212,7 @@ pub struct Thread {
     pub pid: i32,
     pub tid: i32,
     /// `None` if the thread is asleep in the kernel and did not stop.
+    #[serde(with = "As::<Option<[Same; size_of::<Registers>() / 8]>>")]
     pub registers: Option<Registers>,
 }
 

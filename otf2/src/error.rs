@@ -29,14 +29,14 @@ pub fn capture_errors() {
 }
 
 /// This callback also sees failed writes that no function of libotf2 returns.
-extern "C" fn on_error(
+extern "C" fn on_error<VaList>(
     _: *mut c_void,
     _: *const c_char,
     _: u64,
     _: *const c_char,
     code: OTF2_ErrorCode,
     _: *const c_char,
-    _: *mut __va_list_tag,
+    _: VaList,
 ) -> OTF2_ErrorCode {
     if code > OTF2_SUCCESS {
         _ = FIRST_ERROR.compare_exchange(OTF2_SUCCESS, code, Relaxed, Relaxed);

@@ -20,12 +20,12 @@ __noinline int skip_bindings(struct thread *thread, __u64 frame_pointer) {
     if (!thread) return 0;
     __u32 pid = thread->pid;
     struct bindings *mapped = bpf_map_lookup_elem(&bindings, &pid);
-    __u64 sp = thread->call.sp + RETURN_ADDRESS_BYTES;
+    __u64 sp = thread->call.sp + SLOT_BYTES;
     for (int depth = 0; mapped && depth < MAX_BINDING_DEPTH; depth++) {
         struct binding_frame *frame = binding_frame_at(mapped, thread->call.origin.caller);
         if (!frame) break;
         sp = (frame->from_frame_pointer ? frame_pointer : sp) + frame->bytes;
-        thread->call.origin.caller = read_word(sp - RETURN_ADDRESS_BYTES);
+        thread->call.origin.caller = without_signature(read_word(sp - frame->saved_return_address));
         if (frame->saved_frame_pointer) frame_pointer = read_word(sp - frame->saved_frame_pointer);
     }
     return 0;

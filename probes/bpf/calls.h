@@ -22,9 +22,9 @@ static __always_inline struct cookie count_trap(struct thread *thread, struct re
 }
 
 /// Whether the open call's frame still exists. If not, an exception or `longjmp` has taken the thread out of that call.
-__noinline int is_nested(struct thread *thread, __u64 sp, __u32 call) {
+__noinline int is_nested(struct thread *thread, __u64 sp, __u32 call, __u64 frame, __u64 link) {
     if (!thread || sp > thread->call.sp) return 0;
-    __u64 found = read_word(thread->call.sp);
+    __u64 found = stored_return_address(&thread->call, sp, frame, link, thread->has_frame_records);
     struct task_struct *task = bpf_get_current_task_btf();
     // A return probe has replaced the return address with that of the kernel's trampoline.
     if (found && found - BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr) < PAGE_BYTES) return 1;
@@ -68,10 +68,11 @@ static __always_inline void enter(struct thread *thread, struct registers *regis
         return;
     }
     if (call->sp) {
-        if (is_nested(thread, stack_pointer(registers), cookie.call)) return;
+        if (is_nested(thread, entry_slot(registers), cookie.call, frame_pointer(registers), link_register(registers))) return;
         abandon_call(thread);
     }
-    call->sp = stack_pointer(registers);
+    call->sp = entry_slot(registers);
+    thread->has_frame_records = cookie.library & SITE_FRAME_RECORDS;
     call->id = cookie.call;
     call->library = cookie.library % MAX_LIBRARIES;
     call->load_address = instruction_pointer(registers) - cookie.address;
@@ -100,15 +101,14 @@ static __always_inline void enter(struct thread *thread, struct registers *regis
 
 static __always_inline void leave(struct thread *thread, struct registers *registers) {
     __u64 now = bpf_ktime_get_ns();
-    __u16 site = count_trap(thread, registers).library;
+    struct cookie cookie = count_trap(thread, registers);
     struct plan *plan = array_entry(&plans, thread->call.id);
-    // A return probe fires after the return address has been popped.
-    if (!plan ||
-        thread->call.sp != stack_pointer(registers) - (site & (SITE_RET | SITE_JUMP) ? 0 : RETURN_ADDRESS_BYTES))
-        return;
+    // A return probe fires with the caller's stack pointer.
+    __s64 to_slot = cookie.library & (SITE_RET | SITE_JUMP) ? 8 * cookie.call - SLOT_DEPTH : -SLOT_BYTES;
+    if (!plan || thread->call.sp != stack_pointer(registers) + to_slot) return;
     thread->now = now;
 
-    enum outcome outcome = site & SITE_JUMP ? OUTCOME_JUMPED : OUTCOME_RETURNED;
+    enum outcome outcome = cookie.library & SITE_JUMP ? OUTCOME_JUMPED : OUTCOME_RETURNED;
     finish_call(thread, plan, return_value(registers), outcome);
 }
 

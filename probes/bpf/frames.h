@@ -65,7 +65,7 @@ static __always_inline void handle_openmp(struct thread *thread, struct register
     struct settings *config = array_entry(&settings, 0);
     // The BPF stack has no room for it.
     struct openmp_hit *hit = (void *)thread->scratch;
-    hit->place = place, hit->slot = stack_pointer(registers), hit->result = return_value(registers);
+    hit->place = place, hit->slot = entry_slot(registers), hit->result = return_value(registers);
     copy_register_arguments(hit->arguments, registers);
     __u64 function = task_function(call, hit);
     if (function) request_probe(thread, function, REASON_CREATES_TASK);
@@ -115,7 +115,7 @@ static __always_inline void handle_exit(struct thread *thread, struct registers 
             thread->frames.join_place = 0;
             return;
         case ENDS_JUMP:
-            frame.subject = read_word(slot);
+            frame.subject = return_address_at(registers, slot);
             step = request_probe(thread, frame.subject, REASON_RETURNS) ? STEP_JUMPED : STEP_JUMPED_UNSEEN;
             break;
         case ENDS_CONTINUE:
@@ -175,7 +175,7 @@ static __always_inline void handle_site(struct thread *thread, struct registers 
     hide_value(sp);
     hide_value(fp);
     __u64 slot = (site.flags & FLAG_FRAME_POINTER ? fp : sp) + 8 * site.words;
-    if (site.ends == ENDS_RETURNED) slot -= RETURN_ADDRESS_BYTES;
+    slot -= site.ends == ENDS_RETURNED ? SLOT_BYTES : SLOT_DEPTH;
     struct frame frame = {place_of(slot)};
     if (site.flags & FLAG_GO) {
         frame.goroutine = current_goroutine(registers);
@@ -184,8 +184,9 @@ static __always_inline void handle_site(struct thread *thread, struct registers 
         abandon_call(thread);
         thread->call.sp = 0;
     }
-    // A return probe is armed only where the return address is on top of the stack.
-    if (site.begins && site.begins != BEGINS_OPENMP && slot == sp) save_return(thread, slot, read_word(slot));
+    // A return probe is armed only where the stack pointer has not moved yet.
+    if (site.begins && site.begins != BEGINS_OPENMP && slot == sp - SLOT_DEPTH)
+        save_return(thread, slot, return_address_at(registers, slot));
     if (site.begins == BEGINS_WITH_ARGUMENTS || site.begins == BEGINS_OPENMP)
         handle_openmp(thread, registers, site.begins == BEGINS_OPENMP ? site.subject : OPENMP_ARGUMENTS, frame.place);
     handle_entry(thread, registers, site, frame);

@@ -131,7 +131,7 @@ __noinline int recover_from_other_layer(struct thread *thread, struct request *r
     WITH_PLAN(thread, 0);
     enum layer layer = layer_of(thread, library);
     __u64 depth = ucx_depth(thread, library, layer),
-          top = thread->call.sp + RETURN_ADDRESS_BYTES - library->receive_frame_bytes;
+          top = thread->call.sp + SLOT_BYTES - library->receive_frame_bytes;
     if (!record || (layer < LAYER_CM && !depth)) return 0;
     if (plan->at.send_buffer != ABSENT) {
         copy_status(record, library, thread->awaited_request);

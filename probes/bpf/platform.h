@@ -55,6 +55,8 @@ struct thread {
     __u32 spilled_chunks;
     /// The thread's index in `marks`.
     __u32 mark;
+    /// SITE_FRAME_RECORDS of the open call.
+    __u32 has_frame_records;
     __u64 now;
     /// The probe whose hit has shown the process to be hot; 0 once that has been reported.
     __u64 hot_address;

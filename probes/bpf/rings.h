@@ -5,7 +5,7 @@
 
 struct ring {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, PAGE_BYTES);
+    __uint(max_entries, MAX_PAGE_BYTES);
 };
 
 struct {

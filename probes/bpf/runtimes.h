@@ -22,7 +22,7 @@ static __always_inline void run_action(struct thread *thread, struct registers *
     __s64 cookie = bpf_get_attach_cookie(registers);
     __s64 first = cookie << OPERAND_BITS >> (64 - OPERAND_BITS), second = cookie >> (64 - OPERAND_BITS);
     __u8 action = cookie;
-    __u64 arguments[REGISTER_ARGUMENTS], ip = instruction_pointer(registers), sp = stack_pointer(registers);
+    __u64 arguments[REGISTER_ARGUMENTS], ip = instruction_pointer(registers), slot = entry_slot(registers);
     copy_register_arguments(arguments, registers);
     count_hit(thread, ip);
     thread->tally.steps += (action & ACTION_STEPPED) != 0;
@@ -46,20 +46,20 @@ static __always_inline void run_action(struct thread *thread, struct registers *
             starpu_run(thread, ACT_LEAVE, arguments[1], 0, 0);
             break;
         case ACTION_STARPU_1_3_ACCESS:
-            starpu_access(thread, arguments, sp, 0, first, second);
+            starpu_access(thread, arguments, slot, 0, first, second);
             break;
         case ACTION_STARPU_1_4_ACCESS:
-            starpu_access(thread, arguments, sp, 1, first, second);
+            starpu_access(thread, arguments, slot, 1, first, second);
             break;
         case ACTION_STARPU_TRANSFER:
-            starpu_transfer(thread, arguments, sp);
+            starpu_transfer(thread, arguments, slot);
             break;
         case ACTION_STARPU_TAG:
             write_relation(thread, RELATION_TAGGED,
                            &(struct relation_words){read_word(arguments[1] + STARPU_JOB_TASK), arguments[0]}, 2);
             break;
         case ACTION_STARPU_TAG_LIST:
-            starpu_tag_list(thread, arguments, sp);
+            starpu_tag_list(thread, arguments, slot);
             break;
         case ACTION_RELATE:
             write_relation(thread, first, &(struct relation_words){arguments[0]}, 1);

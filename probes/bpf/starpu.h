@@ -25,11 +25,6 @@ __noinline int starpu_run(struct thread *thread, enum act act, __u64 job, __u64 
     return write_region(thread, act, &(struct region){{task, 0, RUNTIME_STARPU}, 0, name, PART_TASK});
 }
 
-/// An `int` argument that is not passed in a register. Positions count from 0.
-static __always_inline __s32 stack_argument(__u64 sp, int position) {
-    return read_int(sp + RETURN_ADDRESS_BYTES + (position - REGISTER_ARGUMENTS) * 8);
-}
-
 /// StarPU compares whole modes, so a read with any other flag, such as COMMUTE, is exclusive.
 static __always_inline enum sharing starpu_sharing(__u32 mode) {
     mode &= ~(STARPU_SSEND | STARPU_LOCALITY | STARPU_NOFOOTPRINT);
@@ -40,27 +35,27 @@ static __always_inline enum sharing starpu_sharing(__u32 mode) {
 }
 
 /// 1.4 has one more parameter, in second place.
-static __always_inline void starpu_access(struct thread *thread, const __u64 *arguments, __u64 sp, int is_1_4,
+static __always_inline void starpu_access(struct thread *thread, const __u64 *arguments, __u64 slot, int is_1_4,
                                           __u64 consistency_at, __u32 consistency_mask) {
     __u64 last = arguments[1 + is_1_4], handle = arguments[3 + is_1_4];
-    __u32 mode = arguments[4 + is_1_4], is_task_consistent = is_1_4 ? stack_argument(sp, 6) : arguments[5];
+    __u32 mode = arguments[4 + is_1_4], is_task_consistent = is_1_4 ? (__u32)entry_argument(arguments, slot, 6) : arguments[5];
     if (mode & STARPU_SCRATCH || !is_task_consistent || !(read_int(handle + consistency_at) & consistency_mask)) return;
     write_relation(thread, RELATION_ACCESS, &(struct relation_words){arguments[0], last, handle, starpu_sharing(mode)},
                    4);
 }
 
 /// Every request of StarPU-MPI passes here. An internal one only buffers a message that has come before its receive.
-static __always_inline void starpu_transfer(struct thread *thread, const __u64 *arguments, __u64 sp) {
+static __always_inline void starpu_transfer(struct thread *thread, const __u64 *arguments, __u64 slot) {
     enum { TYPE = 9, IS_CONSISTENT = 11, IS_INTERNAL = 12 };
-    __u32 type = stack_argument(sp, TYPE);
-    if (!arguments[0] || type > STARPU_RECEIVE_REQUEST || stack_argument(sp, IS_INTERNAL)) return;
-    __u32 peer = arguments[1], is_consistent = stack_argument(sp, IS_CONSISTENT);
+    __u32 type = (__u32)entry_argument(arguments, slot, TYPE);
+    if (!arguments[0] || type > STARPU_RECEIVE_REQUEST || (__u32)entry_argument(arguments, slot, IS_INTERNAL)) return;
+    __u32 peer = arguments[1], is_consistent = (__u32)entry_argument(arguments, slot, IS_CONSISTENT);
     write_relation(thread, type == STARPU_SEND_REQUEST ? RELATION_SEND : RELATION_RECEIVE,
                    &(struct relation_words){arguments[0], peer, arguments[2], arguments[3], is_consistent}, 5);
 }
 
 /// The tags are variadic arguments. The first few follow the subject and the count in registers.
-static __always_inline void starpu_tag_list(struct thread *thread, const __u64 *arguments, __u64 sp) {
+static __always_inline void starpu_tag_list(struct thread *thread, const __u64 *arguments, __u64 slot) {
     enum { IN_REGISTERS = REGISTER_ARGUMENTS - 2 };
     __u32 count = arguments[1];
     struct relation_words words = {arguments[0]};
@@ -68,5 +63,5 @@ static __always_inline void starpu_tag_list(struct thread *thread, const __u64 *
     write_relation(thread, RELATION_AFTER_TAGS, &words, 1 + (count < IN_REGISTERS ? count : IN_REGISTERS));
     if (count > IN_REGISTERS)
         write_relation_array(thread, RELATION_AFTER_TAGS, arguments[0], count - IN_REGISTERS,
-                             sp + RETURN_ADDRESS_BYTES);
+                             slot + SLOT_BYTES);
 }

@@ -7,8 +7,8 @@
 #include "switches.h"
 #include "user_events.h"
 
-#include ARCH_SYSTEM_CALLS_HEADER
 #include "io.h"
+#include "io_numbers.h"
 
 /// For the estimate of the overhead: recording this many calls costs about as much as one uprobe.
 #define CALLS_PER_TRAP 4

@@ -21,6 +21,11 @@ static __always_inline __s32 read_int(__u64 from) {
     return value;
 }
 
+/// At a function's entry: an argument from a copy of the registers, or from the stack. `nth` must be a constant.
+static __always_inline __u64 entry_argument(const __u64 *in_registers, __u64 slot, int nth) {
+    return nth < REGISTER_ARGUMENTS ? in_registers[nth] : read_word(slot + SLOT_BYTES + 8 * (nth - REGISTER_ARGUMENTS));
+}
+
 /// Whether the call receives from `MPI_ANY_SOURCE` or with `MPI_ANY_TAG`.
 static __always_inline int has_wildcard(const struct thread *thread, const struct library *library,
                                         const struct plan *plan) {

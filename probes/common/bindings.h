@@ -21,10 +21,8 @@ struct bindings {
 
 /// How to unwind from a return address inside a binding to the next return address.
 struct binding_frame {
-    /// The distance from the stack pointer, or the frame pointer, to the top of the frame, just above the return
-    /// address.
-    __u32 bytes;
-    __u16 from_frame_pointer;
-    /// How far below the top of the frame the caller's frame pointer is saved; 0 if it is still in its register.
-    __u16 saved_frame_pointer;
+    /// The distance from the stack pointer, or the frame pointer, to the top of the frame.
+    __u32 bytes, from_frame_pointer;
+    /// How far below the top of the frame these are saved. The first is 0 if it is still in its register.
+    __u32 saved_frame_pointer, saved_return_address;
 };

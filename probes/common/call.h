@@ -9,6 +9,12 @@
 #include "library.h"
 #include "plan.h"
 
+/// A call is identified by its *slot*: the address of the word below the caller's stack pointer. That is where x86-64
+/// pushes the return address, and arguments that are not in registers follow it.
+#define SLOT_BYTES 8
+/// The slot of a function that has not moved its stack pointer yet, or has moved it back.
+#define entry_slot(registers) (stack_pointer(registers) - SLOT_DEPTH)
+
 /// The largest body of a record that `begin_record` has room for.
 #define CHUNK_BYTES 256
 /// A batch is flushed once it has this many bytes.
@@ -19,7 +25,7 @@
 
 /// The outermost MPI call that a thread is in.
 struct open_call {
-    /// The stack address of the call's return address; 0 outside a call.
+    /// The call's slot; 0 outside a call.
     __u64 sp;
     __u64 return_address;
 

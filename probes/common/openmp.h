@@ -7,7 +7,7 @@
 #include "openmp_records.h"
 
 struct openmp_hit {
-    /// The stack address of the return address, with and without the flags of a place.
+    /// The call's slot, with and without the flags of a place.
     __u64 place, slot;
     __u64 arguments[REGISTER_ARGUMENTS];
     __u64 result;
@@ -90,8 +90,8 @@ __noinline int write_openmp(struct thread *thread, __u32 call, const struct open
     __u32 count = 0;
     if (call == OPENMP_KMP_AWAIT) count = arguments[2], list.first = arguments[3];
     if (call == OPENMP_KMP_DEPENDENT_TASK) count = arguments[3], list.first = arguments[4];
-    if (call == OPENMP_GOMP_TASK && late_argument(hit, GOMP_FLAGS) & GOMP_HAS_DEPENDENCES)
-        count = find_gomp_dependences(&list, late_argument(hit, GOMP_DEPENDENCES));
+    if (call == OPENMP_GOMP_TASK && entry_argument(arguments, hit->slot, GOMP_FLAGS) & GOMP_HAS_DEPENDENCES)
+        count = find_gomp_dependences(&list, entry_argument(arguments, hit->slot, GOMP_DEPENDENCES));
     if ((__s32)count > 0) repeat(count, next_dependence, &list);
     return 0;
 }

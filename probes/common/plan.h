@@ -17,6 +17,7 @@
 struct cookie {
     /// The probe's address as the file was linked. The load address follows from it and the instruction pointer.
     __u32 address;
+    /// For an exit, this is how many words the probed instruction has yet to take off the stack.
     __u16 call;
     /// The library's id, with `site` flags in the bits above it.
     __u16 library;
@@ -32,6 +33,8 @@ enum site : uint16_t {
     SITE_JUMP = 0x2000,
     /// The entry of the internal function in which Open MPI waits for a request.
     SITE_WAIT = 0x1000,
+    /// The library links its frames with frame pointers.
+    SITE_FRAME_RECORDS = 0x0800,
 };
 
 /// How to read an argument once the call has returned.

@@ -63,7 +63,7 @@ enum flag : uint8_t {
 struct site_cookie {
     /// The function's id, unless `begins` or `ends` gives it another meaning.
     __u32 subject;
-    /// The distance in words from the stack pointer, or the frame pointer, to the return address.
+    /// The distance in words from the stack pointer, or the frame pointer, to the stack pointer at the entry.
     __u8 words;
     __u8 begins, ends;
     __u8 flags;

@@ -25,7 +25,9 @@
 #define THREAD_BUFFER_USES 128
 #define THREAD_BUFFER_CALLERS_AT 16384
 #define THREAD_BUFFER_CALLERS 4096
-#define THREAD_BUFFER_STATE_BYTES (THREAD_BUFFER_CALLERS_AT + 8 * THREAD_BUFFER_CALLERS)
+/// The ring starts on a page of its own.
+#define THREAD_BUFFER_STATE_BYTES \
+    ((THREAD_BUFFER_CALLERS_AT + 8 * THREAD_BUFFER_CALLERS + MAX_PAGE_BYTES - 1) / MAX_PAGE_BYTES * MAX_PAGE_BYTES)
 
 /// The signals that the preloaded library blocks while it does its own work: all but SIGKILL, SIGSTOP and SIGSYS. The
 /// BPF probes take this mask as a sign that a call of the C library is not the job's.

@@ -2,13 +2,12 @@
 // The memory in a process that holds the trampolines of its patched code. The preloaded library maps it, and the
 // recorder writes it. Nothing here is stored in a spool.
 #pragma once
+#include ARCH_HEADER
 #include "records.h"
 
 /// An area's size and alignment.
 #define AREA_BYTES (1 << 20)
 #define AREA_MAGIC 0x0065636172747200
-/// How far an area may be from the code that it serves. This leaves room for the rest of that code's file.
-#define AREA_REACH (1 << 30)
 
 /// The start of an area. Trampolines follow it, and an array of `area_row` grows down from the area's end.
 struct area {
@@ -47,4 +46,10 @@ struct hook_data {
     __u32 program;
     /// Tells apart the hooks on one instruction.
     __u32 group;
+};
+
+/// The part of a trampoline that describes a hook.
+struct hook_record {
+    __u32 offset, may_return;
+    struct hook_data data;
 };

@@ -12,11 +12,11 @@ static const struct binding_frame *binding_frame_at(__u64 address) {
 }
 
 static void skip_bindings(struct open_call *call, __u64 frame_pointer) {
-    __u64 sp = call->sp + RETURN_ADDRESS_BYTES;
+    __u64 sp = call->sp + SLOT_BYTES;
     const struct binding_frame *frame;
     for (int depth = 0; depth < MAX_BINDING_DEPTH && (frame = binding_frame_at(call->origin.caller)); depth++) {
         sp = (frame->from_frame_pointer ? frame_pointer : sp) + frame->bytes;
-        call->origin.caller = read_word(sp - RETURN_ADDRESS_BYTES);
+        call->origin.caller = without_signature(read_word(sp - frame->saved_return_address));
         if (frame->saved_frame_pointer) frame_pointer = read_word(sp - frame->saved_frame_pointer);
     }
 }

@@ -9,10 +9,10 @@
 #include ARCH_HEADER
 
 /// How long an anchor is used.
-#define WINDOW_TICKS (1 << 18)
+#define WINDOW_TICKS (ticks_per_second() >> 13)
 /// The moment within `clock_gettime` at which the clock is read is unknown. A reading that took this much longer than
 /// the quickest is not used as an anchor, since its error could exceed the flight time of a message between two cores.
-#define MAX_DELAY_TICKS 64
+#define MAX_DELAY_TICKS ((ticks_per_second() >> 25) ?: 1)
 /// The counter's rate is measured over a span between these two lengths.
 #define MIN_SPAN_NS 1000000
 #define MAX_SPAN_NS 100000000

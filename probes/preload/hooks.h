@@ -90,7 +90,7 @@ COLD void write_unrecorded(struct thread *thread, __u32 function) {
 /// While the recording is off, only the calls that can end a region are recorded.
 static __attribute__((noinline)) void handle_openmp(struct thread *thread, const struct registers *registers,
                                                     enum openmp_call call, __u64 place) {
-    struct openmp_hit hit = {place, stack_pointer(registers), .result = return_value(registers)};
+    struct openmp_hit hit = {place, entry_slot(registers), .result = return_value(registers)};
     for (int nth = 0; nth < REGISTER_ARGUMENTS; nth++) hit.arguments[nth] = argument_register(registers, nth);
     __u64 function = task_function(call, &hit);
     if (function) watch_address(function, PURPOSE_CREATES_TASK);
@@ -107,8 +107,8 @@ static __always_inline int handle_entry(struct thread *thread, const struct regi
     if (site.begins == BEGINS_SUSPEND) return write_rare_step(thread, STEP_SUSPENDED, place), 0;
     if (site.begins == BEGINS_OPENMP) return handle_openmp(thread, registers, site.subject, place), 0;
     if (site.begins == BEGINS_WITH_ARGUMENTS) handle_openmp(thread, registers, OPENMP_ARGUMENTS, place);
-    if (site.begins == BEGINS_FORK_FIRST) watch_address(first_argument(registers), PURPOSE_FORKS);
-    if (site.begins == BEGINS_FORK_THIRD) watch_address(third_argument(registers), PURPOSE_FORKS);
+    if (site.begins == BEGINS_FORK_FIRST) watch_address(argument_register(registers, 0), PURPOSE_FORKS);
+    if (site.begins == BEGINS_FORK_THIRD) watch_address(argument_register(registers, 2), PURPOSE_FORKS);
     if (has_bit(control_block->dropped, site.subject) && site.subject < MAX_FUNCTIONS)
         return watch_address(record_of(registers)->data.address, PURPOSE_DROPPED), 0;
     if (is_paused(thread)) {
@@ -129,7 +129,7 @@ static __always_inline void handle_exit(struct thread *thread, const struct regi
     if (site.ends >= ENDS_RETURN_IF && !is_condition_true(condition_flags(registers), site.ends)) return;
     if (place < lowest_open + (site.ends == ENDS_CONTINUE)) return;
     if (site.ends == ENDS_JUMP) {
-        __u64 target = *(const __u64 *)slot;
+        __u64 target = return_address_at(registers, slot);
         enum step step = watch_address(target, PURPOSE_RETURNS) ? STEP_JUMPED : STEP_JUMPED_UNSEEN;
         return write_step(thread, step, place, target, 2, has_time);
     }
@@ -170,7 +170,7 @@ static __attribute__((noinline)) void handle_annotation(struct thread *thread, c
 
 static __always_inline void handle_site(struct thread *thread, const struct registers *registers, struct site_cookie site) {
     if (site.begins >= BEGINS_ANNOTATION) return handle_annotation(thread, registers, site);
-    __u64 slot = (site.flags & FLAG_FRAME_POINTER ? frame_pointer(registers) : stack_pointer(registers)) + 8 * site.words;
+    __u64 slot = (site.flags & FLAG_FRAME_POINTER ? frame_pointer(registers) : stack_pointer(registers)) + 8 * site.words - SLOT_DEPTH;
     __u64 place = is_on_signal_stack(slot) ? slot | PLACE_SIGNAL_STACK : slot;
     int has_time = site.begins && handle_entry(thread, registers, site, place);
     if (site.ends) handle_exit(thread, registers, site, place, slot, has_time);
@@ -198,7 +198,7 @@ __attribute__((used)) static void on_hook(struct registers *registers) {
     const struct hook_data *hook = &record_of(registers)->data;
     if (__builtin_expect(hook->program == PROGRAM_UNWINDER, 0))
         return return_unless_zero(registers,
-                                  describe_trampoline(first_argument(registers), (__u64 *)second_argument(registers)));
+                                  describe_trampoline(argument_register(registers, 0), (__u64 *)argument_register(registers, 1)));
     if (tls.is_busy) return;
     struct site_cookie site;
     __builtin_memcpy(&site, &hook->cookie, sizeof site);

@@ -13,6 +13,7 @@
 #include "arch/ordering.h"
 #include "clock.h"
 #include "io_records.h"
+#include "saved_call.h"
 #include "thread_buffer.h"
 
 #define __noinline static

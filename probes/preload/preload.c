@@ -19,9 +19,10 @@
 static __u64 type_changes;
 
 /// Whether the open call's frame still exists. If not, an exception or `longjmp` has taken the thread out of that call.
-static int is_nested(const struct open_call *call, __u64 sp) {
+static int is_nested(const struct open_call *call, const struct saved_call *saved) {
+    __u64 sp = return_address_slot(saved);
     if (sp >= call->sp || (call->sp - sp > NEAR_BYTES && !is_readable(call->sp, 8))) return 0;
-    return read_word(call->sp) == call->return_address;
+    return read_word(call->sp) == call->return_address && (call->sp - sp > NEAR_BYTES || may_be_inside(call->sp, saved));
 }
 
 /// Whether the recording was switched, or a BPF probe on a function was hit, since the last call of this function. A
@@ -72,10 +73,10 @@ static __always_inline void enter(struct thread *thread, const struct hook *hook
 }
 
 /// Returns null for a call that is not recorded.
-static __always_inline struct thread *recording_thread(const struct hook *hook, __u64 sp) {
+static __always_inline struct thread *recording_thread(const struct hook *hook, const struct saved_call *saved) {
     struct thread *thread = hook->is_silent ? 0 : current_thread();
     // A signal handler that has interrupted this library is most likely inside an MPI call.
-    return thread && thread == tls.buffers[0] && !is_nested(&thread->call, sp) ? thread : 0;
+    return thread && thread == tls.buffers[0] && !is_nested(&thread->call, saved) ? thread : 0;
 }
 
 /// Every stub calls this with the number of its hook.
@@ -84,7 +85,7 @@ __attribute__((used)) static struct result intercept(__u32 number, struct saved_
     acquire_fence();
     const struct hook *hook = &table->hooks[number];
     __u64 sp = return_address_slot(saved);
-    struct thread *thread = recording_thread(hook, sp);
+    struct thread *thread = recording_thread(hook, saved);
     if (thread && !try_begin_update(thread)) thread = 0;
     if (thread) {
         enter(thread, hook, saved);

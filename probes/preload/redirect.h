@@ -4,7 +4,7 @@
 #pragma once
 #include "dynamic.h"
 
-#define PAGE_OF(address) ((address) & -(__u64)PAGE_BYTES)
+#define PAGE_OF(address) ((address) & -(__u64)getpagesize())
 
 /// Returns the index of the first hook at or above an address.
 static __u32 hook_from(__u64 address) {
@@ -54,7 +54,7 @@ static int protection_at(const struct dl_phdr_info *info, __u64 page) {
 }
 
 static void close_page(struct object *object) {
-    if (object->open_page) mprotect((void *)object->open_page, PAGE_BYTES, object->protection);
+    if (object->open_page) mprotect((void *)object->open_page, getpagesize(), object->protection);
     object->open_page = 0;
 }
 
@@ -63,7 +63,7 @@ static void store(struct object *object, __u64 *slot, __u64 value) {
     if (page != object->open_page) {
         close_page(object);
         object->protection = protection_at(object->info, page);
-        if (mprotect((void *)page, PAGE_BYTES, object->protection | PROT_WRITE)) {
+        if (mprotect((void *)page, getpagesize(), object->protection | PROT_WRITE)) {
             object->fault = errno;
             return;
         }

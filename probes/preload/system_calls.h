@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // Follows system calls without eBPF, through hooks before and after them in the C library. Those see the calls that
-// the library makes for itself too, as for `fprintf`. The kernel leaves the arguments in their registers.
+// the library makes for itself too, as for `fprintf`. The kernel leaves the arguments in their registers,
+// unless the result replaces the first.
 #pragma once
 #include "files.h"
 
-#include ARCH_SYSTEM_CALLS_HEADER
 #include "io.h"
+#include "io_numbers.h"
 
 #define NESTED_SYSTEM_CALLS 4
 
@@ -15,6 +16,7 @@ static __thread struct {
         struct system_call open;
         /// The address of the hook after the call.
         __u64 end;
+        __u64 first_argument;
     } all[NESTED_SYSTEM_CALLS];
     __u8 next;
 } system_calls;
@@ -42,8 +44,8 @@ static __always_inline void begin_system_call(const struct registers *registers,
     } subject = {site.subject};
     __u32 number = subject.all.number, first_at = subject.all.first_register;
     enum io_call call = io_call_of(number & IN_REGISTER ? (__u32)register_value(registers, number) : number);
-    struct pending_call pending = {{.call = call}, address + subject.all.distance};
-    __u32 first = register_value(registers, first_at);
+    struct pending_call pending = {{.call = call}, address + subject.all.distance, register_value(registers, first_at)};
+    __u32 first = pending.first_argument;
     struct thread *thread = is_followed_call(call, control_block->followed) ? begin_records() : 0;
     if (thread) {
         if (call == IO_CLOSE && first_at != NO_REGISTER) {
@@ -63,15 +65,16 @@ static __always_inline void begin_system_call(const struct registers *registers,
 
 static __always_inline void end_system_call(const struct registers *registers, __u64 address) {
     struct system_call open = {};
+    struct system_arguments arguments = system_arguments_in(registers);
     for (__u8 back = 1; back <= NESTED_SYSTEM_CALLS; back++) {
         struct pending_call *pending = &system_calls.all[(__u8)(system_calls.next - back) % NESTED_SYSTEM_CALLS];
         if (pending->end != address) continue;
         open = pending->open, pending->end = 0;
+        if (!KEEPS_FIRST_ARGUMENT) arguments.all[0] = pending->first_argument;
         signal_fence();
         system_calls.next -= back;
         break;
     }
-    struct system_arguments arguments = system_arguments_in(registers);
     if (open.call == IO_REPLACE_DESCRIPTORS) fetch_add_relaxed(&other_closes, 1);
     int releases = open.call == IO_FUTEX && is_mutex_call(&arguments, MUTEX_RELEASED);
     struct thread *thread;

@@ -3,7 +3,7 @@
 //! The probes keep no call stack of their own. A function has ended when its thread is seen at the function's stack
 //! address or above it. That one rule covers returns, tail calls, exceptions and `longjmp`.
 
-use crate::layout::{Frame, Mark, Place, RETURN_ADDRESS_BYTES, Step};
+use crate::layout::{Frame, Mark, Place, SLOT_BYTES, Step};
 use std::{cmp::Reverse, collections::VecDeque};
 
 /// The kind of a stack. Frames on a later kind are deeper than all frames on an earlier one, whatever their addresses.
@@ -182,7 +182,7 @@ impl<T: Copy> Nesting<T> {
             Step::RESUMED if self.suspended.is_some() => {
                 self.close(|open| open.depth.0 >= Stack::Fiber, Ending::CutOff);
                 // A context resumes just above the return address of the call that suspended it.
-                self.suspended.take_if(|place| place.wrapping_add(RETURN_ADDRESS_BYTES.into()) == frame.place);
+                self.suspended.take_if(|place| place.wrapping_add(SLOT_BYTES.into()) == frame.place);
             }
             Step::UNWOUND | Step::RESUMED => self.close(|open| open.depth > depth, Ending::Unwound),
             Step::REPLACED => {

@@ -27,7 +27,7 @@ pub fn ring_bytes_within_limits(wanted: u32) -> u32 {
     // Each ring is mapped twice.
     let in_memory = limits::free_address_space().map(|bytes| bytes / SHARES / 2);
     let most = in_file.into_iter().chain(in_memory).fold(wanted.into(), u64::min);
-    1 << most.max(MIN_RING_BYTES.into()).ilog2()
+    1 << most.max(MIN_RING_BYTES.into()).max(rustix::param::page_size() as u64).ilog2()
 }
 
 /// Creates a memfd whose length is sealed.

@@ -20,7 +20,11 @@ struct multi_link {
 extern char __ehdr_start;
 
 /// Like MPI_Send, this function starts with an instruction that the kernel emulates.
+#ifdef __x86_64__
 __attribute__((naked)) static void probed(void) { asm("push %r15; pop %r15; ret"); }
+#else
+__attribute__((noipa)) static void probed(void) { asm("b 1f; 1:"); }
+#endif
 
 static double seconds(void) {
     struct timespec now;

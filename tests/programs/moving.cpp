@@ -1,7 +1,6 @@
 // Ways in which a program could notice that its code is patched. Each case prints what the trace must agree with.
 // usage: moving CASE
 #include <execinfo.h>
-#include <immintrin.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -130,6 +129,10 @@ static void faults(void) {
     printf("caught %ld\n", caught);
 }
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#define HAS_VECTORS __builtin_cpu_supports("avx")
+
 TRACED __attribute__((target("avx"))) __m256d t_wide(__m256d one, __m256d other) { return one * other; }
 
 /// The first call of each thread takes the preloaded library's longest path.
@@ -139,6 +142,24 @@ __attribute__((target("avx"))) static void *vectors(void *) {
     printf("%a %a %a %a\n", product[0], product[1], product[2], product[3]);
     return 0;
 }
+#else
+#include <sys/auxv.h>
+#define HAS_VECTORS (getauxval(AT_HWCAP) & HWCAP_SVE)
+#pragma GCC push_options
+#pragma GCC target("+sve")
+#include <arm_sve.h>
+
+TRACED svfloat64_t t_wide(svbool_t lanes, svfloat64_t one, svfloat64_t other) { return svmul_m(lanes, one, other); }
+
+static void *vectors(void *) {
+    svfloat64_t product = svdup_f64(2), factors = svcvt_f64_x(svptrue_b64(), svindex_s64(1, 1));
+    factors = svmad_x(svptrue_b64(), factors, svdup_f64(0.001), 1.0);
+    for (int round = 0; round < 1000; round++) product = t_wide(svwhilelt_b64(1ul, svcntd()), product, factors);
+    printf("%a\n", svaddv(svptrue_b64(), product));
+    return 0;
+}
+#pragma GCC pop_options
+#endif
 
 static void small_stack(void) {
     enum { PAGE = 4096, ROOM = 1024 };
@@ -238,7 +259,7 @@ int main(int count, char **words) {
     if (is("escapes")) escapes();
     if (is("backtraces")) backtraces();
     if (is("faults")) faults();
-    if (is("vectors") && __builtin_cpu_supports("avx")) vectors(0), std::thread(vectors, nullptr).join();
+    if (is("vectors") && HAS_VECTORS) vectors(0), std::thread(vectors, nullptr).join();
     if (is("small-stack")) small_stack();
     if (is("sleepers")) sleepers();
     if (is("preempted")) preempted();

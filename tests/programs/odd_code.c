@@ -10,6 +10,7 @@ int t_hoisted(int), t_vouched_data(void), t_bare(void), t_data(void), t_loop(int
     t_switcher(void *stack);
 void t_rare(void), makes_room(void), mostly_idle(long, long);
 
+#ifdef __x86_64__
 FUNCTION(t_bare, "mov $1, %eax; ret");
 // Its constant reads as four `ret`s.
 FUNCTION(t_data, "mov 1f(%rip), %eax; ret; 1: .long 0xc3c3c3c3");
@@ -30,6 +31,26 @@ WITH_TABLES(makes_room, "push %rbx; call t_rare; sub $8, %rsp; push %rax; call t
 WITH_TABLES(mostly_idle,
             "push %rbx; push %rsi; push %rsi; mov %rdi, %rbx; 1: test (%rsp), %rbx; jnz 2f; call t_rare;"
             "2: dec %rbx; jnz 1b; add $16, %rsp; pop %rbx; ret");
+#else
+#define PUSH "stp x29, x30, [sp, -48]!; .cfi_def_cfa_offset 48; .cfi_offset x29, -48; .cfi_offset x30, -40; mov x29, sp;"
+#define POP "ldp x29, x30, [sp], 48; .cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30; ret"
+// Its constant reads as a `ret`.
+#define WITH_DATA "adr x0, 1f; ldr w0, [x0]; ret; 1: .long 0xd65f03c0"
+FUNCTION(t_bare, "mov w0, 1; ret");
+FUNCTION(t_data, WITH_DATA);
+WITH_TABLES(t_vouched_data, WITH_DATA);
+WITH_TABLES(t_loop, "subs w0, w0, 1; b.ne t_loop; mov w0, 2; ret");
+// The kernel refuses a probe on the first instruction.
+WITH_TABLES(t_vector, "ldar x1, [sp]; mov w0, 3; ret");
+WITH_TABLES(t_switcher, PUSH "mov sp, x0; bl t_on_other_stack; mov sp, x29;" POP);
+// As from clang 14, the unwind tables miss the epilogue.
+WITH_TABLES(t_hoisted, PUSH "ldp x29, x30, [sp], 48; cbz w0, 1f; add w0, w0, 1; 1: ret");
+// After the call, the stack pointer moves below the callee's slot.
+WITH_TABLES(makes_room, PUSH "bl t_rare; sub sp, sp, 32; bl t_bare; add sp, sp, 32;" POP);
+// Every iteration passes the return address of the call.
+WITH_TABLES(mostly_idle, PUSH "stp x19, x20, [sp, 16]; mov x19, x0; mov x20, x1; 1: tst x19, x20; b.ne 2f; bl t_rare;"
+                              "2: subs x19, x19, 1; b.ne 1b; ldp x19, x20, [sp, 16];" POP);
+#endif
 
 int t_on_other_stack(void) { return 4; }
 void t_rare(void) { getppid(); }

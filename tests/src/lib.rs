@@ -1,6 +1,7 @@
 //! The harness of the end-to-end tests. It reads archives only through `otf2-print` and shares no code with rtrace, so
 //! a fault in rtrace cannot hide itself. A test starts by creating a [`Scene`].
 
+mod arch;
 mod archive;
 mod checks;
 mod cluster;
@@ -12,6 +13,7 @@ mod spans;
 mod tools;
 mod transcript;
 
+pub use arch::{ARCH, slowdown};
 pub use archive::{Archive, Event};
 pub use cluster::Cluster;
 pub use mpi::Mpi;

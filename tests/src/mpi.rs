@@ -45,6 +45,7 @@ impl Mpi {
             chosen.as_ref().is_none_or(|names| names.split(',').any(|name| name == format!("{mpi:?}")))
         };
         let all = [OpenMpi4, Mpich4, Ucx4, Intel].into_iter().chain(more.into_iter().flatten());
+        let all = all.filter(|&mpi| mpi != Intel || crate::ARCH.has_intel_mpi);
         all.filter(is_chosen).inspect(|mpi| println!("with {mpi:?}"))
     }
 

@@ -20,7 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < TIMEOUT, "gave up waiting until {what}");
+        assert!(start.elapsed() < TIMEOUT * crate::slowdown(), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }

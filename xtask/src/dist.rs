@@ -1,13 +1,12 @@
 //! Builds a tarball and a .deb that depend on nothing but glibc 2.28.
 
-use crate::{packages, project::Project};
+use crate::{arch::Arch, cross, packages, project::Project};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use xshell::cmd;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const GLIBC: u32 = 28;
-const OTF2: &str = "/usr/lib/x86_64-linux-gnu/libotf2.a";
 /// The only shared libraries that the binary may need. Every glibc system has them.
 const SYSTEM_LIBRARIES: [&str; 6] = ["ld-linux", "libc.so", "libdl.so", "libgcc_s.so", "libm.so", "libpthread.so"];
 /// Each file to install, and its folder below the prefix.
@@ -28,17 +27,22 @@ const COMPLETIONS: [(&str, &str); 3] = [
     ("fish", "share/fish/vendor_completions.d/rtrace.fish"),
 ];
 
-pub fn run(project: &Project) -> Result<()> {
+pub fn run(project: &mut Project, arch: Arch) -> Result<()> {
     packages::install(project, &[packages::BUILD])?;
+    // The manual and the completions come from a program that runs here.
+    let native = project.build()?;
+    cross::set_up(project, arch)?;
     let shell = &project.shell;
     let folder = project.target.join("dist");
     let (root, prefix) = (folder.join("root"), folder.join("root/usr"));
-    shell.remove_path(&folder)?;
-    install_files(project, &link(project, &folder.join("static"))?, &prefix)?;
-    shell.write_file(root.join("DEBIAN/control"), shell.read_file("packaging/control")?.replace("VERSION", VERSION))?;
+    shell.remove_path(&root)?;
+    shell.copy_file(link(project, &project.output().join("static"))?, shell.create_dir(prefix.join("bin"))?)?;
+    install_files(project, &native, &prefix)?;
+    let control = shell.read_file("packaging/control")?.replace("VERSION", VERSION).replace("ARCH", arch.debian());
+    shell.write_file(root.join("DEBIAN/control"), control)?;
     cmd!(shell, "chmod -R u=rwX,go=rX {root}").run()?;
-    let name = format!("rtrace-{VERSION}-x86_64-linux");
-    let package = folder.join(format!("rtrace_{VERSION}_amd64.deb"));
+    let name = format!("rtrace-{VERSION}-{}-linux", arch.name());
+    let package = folder.join(format!("rtrace_{VERSION}_{}.deb", arch.debian()));
     cmd!(shell, "tar --owner=0 --group=0 --transform=s,^usr,{name}, -czf {folder}/{name}.tar.gz -C {root} usr")
         .run()?;
     Ok(cmd!(shell, "dpkg-deb --root-owner-group -Zxz --build {root} {package}").run()?)
@@ -49,12 +53,17 @@ pub fn run(project: &Project) -> Result<()> {
 fn link(project: &Project, libraries: &Path) -> Result<PathBuf> {
     let shell = &project.shell;
     let cargo = &project.cargo;
-    let program = project.target.join("release/rtrace");
-    let sysroot = packages::conda_environment(project, "sysroot", &format!("sysroot_linux-64=2.{GLIBC}"))?;
-    let sysroot = sysroot.join("x86_64-conda-linux-gnu/sysroot");
+    let (arch, program) = (project.arch, project.output().join("release/rtrace"));
+    let package = format!("sysroot_{}=2.{GLIBC}", arch.conda());
+    let sysroot = packages::conda_environment(project, &format!("sysroot-{}", arch.name()), &package)?;
+    let sysroot = sysroot.join(format!("{}-conda-linux-gnu/sysroot", arch.name()));
+    let system = if arch == Arch::HOST { "/".into() } else { cross::libraries(project)? };
+    let otf2 = system.join(format!("usr/lib/{}/libotf2.a", arch.gnu()));
     shell.create_dir(libraries)?;
     // Debian links libotf2 under two names.
-    ["libotf2.a", "libopen-trace-format2.a"].iter().try_for_each(|name| shell.copy_file(OTF2, libraries.join(name)))?;
+    ["libotf2.a", "libopen-trace-format2.a"]
+        .iter()
+        .try_for_each(|name| shell.copy_file(&otf2, libraries.join(name)))?;
     let flags = [
         format!("-Lnative={}", libraries.display()),
         format!("-Lnative={}/usr/lib64", sysroot.display()),
@@ -80,7 +89,6 @@ fn link(project: &Project, libraries: &Path) -> Result<PathBuf> {
 
 fn install_files(project: &Project, program: &Path, prefix: &Path) -> Result<()> {
     let (shell, cargo) = (&project.shell, &project.cargo);
-    shell.copy_file(program, shell.create_dir(prefix.join("bin"))?)?;
     for (file, folder) in FILES {
         cmd!(shell, "cp -r {file}").arg(shell.create_dir(prefix.join(folder))?).quiet().run()?;
     }

@@ -1,12 +1,16 @@
 //! Development tasks, run as `cargo xtask TASK`. Each installs the system packages that it needs and that are missing.
 
+mod arch;
 mod bench;
+mod cross;
 mod dist;
+mod guest;
 mod packages;
 mod project;
 mod vm;
 
 use anyhow::{Context, Result};
+use arch::Arch;
 use clap::Parser;
 use project::{MPI_AS_ROOT, Project};
 use xshell::cmd;
@@ -37,22 +41,16 @@ enum Task {
         /// Run only the tests whose names contain one of these
         names: Vec<String>,
     },
-    /// Run rustfmt, clippy, ruff, and Prettier, ESLint and TypeScript, with warnings denied
+    /// Run rustfmt, clippy, ruff, and Prettier, ESLint and TypeScript, with warnings denied, and clippy for aarch64
     Lint,
     /// Make a tarball and a .deb in target/dist; needs micromamba
-    Dist,
-    /// Run tests on one of Debian's kernels, in QEMU
-    Vm {
-        /// Take the kernel from this Debian release, such as bullseye for 5.10 [default: this machine's]
+    Dist {
+        /// The processor [default: this machine's]
         #[arg(long)]
-        suite: Option<String>,
-        /// The package [default: that of linux-image-amd64, which is 6.1 in Debian 12]
-        #[arg(long)]
-        kernel: Option<String>,
-        /// Run the tests whose names contain one of these
-        #[arg(default_values = ["old_kernels::", "within_a_quota"])]
-        names: Vec<String>,
+        arch: Option<Arch>,
     },
+    /// Run tests on one of Debian's kernels, in QEMU
+    Vm(vm::Options),
     /// Measure rtrace beside empty probes, EZTrace, bpftrace and uftrace
     Bench {
         /// Run only these parts
@@ -62,15 +60,15 @@ enum Task {
 }
 
 fn main() -> Result<()> {
-    let (task, project) = (Task::parse(), Project::open()?);
+    let (task, mut project) = (Task::parse(), Project::open()?);
     match task {
         Task::Setup => packages::install(&project, &[packages::BUILD]),
         Task::Demo => demo(&project),
         Task::Test { conda, seeds, kills, names } => test(&project, conda, [seeds, kills], &names),
         Task::Check { names } => check(&project, &names),
-        Task::Lint => lint(&project),
-        Task::Dist => dist::run(&project),
-        Task::Vm { suite, kernel, names } => vm::run(&project, suite.as_deref(), kernel.as_deref(), &names),
+        Task::Lint => lint(&mut project),
+        Task::Dist { arch } => dist::run(&mut project, arch.unwrap_or(Arch::HOST)),
+        Task::Vm(options) => vm::run(&mut project, &options),
         Task::Bench { parts } => bench::run(&project, &parts),
     }
 }
@@ -123,7 +121,7 @@ fn test(project: &Project, conda: bool, [seeds, kills]: [u32; 2], names: &[Strin
     Ok(cmd!(shell, "{cargo} test --release --locked --workspace --test e2e --config {runner} -- {names...}").run()?)
 }
 
-fn lint(project: &Project) -> Result<()> {
+fn lint(project: &mut Project) -> Result<()> {
     packages::install(project, &[packages::BUILD, packages::LINT])?;
     let shell = &project.shell;
     let cargo = &project.cargo;
@@ -132,13 +130,22 @@ fn lint(project: &Project) -> Result<()> {
     // A macro declares the modules of the event sources, so `cargo fmt` does not find them.
     let sources = cmd!(shell, "find merge/src/sources recorder/src/sources -name '*.rs'").read()?;
     cmd!(shell, "rustfmt --check --edition 2024").args(sources.lines()).run()?;
-    cmd!(shell, "{cargo} clippy --locked --workspace --all-targets --test live --test e2e -- --deny warnings").run()?;
+    clippy(project)?;
     if !tools.join("bin/ruff").exists() {
         let pip = packages::pip(project)?;
         cmd!(shell, "{pip} install --quiet ruff~=0.12.0").run()?;
     }
     cmd!(shell, "{tools}/bin/ruff check --no-cache examples interpreters tests").run()?;
-    lint_viewer(project)
+    lint_viewer(project)?;
+    // This also compiles the probes and the preloaded library for that processor.
+    cross::set_up(project, Arch::Aarch64)?;
+    clippy(project)
+}
+
+fn clippy(project: &Project) -> Result<()> {
+    let (shell, cargo) = (&project.shell, &project.cargo);
+    let all = ["--workspace", "--all-targets", "--test", "live", "--test", "e2e"];
+    Ok(cmd!(shell, "{cargo} clippy --locked {all...} -- --deny warnings").run()?)
 }
 
 fn lint_viewer(project: &Project) -> Result<()> {

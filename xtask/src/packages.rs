@@ -1,6 +1,6 @@
 //! Installs what each task needs: Debian packages, Python wheels, Node.js modules and conda environments.
 
-use crate::project::Project;
+use crate::{arch::Arch, project::Project};
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 use xshell::{Shell, cmd};
@@ -95,20 +95,55 @@ pub fn install(project: &Project, lists: &[&[&str]]) -> Result<()> {
 const MIRRORS: [&str; 2] = ["http://deb.debian.org/debian", "http://archive.debian.org/debian"];
 const KEYS: &str = "/usr/share/keyrings/debian-archive-keyring.gpg,/usr/share/keyrings/debian-archive-removed-keys.gpg";
 
-/// Fetches a release's package lists into `folder`, and returns the options with which apt uses those alone.
-pub fn use_suite(shell: &Shell, folder: &Path, suite: &str) -> Result<Vec<String>> {
+/// Fetches a release's package lists into `folder`, and returns the options with which apt uses those alone. To apt,
+/// no package is then installed.
+pub fn use_suite(shell: &Shell, folder: &Path, suite: &str, arch: Arch) -> Result<Vec<String>> {
     shell.create_dir(folder.join("lists/partial"))?;
-    let places = [("Etc::SourceList", "sources.list"), ("State::Lists", "lists"), ("Cache", "cache")];
+    shell.create_dir(folder.join("cache/archives/partial"))?;
+    shell.write_file(folder.join("status"), "")?;
+    let places = [
+        ("Etc::SourceList", "sources.list"),
+        ("State::Lists", "lists"),
+        ("State::Status", "status"),
+        ("Cache", "cache"),
+    ];
     let places = places.map(|(option, name)| format!("Dir::{option}={}", folder.join(name).display()));
     let others = ["Dir::Etc::SourceParts=-", "Acquire::Retries=3", "APT::Sandbox::User=root"].map(String::from);
-    let options: Vec<_> = places.into_iter().chain(others).map(|option| format!("--option={option}")).collect();
+    let processor = ["Architecture", "Architectures"].map(|option| format!("APT::{option}={}", arch.debian()));
+    let options = places.into_iter().chain(others).chain(processor);
+    let options: Vec<_> = options.map(|option| format!("--option={option}")).collect();
     let has_suite = |mirror: &&str| {
-        let source = format!("deb [arch=amd64 target=Packages signed-by={KEYS}] {mirror} {suite} main\n");
+        let source = format!("deb [target=Packages signed-by={KEYS}] {mirror} {suite} main\n");
         shell.write_file(folder.join("sources.list"), source).is_ok()
             && cmd!(shell, "apt-get --quiet --error-on=any update").args(&options).quiet().run().is_ok()
     };
     MIRRORS.into_iter().find(has_suite).with_context(|| format!("cannot fetch the package lists of Debian {suite}"))?;
     Ok(options)
+}
+
+/// The release that packages for another processor come from.
+pub const CROSS_SUITE: &str = "bookworm";
+
+/// Unpacks packages for the project's processor, with all that they depend on, and returns the folder. Their scripts
+/// do not run.
+pub fn unpack_with_dependencies(project: &Project, name: &str, wanted: &[&str]) -> Result<PathBuf> {
+    let (shell, folder) = (&project.shell, project.output().join(name));
+    if shell.read_file(folder.join("list")).ok() == Some(wanted.join(" ")) {
+        return Ok(folder);
+    }
+    shell.remove_path(&folder)?;
+    let scratch = tempfile::tempdir_in(shell.create_dir(project.output())?)?;
+    let options = use_suite(shell, scratch.path(), CROSS_SUITE, project.arch)?;
+    cmd!(shell, "apt-get -qq {options...} install --download-only --no-install-recommends {wanted...}")
+        .quiet()
+        .run()?;
+    for package in shell.read_dir(scratch.path().join("cache/archives"))? {
+        if package.extension().is_some_and(|extension| extension == "deb") {
+            cmd!(shell, "dpkg-deb --extract {package} {folder}").quiet().run()?;
+        }
+    }
+    shell.write_file(folder.join("list"), wanted.join(" "))?;
+    Ok(folder)
 }
 
 /// StarPU 1.4 from Debian 13, with the libraries that Debian 12's StarPU does not bring, or brings too old.
@@ -132,7 +167,7 @@ pub fn unpack_starpu(project: &Project) -> Result<()> {
     }
     shell.remove_path(&folder)?;
     let scratch = tempfile::tempdir_in(shell.create_dir(&project.target)?)?;
-    let options = use_suite(shell, scratch.path(), "trixie")?;
+    let options = use_suite(shell, scratch.path(), "trixie", Arch::HOST)?;
     let _there = shell.push_dir(shell.create_dir(scratch.path().join("download"))?);
     let packages = STARPU_1_4.iter().map(|package| format!("{package}/trixie"));
     cmd!(shell, "apt-get --quiet {options...} download {packages...}").quiet().run()?;
@@ -181,6 +216,9 @@ fn install_into(project: &Project, option: &str, folder: &Path, wheels: &[&str])
 
 pub fn install_wheels(project: &Project) -> Result<()> {
     install_into(project, "--target", &project.target.join("wheels"), WHEELS)?;
+    if Arch::HOST != Arch::X86_64 {
+        return Ok(());
+    }
     let intel = project.target.join("intel");
     install_into(project, "--prefix", &intel, INTEL_MPI)?;
     // The tests put this folder on their PATH. It has Hydra's programs, but not Intel's `mpirun` and `mpicc`.
@@ -190,11 +228,11 @@ pub fn install_wheels(project: &Project) -> Result<()> {
 }
 
 /// Creates the environment unless it exists, and returns its folder.
-pub fn conda_environment(project: &Project, name: &str, package: &str) -> Result<PathBuf> {
+pub fn conda_environment(project: &Project, name: &str, packages: &str) -> Result<PathBuf> {
     let folder = project.target.join("conda").join(name);
     if !folder.join("conda-meta").exists() {
-        let create =
-            cmd!(project.shell, "micromamba create --yes --quiet --prefix {folder} --channel conda-forge {package}");
+        let create = cmd!(project.shell, "micromamba create --yes --quiet --prefix {folder} --channel conda-forge");
+        let create = create.args(packages.split(' '));
         create.run().context("this needs micromamba on the PATH")?;
     }
     Ok(folder)

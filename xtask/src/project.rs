@@ -1,5 +1,6 @@
 //! The checkout, and how to build and run things in it.
 
+use crate::arch::Arch;
 use anyhow::Result;
 use std::{env, ffi::OsStr, path::PathBuf};
 use xshell::{Cmd, Shell, cmd};
@@ -11,6 +12,8 @@ pub struct Project {
     pub shell: Shell,
     pub cargo: String,
     pub target: PathBuf,
+    /// The processor that cargo builds for.
+    pub arch: Arch,
     /// `None` if this process already runs as root.
     pub sudo: Option<&'static str>,
 }
@@ -21,7 +24,13 @@ impl Project {
         shell.change_dir(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?);
         let target = shell.current_dir().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()));
         let sudo = (cmd!(shell, "id -u").read()? != "0").then_some("sudo");
-        Ok(Self { shell, cargo: env::var("CARGO").unwrap_or_else(|_| "cargo".into()), target, sudo })
+        let cargo = env::var("CARGO").unwrap_or_else(|_| "cargo".into());
+        Ok(Self { shell, cargo, target, arch: Arch::HOST, sudo })
+    }
+
+    /// The folder for everything that is built or unpacked for `arch`.
+    pub fn output(&self) -> PathBuf {
+        if self.arch == Arch::HOST { self.target.clone() } else { self.target.join(self.arch.rust()) }
     }
 
     pub fn as_root(&self, program: impl AsRef<OsStr>) -> Cmd<'_> {
@@ -36,6 +45,6 @@ impl Project {
     pub fn build(&self) -> Result<PathBuf> {
         let cargo = &self.cargo;
         cmd!(self.shell, "{cargo} build --release --locked --workspace").run()?;
-        Ok(self.target.join("release/rtrace"))
+        Ok(self.output().join("release/rtrace"))
     }
 }

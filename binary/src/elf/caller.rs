@@ -1,22 +1,26 @@
 //! Unwinds one stack frame. A `CallerRule` owns its data, so it can be cached and applied without the file.
 
-use crate::abi::{REGISTER_COUNT, RETURN_ADDRESS, STACK_POINTER, is_callee_saved};
+use crate::abi::{
+    ADDRESS_MASK, FRAME_POINTER, INSTRUCTION_POINTER, REGISTER_COUNT, RETURN_ADDRESS, STACK_POINTER, is_callee_saved,
+};
 use gimli::{
     CfaRule, Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location, Register,
     RegisterRule, UnwindExpression, UnwindTableRow, Value,
 };
 
-/// The values of the registers that are known, indexed by their DWARF numbers. The return address's entry is the
-/// instruction pointer.
+/// The values of the registers that are known, indexed by their DWARF numbers. The last is the instruction pointer.
 pub type KnownRegisters = [Option<u64>; REGISTER_COUNT];
 
 const SP: usize = STACK_POINTER.0 as usize;
+const IP: usize = INSTRUCTION_POINTER.0 as usize;
 const MAX_OPERATIONS: u32 = 100;
 
 /// How an address is computed.
 #[derive(Clone, Debug)]
 enum Address {
     Register(Register, i64),
+    /// The word that is stored at an offset from a register.
+    Loaded(Register, i64),
     /// An offset from the top of the frame.
     Frame(i64),
     Expression(Box<[u8]>),
@@ -41,6 +45,7 @@ impl CallerRule {
         row: &UnwindTableRow<usize>,
         function: u64,
         is_signal_frame: bool,
+        usual_link: Option<Register>,
         bytes_of: impl Fn(&UnwindExpression<usize>) -> Option<&'a [u8]>,
     ) -> Option<Self> {
         let expression = |expression| Some(Address::Expression(bytes_of(expression)?.into()));
@@ -54,8 +59,17 @@ impl CallerRule {
             _ => None,
         });
         let saved = saved.filter(|(register, _)| usize::from(register.0) < REGISTER_COUNT).collect();
-        let link = if let RegisterRule::Register(link) = row.register(RETURN_ADDRESS) { Some(link) } else { None };
+        let link =
+            if let RegisterRule::Register(link) = row.register(RETURN_ADDRESS) { Some(link) } else { usual_link };
         Some(Self { function, is_signal_frame, top, saved, link })
+    }
+
+    /// For the code that a signal handler returns to. `offset` leads from the stack pointer to the saved registers.
+    pub(super) fn for_signal_return(function: u64, offset: i64) -> Self {
+        let saved = (0..REGISTER_COUNT as u16)
+            .map(|nth| (Register(nth), Address::Register(STACK_POINTER, offset + 8 * i64::from(nth))));
+        let top = Address::Loaded(STACK_POINTER, offset + 8 * SP as i64);
+        Self { function, is_signal_frame: true, top, saved: saved.collect(), link: None }
     }
 
     /// Whether this is the first frame of its thread, which has no caller.
@@ -66,6 +80,22 @@ impl CallerRule {
     /// The register from which the frame's top is counted, and the distance. `None` if it takes an expression.
     pub fn base(&self) -> Option<(usize, i64)> {
         if let Address::Register(register, offset) = self.top { Some((register.0.into(), offset)) } else { None }
+    }
+
+    /// The register that has the return address, if the frame has not saved that.
+    pub fn link(&self) -> Option<usize> {
+        self.link
+            .filter(|_| self.saved.iter().all(|&(register, _)| register != RETURN_ADDRESS))
+            .map(|link| link.0.into())
+    }
+
+    /// The frame's stack pointer, if its frame pointer points to where it has saved its caller's.
+    pub fn stack_pointer_for(&self, frame_pointer: u64) -> Option<u64> {
+        let (_, saved) = self.saved.iter().find(|&&(register, _)| register == FRAME_POINTER)?;
+        let (&Address::Frame(offset), &Address::Register(STACK_POINTER, bytes)) = (saved, &self.top) else {
+            return None;
+        };
+        frame_pointer.checked_sub_signed(offset)?.checked_sub_signed(bytes)
     }
 
     /// `read` gets a word from the stack. The result has the stack pointer and the instruction pointer, and those
@@ -82,7 +112,10 @@ impl CallerRule {
             }
         }
         caller[SP] = Some(top);
-        caller[usize::from(RETURN_ADDRESS.0)].is_some().then_some(caller)
+        if caller[IP].is_none() {
+            caller[IP] = Some(caller[usize::from(RETURN_ADDRESS.0)].take()? & ADDRESS_MASK);
+        }
+        Some(caller)
     }
 }
 
@@ -96,6 +129,9 @@ impl Address {
     ) -> Option<u64> {
         match *self {
             Self::Register(register, offset) => (*registers.get(usize::from(register.0))?)?.checked_add_signed(offset),
+            Self::Loaded(register, offset) => {
+                read((*registers.get(usize::from(register.0))?)?.checked_add_signed(offset)?)
+            }
             Self::Frame(offset) => top?.checked_add_signed(offset),
             Self::Expression(ref bytes) => evaluate(bytes, registers, top, read),
         }

@@ -154,7 +154,14 @@ impl<'a> Image<'a> {
 
     /// How to unwind the frame of the code at `address`.
     pub fn caller_rule(&self, address: u64) -> Option<CallerRule> {
-        self.unwind_tables()?.caller_rule(address)
+        let in_signal_return = || {
+            // The address may be the one before a return address.
+            let (offset, start) = (abi::SIGNAL_REGISTERS_AT?, address.checked_next_multiple_of(4)?);
+            let is_start =
+                |&start: &u64| self.bytes_from(start).is_some_and(|code| code.starts_with(abi::SIGNAL_RETURN));
+            Some(CallerRule::for_signal_return([start, start.wrapping_sub(4)].into_iter().find(is_start)?, offset))
+        };
+        in_signal_return().or_else(|| self.unwind_tables()?.caller_rule(address))
     }
 
     /// The unwind rules of the function that contains `address`, sorted by address.
@@ -176,7 +183,7 @@ mod tests {
     use super::*;
     use crate::elf::{
         sample::{Sample, function},
-        unwind::Base,
+        unwind::AT_TOP,
     };
 
     #[test]
@@ -211,18 +218,19 @@ mod tests {
         let image = Image::parse(&stripped).unwrap();
         assert_eq!(image.function_around(solve.address + 1), Some(solve.address..solve.address + solve.size));
         let rules = image.rules(solve.address).unwrap();
-        assert_eq!(Rule::at(&rules, solve.address).unwrap().top, Some((Base::StackPointer, abi::RETURN_ADDRESS_BYTES)));
-        let uses_frame_pointer = |rule: &&Rule| matches!(rule.top, Some((Base::FramePointer, _)));
-        assert!(rules.iter().find(uses_frame_pointer).unwrap().saved_frame_pointer.is_some());
+        assert_eq!(Rule::at(&rules, solve.address).unwrap().top, AT_TOP);
+        let rule = rules.iter().find(|rule| rule.saved_frame_pointer.is_some()).unwrap();
+        assert_eq!(rule.saved_frame_pointer, rule.saved_return_address.map(|distance| distance + 8));
     }
 
     #[test]
     fn unwinding_at_an_entry_pops_the_return_address() {
         let bytes = Sample::build("").bytes();
         let image = Image::parse(&bytes).unwrap();
-        let [sp, ip] = [abi::STACK_POINTER, abi::RETURN_ADDRESS].map(|register| usize::from(register.0));
+        let [sp, ip] = [abi::STACK_POINTER, abi::INSTRUCTION_POINTER].map(|register| usize::from(register.0));
         let mut registers = [None; abi::REGISTER_COUNT];
         registers[sp] = Some(0x7000);
+        abi::LINK_REGISTER.into_iter().for_each(|link| registers[usize::from(link.0)] = Some(0x1234));
         let stack = &mut |address| (address == 0x7000).then_some(0x1234);
         let caller = image.caller_rule(function(&image, "solve").address).unwrap().caller(&registers, stack).unwrap();
         assert_eq!((caller[sp], caller[ip]), (Some(0x7000 + u64::from(abi::RETURN_ADDRESS_BYTES)), Some(0x1234)));

@@ -9,7 +9,7 @@ mod lines;
 mod mapping;
 mod relocations;
 #[cfg(test)]
-mod sample;
+pub(crate) mod sample;
 mod symbols;
 mod unwind;
 mod usdt;
@@ -22,5 +22,6 @@ pub use lines::{Lines, Scope, Source};
 pub use mapping::map;
 pub use relocations::Slot;
 pub use symbols::{FunctionSymbol, Symbol};
+pub(crate) use unwind::AT_TOP;
 pub use unwind::{Base, Rule};
 pub use usdt::Usdt;

@@ -17,6 +17,17 @@ impl Sample {
         sample
     }
 
+    /// Assembles a library with one function, and runs `work` on it with that function's address.
+    pub fn with_function<T>(code: &str, work: impl FnOnce(&Image<'_>, u64) -> T) -> T {
+        let sample = Self(TempDir::new().unwrap());
+        let source = format!(".text\n.type f, %function\nf: .cfi_startproc\n{code}\n.cfi_endproc\n");
+        fs::write(sample.path("f.s"), source).unwrap();
+        sample.run("cc -shared -nostdlib f.s -o app");
+        let bytes = sample.bytes();
+        let image = Image::parse(&bytes).unwrap();
+        work(&image, function(&image, "f").address)
+    }
+
     /// Runs a command in the folder.
     pub fn run(&self, command: &str) {
         let words: Vec<_> = command.split_whitespace().collect();

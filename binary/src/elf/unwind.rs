@@ -4,8 +4,8 @@
 use super::caller::CallerRule;
 use crate::abi::{self, FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER};
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, LittleEndian, RegisterRule, UnwindContext,
-    UnwindSection,
+    BaseAddresses, CallFrameInstruction, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, FrameDescriptionEntry,
+    LittleEndian, Register, RegisterRule, UnwindContext, UnwindSection,
 };
 use std::ops::Range;
 
@@ -23,22 +23,35 @@ pub enum Base {
     FramePointer,
 }
 
+impl Base {
+    /// The register's DWARF number.
+    pub fn register(self) -> usize {
+        usize::from(if self == Self::StackPointer { STACK_POINTER.0 } else { FRAME_POINTER.0 })
+    }
+}
+
+/// The top of the frame wherever the stack is as the call has left it, as at a function's entry.
+pub const AT_TOP: Option<(Base, u32)> = Some((Base::StackPointer, abi::RETURN_ADDRESS_BYTES));
+
 /// How to find the caller's frame from a range of instructions.
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub code: Range<u64>,
-    /// The top of the frame (DWARF's CFA), just above the return address. `None` if there is no caller, or if finding
+    /// The top of the frame (DWARF's CFA), the caller's stack pointer. `None` if there is no caller, or if finding
     /// it takes more than a register and an offset.
     pub top: Option<(Base, u32)>,
     /// How far below the top of the frame the caller's frame pointer is saved.
-    pub saved_frame_pointer: Option<u16>,
+    pub saved_frame_pointer: Option<u32>,
+    /// The same for the return address. `None` while that is in a link register.
+    pub saved_return_address: Option<u32>,
 }
 
 impl<'a> UnwindTables<'a> {
     /// Indexes the section's bytes, which are linked at `address`.
     pub fn parse(address: u64, bytes: &'a [u8]) -> Self {
         let bases = BaseAddresses::default().set_eh_frame(address);
-        let frames = EhFrame::new(bytes, LittleEndian);
+        let mut frames = EhFrame::new(bytes, LittleEndian);
+        frames.set_vendor(abi::DWARF_VENDOR);
         let (mut entries, mut index) = (frames.entries(&bases), vec![]);
         while let Ok(Some(entry)) = entries.next() {
             if let CieOrFde::Fde(entry) = entry
@@ -78,9 +91,20 @@ impl<'a> UnwindTables<'a> {
         let (entry, mut context) =
             (frames.fde_from_offset(bases, offset, EhFrame::cie_from_offset).ok()?, UnwindContext::new());
         let row = entry.unwind_info_for_address(frames, bases, &mut context, address).ok()?;
-        CallerRule::new(row, entry.initial_address(), entry.is_signal_trampoline(), |expression| {
-            Some(expression.get(frames).ok()?.0.slice())
-        })
+        CallerRule::new(
+            row,
+            entry.initial_address(),
+            entry.is_signal_trampoline(),
+            self.link_register(&entry),
+            |expression| Some(expression.get(frames).ok()?.0.slice()),
+        )
+    }
+
+    /// Where the return address is unless a rule says otherwise. A thread's first function declares that it has none.
+    fn link_register(&self, entry: &FrameDescriptionEntry<EndianSlice<'a, LittleEndian>>) -> Option<Register> {
+        let (link, mut instructions) = (abi::LINK_REGISTER?, entry.instructions(&self.frames, &self.bases));
+        let mut all = std::iter::from_fn(|| instructions.next().ok()?);
+        (!all.any(|next| next == CallFrameInstruction::Undefined { register: link })).then_some(link)
     }
 
     pub fn rules(&self, address: u64) -> Option<Vec<Rule>> {
@@ -88,9 +112,14 @@ impl<'a> UnwindTables<'a> {
         let entry = frames.fde_from_offset(bases, offset, EhFrame::cie_from_offset).ok()?;
         let (mut context, mut rules) = (UnwindContext::new(), vec![]);
         let mut rows = entry.rows(frames, bases, &mut context).ok()?;
+        let has_link = self.link_register(&entry).is_some();
         while let Some(row) = rows.next_row().ok()? {
+            let saved = |register| match row.register(register) {
+                RegisterRule::Offset(offset) => offset.wrapping_neg().try_into().ok(),
+                _ => None,
+            };
             let top = match *row.cfa() {
-                _ if !abi::has_usual_return_address(&row.register(RETURN_ADDRESS)) => None,
+                _ if !has_link && saved(RETURN_ADDRESS) != Some(abi::RETURN_ADDRESS_BYTES) => None,
                 CfaRule::RegisterAndOffset { register: STACK_POINTER, offset } => Some((Base::StackPointer, offset)),
                 CfaRule::RegisterAndOffset { register: FRAME_POINTER, offset } => Some((Base::FramePointer, offset)),
                 _ => None,
@@ -98,10 +127,8 @@ impl<'a> UnwindTables<'a> {
             rules.push(Rule {
                 code: row.start_address()..row.end_address(),
                 top: top.and_then(|(base, offset)| Some((base, offset.try_into().ok()?))),
-                saved_frame_pointer: match row.register(FRAME_POINTER) {
-                    RegisterRule::Offset(offset) => offset.wrapping_neg().try_into().ok(),
-                    _ => None,
-                },
+                saved_frame_pointer: saved(FRAME_POINTER),
+                saved_return_address: saved(RETURN_ADDRESS),
             });
         }
         Some(rules)

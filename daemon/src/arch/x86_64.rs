@@ -19,7 +19,7 @@ pub fn sampled_registers(in_perf_order: Registers) -> Registers {
 }
 
 /// The system call through which a function with a return probe returns, from Linux 6.11 on.
-pub const SYS_URETPROBE: u32 = 335;
+pub const SYS_URETPROBE: Option<u32> = Some(335);
 
 /// Blocking system calls that only this processor has, and that have had no effect when they fail with `EINTR`.
 pub const RESTARTABLE_CALLS: &[c_long] = &[libc::SYS_epoll_wait];
@@ -46,7 +46,7 @@ impl ThreadState {
     }
 
     /// The number of the system call that the thread is about to leave with `EINTR`, if any.
-    pub fn interrupted_call(&self) -> Option<c_long> {
+    pub fn interrupted_call(&self, _: Pid) -> Option<c_long> {
         (self.0.rax.cast_signed() == -i64::from(libc::EINTR)).then_some(self.0.orig_rax.cast_signed())
     }
 
@@ -55,6 +55,11 @@ impl ThreadState {
         const ERESTARTNOHAND: i64 = 514;
         self.0.rax = (-ERESTARTNOHAND).cast_unsigned();
         ptrace::setregs(tid, self.0)
+    }
+
+    /// The thread is about to get a signal. The kernel itself cancels a restart if that has a handler.
+    pub fn prepare_for_signal(self, _: Pid, _is_noticed: impl FnOnce() -> bool) -> nix::Result<()> {
+        Ok(())
     }
 }
 

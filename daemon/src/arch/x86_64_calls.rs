@@ -9,9 +9,6 @@ use nix::{errno::Errno, sys::ptrace, unistd::Pid};
 use std::arch::x86_64::__cpuid_count;
 use zerocopy::IntoBytes;
 
-/// The C library's code for returning from a handler: `mov rax, 15` and `syscall`.
-pub const SIGNAL_RETURN_CODE: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
-
 const RED_ZONE_BYTES: u64 = 128;
 const DIRECTION_FLAG: u64 = 1 << 10;
 const NT_X86_XSTATE: usize = 0x202;
@@ -48,11 +45,11 @@ fn extended_state(tid: Pid) -> nix::Result<Vec<u8>> {
 }
 
 impl ThreadState {
-    pub fn thread_pointer(&self) -> u64 {
-        self.0.fs_base
+    pub fn thread_pointer(&self, _: Pid) -> nix::Result<u64> {
+        Ok(self.0.fs_base)
     }
 
-    pub fn is_in_system_call(&self) -> bool {
+    pub fn is_in_system_call(&self, _: Pid) -> bool {
         self.0.orig_rax.cast_signed() >= 0
     }
 
@@ -66,7 +63,7 @@ impl ThreadState {
     }
 
     /// The address and the bytes of a signal frame below `top`, which restores this state and the `blocked` signals.
-    /// `signal_return` is the address of `SIGNAL_RETURN_CODE`.
+    /// `signal_return` is the address of code that calls `rt_sigreturn`.
     pub fn signal_frame(&self, tid: Pid, top: u64, signal_return: u64, blocked: u64) -> nix::Result<(u64, Vec<u8>)> {
         let (state, r) = (extended_state(tid)?, &self.0);
         let state_at = top.wrapping_sub(state.len() as u64) & !63;
@@ -84,7 +81,14 @@ impl ThreadState {
     }
 
     /// `frame` is the address that `signal_frame` has returned.
-    pub fn begin_call(&self, tid: Pid, function: u64, [rdi, rsi]: [u64; 2], frame: u64) -> nix::Result<()> {
+    pub fn begin_call(
+        &self,
+        tid: Pid,
+        function: u64,
+        [rdi, rsi]: [u64; 2],
+        frame: u64,
+        _signal_return: u64,
+    ) -> nix::Result<()> {
         let eflags = self.0.eflags & !DIRECTION_FLAG;
         ptrace::setregs(tid, user_regs_struct { rip: function, rsp: frame, rdi, rsi, rax: 0, eflags, ..self.0 })
     }

@@ -25,7 +25,7 @@ pub struct Control {
     threaded: HashMap<MapData, i32, u8>,
     watches: HashMap<MapData, Plain<WatchKey>, Plain<Watch>>,
     bindings: HashMap<MapData, i32, Plain<Bindings>>,
-    binding_frames: HashMap<MapData, u64, u64>,
+    binding_frames: HashMap<MapData, u64, [u32; 4]>,
     ucx_receives: HashMap<MapData, u32, u32>,
 }
 

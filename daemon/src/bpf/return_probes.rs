@@ -15,8 +15,10 @@ use std::{
 
 /// Whether a process with a seccomp filter may have return probes.
 pub fn return_probes_are_safe() -> bool {
-    static ANSWER: LazyLock<bool> =
-        LazyLock::new(|| !is_forced(&["seccomp"]) && (bypasses_filters().unwrap_or(false) || !has_system_call()));
+    static ANSWER: LazyLock<bool> = LazyLock::new(|| {
+        let is_safe = |number| bypasses_filters(number).unwrap_or(false) || !has_system_call();
+        !is_forced(&["seccomp"]) && SYS_URETPROBE.is_none_or(is_safe)
+    });
     *ANSWER
 }
 
@@ -28,12 +30,12 @@ fn has_system_call() -> bool {
 
 /// Whether the call bypasses seccomp, tried in a child whose filter forbids it. If the call gets through, the kernel
 /// sends SIGILL, since no probe has made the call.
-fn bypasses_filters() -> std::io::Result<bool> {
+fn bypasses_filters(number: u32) -> std::io::Result<bool> {
     extern "C" fn do_nothing(_: i32) {}
     let instruction = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut instructions = [
         instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, SYS_URETPROBE, 1),
+        instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, number, 1),
         instruction(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::EDOM as u32, 0),
         instruction(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ALLOW, 0),
     ];
@@ -48,7 +50,7 @@ fn bypasses_filters() -> std::io::Result<bool> {
             _ = nix::sys::signal::SigSet::from(nix::sys::signal::SIGILL).thread_unblock();
             if libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize) == 0
                 && libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, &raw const filter) == 0
-                && (libc::syscall(SYS_URETPROBE.into()) != -1 || nix::errno::Errno::last_raw() != libc::EDOM)
+                && (libc::syscall(number.into()) != -1 || nix::errno::Errno::last_raw() != libc::EDOM)
             {
                 libc::write(writer.as_raw_fd(), c"".as_ptr().cast(), 1);
             }

@@ -201,6 +201,9 @@ impl StopHandler<'_, '_, '_> {
             }
             None => interruptions::restart_call(tid, || interruptions::is_ignored(tid, signal)),
         }
+        if !is_from_probe {
+            interruptions::prepare_for_signal(tid, signal);
+        }
         // A handler may run on another stack. If a return probe is armed there, the kernel forgets the return probes of
         // the first stack, and later kills the process.
         if let Some(pid) = job.tasks.process_of(tid).filter(|&pid| !is_from_probe && job.links.has_return_probes(pid))

@@ -205,8 +205,9 @@ pub(super) fn detach(threads: &[(Pid, Pid)]) -> bool {
     let mut are_detached = true;
     for &(_, tid) in threads {
         are_detached &= !ptrace::is_at_creation(tid);
-        interruptions::restart_call(tid, || true);
-        ptrace::detach(tid, ptrace::Resume::With(ptrace::pending_signal(tid)));
+        let signal = ptrace::pending_signal(tid);
+        interruptions::restart_unless_signalled(tid, signal);
+        ptrace::detach(tid, ptrace::Resume::With(signal));
         are_detached &= !ptrace::is_tracee(tid) || has_ended(tid);
     }
     are_detached

@@ -48,9 +48,22 @@ pub fn has_handler(tid: Pid, signal: c_int) -> bool {
 pub fn restart_call(tid: Pid, is_due_to_tracing: impl FnOnce() -> bool) {
     let Ok(thread) = ThreadState::read(tid) else { return };
     let is_restartable = |call| RESTARTABLE_CALLS.contains(&call) || arch::RESTARTABLE_CALLS.contains(&call);
-    if thread.interrupted_call().is_some_and(is_restartable) && is_due_to_tracing() {
+    if thread.interrupted_call(tid).is_some_and(is_restartable) && is_due_to_tracing() {
         // This fails only for a thread that has been killed meanwhile.
         _ = thread.restart_call(tid);
+    }
+}
+
+/// Call this before a stopped thread gets a signal of the job's.
+pub fn prepare_for_signal(tid: Pid, signal: c_int) {
+    _ = ThreadState::read(tid).and_then(|thread| thread.prepare_for_signal(tid, || !is_ignored(tid, signal)));
+}
+
+/// For a thread that is about to be detached with this signal, or with 0.
+pub fn restart_unless_signalled(tid: Pid, signal: c_int) {
+    restart_call(tid, || true);
+    if signal != 0 {
+        prepare_for_signal(tid, signal);
     }
 }
 

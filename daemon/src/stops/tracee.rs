@@ -3,7 +3,7 @@
 //! Use it on a thread that ends afterwards, since only that is sure to detach from a thread that has not stopped.
 
 use super::{
-    interruptions::restart_call,
+    interruptions::restart_unless_signalled,
     ptrace::{self, Resume, Stop},
     thread_status::has_ended,
 };
@@ -30,7 +30,7 @@ pub struct RemoteCall<'a> {
     pub function: u64,
     pub text: &'a str,
     pub second_argument: u64,
-    /// The address of `SIGNAL_RETURN_CODE` in the process.
+    /// The address of code in the process that calls `rt_sigreturn`.
     pub signal_return: u64,
 }
 
@@ -63,11 +63,11 @@ impl Tracee {
     /// Whether only `interrupt` has stopped the thread, and not in a system call.
     pub fn can_call(&self) -> bool {
         ptrace::peek_at(self.0) == Some(Stop::Interrupted)
-            && ThreadState::read(self.0).is_ok_and(|state| !state.is_in_system_call())
+            && ThreadState::read(self.0).is_ok_and(|state| !state.is_in_system_call(self.0))
     }
 
     pub fn thread_pointer(&self) -> Result<u64> {
-        Ok(ThreadState::read(self.0)?.thread_pointer())
+        Ok(ThreadState::read(self.0)?.thread_pointer(self.0)?)
     }
 
     /// Has the thread make the call with its signals blocked. It is then stopped where it was before. If the tracer
@@ -80,13 +80,18 @@ impl Tracee {
         let (frame_at, frame) = before.signal_frame(tid, text_at, call.signal_return, blocked)?;
         memory.write_all_at(&[call.text.as_bytes(), &[0]].concat(), text_at)?;
         memory.write_all_at(&frame, frame_at)?;
-        before.begin_call(tid, call.function, [text_at, call.second_argument], frame_at)?;
+        before.begin_call(tid, call.function, [text_at, call.second_argument], frame_at, call.signal_return)?;
         ptrace::blocked_signals(tid, Some(blocked | FAULTS.iter().fold(!0, |set, signal| set & !(1 << (signal - 1)))))?;
         let (deadline, mut signal) = (Instant::now() + CALL_TIMEOUT, 0);
         loop {
             ptrace::resume_until_system_call(tid, signal);
             signal = match self.await_stop(deadline) {
-                Some(Stop::Signal(SYSTEM_CALL)) if ThreadState::read(tid)?.is_at_same_place(&before) => return Ok(()),
+                Some(Stop::Signal(SYSTEM_CALL)) if ThreadState::read(tid)?.is_at_same_place(&before) => {
+                    // In this kind of stop, the kernel may show a wrong value for one of the registers.
+                    ptrace::interrupt(tid);
+                    0
+                }
+                Some(Stop::Interrupted) if ThreadState::read(tid)?.is_at_same_place(&before) => return Ok(()),
                 Some(Stop::Signal(SYSTEM_CALL) | Stop::Interrupted) => 0,
                 Some(Stop::Signal(signal)) => signal,
                 Some(_) => bail!("it has been suspended"),
@@ -105,7 +110,7 @@ impl Drop for Tracee {
             Some(Stop::Signal(signal)) if signal != SYSTEM_CALL => signal,
             _ => 0,
         };
-        restart_call(self.0, || true);
+        restart_unless_signalled(self.0, signal);
         ptrace::detach(self.0, Resume::With(signal));
     }
 }

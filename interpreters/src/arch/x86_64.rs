@@ -2,15 +2,6 @@
 /// a forked child.
 pub const PTHREAD_TID: u64 = 0x2d0;
 
-/// The address of the variable that a function returns, if the function does nothing else.
-pub fn variable_returned_by(function: u64, code: &[u8]) -> Option<u64> {
-    const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
-    let start = if code.starts_with(&ENDBR64) { ENDBR64.len() } else { 0 };
-    // mov rax, [rip + distance]; ret
-    let [0x48, 0x8b, 0x05, a, b, c, d, 0xc3, ..] = code[start..] else { return None };
-    function.checked_add(start as u64 + 7)?.checked_add_signed(i32::from_le_bytes([a, b, c, d]).into())
-}
-
 /// The slots of HotSpot's frames, in words from the frame pointer.
 pub mod hotspot {
     pub const RETURN_ADDRESS: i64 = 1;
@@ -21,6 +12,8 @@ pub mod hotspot {
     pub const CALL_WRAPPER: i64 = -6;
     /// A whole frame ends in the caller's frame pointer and the return address.
     pub const LINK_WORDS: u64 = 2;
+    /// The size of a frame that a call has only just entered.
+    pub const ENTRY_WORDS: u64 = 1;
 
     /// How many words are left of a compiled frame, if `before` and `code` are around an instruction of its epilogue.
     pub fn words_in_epilogue(before: &[u8], code: &[u8]) -> Option<u64> {

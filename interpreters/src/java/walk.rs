@@ -3,7 +3,8 @@
 use super::{code::Blob, layout::Layout, methods::Methods};
 use crate::{
     arch::hotspot::{
-        BYTECODE_POINTER, CALL_WRAPPER, CALLER_STACK_POINTER, LINK_WORDS, METHOD, RETURN_ADDRESS, words_in_epilogue,
+        BYTECODE_POINTER, CALL_WRAPPER, CALLER_STACK_POINTER, ENTRY_WORDS, LINK_WORDS, METHOD, RETURN_ADDRESS,
+        words_in_epilogue,
     },
     memory::{Blocks, Memory, Reader},
     stack::{Frame, MAX_DEPTH},
@@ -19,6 +20,8 @@ pub struct Registers {
     pub instruction: u64,
     pub stack: u64,
     pub frame: Option<u64>,
+    /// The link register, if the processor has one and the thread is not in a call.
+    pub link: Option<u64>,
     /// The thread is in a call. Otherwise it may be anywhere, such as in a prologue.
     pub is_return_address: bool,
 }
@@ -101,7 +104,9 @@ impl Walk<'_, '_> {
                 address if self.interpreter.contains(&address) => self.interpreted(at)?,
                 _ => self.compiled(at)?,
             };
-            at = Some(caller).filter(|caller| caller.stack > at.stack && self.code.contains(&caller.instruction))?;
+            at = Some(caller).filter(|caller| {
+                (caller.stack > at.stack || at.link.is_some()) && self.code.contains(&caller.instruction)
+            })?;
         }
         None
     }
@@ -114,7 +119,7 @@ impl Walk<'_, '_> {
                 .map(|field| (self.words)(anchor.checked_add(self.layout.get(field)?)?));
         let Some(stack) = Some(stack?).filter(|&stack| stack != 0) else { return Some(None) };
         let instruction = instruction.filter(|&address| address != 0).or_else(|| self.slot(stack, -1))?;
-        Some(Some(Registers { instruction, stack, frame, is_return_address: true }))
+        Some(Some(Registers { instruction, stack, frame, link: None, is_return_address: true }))
     }
 
     fn interpreted(&mut self, at: Registers) -> Option<Registers> {
@@ -131,7 +136,7 @@ impl Walk<'_, '_> {
             (self.slot(frame, METHOD)?, self.slot(frame, BYTECODE_POINTER)?, self.slot(frame, 0));
         let method = self.methods.get(self.layout, &mut self.reader, method)?;
         self.stack.frames.push(method.frame(pointer.checked_sub(method.bytecodes)));
-        Some(Registers { instruction, stack, frame: own, is_return_address: true })
+        Some(Registers { instruction, stack, frame: own, link: None, is_return_address: true })
     }
 
     /// The JVM says what was inlined only at calls, so the innermost frame is that of the compiled method as a whole.
@@ -147,9 +152,11 @@ impl Walk<'_, '_> {
         let by_frame_pointer = at.frame.and_then(|frame| Some(frame.checked_sub(at.stack)? / 8 + LINK_WORDS));
         let sizes = match blob.frame_words {
             0 if at.is_return_address => [by_frame_pointer, None, None],
-            0 => [Some(1), by_frame_pointer, None],
+            0 => [Some(ENTRY_WORDS), by_frame_pointer, None],
             words if at.is_return_address => [Some(words), None, None],
-            words if at.instruction < blob.code.saturating_add(blob.prologue_bytes) => [1, LINK_WORDS, words].map(Some),
+            words if at.instruction < blob.code.saturating_add(blob.prologue_bytes) => {
+                [ENTRY_WORDS, LINK_WORDS, words].map(Some)
+            }
             words => {
                 let (before, code) = self.reader.bytes(at.instruction - 8, 16)?.split_at(8);
                 [Some(words_in_epilogue(before, code).unwrap_or(words)), None, None]
@@ -157,9 +164,10 @@ impl Walk<'_, '_> {
         };
         sizes.into_iter().flatten().find_map(|words| {
             let stack = at.stack.checked_add(words.checked_mul(8)?)?;
-            let instruction = self.slot(stack, -1).filter(|address| self.code.contains(address))?;
+            let instruction =
+                if words == 0 { at.link } else { self.slot(stack, -1) }.filter(|it| self.code.contains(it))?;
             let frame = if words < LINK_WORDS { at.frame } else { self.slot(stack, -2) };
-            Some(Registers { instruction, stack, frame, is_return_address: true })
+            Some(Registers { instruction, stack, frame, link: None, is_return_address: true })
         })
     }
 }

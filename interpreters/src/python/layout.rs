@@ -2,12 +2,11 @@
 
 use super::offsets::Offsets;
 use crate::{
-    arch::variable_returned_by,
     memory::Fields,
     variable::{Variable, address_of},
 };
 use anyhow::{Context, Result, ensure};
-use rtrace_binary::elf::Image;
+use rtrace_binary::{code::variable_returned_by, elf::Image};
 
 /// `Py_Version` came with 3.11. An older version is known by a function that it was the first to export.
 const FIRST_EXPORTS: [(u8, &str); 5] =
@@ -58,5 +57,5 @@ impl Layout {
 /// The variable is static, so a stripped file has no symbol for it.
 fn interp_head(image: &Image<'_>) -> Option<u64> {
     let function = address_of(image, "PyInterpreterState_Head")?;
-    variable_returned_by(function, image.bytes_from(function)?)
+    variable_returned_by(image, function)
 }

@@ -39,6 +39,13 @@ struct registers {
 /// Go 1.17 and later reserve a register for the goroutine's descriptor.
 #define current_goroutine(registers) ((registers)->r14)
 
+/// At a function's entry or at a tail call.
+#define return_address_at(registers, slot) read_word(slot)
+/// The register in which a call leaves the return address.
+#define link_register(registers) 0
+/// What the frame at the open call's place has for a return address now. The other arguments describe a later call.
+#define stored_return_address(call, slot, frame, link, has_frame_records) read_word((call)->sp)
+
 /// An integer argument at a function's entry. `nth` must be a constant: the verifier refuses a computed offset.
 #define argument_register(r, nth) \
     ((nth) == 0   ? (r)->di       \
@@ -67,12 +74,12 @@ static __always_inline __u64 read_stack_arguments(struct open_call *call, const 
     __u64 words = plan->arguments > REGISTER_ARGUMENTS ? plan->arguments - REGISTER_ARGUMENTS : 0;
     hide_value(words);
     if (words > 1) {
-        read_user(stack, RETURN_ADDRESS_BYTES + (words & 7) * 8, call->sp);
+        read_user(stack, SLOT_BYTES + (words & 7) * 8, call->sp);
         return *stack;
     }
     // A hardened kernel checks a read into a map at length, but a read onto the BPF stack hardly at all.
     __u64 near[2] = {};
-    read_user(near, RETURN_ADDRESS_BYTES + words * 8, call->sp);
+    read_user(near, SLOT_BYTES + words * 8, call->sp);
     stack[1] = near[1];
     return near[0];
 }

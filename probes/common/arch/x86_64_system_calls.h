@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// The numbers that x86-64 gives to the system calls of `enum io_call`. The recorder reads this table too.
+// The numbers that x86-64 gives to the system calls of `enum io_call`.
 #pragma once
-#include "../io_records.h"
 
 // clang-format off
 #define IO_CALLS(X)                                                                                                   \
@@ -16,18 +15,3 @@
     X(328, PWRITEV) X(332, STATX) X(425, ASYNCHRONOUS) X(436, REPLACE_DESCRIPTORS) X(437, OPENAT2) X(439, FACCESSAT)  \
     X(441, EPOLL_WAIT)
 // clang-format on
-
-static inline __attribute__((always_inline)) enum io_call io_call_of(__u64 number) {
-    switch (number) {
-#define CASE(number, call) \
-    case number:           \
-        return IO_##call;
-        IO_CALLS(CASE)
-#undef CASE
-    }
-    return IO_NONE;
-}
-
-#define NUMBER_AS_TEXT(number, call) #number " "
-/// The numbers alone, each followed by a space.
-__attribute__((unused)) static const char *const IO_CALL_NUMBERS = IO_CALLS(NUMBER_AS_TEXT);

@@ -5,15 +5,15 @@
 #include <elf.h>
 #include <ucontext.h>
 
-#include "thread_buffer.h"
+#include "../entry_points.h"
 
-#define STUB_BYTES 16
 /// The oldest symbol version, which every release of glibc has on this processor.
 #define FIRST_GLIBC "GLIBC_2.2.5"
-#define TEXT(value) #value
-#define NUMBER(value) TEXT(value)
 
 static inline __u64 read_ticks(void) { return __builtin_ia32_rdtsc(); }
+
+/// Only the order of magnitude matters.
+static inline __u64 ticks_per_second(void) { return 1ull << 31; }
 
 /// Sets a word's lowest bit, and returns its old value. No signal can come in between. Other threads may only read.
 static __always_inline int test_and_set_low_bit(__u64 *word) {
@@ -29,10 +29,6 @@ static inline long raw_system_call(long number, long a, long b, long c, long d, 
     asm volatile("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9) : "rcx", "r11", "memory");
     return number;
 }
-
-#define system_call_with(number, a, b, c, d, e, f, ...) \
-    raw_system_call(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
-#define system_call(...) system_call_with(__VA_ARGS__, 0, 0, 0, 0, 0, 0)
 
 // The compiler calls these two by itself. Those of the C library would change vector registers.
 __attribute__((visibility("hidden"), used)) void *memcpy(void *to, const void *from, unsigned long bytes) {
@@ -79,24 +75,9 @@ struct result {
     double real;
 };
 
-/// The stack address that identifies the call, as the BPF probes report it.
-static inline __u64 return_address_slot(const struct saved_call *saved) { return (__u64)&saved->return_address; }
-
-static inline __u64 *argument_slot(struct saved_call *saved, __u8 position) {
-    return position < REGISTER_ARGUMENTS ? &saved->in_registers[position]
-                                         : &saved->on_stack[position - REGISTER_ARGUMENTS];
-}
-
-/// Copies word by word, because a wider load of words that have just been stored stalls the processor.
-static inline void copy_words(__u64 *to, const __u64 *from, int count) {
-#pragma unroll
-    for (int nth = 0; nth < count; nth++) to[nth] = ((const volatile __u64 *)from)[nth];
-}
-
-static inline void copy_arguments(__u64 *to, const __u64 *first, const __u64 *rest, __u8 count) {
-    copy_words(to, first, REGISTER_ARGUMENTS);
-    if (count > REGISTER_ARGUMENTS) copy_words(to + REGISTER_ARGUMENTS, rest, MAX_ARGUMENTS - REGISTER_ARGUMENTS);
-}
+/// Whether a call may have been made inside the one whose stub's frame is at `slot`. Where the return address is still
+/// there, it has.
+static inline int may_be_inside(__u64 slot, const struct saved_call *saved) { return 1; }
 
 /// Calls the real function. No MPI function takes a floating-point argument, and surplus arguments are harmless.
 static inline struct result call_with(__u64 function, const struct saved_call *saved) {
@@ -105,12 +86,6 @@ static inline struct result call_with(__u64 function, const struct saved_call *s
     return ((struct result (*)(W, W, W, W, W, W, W, W, W, W, W, W, W))function)(
         r[0], r[1], r[2], r[3], r[4], r[5], s[0], s[1], s[2], s[3], s[4], s[5], s[6]);
 }
-
-/// One stub for each hook. It calls `intercept` with the hook's number and the `saved_call`.
-extern const char stubs[MAX_HOOKS][STUB_BYTES] __attribute__((visibility("hidden")));
-
-/// This library's functions, whichever file the names `vfork` and `sigaltstack` resolve to.
-extern const char own_vfork[] __attribute__((visibility("hidden"))), own_sigaltstack[] __attribute__((visibility("hidden")));
 
 // clang-format off
 asm(".macro save_registers\n"
@@ -165,10 +140,5 @@ asm(".macro save_registers\n"
     "  jmp *%rax\n"
     "  .cfi_endproc\n"
     ".endm\n"
-    ".irp name, MPI_Init, PMPI_Init, MPI_Init_thread, PMPI_Init_thread, MPI_Session_init, PMPI_Session_init\n"
-    "  forward \\name, prepare, 1\n"
-    ".endr\n"
-    "forward dlsym, prepare_lookup\n"
-    "forward vfork, prepare_vfork\n"
-    "forward sigaltstack, prepare_signal_stack\n");
+    FORWARDED_FUNCTIONS);
 // clang-format on

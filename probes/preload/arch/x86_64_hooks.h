@@ -10,6 +10,8 @@
 /// Room for the x87, SSE, AVX and AVX-512 registers.
 #define VECTOR_STATE_BYTES 2688
 #define VECTOR_STATE_MASK 0xe7
+/// Whether the register with a system call's first argument still has it after the call.
+#define KEEPS_FIRST_ARGUMENT 1
 
 /// The stack after `hook_handler` has pushed the registers. They are in the order of their numbers in instructions.
 struct registers {
@@ -18,12 +20,6 @@ struct registers {
     __u64 flags;
     __u64 bp, si, di, numbered[8];
     const __u8 *return_address;
-};
-
-/// The part of a trampoline that describes a hook.
-struct hook_record {
-    __u32 offset, may_return;
-    struct hook_data data;
 };
 
 /// The hook's call is followed by a `nop` whose operand is the distance back to the record.
@@ -38,9 +34,8 @@ static inline __u64 stack_pointer(const struct registers *registers) {
 }
 
 #define frame_pointer(registers) ((registers)->bp)
-#define first_argument(registers) ((registers)->di)
-#define second_argument(registers) ((registers)->si)
-#define third_argument(registers) ((registers)->dx)
+/// At a function's entry or at a tail call.
+#define return_address_at(registers, slot) (*(const __u64 *)(slot))
 #define return_value(registers) ((registers)->ax)
 #define argument_register(registers, nth) register_value(registers, (const __u8[]){7, 6, 2, 1, 8, 9}[nth])
 /// System calls differ from functions only in their fourth argument.
@@ -100,13 +95,6 @@ static __attribute__((used)) void call_keeping_vector_registers(void (*work)(voi
     else
         asm volatile("fxrstor64 %0" : : "m"(state));
 }
-
-/// Calls `call_keeping_vector_registers` on the stack that ends at `top`. That stack begins with AREA_MAGIC and the
-/// former stack pointer, by which the recorder finds the thread's own stack.
-void call_on_stack(void (*work)(void *), void *argument, void *top) __attribute__((visibility("hidden")));
-
-/// Calls `on_hook`, and preserves all general registers and the condition flags.
-extern const char hook_handler[] __attribute__((visibility("hidden")));
 
 // clang-format off
 asm(".text\n"

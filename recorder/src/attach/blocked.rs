@@ -7,7 +7,7 @@ use crate::{
     select::Origin,
 };
 use rtrace_binary::{
-    arch::{ValueLocation, argument_in_caller, called_before, copies_in_callee},
+    code::{ValueLocation, argument_in_caller, called_before, copies_in_callee},
     elf::Image,
 };
 use rtrace_daemon::protocol::Registers;
@@ -72,7 +72,7 @@ fn unwind<'a>(registers: Registers, loaded: &'a [LoadedFile], memory: &Memory) -
         };
         let in_vdso = || memory.vdso().and_then(|(start, bytes)| step(&Image::parse(&bytes)?, inner.address(start)));
         let registers = if inner.file.is_some() { inner.with(step) } else { in_vdso() }?;
-        (registers[SP] > inner.registers[SP]).then(|| frame(registers, false))
+        (registers[SP] > inner.registers[SP] || inner.is_innermost).then(|| frame(registers, false))
     };
     std::iter::successors(Some(frame(registers, true)), caller).take(MAX_FRAMES).collect()
 }

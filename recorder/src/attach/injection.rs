@@ -15,8 +15,11 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 use procfs::process::Process;
-use rtrace_binary::{arch::data_used_by, elf::Image};
-use rtrace_daemon::{RemoteCall, SIGNAL_RETURN_CODE, Tracee};
+use rtrace_binary::{
+    code::{SIGNAL_RETURN, data_used_by},
+    elf::Image,
+};
+use rtrace_daemon::{RemoteCall, Tracee};
 use rtrace_probes::{
     layout::{ADDRESS_VARIABLE, ATTACH_FUNCTION},
     preloaded_library,
@@ -47,11 +50,13 @@ impl CLibrary {
                 let (range, errno_slot) =
                     (&file.mapping.range, *data_used_by(image, symbol(image, "__errno_location")?).first()?);
                 let code = image.bytes_from(range.start.wrapping_sub(file.bias))?;
+                let find = |start: u64, code: &[u8]| Some(start + memchr::memmem::find(code, SIGNAL_RETURN)? as u64);
+                let in_vdso = || memory.vdso().and_then(|(start, code)| find(start, &code));
                 Some(Self {
                     memfd_create: loaded("memfd_create")?,
                     // Before glibc 2.34, `dlopen` is in a library that the process may lack.
                     dlopen: loaded("dlopen").or_else(|| loaded("__libc_dlopen_mode"))?,
-                    signal_return: range.start + memchr::memmem::find(code, SIGNAL_RETURN_CODE)? as u64,
+                    signal_return: find(range.start, code).or_else(in_vdso)?,
                     errno_offset: memory.read(file.bias, errno_slot)?,
                 })
             })

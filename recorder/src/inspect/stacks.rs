@@ -7,7 +7,7 @@ use crate::{
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 use rtrace_binary::{
-    arch::called_before,
+    code::called_before,
     elf::{Binary, DebugFiles, Image, Scope},
 };
 use rtrace_interpreters::{self as interpreters, Interpreter};

@@ -4,7 +4,7 @@
 use crate::{clock::now, context::SessionContext, symbolizer::Message};
 use nix::unistd::Pid;
 use rtrace_binary::{
-    arch::return_addresses,
+    code::return_addresses,
     elf::{Base, Binary, Image, Rule},
 };
 use rtrace_probes::layout::BindingFrame;
@@ -42,8 +42,13 @@ pub fn binding_frames(image: &Image<'_>) -> Vec<(u64, BindingFrame)> {
         return_addresses(image, function).filter_map(move |address| {
             let rule = Rule::at(&rules, address - 1)?;
             let (base, bytes) = rule.top?;
-            let (from_frame_pointer, saved) = ((base == Base::FramePointer).into(), rule.saved_frame_pointer);
-            Some((address, BindingFrame { bytes, from_frame_pointer, saved_frame_pointer: saved.unwrap_or(0) }))
+            let frame = BindingFrame {
+                bytes,
+                from_frame_pointer: (base == Base::FramePointer).into(),
+                saved_frame_pointer: rule.saved_frame_pointer.unwrap_or(0),
+                saved_return_address: rule.saved_return_address?,
+            };
+            Some((address, frame))
         })
     });
     frames.collect()

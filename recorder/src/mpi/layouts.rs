@@ -1,8 +1,8 @@
 //! Recognises an MPI library's ABI, and works out where its objects have the fields that the probes read.
 
 use rtrace_binary::{
-    arch::{data_used_by, field_returned_by, only_table_call, struct_returned_by, variable_passed_to},
-    elf::Image,
+    code::{data_used_by, field_returned_by, only_table_call, struct_returned_by, variable_passed_to},
+    elf::{Image, Rule},
 };
 use rtrace_probes::{
     abi::{self, Abi, Predefined},
@@ -40,6 +40,16 @@ pub fn ucx_receive(image: &Image<'_>) -> Option<(u32, u32)> {
     image.imports().find(|&name| name == TEST)?;
     let function = image.definitions().find(|symbol| symbol.name == "mca_pml_ucx_recv")?.address;
     Some((function as u32 % PAGE_BYTES, variable_passed_to(image, function, TEST)?))
+}
+
+/// Whether the library is compiled with frame pointers: those of the `functions` that save their return address save the
+/// frame pointer next to it.
+pub fn has_frame_records(image: &Image<'_>, functions: impl Iterator<Item = u64>) -> bool {
+    const SAMPLED: usize = 32;
+    let largest =
+        |rules: Vec<Rule>| rules.into_iter().max_by_key(|rule| (rule.saved_return_address, rule.saved_frame_pointer));
+    let mut frames = functions.take(SAMPLED).filter_map(|function| largest(image.rules(function)?));
+    frames.all(|rule| rule.saved_return_address.is_none_or(|distance| rule.saved_frame_pointer == Some(distance + 8)))
 }
 
 /// The layout is a guess from machine code. The probes check it against known values before they rely on it.

@@ -5,7 +5,7 @@ use crate::{
     process::{Mapping, Memory},
 };
 use nix::unistd::Pid;
-use rtrace_binary::arch::Patch;
+use rtrace_binary::code::Patch;
 use rtrace_probes::layout::{self, AREA_BYTES, AREA_MAGIC, AREA_REACH, AreaRow};
 use rustc_hash::FxHashMap;
 use std::{io, mem::offset_of};

@@ -3,7 +3,7 @@
 use super::{areas::Area, probe::Probe};
 use crate::process::Memory;
 use rtrace_binary::{
-    arch::{Hook, Patch, PatchedFunction, Targets},
+    code::{Hook, Patch, PatchedFunction, Targets},
     elf::{Binary, Image},
 };
 use rustc_hash::FxHashMap;

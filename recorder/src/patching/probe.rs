@@ -1,6 +1,6 @@
 //! A probe site, in the form in which it can become a hook.
 
-use rtrace_binary::arch::Hook;
+use rtrace_binary::code::Hook;
 use rtrace_probes::layout::{Action, Begins, Ends, Flag, HookData, OPERAND_BITS, Part, Program, SiteCookie};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,7 +2,7 @@
 
 use super::signal_frames::{saved_in, saved_instruction_pointers};
 use crate::{
-    arch::{FRAGILE_CALLS, INSTRUCTION_POINTER, STACK_POINTER},
+    arch::{INSTRUCTION_POINTER, STACK_POINTER},
     helper::{HELPER_LOST, Helper},
     process::Memory,
 };
@@ -23,6 +23,24 @@ use std::{
 
 /// How long to wait for a thread to leave a system call that a stop would disturb.
 const TIMEOUT: Duration = Duration::from_millis(20);
+
+/// System calls that a ptrace stop can end early, with a partial result or an `EINTR` that cannot be hidden.
+const FRAGILE_CALLS: [libc::c_long; 14] = [
+    libc::SYS_write,
+    libc::SYS_writev,
+    libc::SYS_sendto,
+    libc::SYS_sendmsg,
+    libc::SYS_sendmmsg,
+    libc::SYS_recvmmsg,
+    libc::SYS_sendfile,
+    libc::SYS_splice,
+    libc::SYS_vmsplice,
+    libc::SYS_connect,
+    libc::SYS_readv,
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_getevents,
+    libc::SYS_ioctl,
+];
 
 enum Tracer {
     Helper(Helper),

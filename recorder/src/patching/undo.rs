@@ -2,7 +2,7 @@
 
 use super::suspension::Suspension;
 use crate::process::Memory;
-use rtrace_binary::arch::jump_target;
+use rtrace_binary::code::jump_target;
 use std::{io, rc::Rc};
 
 struct Write {

@@ -37,7 +37,7 @@ pub struct Blocked {
 
 impl Blocked {
     pub fn registers(&self) -> KnownRegisters {
-        let mut registers = KnownRegisters::default();
+        let mut registers = [None; _];
         (registers[STACK_POINTER], registers[INSTRUCTION_POINTER]) =
             (Some(self.stack_pointer), Some(self.instruction_pointer));
         registers

@@ -8,14 +8,15 @@ use super::{
 };
 use crate::{
     arch::{
-        FRAME_POINTER, INSTRUCTION_POINTER as IP, PROBE_PAGE_DEPTHS, STACK_POINTER as SP, caller_by_frame_pointer,
-        frame_pointer_for, frame_top, return_address_slot,
+        FRAME_POINTER, INSTRUCTION_POINTER as IP, IS_FRAME_RECORD_AT_TOP, LINK_REGISTER, PROBE_PAGE_DEPTHS,
+        STACK_POINTER as SP, base_for, caller_by_frame_pointer, frame_pointer_for, restore_after_hook,
+        return_address_slot,
     },
     process::Memory,
 };
 use parking_lot::Mutex;
 use rtrace_binary::{
-    arch::{Callee, callee_before, least_frame_bytes},
+    code::{ADDRESS_MASK, Callee, callee_before, least_frame_bytes},
     elf::{CallerRule, KnownRegisters},
 };
 use rtrace_interpreters::{JavaStack, Registers};
@@ -125,9 +126,12 @@ impl<'a> Unwinder<'a> {
         walk: &mut Walk,
     ) -> Option<()> {
         let (mut registers, mut is_return_address) = (snapshot.registers, false);
+        // After a step by the frame pointer, the stack pointer may be too low.
+        let mut is_guessed = false;
         for _ in 0..MAX_STEPS {
             // A return address may lie just beyond its function, and belongs to the next source line.
             let (at, sp) = (registers[IP]?.wrapping_sub(is_return_address.into()), registers[SP]?);
+            let (is_in_call, was_guessed) = (is_return_address, std::mem::take(&mut is_guessed));
             target.space.prepare_for(registers[IP]?);
             let caller = match target.space.code_at(registers[IP]?, self.modules)? {
                 Code::ProbePage => {
@@ -145,12 +149,14 @@ impl<'a> Unwinder<'a> {
                         walk.frames.extend(walk.frames.is_empty().then_some(Frame::Probe));
                         let (original, depth) = original?;
                         (registers[IP], registers[SP], is_return_address) = (Some(original), Some(sp + depth), false);
+                        restore_after_hook(&mut registers, depth, |address| words.read(address));
                         continue;
                     }
                     let start = Registers {
                         instruction: registers[IP]?,
                         stack: sp,
                         frame: registers[FRAME_POINTER],
+                        link: LINK_REGISTER.and_then(|link| registers[link]),
                         is_return_address,
                     };
                     let jvm =
@@ -162,7 +168,7 @@ impl<'a> Unwinder<'a> {
                     }
                     let is_new = !matches!(walk.frames.last(), Some(Frame::Anonymous));
                     walk.frames.extend(is_new.then_some(Frame::Anonymous));
-                    is_return_address = true;
+                    (is_return_address, is_guessed) = (true, !IS_FRAME_RECORD_AT_TOP);
                     caller_by_frame_pointer(&registers, |address| words.read(address))?
                 }
                 &Code::Module(ref module, bias) => {
@@ -176,8 +182,18 @@ impl<'a> Unwinder<'a> {
                         return Some(());
                     }
                     is_return_address = rule.as_ref().is_none_or(|rule| !rule.is_signal_frame);
+                    let lacks_link =
+                        rule.as_ref().is_some_and(|rule| rule.link().is_some_and(|link| registers[link].is_none()));
+                    is_guessed = !IS_FRAME_RECORD_AT_TOP && (rule.is_none() || lacks_link);
                     match rule {
-                        Some(rule) => self.step(target.space, (module, bias), &rule, registers, words, walk)?,
+                        Some(_) if lacks_link => self.search_frame_record(target.space, sp, words)?,
+                        Some(rule) => {
+                            let exact = registers[FRAME_POINTER]
+                                .filter(|_| was_guessed)
+                                .and_then(|it| rule.stack_pointer_for(it));
+                            registers[SP] = exact.or(registers[SP]);
+                            self.step(target.space, (module, bias), &rule, registers, words, walk)?
+                        }
                         // Go and hand-written code may have no unwind tables. A wrong frame pointer leads to no call.
                         None => caller_by_frame_pointer(&registers, |address| words.read(address))
                             .filter(|caller| self.callee_before(target.space, caller[IP].unwrap_or(0)).is_some())?,
@@ -187,7 +203,7 @@ impl<'a> Unwinder<'a> {
             if caller[IP] == Some(0) {
                 return Some(());
             }
-            registers = Some(caller).filter(|caller| caller[SP] > Some(sp) || !is_return_address)?;
+            registers = Some(caller).filter(|caller| caller[SP] > Some(sp) || !is_return_address || !is_in_call)?;
         }
         None
     }
@@ -222,11 +238,10 @@ impl<'a> Unwinder<'a> {
             Some(caller) => caller,
             // Of a blocked thread only the stack pointer is known, until a frame turns up that has saved the others.
             None if registers.get(rule.base().map_or(FRAME_POINTER, |(base, _)| base))?.is_none() => {
-                let measure = || module.with(|image| Some(least_frame_bytes(image, rule.function))).unwrap_or(0);
-                let least = sp + *self.frame_sizes.entry((module.id, rule.function)).or_insert_with(measure);
+                let least = sp + self.least_frame_bytes(module, rule.function);
                 let slot = self.search_return_address(space, function, least, words)?;
                 let (base, value) = match rule.base() {
-                    Some((base, offset)) => (base, frame_top(slot).checked_add_signed(-offset)?),
+                    Some((base, offset)) => (base, base_for(slot, offset)?),
                     None => (FRAME_POINTER, frame_pointer_for(slot)),
                 };
                 registers[base] = Some(value);
@@ -245,6 +260,37 @@ impl<'a> Unwinder<'a> {
         is_valid.then_some(caller)
     }
 
+    fn least_frame_bytes(&mut self, module: &Module, function: u64) -> u64 {
+        let measure = || module.with(|image| Some(least_frame_bytes(image, function))).unwrap_or(0);
+        *self.frame_sizes.entry((module.id, function)).or_insert_with(measure)
+    }
+
+    /// A blocked thread may be in a function that keeps its return address in a register, which cannot be read. The
+    /// frame record of that function's caller leads to the next caller, whose call then names the one in between.
+    fn search_frame_record(
+        &mut self,
+        space: &AddressSpace,
+        sp: u64,
+        words: &mut StackWords<'_>,
+    ) -> Option<KnownRegisters> {
+        (sp..sp + BLOCK_BYTES as u64).step_by(WORD).find_map(|record| {
+            let mut own: KnownRegisters = [None; _];
+            (own[SP], own[FRAME_POINTER]) = (Some(sp), Some(record));
+            let caller = caller_by_frame_pointer(&own, |address| words.read(address))?;
+            caller[FRAME_POINTER].filter(|&outer| outer > record && outer % WORD as u64 == 0)?;
+            let (address, distance) = (caller[IP]?, record - sp + WORD as u64);
+            let is_it = match (space.code_at(address, self.modules)?, self.callee_before(space, address)) {
+                (_, Some(Callee::At(_))) if record == sp => true,
+                (Code::Module(module, bias), Some(Callee::At(callee))) => {
+                    self.least_frame_bytes(module, callee.wrapping_sub(*bias)) == distance
+                }
+                (Code::ProbePage, _) | (_, Some(Callee::Unknown)) => distance <= NEAR_BYTES,
+                _ => false,
+            };
+            is_it.then_some(caller)
+        })
+    }
+
     /// Returns the stack address of the return address of `function`, which is `least` or above.
     fn search_return_address(
         &mut self,
@@ -254,7 +300,7 @@ impl<'a> Unwinder<'a> {
         words: &mut StackWords<'_>,
     ) -> Option<u64> {
         for slot in (least..least + SEARCH_BYTES).step_by(WORD) {
-            let (word, is_near) = (words.read(slot)?, slot - least < NEAR_BYTES);
+            let (word, is_near) = (words.read(slot)? & ADDRESS_MASK, slot - least < NEAR_BYTES);
             let is_it = match self.callee_before(space, word) {
                 Some(Callee::At(target)) => target == function || slot == least,
                 Some(Callee::Unknown) => is_near,

@@ -8,7 +8,7 @@ use super::{
 };
 use rtrace_binary::{
     Names,
-    arch::{CodeContext, ReturnProbeSafety, Unprobeable, after_mark, is_marked},
+    code::{CodeContext, ReturnProbeSafety, Unprobeable, after_mark, is_marked},
     elf::{Binary, FunctionSymbol, Image},
 };
 use rtrace_probes::{calls::call_name, layout::Annotation};

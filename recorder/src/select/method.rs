@@ -1,7 +1,7 @@
 //! Works out where the probes go that see a function begin and end.
 
 use rtrace_binary::{
-    arch::{Body, CodeContext, EntryPoint, Exit, ProbePoint, Unprobeable, after_mark},
+    code::{Body, CodeContext, EntryPoint, Exit, ProbePoint, Unprobeable, after_mark},
     elf::Image,
 };
 

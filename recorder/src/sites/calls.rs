@@ -4,7 +4,7 @@ use super::reach::ReachableCalls;
 use crate::helper::Site;
 use anyhow::{Context, Result};
 use rtrace_binary::{
-    arch::{Place, PlaceKind, exit_places},
+    code::{Place, PlaceKind, exit_places},
     elf::{self, Image},
 };
 use rtrace_probes::layout::{self, Cookie, Hazard};
@@ -55,7 +55,7 @@ impl CallSites {
             exposed.filter_map(|function| exit_places(&image, function.address)).flatten().collect();
         places.sort_unstable();
         places.dedup();
-        Ok(places.into_iter().filter_map(|place| call_site(&image, place, 0, self.library)).collect())
+        Ok(places.into_iter().filter_map(|place| call_site(&image, place, place.words.into(), self.library)).collect())
     }
 }
 

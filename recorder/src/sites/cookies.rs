@@ -3,7 +3,7 @@
 
 use crate::{helper::Site, select::ProbeMethod};
 use rtrace_binary::{
-    arch::{self, CodeContext, Exit, Place, ProbePoint},
+    code::{self, CodeContext, Exit, Place, ProbePoint},
     elf::{Base, Image},
 };
 use rtrace_probes::layout::{Begins, Ends, Flag, Mark, SiteCookie};
@@ -32,7 +32,7 @@ pub struct Sites {
 
 /// A site that identifies its stack frame by the stack pointer as it is there.
 pub fn on_stack_pointer(place: Place) -> ProbePoint {
-    ProbePoint { address: place.address, base: Base::StackPointer, words: 0, is_stepped: place.is_stepped }
+    ProbePoint { address: place.address, base: Base::StackPointer, words: place.words, is_stepped: place.is_stepped }
 }
 
 impl Sites {
@@ -63,7 +63,7 @@ impl Sites {
         cookie
     }
 
-    pub fn begin_function(&mut self, id: u32, entrance: arch::EntryPoint, method: &ProbeMethod) -> &mut SiteCookie {
+    pub fn begin_function(&mut self, id: u32, entrance: code::EntryPoint, method: &ProbeMethod) -> &mut SiteCookie {
         let kind = if entrance.is_checked { Begins::CHECKED_FUNCTION } else { Begins::FUNCTION };
         let cookie = self.begin(entrance.point, kind, id);
         let flags = [(Mark::JUMPS, method.jumps), (Mark::RESTARTS, entrance.may_restart), (Flag::GO, method.is_go)];
@@ -89,7 +89,8 @@ impl Sites {
     /// probed.
     pub fn add_until_return_address(&mut self, image: &Image<'_>, address: u64, id: u32) {
         let Ok((method, body)) = ProbeMethod::of(image, address, 0, &CodeContext::default()) else { return };
-        let entrance = if method.entrance.point.is_stepped { body.entrance(true).ok() } else { Some(method.entrance) };
+        let is_usable = method.entrance.sees_caller && !method.entrance.point.is_stepped;
+        let entrance = if is_usable { Some(method.entrance) } else { body.entrance(true).ok() };
         if let Some(entrance) = entrance {
             self.begin_function(id, entrance, &method).ends = Ends::JUMP;
         }
@@ -100,7 +101,7 @@ impl Sites {
         if !matches!(role, Role::Task | Role::Critical { .. } | Role::Lock) {
             return self.add_until_return_address(image, address, id);
         }
-        if let Some(entry) = arch::entry_place(image, address, 3) {
+        if let Some(entry) = code::entry_place(image, address, 3) {
             let cookie = self.begin(on_stack_pointer(entry), Begins::WITH_ARGUMENTS, id);
             (cookie.ends, cookie.flags) = (Ends::JUMP, cookie.flags | Mark::JUMPS);
         }

@@ -3,7 +3,7 @@
 use crate::{arch::ARGUMENT_REGISTERS, helper::Site};
 use anyhow::{Context, Result};
 use rtrace_binary::{
-    arch::{Place, certain_exits, entry_place},
+    code::{Place, certain_exits, entry_place},
     elf::Image,
 };
 use rtrace_probes::layout::{Action, OPERAND_BITS};

@@ -7,7 +7,7 @@ use crate::{
     sites::{FileScan, ProbedFunction},
 };
 use anyhow::Result;
-use rtrace_binary::{arch::Unprobeable, elf::Binary};
+use rtrace_binary::{code::Unprobeable, elf::Binary};
 use rtrace_daemon::protocol::{Opened, Opening};
 use rtrace_spool::Role;
 use std::collections::BTreeMap;

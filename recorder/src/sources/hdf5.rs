@@ -7,7 +7,7 @@ use crate::{
     sites::{FileScan, ProbedFunction},
 };
 use anyhow::Result;
-use rtrace_binary::{Names, arch::CodeContext};
+use rtrace_binary::{Names, code::CodeContext};
 use rtrace_spool::Role;
 
 const CALLS: [&str; 12] = [

@@ -10,7 +10,7 @@ use crate::{
     sites::{CallEntry, CallScan, CallSites, call_site, call_stem},
 };
 use anyhow::Result;
-use rtrace_binary::arch::entry_place;
+use rtrace_binary::code::entry_place;
 use rtrace_daemon::protocol::{Opened, Setting};
 use rtrace_probes::{calls::hazards_of, layout};
 use rtrace_spool::Metadata;
@@ -43,11 +43,16 @@ impl Source for Mpi {
         settings.set_library(library, layout);
         self.libraries += 1;
         let mut functions = vec![];
+        let flags = if layouts::has_frame_records(image, calls.iter().map(|call| call.address)) {
+            layout::Site::FRAME_RECORDS
+        } else {
+            0
+        };
         for Call { address, name, id, plan } in calls {
             let Some(call) = id else { continue };
             settings.set_plan(call, plan);
             let place = entry_place(image, address, plan.arguments.into());
-            match place.and_then(|place| call_site(image, place, call, library)) {
+            match place.and_then(|place| call_site(image, place, call, library | flags)) {
                 Some(entry) => {
                     functions.push(CallEntry { stem: call_stem(name), address, entry, hazards: hazards_of(name) })
                 }

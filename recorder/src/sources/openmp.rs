@@ -11,7 +11,7 @@ use crate::{
 use anyhow::Result;
 use rtrace_binary::{
     Names,
-    arch::{CodeContext, allocations_in, entry_place},
+    code::{CodeContext, allocations_in, entry_place},
     elf::Image,
 };
 use rtrace_probes::layout::{Begins, OpenmpCall, REGISTER_ARGUMENTS};

@@ -13,7 +13,7 @@ use crate::{
 };
 use anyhow::{Context, Result, ensure};
 use rtrace_binary::{
-    arch::{CallSite, callees, calls_to, place_after},
+    code::{CallSite, callees, calls_to, place_after},
     elf::{Binary, Image},
 };
 use rtrace_daemon::protocol::Opened;
@@ -25,6 +25,8 @@ use std::{fs, path::Path};
 const VERSIONS: [&str; 5] = ["4.2.", "4.3.", "4.4.", "4.5.", "4.6."];
 /// R's `CTXT_FUNCTION`, a bit in the kind of a context.
 const FUNCTION: u64 = 4;
+/// An error jumps to a context of this kind, whose end then closes the calls that were open.
+const TOP_LEVEL: u64 = 0;
 const LANGUAGE: Language = Language { title: "R", is_in_process: false };
 /// R starts up inside this function.
 const START_UP: &str = "setup_Rmainloop";
@@ -88,8 +90,9 @@ fn calls(image: &Image<'_>) -> Result<Vec<Site>> {
     let operands = |probe: u64| variables.map(|address| address.wrapping_sub(probe).cast_signed());
     let [begins, mut ends] =
         calls_to(image, [address_of(image, "Rf_begincontext")?, address_of(image, "Rf_endcontext")?]);
-    let (own, others): (Vec<_>, Vec<_>) =
-        begins.iter().partition(|call| call.second_argument.is_none_or(|kind| kind & FUNCTION != 0));
+    let (own, others): (Vec<_>, Vec<_>) = begins
+        .iter()
+        .partition(|call| call.second_argument.is_none_or(|kind| kind == TOP_LEVEL || kind & FUNCTION != 0));
     ensure!(!own.is_empty(), "it begins no context by a call");
     // From R 4.4 on, the bytecode interpreter ends a call's context in a function that begins none.
     ends.retain(|end| {

@@ -1,7 +1,6 @@
 //! StarPU's tasks and their dependencies, and the transfers of StarPU-MPI. A stock library traces nothing by itself,
 //! so the probes are on the functions that run tasks and order them.
 
-mod arch;
 mod hidden;
 
 use super::{runtime::add_runtime_probes, source::Source};
@@ -12,7 +11,7 @@ use crate::{
 use anyhow::{Context, Result, bail};
 use hidden::HiddenFunctions;
 use rtrace_binary::{
-    arch::offsets_used_by,
+    code::{bit_returned_by, offsets_used_by},
     elf::{Binary, Image},
 };
 use rtrace_probes::layout::{Action, Relation, STARPU_OFFSET_BITS};
@@ -76,7 +75,7 @@ fn name_operands(image: &Image<'_>) -> Option<[i64; 2]> {
 /// The offset and the mask of a data handle's sequential consistency flag, which is an int in 1.3 and a bit in 1.4.
 fn consistency_operands(image: &Image<'_>, version: Version) -> Option<[i64; 2]> {
     let getter = address_of(image, "starpu_data_get_sequential_consistency_flag").ok()?;
-    match (arch::bit_returned_by(image, getter), &offsets_used_by(image, getter)[..]) {
+    match (bit_returned_by(image, getter), &offsets_used_by(image, getter)[..]) {
         (Some((offset, bit)), _) => Some([offset, 1 << bit]),
         (None, &[offset]) if matches!(version, Version::V1_3) => Some([offset, -1]),
         _ => None,

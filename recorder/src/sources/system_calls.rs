@@ -10,7 +10,7 @@ use crate::{
 };
 use anyhow::Result;
 use rtrace_binary::{
-    arch::{Held, ProbePoint, SystemCall, system_calls},
+    code::{Held, ProbePoint, SystemCall, system_calls},
     elf::Base,
 };
 use rtrace_daemon::protocol::{Opened, Opening};

@@ -1,6 +1,6 @@
 //! Annotated code is traced with no option.
 
-use rtrace_tests::{Archive, Scene, annotations, program, rustc};
+use rtrace_tests::{ARCH, Archive, Scene, annotations, program, rustc};
 
 fn markers(archive: &Archive) -> Vec<&str> {
     archive.all("PARAMETER_STRING").map(|marker| marker.name("Value")).collect()
@@ -11,7 +11,7 @@ fn c_and_cpp() {
     for scene in Scene::tiers() {
         let start = format!("whole[étape 0[marked] {}[marked] OFF ON marked bare[./app]", "0".repeat(239));
         for compiler in ["gcc -std=c99", "clang -std=c11", "g++ -x c++", "clang++ -x c++"] {
-            for flags in ["-O0", "-O2 -fcf-protection -ffunction-sections -Wl,--gc-sections"] {
+            for flags in ["-O0", &format!("-O2 {} -ffunction-sections -Wl,--gc-sections", ARCH.protection)] {
                 scene.compile(compiler, "annotated.c", &format!("-Wall -Wextra -pedantic -Werror {flags}"));
                 scene.trace_unchanged("", "./app").is_clean();
                 let archive = scene.archive();

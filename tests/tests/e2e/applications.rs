@@ -1,6 +1,6 @@
 //! Real programs, against Open MPI's own count of their messages, and read by other people's readers.
 
-use rtrace_tests::{Archive, Mpi, Scene, program};
+use rtrace_tests::{ARCH, Archive, Mpi, Scene, program};
 use std::collections::BTreeMap;
 
 const MONITOR: &str = "--mca pml ob1,monitoring --mca pml_monitoring_enable 2 --mca pml_monitoring_enable_output 3 \
@@ -42,7 +42,7 @@ fn hpcc() {
 #[test]
 fn scalapack() {
     let (tests, inputs) = (
-        "/usr/lib/x86_64-linux-gnu/scalapack/openmpi-tests",
+        format!("/usr/lib/{}/scalapack/openmpi-tests", ARCH.folder),
         [("xdlu", "LU.dat"), ("xdqr", "QR.dat"), ("xdinv", "INV.dat")],
     );
     for (scene, (test, input)) in inputs.into_iter().flat_map(|input| Scene::both().map(move |scene| (scene, input))) {

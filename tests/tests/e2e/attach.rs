@@ -1,7 +1,7 @@
 //! `rtrace attach`, for jobs that are already running.
 
 use nix::sys::signal::{Signal, kill};
-use rtrace_tests::{Archive, Event, Mpi, Running, Scene, wait_until};
+use rtrace_tests::{ARCH, Archive, Event, Mpi, Running, Scene, wait_until};
 use std::collections::BTreeSet;
 
 /// Asserts that the archive shows what `steady.c` does on four ranks.
@@ -253,7 +253,8 @@ fn an_mpi_job_in_a_container_whose_library_is_gone() {
     let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
     scene.build(mpi, "steady.c", "&& mkdir lib");
     let own = format!(
-        "mount -t tmpfs none lib && cp -L /usr/lib/x86_64-linux-gnu/{} lib && LD_LIBRARY_PATH=$PWD/lib",
+        "mount -t tmpfs none lib && cp -L /usr/lib/{}/{} lib && LD_LIBRARY_PATH=$PWD/lib",
+        ARCH.folder,
         mpi.library()
     );
     let job = scene.start_job(&format!("unshare -mpf --mount-proc sh -c '{own} exec {} ./app'", mpi.launcher(4)));

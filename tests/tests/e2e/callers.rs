@@ -1,6 +1,6 @@
 //! Languages, ways of linking, and libraries that rtrace does not know.
 
-use rtrace_tests::{Mpi, Scene, program, python};
+use rtrace_tests::{ARCH, Mpi, Scene, program, python};
 
 #[test]
 fn each_fortran_call_is_recorded_once() {
@@ -26,7 +26,7 @@ fn a_statically_linked_mpi() {
     for scene in Scene::both() {
         let libraries = "-l:libmpich.a -l:libucp.so.0 -l:libucs.so.0 -l:libhwloc.so.15 -lm -pthread";
         for position in ["-pie", "-no-pie"] {
-            let headers = "-I/usr/include/x86_64-linux-gnu/mpich";
+            let headers = format!("-I/usr/include/{}/mpich", ARCH.folder);
             scene.run(&format!("gcc -w -O1 {position} {headers} {} {libraries} -o app", program("random.c"))).exits(0);
             assert!(!scene.run("ldd app").stdout.contains("mpi"));
             scene.trace_ranks(Mpi::Mpich4, 3, "./app 1").is_clean();
@@ -93,8 +93,9 @@ fn a_program_that_calls_mpi_through_dlsym() {
 fn an_open_mpi_whose_objects_are_in_another_library() {
     let mpi = Mpi::OpenMpi4;
     let split = format!(
-        "cp -L /usr/lib/x86_64-linux-gnu/libmpi.so.40 . && {} {} libmpi.so.40 ompi_mpi_comm_world ompi_mpi_comm_self \
+        "cp -L /usr/lib/{}/libmpi.so.40 . && {} {} libmpi.so.40 ompi_mpi_comm_world ompi_mpi_comm_self \
          ompi_mpi_communicators ompi_request_empty | gcc -shared -fPIC -xc - -o libopen_mpi.so",
+        ARCH.folder,
         python(),
         program("import_symbols.py")
     );

@@ -1,6 +1,6 @@
 //! Choosing functions by name, wherever they and their symbols are.
 
-use rtrace_tests::{Mpi, Rng, Scene, annotations, program};
+use rtrace_tests::{ARCH, Mpi, Rng, Scene, annotations, program};
 use std::fs;
 
 const SOLVED: &str = "solve_all[solve_row solve_row]";
@@ -158,15 +158,21 @@ fn damaged_files_give_a_message() {
     let whole = fs::read(scene.compile("g++", "harm.cpp", "-w -O2").path("app")).unwrap();
     for length in (0..whole.len()).step_by(whole.len() / 20) {
         fs::write(scene.path("cut"), &whole[..length]).unwrap();
-        scene.run("rtrace list cut").exits(125).says("is not an x86-64 ELF file, or is cut short");
+        scene.run("rtrace list cut").exits(125).says(&format!("is not an {} ELF file, or is cut short", ARCH.name));
     }
-    scene.trace("-f 't_*' --debug-file cut ./app none").exits(125).says("cut is not a whole x86-64 ELF file");
+    scene
+        .trace("-f 't_*' --debug-file cut ./app none")
+        .exits(125)
+        .says(&format!("cut is not a whole {} ELF file", ARCH.name));
     scene
         .run("chmod +x cut; rtrace run -o out -f 't_*' ./cut none")
         .exits(0)
-        .says("cut is not an x86-64 ELF file, or is cut short");
+        .says(&format!("cut is not an {} ELF file, or is cut short", ARCH.name));
     scene.run("strip -o bare app; rtrace list bare").says("bare is stripped");
-    scene.run(&format!("rtrace list {}", program("harm.cpp"))).exits(125).says("not an x86-64 ELF file");
+    scene
+        .run(&format!("rtrace list {}", program("harm.cpp")))
+        .exits(125)
+        .says(&format!("not an {} ELF file", ARCH.name));
 
     let mut rng = Rng(1);
     let mut random = || rng.below(usize::MAX);

@@ -1,7 +1,7 @@
 //! However a program leaves its functions, it behaves as it does untraced, and each call is recorded with its true
 //! length.
 
-use rtrace_tests::{Archive, Scene, program, rustc};
+use rtrace_tests::{ARCH, Archive, Scene, program, rustc};
 use std::time::Duration;
 
 /// The time that the test programs sleep inside a traced function.
@@ -60,24 +60,24 @@ fn check_cases(scene: Scene, compiler: &str) {
 }
 
 macro_rules! builds {
-    ($($name:ident: $compiler:literal $flags:literal,)*) => {$(
+    ($($name:ident: $compiler:literal $flags:literal $($more:ident)?,)*) => {$(
         #[test]
         fn $name() {
-            all_cases($compiler, $flags);
+            all_cases($compiler, &[$flags $(, ARCH.$more)?].join(" "));
         }
     )*};
 }
 
 builds! {
-    gcc_o0: "g++" "-O0 -fcf-protection=none",
-    gcc_o0_cf_protection: "g++" "-O0 -fcf-protection",
-    gcc_o2: "g++" "-O2 -fcf-protection=none",
-    gcc_o2_cf_protection: "g++" "-O2 -fcf-protection",
-    clang_o0: "clang++" "-O0 -fcf-protection=none",
-    clang_o0_cf_protection: "clang++" "-O0 -fcf-protection",
-    clang_o2: "clang++" "-O2 -fcf-protection=none",
-    clang_o2_cf_protection: "clang++" "-O2 -fcf-protection",
-    gcc_hardened: "g++" "-O3 -fstack-protector-all -D_FORTIFY_SOURCE=2 -fno-plt -march=native",
+    gcc_o0: "g++" "-O0" no_protection,
+    gcc_o0_protected: "g++" "-O0" protection,
+    gcc_o2: "g++" "-O2" no_protection,
+    gcc_o2_protected: "g++" "-O2" protection,
+    clang_o0: "clang++" "-O0" no_protection,
+    clang_o0_protected: "clang++" "-O0" protection,
+    clang_o2: "clang++" "-O2" no_protection,
+    clang_o2_protected: "clang++" "-O2" protection,
+    gcc_hardened: "g++" "-O3 -fstack-protector-all -D_FORTIFY_SOURCE=2 -fno-plt" native,
     gcc_static: "g++" "-O2 -static",
     clang_small: "clang++" "-Os -fno-omit-frame-pointer -no-pie -fno-pic",
 }
@@ -177,7 +177,7 @@ fn common_compiler_idioms_are_probed_correctly() {
             scene.compile(compiler, "idioms.c", &format!("-w {flags}"));
             let (outcome, after_signal) = (scene.trace_unchanged("-f 't_*'", "./app"), ["t_tiny"; 3].join(" "));
             // There it ends in a lone `ret` between other code, which has room only for a breakpoint.
-            let machine = if compiler == "clang" && !scene.has_ebpf() {
+            let machine = if compiler == "clang" && !scene.has_ebpf() && !ARCH.has_room_everywhere {
                 outcome.exits(0).says("cannot be patched, and uprobes need root or the daemon: t_machine\n");
                 ""
             } else {

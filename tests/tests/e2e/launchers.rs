@@ -1,7 +1,7 @@
 //! A launcher's command line keeps its meaning, and each launcher's jobs are told apart.
 
 use crate::hosts::is_ring;
-use rtrace_tests::{Cluster, Mpi, Scene, program};
+use rtrace_tests::{ARCH, Cluster, Mpi, Scene, program};
 
 #[test]
 fn srun_starts_the_same_job_with_any_options() {
@@ -41,6 +41,9 @@ fn srun_starts_the_same_job_with_any_options() {
 
 #[test]
 fn two_jobs_of_intels_launcher_stay_apart() {
+    if !ARCH.has_intel_mpi {
+        return println!("not run: Intel has no MPI for {}", ARCH.name);
+    }
     let (scene, mpi) = (Scene::default(), Mpi::Intel);
     scene.build(mpi, "ring.c", "");
     for options in ["", "-genvnone -genv I_MPI_FABRICS shm"] {

@@ -290,7 +290,7 @@ fn random_request(rng: &mut Rng, host: &Host, own: &[i32], foreign: &[i32]) -> (
             4 => Setting::Hazards(number(rng) as u8),
             5 => Setting::HasSwitches,
             6 => Setting::Watch { pid: id(rng), address: number(rng), has_probe: flag(rng).then(|| flag(rng)) },
-            7 => Setting::BindingFrames(vec![(number(rng), number(rng))]),
+            7 => Setting::BindingFrames(vec![(number(rng), [(); 4].map(|()| number(rng) as u32))]),
             8 => Setting::FollowsWaits,
             9 => Setting::UcxReceive { offset_in_page: number(rng) as u32, depth: number(rng) as u32 },
             _ => Setting::Bindings { pid: id(rng), bindings: bytes(rng) },

@@ -1,10 +1,10 @@
 //! The runtimes that need no option: StarPU and GHC.
 
-use rtrace_tests::{Archive, Mpi, Scene, program, rtrace};
+use rtrace_tests::{ARCH, Archive, Mpi, Scene, program, rtrace};
 use std::collections::HashMap;
 
 const SETTINGS: &str = "env STARPU_HOME=. STARPU_SILENT=1 STARPU_NCPU=2 STARPU_WORKERS_NOBIND=1";
-const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
+const LIBRARIES: &str = ARCH.libraries;
 
 struct StarPu {
     version: &'static str,
@@ -29,7 +29,7 @@ impl StarPu {
         let folder = rtrace().parent().unwrap().with_file_name("starpu-1.4");
         assert!(folder.exists(), "{} is missing; run the tests with `cargo xtask test`", folder.display());
         let root = folder.display().to_string();
-        let run = format!("{SETTINGS} '{root}'/{LIBRARIES}/ld-linux-x86-64.so.2 --library-path '{root}'/{LIBRARIES}");
+        let run = format!("{SETTINGS} '{root}'/{LIBRARIES}/{} --library-path '{root}'/{LIBRARIES}", ARCH.loader);
         let kernels = ["chol_model_11", "chol_model_21", "chol_model_22", "chol_model_22"];
         let old = Self { version: "1.3", root: String::new(), run: SETTINGS.into(), kernels };
         let new = Self { version: "1.4", root, run, kernels: ["POTRF", "TRSM", "SYRK", "GEMM"] };

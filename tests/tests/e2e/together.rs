@@ -1,6 +1,6 @@
 //! `rtrace merge` and `rtrace report`, divided among MPI processes.
 
-use rtrace_tests::{Cluster, Mpi, Scene, program};
+use rtrace_tests::{ARCH, Cluster, Mpi, Scene, program};
 
 /// Compares all files but the anchors, which have random ids, and those as `otf2-print` shows them.
 #[track_caller]
@@ -37,9 +37,11 @@ fn four_processes_on_two_hosts_give_the_archive_and_the_report_of_one() {
     };
     record(Mpi::OpenMpi4, "--sched -f \"LAMMPS_NS::*::compute*\"", lammps);
     let together = format!("{} -Wl,--wrap=MPI_Finalize", program("ends_together.c"));
-    for (mpi, source) in
-        [(Mpi::Mpich4, "communicators.c"), (Mpi::Intel, "wildcards.c"), (Mpi::OpenMpi4, "collectives.c")]
-    {
+    for (mpi, source) in [
+        (Mpi::Mpich4, "communicators.c"),
+        (if ARCH.has_intel_mpi { Mpi::Intel } else { Mpi::Mpich4 }, "wildcards.c"),
+        (Mpi::OpenMpi4, "collectives.c"),
+    ] {
         scene.build(mpi, source, &together);
         record(mpi, "", "./app");
     }

@@ -1,6 +1,6 @@
 //! Shared copies: many processes that run one file share the probes in a copy of it.
 
-use rtrace_tests::{Mpi, Scene, annotations, program};
+use rtrace_tests::{ARCH, Mpi, Scene, annotations, program};
 
 const MOUNTS: &str = "grep -c /app /proc/self/mountinfo";
 
@@ -46,7 +46,7 @@ fn a_statically_linked_mpi_is_shared_too() {
     let scene = Scene::default();
     let libraries = "-l:libmpich.a -l:libucp.so.0 -l:libucs.so.0 -l:libhwloc.so.15 -lm -pthread";
     scene
-        .run(&format!("gcc -w -I/usr/include/x86_64-linux-gnu/mpich {} {libraries} -o app", program("ring.c")))
+        .run(&format!("gcc -w -I/usr/include/{}/mpich {} {libraries} -o app", ARCH.folder, program("ring.c")))
         .exits(0);
     scene.trace_ranks(Mpi::Mpich4, 8, &rank()).is_clean();
     assert!(scene.read("seen").contains("7:rtrace"));

@@ -7,7 +7,7 @@ use std::ops::Range;
 /// How many entries of a table are examined. More than one, since the first cases may lie in a cold part.
 const ENTRIES: u64 = 8;
 
-pub(super) fn is_table(image: &Image<'_>, code: &[Instruction], at: usize, function: &Range<u64>, is_go: bool) -> bool {
+pub fn is_table(image: &Image<'_>, code: &[Instruction], at: usize, function: &Range<u64>, is_go: bool) -> bool {
     let jump = &code[at];
     !jump.is_ip_rel_memory_operand()
         && (jump.has_segment_prefix()

@@ -11,7 +11,7 @@ use crate::{
 };
 use rtrace_binary::{
     Names,
-    arch::{ProbePoint, Targets, code_start},
+    code::{ProbePoint, Targets, code_start},
     elf::{Binary, Image},
 };
 use rtrace_probes::layout::{Ends, Mark, Program};

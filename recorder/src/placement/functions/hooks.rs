@@ -3,7 +3,7 @@
 
 use crate::sites::{Sites, on_stack_pointer};
 use rtrace_binary::{
-    arch::{PlaceKind, entry_place, exit_places, landings},
+    code::{PlaceKind, entry_place, exit_places, landings},
     elf::Image,
 };
 use rtrace_probes::layout::{Begins, Ends};

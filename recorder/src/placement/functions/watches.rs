@@ -16,7 +16,7 @@ use crate::{
 };
 use anyhow::{Context, Result, bail};
 use nix::unistd::Pid;
-use rtrace_binary::arch::continuation;
+use rtrace_binary::code::continuation;
 use rtrace_probes::layout::{Ends, WATCH_STAYS};
 use rtrace_spool::Metadata;
 use rustc_hash::{FxHashMap, FxHashSet};

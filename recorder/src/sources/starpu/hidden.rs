@@ -1,11 +1,10 @@
 //! Finds the functions that StarPU 1.4 no longer exports. In a stripped library, a function still passes its own name
 //! to its assertions.
 
-use super::arch::addresses_taken;
 use crate::sites::address_of;
 use anyhow::{Context, Result, ensure};
 use rtrace_binary::{
-    arch::{callees, calls_to},
+    code::{addresses_taken, callees, calls_to},
     elf::Image,
 };
 use std::collections::BTreeSet;

@@ -4,10 +4,13 @@ use super::{
     super::{decode::instructions_in, instructions::is_padding},
     search::Layout,
     targets::Targets,
-    trampoline::{Row, Trampolines, distance, read_window},
-    window::{CALL, Hook, JUMP, JUMP_BYTES, PREFIX, SHORT_JUMP, SHORT_JUMP_BYTES, Window, overlap},
+    trampoline::{distance, read_window},
+    window::{CALL, JUMP, JUMP_BYTES, PREFIX, SHORT_JUMP, SHORT_JUMP_BYTES, Window, overlap},
 };
-use crate::elf::Image;
+use crate::{
+    arch::hooks::{Hook, Patch, Trampolines},
+    elf::Image,
+};
 use std::ops::Range;
 
 /// A function or a cold part, with the padding after it. Short functions that follow each other count as one.
@@ -16,17 +19,6 @@ pub struct PatchedFunction<'a, 'i> {
     /// The function's bytes, with the padding.
     pub bytes: Range<u64>,
     layout: Layout<'a>,
-}
-
-/// What to write into a process.
-#[derive(Default)]
-pub struct Patch {
-    pub trampolines: Vec<u8>,
-    pub rows: Vec<Row>,
-    /// The changes to the function. No thread may run it while they are written.
-    pub writes: Vec<(u64, Vec<u8>)>,
-    /// A thread that is about to run the instruction at the first address must continue at the second instead.
-    pub moves: Vec<(u64, u64)>,
 }
 
 impl<'a, 'i> PatchedFunction<'a, 'i> {

@@ -11,7 +11,6 @@ mod targets;
 mod trampoline;
 mod window;
 
-pub use function::{Patch, PatchedFunction};
+pub use function::PatchedFunction;
 pub use targets::{Targets, code_start};
-pub use trampoline::Row;
-pub use window::{Hook, HookData, jump_target};
+pub use window::jump_target;

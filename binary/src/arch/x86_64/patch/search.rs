@@ -2,11 +2,11 @@
 
 use super::{
     super::{
-        body::falls_through,
-        instructions::{is_padding, stack_change},
+        instructions::{falls_through, is_call, is_padding},
+        stack::stack_change,
     },
     targets::{Targets, address_in},
-    window::{JUMP_BYTES, MAX_CALL_BYTES, SHORT_JUMP_BYTES, Window, is_call, overlap},
+    window::{JUMP_BYTES, MAX_CALL_BYTES, SHORT_JUMP_BYTES, Window, overlap},
 };
 use iced_x86::{FlowControl, Instruction, MemorySize, Mnemonic, OpKind, Register};
 use std::ops::Range;

@@ -8,7 +8,7 @@ use super::{
     },
     window::JUMP_BYTES,
 };
-use crate::elf::Image;
+use crate::{arch::hooks::all_functions, elf::Image};
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
@@ -50,21 +50,8 @@ impl Targets {
         // A damaged file may claim more code than it has.
         let code = code.start..code.end.min(code.start.saturating_add(image.file_bytes()).saturating_mul(4));
         let bits = vec![0; (code.end - code.start).div_ceil(64) as usize];
-        let mut targets = Self { code, bits, functions: image.function_ranges().collect(), groups: vec![] };
-        for symbol in image.functions() {
-            targets.add(symbol.address);
-            if symbol.size > 0 && image.function_around(symbol.address).is_none() {
-                targets.functions.push(symbol.address..symbol.address.saturating_add(symbol.size));
-            }
-        }
-        targets.functions.sort_unstable_by_key(|function| (function.start, function.end));
-        targets.functions.dedup_by(|next, kept| {
-            kept.end = if next.start == kept.start { next.end } else { kept.end };
-            next.start == kept.start
-        });
-        for nth in 1..targets.functions.len() {
-            targets.functions[nth - 1].end = targets.functions[nth - 1].end.min(targets.functions[nth].start);
-        }
+        let mut targets = Self { code, bits, functions: all_functions(image), groups: vec![] };
+        image.functions().for_each(|symbol| targets.add(symbol.address));
         targets.groups = groups_of(image, &targets.functions);
         image.definitions().for_each(|symbol| targets.add(symbol.address));
         image.landing_pads().into_iter().chain(image.stored_addresses()).for_each(|address| targets.add(address));

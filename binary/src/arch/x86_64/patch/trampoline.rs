@@ -1,15 +1,15 @@
 //! Encodes a trampoline, and reads one back. `probes/preload/arch/x86_64_hooks.h` has the handler's side.
-//!
-//! A trampoline is a `Record` for each hook, a `Header`, and its code. So a process's memory says all there is to know
-//! about its patches, also after a fork.
 
 use super::{
-    super::body::falls_through,
-    window::{Hook, HookData, JUMP, Window, is_call},
+    super::instructions::{falls_through, is_call},
+    window::{JUMP, Window},
 };
-use crate::{abi::RETURN_ADDRESS_BYTES, elf::Image};
+use crate::{
+    abi::RETURN_ADDRESS_BYTES,
+    arch::hooks::{Hook, Trampolines, read_hooks},
+    elf::Image,
+};
 use iced_x86::{ConditionCode, Decoder, DecoderOptions, Instruction};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The bytes below the stack pointer that a function may use. The handler's `ret` pops them again.
 const RED_ZONE_BYTES: u32 = 128;
@@ -27,42 +27,6 @@ const LOAD_ADDRESS_INTO_RAX: [u8; 3] = [0x48, 0x8d, 0x05];
 const STORE_AND_POP_RAX: [u8; 6] = [0x48, 0x89, 0x44, 0x24, 0x08, 0x58];
 /// The opcode of indirect calls and jumps.
 const INDIRECT: u8 = 0xff;
-const ALIGNMENT: usize = 16;
-
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Record {
-    /// From the start of the window.
-    offset: u32,
-    may_return: u32,
-    data: HookData,
-}
-
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Header {
-    start: u64,
-    bytes: u32,
-    hooks: u32,
-}
-
-/// From `address` on, a trampoline stands for the instruction at `original`, with `depth` more bytes on the stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Row {
-    pub address: u64,
-    pub original: u64,
-    pub depth: u32,
-}
-
-/// Trampolines that follow each other.
-#[derive(Default)]
-pub(super) struct Trampolines {
-    pub start: u64,
-    /// Where the handler's address is stored.
-    pub handler: u64,
-    pub bytes: Vec<u8>,
-    pub rows: Vec<Row>,
-}
 
 /// The operand with which an instruction that ends at `end` refers to `target`. `None` if that is too far away.
 pub(super) fn distance(end: u64, target: u64) -> Option<[u8; 4]> {
@@ -71,31 +35,11 @@ pub(super) fn distance(end: u64, target: u64) -> Option<[u8; 4]> {
 
 /// The window that belongs to the trampoline whose code starts at `address`.
 pub(super) fn read_window(address: u64, read: &impl Fn(u64, usize) -> Option<Vec<u8>>) -> Option<Window> {
-    let header_at = address.wrapping_sub(size_of::<Header>() as u64);
-    let header = Header::read_from_bytes(&read(header_at, size_of::<Header>())?).ok()?;
-    let length = usize::from(u8::try_from(header.hooks).ok()?) * size_of::<Record>();
-    let records = read(header_at.wrapping_sub(length as u64), length)?;
-    let records = records.chunks(size_of::<Record>()).filter_map(|bytes| Record::read_from_bytes(bytes).ok());
-    let hook = |Record { offset, may_return, data, .. }| Hook {
-        address: header.start.wrapping_add(offset.into()),
-        data,
-        may_return: may_return != 0,
-    };
-    let code = header.start..header.start.checked_add(header.bytes.into())?;
-    Some(Window { hooks: records.map(hook).collect(), is_in_place: true, is_changed: false, ..Window::new(code, None) })
+    let (code, hooks) = read_hooks(address, read)?;
+    Some(Window { hooks, is_in_place: true, is_changed: false, ..Window::new(code, None) })
 }
 
 impl Trampolines {
-    fn end(&self) -> u64 {
-        self.start.wrapping_add(self.bytes.len() as u64)
-    }
-
-    fn row(&mut self, original: u64, depth: u32) {
-        if self.rows.last().is_none_or(|last| (last.original, last.depth) != (original, depth)) {
-            self.rows.push(Row { address: self.end(), original, depth });
-        }
-    }
-
     fn refer(&mut self, opcode: &[u8], target: u64) -> Option<()> {
         self.bytes.extend(opcode);
         self.bytes.extend(distance(self.end().wrapping_add(4), target)?);
@@ -104,14 +48,8 @@ impl Trampolines {
 
     /// Adds the trampoline for a window with these instructions. Returns its start, and then where each further
     /// instruction's hooks or copy start. `None` if the trampoline is too far from something that it refers to.
-    pub fn add(&mut self, image: &Image<'_>, window: &Window, code: &[Instruction]) -> Option<Vec<u64>> {
-        let (first_record, mut starts) = (self.end(), vec![]);
-        for &Hook { address, data, may_return } in &window.hooks {
-            let offset = (address - window.code.start) as u32;
-            self.bytes.extend(Record { offset, may_return: may_return.into(), data }.as_bytes());
-        }
-        let (start, hooks) = (window.code.start, window.hooks.len() as u32);
-        self.bytes.extend(Header { start, bytes: (window.code.end - start) as u32, hooks }.as_bytes());
+    pub(super) fn add(&mut self, image: &Image<'_>, window: &Window, code: &[Instruction]) -> Option<Vec<u64>> {
+        let (records, start, mut starts) = (self.describe(&window.code, &window.hooks), window.code.start, vec![]);
         let mut goes_on = true;
         for instruction in code {
             starts.push(self.end());
@@ -120,8 +58,8 @@ impl Trampolines {
                 self.bytes.extend(DROP_RETURN_ADDRESS);
             }
             self.row(instruction.ip(), 0);
-            for (nth, hook) in window.hooks.iter().enumerate().filter(|(_, hook)| hook.address == instruction.ip()) {
-                self.add_hook(hook, first_record.wrapping_add((nth * size_of::<Record>()) as u64))?;
+            for (hook, record) in records.iter().filter(|(hook, _)| hook.address == instruction.ip()) {
+                self.add_hook(hook, *record)?;
             }
             if is_call(instruction) {
                 self.push_return_address(instruction)?;
@@ -137,7 +75,7 @@ impl Trampolines {
             self.row(window.code.end, 0);
             self.refer(&[JUMP], window.code.end)?;
         }
-        self.bytes.resize(self.bytes.len().next_multiple_of(ALIGNMENT), 0);
+        self.align();
         Some(starts)
     }
 

@@ -1,6 +1,6 @@
 //! The instructions that one jump replaces.
 
-use iced_x86::Instruction;
+use crate::arch::hooks::Hook;
 use std::ops::Range;
 
 /// The length of a jump that reaches 2 GB, and of one that reaches 128 bytes.
@@ -12,18 +12,6 @@ pub(super) const CALL: u8 = 0xe8;
 /// A prefix without effect, which makes a call as long as its window.
 pub(super) const PREFIX: u8 = 0x2e;
 pub(super) const MAX_CALL_BYTES: u64 = 15;
-
-/// What the handler is told about a hook.
-pub type HookData = [u64; 3];
-
-/// A call of the handler before the instruction at `address`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Hook {
-    pub address: u64,
-    pub data: HookData,
-    /// The hook is at the start of a function, and the handler can make that return by clearing the zero flag.
-    pub may_return: bool,
-}
 
 #[derive(Clone, Debug)]
 pub(super) struct Window {
@@ -64,8 +52,4 @@ pub fn jump_target(address: u64, bytes: &[u8]) -> Option<u64> {
 
 pub(super) fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
     one.start < other.end && other.start < one.end
-}
-
-pub(super) fn is_call(instruction: &Instruction) -> bool {
-    instruction.is_call_near() || instruction.is_call_near_indirect()
 }

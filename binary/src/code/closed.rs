@@ -6,12 +6,13 @@
 //! return probes.
 
 use super::{
-    body::{AT_TOP, Body, CodeContext},
-    decode::{destination, linked_callee},
-    instructions::loads_stack_pointer,
+    body::{Body, CodeContext},
+    linking::{destination, linked_callee},
 };
-use crate::elf::{Base, Image, Rule};
-use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
+use crate::{
+    arch::{Instruction, is_call, stays_in_its_frame},
+    elf::{Image, Rule},
+};
 use rustc_hash::FxHashMap;
 
 const MAX_DEPTH: u8 = 16;
@@ -45,11 +46,11 @@ impl<'a, 'file> ReturnProbeSafety<'a, 'file> {
         }
         self.depths.insert(function, None);
         let body = Body::of(self.image, function, 0, self.neighbours).ok().filter(|_| callers < MAX_DEPTH)?;
-        body.code.iter().all(|instruction| stays_in_its_frame(instruction, &body.rules)).then_some(())?;
-        let is_call =
-            |next: &&Instruction| matches!(next.flow_control(), FlowControl::Call | FlowControl::IndirectCall);
+        let stays =
+            |next: &Instruction| Rule::at(&body.rules, next.ip()).is_some_and(|rule| stays_in_its_frame(next, rule));
+        body.code.iter().all(stays).then_some(())?;
         let mut deepest = 0;
-        for call in body.code.iter().filter(is_call).chain(body.tail_calls.iter().map(|(jump, _)| jump)) {
+        for call in body.code.iter().filter(|next| is_call(next)).chain(body.tail_calls.iter().map(|(jump, _)| jump)) {
             match linked_callee(self.image, call) {
                 Some(name) => is_harmless(name).then_some(())?,
                 None => deepest = deepest.max(self.depth(destination(self.image, call)?, callers + 1)?),
@@ -64,24 +65,4 @@ impl<'a, 'file> ReturnProbeSafety<'a, 'file> {
 fn is_harmless(name: &str) -> bool {
     let is_form_of = |plain| matches!(name.strip_prefix(plain), Some("" | "f" | "l"));
     HARMLESS.split_whitespace().any(|known| known == name) || MATH_FUNCTIONS.split_whitespace().any(is_form_of)
-}
-
-/// Whether the instruction neither reads a return address nor moves to another stack or frame.
-fn stays_in_its_frame(instruction: &Instruction, rules: &[Rule]) -> bool {
-    let Some((base, top)) = Rule::at(rules, instruction.ip()).and_then(|rule| rule.top) else { return false };
-    let register = if base == Base::StackPointer { Register::RSP } else { Register::RBP };
-    let is_at_top = Some((base, top)) == AT_TOP;
-    let below_top = i64::from(top).wrapping_sub(instruction.memory_displacement64().cast_signed());
-    let reads_frame = instruction.op_kinds().any(|kind| kind == OpKind::Memory)
-        && instruction.memory_base() == register
-        // The saved frame pointer leads to the caller's return address.
-        && (below_top == 8 || below_top == 16 && base == Base::FramePointer);
-    let copies_frame_pointer = base == Base::FramePointer
-        && instruction.op0_register() != Register::RSP
-        && (1..instruction.op_count()).any(|operand| instruction.op_register(operand) == Register::RBP);
-    match instruction.mnemonic() {
-        Mnemonic::Ret => is_at_top,
-        Mnemonic::Pop if is_at_top => false,
-        _ => !reads_frame && !copies_frame_pointer && !loads_stack_pointer(instruction),
-    }
 }

@@ -1,16 +1,13 @@
 //! Finds where a function keeps values in its stack frame, so that a probe can read them after the function has
 //! returned.
 
-use super::{
-    decode::{instructions_from, linked_callee},
-    instructions::stack_change,
-};
+use super::linking::linked_callee;
 use crate::{
-    abi::RETURN_ADDRESS_BYTES,
+    abi::{ARGUMENT_REGISTERS, RETURN_ADDRESS_BYTES},
+    arch::{FlowControl, instructions_from, instructions_in, is_call, offset_in_table, stack_change, sum_in},
     elf::{Base, Image, Rule},
 };
-use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 /// An indirect call through a table of function pointers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,11 +31,11 @@ pub fn only_table_call(image: &Image<'_>, function: u64) -> Option<TableCall> {
                     Some(change) => frame_bytes -= change,
                     None => break,
                 },
-                FlowControl::IndirectCall if is_through_table(&next) => calls.push(TableCall {
-                    offset_in_table: next.memory_displacement32(),
-                    frame_bytes: frame_bytes.try_into().ok()?,
-                }),
-                FlowControl::Call | FlowControl::IndirectCall => {}
+                FlowControl::Call | FlowControl::IndirectCall => {
+                    if let Some(offset_in_table) = offset_in_table(&next) {
+                        calls.push(TableCall { offset_in_table, frame_bytes: frame_bytes.try_into().ok()? });
+                    }
+                }
                 FlowControl::ConditionalBranch => pending.push((next.near_branch_target(), frame_bytes)),
                 FlowControl::UnconditionalBranch => {
                     pending.push((next.near_branch_target(), frame_bytes));
@@ -52,31 +49,19 @@ pub fn only_table_call(image: &Image<'_>, function: u64) -> Option<TableCall> {
     calls.pop().filter(|_| calls.is_empty())
 }
 
-fn is_through_table(call: &Instruction) -> bool {
-    call.op0_kind() == OpKind::Memory && !call.is_ip_rel_memory_operand() && call.memory_index() == Register::None
-}
-
 /// Finds the local variable whose address `function` passes to `callee` as the second argument. Returns its distance
 /// below the top of the frame.
 pub fn variable_passed_to(image: &Image<'_>, function: u64, callee: &str) -> Option<u32> {
-    let (code, rules) = (image.function_around(function)?, image.rules(function)?);
-    let mut offsets = FxHashMap::<Register, i64>::default();
-    for next in instructions_from(image, function).take_while(|next| code.contains(&next.ip())) {
-        if linked_callee(image, &next) == Some(callee) && next.mnemonic() == Mnemonic::Call {
-            let (Base::FramePointer, top) = Rule::at(&rules, next.ip())?.top? else { return None };
-            return (i64::from(top) - offsets.get(&Register::RSI)?).try_into().ok();
+    let code: Vec<_> = instructions_in(image, function..image.function_around(function)?.end).collect();
+    let call = code.iter().position(|next| is_call(next) && linked_callee(image, next) == Some(callee))?;
+    let (Base::FramePointer, top) = Rule::at(&image.rules(function)?, code[call].ip())?.top? else { return None };
+    let (mut register, mut distance) = (ARGUMENT_REGISTERS[1], i64::from(top));
+    for instruction in code[..call].iter().rev() {
+        let (source, added) = sum_in(instruction, register)?;
+        (register, distance) = (source, distance.checked_sub(added)?);
+        if register == Base::FramePointer.register() {
+            return distance.try_into().ok();
         }
-        let offset = match next.mnemonic() {
-            Mnemonic::Lea if next.memory_base() == Register::RBP && next.memory_index() == Register::None => {
-                Some(next.memory_displacement64().cast_signed())
-            }
-            Mnemonic::Mov => offsets.get(&next.op1_register()).copied(),
-            Mnemonic::Test | Mnemonic::Cmp | Mnemonic::Push => continue,
-            _ => None,
-        };
-        let target = next.op0_register().full_register();
-        offsets.remove(&target);
-        offsets.extend(offset.filter(|_| target != Register::None).map(|offset| (target, offset)));
     }
     None
 }

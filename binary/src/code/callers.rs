@@ -1,12 +1,17 @@
 //! Finds a function's callers and callees, and the offsets of the fields that it reads.
 
 use super::{
-    decode::{destination, instructions_from, instructions_in, linked_callee},
-    instructions::{can_be_probed, is_emulated},
+    linking::{destination, linked_callee},
     sites::{Place, PlaceKind},
 };
-use crate::elf::Image;
-use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
+use crate::{
+    abi::ARGUMENT_REGISTERS,
+    arch::{
+        FlowControl, Instruction, can_be_probed, constant_put_in, instructions_from, instructions_in, is_call,
+        is_direct, is_emulated, loaded_fields,
+    },
+    elf::Image,
+};
 
 pub struct CallSite {
     /// The start of the function that makes the call.
@@ -21,9 +26,13 @@ fn code_of(image: &Image<'_>, function: u64) -> impl Iterator<Item = Instruction
     instructions_in(image, function..end)
 }
 
+fn is_direct_call(instruction: &Instruction) -> bool {
+    is_call(instruction) && is_direct(instruction)
+}
+
 /// The functions that `function` calls directly, in the order of its code.
 pub fn callees(image: &Image<'_>, function: u64) -> impl Iterator<Item = u64> {
-    code_of(image, function).filter(Instruction::is_call_near).filter_map(|call| destination(image, &call))
+    code_of(image, function).filter(is_direct_call).filter_map(|call| destination(image, &call))
 }
 
 /// All the calls in the file to each of the `targets`.
@@ -32,7 +41,7 @@ pub fn calls_to<const N: usize>(image: &Image<'_>, targets: [u64; N]) -> [Vec<Ca
     for function in image.function_ranges() {
         let mut second_argument = None;
         for next in instructions_in(image, function.clone()) {
-            if next.mnemonic() == Mnemonic::Call {
+            if is_call(&next) {
                 let (callee, second_argument) = (destination(image, &next), second_argument.take());
                 if let Some(nth) = targets.iter().position(|&target| Some(target) == callee) {
                     all[nth].push(CallSite {
@@ -41,8 +50,8 @@ pub fn calls_to<const N: usize>(image: &Image<'_>, targets: [u64; N]) -> [Vec<Ca
                         second_argument,
                     });
                 }
-            } else if next.op0_kind() == OpKind::Register && next.op0_register().full_register() == Register::RSI {
-                second_argument = next.try_immediate(1).ok().filter(|_| next.mnemonic() == Mnemonic::Mov);
+            } else if let Some(constant) = constant_put_in(&next, ARGUMENT_REGISTERS[1]) {
+                second_argument = constant;
             }
         }
     }
@@ -51,12 +60,7 @@ pub fn calls_to<const N: usize>(image: &Image<'_>, targets: [u64; N]) -> [Vec<Ca
 
 /// The offsets of the fields that a function loads through pointers, in the order of its code.
 pub fn offsets_used_by(image: &Image<'_>, function: u64) -> Vec<i64> {
-    let is_load = |next: &Instruction| {
-        next.mnemonic() == Mnemonic::Mov
-            && next.op1_kind() == OpKind::Memory
-            && !matches!(next.memory_base(), Register::RSP | Register::RBP | Register::RIP | Register::None)
-    };
-    code_of(image, function).filter(is_load).map(|load| load.memory_displacement64().cast_signed()).collect()
+    code_of(image, function).flat_map(|next| loaded_fields(&next)).flatten().collect()
 }
 
 /// A place for a probe after a call: the first instruction that the kernel emulates, or else the one at the return
@@ -75,14 +79,14 @@ pub fn allocations_in(image: &Image<'_>, function: u64) -> Vec<Place> {
     const MAX_WRAPPER_INSTRUCTIONS: usize = 24;
     let own = image.functions().find(|symbol| symbol.name == "malloc").map(|symbol| symbol.address);
     let is_malloc = |call: Instruction| {
-        call.is_call_near() && own.is_some() && destination(image, &call) == own
-            || call.mnemonic() == Mnemonic::Call && linked_callee(image, &call) == Some("malloc")
+        is_direct_call(&call) && own.is_some() && destination(image, &call) == own
+            || is_call(&call) && linked_callee(image, &call) == Some("malloc")
     };
     let is_wrapper = |callee: u64| {
         code_of(image, callee).count() <= MAX_WRAPPER_INSTRUCTIONS && code_of(image, callee).any(is_malloc)
     };
-    let calls =
-        code_of(image, function).filter(|call| call.is_call_near() && destination(image, call).is_some_and(is_wrapper));
+    let calls = code_of(image, function)
+        .filter(|call| is_direct_call(call) && destination(image, call).is_some_and(is_wrapper));
     let after = calls.filter_map(|call| instructions_from(image, call.next_ip()).next().filter(can_be_probed));
     after.map(|instruction| Place::on(&instruction, PlaceKind::Inside)).collect()
 }

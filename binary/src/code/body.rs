@@ -1,16 +1,14 @@
 //! Decodes a whole function: its instructions, the cold parts that the compiler has moved elsewhere, and its tail
 //! calls.
 
-use super::{
-    decode::{destination, instructions_in, linked_callee},
-    instructions::*,
-    jump_tables::is_table,
-};
+use super::linking::{destination, linked_callee};
 use crate::{
-    abi::RETURN_ADDRESS_BYTES,
-    elf::{Base, Image, Rule},
+    arch::{
+        FlowControl, Instruction, Reference, can_be_probed, decode_function, falls_through, has_no_frame, is_emulated,
+        is_padding, is_table, is_transparent, reference_in, slot_of, stack_change,
+    },
+    elf::{AT_TOP, Base, Image, Rule},
 };
-use iced_x86::{FlowControl, Instruction, Mnemonic};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
@@ -44,7 +42,8 @@ pub struct CodeContext {
     pub go: Range<u64>,
 }
 
-/// An instruction to put a probe on. Before it runs, the return address lies `words` words above the `base` register.
+/// An instruction to put a probe on. Before it runs, the stack pointer that the function was entered with lies `words`
+/// words above the `base` register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProbePoint {
     pub address: u64,
@@ -70,9 +69,6 @@ pub struct Body {
     /// The function may continue in another function, which then has the same return address.
     pub jumps: bool,
 }
-
-/// The unwind rule wherever the return address is on top of the stack, as at a function's entry.
-pub(super) const AT_TOP: Option<(Base, u32)> = Some((Base::StackPointer, RETURN_ADDRESS_BYTES));
 
 impl Body {
     /// Decodes the function at `entry`. Its `size` is used only if the unwind tables do not cover it.
@@ -100,20 +96,19 @@ impl Body {
         parts: &mut Vec<Range<u64>>,
         neighbours: &CodeContext,
     ) -> Result<(), Unprobeable> {
-        let code: Vec<_> = instructions_in(image, part.clone()).collect();
-        if code.last().map(Instruction::next_ip) != Some(part.end) || !image.code().contains(&part.start) {
-            return Err(Unprobeable::Undecodable);
-        }
+        let code = decode_function(image, part.clone()).filter(|_| image.code().contains(&part.start));
+        let code = code.ok_or(Unprobeable::Undecodable)?;
         let rules = image.rules(part.start).unwrap_or_default();
         for (at, jump) in code.iter().enumerate() {
-            let is_at_top = Rule::at(&rules, jump.ip()).map(|rule| rule.top == AT_TOP);
+            let is_at_top =
+                Rule::at(&rules, jump.ip()).map(|rule| rule.top == AT_TOP || has_no_frame(image, &code[..=at], &part));
             match jump.flow_control() {
                 FlowControl::IndirectBranch
                     if is_at_top == Some(false) || is_table(image, &code, at, &part, self.is_go) =>
                 {
                     self.has_tables = true;
                 }
-                FlowControl::IndirectBranch if is_at_top.is_some() || self.is_go || jump.is_ip_rel_memory_operand() => {
+                FlowControl::IndirectBranch if is_at_top.is_some() || self.is_go || slot_of(jump).is_some() => {
                     self.tail_calls.push((*jump, None));
                 }
                 FlowControl::IndirectBranch => return Err(Unprobeable::JumpsAway),
@@ -174,13 +169,12 @@ impl Body {
     /// Whether the code refers to data among its own instructions, as inline asm may. Taking the address of a
     /// label is the only such reference that is harmless.
     fn contains_data(&self) -> bool {
-        self.code.iter().filter(|user| user.is_ip_rel_memory_operand()).any(|user| {
-            let address = user.ip_rel_memory_address();
+        self.code.iter().filter_map(reference_in).any(|Reference { address, is_accessed }| {
             let around = self.code[..self.code.partition_point(|next| next.ip() <= address)].last();
             let is_label = |at: &Instruction| {
                 at.ip() == address && (address == self.entry || self.has_tables || self.branches.contains_key(&address))
             };
-            around.is_some_and(|at| address < at.next_ip() && !(user.mnemonic() == Mnemonic::Lea && is_label(at)))
+            around.is_some_and(|at| address < at.next_ip() && (is_accessed || !is_label(at)))
         })
     }
 
@@ -188,9 +182,12 @@ impl Body {
         self.code.binary_search_by_key(&address, Instruction::ip).ok()
     }
 
+    pub(super) fn top_at(&self, instruction: &Instruction) -> Option<(Base, u32)> {
+        Rule::at(&self.rules, instruction.ip())?.top
+    }
+
     pub(super) fn is_transparent(&self, instruction: &Instruction) -> bool {
-        let top = Rule::at(&self.rules, instruction.ip()).and_then(|rule| rule.top);
-        is_transparent(instruction, top.is_some_and(|(base, _)| base == Base::FramePointer))
+        is_transparent(instruction, self.top_at(instruction).is_some_and(|(base, _)| base == Base::FramePointer))
     }
 }
 
@@ -204,9 +201,13 @@ impl ProbePoint {
     pub(super) fn at_top(instruction: &Instruction) -> Option<Self> {
         Self::new(instruction, (Base::StackPointer, 0))
     }
-}
 
-pub(super) fn falls_through(instruction: &Instruction) -> bool {
-    use FlowControl::*;
-    !matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return | Exception | Interrupt)
+    /// The point for a return. If the kernel refuses that instruction, it is the one `before`, which the caller knows
+    /// to be the only way there.
+    pub(super) fn for_return(ret: &Instruction, before: Option<&Instruction>) -> Option<Self> {
+        Self::at_top(ret).or_else(|| {
+            let before = before.filter(|it| it.next_ip() == ret.ip() && it.flow_control() == FlowControl::Next)?;
+            Self::new(before, (Base::StackPointer, stack_change(before)?))
+        })
+    }
 }

@@ -1,4 +1,6 @@
-use rtrace_binary::elf::Image;
+//! Reads which data a function refers to, and what a function returns that does nothing else.
+
+use crate::elf::Image;
 
 const LEA_BYTES: usize = 7;
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
@@ -19,6 +21,15 @@ pub fn addresses_taken(image: &Image<'_>) -> Vec<(u64, u64)> {
         }
     }
     found
+}
+
+/// The address of the variable that a function returns, if the function does nothing else.
+pub fn variable_returned_by(image: &Image<'_>, function: u64) -> Option<u64> {
+    let code = image.bytes_from(function)?;
+    let start = if code.starts_with(&ENDBR64) { ENDBR64.len() } else { 0 };
+    // mov rax, [rip + distance]; ret
+    let [0x48, 0x8b, 0x05, a, b, c, d, 0xc3, ..] = code[start..] else { return None };
+    function.checked_add(start as u64 + 7)?.checked_add_signed(i32::from_le_bytes([a, b, c, d]).into())
 }
 
 /// If the function only returns a one-bit field of its argument: the offset of that byte, and the number of the bit.

@@ -1,16 +1,17 @@
 //! Chooses the instructions for a function's exit probes, which leave its return address untouched.
 //!
-//! The kernel has to single-step a `ret`, but emulates branches. If every path to a `ret` passes a branch shortly
-//! before it, the probes go on those branches.
+//! Where the kernel has to single-step a `ret`, it still emulates branches. If every path to such a `ret` passes a
+//! branch shortly before it, the probes go on those branches.
 
 use super::{
-    body::{Body, CodeContext, ProbePoint, Unprobeable, falls_through},
-    decode::linked_callee,
+    body::{Body, CodeContext, ProbePoint, Unprobeable},
     entry_points::NEARBY,
-    instructions::{is_emulated, is_padding, place_before},
+    linking::linked_callee,
 };
-use crate::elf::{Base, Image};
-use iced_x86::{ConditionCode, FlowControl, Instruction};
+use crate::{
+    arch::{FlowControl, Instruction, condition_of, falls_through, is_emulated, is_padding, place_before},
+    elf::{Base, Image},
+};
 use rustc_hash::FxHashSet;
 
 const NEVER_RETURN: [&str; 6] = ["__stack_chk_fail", "__assert_fail", "abort", "exit", "__cxa_throw", "_Unwind_Resume"];
@@ -32,9 +33,11 @@ impl Body {
         for (at, ret) in self.code.iter().enumerate().filter(|(_, next)| next.flow_control() == FlowControl::Return) {
             // An exit probe must not share an instruction with an annotation, whose event has to come first.
             let is_free = |(point, _): &(ProbePoint, Exit)| !neighbours.usdt_probes.contains(&point.address);
-            match self.paths_to(image, at, neighbours).filter(|paths| paths.iter().all(is_free)) {
+            let paths = (!is_emulated(ret)).then(|| self.paths_to(image, at, neighbours)).flatten();
+            let before = self.code[..at].last().filter(|_| !self.branches.contains_key(&ret.ip()));
+            match paths.filter(|paths| paths.iter().all(is_free)) {
                 Some(paths) => exits.extend(paths),
-                None => exits.push((ProbePoint::at_top(ret).ok_or(Unprobeable::Refused)?, Exit::Return)),
+                None => exits.push((ProbePoint::for_return(ret, before).ok_or(Unprobeable::Refused)?, Exit::Return)),
             }
         }
         for (jump, to) in &self.tail_calls {
@@ -73,11 +76,11 @@ impl Body {
 
     fn exit_at(&self, instruction: &Instruction, is_taken: bool, place: (Base, i64)) -> Option<(ProbePoint, Exit)> {
         let point = ProbePoint::new(instruction, place).filter(|point| !point.is_stepped)?;
-        if !instruction.is_jcc_short_or_near() {
+        if instruction.flow_control() != FlowControl::ConditionalBranch {
             return Some((point, Exit::Return));
         }
         let is_tail_call = self.tail_calls.iter().any(|(jump, _)| jump.ip() == instruction.ip());
-        let condition = instruction.condition_code() as u8 - ConditionCode::o as u8;
+        let condition = condition_of(instruction)?;
         (!is_tail_call && !self.is_in_loop(instruction))
             .then_some((point, Exit::ReturnIf(condition ^ u8::from(!is_taken))))
     }

@@ -1,0 +1,14 @@
+//! AArch64. No decoder crate says which registers an instruction writes, so `encoding` decodes the little that is needed.
+
+mod decode;
+mod encoding;
+mod getters;
+mod instructions;
+mod patch;
+mod stack;
+#[cfg(test)]
+mod tests;
+mod trampoline;
+mod values;
+
+pub use {decode::*, getters::*, instructions::*, patch::*, stack::*, values::*};

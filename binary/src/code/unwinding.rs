@@ -1,0 +1,22 @@
+//! Checks whether a word on the stack can be a return address.
+
+use crate::{
+    arch::{calls_before, instructions_from, is_direct, stub_slot},
+    elf::Image,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Callee {
+    At(u64),
+    /// The call goes through a pointer or the PLT.
+    Unknown,
+}
+
+/// The target of the call that returns to `address`. `None` if no call does.
+pub fn callee_before(image: &Image<'_>, address: u64) -> Option<Callee> {
+    let call = calls_before(image, address).next()?;
+    if !is_direct(&call) || stub_slot(image, call.near_branch_target()).is_some() {
+        return Some(Callee::Unknown);
+    }
+    instructions_from(image, call.near_branch_target()).next().map(|first| Callee::At(first.ip()))
+}
