@@ -21,7 +21,7 @@ struct Arch {
 /// The supported processors. The C code includes `ARCH_HEADER`, and never tests for a processor itself.
 const ARCHES: [Arch; 2] = [
     Arch { name: "x86_64", preload_options: "-fcf-protection -mprfchw -mno-implicit-float" },
-    Arch { name: "aarch64", preload_options: "-mno-implicit-float -mno-outline-atomics" },
+    Arch { name: "aarch64", preload_options: "-mno-implicit-float -mno-outline-atomics -fno-omit-frame-pointer" },
 ];
 
 const FIX: &str = "run `cargo xtask setup`, which installs clang and libbpf's headers";

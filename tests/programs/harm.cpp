@@ -236,7 +236,8 @@ TRACED int t_backtrace() {
 
 static void callers() {
     Dl_info caller;
-    std::printf("%d %d\n", dladdr(t_return_address(), &caller), t_backtrace());
+    int is_known = dladdr(t_return_address(), &caller);
+    std::printf("%d %d\n", is_known, t_backtrace());
 }
 
 int main(int, char **words) {

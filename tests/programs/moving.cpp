@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -105,7 +106,12 @@ __attribute__((noipa)) static void backtraces(void) {
     in_main = __builtin_return_address(0);
     interrupt_often([](int) {
         void *frames[32];
-        for (int nth = backtrace(frames, 32); nth--;) whole_traces = whole_traces + (frames[nth] == in_main);
+        int count = backtrace(frames, 32);
+#ifdef __aarch64__
+        // The kernel's code for reading the clock has no unwind table.
+        if ((unsigned long)frames[count - 1] - getauxval(AT_SYSINFO_EHDR) < 1 << 16) return;
+#endif
+        for (int nth = count; nth--;) whole_traces = whole_traces + (frames[nth] == in_main);
         signals = signals + 1;
     });
     while (signals < 2000) sink = t_calls(t_tiny(sink));
@@ -143,7 +149,6 @@ __attribute__((target("avx"))) static void *vectors(void *) {
     return 0;
 }
 #else
-#include <sys/auxv.h>
 #define HAS_VECTORS (getauxval(AT_HWCAP) & HWCAP_SVE)
 #pragma GCC push_options
 #pragma GCC target("+sve")

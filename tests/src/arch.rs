@@ -10,8 +10,8 @@ pub struct Arch {
     /// The compiler options that protect branches and returns, and that do not.
     pub protection: &'static str,
     pub no_protection: &'static str,
-    /// The compiler options for all that the processor can do.
-    pub native: &'static str,
+    /// The compiler options that use the newest instructions, also for protection.
+    pub hardening: fn() -> &'static str,
     pub has_intel_mpi: bool,
     /// Whether any instruction has room for a jump to a trampoline.
     pub has_room_everywhere: bool,
@@ -25,7 +25,7 @@ pub const ARCH: Arch = Arch {
     loader: "ld-linux-x86-64.so.2",
     protection: "-fcf-protection",
     no_protection: "-fcf-protection=none",
-    native: "-march=native",
+    hardening: || "-march=native",
     has_intel_mpi: true,
     has_room_everywhere: false,
 };
@@ -38,8 +38,11 @@ pub const ARCH: Arch = Arch {
     loader: "ld-linux-aarch64.so.1",
     protection: "-mbranch-protection=standard",
     no_protection: "-mbranch-protection=none",
-    // Where the processor has pointer authentication, functions then end in `retaa`.
-    native: "-march=native -mbranch-protection=standard",
+    // Functions then end in `retaa`. With `-march=native` and signatures, GCC 12's exceptions crash untraced too.
+    hardening: || match std::arch::is_aarch64_feature_detected!("paca") {
+        true => "-march=armv8.3-a -mbranch-protection=standard",
+        false => "-march=native",
+    },
     has_intel_mpi: false,
     has_room_everywhere: true,
 };

@@ -3,7 +3,9 @@
 use crate::{
     Archive, Mpi, Running,
     mpi::{ENVIRONMENT, intel},
+    slowdown,
 };
+use regex::{Captures, Regex};
 use std::{
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
@@ -249,7 +251,10 @@ impl Scene {
         assert_eq!(job.finish().exits(0).stdout, "ready\nall was right\n");
     }
 
+    /// A `--duration` grows with the slowdown.
     pub fn attach(&self, job: &Running, options: &str) -> Outcome {
+        let longer = |found: &Captures| format!("--duration {}", found[1].parse::<u32>().unwrap() * slowdown());
+        let options = Regex::new(r"--duration (\d+)").unwrap().replace(options, longer);
         self.run(&format!("rtrace attach -o out --force -p {} {options}", job.pid()))
     }
 

@@ -57,7 +57,7 @@ cp /usr/share/libc-bin/nsswitch.conf /etc
 echo 127.0.0.1 localhost > /etc/hosts
 chmod 1777 /tmp /var/tmp
 ldconfig -X
-export RTRACE_TEST_SLOWDOWN=10 RTRACE_TEST_SEEDS=2";
+export RTRACE_TEST_SLOWDOWN=4 RTRACE_TEST_SEEDS=2";
 
 /// Returns the system's root folder.
 pub fn system(project: &Project) -> Result<PathBuf> {

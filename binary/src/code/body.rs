@@ -4,8 +4,8 @@
 use super::linking::{destination, linked_callee};
 use crate::{
     arch::{
-        FlowControl, Instruction, Reference, can_be_probed, decode_function, falls_through, has_no_frame, is_emulated,
-        is_padding, is_table, is_transparent, reference_in, slot_of, stack_change,
+        FlowControl, Instruction, Reference, can_be_probed, decode_function, falls_through, has_no_frame, is_call,
+        is_emulated, is_padding, is_table, is_transparent, reference_in, slot_of, stack_change,
     },
     elf::{AT_TOP, Base, Image, Rule},
 };
@@ -172,7 +172,12 @@ impl Body {
         self.code.iter().filter_map(reference_in).any(|Reference { address, is_accessed }| {
             let around = self.code[..self.code.partition_point(|next| next.ip() <= address)].last();
             let is_label = |at: &Instruction| {
-                at.ip() == address && (address == self.entry || self.has_tables || self.branches.contains_key(&address))
+                let follows_call = || self.index(address).and_then(|nth| self.code[..nth].last()).is_some_and(is_call);
+                at.ip() == address
+                    && (address == self.entry
+                        || self.has_tables
+                        || self.branches.contains_key(&address)
+                        || self.is_go && follows_call())
             };
             around.is_some_and(|at| address < at.next_ip() && (is_accessed || !is_label(at)))
         })

@@ -31,4 +31,4 @@ pub use fields::{Field, data_used_by, field_returned_by, struct_returned_by};
 pub use frames::{only_table_call, variable_passed_to};
 pub use sites::{Place, PlaceKind, certain_exits, entry_place, exit_places};
 pub use system_calls::{SystemCall, system_calls};
-pub use unwinding::{Callee, callee_before};
+pub use unwinding::{Callee, callee_before, caller_rule};

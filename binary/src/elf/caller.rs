@@ -1,7 +1,8 @@
 //! Unwinds one stack frame. A `CallerRule` owns its data, so it can be cached and applied without the file.
 
 use crate::abi::{
-    ADDRESS_MASK, FRAME_POINTER, INSTRUCTION_POINTER, REGISTER_COUNT, RETURN_ADDRESS, STACK_POINTER, is_callee_saved,
+    ADDRESS_MASK, FRAME_POINTER, INSTRUCTION_POINTER, LINK_REGISTER, REGISTER_COUNT, RETURN_ADDRESS, STACK_POINTER,
+    is_callee_saved,
 };
 use gimli::{
     CfaRule, Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location, Register,
@@ -29,7 +30,7 @@ enum Address {
 /// How to get the caller's registers at one instruction.
 #[derive(Clone, Debug)]
 pub struct CallerRule {
-    /// The start of the function, or of its cold part.
+    /// The start of the function, or of its cold part; 0 if it is unknown.
     pub function: u64,
     /// The "caller" was interrupted by a signal, so its instruction pointer is not a return address.
     pub is_signal_frame: bool,
@@ -62,6 +63,19 @@ impl CallerRule {
         let link =
             if let RegisterRule::Register(link) = row.register(RETURN_ADDRESS) { Some(link) } else { usual_link };
         Some(Self { function, is_signal_frame, top, saved, link })
+    }
+
+    /// For code of no known function. The frame's `top` and each `saved` register are at offsets from the stack pointer.
+    pub fn without_table(top: i64, saved: impl Iterator<Item = (usize, i64)>) -> Self {
+        let saved = saved.filter(|&(number, _)| is_callee_saved(number) || number == usize::from(RETURN_ADDRESS.0));
+        let saved = saved.map(|(number, offset)| (Register(number as u16), Address::Frame(offset - top))).collect();
+        Self {
+            function: 0,
+            is_signal_frame: false,
+            top: Address::Register(STACK_POINTER, top),
+            saved,
+            link: LINK_REGISTER,
+        }
     }
 
     /// For the code that a signal handler returns to. `offset` leads from the stack pointer to the saved registers.

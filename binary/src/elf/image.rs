@@ -153,7 +153,7 @@ impl<'a> Image<'a> {
     }
 
     /// How to unwind the frame of the code at `address`.
-    pub fn caller_rule(&self, address: u64) -> Option<CallerRule> {
+    pub(crate) fn caller_rule(&self, address: u64) -> Option<CallerRule> {
         let in_signal_return = || {
             // The address may be the one before a return address.
             let (offset, start) = (abi::SIGNAL_REGISTERS_AT?, address.checked_next_multiple_of(4)?);

@@ -197,6 +197,26 @@ fn a_spool_of_format_5_opens_with_its_totals() {
     );
 }
 
+/// The program was built with `-mbranch-protection=standard`, and ran under emulation.
+#[test]
+fn spools_from_aarch64_open_whole() {
+    for probes in ["uprobes", "fast"] {
+        let folder = tempfile::tempdir().unwrap();
+        let spool = format!("{}/../tests/spools/aarch64-{probes}.spool", env!("CARGO_MANIFEST_DIR"));
+        let summary = rtrace_merge::merge(&[spool.into()], folder.path(), Default::default(), &|_| ()).unwrap();
+        let archive = rtrace_tests::Archive::read(&folder.path().join("traces.otf2"));
+        assert_eq!(
+            (summary.ranks, summary.events, summary.dropped, summary.warnings),
+            (2, 72, Default::default(), vec![])
+        );
+        assert_eq!(archive.traffic(), [((0, 1), (3, 892)), ((1, 0), (3, 892))].into());
+        assert!(archive.spans("MPI_").iter().all(|span| span.around == ["main"]) && summary.samples > 0);
+        assert!(
+            archive.all("ENTER").any(|it| it.text_attribute("Caller").is_some_and(|site| site.contains("ring.c:")))
+        );
+    }
+}
+
 /// The spools are of two hosts: one recorded with uprobes, and one with the preloaded library.
 #[test]
 fn spools_of_format_2_open_whole() {

@@ -41,7 +41,8 @@ static inline int has_sve(void) {
     return answer;
 }
 
-void call_keeping_registers(void (*work)(void *), void *argument, int has_sve) __attribute__((visibility("hidden")));
+/// Saves SVE's registers in `area`, or on the stack if that is null.
+void call_keeping_registers(void (*work)(void *), void *argument, int has_sve, void *area) __attribute__((visibility("hidden")));
 
 /// `words` are the number and the arguments. The result replaces the number.
 static void make_system_call(void *words) {
@@ -53,9 +54,21 @@ static void make_system_call(void *words) {
 }
 
 /// A system call clears SVE's predicates and all but the lowest bits of its vectors, which a hooked function may be using.
+/// The job's stack may be a small one, so they go there only if no area is free or large enough.
+static __attribute__((noinline)) void make_system_call_keeping_sve(long *words) {
+    enum { AREAS = 64, AREA_VECTORS = 35, VECTOR_BYTES = 64 };
+    static _Alignas(16) __u8 areas[AREAS][AREA_VECTORS * VECTOR_BYTES];
+    static __u8 is_used[AREAS];
+    __u64 vector_bytes, nth = 0;
+    asm volatile(".arch_extension sve; rdvl %0, 1" : "=r"(vector_bytes));
+    while (nth < AREAS && (vector_bytes > VECTOR_BYTES || __atomic_exchange_n(&is_used[nth], 1, __ATOMIC_ACQUIRE))) nth++;
+    call_keeping_registers(make_system_call, words, 1, nth < AREAS ? areas[nth] : 0);
+    if (nth < AREAS) __atomic_store_n(&is_used[nth], 0, __ATOMIC_RELEASE);
+}
+
 static inline long raw_system_call(long number, long a, long b, long c, long d, long e, long f) {
     long words[] = {number, a, b, c, d, e, f};
-    has_sve() ? call_keeping_registers(make_system_call, words, 1) : make_system_call(words);
+    has_sve() ? make_system_call_keeping_sve(words) : make_system_call(words);
     return words[0];
 }
 
@@ -116,13 +129,27 @@ asm(".macro push_frame bytes\n"
     "  .cfi_offset x29, -16\n"
     "  .cfi_offset x30, -8\n"
     "  add x29, sp, \\bytes - 16\n"
+    "  .cfi_def_cfa x29, 16\n"
     ".endm\n"
     ".macro pop_frame bytes\n"
+    "  .cfi_def_cfa sp, \\bytes\n"
     "  ldp x29, x30, [sp, \\bytes - 16]\n"
     "  .cfi_restore x29\n"
     "  .cfi_restore x30\n"
     "  add sp, sp, \\bytes\n"
     "  .cfi_def_cfa_offset 0\n"
+    ".endm\n"
+    // Before version 15, clang describes no epilogue, in which an unwinder then skips a frame. This is that frame.
+    ".macro define_call function\n"
+    "  .type call_\\function, %function\n"
+    "call_\\function:\n"
+    "  .cfi_startproc\n"
+    "  push_frame 16\n"
+    "  bl \\function\n"
+    "  pop_frame 16\n"
+    "  ret\n"
+    "  .cfi_endproc\n"
+    "  .size call_\\function, . - call_\\function\n"
     ".endm\n"
     ".macro move_arguments operation, base\n"
     "  \\operation x0, x1, [\\base]\n"
@@ -146,11 +173,13 @@ asm(".macro push_frame bytes\n"
     "  move_arguments stp, sp\n"
     "  mov w0, w17\n"
     "  mov x1, sp\n"
-    "  bl intercept\n"
+    "  bl call_intercept\n"
     "  fmov d0, x1\n"
     "  pop_frame 80\n"
     "  ret\n"
     "  .cfi_endproc\n"
+
+    "define_call intercept\n"
 
     ".type call_with, %function\n"
     "call_with:\n"
@@ -203,7 +232,7 @@ asm(".macro push_frame bytes\n"
     "    \\operation z\\n, [x9, \\n, mul vl]\n"
     "  .endr\n"
     "  .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n"
-    "    \\operation p\\n, [sp, \\n, mul vl]\n"
+    "    \\operation p\\n, [x3, \\n, mul vl]\n"
     "  .endr\n"
     ".endm\n"
     ".arch_extension sve\n"
@@ -211,7 +240,6 @@ asm(".macro push_frame bytes\n"
     "call_keeping_registers:\n"
     "  .cfi_startproc\n"
     "  push_frame 32\n"
-    "  .cfi_def_cfa x29, 16\n"
     "  mrs x9, fpsr\n"
     "  str x9, [sp]\n"
     "  mov x16, x0\n"
@@ -223,18 +251,22 @@ asm(".macro push_frame bytes\n"
     "  move_vectors ldr\n"
     "  b 2f\n"
     // The predicates and the first-fault register take the room of three vectors.
-    "1:addvl x9, sp, -32\n"
-    "  addvl sp, x9, -3\n"
+    "1:cbnz x3, 3f\n"
+    "  addvl x3, sp, -32\n"
+    "  addvl x3, x3, -3\n"
+    "  mov sp, x3\n"
+    "3:stur x3, [x29, -8]\n"
+    "  addvl x9, x3, 3\n"
     "  move_scalable_vectors str\n"
     "  rdffr p0.b\n"
-    "  str p0, [sp, 16, mul vl]\n"
+    "  str p0, [x3, 16, mul vl]\n"
     "  blr x16\n"
-    "  ldr p0, [sp, 16, mul vl]\n"
+    "  ldur x3, [x29, -8]\n"
+    "  ldr p0, [x3, 16, mul vl]\n"
     "  wrffr p0.b\n"
-    "  addvl x9, sp, 3\n"
+    "  addvl x9, x3, 3\n"
     "  move_scalable_vectors ldr\n"
     "2:sub sp, x29, 16\n"
-    "  .cfi_def_cfa sp, 32\n"
     "  ldr x9, [sp]\n"
     "  msr fpsr, x9\n"
     "  pop_frame 32\n"

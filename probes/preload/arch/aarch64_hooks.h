@@ -8,9 +8,8 @@
 
 /// The stack after `hook_handler` has pushed the registers. The trampoline itself has pushed the last two.
 struct registers {
-    __u64 x[30];
+    __u64 x[29], flags, frame_pointer;
     const __u32 *return_address;
-    __u64 flags;
     __u64 x16, link;
 };
 
@@ -21,7 +20,7 @@ static inline const struct hook_record *record_of(const struct registers *regist
 
 static inline __u64 stack_pointer(const struct registers *registers) { return (__u64)(registers + 1); }
 
-#define frame_pointer(registers) ((registers)->x[29])
+#define frame_pointer(registers) ((registers)->frame_pointer)
 #define argument_register(registers, nth) ((registers)->x[nth])
 #define return_value(registers) ((registers)->x[0])
 #define system_call_argument(registers, nth) argument_register(registers, nth)
@@ -29,8 +28,17 @@ static inline __u64 stack_pointer(const struct registers *registers) { return (_
 #define return_address_at(registers, slot) without_signature((registers)->link)
 
 static inline __u64 register_value(const struct registers *registers, __u32 number) {
-    number %= 32;
-    return number == 16 ? registers->x16 : number < 30 ? registers->x[number] : number == 30 ? registers->link : stack_pointer(registers);
+    switch (number %= 32) {
+        case 16:
+            return registers->x16;
+        case 29:
+            return registers->frame_pointer;
+        case 30:
+            return registers->link;
+        case 31:
+            return stack_pointer(registers);
+    }
+    return registers->x[number];
 }
 
 /// The trampoline tests `x16` before it restores that.
@@ -65,7 +73,7 @@ static inline void fill_trampoline_table(struct trampoline_table *table, __u64 a
 }
 
 static __attribute__((used)) void call_keeping_vector_registers(void (*work)(void *), void *argument) {
-    call_keeping_registers(work, argument, has_sve());
+    call_keeping_registers(work, argument, has_sve(), 0);
 }
 
 // clang-format off
@@ -84,42 +92,37 @@ asm(".macro move_registers operation\n"
     "call_on_stack:\n"
     "  .cfi_startproc\n"
     "  push_frame 16\n"
-    "  .cfi_def_cfa x29, 16\n"
     "  ldr x9, =" NUMBER(AREA_MAGIC) "\n"
     "  stp x9, x29, [x2, -16]!\n"
     "  mov sp, x2\n"
     "  bl call_keeping_vector_registers\n"
     "  mov sp, x29\n"
-    "  .cfi_def_cfa sp, 16\n"
     "  pop_frame 16\n"
     "  ret\n"
     "  .cfi_endproc\n"
     ".size call_on_stack, . - call_on_stack\n"
     ".ltorg\n"
 
+    "define_call on_hook\n"
+
     ".p2align 4\n"
     ".type hook_handler, %function\n"
     "hook_handler:\n"
     "  .cfi_startproc\n"
-    "  sub sp, sp, 256\n"
-    "  .cfi_def_cfa_offset 256\n"
+    "  push_frame 256\n"
     "  move_registers stp\n"
     "  stp x20, x21, [sp, 160]\n"
     "  stp x22, x23, [sp, 176]\n"
     "  stp x24, x25, [sp, 192]\n"
     "  stp x26, x27, [sp, 208]\n"
-    "  stp x28, x29, [sp, 224]\n"
     "  mrs x0, nzcv\n"
-    "  stp x30, x0, [sp, 240]\n"
-    "  .cfi_offset x30, -16\n"
+    "  stp x28, x0, [sp, 224]\n"
     "  mov x0, sp\n"
-    "  bl on_hook\n"
-    "  ldp x30, x0, [sp, 240]\n"
-    "  .cfi_restore x30\n"
+    "  bl call_on_hook\n"
+    "  ldr x0, [sp, 232]\n"
     "  msr nzcv, x0\n"
     "  move_registers ldp\n"
-    "  add sp, sp, 256\n"
-    "  .cfi_def_cfa_offset 0\n"
+    "  pop_frame 256\n"
     "  ret\n"
     "  .cfi_endproc\n"
     ".size hook_handler, . - hook_handler\n");

@@ -7,7 +7,7 @@ use crate::{
     select::Origin,
 };
 use rtrace_binary::{
-    code::{ValueLocation, argument_in_caller, called_before, copies_in_callee},
+    code::{ValueLocation, argument_in_caller, called_before, caller_rule, copies_in_callee},
     elf::Image,
 };
 use rtrace_daemon::protocol::Registers;
@@ -67,7 +67,7 @@ fn unwind<'a>(registers: Registers, loaded: &'a [LoadedFile], memory: &Memory) -
     let caller = |inner: &Frame<'a>| {
         let step = |image: &Image<'_>, address| {
             let caller =
-                image.caller_rule(address)?.caller(&inner.registers.map(Some), &mut |at| memory.read(at, 0))?;
+                caller_rule(image, address)?.caller(&inner.registers.map(Some), &mut |at| memory.read(at, 0))?;
             Some(caller.map(Option::unwrap_or_default))
         };
         let in_vdso = || memory.vdso().and_then(|(start, bytes)| step(&Image::parse(&bytes)?, inner.address(start)));

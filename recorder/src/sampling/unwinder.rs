@@ -16,7 +16,7 @@ use crate::{
 };
 use parking_lot::Mutex;
 use rtrace_binary::{
-    code::{ADDRESS_MASK, Callee, callee_before, least_frame_bytes},
+    code::{ADDRESS_MASK, Callee, callee_before, caller_rule, least_frame_bytes},
     elf::{CallerRule, KnownRegisters},
 };
 use rtrace_interpreters::{JavaStack, Registers};
@@ -138,9 +138,13 @@ impl<'a> Unwinder<'a> {
                     walk.frames.extend(walk.frames.is_empty().then_some(Frame::Probe));
                     let depths = if is_return_address { &[0] } else { PROBE_PAGE_DEPTHS };
                     let mut tops = depths.iter().map(|depth| sp + depth);
-                    let (top, address) =
-                        tops.find_map(|top| Some((top, self.replaced(target, top, snapshot, walk)?)))?;
+                    let replaced = tops.find_map(|top| Some((top, self.replaced(target, top, snapshot, walk)?)));
+                    // A single step is of a function's first instruction, or of one just after a call.
+                    let stepped = LINK_REGISTER.and_then(|link| Some((sp, registers[link].take()? & ADDRESS_MASK)));
+                    let stepped = stepped.filter(|&(_, address)| self.callee_before(target.space, address).is_some());
+                    let (top, address) = replaced.or(stepped)?;
                     (registers[IP], registers[SP], is_return_address) = (Some(address), Some(top), true);
+                    is_guessed = replaced.is_none();
                     continue;
                 }
                 Code::Anonymous => {
@@ -333,7 +337,7 @@ impl<'a> Unwinder<'a> {
         if self.rules.len() >= MAX_CACHED_RULES {
             self.rules.clear();
         }
-        let read = || module.with(|image| image.caller_rule(address)).map(Rc::new);
+        let read = || module.with(|image| caller_rule(image, address)).map(Rc::new);
         self.rules.entry((module.id, address)).or_insert_with(read).clone()
     }
 

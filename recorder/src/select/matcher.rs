@@ -127,7 +127,7 @@ impl<'a> Matcher<'a> {
         let has_register_abi = symbols.functions().any(|symbol| symbol.name == "runtime.morestack.abi0");
         let mut matches = vec![];
         for (address, aliases) in candidates(image, symbols) {
-            let is_marked = has_marks && is_marked(image, after_mark(image, address), &neighbours.usdt_probes);
+            let is_marked = has_marks && is_marked(image, address, &neighbours.usdt_probes);
             if patterns.is_empty() && !is_marked && !takes_all {
                 continue;
             }

@@ -2,15 +2,13 @@
 
 use crate::attach::code_checksum;
 use nix::sys::signal::{Signal, kill};
-use rtrace_tests::{ARCH, Mpi, Rng, Running, Scene};
+use rtrace_tests::{Mpi, Rng, Running, Scene};
 use std::time::Duration;
 
-fn flags() -> String {
-    format!("-g -O2 {}", ARCH.native)
-}
+const FLAGS: &str = "-g -O2 -march=native";
 
 fn start(scene: &Scene, mpi: Mpi, arguments: &str) -> Running {
-    scene.build(mpi, "nonstop.c", &flags()).start_job(&format!("{} ./app {arguments}", mpi.launcher(2)))
+    scene.build(mpi, "nonstop.c", FLAGS).start_job(&format!("{} ./app {arguments}", mpi.launcher(2)))
 }
 
 /// Asserts that the archive shows what `nonstop.c` does, with no step missing.
@@ -52,9 +50,8 @@ fn calls_and_hot_functions_move_into_the_job_and_out_again() {
 #[test]
 fn patches_leave_a_job_that_forks() {
     let scene = Scene::default();
-    let job = scene
-        .build(Mpi::OpenMpi4, "nonstop.c", &flags())
-        .start_job(&format!("{} ./app fork", Mpi::OpenMpi4.launcher(1)));
+    let job =
+        scene.build(Mpi::OpenMpi4, "nonstop.c", FLAGS).start_job(&format!("{} ./app fork", Mpi::OpenMpi4.launcher(1)));
     let original = scene.run(&code_checksum(&job)).stdout;
     for _ in 0..3 {
         let mut attached =

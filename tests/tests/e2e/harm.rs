@@ -30,11 +30,11 @@ fn all_cases(compiler: &str, flags: &str) {
     // A static program cannot load the library, and so has only uprobes.
     for scene in Scene::tiers().filter(|scene| scene.has_ebpf() || !flags.contains("-static")) {
         std::fs::copy(built.path("app"), scene.path("app")).unwrap();
-        check_cases(scene, compiler);
+        check_cases(scene);
     }
 }
 
-fn check_cases(scene: Scene, compiler: &str) {
+fn check_cases(scene: Scene) {
     let thrown = "rethrow[guarded[throw! after]!]!";
     assert_true_lengths(
         &run(&scene, "exceptions", &format!("{thrown} rethrow[guarded[throw after]] {thrown} after")),
@@ -50,34 +50,32 @@ fn check_cases(scene: Scene, compiler: &str) {
     assert_true_lengths(&archive, "t_to");
     run(&scene, "recursion", &format!("{}leaf{} after", "recurse[".repeat(10_000), "]".repeat(10_000)));
     let archive = run(&scene, "ends", "fork[after] exit?");
-    assert_eq!([1, 1 << 32].map(|location| archive.outline(location)), ["t_after t_exit?", "t_end_thread[t_after]?"]);
+    // Some C libraries end a thread with a `longjmp` that has a probe.
+    let outlines = [1, 1 << 32].map(|location| archive.outline(location).replace("]!", "]?"));
+    assert_eq!(outlines, ["t_after t_exit?", "t_end_thread[t_after]?"]);
     assert!(archive.spans("t_exit").iter().all(|span| span.length() >= REST));
-    run(
-        &scene,
-        "callers",
-        if compiler == "g++" { "backtrace return_address after" } else { "return_address backtrace after" },
-    );
+    run(&scene, "callers", "return_address backtrace after");
 }
 
 macro_rules! builds {
-    ($($name:ident: $compiler:literal $flags:literal $($more:ident)?,)*) => {$(
+    ($($name:ident: $compiler:literal $flags:literal $(+ $more:expr)?,)*) => {$(
         #[test]
         fn $name() {
-            all_cases($compiler, &[$flags $(, ARCH.$more)?].join(" "));
+            all_cases($compiler, &[$flags $(, $more)?].join(" "));
         }
     )*};
 }
 
 builds! {
-    gcc_o0: "g++" "-O0" no_protection,
-    gcc_o0_protected: "g++" "-O0" protection,
-    gcc_o2: "g++" "-O2" no_protection,
-    gcc_o2_protected: "g++" "-O2" protection,
-    clang_o0: "clang++" "-O0" no_protection,
-    clang_o0_protected: "clang++" "-O0" protection,
-    clang_o2: "clang++" "-O2" no_protection,
-    clang_o2_protected: "clang++" "-O2" protection,
-    gcc_hardened: "g++" "-O3 -fstack-protector-all -D_FORTIFY_SOURCE=2 -fno-plt" native,
+    gcc_o0: "g++" "-O0" + ARCH.no_protection,
+    gcc_o0_protected: "g++" "-O0" + ARCH.protection,
+    gcc_o2: "g++" "-O2" + ARCH.no_protection,
+    gcc_o2_protected: "g++" "-O2" + ARCH.protection,
+    clang_o0: "clang++" "-O0" + ARCH.no_protection,
+    clang_o0_protected: "clang++" "-O0" + ARCH.protection,
+    clang_o2: "clang++" "-O2" + ARCH.no_protection,
+    clang_o2_protected: "clang++" "-O2" + ARCH.protection,
+    gcc_hardened: "g++" "-O3 -fstack-protector-all -D_FORTIFY_SOURCE=2 -fno-plt" + (ARCH.hardening)(),
     gcc_static: "g++" "-O2 -static",
     clang_small: "clang++" "-Os -fno-omit-frame-pointer -no-pie -fno-pic",
 }

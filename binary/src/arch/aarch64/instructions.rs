@@ -63,9 +63,11 @@ pub fn go_stack_check(code: &[Instruction]) -> Option<&Instruction> {
 }
 
 /// Whether the kernel emulates the instruction after a probe. It single-steps all others, which costs a second trap.
+/// Before Linux 6.13 it steps a `nop` too, but no search for a cheaper place may pass what could be an annotation.
 pub fn is_emulated(instruction: &Instruction) -> bool {
-    let takes_address = matches!(instruction.operation, Operation::Page { .. } | Operation::Address { .. });
-    can_be_probed(instruction) && (takes_address || instruction.flow_control() != FlowControl::Next)
+    let is_simple =
+        matches!(instruction.operation, Operation::Page { .. } | Operation::Address { .. } | Operation::Hint(NOP));
+    can_be_probed(instruction) && (is_simple || instruction.flow_control() != FlowControl::Next)
 }
 
 /// The kernel refuses instructions that check a signature, system instructions and those of atomic sequences. Some
@@ -117,12 +119,20 @@ pub fn register_number(name: &str) -> Option<u32> {
     }
 }
 
-/// The unwind tables cover the mark of `RTRACE_FUNCTION`, so a function starts where its symbol says.
-pub fn after_mark(_: &Image<'_>, function: u64) -> u64 {
-    function
+/// Where the function's code starts after the mark of `RTRACE_FUNCTION`, if the unwind tables do not cover that mark, as
+/// before GCC 13.
+pub fn after_mark(image: &Image<'_>, function: u64) -> u64 {
+    let after =
+        instructions_from(image, code_start(image, function)).find(|next| next.operation != Operation::Hint(NOP));
+    let is_start = |&after: &u64| image.function_around(after).is_some_and(|code| code.start == after);
+    after
+        .map(|next| next.ip())
+        .filter(|after| image.function_around(function).is_none() && is_start(after))
+        .unwrap_or(function)
 }
 
-/// Whether the function has `RTRACE_FUNCTION`.
+/// Whether the function has `RTRACE_FUNCTION`. Padding looks the same as a mark outside the unwind tables, so only a
+/// `function` from a symbol shows such a mark.
 pub fn is_marked(image: &Image<'_>, function: u64, usdt_probes: &FxHashSet<u64>) -> bool {
     let is_mark = |next: &Instruction| next.operation == Operation::Hint(NOP) && !usdt_probes.contains(&next.ip());
     let nops = instructions_from(image, function).skip_while(is_landing_pad).take_while(is_mark).count();

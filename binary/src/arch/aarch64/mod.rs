@@ -2,6 +2,7 @@
 
 mod decode;
 mod encoding;
+mod epilogues;
 mod getters;
 mod instructions;
 mod patch;
@@ -11,4 +12,4 @@ mod tests;
 mod trampoline;
 mod values;
 
-pub use {decode::*, getters::*, instructions::*, patch::*, stack::*, values::*};
+pub use {decode::*, epilogues::*, getters::*, instructions::*, patch::*, stack::*, values::*};

@@ -61,3 +61,16 @@ fn only_a_single_bit_is_taken_for_a_flag() {
         [Some((0x1004, 2)), Some((0x1004, 0)), None]
     );
 }
+
+#[test]
+fn code_is_unwound_by_its_way_to_the_return() {
+    let code = "stp x29, x30, [sp, -32]!; cbz x0, 1f; bl abort; 1: ldp x29, x30, [sp], 32; ret";
+    let callers = [0, 4, 16].map(|offset| {
+        let rule = Sample::with_function(code, |image, start| super::rule_from_code(image, start + offset)).unwrap();
+        let mut registers = [None; 33];
+        (registers[30], registers[31]) = (Some(0x1000), Some(0x7000));
+        let caller = rule.caller(&registers, &mut |address| (address == 0x7008).then_some(0x2000)).unwrap();
+        [caller[31], caller[32]].map(Option::unwrap)
+    });
+    assert_eq!(callers, [[0x7000, 0x1000], [0x7020, 0x2000], [0x7000, 0x1000]]);
+}

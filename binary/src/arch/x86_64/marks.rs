@@ -16,8 +16,9 @@ pub fn after_mark(image: &Image<'_>, function: u64) -> u64 {
     if has_mark { function + LONG_MARK.len() as u64 } else { function }
 }
 
-/// Whether the function has `RTRACE_FUNCTION`. `function` must come from `after_mark`.
+/// Whether the function has `RTRACE_FUNCTION`. `function` is from a symbol, or from the unwind tables.
 pub fn is_marked(image: &Image<'_>, function: u64, usdt_probes: &FxHashSet<u64>) -> bool {
+    let function = after_mark(image, function);
     let code = instructions_from(image, function).skip_while(|next| next.mnemonic() == Mnemonic::Endbr64);
     let nops: usize = code
         .take_while(|next| next.mnemonic() == Mnemonic::Nop && !usdt_probes.contains(&next.ip()))

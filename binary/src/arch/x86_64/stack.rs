@@ -3,7 +3,7 @@
 use super::{decode::instructions_from, instructions::writes};
 use crate::{
     abi::RETURN_ADDRESS_BYTES,
-    elf::{AT_TOP, Base, Image, Rule},
+    elf::{AT_TOP, Base, CallerRule, Image, Rule},
 };
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 use std::ops::Range;
@@ -97,4 +97,10 @@ pub fn least_frame_bytes(image: &Image<'_>, function: u64) -> u64 {
     let changes = prologue.take_while(|next| next.flow_control() == FlowControl::Next);
     let growth: i64 = changes.filter_map(|next| stack_change(&next)).map(|change| (-change).max(0)).sum();
     growth.unsigned_abs() + u64::from(RETURN_ADDRESS_BYTES)
+}
+
+/// The PLT and the vDSO have unwind tables on this processor, and other code without them has a frame pointer or is
+/// not unwound.
+pub fn rule_from_code(_: &Image<'_>, _address: u64) -> Option<CallerRule> {
+    None
 }
