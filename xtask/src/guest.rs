@@ -62,6 +62,7 @@ export RTRACE_TEST_SLOWDOWN=4 RTRACE_TEST_SEEDS=2";
 /// Returns the system's root folder.
 pub fn system(project: &Project) -> Result<PathBuf> {
     let root = packages::unpack_with_dependencies(project, "system", PACKAGES)?;
+    packages::install_guest_wheels(project)?;
     for (link, target) in LINKS {
         let link = root.join(link.replace("LIB", &format!("usr/lib/{}", project.arch.gnu())));
         if !link.is_symlink() {

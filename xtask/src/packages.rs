@@ -123,6 +123,7 @@ pub fn use_suite(shell: &Shell, folder: &Path, suite: &str, arch: Arch) -> Resul
 
 /// The release that packages for another processor come from.
 pub const CROSS_SUITE: &str = "bookworm";
+const CROSS_PYTHON: &str = "3.11";
 
 /// Unpacks packages for the project's processor, with all that they depend on, and returns the folder. Their scripts
 /// do not run.
@@ -201,14 +202,14 @@ pub fn pip(project: &Project) -> Result<PathBuf> {
     Ok(folder.join("bin/pip"))
 }
 
-/// Installs `wheels` without their dependencies, unless `folder` has them already. `option` is pip's `--target` or
-/// `--prefix`.
-fn install_into(project: &Project, option: &str, folder: &Path, wheels: &[&str]) -> Result<()> {
+/// Installs `wheels` without their dependencies, unless `folder` has them already. The last of pip's `options` is
+/// `--target` or `--prefix`.
+fn install_into(project: &Project, options: &str, folder: &Path, wheels: &[&str]) -> Result<()> {
     let (shell, list) = (&project.shell, folder.join("list"));
     if shell.read_file(&list).ok() != Some(wheels.join(" ")) {
-        let pip = pip(project)?;
+        let (pip, options) = (pip(project)?, options.split(' '));
         shell.remove_path(folder)?;
-        cmd!(shell, "{pip} install --quiet --no-deps --no-compile {option} {folder} {wheels...}").run()?;
+        cmd!(shell, "{pip} install --quiet --no-deps --no-compile {options...} {folder} {wheels...}").run()?;
         shell.write_file(list, wheels.join(" "))?;
     }
     Ok(())
@@ -225,6 +226,14 @@ pub fn install_wheels(project: &Project) -> Result<()> {
     let path = project.shell.create_dir(intel.join("path"))?;
     let hydra = ["../bin/mpiexec.hydra", "../bin/hydra_bstrap_proxy", "../bin/hydra_pmi_proxy"];
     Ok(cmd!(project.shell, "ln --symbolic --force {hydra...} {path}").quiet().run()?)
+}
+
+/// Installs the readers of the exports for the Python of a guest with another processor.
+pub fn install_guest_wheels(project: &Project) -> Result<()> {
+    install(project, &[&["python3-venv"]])?;
+    let platforms = ["2014", "_2_28"].map(|glibc| format!("--platform=manylinux{glibc}_{}", project.arch.name()));
+    let options = format!("{} --python-version={CROSS_PYTHON} --target", platforms.join(" "));
+    install_into(project, &options, &project.output().join("wheels"), WHEELS)
 }
 
 /// Creates the environment unless it exists, and returns its folder.

@@ -1,7 +1,7 @@
 //! `rtrace attach`, for jobs that are already running.
 
 use nix::sys::signal::{Signal, kill};
-use rtrace_tests::{ARCH, Archive, Event, Mpi, Running, Scene, wait_until};
+use rtrace_tests::{ARCH, Archive, Event, Mpi, Running, Scene, slowdown, wait_until};
 use std::collections::BTreeSet;
 
 /// Asserts that the archive shows what `steady.c` does on four ranks.
@@ -193,10 +193,10 @@ fn ranks_can_be_named_one_by_one() {
     let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
     let job = scene.build(mpi, "steady.c", "").start_job(&format!("{} ./app", mpi.launcher(4)));
     let ranks = |how_many| format!("$(pgrep -P {} | head -{how_many} | sed 's/^/-p /')", job.pid());
-    scene.run(&format!("rtrace attach -o out --duration 1s {}", ranks(4))).exits(0);
+    scene.run(&format!("rtrace attach -o out --duration {} {}", slowdown(), ranks(4))).exits(0);
     is_steady(&scene.archive());
     scene
-        .run(&format!("rtrace attach -o out --force --duration 1s {}", ranks(1)))
+        .run(&format!("rtrace attach -o out --force --duration {} {}", slowdown(), ranks(1)))
         .exits(0)
         .says("were not among the processes named");
     assert!(scene.archive().traffic().is_empty() && scene.archive().calls("MPI_Send") > 0);
@@ -243,8 +243,9 @@ fn containers_and_replaced_files() {
     ticks(&scene);
     scene.stop_job(job);
 
-    let inside = "rm stop; lower/app > log & until grep -q ready log; do sleep 0.05; done; rtrace attach -o out --force --duration 0.5 -f tick -p $!";
-    scene.run(&format!("unshare -mpf --mount-proc sh -c '{inside}'")).is_clean();
+    let start = "rm stop; lower/app > log & until grep -q ready log; do sleep 0.05; done";
+    let attach = format!("rtrace attach -o out --force --duration {} -f tick -p $!", 0.5 * f64::from(slowdown()));
+    scene.run(&format!("unshare -mpf --mount-proc sh -c '{start}; {attach}'")).is_clean();
     ticks(&scene);
 }
 
@@ -303,7 +304,7 @@ fn a_loop_of_broadcasts_alone_gets_its_records() {
 fn the_findings_say_when_many_calls_have_no_record() {
     let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
     let job = scene.build(mpi, "steady.c", "").start_job(&format!("{} ./app", mpi.launcher(2)));
-    scene.run(&format!("rtrace attach -o out --duration 300ms -p $(pgrep -n -P {})", job.pid())).exits(0);
+    scene.run(&format!("rtrace attach -o out --duration {}ms -p $(pgrep -n -P {})", 300 * slowdown(), job.pid())).exits(0);
     let report = scene.run("rtrace report out --json").json();
     assert!(report["findings"][0]["text"].as_str().unwrap().contains("have no record of their other side"), "{report}");
     assert!(report["quality"]["calls_without_records"].as_u64() > Some(0));
