@@ -23,6 +23,9 @@ static __always_inline struct cookie count_trap(struct thread *thread, struct re
 
 /// Whether the open call's frame still exists. If not, an exception or `longjmp` has taken the thread out of that call.
 __noinline int is_nested(struct thread *thread, __u64 sp, __u32 call, __u64 frame, __u64 link) {
+    // The verifier wants all arguments to be set, but callers leave out those that a function does not use.
+    hide_value(frame);
+    hide_value(link);
     if (!thread || sp > thread->call.sp) return 0;
     __u64 found = stored_return_address(&thread->call, sp, frame, link, thread->has_frame_records);
     struct task_struct *task = bpf_get_current_task_btf();

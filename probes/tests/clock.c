@@ -21,6 +21,8 @@ static int read_simulated_clock(clockid_t clock, struct timespec *time) {
 
 static long read_ticks(void) { return ticks; }
 
+static unsigned long ticks_per_second(void) { return TICKS_PER_NS * 1000000000ul; }
+
 // The simulated counter replaces the processor's header, from which the clock needs nothing else.
 #define ARCH_HEADER <stddef.h>
 #define system_call(...) abort()
