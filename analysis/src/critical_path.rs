@@ -42,8 +42,9 @@ impl PathTotals {
 /// The location and the time at which the path ends.
 pub fn last_event(trace: &Trace) -> Option<(u32, i64)> {
     let busy = trace.all().filter(|(_, summary)| !summary.totals.is_empty());
-    let (time, Reverse(location)) =
-        busy.filter_map(|(location, summary)| Some((summary.span?.1, Reverse(location)))).max()?;
+    // A tracer ends a GPU's streams after the host's threads.
+    let ends = busy.filter_map(|(at, summary)| Some((!trace.is_stream(at), summary.span?.1, Reverse(at))));
+    let (_, time, Reverse(location)) = ends.max()?;
     Some((location, time))
 }
 

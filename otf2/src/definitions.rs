@@ -33,6 +33,8 @@ const DECIMAL: OTF2_Base = OTF2_BASE_DECIMAL as OTF2_Base;
 const CPU: OTF2_RecorderKind = OTF2_RECORDER_KIND_CPU as OTF2_RecorderKind;
 const PROCESS: OTF2_LocationGroupType = OTF2_LOCATION_GROUP_TYPE_PROCESS as OTF2_LocationGroupType;
 const THREAD: OTF2_LocationType = OTF2_LOCATION_TYPE_CPU_THREAD as OTF2_LocationType;
+const ACCELERATOR: OTF2_LocationGroupType = OTF2_LOCATION_GROUP_TYPE_ACCELERATOR as OTF2_LocationGroupType;
+const STREAM: OTF2_LocationType = OTF2_LOCATION_TYPE_ACCELERATOR_STREAM as OTF2_LocationType;
 const PARALLEL: OTF2_IoParadigmClass = OTF2_IO_PARADIGM_CLASS_PARALLEL as OTF2_IoParadigmClass;
 const SERIAL: OTF2_IoParadigmClass = OTF2_IO_PARADIGM_CLASS_SERIAL as OTF2_IoParadigmClass;
 
@@ -98,6 +100,10 @@ impl Definitions<'_> {
             = OTF2_GlobalDefWriter_WriteLocationGroupProperty(process, name, UINT64, OTF2_AttributeValue { uint64: value });
         thread(id: LocationRef, name: StringRef, events: u64, process: LocationGroupRef)
             = OTF2_GlobalDefWriter_WriteLocation(id, name, THREAD, events, process);
+        accelerator(id: LocationGroupRef, name: StringRef, node: NodeRef, creator: LocationGroupRef)
+            = OTF2_GlobalDefWriter_WriteLocationGroup(id, name, ACCELERATOR, node, creator);
+        stream(id: LocationRef, name: StringRef, events: u64, accelerator: LocationGroupRef)
+            = OTF2_GlobalDefWriter_WriteLocation(id, name, STREAM, events, accelerator);
         thread_property(thread: LocationRef, name: StringRef, value: u64)
             = OTF2_GlobalDefWriter_WriteLocationProperty(thread, name, UINT64, OTF2_AttributeValue { uint64: value });
         thread_text_property(thread: LocationRef, name: StringRef, text: StringRef)

@@ -23,6 +23,8 @@ pub struct Episode {
     /// When the late call was entered. It never decreases along a location, even if the clocks disagree.
     pub arrival: i64,
     pub length: i64,
+    /// As in `Wait`.
+    pub cost: i64,
     /// The lengths of this episode and of all earlier ones that are kept.
     waited: i64,
     pub late: u32,
@@ -65,6 +67,7 @@ impl Episodes {
                 start: first.start,
                 arrival,
                 length,
+                cost: group.iter().fold(0, |sum: i64, wait| sum.saturating_add(wait.cost())),
                 waited: waited.wrapping_add(length),
                 late: last.cause.location,
                 late_call: last.cause.path,

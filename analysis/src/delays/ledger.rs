@@ -151,7 +151,7 @@ impl Ledger {
         for (nth, (episode, entry)) in episodes.all.iter().zip(&mut self.entries).enumerate() {
             let shares = all_shares.split_off(..entry.shares as usize).unwrap_or_default();
             let samples = all_samples.split_off_mut(..entry.samples as usize).unwrap_or_default();
-            let own = if nth >= self.charged && counts_own { episode.length as f64 } else { 0.0 };
+            let own = if nth >= self.charged && counts_own { episode.cost as f64 } else { 0.0 };
             let [total, direct] =
                 [own + std::mem::take(&mut entry.received), own].map(|cost| cost * (1.0 - entry.passed_share));
             // Less than a nanosecond is what rounding has left of the rates.

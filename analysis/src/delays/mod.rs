@@ -145,8 +145,7 @@ impl<'a> Delays<'a> {
             let (episode, entry) = (&episodes[location as usize].all[nth], &mut ledger.entries[nth]);
             *rate += entry.received;
             entry.received = rate.max(0.0) * episode.length as f64;
-            let own =
-                if nth >= ledger.charged && self.trace.is_selected(location) { episode.length as f64 } else { 0.0 };
+            let own = if nth >= ledger.charged && self.trace.is_selected(location) { episode.cost as f64 } else { 0.0 };
             let passed = entry.passed_share * (own + entry.received);
             if passed > 0.0 {
                 let (first, end) = (entry.earlier.start as usize, entry.earlier.end as usize);

@@ -3,6 +3,7 @@
 
 mod attributes;
 mod files;
+mod gpu;
 mod in_progress;
 mod locks;
 mod mpi;

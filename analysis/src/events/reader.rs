@@ -25,6 +25,7 @@ pub struct Reader<'a> {
     cursor: Cursor,
     pub(super) location: u32,
     pub(super) process: u32,
+    pub(super) is_stream: bool,
     pub(super) attributes: Attributes,
     /// The times of the first event and of the latest one.
     first: Option<i64>,
@@ -53,6 +54,7 @@ impl<'a> Reader<'a> {
             cursor,
             location,
             process: definitions.locations[location as usize].process,
+            is_stream: definitions.locations[location as usize].device.is_some(),
             attributes: Attributes::new(definitions),
             first: None,
             now: i64::MIN,
@@ -120,6 +122,8 @@ impl<'a> Reader<'a> {
     fn add(&mut self, sink: &mut impl Sink, event: Event<'_>, attributes: read::Attributes<'_>) {
         let definitions = self.definitions;
         match event {
+            // Only this copy needs an address, so the common case keeps its fields in registers.
+            copy if self.is_stream && self.stream_event(sink, copy, attributes) => {}
             Event::Enter(region) => self.enter(sink, region, attributes),
             Event::Leave(_) => {
                 let has_attributes = !attributes.is_empty();
@@ -161,6 +165,7 @@ impl<'a> Reader<'a> {
             Event::Number(parameter, id) if Some(parameter.0) == definitions.predecessor => {
                 sink.note(self.now, Note::Predecessor(id));
             }
+            Event::Number(parameter, id) if Some(parameter.0) == definitions.launch_site => self.set_launch_site(id),
             Event::Flush(until) => sink.note(self.now, Note::Flush((definitions.nanoseconds(until) - self.now).max(0))),
             event => self.other_mpi_record(sink, event),
         }

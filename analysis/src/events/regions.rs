@@ -25,8 +25,9 @@ pub struct Frame {
     pub role: Role,
     /// Where its operations begin in `Reader::links`.
     first_link: u32,
-    /// The operation of a barrier, or of a parallel region that has had no barrier yet. Else `NONE`.
-    slot: Slot,
+    /// The operation of a barrier, of a GPU's call or work, or of a parallel region that has had no barrier yet. Else
+    /// `NONE`.
+    pub slot: Slot,
     /// `None` as long as it has sent or received no message.
     pub has_large_message: Option<bool>,
     /// If it is a poll, it was successful.
@@ -55,6 +56,7 @@ impl Reader<'_> {
         let (first_link, poll_time) = (self.links.len() as u32, self.attributes.get(Attribute::PollTime));
         let slot = match region.role {
             Role::Parallel | Role::TeamBarrier => self.post_openmp(number, region.role),
+            Role::Gpu(call) => self.post_gpu_call(call),
             _ => NONE,
         };
         self.frames.push(Frame {

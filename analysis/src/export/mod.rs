@@ -12,7 +12,7 @@ use crate::{
     replay::{Matching, for_each_window},
     report,
     survey::Survey,
-    waits::Message,
+    waits::{Executed, Message},
 };
 use anyhow::Result;
 use std::path::Path;
@@ -37,15 +37,20 @@ impl Survey<'_> {
         }
     }
 
-    /// Visits the messages that have a send. Returns the report's warnings.
-    fn for_each_message(&self, mut visit: impl FnMut(&Message) -> Result<()>) -> Result<Vec<String>> {
+    /// Visits, a window at a time, the messages that have a send and the work on GPUs. Returns the report's warnings.
+    fn for_each_match(&self, mut visit: impl FnMut(&[Message], &[Executed]) -> Result<()>) -> Result<Vec<String>> {
         let mut matching = Matching::new(self, true);
         for_each_window(self, |mut pieces, window| {
             matching.add(&mut pieces, window)?;
             let mut messages = matching.take_messages();
+            messages.retain(|message| message.send.is_some());
             messages.sort_by_key(|message| message.send.map(|send| (send.location, send.number)));
-            messages.iter().filter(|message| message.send.is_some()).try_for_each(&mut visit)
+            visit(&messages, &matching.take_gpu_work())
         })?;
         Ok(report::warnings(&self.trace, &matching.finish()?))
+    }
+
+    fn for_each_message(&self, mut visit: impl FnMut(&Message) -> Result<()>) -> Result<Vec<String>> {
+        self.for_each_match(|messages, _| messages.iter().try_for_each(&mut visit))
     }
 }

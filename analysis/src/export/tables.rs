@@ -8,7 +8,7 @@ use crate::{
     survey::Survey,
     tasks::Tasks,
     trace::{FileCall, NONE, Trace},
-    waits::Message,
+    waits::{Executed, Message},
 };
 use anyhow::Result;
 use std::path::Path;
@@ -39,6 +39,11 @@ const FILES: Table<10> = Table(
     "location int64, rank int64, region text, start_ns int64, end_ns int64, file text, interface text, access text, \
      bytes int64, inner boolean",
 );
+const GPU_WORK: Table<8> = Table(
+    "gpu_work",
+    "location int64, rank int64, region text, start_ns int64, end_ns int64, bytes int64, launch_location int64, \
+     launch_ns int64",
+);
 const METRICS: Table<5> = Table("metrics", "location int64, name text, unit text, time_ns int64, value double");
 const SAMPLES: Table<7> = Table(
     "samples",
@@ -55,30 +60,35 @@ pub fn write(survey: &Survey<'_>, folder: &Path) -> Result<Vec<String>> {
     let depths = &trace.paths.depths();
     in_groups(survey, 2 * part_rows, |group| write_events(trace, depths, folder, group, part_rows))?;
     let mut messages = MESSAGES.writer(folder, 0, part_rows);
-    let warnings = survey.for_each_message(|&Message { sender, receiver, send, receive, envelope }| {
-        let kind = trace.definitions.strings.get(&envelope.kind).map(String::as_str);
-        let [from, to] = [send, receive].map(|end| end.map(|end| end.location));
-        let [sent, received] = [send, receive].map(|end| end.map(|end| end.time - trace.origin));
-        messages.add(row![
-            sender,
-            receiver,
-            from,
-            to,
-            sent,
-            received,
-            envelope.comm.0,
-            envelope.tag,
-            envelope.bytes,
-            kind
-        ])
+    let mut gpu_work = GPU_WORK.writer(folder, 0, part_rows);
+    let warnings = survey.for_each_match(|matched, executed| {
+        matched.iter().try_for_each(|message| messages.add(message_row(trace, message)))?;
+        executed.iter().try_for_each(|work| gpu_work.add(gpu_row(trace, work)))
     })?;
-    messages.close()?;
+    messages.close().and(gpu_work.close())?;
+    GPU_WORK.join_parts(folder)?;
     STATES.join_parts(folder)?;
     MESSAGES.join_parts(folder)?;
     FILES.join_parts(folder)?;
     METRICS.join_parts(folder)?;
     SAMPLES.join_parts(folder)?;
     Ok(warnings)
+}
+
+fn message_row<'a>(
+    trace: &'a Trace,
+    &Message { sender, receiver, send, receive, envelope }: &Message,
+) -> [Cell<'a>; 10] {
+    let kind = trace.definitions.strings.get(&envelope.kind).map(String::as_str);
+    let [from, to] = [send, receive].map(|end| end.map(|end| end.location));
+    let [sent, received] = [send, receive].map(|end| end.map(|end| end.time - trace.origin));
+    row![sender, receiver, from, to, sent, received, envelope.comm.0, envelope.tag, envelope.bytes, kind]
+}
+
+fn gpu_row<'a>(trace: &'a Trace, &Executed { location, visit, bytes, launch }: &Executed) -> [Cell<'a>; 8] {
+    let [start, end] = [visit.start, visit.end].map(|time| time - trace.origin);
+    let (host, launched) = launch.map(|(host, time)| (host, time - trace.origin)).unzip();
+    row![location, trace.process(location), &*trace.region(visit.path).name, start, end, bytes, host, launched]
 }
 
 fn write_events(trace: &Trace, depths: &[u32], folder: &Path, group: &Group<'_>, part_rows: u64) -> Result<()> {

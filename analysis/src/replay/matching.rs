@@ -4,7 +4,10 @@ use super::windows::Piece;
 use crate::{
     survey::Survey,
     trace::{Scope, Span, Stealing},
-    waits::{Collectives, Epochs, Found, Inbox, Locks, Lost, Message, Received, Teams, for_holder, in_finalize},
+    waits::{
+        Collectives, DeviceUse, Epochs, Executed, Found, Gpus, Inbox, Locks, Lost, Message, Received, Teams,
+        for_holder, in_finalize,
+    },
 };
 use anyhow::Result;
 use rayon::prelude::*;
@@ -12,35 +15,43 @@ use std::mem::take;
 
 pub struct Matching<'a> {
     survey: &'a Survey<'a>,
-    /// For each of the survey's processes.
+    /// These two have an entry for each of the survey's processes.
     processes: Vec<(Inbox<'a>, Teams<'a>)>,
+    gpus: Vec<Option<Gpus<'a>>>,
     collectives: Collectives,
     epochs: Epochs,
     locks: Locks,
     in_finalize: Found,
 }
 
-/// The lists are indexed by process. Only the root has them.
+/// Only the root has the lists. The first two are indexed by process.
 pub struct Matched {
     pub received: Vec<Received>,
     /// The most threads of OpenMP teams that worked at once, apart from the first thread.
     pub most_at_work: Vec<usize>,
+    pub devices: Vec<DeviceUse>,
     pub collectives_differ: bool,
 }
 
 impl<'a> Matching<'a> {
-    pub fn new(survey: &'a Survey<'a>, keeps_messages: bool) -> Self {
+    pub fn new(survey: &'a Survey<'a>, keeps_details: bool) -> Self {
         let Survey { trace, plan, .. } = survey;
         let of_process = |process: u32| {
             let mut inbox = Inbox::new(trace, plan, process);
-            inbox.messages = keeps_messages.then(Vec::new);
+            inbox.messages = keeps_details.then(Vec::new);
             (inbox, Teams::new(trace, plan.processes[process as usize].working_time))
+        };
+        let gpus = |process: u32| {
+            let mut gpus = Gpus::of(trace, process, plan.processes[process as usize].working_time)?;
+            gpus.executed = keeps_details.then(Vec::new);
+            Some(gpus)
         };
         let in_finalize = if survey.options.world.is_root() { in_finalize(plan) } else { Found::default() };
         let (collectives, epochs, locks) = Default::default();
         Self {
             survey,
             processes: survey.processes.clone().map(of_process).collect(),
+            gpus: survey.processes.clone().map(gpus).collect(),
             collectives,
             epochs,
             locks,
@@ -101,8 +112,34 @@ impl<'a> Matching<'a> {
         pieces.iter().flat_map(|piece| &piece.lock_waits).for_each(|wait| for_holder(&mut others, wait));
         self.epochs.add(&mut others, trace, plan, group_syncs, window.1);
         self.locks.add(&mut others, locks, window.1);
-        let found = by_process.into_iter().chain(by_scope).chain([others]).flat_map(|found| found.0);
+        let on_gpus = self.match_on_gpus(pieces, window.1);
+        let found = by_process.into_iter().chain(by_scope).chain(on_gpus).chain([others]).flat_map(|found| found.0);
         world.route(found.map(|(location, lost)| (survey.owner(location), (location, lost))))
+    }
+
+    fn match_on_gpus(&mut self, mut pieces: &mut [Piece], end: i64) -> Vec<Found> {
+        let (definitions, mut inputs) = (&self.survey.trace.definitions, vec![]);
+        for (process, gpus) in self.survey.processes.clone().zip(&mut self.gpus) {
+            let locations = definitions.processes[process as usize].locations.clone();
+            let own = pieces.split_off_mut(..locations.len()).unwrap_or_default();
+            inputs.extend(gpus.as_mut().map(|gpus| (gpus, locations.zip(own))));
+        }
+        let by_process = inputs.into_par_iter().map(|(gpus, pieces)| {
+            let (mut found, mut calls, mut work) = (Found::default(), vec![], vec![]);
+            for (location, piece) in pieces {
+                piece.steps.iter().for_each(|step| gpus.step(location, step.time, step.path));
+                calls.append(&mut piece.gpu_calls);
+                work.append(&mut piece.gpu_work);
+            }
+            gpus.add(&mut found, calls, work, end);
+            found
+        });
+        by_process.collect()
+    }
+
+    /// The kernels and copies that have begun since the last call.
+    pub fn take_gpu_work(&mut self) -> Vec<Executed> {
+        self.gpus.iter_mut().filter_map(|gpus| gpus.as_mut()?.executed.as_mut()).flat_map(take).collect()
     }
 
     /// The messages that have been matched, or given up, since the last call.
@@ -115,6 +152,7 @@ impl<'a> Matching<'a> {
         let own = self.processes.into_iter().map(|(inbox, teams)| (inbox.received, teams.most_at_work));
         let (received, most_at_work) = world.gather(own)?.into_iter().unzip();
         let differ = self.collectives.differ || plan.scopes.values().any(|members| members.has_surplus);
-        Ok(Matched { received, most_at_work, collectives_differ: world.gather([differ])?.contains(&true) })
+        let devices = world.gather(self.gpus.into_iter().flatten().flat_map(Gpus::finish))?;
+        Ok(Matched { received, most_at_work, devices, collectives_differ: world.gather([differ])?.contains(&true) })
     }
 }

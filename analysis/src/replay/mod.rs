@@ -21,18 +21,19 @@ use crate::{
     tasks::Tasks,
     threads,
     trace::{ALWAYS, FileCall, Span},
-    waits::{Jump, Message, Pending, Released, WaitTotals},
+    waits::{Executed, Jump, Message, Pending, Released, WaitTotals},
 };
 use anyhow::Result;
 use rayon::prelude::*;
 
-/// The single events of one round, for a caller in a world of one. All lists but `messages` are indexed by location.
+/// The single events of one round, for a caller in a world of one. All lists but `messages` and `gpu_work` are indexed by location.
 pub struct Details {
     pub retired: Vec<Retired>,
     pub released: Vec<Released>,
     pub values: Vec<Vec<Value>>,
     pub files: Vec<Vec<FileCall>>,
     pub messages: Vec<Message>,
+    pub gpu_work: Vec<Executed>,
     /// The jumps in `span` that the critical path may take.
     pub jumps: Vec<Vec<Jump>>,
     pub span: Span,
@@ -103,7 +104,8 @@ impl Survey<'_> {
 
             let Some(observer) = &mut observer else { return Ok(()) };
             let (values, files) = pieces.into_iter().map(|piece| (piece.values, piece.files)).unzip();
-            observer(Details { retired, released, values, files, messages: matching.take_messages(), jumps, span })
+            let (messages, gpu_work) = (matching.take_messages(), matching.take_gpu_work());
+            observer(Details { retired, released, values, files, messages, gpu_work, jumps, span })
         })?;
 
         let usage: Vec<Usage> = world.gather(threads.into_iter().map(|(_, history)| history.finish()))?;

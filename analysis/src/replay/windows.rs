@@ -6,8 +6,8 @@ use crate::{
     history::Step,
     survey::{Source, Survey},
     trace::{
-        ALWAYS, Barrier, CallPath, Collective, Envelope, FileCall, GroupSync, Lock, NONE, Operation, Parallel, Region,
-        Role, Sample, Scope, Span, Trace, Visit, What,
+        ALWAYS, Barrier, CallPath, Collective, Envelope, FileCall, GpuCall, GpuWork, GroupSync, Lock, NONE, Operation,
+        Parallel, Region, Role, Sample, Scope, Span, Trace, Visit, What,
     },
 };
 use anyhow::{Result, ensure};
@@ -41,6 +41,8 @@ pub struct Piece {
     pub lock_waits: Vec<Operation<u32>>,
     pub barriers: Vec<Operation<Barrier>>,
     pub parallel_regions: Vec<Operation<Parallel>>,
+    pub gpu_calls: Vec<Operation<GpuCall>>,
+    pub gpu_work: Vec<Operation<GpuWork>>,
 }
 
 /// The lengths of a piece's long lists. The next piece is likely to be much the same.
@@ -213,6 +215,8 @@ impl Collector<'_> {
             What::LockWait(holder) => piece.lock_waits.push(operation.with(holder)),
             What::Barrier(barrier) => piece.barriers.push(operation.with(barrier)),
             What::Parallel(region) => piece.parallel_regions.push(operation.with(region)),
+            What::GpuCall(call) => piece.gpu_calls.push(operation.with(call)),
+            What::GpuWork(work) => piece.gpu_work.push(operation.with(work)),
             What::Nothing => {}
         }
     }

@@ -2,7 +2,7 @@
 
 use super::{
     finding::{Finding, TotalTime, finding},
-    sections::{Report, RootCause},
+    sections::{GpuPart, Report, RootCause},
 };
 use crate::{
     names::CallSite,
@@ -56,6 +56,7 @@ fn of_code(report: &Report, total: TotalTime, causes: &[&RootCause]) -> Vec<Find
                         );
                     }
                     true => (serial_phase(report, first, &cost), "Spread over all threads"),
+                    false if let Some(part) = first.gpu_part => (with_gpu(report, group, part, &cost), "Balanced"),
                     false if is_alone => (one_thread(report, first, &cost), "Balanced"),
                     false => (several_threads(report, group, group.len() < causes.len(), &cost), "Balanced"),
                 };
@@ -79,6 +80,32 @@ fn serial_phase(report: &Report, cause: &RootCause, cost: &str) -> String {
         false => format!("the code before {}", late_call(report, cause)),
     });
     format!("{code} is a serial phase: OpenMP threads are idle for {cost}")
+}
+
+fn with_gpu(report: &Report, causes: &[&RootCause], part: GpuPart, cost: &str) -> String {
+    let (first, waiting) = (causes[0], waiting_in(report, causes));
+    let (code, late) = (function(report, first), late_call(report, first));
+    let who = match causes.len() {
+        1 => first.location.clone(),
+        count => format!("{} and {} more", first.location, count - 1),
+    };
+    let devices = || report.gpus.iter().flat_map(|gpus| &gpus.devices);
+    let [copying, alone] =
+        devices().fold([0.0; 2], |sum, it| [sum[0] + it.copy_seconds, sum[1] + it.copy_only_seconds]);
+    match (part, code) {
+        (GpuPart::Kernel, Some(name)) => format!("the kernel {name} on {who} makes others wait{waiting} for {cost}"),
+        (GpuPart::Copy, Some(name)) => format!(
+            "{} on {who} make others wait{waiting} for {cost}; no kernel runs during {:.0}% of the copying, so overlap them or copy less",
+            name.replacen("copy", "copies", 1),
+            100.0 * ratio(alone, copying)
+        ),
+        (GpuPart::Starves, Some(code)) => format!("{code} on {who} leaves the GPU without work for {cost}"),
+        (GpuPart::Starves, None) if first.late_call_path.is_empty() => {
+            format!("untraced code on {who} leaves the GPU without work for {cost}")
+        }
+        (GpuPart::Starves, None) => format!("the code before {late} on {who} leaves the GPU without work for {cost}"),
+        _ => format!("launched work is slow to start on {who}, and others wait{waiting} for {cost}"),
+    }
 }
 
 fn one_thread(report: &Report, cause: &RootCause, cost: &str) -> String {

@@ -20,7 +20,7 @@ impl SumScope {
         let processes = &trace.definitions.processes;
         let mut busy_threads = vec![0; processes.len()];
         let mut has_others = false;
-        for (location, summary) in trace.selected() {
+        for (location, summary) in trace.selected().filter(|&(location, _)| !trace.is_stream(location)) {
             let kinds = || summary.totals.iter().map(|total| trace.region(total.path).kind);
             // Counting a thread that only ever sleeps would make all shares look small.
             if kinds().any(|kind| kind != RegionKind::Overhead && is_counted(kind)) {
@@ -55,6 +55,13 @@ impl SumScope {
         match pooled.iter().filter(|&&location| !is_first(location)).count() {
             0 => self,
             more => Self { count: self.count + more, label: " summed over threads" },
+        }
+    }
+
+    pub(crate) fn with_gpus(self, trace: &Trace) -> Self {
+        match trace.definitions.devices.iter().filter(|device| trace.filter.has_process(device.process)).count() {
+            0 => self,
+            more => Self { count: self.count + more, label: " summed over threads and GPUs" },
         }
     }
 

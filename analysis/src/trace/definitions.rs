@@ -1,6 +1,6 @@
 //! The archive's global definitions, with dense indices in place of OTF2's references.
 
-use super::{files::File, role::Role, sample::SampleKind, stacks::Stacks};
+use super::{files::File, gpu::Device, role::Role, sample::SampleKind, stacks::Stacks};
 use rtrace_otf2::{CommRef, FileRef, GroupRef, IoHandleRef, LocationRef, RegionRef, StringRef};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -16,7 +16,7 @@ pub enum RegionKind {
     Io,
     /// A call on a pipe or a socket between the job's processes.
     Message,
-    /// The thread waits for other threads, or its runtime or the kernel is working.
+    /// The thread waits for other threads or a GPU, or its runtime or the kernel is working.
     Overhead,
 }
 
@@ -62,7 +62,7 @@ impl Lifecycle {
     }
 }
 
-/// An OTF2 location group. MPI ranks have the lowest indices, in rank order.
+/// An OTF2 location group, with those of its contexts on GPUs. MPI ranks have the lowest indices, in rank order.
 pub struct Process {
     pub name: String,
     pub node: String,
@@ -72,13 +72,15 @@ pub struct Process {
     pub locations: std::ops::Range<u32>,
 }
 
-/// An OTF2 location, which is a thread.
+/// An OTF2 location, which is a thread or a GPU's stream.
 pub struct Location {
     pub id: LocationRef,
     pub name: String,
     pub process: u32,
     pub events: u64,
     pub scheduling: Scheduling,
+    /// For a stream, an index into `Definitions::devices`.
+    pub device: Option<u32>,
 }
 
 /// What the scheduler has counted for a thread. It is all zeros without samples.
@@ -108,8 +110,9 @@ pub struct Definitions {
     pub ticks: u64,
     pub strings: FxHashMap<u32, String>,
     pub processes: Vec<Process>,
-    /// Sorted by process.
+    /// Both are sorted by process. A process's streams follow its threads.
     pub locations: Vec<Location>,
+    pub devices: Vec<Device>,
     /// Regions with the same name and kind are merged. Index 0 represents any region that the archive does not define.
     pub regions: Vec<Region>,
     /// Maps a region's OTF2 id to its index in `regions`.
@@ -132,6 +135,8 @@ pub struct Definitions {
     pub attributes: FxHashMap<String, u32>,
     /// The id of the parameter `Predecessor`, which records a task's dependencies.
     pub predecessor: Option<u32>,
+    /// The id of Score-P's parameter `callsite id`.
+    pub launch_site: Option<u32>,
     pub stacks: Stacks,
     /// Maps a calling context's OTF2 id to its index in `stacks`.
     pub context_numbers: FxHashMap<u32, u32>,

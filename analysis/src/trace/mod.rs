@@ -3,6 +3,7 @@
 
 mod definitions;
 mod files;
+mod gpu;
 mod index;
 mod locks;
 mod model;
@@ -18,6 +19,7 @@ mod summary;
 
 pub use definitions::{Definitions, Lifecycle, Process, Region, RegionKind};
 pub use files::{Access, File, FileCall, FileKey, FileSum};
+pub use gpu::{Direction, GpuCall, GpuRole, GpuWork};
 pub use index::NONE;
 pub use locks::{LockKey, LockSum, LockWait};
 pub use model::Trace;

@@ -53,6 +53,10 @@ impl Trace {
         self.definitions.locations[location as usize].process
     }
 
+    pub fn is_stream(&self, location: u32) -> bool {
+        self.definitions.locations[location as usize].device.is_some()
+    }
+
     /// The index of a location among those of its process.
     pub fn thread(&self, location: u32) -> u32 {
         location - self.definitions.processes[self.process(location) as usize].locations.start

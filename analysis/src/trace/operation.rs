@@ -2,6 +2,7 @@
 //! itself, so it can be matched after the events around it are gone, or in another process.
 
 use super::{
+    gpu::{GpuCall, GpuWork},
     index::NONE,
     span::{Span, Visit},
 };
@@ -77,6 +78,8 @@ pub enum What {
     LockWait(u32),
     Barrier(Barrier),
     Parallel(Parallel),
+    GpuCall(GpuCall),
+    GpuWork(GpuWork),
     /// A request that was cancelled, or that never said what it was for.
     Nothing,
 }

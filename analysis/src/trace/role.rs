@@ -1,5 +1,6 @@
 //! The part that a region plays in waiting, where the archive's records do not tell.
 
+use super::gpu::GpuRole;
 use rtrace_otf2::{Paradigm, RegionRole};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -25,6 +26,12 @@ pub enum Role {
     LockWait,
     /// A wait for OpenMP tasks, in which the thread may run some.
     TaskWait,
+    /// The host's call that launches work on a GPU, or waits for it.
+    Gpu(GpuRole),
+    /// A copy on a GPU's stream.
+    Copy,
+    /// What a tracer puts on a stream that is no work, such as Score-P's `GPU IDLE`.
+    GpuIdle,
     /// The thread is runnable, but has no processor.
     Preempted,
     /// The thread sleeps in the kernel.
@@ -37,6 +44,10 @@ impl Role {
     /// The thread waits for other threads of its process, even if it spins.
     pub fn waits_for_threads(self) -> bool {
         matches!(self, Self::TeamBarrier | Self::LockWait | Self::TaskWait)
+    }
+
+    pub fn waits_for_gpu(self) -> bool {
+        matches!(self, Self::Gpu(call) if call.waits())
     }
 
     /// Also accepts the Fortran spellings that other tracers record, such as `mpi_test_`.
@@ -66,6 +77,11 @@ impl Role {
             }
             (Paradigm::OPEN_MP, RegionRole::CRITICAL | RegionRole::ORDERED) => Self::LockWait,
             (Paradigm::OPEN_MP, RegionRole::TASK_WAIT) => Self::TaskWait,
+            (Paradigm::CUDA | Paradigm::HIP | Paradigm::OPEN_CL, _) => match GpuRole::of(name) {
+                Some(call) => Self::Gpu(call),
+                None if role == RegionRole::ARTIFICIAL => Self::GpuIdle,
+                None => Self::Other,
+            },
             (_, RegionRole::WRAPPER) if matches!(name, "omp_set_lock" | "omp_set_nest_lock" | "wait for mutex") => {
                 Self::LockWait
             }

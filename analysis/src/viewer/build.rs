@@ -13,7 +13,7 @@ use crate::{
     report::Report,
     survey::Survey,
     trace::{Access, FileCall, NONE, Span, Summary, Trace},
-    waits::{Jump, Message, Wait},
+    waits::{Executed, Jump, Message, Wait},
 };
 use anyhow::{Context, Result};
 use rayon::prelude::*;
@@ -33,6 +33,9 @@ impl Survey<'_> {
                 .iter()
                 .flat_map(|message| message_ends(trace, message))
                 .for_each(|(at, end)| ends[at].push(end));
+            let mut launches: Vec<_> = details.gpu_work.iter().flat_map(|work| launch_ends(trace, work)).collect();
+            launches.sort_unstable();
+            launches.into_iter().try_for_each(|(at, end)| own[at].launches.add(&blocks, end))?;
             let selected = own.par_iter_mut().zip(ends).enumerate().filter(|(at, _)| trace.is_selected(*at as u32));
             selected.try_for_each(|(at, (tracks, mut ends))| {
                 ends.sort_by_key(|end| end[0]);
@@ -73,6 +76,8 @@ struct Tracks {
     /// After the fields of the shape: the other location or -1, the time from this end to the other, the tag, the
     /// communicator, and the kind's string or -1.
     messages: Track<10>,
+    /// The two ends of the launches on GPUs. The fields are the first of a message's, with -1 as the bytes of a kernel.
+    launches: Track<7>,
     /// The kind, the late location, the time from the wait's end to its arrival, and its call path or -1.
     waits: Track<6>,
     /// The call path, the string of the file's name, and the bytes of a read or write or else -1.
@@ -92,6 +97,7 @@ impl Tracks {
             calls,
             samples,
             messages: Track::new(Shape::Messages),
+            launches: Track::new(Shape::Plain),
             waits: Track::new(Shape::Plain),
             files: Track::new(Shape::Plain),
             counters: BTreeMap::new(),
@@ -154,6 +160,7 @@ impl Tracks {
             ("calls", self.calls.finish(blocks)?),
             ("samples", self.samples.finish(blocks)?),
             ("messages", self.messages.finish(blocks)?),
+            ("launches", self.launches.finish(blocks)?),
             ("waits", self.waits.finish(blocks)?),
             ("files", self.files.finish(blocks)?),
         ];
@@ -183,6 +190,17 @@ fn message_ends(trace: &Trace, message: &Message) -> impl Iterator<Item = (usize
             [time, time, is_send, process.into(), bytes, signed(location), delay, tag, comm, kind],
         ))
     })
+}
+
+fn launch_ends(trace: &Trace, work: &Executed) -> impl Iterator<Item = (usize, [i64; 7])> {
+    let (start, bytes) = (work.visit.start, work.bytes.map_or(-1, |bytes| bytes.min(1 << 53).cast_signed()));
+    let (process, stream) = (trace.process(work.location).into(), (work.location, start));
+    let end = |is_launch: bool, (location, time): (u32, i64), (other, its_time): (u32, i64)| {
+        let own = time - trace.origin;
+        (location as usize, [own, own, is_launch.into(), process, bytes, signed(other), its_time - time])
+    };
+    let launched = work.launch.map(|launch| end(true, launch, stream));
+    launched.into_iter().chain([end(false, stream, work.launch.unwrap_or((NONE, start)))])
 }
 
 /// The jumps that the critical path may take. Which it does take is known only at the end.

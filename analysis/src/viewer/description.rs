@@ -72,6 +72,7 @@ pub fn of(analysis: &Analysis<'_>, report: &Report, roots: Vec<Roots>, shared: B
         }
         json!({
             "name": label(&definitions.locations[number as usize].name), "process": trace.process(number),
+            "isStream": trace.is_stream(number),
             "depth": summary.totals.iter().map(|total| depths[total.path as usize] + 1).max().unwrap_or(0),
             "tracks": roots.tracks, "counters": roots.counters,
         })

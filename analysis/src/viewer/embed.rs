@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, io::Write};
 /// This is 18 MB as text, which mail still accepts.
 const MAX_PACKED_BYTES: usize = 13_500_000;
 /// At each depth of the trees, the tracks that come first here get their blocks first. Counters come last.
-const TRACKS: [&str; 12] = [
+const TRACKS: [&str; 13] = [
     "calls",
     "samples",
     "path",
@@ -21,6 +21,7 @@ const TRACKS: [&str; 12] = [
     "tasks",
     "dependencies",
     "messages",
+    "launches",
     "waits",
     "files",
 ];

@@ -13,7 +13,7 @@ use std::{
 };
 
 const MAGIC: &[u8; 16] = b"rtrace index\n\0\0\0";
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 
 /// An anchor file has a random id, and so differs between any two archives.
 fn fingerprint(anchor: &Path) -> io::Result<u64> {

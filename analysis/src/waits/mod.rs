@@ -6,6 +6,7 @@
 
 mod collectives;
 mod epochs;
+mod gpu;
 mod locks;
 mod messages;
 mod pending;
@@ -16,6 +17,7 @@ mod wait;
 
 pub use collectives::{Collectives, in_finalize};
 pub use epochs::Epochs;
+pub use gpu::{DeviceUse, Executed, Gpus};
 pub use locks::{Locks, for_holder};
 pub use messages::{Inbox, Message, Received};
 pub use pending::{Jump, Pending, Released};

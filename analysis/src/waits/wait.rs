@@ -26,6 +26,12 @@ pub enum Kind {
     IdleThread,
     /// For a mutex, an OpenMP lock or a critical section.
     ThreadLock,
+    /// The host waits for a kernel or a copy.
+    Gpu,
+    /// None of a GPU's streams has work. The wait is that of the stream that gets work next.
+    IdleGpu,
+    /// A stream has no work, but another one of its GPU has. That costs nothing by itself, and has no row in the report.
+    IdleStream,
     /// A wait in `MPI_Finalize`. It has no row of its own in the report, but it has a root cause, and it leads the
     /// critical path to the last rank to arrive.
     Finalize,
@@ -37,7 +43,7 @@ pub struct Cause {
     /// When that was. It is after the wait's end if the thread went on to wait in another poll.
     pub arrival: i64,
     pub location: u32,
-    /// `NONE` if an idle thread waits for its process to end.
+    /// `NONE` if an idle thread or GPU waits for its process to end, or for a call that the archive lacks.
     pub path: u32,
 }
 
@@ -59,6 +65,11 @@ pub struct Wait {
 impl Wait {
     pub fn length(&self) -> i64 {
         self.end - self.start
+    }
+
+    /// What is charged to its causes, apart from the later waits that it causes itself.
+    pub fn cost(&self) -> i64 {
+        if self.kind == Kind::IdleStream { 0 } else { self.length() }
     }
 }
 

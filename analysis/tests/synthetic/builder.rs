@@ -82,6 +82,7 @@ type Record = Box<dyn Fn(&mut Events<'_>, &mut Tables) -> Result>;
 #[derive(Default)]
 pub struct Thread {
     starts_rank: bool,
+    stream: Option<&'static str>,
     records: Vec<Record>,
     open: Vec<(&'static str, RegionRole)>,
 }
@@ -94,6 +95,11 @@ pub fn rank() -> Thread {
 /// A further thread of the preceding rank.
 pub fn thread() -> Thread {
     Thread::default()
+}
+
+/// A stream of a GPU that the preceding rank uses. As with Score-P, it is in a location group of its own.
+pub fn stream(name: &'static str) -> Thread {
+    Thread { stream: Some(name), ..Thread::default() }
 }
 
 fn attribute(name: &str) -> AttributeRef {
@@ -134,7 +140,7 @@ impl Thread {
         self.add(move |out, tables| out.enter(time, RegionRef(tables.regions.insert_full((name, role)).0 as u32)))
     }
 
-    /// A region whose name starts with `MPI_` is an MPI call.
+    /// A region whose name starts with `MPI_` is an MPI call, and one that starts with `cu` is CUDA's.
     pub fn enter(self, name: &'static str, time: u64) -> Self {
         self.enter_as(RegionRole::FUNCTION, name, time)
     }
@@ -239,6 +245,23 @@ impl Thread {
         })
     }
 
+    pub fn copy_to_device(self, span: Range<u64>, bytes: u64) -> Self {
+        self.add(move |out, _| out.rma_get(span.start, WindowRef(0), 0, bytes, 42)).end_copy(span.end)
+    }
+
+    pub fn copy_from_device(self, span: Range<u64>, bytes: u64) -> Self {
+        self.add(move |out, _| out.rma_put(span.start, WindowRef(0), 0, bytes, 42)).end_copy(span.end)
+    }
+
+    fn end_copy(self, time: u64) -> Self {
+        self.add(move |out, _| out.rma_complete_blocking(time, WindowRef(0), 42))
+    }
+
+    /// Gives the open launch or kernel Score-P's `callsite id`.
+    pub fn launch_site(self, time: u64, id: u64) -> Self {
+        self.add(move |out, _| out.number_parameter(time, ParameterRef(2), id))
+    }
+
     pub fn iteration(self, span: Range<u64>) -> Self {
         self.enter_as(RegionRole::LOOP, "iteration", span.start).leave(span.end)
     }
@@ -262,26 +285,39 @@ fn define(out: &mut Definitions<'_>, threads: &[Thread], events: &[u64], mut tab
     let describe = |name: &str| [name, if name.starts_with('[') { "runtime" } else { "program" }].map(String::from);
     let sampled: Vec<_> =
         tables.sampled.clone().into_iter().map(|name| describe(name).map(|it| tables.string(&it))).collect();
-    let blocked = tables.string("Sample: blocked");
+    let blocked = tables.string(if sampled.is_empty() { "unused" } else { "Sample: blocked" });
+    let [site, context] = ["callsite id", "CUDA Context 1"].map(|text| tables.string(text));
+    let streams: Vec<_> = threads.iter().map(|thread| thread.stream.map(|name| tables.string(name))).collect();
 
     out.clock(1000, 0, 0, UNDEFINED_U64)?;
     (0..).zip(&tables.strings).try_for_each(|(id, text)| out.string(StringRef(id), text))?;
     (0..).zip(attributes).try_for_each(|(id, (name, kind))| out.attribute(AttributeRef(id), name, empty, kind))?;
     out.number_parameter(ParameterRef(0), predecessor)?;
-    if !sampled.is_empty() {
-        out.number_parameter(ParameterRef(1), blocked)?;
-    }
+    out.number_parameter(ParameterRef(1), blocked)?;
+    out.number_parameter(ParameterRef(2), site)?;
     out.node(NodeRef(0), node, empty, NodeRef::NONE)?;
     for (id, name) in (0..).zip(processes) {
         out.process(LocationGroupRef(id), name, NodeRef(0), LocationGroupRef::NONE)?;
     }
-    for (id, &count) in (0..).zip(events) {
-        let rank = ranks.partition_point(|&first| first <= id) - 1;
-        out.thread(LocationRef(id), thread, count, LocationGroupRef(rank as u32))?;
+    let rank_of = |id: u64| LocationGroupRef(ranks.partition_point(|&first| first <= id) as u32 - 1);
+    let contexts = || (ranks.len() as u32..).map(LocationGroupRef);
+    for (group, (id, _)) in contexts().zip((0..).zip(&streams).filter(|(_, name)| name.is_some())) {
+        out.accelerator(group, context, NodeRef(0), rank_of(id))?;
+    }
+    let mut contexts = contexts();
+    for ((id, &count), stream) in (0..).zip(events).zip(streams) {
+        match stream {
+            Some(name) => out.stream(LocationRef(id), name, count, contexts.next().unwrap())?,
+            None => out.thread(LocationRef(id), thread, count, rank_of(id))?,
+        }
     }
     for (id, (name, role)) in (0..).zip(regions) {
         let is_openmp = [RegionRole::PARALLEL, RegionRole::IMPLICIT_BARRIER].contains(&role);
-        let paradigm = if is_openmp { Paradigm::OPEN_MP } else { Paradigm::USER };
+        let paradigm = match &*tables.strings[name.0 as usize] {
+            _ if is_openmp => Paradigm::OPEN_MP,
+            text if text.starts_with("cu") || text.ends_with(" IDLE") => Paradigm::CUDA,
+            _ => Paradigm::USER,
+        };
         out.region(RegionRef(id), name, name, empty, role, paradigm, empty, 0)?;
     }
     for (id, [name, owner]) in (0..).zip(sampled) {

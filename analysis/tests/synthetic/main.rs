@@ -6,6 +6,7 @@ mod builder;
 mod diff;
 mod exports;
 mod findings;
+mod gpus;
 mod messages;
 mod profile;
 mod root_causes;

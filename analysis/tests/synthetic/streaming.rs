@@ -194,5 +194,5 @@ fn a_large_table_is_written_in_parts_with_all_its_rows() {
     let calls: u64 = archive.report_with(1, TIGHT).profile.regions.iter().map(|region| region.calls).sum();
     assert!(parts.len() > 3 && parts.iter().all(|&rows| rows <= 100), "{parts:?}");
     assert_eq!(parts.iter().sum::<i64>(), calls as i64);
-    assert!(folder.path().join("locations.parquet").is_file() && folder.path().read_dir().unwrap().count() == 9);
+    assert!(folder.path().join("locations.parquet").is_file() && folder.path().read_dir().unwrap().count() == 10);
 }

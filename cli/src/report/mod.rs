@@ -3,6 +3,7 @@
 mod cells;
 mod diff;
 mod files_and_locks;
+mod gpus;
 mod progress;
 mod samples;
 mod sections;

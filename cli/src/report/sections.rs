@@ -2,7 +2,7 @@
 
 use super::{
     cells::{call_path, count, percent, size},
-    files_and_locks, samples,
+    files_and_locks, gpus, samples,
     table::table,
 };
 use crate::text::{counted, list, printable};
@@ -51,6 +51,7 @@ pub fn print(out: &mut impl Write, report: &Report) -> Result<()> {
         .try_for_each(|profile| samples::print(out, profile, &report.names, process_heading(report)))?;
     profile(out, report)?;
     metrics(out, report)?;
+    gpus::print(out, report)?;
     communication(out, report)?;
     files_and_locks::files(out, report)?;
     files_and_locks::locks(out, report)?;

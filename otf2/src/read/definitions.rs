@@ -24,11 +24,15 @@ pub enum Definition<'a> {
         node: NodeRef,
         creator: LocationGroupRef,
     },
+    /// A location group that is a process's context on a GPU, with its name and that process.
+    Accelerator(LocationGroupRef, StringRef, LocationGroupRef),
     Location {
         id: LocationRef,
         name: StringRef,
         events: u64,
         process: LocationGroupRef,
+        /// It is a stream of a GPU.
+        is_stream: bool,
     },
     Region {
         id: RegionRef,
@@ -116,13 +120,17 @@ callbacks! {
         => Definition::Parameter(ParameterRef(id), StringRef(name));
     OTF2_GlobalDefReaderCallbacks_SetSystemTreeNodeCallback(id: u32, name: u32, _class: u32, _parent: u32)
         => Definition::Node(NodeRef(id), StringRef(name));
-    OTF2_GlobalDefReaderCallbacks_SetLocationGroupCallback(id: u32, name: u32, _kind: u8, node: u32, creator: u32)
-        => Definition::Process {
-            id: LocationGroupRef(id), name: StringRef(name), node: NodeRef(node), creator: LocationGroupRef(creator)
+    OTF2_GlobalDefReaderCallbacks_SetLocationGroupCallback(id: u32, name: u32, kind: u8, node: u32, creator: u32)
+        => match (LocationGroupRef(id), StringRef(name), LocationGroupRef(creator)) {
+            (id, name, creator) if u32::from(kind) == OTF2_LOCATION_GROUP_TYPE_ACCELERATOR => {
+                Definition::Accelerator(id, name, creator)
+            }
+            (id, name, creator) => Definition::Process { id, name, node: NodeRef(node), creator },
         };
-    OTF2_GlobalDefReaderCallbacks_SetLocationCallback(id: u64, name: u32, _kind: u8, events: u64, process: u32)
+    OTF2_GlobalDefReaderCallbacks_SetLocationCallback(id: u64, name: u32, kind: u8, events: u64, process: u32)
         => Definition::Location {
-            id: LocationRef(id), name: StringRef(name), events, process: LocationGroupRef(process)
+            id: LocationRef(id), name: StringRef(name), events, process: LocationGroupRef(process),
+            is_stream: u32::from(kind) == OTF2_LOCATION_TYPE_ACCELERATOR_STREAM
         };
     OTF2_GlobalDefReaderCallbacks_SetRegionCallback(
         id: u32, name: u32, _symbol: u32, description: u32, role: u8, paradigm: u8, _flags: u32, file: u32, line: u32,

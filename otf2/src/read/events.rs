@@ -5,6 +5,7 @@ use crate::types::*;
 use otf2_sys::*;
 
 /// The fields of a send or receive record. `peer` is a rank in `comm`.
+#[derive(Clone, Copy)]
 pub struct Envelope {
     pub peer: u32,
     pub comm: CommRef,
@@ -12,6 +13,7 @@ pub struct Envelope {
     pub bytes: u64,
 }
 
+#[derive(Clone, Copy)]
 pub enum Event<'a> {
     /// The begin or the end of a program or a thread.
     BeginOrEnd,
@@ -35,6 +37,10 @@ pub enum Event<'a> {
     /// A lock on the part of a window that one rank owns. `UNDEFINED_U32` stands for all ranks.
     Lock(WindowRef, u32, LockType),
     Unlock(WindowRef, u32),
+    /// A one-sided transfer of this many bytes begins. On a GPU's stream it is a copy from the device, or to it.
+    Put(u64),
+    Get(u64),
+    TransferComplete,
     FileOpen(IoHandleRef),
     FileClose(IoHandleRef),
     /// The begin and the end of a file operation have the same id.
@@ -59,6 +65,7 @@ pub enum Event<'a> {
 }
 
 /// The values of a Metric event, one for each member of the metric.
+#[derive(Clone, Copy)]
 pub struct Values<'a>(u8, Bytes<'a>);
 
 impl Values<'_> {
@@ -135,6 +142,10 @@ mod kind {
     pub const RMA_GROUP_SYNC: u8 = 39;
     pub const RMA_REQUEST_LOCK: u8 = 40;
     pub const RMA_RELEASE_LOCK: u8 = 43;
+    pub const RMA_PUT: u8 = 46;
+    pub const RMA_GET: u8 = 47;
+    pub const RMA_COMPLETE_BLOCKING: u8 = 49;
+    pub const RMA_COMPLETE_NON_BLOCKING: u8 = 50;
     pub const THREAD_BEGIN: u8 = 63;
     pub const THREAD_END: u8 = 65;
     pub const IO_CREATE_HANDLE: u8 = 69;
@@ -215,6 +226,11 @@ fn decode_rarer<'a>(first: u8, mut fields: Bytes<'a>, local: &Local) -> Option<E
             Event::Lock(window, target, LockType(fields.byte()?))
         }
         RMA_RELEASE_LOCK => Event::Unlock(window(&mut fields)?, fields.word()?),
+        RMA_PUT | RMA_GET => {
+            let (_window, _target, bytes) = (fields.word()?, fields.word()?, fields.long()?);
+            if first == RMA_PUT { Event::Put(bytes) } else { Event::Get(bytes) }
+        }
+        RMA_COMPLETE_BLOCKING | RMA_COMPLETE_NON_BLOCKING => Event::TransferComplete,
         IO_CREATE_HANDLE => Event::FileOpen(handle(&mut fields)?),
         IO_DESTROY_HANDLE => Event::FileClose(handle(&mut fields)?),
         IO_OPERATION_BEGIN => {

@@ -304,7 +304,9 @@ fn a_loop_of_broadcasts_alone_gets_its_records() {
 fn the_findings_say_when_many_calls_have_no_record() {
     let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
     let job = scene.build(mpi, "steady.c", "").start_job(&format!("{} ./app", mpi.launcher(2)));
-    scene.run(&format!("rtrace attach -o out --duration {}ms -p $(pgrep -n -P {})", 300 * slowdown(), job.pid())).exits(0);
+    scene
+        .run(&format!("rtrace attach -o out --duration {}ms -p $(pgrep -n -P {})", 300 * slowdown(), job.pid()))
+        .exits(0);
     let report = scene.run("rtrace report out --json").json();
     assert!(report["findings"][0]["text"].as_str().unwrap().contains("have no record of their other side"), "{report}");
     assert!(report["quality"]["calls_without_records"].as_u64() > Some(0));

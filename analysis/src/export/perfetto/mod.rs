@@ -1,5 +1,5 @@
-//! Writes a Perfetto trace. Regions become slices. Messages and task dependencies become flows. Samples become
-//! Perfetto's own call-stack samples.
+//! Writes a Perfetto trace. Regions become slices. Messages, task dependencies and launches on GPUs become flows. Samples
+//! become Perfetto's own call-stack samples.
 
 mod schema;
 mod stacks;
@@ -17,7 +17,9 @@ use std::{fs::File, io::Write, path::Path};
 const SEND: u64 = 1;
 const RECEIVE: u64 = 2;
 const FILE: u64 = 3;
-const FIRST_REGION: u64 = 4;
+const LAUNCH: u64 = 4;
+const START: u64 = 5;
+const FIRST_REGION: u64 = 6;
 const BUFFER_BYTES: usize = 1 << 20;
 
 /// Each thread has one. Packets may come in any order, once the tracks are defined.
@@ -35,12 +37,13 @@ type TaskEvents = FxHashMap<(u32, u64), Event>;
 pub fn write(survey: &Survey<'_>, path: &Path) -> Result<Vec<String>> {
     let (trace, file) = (&survey.trace, &Mutex::new(File::create(path)?));
     let writer = || Writer { trace, file, buffer: vec![] };
-    let (counters, (tasks, mut last_flow)) = (writer().definitions()?, task_events(&Tasks::of(trace)));
+    let (counters, (tasks, last_flow)) = (writer().definitions()?, task_events(&Tasks::of(trace)));
     in_groups(survey, 2 * survey.options.limits.part_rows, |group| writer().events(group, &counters, &tasks))?;
     let mut writer = writer();
-    let warnings = survey.for_each_message(|message| {
-        last_flow += 1;
-        writer.message(message, last_flow)
+    let mut flows = last_flow + 1..;
+    let warnings = survey.for_each_match(|messages, gpu_work| {
+        messages.iter().zip(&mut flows).try_for_each(|(message, flow)| writer.message(message, flow))?;
+        gpu_work.iter().zip(&mut flows).try_for_each(|(work, flow)| writer.launch(work, flow))
     })?;
     writer.flush().map(|()| warnings)
 }
@@ -103,8 +106,9 @@ impl Writer<'_> {
 
     fn definitions(mut self) -> Result<CounterTracks> {
         let (trace, definitions, mut counters) = (self.trace, &self.trace.definitions, CounterTracks::default());
-        let names =
-            ["send", "receive", "file"].into_iter().chain(definitions.regions.iter().map(|region| &*region.name));
+        let names = ["send", "receive", "file", "launch", "start"]
+            .into_iter()
+            .chain(definitions.regions.iter().map(|region| &*region.name));
         let names = (SEND..).zip(names).map(|(id, text)| Name { id, text: text.into() }).collect();
         let interned = Some(Interned { names, ..stacks::interned(trace) });
         self.packet(Packet { interned, flags: STATE_CLEARED, ..Packet::default() })?;
@@ -159,6 +163,20 @@ impl Writer<'_> {
             }),
         })?;
         self.flush()
+    }
+
+    fn launch(
+        &mut self,
+        &waits::Executed { location, visit, bytes, launch }: &waits::Executed,
+        flow: u64,
+    ) -> Result<()> {
+        let instant =
+            |name, location| Event { kind: INSTANT, name, track: self.thread_track(location), ..Event::default() };
+        let launched = launch.map(|(host, time)| (time, Event { flows: vec![flow], ..instant(LAUNCH, host) }));
+        let annotations = bytes.map(|bytes| number("bytes", bytes)).into_iter().collect();
+        let started =
+            Event { ended_flows: launch.map(|_| flow).into_iter().collect(), annotations, ..instant(START, location) };
+        launched.into_iter().chain([(visit.start, started)]).try_for_each(|(time, event)| self.event(time, event))
     }
 
     /// A receiving call may begin before the send, and a flow cannot go back in time. So a flow joins two instant

@@ -11,6 +11,7 @@ mod counters;
 mod critical_path;
 mod efficiency;
 mod files;
+mod gpus;
 mod hot_spot;
 mod locks;
 mod message_kinds;
@@ -28,12 +29,14 @@ pub use counters::Counter;
 pub use critical_path::CriticalPath;
 pub use efficiency::{Efficiencies, Efficiency, Factors};
 pub use files::{FileFigures, FileTotal, FileUse, Pattern};
+pub use gpus::GpuFigures;
 pub use hot_spot::HotSpot;
 pub use locks::LockFigures;
 pub use message_kinds::MessageKinds;
 pub use preemption::Preemption;
 pub use profile::{PathProfile, Profile, RegionProfile, Spread};
 pub use quality::Quality;
+pub(crate) use root_causes::GpuPart;
 pub use root_causes::RootCause;
 pub use samples::{
     Caller, SampledFunction, SampledLibrary, SampledLine, SampledMpiCall, SampledPath, Samples, ThreadSpread,
@@ -75,6 +78,7 @@ pub struct Report {
     pub samples: Option<Samples>,
     pub traffic: Traffic,
     pub io: Option<FileFigures>,
+    pub gpus: Option<GpuFigures>,
     pub wait_states: WaitStates,
     pub locks: Vec<LockFigures>,
     pub critical_path: CriticalPath,
@@ -145,12 +149,16 @@ pub(super) fn compute(analysis: &Analysis) -> Report {
         names: short_names(trace, &profile, &counters),
         region_sum: SumScope::of(trace, |_| true),
         mpi_sum,
-        wait_sum: mpi_sum.with_teams(analysis.selected_workers()).with_pools(trace, &pooled.collect::<Vec<_>>()),
+        wait_sum: mpi_sum
+            .with_teams(analysis.selected_workers())
+            .with_pools(trace, &pooled.collect::<Vec<_>>())
+            .with_gpus(trace),
         root_causes: root_causes::compute(analysis, &work, &pools),
         profile,
         samples: samples::compute(analysis),
         traffic,
         io: files::compute(analysis),
+        gpus: gpus::compute(analysis),
         locks: locks::compute(analysis),
         wait_states: wait_states::compute(analysis),
         critical_path: critical_path::compute(analysis),

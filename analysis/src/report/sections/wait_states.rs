@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 
 /// The kinds that are reported, each with its JSON key and its name for display.
-const KINDS: [(Kind, &str, &str); 17] = [
+const KINDS: [(Kind, &str, &str); 19] = [
     (Kind::LateSender, "late_sender", "late sender"),
     (Kind::LateReceiver, "late_receiver", "late receiver"),
     (Kind::Barrier, "wait_at_barrier", "wait at barrier"),
@@ -28,11 +28,14 @@ const KINDS: [(Kind, &str, &str); 17] = [
     (Kind::TeamBarrier, "wait_at_openmp_barrier", "wait at OpenMP barrier"),
     (Kind::IdleThread, "idle_threads", "idle threads"),
     (Kind::ThreadLock, "wait_for_lock", "wait for lock"),
+    (Kind::Gpu, "wait_for_gpu", "wait for GPU"),
+    (Kind::IdleGpu, "idle_gpu", "idle GPU"),
 ];
 
 /// The name for display of the kind with this number.
 pub fn kind_name(number: usize) -> &'static str {
-    KINDS.iter().find(|(kind, ..)| *kind as usize == number).map_or("wait in MPI_Finalize", |&(.., name)| name)
+    let unreported = if number == Kind::IdleStream as usize { "idle stream" } else { "wait in MPI_Finalize" };
+    KINDS.iter().find(|(kind, ..)| *kind as usize == number).map_or(unreported, |&(.., name)| name)
 }
 
 pub struct WaitStates {
@@ -63,7 +66,7 @@ pub struct Cause {
     pub rank: u32,
     pub call_path: Vec<String>,
     pub call_site: Option<String>,
-    /// The call in which the other ranks waited longest. Empty for idle threads.
+    /// The call in which the other ranks waited longest. Empty for idle threads and GPUs.
     pub waiting_in: String,
     pub seconds: f64,
     pub count: u64,

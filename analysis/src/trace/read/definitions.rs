@@ -5,12 +5,13 @@ use super::stacks::{RawRegion, RawStacks};
 use crate::trace::{
     definitions::{Counter, Definitions, Lifecycle, Location, Process, Region, RegionKind, Scheduling},
     files::File,
+    gpu::{Device, Direction},
     index::NONE,
     role::Role,
     sample::SampleKind,
 };
 use anyhow::Result;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use rtrace_otf2::{
     CommRef, FileRef, GroupRef, GroupType, IoHandleRef, IoParadigmRef, LocationGroupRef, LocationRef, Paradigm,
     RegionRole, StringRef,
@@ -30,6 +31,10 @@ struct Raw {
     nodes: FxHashMap<u32, StringRef>,
     processes: IndexMap<LocationGroupRef, (StringRef, u32, LocationGroupRef)>,
     locations: IndexMap<LocationRef, (StringRef, u64, LocationGroupRef)>,
+    /// Each with its name and its creator.
+    accelerators: IndexMap<LocationGroupRef, (StringRef, LocationGroupRef)>,
+    /// Each with the group that the archive puts it in.
+    streams: FxHashMap<LocationRef, LocationGroupRef>,
     regions: Vec<(u32, StringRef, RegionRole, Paradigm, StringRef, u32)>,
     ranks: FxHashMap<Paradigm, Vec<u64>>,
     groups: FxHashMap<GroupRef, Group>,
@@ -59,7 +64,11 @@ pub fn read(reader: &Reader) -> Result<Definitions> {
         Definition::Parameter(id, name) => raw.parameters.push((id.0, name)),
         Definition::Node(id, name) => _ = raw.nodes.insert(id.0, name),
         Definition::Process { id, name, node, creator } => _ = raw.processes.insert(id, (name, node.0, creator)),
-        Definition::Location { id, name, events, process } => _ = raw.locations.insert(id, (name, events, process)),
+        Definition::Accelerator(id, name, creator) => _ = raw.accelerators.insert(id, (name, creator)),
+        Definition::Location { id, name, events, process, is_stream } => {
+            raw.locations.insert(id, (name, events, process));
+            raw.streams.extend(is_stream.then_some((id, process)));
+        }
         Definition::LocationProperty(location, name, value) => raw.properties.push((location, name, value)),
         Definition::Region { id, name, description, role, paradigm, file, line } => {
             raw.regions.push((id.0, name, role, paradigm, file, line));
@@ -89,14 +98,17 @@ pub fn read(reader: &Reader) -> Result<Definitions> {
         Definition::Metric(id, members) => _ = raw.metrics.insert(id.0, members.into()),
         Definition::MetricInstance(id, class) => raw.instances.push((id.0, class.0)),
     })?;
+    raw.move_streams_to_their_processes();
     all.add_processes(&mut raw);
+    all.add_devices(&raw);
     all.add_comms(&raw);
     all.add_samples(&mut raw);
     all.add_regions(&raw);
     all.add_counters(&raw);
     all.add_files(&raw);
     all.attributes = raw.attributes.iter().map(|&(id, name)| (all.text(name), id)).collect();
-    all.predecessor = raw.parameters.iter().find(|&&(_, name)| all.text(name) == "Predecessor").map(|&(id, _)| id);
+    let parameter = |wanted| raw.parameters.iter().find(|&&(_, name)| all.text(name) == wanted).map(|&(id, _)| id);
+    [all.predecessor, all.launch_site] = ["Predecessor", "callsite id"].map(parameter);
     Ok(all)
 }
 
@@ -104,6 +116,19 @@ pub fn read(reader: &Reader) -> Result<Definitions> {
 fn demangled(name: String) -> String {
     let symbol = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(&name).ok()).flatten();
     symbol.and_then(|symbol| symbol.demangle(&cpp_demangle::DemangleOptions::new()).ok()).unwrap_or(name)
+}
+
+impl Raw {
+    /// A context whose creator is unknown becomes a process.
+    fn move_streams_to_their_processes(&mut self) {
+        for (.., group) in self.locations.values_mut() {
+            match self.accelerators.get(group) {
+                Some((_, creator)) if self.processes.contains_key(creator) => *group = *creator,
+                Some(&(name, _)) => _ = self.processes.insert(*group, (name, NONE, LocationGroupRef::NONE)),
+                None => {}
+            }
+        }
+    }
 }
 
 impl Definitions {
@@ -122,9 +147,10 @@ impl Definitions {
             process: number(&process).unwrap_or(0),
             events,
             scheduling: Scheduling::default(),
+            device: None,
         };
         self.locations = raw.locations.iter().map(location).collect();
-        self.locations.sort_by_key(|location| location.process);
+        self.locations.sort_by_key(|location| (location.process, raw.streams.contains_key(&location.id)));
         let first = |process: u32| self.locations.partition_point(|location| location.process < process) as u32;
         let process = |(at, (id, &(name, node, creator)))| Process {
             name: self.text(name),
@@ -134,6 +160,19 @@ impl Definitions {
             locations: first(at)..first(at + 1),
         };
         self.processes = (0..).zip(&raw.processes).map(process).collect();
+    }
+
+    /// Score-P's name of a stream, such as `CUDA[0:7]`, has the device. Otherwise each context counts as one.
+    fn add_devices(&mut self, raw: &Raw) {
+        let mut devices = IndexSet::new();
+        for location in &mut self.locations {
+            let Some(group) = raw.streams.get(&location.id) else { continue };
+            let named = location.name.split_once(':').filter(|(device, _)| device.contains('['));
+            let context = raw.accelerators.get(group).and_then(|(name, _)| self.strings.get(&name.0));
+            let name = named.map(|(device, _)| format!("{device}]")).or(context.cloned()).unwrap_or("GPU".into());
+            location.device = Some(devices.insert_full(Device { process: location.process, name }).0 as u32);
+        }
+        self.devices = devices.into_iter().collect();
     }
 
     fn add_comms(&mut self, raw: &Raw) {
@@ -186,14 +225,19 @@ impl Definitions {
 
     fn add_regions(&mut self, raw: &Raw) {
         let mut numbers = FxHashMap::default();
-        self.regions.push(Region {
-            name: "undefined region".into(),
+        let plain = |name: &str, role| Region {
+            name: name.into(),
             kind: RegionKind::Function,
             lifecycle: None,
-            role: Role::Other,
+            role,
             file: None,
             line: 0,
-        });
+        };
+        self.regions.push(plain("undefined region", Role::Other));
+        for direction in Direction::ALL.into_iter().filter(|_| !self.devices.is_empty()) {
+            self.region_numbers.insert(direction.region().0, self.regions.len() as u32);
+            self.regions.push(plain(direction.name(), Role::Copy));
+        }
         for &(id, name, role, paradigm, file, line) in &raw.regions {
             let name = demangled(self.text(name));
             let kind = match role {
@@ -208,6 +252,7 @@ impl Definitions {
                 _ if matches!(Role::of_region(&name, role, paradigm), Role::LockWait | Role::TaskWait) => {
                     RegionKind::Overhead
                 }
+                _ if Role::of_region(&name, role, paradigm).waits_for_gpu() => RegionKind::Overhead,
                 RegionRole::LOOP if paradigm != Paradigm::OPEN_MP => RegionKind::Iteration,
                 RegionRole::ARTIFICIAL | RegionRole::BARRIER | RegionRole::IMPLICIT_BARRIER => RegionKind::Overhead,
                 _ => RegionKind::Function,

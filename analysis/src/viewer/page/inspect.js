@@ -1,4 +1,5 @@
-// Finds out all about one spot of the timeline: its call, and that call's messages, files, waits and task, or its sample.
+// Finds out all about one spot of the timeline: its call, and that call's messages, launches, files, waits and task, or its
+// sample.
 
 import { palette } from 'viewer/colours.js';
 import { count, duration, moment } from 'viewer/format.js';
@@ -77,7 +78,8 @@ async function addWaits({ location, span, facts, arrows }, time, isWholeCall) {
   const all = (await records(locations[location].tracks.waits, isWholeCall ? span : [time, time])) ?? [];
   for (const [start, end, kind, late, delay, path] of all.filter(([start, end]) => start < span[1] && end > span[0])) {
     const arrival = path < 0 ? 'ends its work' : `enters ${regions[paths.regions[path]].name}`;
-    const call = description.waitKinds[kind] === 'wait for lock' ? 'releases the lock' : arrival;
+    const release = description.waitKinds[kind] === 'wait for lock' ? 'releases the lock' : arrival;
+    const call = locations[late].isStream ? `ends ${regions[paths.regions[path]]?.name}` : release;
     // Just before its arrival, the late thread was doing what made it late.
     const cause = target([start, end + delay], late, end + delay - 0.5);
     facts.push({
@@ -107,6 +109,28 @@ async function addFiles({ location, span, facts }, path) {
     /** @type {Facts['rows']} */
     const rows = [['name', description.strings[name] ?? 'one of many']];
     facts.push({ title: 'File', rows: bytes < 0 ? rows : [...rows, ['size', `${count(bytes)} B`]] });
+  }
+}
+
+/** @param {Inspected} inspected */
+async function addLaunch({ location, span, facts, arrows }) {
+  const all = (await records(locations[location].tracks.launches, [span[0], span[0]])) ?? [];
+  for (const [time, , isLaunch, , bytes, other, delay] of all.slice(0, MAX_LISTED)) {
+    /** @type {Facts['rows']} */
+    const rows = bytes < 0 ? [] : [['size', `${count(bytes)} B`]];
+    /** @type {[number, number][]} */
+    const [own, far] = [
+      [time, location],
+      [time + delay, other],
+    ];
+    if (other >= 0) {
+      rows.push(
+        [isLaunch ? 'runs on' : 'launched by', locationName(other), target([time, far[0]], other, far[0] + 0.5)],
+        ['starts after', duration(Math.abs(delay))],
+      );
+      arrows.push(isLaunch ? [own, far] : [far, own]);
+    } else rows.push(['launch', 'not in the archive']);
+    facts.push({ title: bytes < 0 ? 'Kernel' : 'Copy', rows });
   }
 }
 
@@ -229,7 +253,7 @@ export async function inspect(spot) {
   const region = regions[code];
   /** @type {Facts['rows']} */
   const rows = [
-    ['thread', locationName(location)],
+    [locations[location].isStream ? 'stream' : 'thread', locationName(location)],
     ['start', moment(span[0])],
     ['length', duration(span[1] - span[0])],
   ];
@@ -249,6 +273,7 @@ export async function inspect(spot) {
   const inspected = { location, lane: Math.max(0, depthOf(path) - 1), span, facts, source, arrows: [] };
   const communicates = region?.kind === 'mpi' || region?.kind === 'message';
   if (communicates) await addMessages(inspected);
+  if (path >= 0) await addLaunch(inspected);
   if (region?.kind === 'mpi' || region?.kind === 'io') await addFiles(inspected, path);
   const task = outwards(paths, path).find((outer) => regions[paths.regions[outer]].kind === 'task');
   if (task !== undefined) await addTask(inspected, task, task === path ? span : await visitAround(position, task));

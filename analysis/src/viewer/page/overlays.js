@@ -1,4 +1,4 @@
-// Draws what lies over the rows: messages, the critical path, outlying tasks, and what is selected.
+// Draws what lies over the rows: messages, launches on GPUs, the critical path, outlying tasks, and what is selected.
 
 import { isLeaf } from 'viewer/blocks.js';
 import { Columns } from 'viewer/columns.js';
@@ -19,15 +19,16 @@ const PATH_STEP = 14;
 /** @typedef {import('viewer/tracks.js').Collector} Collector */
 
 /**
- * The messages in view by location, for those locations that have few enough.
+ * The ends of the arrows in view by location, for those locations that have few enough.
  * @param {Collector} collector
  * @param {Frame} frame
+ * @param {'messages' | 'launches'} track
  */
-export function collectMessages(collector, { visible, time }) {
+export function collectArrows(collector, { visible, time }, track) {
   /** @type {Map<number, number[][]>} */
   const all = new Map();
   for (const { location } of visible.length <= MAX_ROWS_WITH_ARROWS ? visible : []) {
-    const leaves = collector.leaves(locations[location].tracks.messages, time, 4);
+    const leaves = collector.leaves(locations[location].tracks[track], time, 4);
     if (leaves) all.set(location, recordsIn(leaves, time));
   }
   return all;
@@ -81,22 +82,23 @@ function addArrow(context, frame, from, to) {
 }
 
 /**
- * Returns whether it has drawn all messages.
+ * Returns whether it has drawn all of a track's arrows.
  * @param {CanvasRenderingContext2D} context
  * @param {Frame} frame
- * @param {Map<number, number[][]>} messages
+ * @param {'messages' | 'launches'} track
+ * @param {Map<number, number[][]>} inView
  */
-export function drawMessages(context, frame, messages) {
+export function drawArrows(context, frame, track, inView) {
   const isSeen = (/** @type {number} */ location, /** @type {number} */ time) =>
-    messages.has(location) && time >= frame.time[0] && time <= frame.time[1];
-  const arrows = [...messages].flatMap(([location, ends]) =>
+    inView.has(location) && time >= frame.time[0] && time <= frame.time[1];
+  const arrows = [...inView].flatMap(([location, ends]) =>
     ends
       .filter(([time, , isSend, , , other, delay]) => other >= 0 && (isSend || !isSeen(other, time + delay)))
       .map((end) => ({ location, end })),
   );
   if (
     arrows.length > MAX_ARROWS ||
-    frame.visible.some(({ location }) => locations[location].tracks.messages && !messages.has(location))
+    frame.visible.some(({ location }) => locations[location].tracks[track] && !inView.has(location))
   )
     return false;
   context.beginPath();

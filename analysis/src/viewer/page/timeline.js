@@ -6,10 +6,10 @@ import { frame as currentFrame } from 'viewer/layout.js';
 import { drawAxis, drawNames } from 'viewer/margins.js';
 import { locations } from 'viewer/model.js';
 import {
+  collectArrows,
   collectMarks,
-  collectMessages,
+  drawArrows,
   drawInspected,
-  drawMessages,
   drawOutliers,
   drawPath,
   drawSelection,
@@ -34,8 +34,9 @@ function collect() {
   const rows = collectRows(collector, frame);
   frame.calls = new Map(rows.map(({ row, calls }) => [row.location, calls]));
   const lacksDetail = collector.lacksDetail;
-  const messages = collectMessages(collector, frame);
+  const messages = collectArrows(collector, frame, 'messages');
   const others = {
+    launches: collectArrows(collector, frame, 'launches'),
     marks: collectMarks(collector, frame),
     panels: collectPanels(collector, frame),
     overview: collectOverview(collector, frame),
@@ -44,7 +45,7 @@ function collect() {
 }
 
 /** @param {ReturnType<typeof collect>} scene */
-function draw({ frame, rows, messages, marks, panels, overview, lacksDetail }) {
+function draw({ frame, rows, messages, launches, marks, panels, overview, lacksDetail }) {
   const [context, colours] = [clearCanvas('canvas', frame.top + frame.height), palette(matcher(view.search))];
   drawAxis(context, frame);
   context.save();
@@ -56,9 +57,14 @@ function draw({ frame, rows, messages, marks, panels, overview, lacksDetail }) {
   context.rect(frame.left, frame.top - 4, frame.width, frame.height + 4);
   context.clip();
   drawRows(context, frame, rows, colours, messages);
-  const hasMessages = frame.visible.some(({ location }) => locations[location].tracks.messages);
+  const arrows = (/** @type {'messages' | 'launches'} */ track, /** @type {Map<number, number[][]>} */ inView) =>
+    isOn('messages') &&
+    frame.visible.some(({ location }) => locations[location].tracks[track]) &&
+    !drawArrows(context, frame, track, inView) &&
+    `Zoom in to see the ${track}.`;
   const notes = [
-    isOn('messages') && hasMessages && !drawMessages(context, frame, messages) && 'Zoom in to see the messages.',
+    arrows('messages', messages),
+    arrows('launches', launches),
     marks.path.length > 0 && !drawPath(context, frame, marks.path) && 'The critical path is simplified.',
     marks.outliers?.length
       ? '▲ marks a task that is unusually long for its kind.'

@@ -20,7 +20,7 @@ interface Description {
   strings: Record<number, string>;
   counters: { name: string; unit: string }[];
   processes: { name: string; node: string; isRank: boolean }[];
-  locations: { name: string; process: number; depth: number; tracks: Roots; counters: Roots }[];
+  locations: { name: string; process: number; isStream: boolean; depth: number; tracks: Roots; counters: Roots }[];
   tracks: Roots;
 }
 

@@ -11,7 +11,7 @@ use serde::Serialize;
 #[derive(Default, Serialize)]
 pub struct RootCause {
     pub rank: u32,
-    /// The index of the thread in its process.
+    /// The index of the thread, or of the stream of a GPU, in its process.
     pub thread: u32,
     /// `None` for code that has neither a region nor samples, which is known only by the call that follows it.
     pub function: Option<String>,
@@ -47,12 +47,25 @@ pub struct RootCause {
     /// Most of the waiting is for a lock that the thread holds.
     #[serde(skip)]
     pub is_lock: bool,
+    #[serde(skip)]
+    pub(crate) gpu_part: Option<GpuPart>,
     /// The same for all root causes with the same code.
     #[serde(skip)]
     pub code: Code,
     /// Such as "rank 3, thread 1".
     #[serde(skip)]
     pub location: String,
+}
+
+/// What a root cause has to do with a GPU.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum GpuPart {
+    Kernel,
+    Copy,
+    /// The time from a launch until the stream begins its work.
+    Latency,
+    /// It is the host's code, and most of the waiting is that of a GPU without work.
+    Starves,
 }
 
 /// An activity, or a sampled function in it. Code that has neither a region nor samples is told apart by the call path

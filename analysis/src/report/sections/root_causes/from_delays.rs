@@ -1,7 +1,7 @@
 //! The root causes of the waits in MPI and OpenMP. The delay costs give the amounts, and the samples the functions.
 
 use super::{
-    cause::{Code, RootCause},
+    cause::{Code, GpuPart, RootCause},
     work_times::WorkTimes,
 };
 use crate::{
@@ -36,8 +36,8 @@ fn total<'a>(parts: impl IntoIterator<Item = &'a Part>) -> f64 {
 pub fn find(analysis: &Analysis) -> Vec<RootCause> {
     let Analysis { trace, workers, activities, .. } = analysis;
     // Without ranks and teams, the work is shared by the threads that exchange messages or locks.
-    let others =
-        || trace.all().filter(|&(at, _)| workers.is_empty() && analysis.waits.by_location[at as usize].takes_part);
+    let takes_part = |at: u32| analysis.waits.by_location[at as usize].takes_part && !trace.is_stream(at);
+    let others = || trace.all().filter(|&(at, _)| workers.is_empty() && takes_part(at));
     let threads = workers.iter().map(|worker| worker.width).sum::<usize>() + others().count();
     let selected = analysis.selected_workers().map(|worker| worker.width).sum::<usize>()
         + others().filter(|&(at, _)| trace.is_selected(at)).count();
@@ -52,6 +52,7 @@ pub fn find(analysis: &Analysis) -> Vec<RootCause> {
     for (&code, parts) in &by_code {
         let is_mostly = |kind| 2.0 * total(parts.iter().filter(|part| part.delay.kind == kind)) > total(parts);
         let (is_serial, is_lock) = (is_mostly(Kind::IdleThread), is_mostly(Kind::ThreadLock));
+        let starves_gpu = is_mostly(Kind::IdleGpu);
         let share = if code.node == NONE { ratio(total(parts), by_activity[&code.activity]) } else { 1.0 };
         let sum: f64 = work.by_location.iter().filter_map(|own| own.get(&code)).sum();
         // Threads that the program starts itself share a function too, but nearly every thread has untraced time.
@@ -62,7 +63,15 @@ pub fn find(analysis: &Analysis) -> Vec<RootCause> {
             let path = path_of(trace, activities, location, code.activity);
             let is_in_team = trace.paths.outwards(path).any(|outer| trace.region(outer).role == Role::Parallel);
             let described = describe(analysis, code, path, own);
-            let sharers = if is_serial && !described.is_mpi || is_in_team || workers.is_empty() {
+            let gpu_part = match trace.is_stream(location) {
+                true if path == NONE => Some(GpuPart::Latency),
+                true if trace.role(path) == Role::Copy => Some(GpuPart::Copy),
+                true => Some(GpuPart::Kernel),
+                false => starves_gpu.then_some(GpuPart::Starves),
+            };
+            let sharers = if trace.is_stream(location) {
+                trace.definitions.devices.len()
+            } else if is_serial && !described.is_mpi || is_in_team || workers.is_empty() {
                 threads
             } else {
                 workers.len().max(users)
@@ -73,6 +82,7 @@ pub fn find(analysis: &Analysis) -> Vec<RootCause> {
                 gain_seconds: share * (work.on_critical_path[&code] - ratio(sum, sharers)).max(0.0),
                 is_serial,
                 is_lock,
+                gpu_part,
                 ..described
             });
         }

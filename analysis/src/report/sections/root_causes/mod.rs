@@ -5,7 +5,7 @@ mod from_delays;
 mod from_pools;
 mod work_times;
 
-pub use cause::RootCause;
+pub use cause::{GpuPart, RootCause};
 
 use crate::{
     analysis::Analysis,
