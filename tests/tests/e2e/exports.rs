@@ -4,7 +4,7 @@ use crate::report::write_graph;
 use rtrace_tests::{Mpi, Scene, program, python, python_with_wheels};
 use serde_json::{Value, json};
 
-fn read(scene: &Scene, format: &str) -> Value {
+pub fn read(scene: &Scene, format: &str) -> Value {
     let reader = format!("{} {}", python_with_wheels(), program("read_export.py"));
     scene.run(&format!("rtrace export out --format {format} -o {format} && {reader} {format} {format}")).json()
 }

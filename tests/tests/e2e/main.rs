@@ -20,6 +20,7 @@ mod figures;
 mod files;
 mod following;
 mod functions;
+mod gpus;
 mod hangs;
 mod harm;
 mod harmless;
