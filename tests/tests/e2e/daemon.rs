@@ -156,7 +156,7 @@ fn a_bad_request_is_refused_and_the_daemon_keeps_serving() {
         ("ffffff7f", "a message of 2147483647 bytes is over the limit"),
         ("04000000ffffffff", "the message is malformed"),
         ("0900000001", "the message is cut short"),
-        ("080000000139000000000000", "use the same release"),
+        ("09000000013900000000000000", "use the same release"),
     ] {
         scene.run(&as_user(1, &format!("/usr/bin/python3 -c '{send}' {request}"))).says(why);
         await_no_helper(&scene, &daemon);

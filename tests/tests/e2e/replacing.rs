@@ -161,7 +161,9 @@ fn each_new_file_is_synced_before_an_old_one_or_the_spool_is_removed() {
     ];
     for (command, files) in cases {
         scene.run(&format!("strace -f -y -o calls -e 'trace=fsync,/^rename,/^unlink' rtrace {command}")).exits(0);
-        let calls = scene.read("calls");
+        // A table gets its name inside the folder of the new files.
+        let is_preparation = |call: &str| call.contains(" rename") && call.matches("/new/").count() == 2;
+        let calls = scene.read("calls").lines().filter(|call| !is_preparation(call)).collect::<Vec<_>>().join("\n");
         let first_change = [" rename", " unlink"].iter().filter_map(|call| calls.find(call)).min().expect(command);
         assert!(files.iter().all(|file| calls[..first_change].contains(&format!("/{file}>"))), "{calls}");
         let after = &calls[calls.rfind(" rename").unwrap()..];
