@@ -91,6 +91,12 @@ impl Trampolines {
         records
     }
 
+    /// Where the code of the next trampoline starts.
+    #[allow(dead_code, reason = "not every processor needs it")]
+    pub fn next_entry(&self, hooks: &[Hook]) -> u64 {
+        self.end().wrapping_add((hooks.len() * size_of::<Record>() + size_of::<Header>()) as u64)
+    }
+
     /// Ends a trampoline.
     pub fn align(&mut self) {
         self.bytes.resize(self.bytes.len().next_multiple_of(ALIGNMENT), 0);

@@ -25,9 +25,9 @@ use tracing::{Level, debug, enabled, info};
 
 const NO_ACCESS: &str = "rtrace may not write to its memory; see kernel.yama.ptrace_scope";
 /// More than a hook, its trampoline and their rows take on average.
-const BYTES_PER_PROBE: u64 = 192;
-/// The room that is kept for probes whose addresses turn up at run time.
-const SPARE_BYTES: u64 = 32 << 10;
+const BYTES_PER_PROBE: u64 = 256;
+/// The room that is kept for probes whose addresses turn up at run time, and for a gap between trampolines.
+const SPARE_BYTES: u64 = 96 << 10;
 /// A breakpoint that is still there this long after its link was closed belongs to another tracer.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(2);
 

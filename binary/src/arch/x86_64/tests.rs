@@ -1,7 +1,7 @@
 //! The analyses in `code`, on this processor's instructions.
 
 use crate::{
-    code::{Held, entry_place, system_calls},
+    code::{Held, Hook, PatchedFunction, Targets, entry_place, system_calls},
     elf::{Image, sample::Sample},
 };
 
@@ -50,4 +50,19 @@ fn the_hook_of_a_loop_is_inside_it() {
         calls("mov $3, %edx; 1: mov %edx, %eax; syscall; jmp 1b"),
         [(5, 9, Held::Register(2), Held::Register(7))]
     );
+}
+
+#[test]
+fn a_jump_has_no_breakpoint_where_an_instruction_began() {
+    Sample::with_function("push %rax; push %rcx; pop %rcx; pop %rax; ret", |image, start| {
+        let (targets, read) = (Targets::of(image), |at, bytes| Some(image.bytes_from(at)?.get(..bytes)?.to_vec()));
+        let mut function = PatchedFunction::read(image, &targets, start, read, |_, _| None).unwrap();
+        function.add_hooks(&[Hook { address: start, data: [0; 3], may_return: false }], &[]);
+        // These distances have that byte in their second place, and in their third.
+        for area in (0xcb00..0xcd00).chain(0xcb_ff00..0xcc_0100).step_by(16).map(|far| (start + far) & !15) {
+            let patch = function.encode(area, area).unwrap();
+            let [(_, jump)] = &patch.writes[..] else { panic!("{:?}", patch.writes) };
+            assert!(!jump.contains(&0xcc) && patch.trampolines.len() < 70_000, "{jump:x?}");
+        }
+    });
 }

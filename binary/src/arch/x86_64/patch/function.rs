@@ -5,7 +5,7 @@ use super::{
     search::Layout,
     targets::Targets,
     trampoline::{distance, read_window},
-    window::{CALL, JUMP, JUMP_BYTES, PREFIX, SHORT_JUMP, SHORT_JUMP_BYTES, Window, overlap},
+    window::{BREAKPOINT, CALL, JUMP, JUMP_BYTES, PREFIX, SHORT_JUMP, SHORT_JUMP_BYTES, Window, overlap},
 };
 use crate::{
     arch::hooks::{Hook, Patch, Trampolines},
@@ -153,13 +153,15 @@ impl<'a, 'i> PatchedFunction<'a, 'i> {
                 patch.writes.push((start, original.into()));
                 continue;
             }
+            let jump = window.relay.unwrap_or(start);
+            let jump_end = if window.ends_in_call { window.code.end } else { jump + JUMP_BYTES };
+            self.avoid_breakpoints(&mut trampolines, window, jump_end)?;
             let copies = trampolines.add(self.image, window, code)?;
             patch.writes.push(if window.ends_in_call {
                 let prefixes = vec![PREFIX; (window.code.end - start - JUMP_BYTES) as usize];
-                (start, [&prefixes[..], &[CALL], &distance(window.code.end, copies[0])?[..]].concat())
+                (start, [&prefixes[..], &[CALL], &distance(jump_end, copies[0])?[..]].concat())
             } else {
-                let jump = window.relay.unwrap_or(start);
-                (jump, [&[JUMP], &distance(jump + JUMP_BYTES, copies[0])?[..]].concat())
+                (jump, [&[JUMP], &distance(jump_end, copies[0])?[..]].concat())
             });
             if !window.is_in_place {
                 let short = |relay: u64| vec![SHORT_JUMP, relay.wrapping_sub(start + SHORT_JUMP_BYTES) as u8];
@@ -168,5 +170,20 @@ impl<'a, 'i> PatchedFunction<'a, 'i> {
             }
         }
         Some(Patch { trampolines: trampolines.bytes, rows: trampolines.rows, ..patch })
+    }
+
+    /// Moves the window's trampoline on, by 64 KiB at most, until the jump to it has no `BREAKPOINT` at an instruction.
+    fn avoid_breakpoints(&self, trampolines: &mut Trampolines, window: &Window, jump_end: u64) -> Option<()> {
+        loop {
+            let operand = distance(jump_end, trampolines.next_entry(&window.hooks))?;
+            match [0, 1, 2, 3]
+                .map(|nth| operand[nth] == BREAKPOINT && self.layout.index(jump_end - 4 + nth as u64).is_some())
+            {
+                [false, false, false, false] => return Some(()),
+                [.., true] => return None,
+                _ => trampolines.bytes.push(0),
+            }
+            trampolines.align();
+        }
     }
 }

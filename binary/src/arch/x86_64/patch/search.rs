@@ -6,7 +6,7 @@ use super::{
         stack::stack_change,
     },
     targets::{Targets, address_in},
-    window::{JUMP_BYTES, MAX_CALL_BYTES, SHORT_JUMP_BYTES, Window, overlap},
+    window::{BREAKPOINT, JUMP_BYTES, MAX_CALL_BYTES, SHORT_JUMP_BYTES, Window, overlap},
 };
 use iced_x86::{FlowControl, Instruction, MemorySize, Mnemonic, OpKind, Register};
 use std::ops::Range;
@@ -196,7 +196,9 @@ impl<'a> Layout<'a> {
     pub fn add_short_window(&mut self, nth: usize) -> Option<usize> {
         let span = can_be_copied(&self.code[nth]).then(|| self.best_span(nth, SHORT_JUMP_BYTES))??;
         let after = span.start + SHORT_JUMP_BYTES;
-        let reach = after.saturating_sub(SHORT_REACH)..after + SHORT_REACH;
+        // If the jump's operand lies at an instruction, it must not be a breakpoint.
+        let back = if self.index(span.start + 1).is_some() { (!BREAKPOINT).into() } else { SHORT_REACH };
+        let reach = after.saturating_sub(back)..after + SHORT_REACH;
         self.reserved.push(span.clone());
         let relay = self
             .unused_bytes(&reach)
