@@ -16,9 +16,9 @@ fn the_report_has_the_gpu_its_kernels_and_its_copies() {
     let words = report.split_whitespace().collect::<Vec<_>>().join(" ");
     let wanted = [
         "1. load_batch on app leaves the GPU without work",
-        "34% 66% 78 ms 24 ms 24 ms",
-        "78 ms 3 26 ms 26 ms train",
-        "24 ms 3 240.0 MB 10.0 GB/s to app, CUDA[0]",
+        "34% 66% 78.0 ms 24.0 ms 24.0 ms",
+        "78.0 ms 3 26.0 ms 26.0 ms train",
+        "24.0 ms 3 240.0 MB 10.0 GB/s to app, CUDA[0]",
     ];
     assert!(wanted.iter().all(|part| words.contains(part)), "{report}");
 }
