@@ -13,6 +13,8 @@ pub struct Arch {
     /// The compiler options that use the newest instructions, also for protection.
     pub hardening: fn() -> &'static str,
     pub has_intel_mpi: bool,
+    /// Whether Debian's Open MPI keeps a copy of the receiver's rank while it is blocked in a send.
+    pub open_mpi_keeps_receiver: bool,
     /// Whether any instruction has room for a jump to a trampoline.
     pub has_room_everywhere: bool,
 }
@@ -27,6 +29,7 @@ pub const ARCH: Arch = Arch {
     no_protection: "-fcf-protection=none",
     hardening: || "-march=native",
     has_intel_mpi: true,
+    open_mpi_keeps_receiver: true,
     has_room_everywhere: false,
 };
 
@@ -44,6 +47,7 @@ pub const ARCH: Arch = Arch {
         false => "-march=native",
     },
     has_intel_mpi: false,
+    open_mpi_keeps_receiver: false,
     has_room_everywhere: true,
 };
 

@@ -24,6 +24,7 @@ const PACKAGES: &[&str] = &[
     "libopenmpi-dev",
     "libotf2-trace-dev",
     "mawk",
+    "mount",
     "mpich",
     "openmpi-bin",
     "otf2-tools",

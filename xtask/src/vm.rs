@@ -10,7 +10,8 @@ pub struct Options {
     /// The guest's processor [default: this machine's]
     #[arg(long)]
     arch: Option<Arch>,
-    /// Take the kernel from this Debian release, such as bullseye for 5.10 [default: this machine's]
+    /// Take the kernel from this Debian release, such as bullseye for 5.10 [default: this machine's, or trixie for
+    /// another processor]
     #[arg(long)]
     suite: Option<String>,
     /// The package [default: the usual one, which is 6.1 in Debian 12]
@@ -20,6 +21,8 @@ pub struct Options {
     names: Vec<String>,
 }
 
+/// The tests for another processor need `uprobe_multi` links, which this release's Linux 6.12 has.
+const CROSS_KERNEL_SUITE: &str = "trixie";
 const OLD_KERNEL_TESTS: &[&str] = &["old_kernels::", "within_a_quota"];
 const PROCESSOR_TESTS: &[&str] = &["mpi::", "functions::", "harm::", "samples::", "attach::"];
 const NATIVE_PACKAGES: &[&str] = &["busybox-static", "e2fsprogs", "libmpich-dev", "mpich", "procps", "quota"];
@@ -57,7 +60,7 @@ exec switch_root /root /bin/sh -c 'uname -r; sh /tests; /busybox poweroff -f'
 fn fetch_kernel(project: &Project, folder: &Path, chosen: &Options) -> Result<PathBuf> {
     let (shell, arch, scratch) = (&project.shell, project.arch, tempfile::tempdir_in(folder)?);
     let _there = shell.push_dir(scratch.path());
-    let suite = chosen.suite.as_deref().or((arch != Arch::HOST).then_some(packages::CROSS_SUITE));
+    let suite = chosen.suite.as_deref().or((arch != Arch::HOST).then_some(CROSS_KERNEL_SUITE));
     let options = &suite.map_or(Ok(vec![]), |suite| packages::use_suite(shell, scratch.path(), suite, arch))?;
     let usual = format!("linux-image-{}", arch.debian());
     let usual = cmd!(shell, "apt-cache {options...} depends {usual}").ignore_status().read()?;

@@ -21,11 +21,12 @@ use std::{
 /// Every file that includes `rtrace.h` has this section.
 const HEADER_SECTION: &str = ".rtrace";
 /// Start-up code that the compiler adds to every program.
-const GLUE: [&str; 8] = [
+const GLUE: [&str; 9] = [
     "_start",
     "_init",
     "_fini",
     "frame_dummy",
+    "call_weak_fn",
     "register_tm_clones",
     "deregister_tm_clones",
     "__do_global_dtors_aux",

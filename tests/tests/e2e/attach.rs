@@ -171,11 +171,12 @@ fn a_call_in_progress_ends_when_it_returns_and_the_recording_ends_with_the_job()
     let scene = Scene::default();
     for mpi in Mpi::all() {
         let mut job = scene.build(mpi, "deadlock.c", "").start_job(&format!("{} ./app send", mpi.launcher(2)));
-        scene
-            .attach(&job, "--duration 0")
-            .exits(0)
-            .says(if mpi.keeps_arguments() { "Rank 0  MPI_Ssend to 1 tag 22" } else { "Rank 0  MPI_Ssend " })
-            .says("Rank 1  not stuck in MPI");
+        let blocked = match mpi {
+            _ if !mpi.keeps_arguments() => "Rank 0  MPI_Ssend ",
+            Mpi::OpenMpi4 if !ARCH.open_mpi_keeps_receiver => "Rank 0  MPI_Ssend tag 22",
+            _ => "Rank 0  MPI_Ssend to 1 tag 22",
+        };
+        scene.attach(&job, "--duration 0").exits(0).says(blocked).says("Rank 1  not stuck in MPI");
         let mut attached = scene.start(&format!("rtrace attach -o out --force -p {}", job.pid()));
         attached.await_message("attached");
         scene.run("touch stop");
