@@ -31,6 +31,7 @@ const PACKAGES: &[&str] = &[
     "procps",
     "python3-mpi4py",
     "python3-otf2",
+    "python3-six",
     "r-base-core",
     "rustc-web",
     "strace",
