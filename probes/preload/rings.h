@@ -43,7 +43,8 @@ static inline void wake_drain(void) {
         system_call(SYS_futex, &control_block->wake_futex, FUTEX_WAKE, 1);
 }
 
-/// Wakes the recorder's drain, and waits until a batch fits. Returns 0 if the recorder has stopped, died or stalled.
+/// Wakes the recorder's drain, and waits until a batch fits. Returns 0 if none will, since the recorder has stopped, died
+/// or stalled.
 COLD int find_room(struct thread *thread) {
     for (__u64 head = thread->tally.written_bytes, waited = 0;;) {
         // The recorder has finished reading everything below the tail before the thread overwrites it.
@@ -52,7 +53,8 @@ COLD int find_room(struct thread *thread) {
               next = head + thread->thread_buffer.ring_bytes / 4;
         if (load_relaxed((__u32 *)control_block->recorder_lock) & FUTEX_OWNER_DIED)
             store_relaxed(&control_block->stopped, 1);
-        if (load_relaxed(&control_block->stopped)) return 0;
+        // An event that was under way at the stop is not lost if it fits.
+        if (load_relaxed(&control_block->stopped)) return head <= limit;
         if (head != tail) wake_drain();
         thread->checked_until = next < limit ? next : limit;
         if (head <= limit) return 1;
