@@ -1,10 +1,6 @@
 //! The kernels and copies on a GPU's stream, and the host's calls of the GPU's runtime.
 
-use super::{
-    in_progress::{Link, Part, Slot},
-    reader::Reader,
-    sink::Sink,
-};
+use super::{in_progress::Slot, reader::Reader, sink::Sink};
 use crate::trace::{Direction, GpuCall, GpuRole, GpuWork, NONE, Role, What};
 use rtrace_otf2::{
     RegionRef,
@@ -52,12 +48,6 @@ impl Reader<'_> {
             return NONE;
         }
         self.post_in_open_call(What::GpuCall(GpuCall { role, site: None }))
-    }
-
-    fn post_in_open_call(&mut self, what: What) -> Slot {
-        let slot = self.post(what);
-        self.links.push(Link::Part(slot, Part::Both));
-        slot
     }
 
     #[cold]

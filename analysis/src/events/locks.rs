@@ -2,7 +2,6 @@
 
 use super::{
     attributes::Attribute,
-    in_progress::{Link, Part},
     reader::Reader,
     sink::{Note, Sink},
 };
@@ -23,8 +22,7 @@ impl Reader<'_> {
         let visit = Visit { start: frame.start, end: self.now, path: frame.path };
         sink.note(self.now, Note::LockWait(LockWait { visit, address, holder, is_sampled: false }));
         if holder != NONE {
-            let slot = self.post(What::LockWait(holder));
-            self.links.push(Link::Part(slot, Part::Both));
+            self.post_in_open_call(What::LockWait(holder));
         }
     }
 

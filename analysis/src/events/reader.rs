@@ -177,6 +177,13 @@ impl<'a> Reader<'a> {
         self.in_progress.add(self.location, what, self.events)
     }
 
+    /// Begins an operation that the innermost open region both posts and completes.
+    pub(super) fn post_in_open_call(&mut self, what: What) -> Slot {
+        let slot = self.post(what);
+        self.links.push(Link::Part(slot, Part::Both));
+        slot
+    }
+
     #[inline(never)]
     pub(super) fn fill(&mut self, sink: &mut impl Sink, slot: Slot, part: Part, call: &Call) {
         let Some(Entry { mut operation, first_event, owns_posting, .. }) = self.in_progress.fill(slot, part, call)

@@ -78,7 +78,9 @@ impl<'a> Gpus<'a> {
     /// From `time` on, a thread of the process is in the call path `path`.
     pub fn step(&mut self, location: u32, time: i64, path: u32) {
         let is_in_mpi = self.trace.mpi_call(path).is_some();
-        if if is_in_mpi { self.threads_in_mpi.insert(location) } else { self.threads_in_mpi.remove(&location) } {
+        let has_changed =
+            if is_in_mpi { self.threads_in_mpi.insert(location) } else { self.threads_in_mpi.remove(&location) };
+        if has_changed {
             self.occupancy.enter_or_leave_mpi(time, is_in_mpi);
         }
     }
