@@ -29,8 +29,10 @@ __noinline int is_nested(struct thread *thread, __u64 sp, __u32 call, __u64 fram
     if (!thread || sp > thread->call.sp) return 0;
     __u64 found = stored_return_address(&thread->call, sp, frame, link, thread->has_frame_records);
     struct task_struct *task = bpf_get_current_task_btf();
-    // A return probe has replaced the return address with that of the kernel's trampoline.
-    if (found && found - BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr) < PAGE_BYTES) return 1;
+    // A return probe has replaced the return address with that of the kernel's trampoline. That can lie above
+    // USER_ADDRESS_END, so its high bits are dropped like those of `found`.
+    __u64 trampoline = without_signature(BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr));
+    if (found && found - trampoline < PAGE_BYTES) return 1;
     // At the same depth, a different function is a tail call, while the same function is a new call from the same
     // caller.
     return found == thread->call.return_address && (sp < thread->call.sp || call != thread->call.id);

@@ -143,6 +143,11 @@ static __always_inline __u64 place_of(__u64 sp) {
     return sp - task->sas_ss_sp < task->sas_ss_size ? sp | PLACE_SIGNAL_STACK : sp;
 }
 
+static __always_inline __u64 probe_ns(void) {
+    struct settings *config = array_entry(&settings, 0);
+    return config ? config->probe_ns : 0;
+}
+
 /// In BPF every read is checked, and none can harm the job.
 #define set_checked_reads(checks_reads)
 #define WITH_CHECKED_READS

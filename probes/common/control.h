@@ -41,7 +41,8 @@ struct settings {
     __u32 moves_probes;
     /// The `followed` bits.
     __u32 followed;
-    __u32 reserved;
+    /// What a uprobe costs on this machine, with a single step, in nanoseconds.
+    __u32 probe_ns;
 };
 
 /// Global state of the BPF programs, and a counter for each way in which a probe can fail.

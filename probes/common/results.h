@@ -7,6 +7,7 @@
 #include "requests.h"
 
 /// Unsuccessful polls are folded into one record while their gaps are below POLL_GAP_NS, for POLL_SPAN_NS at most.
+/// The time that the two probes around a gap take is not the program's, and does not count.
 #define POLL_GAP_NS 10000
 #define POLL_SPAN_NS 1000000000
 
@@ -46,8 +47,8 @@ static __always_inline int is_unsuccessful_poll(const struct thread *thread, con
 static __always_inline void fold_poll(struct thread *thread, const struct plan *plan) {
     struct polls *polls = &thread->tally.polls;
     __u64 entered = thread->call.entered;
-    if (polls->count && (entered - polls->last > POLL_GAP_NS || thread->now - polls->first > POLL_SPAN_NS))
-        write_polls(thread);
+    int has_paused = entered - polls->last > POLL_GAP_NS + 2 * probe_ns();
+    if (polls->count && (has_paused || thread->now - polls->first > POLL_SPAN_NS)) write_polls(thread);
     if (!polls->count) *polls = (struct polls){.first = entered};
     polls->last = thread->now;
     polls->busy += thread->now - entered;

@@ -23,6 +23,8 @@
 #define hide_value(value)
 #define LOOP_BODY(step)
 #define repeat(rounds, step, context) for (__u32 round = 0, all = rounds; round < all && !step(round, context); round++)
+/// A wrapper's cost is too small to matter.
+#define probe_ns() 0
 /// Sizes of derived datatypes can be cached, because the library intercepts every call that may change them.
 #define CACHES_DERIVED_TYPES 1
 

@@ -44,3 +44,5 @@ pub fn is_callee_saved(number: usize) -> bool {
 
 /// How many bytes a call pushes onto the stack.
 pub const RETURN_ADDRESS_BYTES: u32 = 0;
+
+pub const BREAKPOINT: u32 = 0xd420_00a0;

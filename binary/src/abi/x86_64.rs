@@ -45,3 +45,9 @@ pub fn is_callee_saved(number: usize) -> bool {
 
 /// How many bytes a call pushes onto the stack.
 pub const RETURN_ADDRESS_BYTES: u32 = 8;
+
+/// The instruction that the kernel writes for a uprobe.
+///
+/// When any tracer removes a uprobe from a file, the kernel looks for this byte at that instruction in every process that
+/// has had uprobes, and puts the file's byte in its place. So no jump may have it where an instruction began.
+pub const BREAKPOINT: u8 = 0xcc;

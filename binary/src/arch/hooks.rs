@@ -91,16 +91,15 @@ impl Trampolines {
         records
     }
 
-    /// Where the code of the next trampoline starts.
-    #[allow(dead_code, reason = "not every processor needs it")]
-    pub fn next_entry(&self, hooks: &[Hook]) -> u64 {
-        self.end().wrapping_add((hooks.len() * size_of::<Record>() + size_of::<Header>()) as u64)
-    }
-
     /// Ends a trampoline.
     pub fn align(&mut self) {
         self.bytes.resize(self.bytes.len().next_multiple_of(ALIGNMENT), 0);
     }
+}
+
+/// Where the code starts in a trampoline with this many hooks.
+pub(super) fn code_offset(hooks: usize) -> u64 {
+    (hooks * size_of::<Record>() + size_of::<Header>()) as u64
 }
 
 /// The window and the hooks of the trampoline whose code starts at `address`.
@@ -108,10 +107,9 @@ pub(super) fn read_hooks(
     address: u64,
     read: &impl Fn(u64, usize) -> Option<Vec<u8>>,
 ) -> Option<(Range<u64>, Vec<Hook>)> {
-    let header_at = address.wrapping_sub(size_of::<Header>() as u64);
-    let header = Header::read_from_bytes(&read(header_at, size_of::<Header>())?).ok()?;
-    let length = usize::from(u8::try_from(header.hooks).ok()?) * size_of::<Record>();
-    let records = read(header_at.wrapping_sub(length as u64), length)?;
+    let header = Header::read_from_bytes(&read(address.wrapping_sub(code_offset(0)), size_of::<Header>())?).ok()?;
+    let count = usize::from(u8::try_from(header.hooks).ok()?);
+    let records = read(address.wrapping_sub(code_offset(count)), count * size_of::<Record>())?;
     let records = records.chunks(size_of::<Record>()).filter_map(|bytes| Record::read_from_bytes(bytes).ok());
     let hook = |Record { offset, may_return, data, .. }| Hook {
         address: header.start.wrapping_add(offset.into()),

@@ -14,7 +14,7 @@ mod sites;
 mod system_calls;
 mod unwinding;
 
-pub use crate::abi::{ADDRESS_MASK, SIGNAL_RETURN};
+pub use crate::abi::{ADDRESS_MASK, BREAKPOINT, SIGNAL_RETURN};
 pub use crate::arch::{
     Held, Hook, HookData, Patch, PatchedFunction, Row, Targets, ValueLocation, addresses_taken, after_mark,
     bit_returned_by, code_start, is_marked, is_nop_at, jump_target, least_frame_bytes, register_number,

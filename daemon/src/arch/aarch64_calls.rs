@@ -1,7 +1,10 @@
 //! Makes a stopped thread call a function, as if that were a signal's handler. The function returns to `rt_sigreturn`,
 //! which restores all registers, so the thread needs nothing more of its tracer.
 
-use super::aarch64::{INSTRUCTION_BYTES, PC, SP, ThreadState, is_system_call_at, transfer};
+use super::{
+    INVALID_STACK_FLAGS,
+    aarch64::{INSTRUCTION_BYTES, PC, SP, ThreadState, is_system_call_at, transfer},
+};
 use libc::PTRACE_GETREGSET;
 use nix::{errno::Errno, unistd::Pid};
 use zerocopy::IntoBytes;
@@ -11,8 +14,6 @@ const LINK: usize = 30;
 const BRANCH_TYPE: u64 = 3 << 10;
 const NT_ARM_TLS: i32 = 0x401;
 const NT_ARM_SVE: i32 = 0x405;
-/// The kernel ignores a signal stack whose flags are invalid, and so keeps the thread's own.
-const INVALID_STACK_FLAGS: u64 = 0x7777;
 
 /// The room in a frame for the records with further registers, and the marks and sizes of two such records.
 const RECORDS_BYTES: usize = 4096;

@@ -15,3 +15,6 @@ mod x86_64_calls;
 pub use aarch64::*;
 #[cfg(target_arch = "x86_64")]
 pub use x86_64::*;
+
+/// The kernel ignores a signal stack whose flags are invalid, and so keeps the thread's own.
+const INVALID_STACK_FLAGS: u64 = 0x7777;

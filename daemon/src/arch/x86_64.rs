@@ -50,9 +50,6 @@ impl ThreadState {
         (self.0.rax.cast_signed() == -i64::from(libc::EINTR)).then_some(self.0.orig_rax.cast_signed())
     }
 
-    /// The registers of a stopped thread have all that a restart needs.
-    pub fn before_interruption(_: Pid) {}
-
     /// Makes the kernel restart the interrupted call, unless a signal handler runs first.
     pub fn restart_call(mut self, tid: Pid) -> nix::Result<()> {
         const ERESTARTNOHAND: i64 = 514;

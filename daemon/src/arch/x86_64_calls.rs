@@ -3,7 +3,7 @@
 
 #![allow(unsafe_code)]
 
-use super::ThreadState;
+use super::{INVALID_STACK_FLAGS, ThreadState};
 use libc::user_regs_struct;
 use nix::{errno::Errno, sys::ptrace, unistd::Pid};
 use std::arch::x86_64::__cpuid_count;
@@ -16,8 +16,6 @@ const NT_X86_XSTATE: usize = 0x202;
 const FRAME_WORDS: usize = 56;
 /// `UC_FP_XSTATE`, `UC_SIGCONTEXT_SS` and `UC_STRICT_RESTORE_SS`.
 const CONTEXT_FLAGS: u64 = 7;
-/// The kernel ignores a signal stack whose flags are invalid, and so keeps the thread's own.
-const INVALID_STACK_FLAGS: u64 = 0x7777;
 
 /// The layout of the area that `XSAVE` fills, and the marks that the kernel wants in and after it.
 const MAX_STATE_BYTES: usize = 1 << 16;

@@ -54,10 +54,13 @@ pub fn open(requests: &MessageSocket, caller: &Caller) -> Result<Option<(Probes,
         settings.followed = opening.followed;
     })?;
 
+    let cost = cost::measure(&probes.programs.enter).map_err(|error| format!("{error:#}"));
+    probes.control.configure(|settings| settings.probe_ns = cost.as_ref().map_or(0, |it| it.trap + it.step) as u32)?;
+
     let opened = Opened {
         metrics: metrics.slots,
         missing_metrics: metrics.missing.into_iter().map(Into::into).collect(),
-        cost: cost::measure(&probes.programs.enter).map_err(|error| format!("{error:#}")),
+        cost,
         filters_by_process: requirements::filters_by_process(),
         has_single_probes: has_single_probes(),
         is_plain: probes.is_plain,

@@ -75,7 +75,6 @@ pub fn restart_unless_signalled(tid: Pid, signal: c_int) {
 pub fn report_exit_to_parent(child: Pid, tasks: &Tasks) {
     let parent = stat(child).map(|child| Pid::from_raw(child.ppid));
     let threads: Vec<Pid> = parent.into_iter().flat_map(|parent| tasks.threads(parent)).collect();
-    threads.iter().copied().for_each(ThreadState::before_interruption);
     if threads.len() < 2 || !parent.is_some_and(|parent| is_ignored(parent, SIGCHLD)) {
         return reap(child);
     }

@@ -167,6 +167,5 @@ pub fn blocked_signals(tid: Pid, new: Option<u64>) -> nix::Result<u64> {
 }
 
 pub fn interrupt(tid: Pid) {
-    crate::arch::ThreadState::before_interruption(tid);
     request(libc::PTRACE_INTERRUPT, tid, 0);
 }

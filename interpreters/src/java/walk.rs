@@ -130,10 +130,15 @@ impl Walk<'_, '_> {
     }
 
     fn interpreted_at(&mut self, frame: u64) -> Option<Registers> {
-        let stack = self.slot(frame, CALLER_STACK_POINTER).filter(|&stack| stack > frame)?;
         let instruction = self.slot(frame, RETURN_ADDRESS).filter(|address| self.code.contains(address))?;
         let (method, pointer, own) =
             (self.slot(frame, METHOD)?, self.slot(frame, BYTECODE_POINTER)?, self.slot(frame, 0));
+        let stack = if self.interpreter.contains(&instruction) {
+            // A frame may lie in the unused end of an interpreted caller's, and so above that caller's stack pointer.
+            own.filter(|&own| own > frame).and(frame.checked_add(8 * LINK_WORDS))?
+        } else {
+            self.slot(frame, CALLER_STACK_POINTER).filter(|&stack| stack > frame)?
+        };
         let method = self.methods.get(self.layout, &mut self.reader, method)?;
         self.stack.frames.push(method.frame(pointer.checked_sub(method.bytecodes)));
         Some(Registers { instruction, stack, frame: own, link: None, is_return_address: true })

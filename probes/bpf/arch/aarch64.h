@@ -74,7 +74,7 @@ static __always_inline int passes_go_stack_check(const struct registers *registe
 static __always_inline __u64 stored_return_address(const struct open_call *call, __u64 slot, __u64 frame,
                                                    __u64 link, int has_frame_records) {
     enum { MAX_FRAMES = 64 };
-    if (slot == call->sp) return link;
+    if (slot == call->sp) return without_signature(link);
     __u64 record[2] = {frame};
     for (int nth = 0; nth < MAX_FRAMES && has_frame_records && record[0] > slot; nth++) {
         if (record[0] > call->sp) return without_signature(record[1]);

@@ -21,7 +21,6 @@ pub const POLLING_CALLS: [(c_long, Option<usize>); 4] = [
     (libc::SYS_epoll_pwait, None),
     (libc::SYS_epoll_pwait2, None),
 ];
-pub const BREAKPOINT: u32 = 0xd420_00a0;
 /// GCC puts the frame record below the function's variables, and clang above.
 pub const IS_FRAME_RECORD_AT_TOP: bool = false;
 pub const USDT_MINUS_ONE: &str = "-1";

@@ -51,9 +51,6 @@ pub fn base_for(slot: u64, to_top: i64) -> Option<u64> {
 /// Restores what a trampoline has saved in the `depth` bytes below the stack pointer.
 pub fn restore_after_hook(_: &mut KnownRegisters, _depth: u64, _read: impl FnOnce(u64) -> Option<u64>) {}
 
-/// What the kernel puts at the start of a probed instruction.
-pub const BREAKPOINT: u8 = 0xcc;
-
 pub fn has_shadow_stacks(pid: Pid) -> bool {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     status.lines().any(|line| line.starts_with("x86_Thread_features:") && line.contains("shstk"))

@@ -9,12 +9,13 @@ use super::{
     undo::UndoLog,
 };
 use crate::{
-    arch::{BREAKPOINT, has_shadow_stacks},
+    arch::has_shadow_stacks,
     helper::Helper,
     process::{Mapping, Memory, children_of},
 };
 use anyhow::{Context, Error, Result, ensure};
 use nix::unistd::Pid;
+use rtrace_binary::code::BREAKPOINT;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     ops::Range,

@@ -8,6 +8,7 @@ use crate::{
 };
 use nix::unistd::Pid;
 use parking_lot::Mutex;
+use rtrace_binary::code::ADDRESS_MASK;
 use rtrace_interpreters::Jvm;
 use std::{
     cell::{LazyCell, OnceCell},
@@ -97,7 +98,10 @@ impl AddressSpace {
 
     fn index_of(&self, address: u64) -> Option<usize> {
         let last = self.mappings.partition_point(|(mapping, _)| mapping.range.start <= address).checked_sub(1)?;
-        self.mappings[last].0.range.contains(&address).then_some(last)
+        // The probe page is the highest there is. A return address into it may have lost its high bits with its signature.
+        let highest = self.mappings.len() - 1;
+        let is_highest = self.mappings[highest].0.range.start & ADDRESS_MASK == address;
+        self.mappings[last].0.range.contains(&address).then_some(last).or(is_highest.then_some(highest))
     }
 
     /// `None` if the address is not executable.

@@ -33,7 +33,7 @@ fn a_signal_arrives_once_whether_it_is_for_rtrace_or_for_the_group() {
 fn an_ignored_signal_interrupts_nothing() {
     let scene = Scene::default();
     scene.run(&format!("gcc {} -o waits", program("waits.c"))).exits(0);
-    assert_eq!(scene.trace("./waits").is_clean().stdout, "0\n");
+    assert_eq!(scene.trace("./waits").is_clean().stdout, "timeout\ntimeout\n");
 }
 
 #[test]

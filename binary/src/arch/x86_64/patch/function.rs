@@ -5,10 +5,11 @@ use super::{
     search::Layout,
     targets::Targets,
     trampoline::{distance, read_window},
-    window::{BREAKPOINT, CALL, JUMP, JUMP_BYTES, PREFIX, SHORT_JUMP, SHORT_JUMP_BYTES, Window, overlap},
+    window::{CALL, JUMP, JUMP_BYTES, PREFIX, SHORT_JUMP, SHORT_JUMP_BYTES, Window, overlap},
 };
 use crate::{
-    arch::hooks::{Hook, Patch, Trampolines},
+    abi::BREAKPOINT,
+    arch::hooks::{Hook, Patch, Trampolines, code_offset},
     elf::Image,
 };
 use std::ops::Range;
@@ -175,7 +176,7 @@ impl<'a, 'i> PatchedFunction<'a, 'i> {
     /// Moves the window's trampoline on, by 64 KiB at most, until the jump to it has no `BREAKPOINT` at an instruction.
     fn avoid_breakpoints(&self, trampolines: &mut Trampolines, window: &Window, jump_end: u64) -> Option<()> {
         loop {
-            let operand = distance(jump_end, trampolines.next_entry(&window.hooks))?;
+            let operand = distance(jump_end, trampolines.end().wrapping_add(code_offset(window.hooks.len())))?;
             match [0, 1, 2, 3]
                 .map(|nth| operand[nth] == BREAKPOINT && self.layout.index(jump_end - 4 + nth as u64).is_some())
             {

@@ -6,8 +6,9 @@ use super::{
         stack::stack_change,
     },
     targets::{Targets, address_in},
-    window::{BREAKPOINT, JUMP_BYTES, MAX_CALL_BYTES, SHORT_JUMP_BYTES, Window, overlap},
+    window::{JUMP_BYTES, MAX_CALL_BYTES, SHORT_JUMP_BYTES, Window, overlap},
 };
+use crate::abi::BREAKPOINT;
 use iced_x86::{FlowControl, Instruction, MemorySize, Mnemonic, OpKind, Register};
 use std::ops::Range;
 

@@ -11,9 +11,6 @@ pub(super) const SHORT_JUMP: u8 = 0xeb;
 pub(super) const CALL: u8 = 0xe8;
 /// A prefix without effect, which makes a call as long as its window.
 pub(super) const PREFIX: u8 = 0x2e;
-/// When any tracer removes a uprobe from a file, the kernel looks for this byte at that instruction in every process that
-/// has had uprobes, and puts the file's byte in its place. So no jump may have it where an instruction began.
-pub(super) const BREAKPOINT: u8 = 0xcc;
 pub(super) const MAX_CALL_BYTES: u64 = 15;
 
 #[derive(Clone, Debug)]
