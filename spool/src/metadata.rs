@@ -167,6 +167,10 @@ pub enum Metadata {
     MissingCalls,
     /// The spool has reached its limit, so the last records of any thread may be missing.
     Full,
+    /// The in-process probes stop now, and uprobes a little later. The merge leaves out what begins in between.
+    Stopping {
+        time: u64,
+    },
     /// The recording has ended. This entry is missing if the recorder was killed.
     Stopped {
         time: u64,

@@ -34,14 +34,26 @@ pub struct Cursor<'a> {
     latest: u64,
     /// When the thread or the recording ended.
     end: u64,
+    /// What begins after this time is left out.
+    last_start: u64,
 }
 
 impl<'a> Cursor<'a> {
     pub fn open(input: &'a Input<'a>, process: &Process, thread: &'a Thread, reports_progress: bool) -> Result<Self> {
-        let end = thread.ended.unwrap_or(input.tree.recording(process).stopped);
+        let recording = input.tree.recording(process);
+        let (end, last_start) = (thread.ended.unwrap_or(recording.stopped), recording.stopping.unwrap_or(u64::MAX));
         let setting = Setting { progress: reports_progress.then_some(input), spool: &input.host(process).spool, end };
         let (events, call) = (Merged::open(setting, thread)?, Call::default());
-        Ok(Self { events, is_in_process: false, current: Current::Call, call, metrics: None, latest: 0, end })
+        Ok(Self {
+            events,
+            is_in_process: false,
+            current: Current::Call,
+            call,
+            metrics: None,
+            latest: 0,
+            end,
+            last_start,
+        })
     }
 
     #[inline(always)]
@@ -83,6 +95,10 @@ impl<'a> Cursor<'a> {
         }
         self.metrics = None;
         while let Some(next) = self.events.peek() {
+            if next.calls.time() > self.last_start && !began_by(next.calls.event(), self.last_start) {
+                self.events.skip()?;
+                continue;
+            }
             self.is_in_process = next.is_in_process;
             if let Event::Enter { call: id, place, caller, arguments } = next.calls.event() {
                 let call = &mut self.call;
@@ -188,4 +204,9 @@ impl<'a> Cursor<'a> {
 fn gap(latest: u64, Lost { since, events }: Lost, until: u64) -> (Current, u64, u64) {
     let since = since.max(latest);
     (Current::Gap(Lost { since, events }), since, until.max(since))
+}
+
+/// Whether a record that was written after `time` tells of something that began no later.
+fn began_by(event: Event<'_>, time: u64) -> bool {
+    matches!(event, Event::Lost(Lost { since: start, .. }) | Event::Polls(Polls { first: start, .. }) if start <= time)
 }

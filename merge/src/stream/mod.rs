@@ -8,7 +8,11 @@ mod reader;
 
 pub use item::Item;
 
-use crate::{call::Call, input::Input, tree::Process};
+use crate::{
+    call::Call,
+    input::Input,
+    tree::{Process, Thread},
+};
 use anyhow::Result;
 use cursor::Cursor;
 use pauses::Pauses;
@@ -33,6 +37,17 @@ pub fn for_each_before(
     visit: impl FnMut(usize, &Item<'_>) -> Result<()>,
 ) -> Result<Vec<(ThreadId, u64)>> {
     read::<true>(input, process, until, visit)
+}
+
+/// Whether the thread's first item is one that `is_it`.
+pub fn begins_with(
+    input: &Input<'_>,
+    process: &Process,
+    thread: &Thread,
+    is_it: impl FnOnce(&Item<'_>) -> bool,
+) -> Result<bool> {
+    let mut cursor = Cursor::open(input, process, thread, false)?;
+    Ok(cursor.advance()?.is_some() && is_it(&cursor.item()))
 }
 
 #[inline(always)]

@@ -71,6 +71,7 @@ impl HostTree {
                     let mapping = Mapping { module, code: start..end, bias, since: time, until: u64::MAX };
                     self.processes[process].mappings.push(mapping);
                 }
+                &Metadata::Stopping { time } => self.recording.stopping = Some(time),
                 &Metadata::Stopped { time } => {
                     let recording = &mut self.recording;
                     recording.known_until =

@@ -129,6 +129,8 @@ pub struct Recording {
     pub stopped: u64,
     /// Until this time the spool has the calls of all threads. After it, their records end one by one.
     pub known_until: u64,
+    /// After this time only some kinds of probe were still recording.
+    pub stopping: Option<u64>,
     /// The recording was not cut short.
     pub is_whole: bool,
     /// The pauses and resumptions that apply to the whole job.

@@ -6,6 +6,7 @@ mod rss;
 mod script;
 
 use rtrace_merge::{Dropped, Loss};
+use rtrace_spool::Metadata;
 use script::{ANY_SOURCE, Script, WORLD};
 
 #[test]
@@ -113,6 +114,17 @@ fn a_loss_closes_the_open_region_and_ends_the_messages() {
     assert_eq!(archive.transcript(1), "recv [0,1] peer=0 tag=0 bytes=1\n");
     assert_eq!(summary.losses, [Loss { location: "MPI Rank 0".into(), events: 5 }]);
     assert_eq!(summary.dropped, Dropped { messages: 3, collectives: 2, ..Dropped::default() });
+}
+
+#[test]
+fn what_begins_while_the_probes_stop_is_left_out_but_an_earlier_loss_is_not() {
+    let mut job = Script::new(2, 2);
+    job.rank(0).enter("Barrier", &[WORLD]).write_metadata(&Metadata::Stopping { time: 1000 });
+    job.at(2000).leave().barrier(WORLD);
+    job.rank(1).at(999).lose(4);
+    let (summary, archive) = job.merge();
+    assert_eq!(archive.regions(0), ["MPI_Init", "MPI_Barrier"]);
+    assert_eq!(summary.losses, [Loss { location: "MPI Rank 1".into(), events: 4 }]);
 }
 
 #[test]

@@ -243,7 +243,11 @@ impl State<'_> {
         if !std::mem::replace(&mut self.is_stopping, true) {
             info!("stopping the recording");
             if let Some(tracer) = tracer {
-                self.control_block.filter(|_| !tracer.is_launch).inspect(|control_block| control_block.stop());
+                if let Some(control_block) = self.control_block.filter(|_| !tracer.is_launch) {
+                    let time = now();
+                    control_block.stop();
+                    self.context.spool.write_metadata(&Metadata::Stopping { time });
+                }
                 tracer.handler.helper.send(&Request::Stop { lingers: may_linger && tracer.is_launch });
             }
         }

@@ -190,6 +190,19 @@ fn a_call_in_progress_ends_when_it_returns_and_the_recording_ends_with_the_job()
 }
 
 #[test]
+fn a_call_that_was_about_to_begin_is_shown_once() {
+    let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
+    scene.build(mpi, "hesitates.c", "-O2 -DLIBRARY -shared -fPIC && mv app barrier.so");
+    let mut job = scene.build(mpi, "hesitates.c", "./barrier.so").start_job(&format!("{} ./app", mpi.launcher(1)));
+    let mut attached = scene.start(&format!("rtrace attach -o out -p {}", job.pid()));
+    attached.await_message("attached");
+    scene.run("touch stop");
+    job.finish().exits(0);
+    attached.finish().exits(0);
+    assert_eq!(scene.archive().outline(0), "MPI_Barrier MPI_Finalize");
+}
+
+#[test]
 fn ranks_can_be_named_one_by_one() {
     let (scene, mpi) = (Scene::default(), Mpi::OpenMpi4);
     let job = scene.build(mpi, "steady.c", "").start_job(&format!("{} ./app", mpi.launcher(4)));

@@ -5,12 +5,14 @@ use crate::{
     call::{Call, End},
     mpi::replay::Replay,
     output::{Attribute, Class, ProcessContext, Timeline, Visit},
+    stream::{self, Item},
 };
 use anyhow::Result;
 use rtrace_probes::{
     layout::{Frame, Polls, Step},
     nesting::Ending,
 };
+use rtrace_spool::Event;
 use rustc_hash::FxHashSet;
 
 /// A call that has other visits around it or inside it. `Calls` writes its Enter and Leave, not the timeline.
@@ -146,6 +148,17 @@ impl<'a> Calls<'a> {
         // A call that has returned since, and expired, has left no sign of that but the time of its end.
         let has_expired = context.thread(nth).kept.as_ref().is_some_and(|&(_, counted_until)| counted_until > 0);
         let Some(blocked) = context.thread(nth).blocked.as_ref().filter(|_| !has_expired) else { return Ok(()) };
+        let (region, frame) = (self.refs.named_regions[&blocked.call], frame_at(blocked.place));
+        let is_watched = !context.host.functions.unwatched.contains(&blocked.return_address);
+        // A thread that was on its way into the call, as in the PLT, hits the call's probe before it has returned.
+        let is_same_call = |item: &Item<'_>| match item {
+            Item::Call(call) => call.caller == blocked.caller,
+            Item::Event(Event::Polls(polls), _) => self.refs.poll_regions[&polls.functions] == region,
+            _ => false,
+        };
+        if is_watched && stream::begins_with(context.job.input, context.process, context.thread(nth), is_same_call)? {
+            return Ok(());
+        }
         let events = timeline.location.at(moment.time)?;
         let numbers = [
             (Attribute::BeginUnseen, Some(1)),
@@ -160,10 +173,9 @@ impl<'a> Calls<'a> {
         if let Some(at) = self.sites.place(blocked.caller, moment.time) {
             events.text_attribute(Attribute::Caller.into(), self.refs.call_sites[context.process.host][at])?;
         }
-        let (region, frame) = (self.refs.named_regions[&blocked.call], frame_at(blocked.place));
         timeline.enter_frame(Visit::new(&BLOCKED, 0, Some(region)), &frame, moment)?;
         timeline.nesting.step(Step::JUMPED, &frame);
-        self.unwatched.extend(context.host.functions.unwatched.contains(&blocked.return_address).then_some(nth));
+        self.unwatched.extend((!is_watched).then_some(nth));
         Ok(())
     }
 
