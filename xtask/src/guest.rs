@@ -52,13 +52,15 @@ const LINKS: &[(&str, &str)] = &[
     ("LIB/liblapack.so.3", "lapack/liblapack.so.3"),
 ];
 
-/// What the guest runs before the tests.
+/// What the guest runs before the tests. Debian's kernel forbids perf events to users, whereas the tests allow and forbid
+/// them by turns.
 pub const SETUP: &str = "cp /usr/share/base-passwd/passwd.master /etc/passwd
 cp /usr/share/base-passwd/group.master /etc/group
 cp /usr/share/libc-bin/nsswitch.conf /etc
 echo 127.0.0.1 localhost > /etc/hosts
 chmod 1777 /tmp /var/tmp
 ldconfig -X
+echo 2 > /proc/sys/kernel/perf_event_paranoid
 export RTRACE_TEST_SLOWDOWN=4 RTRACE_TEST_SEEDS=2";
 
 /// Returns the system's root folder.

@@ -206,7 +206,10 @@ fn a_stripped_program_is_said_to_be_and_gets_its_symbols_from_debuginfod() {
     let stripped = profile(&scene);
     assert!(stripped["functions"][0]["name"].as_str().unwrap().starts_with("app+0x"));
     assert!(stripped["functions"][0]["running_share"].as_f64() > Some(0.8));
-    assert!(scene.run("rtrace report out").stdout.contains("/app is stripped, so 9"), "{}", stripped["notes"]);
+    let unnamed = list(&stripped["functions"]).iter().filter(|it| it["name"].as_str().unwrap().starts_with("app+0x"));
+    let percent: f64 = unnamed.map(|function| 100.0 * function["running_share"].as_f64().unwrap()).sum();
+    let text = scene.run("rtrace report out").stdout;
+    assert!(text.contains(&format!("/app is stripped, so {percent:.0}%")), "{percent} {}", stripped["notes"]);
 
     scene
         .run("DEBUGINFOD_URLS=file://$PWD/server DEBUGINFOD_CACHE_PATH=$PWD/cache rtrace run -o out --force ./app")
@@ -244,6 +247,14 @@ fn a_pool_without_mpi_is_sampled_without_privilege() {
     scene.run(&format!("cp {} .", program("pool.py"))).exits(0);
     let job = format!("{AS_NOBODY} ./rtrace run -o out {} pool.py fork 1.5", python());
     scene.run(&job).exits(0).says("4 processes").says("finding: extra_work (pool.py:8) takes 1.");
+
+    // The timer does not sample these processes, so all that is known of `task` is its sleep.
+    scene.run(&format!("rm -r out && cc {} -o forbids_perf", program("forbids_perf.c"))).exits(0);
+    scene
+        .run(&format!("./forbids_perf {job}"))
+        .exits(0)
+        .says("finding: task (pool.py:18), mostly in extra_work, takes 1.");
+    assert!(profile(&scene)["notes"].to_string().contains("the samples cover only 0%"));
 }
 
 #[test]
