@@ -101,7 +101,7 @@ pub fn counter(name: &str, value: i64) {
 /// Like [`counter`], for a floating-point value.
 #[inline(always)]
 pub fn real_counter(name: &str, value: f64) {
-    probe!("real_counter", name, value.to_bits().cast_signed());
+    probe!("real_counter", name, i64::from_ne_bytes(value.to_ne_bytes()));
 }
 
 /// Switches the recording on for this process, and for the children that it starts later.

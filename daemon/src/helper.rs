@@ -5,6 +5,7 @@
 use crate::{
     access::{Caller, Limits},
     audit,
+    bpf::await_background_closes,
     log::{self, Destination},
     process::{Stderr, detach},
     session,
@@ -85,5 +86,7 @@ fn serve(socket: UnixStream, caller: Caller, stderr: Stderr) -> Result<()> {
     detach(socket.as_fd(), PROCESS_NAME, stderr)?;
     // A helper of the daemon ends when the daemon does.
     prctl::set_pdeathsig(caller.limits.map(|_| Signal::SIGTERM))?;
-    session::run(socket, caller)
+    let outcome = session::run(socket, caller);
+    await_background_closes();
+    outcome
 }

@@ -92,7 +92,7 @@ struct creation {
     __u32 tid;
     /// The thread is probably internal to MPI: it was created inside an MPI call, or by a thread that was.
     __u64 helper;
-    /// The thread pointer, which is the `pthread_t` that `pthread_join` takes.
+    /// The thread pointer, which is at or just above the `pthread_t` that `pthread_join` takes.
     __u64 handle;
     /// When an annotation in an ancestor last switched the recording on or off; 0 if none has.
     __u64 switched;
@@ -286,7 +286,7 @@ struct note {
     __u32 hidden;
 };
 
-/// A successful `pthread_join` of the thread with this `creation.handle`.
+/// A successful `pthread_join` of this `pthread_t`: see `creation.handle`.
 struct join {
     __u64 handle;
 };

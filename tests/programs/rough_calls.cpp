@@ -58,7 +58,7 @@ int main() {
     char name[] = "true", *arguments[] = {name, 0};
     posix_spawnp(0, name, &actions, 0, arguments, environ);
     if (!vfork()) _exit(write(file, "v", 1) != 1);
-    if (!syscall(SYS_fork)) _exit(syscall(SYS_write, file, "f", 1) != 1);
+    if (!syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0)) _exit(syscall(SYS_write, file, "f", 1) != 1);
     while (wait(0) > 0);
     syscall(SYS_write, file, "s", 1);
 

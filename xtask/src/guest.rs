@@ -48,6 +48,7 @@ const LINKS: &[(&str, &str)] = &[
     ("usr/bin/javac", "../lib/jvm/default-java/bin/javac"),
     ("usr/bin/mpirun", "mpirun.openmpi"),
     ("usr/bin/mpicc", "mpicc.openmpi"),
+    ("LIB/libmpi.so", "openmpi/lib/libmpi.so"),
     ("LIB/libblas.so.3", "blas/libblas.so.3"),
     ("LIB/liblapack.so.3", "lapack/liblapack.so.3"),
 ];

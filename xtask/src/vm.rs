@@ -34,8 +34,8 @@ const MACHINE: &str = "-smp 2 -m 4G -nic none -display none -no-reboot";
 const TIMEOUT: &str = "5h";
 const OLD_KERNEL_TIMEOUT: &str = "30m";
 const PASSED: &str = "all tests have passed";
-/// The kernel prints this before each of its warnings.
-const KERNEL_WARNING: &str = "[ cut here ]";
+/// The kernel prints the first before each warning with a stack trace.
+const KERNEL_WARNINGS: [&str; 2] = ["[ cut here ]", "leaking uprobe"];
 
 /// The script `places` sets SYSTEM to the folder of the guest's root, and its arguments to other folders that it needs.
 const INIT: &str = r#"#!/bin/busybox sh
@@ -147,7 +147,8 @@ pub fn run(project: &mut Project, options: &Options) -> Result<()> {
     ensure!(!log.contains("running 0 tests"), "no test's name contains any of: {names}");
     ensure!(log.contains(PASSED), "the tests have failed on {release}");
     let (_, since_boot) = log.split_once(&format!("\n{release}")).unwrap_or(("", &log));
-    ensure!(!since_boot.contains(KERNEL_WARNING), "Linux {release} has printed a warning during the tests");
+    let has_warned = KERNEL_WARNINGS.iter().any(|warning| since_boot.contains(warning));
+    ensure!(!has_warned, "Linux {release} has printed a warning during the tests");
     Ok(())
 }
 

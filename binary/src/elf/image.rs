@@ -73,6 +73,13 @@ impl<'a> Image<'a> {
         self.slots().get(&address).map_or_else(stored, |slot| slot.target).filter(|&target| target != 0)
     }
 
+    /// The addresses that a section consists of.
+    pub fn pointers_in(&self, section: &str) -> impl Iterator<Item = u64> {
+        let slots =
+            self.file.section_by_name(section).map_or(0..0, |it| it.address()..it.address().saturating_add(it.size()));
+        slots.step_by(size_of::<u64>()).map_while(|slot| self.bytes_from(slot).map(|_| self.pointer_at(slot))).flatten()
+    }
+
     pub fn is_writable(&self, address: u64) -> bool {
         let endian = self.file.endian();
         self.file.segments().any(|segment| {

@@ -14,7 +14,7 @@ mod rings;
 mod single;
 mod syscall;
 
-pub use closing::{close, close_in_background};
+pub use closing::{await_background_closes, close, close_in_background};
 pub use control::PendingStops;
 pub use features::{filters_by_process, has_probes, has_single_probes};
 pub use link::{Link, Scope};

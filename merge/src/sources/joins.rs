@@ -10,6 +10,9 @@ use anyhow::Result;
 use rtrace_spool::Event;
 use rustc_hash::FxHashMap;
 
+/// A `pthread_t` points to the thread's descriptor. That starts at the thread pointer on x86-64, and ends there on AArch64.
+const MAX_DESCRIPTOR_BYTES: u64 = 4096;
+
 pub struct Joins;
 
 /// The location that each location has last joined. A sanitizer wraps `pthread_join`, so one join can be seen twice.
@@ -45,7 +48,10 @@ impl Source for Joins {
 fn join(last: &mut LastJoined, timeline: &mut Timeline<'_>, handle: u64, time: u64) -> Result<()> {
     let (all, shown) = (&timeline.context.process.threads, &timeline.context.group.threads);
     let created = &all[..all.partition_point(|thread| thread.created <= time)];
-    let place = created.iter().rposition(|thread| thread.handle == handle).filter(|&place| place > 0);
+    let place = created
+        .iter()
+        .rposition(|thread| thread.handle.wrapping_sub(handle) < MAX_DESCRIPTOR_BYTES)
+        .filter(|&place| place > 0);
     if let Some(nth) = place.and_then(|place| shown.binary_search(&place).ok())
         && last.insert(timeline.location.nth, nth) != Some(nth)
     {

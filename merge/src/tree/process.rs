@@ -16,7 +16,7 @@ pub struct Thread {
     pub creator: Option<usize>,
     /// The MPI library started the thread.
     pub helper: bool,
-    /// The `pthread_t` by which `pthread_join` names the thread.
+    /// The thread pointer, near which lies the `pthread_t` by which `pthread_join` names the thread.
     pub handle: u64,
     pub created: u64,
     pub ended: Option<u64>,

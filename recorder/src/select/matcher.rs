@@ -20,6 +20,8 @@ use std::{
 
 /// Every file that includes `rtrace.h` has this section.
 const HEADER_SECTION: &str = ".rtrace";
+/// Where the compiler lists the marks of `RTRACE_FUNCTION`.
+const MARKS_SECTION: &str = "__patchable_function_entries";
 /// Start-up code that the compiler adds to every program.
 const GLUE: [&str; 9] = [
     "_start",
@@ -174,11 +176,11 @@ pub(super) fn candidates<'a>(image: &Image<'_>, symbols: &Image<'a>) -> BTreeMap
     if symbols.is_stripped() && image.has_section(HEADER_SECTION) {
         let named: FxHashSet<u64> = all.keys().map(|&address| after_mark(image, address)).collect();
         let probes = neighbours(image, symbols).usdt_probes;
-        for code in
-            image.function_ranges().filter(|code| is_marked(image, code.start, &probes) && !named.contains(&code.start))
-        {
-            let unnamed = FunctionSymbol { name: "", address: code.start, size: 0, is_resolver: false };
-            all.insert(code.start, vec![unnamed]);
+        // Some compilers leave a mark out of the unwind tables, where it looks like padding.
+        let outside = image.pointers_in(MARKS_SECTION).filter(|&mark| image.function_around(mark).is_none());
+        let starts = image.function_ranges().map(|code| code.start).chain(outside);
+        for address in starts.filter(|&it| is_marked(image, it, &probes) && !named.contains(&after_mark(image, it))) {
+            all.insert(address, vec![FunctionSymbol { name: "", address, size: 0, is_resolver: false }]);
         }
     }
     all

@@ -37,7 +37,8 @@ fn calls_and_hot_functions_move_into_the_job_and_out_again() {
         let original = scene.run(&code_checksum(&job)).stdout;
         for _ in 0..2 {
             let outcome = scene.attach(&job, "-v --fast --duration 600ms -f t_compute").exits(0).says(" 0 lost");
-            assert!(!outcome.says("has loaded the library").stderr.contains("keeps"));
+            let stderr = outcome.says("has loaded the library").stderr;
+            assert!(!stderr.contains("keeps"), "{stderr}");
             is_whole(&scene);
             assert_eq!(scene.run(&code_checksum(&job)).stdout, original);
         }

@@ -122,17 +122,15 @@ pub fn register_number(name: &str) -> Option<u32> {
 /// Where the function's code starts after the mark of `RTRACE_FUNCTION`, if the unwind tables do not cover that mark, as
 /// before GCC 13.
 pub fn after_mark(image: &Image<'_>, function: u64) -> u64 {
-    let after =
-        instructions_from(image, code_start(image, function)).find(|next| next.operation != Operation::Hint(NOP));
+    let nops = instructions_from(image, code_start(image, function));
+    let nops =
+        nops.take_while(|next| next.operation == Operation::Hint(NOP) && image.function_around(next.ip()).is_none());
     let is_start = |&after: &u64| image.function_around(after).is_some_and(|code| code.start == after);
-    after
-        .map(|next| next.ip())
-        .filter(|after| image.function_around(function).is_none() && is_start(after))
-        .unwrap_or(function)
+    nops.last().map(|nop| nop.next_ip()).filter(is_start).unwrap_or(function)
 }
 
 /// Whether the function has `RTRACE_FUNCTION`. Padding looks the same as a mark outside the unwind tables, so only a
-/// `function` from a symbol shows such a mark.
+/// `function` that begins with such a mark shows it.
 pub fn is_marked(image: &Image<'_>, function: u64, usdt_probes: &FxHashSet<u64>) -> bool {
     let is_mark = |next: &Instruction| next.operation == Operation::Hint(NOP) && !usdt_probes.contains(&next.ip());
     let nops = instructions_from(image, function).skip_while(is_landing_pad).take_while(is_mark).count();

@@ -8,7 +8,10 @@ use crate::{
 };
 use nix::unistd::Pid;
 use rtrace_hang::{Direction, Match, Message, Operation};
-use rtrace_probes::abi::Abi;
+use rtrace_probes::{
+    abi::Abi,
+    layout::{PAGE_BYTES, USER_ADDRESS_END},
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::path::PathBuf;
 use zerocopy::FromBytes;
@@ -109,7 +112,7 @@ impl TagMatch {
                     head.unexpected[1],
                     head.unexpected_buckets,
                 ];
-                pointers.iter().all(|&pointer| pointer >> 12 != 0 && pointer >> 47 == 0)
+                pointers.iter().all(|pointer| (PAGE_BYTES.into()..USER_ADDRESS_END).contains(pointer))
                     && head.count >> 24 == 0
                     && is_table(head.buckets, size_of::<Queue>() as u64)
                     && is_table(head.unexpected_buckets, 16)
