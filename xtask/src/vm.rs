@@ -24,7 +24,20 @@ pub struct Options {
 /// The tests for another processor need `uprobe_multi` links, which this release's Linux 6.12 has.
 const CROSS_KERNEL_SUITE: &str = "trixie";
 const OLD_KERNEL_TESTS: &[&str] = &["old_kernels::", "within_a_quota"];
-const PROCESSOR_TESTS: &[&str] = &["mpi::", "functions::", "harm::", "samples::", "attach::"];
+const PROCESSOR_TESTS: &[&str] = &[
+    "mpi::",
+    "functions::",
+    "harm::",
+    "samples::",
+    "attach::",
+    "annotations_survive_stripping",
+    "an_ignored_signal",
+    "a_join_names_its_thread",
+    "each_fortran_call",
+    "mismatched_tags",
+    "patches_leave_a_job",
+    "two_users_trace",
+];
 const NATIVE_PACKAGES: &[&str] = &["busybox-static", "e2fsprogs", "libmpich-dev", "mpich", "procps", "quota"];
 /// The kernel modules that mount this machine's files, and a disk image with quotas.
 const MODULES: &str = "drivers/virtio net/9p fs/9p fs/fscache fs/netfs fs/overlayfs \

@@ -100,9 +100,14 @@ fn lammps() {
 
 /// A command that prints a checksum of the code of the job's ranks.
 pub fn code_checksum(job: &Running) -> String {
+    // On AArch64 the mapping with the code begins with the symbols, which `--fast` leaves pointing to its library.
     format!(
-        "for rank in $(pgrep -P {}); do grep -E 'r-xp.*(libmpi.so|libc.so|libgcc|/app)' /proc/$rank/maps | while IFS='- ' read a b rest; do \
-         dd if=/proc/$rank/mem bs=4096 skip=$((0x$a / 4096)) count=$(((0x$b - 0x$a) / 4096)) status=none; done; done | cksum",
+        "for rank in $(pgrep -P {}); do grep -E 'r-xp.*(libmpi.so|libc.so|libgcc|/app)' /proc/$rank/maps | \
+         while IFS='- ' read start end _ _ offset _ _ path; do \
+         code=$(readelf -SW $path | awk '/ AX / {{ print $(NF - 6); exit }}'); \
+         first=$(((0x$start + (0x$code > 0x$offset ? 0x$code - 0x$offset : 0)) / 4096)); \
+         pages=$((0x$end / 4096 - first)); \
+         dd if=/proc/$rank/mem bs=4096 skip=$first count=$((pages > 0 ? pages : 0)) status=none; done; done | cksum",
         job.pid()
     )
 }
