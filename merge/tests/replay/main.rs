@@ -229,6 +229,19 @@ fn spools_from_aarch64_open_whole() {
     }
 }
 
+/// The two ranks ran with MPICH over TCP, the second in an emulator.
+#[test]
+fn the_spools_of_a_job_on_both_processors_give_one_archive() {
+    let folder = tempfile::tempdir().unwrap();
+    let spools = ["x86_64", "aarch64"]
+        .map(|arch| format!("{}/../tests/spools/mixed-{arch}.spool", env!("CARGO_MANIFEST_DIR")).into());
+    let summary = rtrace_merge::merge(&spools, folder.path(), Default::default(), &|_| ()).unwrap();
+    let archive = rtrace_tests::Archive::read(&folder.path().join("traces.otf2"));
+    assert_eq!((summary.ranks, summary.hosts, summary.dropped, summary.warnings), (2, 2, Default::default(), vec![]));
+    assert_eq!(archive.traffic(), [((0, 1), (3, 892)), ((1, 0), (3, 892))].into());
+    assert!(archive.calls("MPI_Allreduce") == 2 && summary.samples > 0);
+}
+
 /// The spools are of two hosts: one recorded with uprobes, and one with the preloaded library.
 #[test]
 fn spools_of_format_2_open_whole() {
