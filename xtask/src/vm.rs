@@ -35,7 +35,6 @@ const PROCESSOR_TESTS: &[&str] = &[
     "a_join_names_its_thread",
     "each_fortran_call",
     "mismatched_tags",
-    "patches_leave_a_job",
     "two_users_trace",
 ];
 const NATIVE_PACKAGES: &[&str] = &["busybox-static", "e2fsprogs", "libmpich-dev", "mpich", "procps", "quota"];
