@@ -15,3 +15,7 @@ pub fn now_with_date() -> (u64, u64) {
     let (before, date, after) = (0..5).map(read).min_by_key(|(before, _, after)| after - before).unwrap_or_default();
     (before.midpoint(after), date)
 }
+
+pub fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from)
+}

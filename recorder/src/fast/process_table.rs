@@ -2,7 +2,7 @@
 
 use super::exits::ExitWatch;
 use crate::{
-    clock::now,
+    clock::{now, thread_cpu_time},
     commands::Remote,
     context::SessionContext,
     process::{self, ProcessEvent},
@@ -31,7 +31,7 @@ use std::{
 use tokio::task::JoinSet;
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
-/// How often the job's descendants are searched for, unless that would take more than a hundredth of the time.
+/// How often the job's descendants are searched for, unless that would take more than a hundredth of a processor.
 const SEARCH_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The time at which a process ended. It is set once, and shared with the process's thread buffers.
@@ -166,18 +166,21 @@ impl<'a> ProcessTable<'a> {
     pub fn discover(&mut self) -> Option<Duration> {
         let due = self.next_search?;
         if Instant::now() >= due {
-            let (mut pending, start) = (vec![self.job], Instant::now());
+            let (mut pending, mut changed, start) = (vec![self.job], vec![], thread_cpu_time());
             while let Some(pid) = pending.pop() {
                 pending.extend(process::children_of(pid));
                 // Launchers are added with their descendants. The job's first process is rtrace until its exec.
                 let program =
                     fs::read_link(format!("/proc/{pid}/exe")).ok().filter(|path| Origin::of(path) != Origin::Launcher);
                 if program.is_some() && self.processes.get(&pid).is_none_or(|known| known.program != program) {
-                    // The process may have ended.
-                    _ = self.add_or_update(pid);
+                    changed.push(pid);
                 }
             }
-            self.next_search = Some(Instant::now() + SEARCH_INTERVAL.max(100 * start.elapsed()));
+            // Only what the next search will cost again counts. One wait for a processor would hide seconds of the job.
+            self.next_search =
+                Some(Instant::now() + SEARCH_INTERVAL.max(100 * thread_cpu_time().saturating_sub(start)));
+            // A process may have ended.
+            changed.into_iter().for_each(|pid| _ = self.add_or_update(pid));
         }
         self.next_search.map(|due| due.saturating_duration_since(Instant::now()))
     }

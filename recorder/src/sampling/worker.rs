@@ -7,11 +7,14 @@ use super::{
     stack_reader::StackReader,
     timer::TimerRing,
 };
-use crate::{clock::now, drain::FLUSH_INTERVAL, process::ProcessEvent};
+use crate::{
+    clock::{now, thread_cpu_time},
+    drain::FLUSH_INTERVAL,
+    process::ProcessEvent,
+};
 use nix::{
     poll::{PollFd, PollFlags, ppoll},
     sys::eventfd::EventFd,
-    time::{ClockId, clock_gettime},
     unistd::Pid,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -139,11 +142,10 @@ impl<'a> Worker<'a> {
                 process.use_timer(shared, tid, ring);
             }
         }
-        let cpu_time = || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from);
-        let before = cpu_time();
+        let before = thread_cpu_time();
         let ended: Vec<_> = self.processes.extract_if(|_, process| !process.look(&mut self.reader)).collect();
         ended.into_iter().for_each(|(_, process)| process.finish(&mut self.reader));
-        cpu_time().saturating_sub(before).as_nanos() as u64
+        thread_cpu_time().saturating_sub(before).as_nanos() as u64
     }
 
     fn finish_all(&mut self) {
