@@ -1,12 +1,9 @@
 //! Sets up the build for another processor: Rust's standard library, a linker, and Debian's libotf2.
 
 use crate::{arch::Arch, packages, project::Project};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use std::path::PathBuf;
 use xshell::cmd;
-
-/// The newest Rust for which conda-forge has both processors' standard libraries.
-const CONDA_RUST: &str = "1.94";
 
 /// Makes every later cargo command of the project build for `arch`.
 pub fn set_up(project: &mut Project, arch: Arch) -> Result<()> {
@@ -33,16 +30,10 @@ pub fn libraries(project: &Project) -> Result<PathBuf> {
     packages::unpack_with_dependencies(project, "libraries", &["libotf2-trace-dev"])
 }
 
-/// Where rustup cannot add the library, the build uses conda-forge's Rust.
-fn add_standard_library(project: &mut Project, arch: Arch) -> Result<()> {
+fn add_standard_library(project: &Project, arch: Arch) -> Result<()> {
     let (shell, rust) = (&project.shell, arch.rust());
-    let folder = cmd!(shell, "rustc --print target-libdir --target {rust}").read()?;
-    if shell.path_exists(folder) || cmd!(shell, "rustup target add {rust}").run().is_ok() {
+    if shell.path_exists(cmd!(shell, "rustc --print target-libdir --target {rust}").read()?) {
         return Ok(());
     }
-    let libraries = [Arch::HOST, arch].map(|arch| format!("rust-std-{}={CONDA_RUST}", arch.rust())).join(" ");
-    let tools = packages::conda_environment(project, "rust", &format!("--no-deps rust={CONDA_RUST} {libraries}"))?;
-    shell.set_var("PATH", format!("{}/bin:{}", tools.display(), shell.var("PATH")?));
-    project.cargo = format!("{}/bin/cargo", tools.display());
-    Ok(())
+    cmd!(shell, "rustup target add {rust}").run().with_context(|| format!("install Rust's standard library for {rust}"))
 }
