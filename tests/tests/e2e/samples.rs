@@ -254,7 +254,7 @@ fn a_pool_without_mpi_is_sampled_without_privilege() {
         .run(&format!("./forbids_perf {job}"))
         .exits(0)
         .says("finding: task (pool.py:18), mostly in extra_work, takes 1.");
-    assert!(profile(&scene)["notes"].to_string().contains("the samples cover only 0%"));
+    assert_eq!(profile(&scene)["running_seconds"], 0.0);
 }
 
 #[test]

@@ -65,7 +65,10 @@ impl Survey {
     #[inline]
     pub fn step(&mut self, context: &SurveyContext<'_>, step: Step::Type, frame: &Frame) {
         if !self.open.is_empty() && matches!(step, Step::ENTERED | Step::RETURNED | Step::CONTINUED | Step::UNWOUND) {
-            self.close(|fork| fork.master == context.thread && fork.place <= frame.place);
+            // The last two name a frame that goes on, as a fork's does after its outlined function.
+            let ends_own_frame = matches!(step, Step::ENTERED | Step::RETURNED);
+            let has_ended = |place: u64| place < frame.place || place == frame.place && ends_own_frame;
+            self.close(|fork| fork.master == context.thread && has_ended(fork.place));
         }
         if step == Step::ENTERED && frame.function() != self.other {
             self.enter(context, frame);
