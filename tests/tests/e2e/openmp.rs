@@ -71,10 +71,9 @@ fn loops_and_sections_have_regions_and_teams_and_locks_have_records() {
 #[test]
 fn a_thread_that_begins_after_the_master_has_done_all_the_work_is_in_the_team() {
     for scene in Scene::both() {
-        // With this policy, a thread that wakes up does not take the processor from the master.
-        scene.compile("gcc", "omp_loops.c", "-O2 -fopenmp").trace("taskset -c 0 chrt --batch 0 ./app").exits(0);
+        scene.compile("gcc", "omp_late.c", "-O2 -fopenmp").trace("taskset -c 0 ./app").exits(0);
         let archive = scene.archive();
-        assert_eq!(archive.all("THREAD_TEAM_BEGIN").count(), 4);
+        assert_eq!(archive.all("THREAD_TEAM_BEGIN").count(), 100);
         assert!(archive.all("THREAD_FORK").all(|fork| fork.number("# Requested Threads") == 2));
     }
 }
