@@ -8,7 +8,8 @@ use xshell::cmd;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const GLIBC: u32 = 28;
 /// The only shared libraries that the binary may need. Every glibc system has them.
-const SYSTEM_LIBRARIES: [&str; 6] = ["ld-linux", "libc.so", "libdl.so", "libgcc_s.so", "libm.so", "libpthread.so"];
+const SYSTEM_LIBRARIES: [&str; 7] =
+    ["ld-linux", "libc.so", "libdl.so", "libgcc_s.so", "libm.so", "libpthread.so", "librt.so"];
 /// Each file to install, and its folder below the prefix.
 const FILES: [(&str, &str); 9] = [
     ("annotate/rtrace.h", "include"),
