@@ -153,7 +153,7 @@ impl<'a> Calls<'a> {
         // A thread that was on its way into the call, as in the PLT, hits the call's probe before it has returned.
         let is_same_call = |item: &Item<'_>| match item {
             Item::Call(call) => call.caller == blocked.caller,
-            Item::Event(Event::Polls(polls), _) => self.refs.poll_regions[&polls.functions] == region,
+            Item::Event(Event::Polls(polls), _) => self.refs.poll_regions.get(&polls.functions) == Some(&region),
             _ => false,
         };
         if is_watched && stream::begins_with(context.job.input, context.process, context.thread(nth), is_same_call)? {
