@@ -30,8 +30,10 @@ const COMPLETIONS: [(&str, &str); 3] = [
 
 pub fn run(project: &mut Project, arch: Arch) -> Result<()> {
     packages::install(project, &[packages::BUILD])?;
-    // The manual and the completions come from a program that runs here.
-    let native = project.build()?;
+    // The manual and the completions come from a program that runs here. It is copied, since `link` removes it.
+    let scratch = tempfile::tempdir_in(&project.target)?;
+    let native = scratch.path().join("rtrace");
+    project.shell.copy_file(project.build()?, &native)?;
     cross::set_up(project, arch)?;
     let shell = &project.shell;
     let folder = project.target.join("dist");
