@@ -39,7 +39,7 @@ fn first_argument(tid: Pid) -> nix::Result<u64> {
     (call.op == libc::PTRACE_SYSCALL_INFO_SECCOMP).then(|| unsafe { call.u.seccomp.args[0] }).ok_or(Errno::ENODATA)
 }
 
-/// Tells the kernel which system call the thread is in. That has no effect but on what the kernel reports.
+/// Tells the kernel which system call the thread is in. That marks a thread whose call has been restarted, for `has_call`.
 fn set_call(tid: Pid, mut number: i32) -> nix::Result<()> {
     transfer(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, number.as_mut_bytes()).map(drop)
 }

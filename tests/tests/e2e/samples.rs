@@ -4,7 +4,7 @@ use super::{
     daemon::{as_user, serve},
     fast::{AS_NOBODY, unprivileged_scene},
 };
-use rtrace_tests::{Mpi, Scene, builds, program, python, python_with_wheels};
+use rtrace_tests::{Mpi, Scene, builds, program, python, python_with_wheels, slowdown};
 use serde_json::{Value, json};
 
 /// Each way of sampling, as the start of a command that records to `out`: as root, as a user with perf events, and as
@@ -210,6 +210,8 @@ fn a_stripped_program_is_said_to_be_and_gets_its_symbols_from_debuginfod() {
     let percent: f64 = unnamed.map(|function| 100.0 * function["running_share"].as_f64().unwrap()).sum();
     let text = scene.run("rtrace report out").stdout;
     assert!(text.contains(&format!("/app is stripped, so {percent:.0}%")), "{percent} {}", stripped["notes"]);
+    // Under emulation, starting MPI takes more than a tenth of the time.
+    assert!(slowdown() > 1 || text.contains("/app is stripped, so 9"), "{}", stripped["notes"]);
 
     scene
         .run("DEBUGINFOD_URLS=file://$PWD/server DEBUGINFOD_CACHE_PATH=$PWD/cache rtrace run -o out --force ./app")
